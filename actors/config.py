@@ -1,0 +1,81 @@
+"""The operator's settings, already validated. `None` lifts a limit.
+
+Logs store these classes by field name, so a field is never renamed and a new one has a default.
+"""
+
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from .card import Inbound
+from .oracle.catalog import Catalog
+
+# The limits that a recipient applies, and so that one session may override.
+SESSION_LIMITS = ("rate_per_minute", "duplicate_seconds", "mailbox", "notes", "held", "held_seconds")
+
+
+@frozen(kw_only=True)
+class Limits:
+    fanout: int | None = 8
+    hops: int | None = 32
+    thread_turns: int | None = 256
+    rate_per_minute: int | None = 60
+    duplicate_seconds: float | None = 30.0
+    mailbox: int | None = 1000
+    notes: int | None = 100
+    held: int | None = 100
+    held_seconds: float | None = None
+    body_bytes: int | None = 262_144
+    remember: int | None = 100_000
+    dead_letters: int | None = 10_000
+
+
+@frozen(kw_only=True)
+class Budget:
+    turns: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    per_seconds: float | None = None
+
+
+@frozen(kw_only=True)
+class Group:
+    topology: str = "mesh"
+    lead: str | None = None
+    reports_to: dict[str, str] = field(factory=dict)
+    order: tuple[str, ...] = ()
+    edges: dict[str, tuple[str, ...]] = field(factory=dict)
+    fanout: int | None = None
+    own_fanout: bool = False  # tells `fanout: null` from no `fanout` key
+    members: tuple[str, ...] | None = None
+    open: bool = True
+
+
+@frozen(kw_only=True)
+class SessionConfig:
+    inbound: Inbound | None = None
+    budget: Budget | None = None
+    limits: dict[str, Any] = field(factory=dict)  # overrides, among SESSION_LIMITS
+
+
+@frozen(kw_only=True)
+class Config:
+    limits: Limits = Limits()
+    default_topology: str | None = "mesh"
+    budget: Budget | None = None
+    groups: dict[str, Group] = field(factory=dict)
+    sessions: dict[str, SessionConfig] = field(factory=dict)
+    catalog: Catalog | None = None
+
+    def group(self, name: str) -> Group | None:
+        """A group's settings, or `None` if no such group may exist."""
+        if name in self.groups or self.default_topology is None:
+            return self.groups.get(name)
+        return Group(topology=self.default_topology)
+
+    def fanout_of(self, group: Group) -> int | None:
+        return group.fanout if group.own_fanout else self.limits.fanout
+
+    def limits_of(self, alias: str) -> Limits:
+        session = self.sessions.get(alias)
+        return evolve(self.limits, **session.limits) if session else self.limits

@@ -1,0 +1,55 @@
+"""What misuse raises. A refusal is not an error: it is a value in an `Outcome`."""
+
+from .messages import Reason
+
+
+class CallboardError(Exception):
+    """The base of every error that callboard raises."""
+
+
+class BadArgument(CallboardError, ValueError):
+    """An argument has the wrong type or form. Nothing was changed."""
+
+
+class ConfigError(CallboardError):
+    """A config, catalog or scenario is wrong. The message lists every problem, one a line."""
+
+
+class AliasTaken(CallboardError):
+    """The alias belongs to a session that is online."""
+
+
+class GroupNotAllowed(ConfigError):
+    """The config does not let this session declare the group."""
+
+
+class NotFound(CallboardError):
+    """No held message, dead letter or session goes by that name."""
+
+
+class SessionClosed(CallboardError):
+    """The handle was closed or taken over, or its runtime was closed."""
+
+
+class RuntimeStopped(SessionClosed):
+    """The runtime was closed, or stopped itself after a fault."""
+
+
+class WouldDeadlock(CallboardError):
+    """A handler tried to wait for something that cannot happen until it returns."""
+
+
+class LogError(CallboardError):
+    """The log cannot be opened, read or written."""
+
+
+class AskFailed(CallboardError):
+    """No reply will come. `reason` says why, and `detail` what to do instead."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"

@@ -1,0 +1,100 @@
+"""Mail, and the words for what can happen to it."""
+
+from enum import StrEnum
+from typing import Any
+
+from attrs import frozen
+
+CALLBOARD = "callboard"
+OPERATOR = "operator"
+
+
+class Mode(StrEnum):
+    STEER = "steer"
+    FOLLOWUP = "followup"
+    CONTEXT = "context"
+
+
+class Status(StrEnum):
+    DELIVERED = "delivered"
+    QUEUED = "queued"
+    HELD = "held"
+    REFUSED = "refused"
+
+
+class Reason(StrEnum):
+    # The whole send was refused.
+    UNKNOWN_RECIPIENT = "unknown_recipient"
+    UNKNOWN_GROUP = "unknown_group"
+    NO_LEAD = "no_lead"
+    NO_RECIPIENTS = "no_recipients"
+    NOT_A_MEMBER = "not_a_member"
+    SELF_SEND = "self_send"
+    TOO_LARGE = "too_large"
+    UNKNOWN_MESSAGE = "unknown_message"
+    KEY_CONFLICT = "key_conflict"
+    FANOUT = "fanout"
+    HOP_LIMIT = "hop_limit"
+    THREAD_LIMIT = "thread_limit"
+    ASK_CYCLE = "ask_cycle"
+    # One recipient refused it.
+    INBOUND = "inbound"
+    DUPLICATE = "duplicate"
+    RATE = "rate"
+    BUDGET = "budget"
+    MAILBOX_FULL = "mailbox_full"
+    # It was taken, and then something happened to it.
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    INTERRUPTED = "interrupted"
+    CLOSED = "closed"
+    LEFT = "left"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    PAUSED = "paused"
+    WITHDRAWN = "withdrawn"
+    NO_ANSWER = "no_answer"
+
+
+@frozen
+class Message:
+    """One piece of mail. `sender` passed it on; `origin` wrote it."""
+
+    id: str
+    sender: str
+    origin: str
+    to: str
+    body: str
+    at: float
+    thread: str
+    hops: int = 0
+    mode: Mode = Mode.FOLLOWUP
+    data: Any = None
+    reply_to: str | None = None
+    notes: tuple["Message", ...] = ()
+    redelivered: bool = False
+
+
+@frozen
+class Letter:
+    """A message with what the router worked out about it. All its recipients share one."""
+
+    message: Message
+    size: int
+    digest: str  # of sender, body, data and cause: equal digests are duplicates
+    starter: str  # who began its thread
+    group: str | None = None
+    cause: str | None = None
+    answer: bool = False
+    paid: bool = False  # a first answer: it skips rate and budget, and is never paused
+    ask: bool = False
+    key: str | None = None
+    root: str | None = None  # for a relay, the message first sent
+
+    @property
+    def is_notice(self) -> bool:
+        return self.message.sender == CALLBOARD
+
+    @property
+    def wakes(self) -> bool:
+        return self.message.mode is not Mode.CONTEXT

@@ -1,0 +1,49 @@
+"""Aliases and group names: their form, and what to suggest for a wrong one."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Iterable
+
+from .errors import BadArgument
+from .messages import CALLBOARD, OPERATOR
+
+_NAME = re.compile(r"[a-z0-9_-]{1,64}")
+_MOST_LISTED = 12
+
+
+def alias_of(text: object) -> str:
+    """Any alias that can send or receive, so the reserved ones too."""
+    return _name(text, "an alias", "")
+
+
+def session_alias_of(text: object) -> str:
+    """An alias that a session may take."""
+    alias = alias_of(text)
+    if alias in (CALLBOARD, OPERATOR):
+        raise BadArgument(f"the alias {alias!r} is reserved: choose another")
+    return alias
+
+
+def group_of(text: object) -> str:
+    """A group's name, without its `#`."""
+    return _name(text, "a group name", "#")
+
+
+def _name(text: object, kind: str, prefix: str) -> str:
+    name = text.strip().lower().removeprefix(prefix) if isinstance(text, str) else ""
+    if not _NAME.fullmatch(name):
+        raise BadArgument(f"{reprlib.repr(text)} is not {kind}: use 1 to 64 of a-z 0-9 _ -")
+    return name
+
+
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    return difflib.get_close_matches(name, list(known), n=3)
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a sentence, cut short so that a refusal stays cheap for a model to read."""
+    every = list(names)
+    shown = ", ".join(every[:_MOST_LISTED]) or "none"
+    more = len(every) - _MOST_LISTED
+    return f"{shown} and {more} more" if more > 0 else shown

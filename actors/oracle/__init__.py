@@ -1,0 +1,1 @@
+"""The fragment oracle: catalog, routes and scope."""

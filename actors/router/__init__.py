@@ -1,0 +1,1 @@
+"""The group router: directory, topologies, the fan-out bound, threads and notices."""

@@ -1,0 +1,1 @@
+"""A coordination runtime for AI agent sessions."""

@@ -1,0 +1,1 @@
+"""Runs the actors for live callers: locking, time, waiting and user code. Private."""

@@ -1,0 +1,1 @@
+"""Ready-made configs, one for each topology."""
