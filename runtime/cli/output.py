@@ -1,0 +1,65 @@
+"""How commands print. All text goes through `safe`, and none is ever read as markup."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+FAILED = 1
+BAD_INPUT = 2
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+# Controls, line separators, text-direction marks and lone surrogates.
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def safe(text: object) -> str:
+    """One line that cannot drive a terminal: each control is shown as its escape, such as `\\n`."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def print_line(text: object = "", *, style: str | None = None) -> None:
+    """`style` is a rich style such as "bold", used only on a terminal."""
+    if style and sys.stdout.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        Console().print(Text(safe(text), style), soft_wrap=True)
+    else:
+        print(safe(text))
+
+
+def print_error(message: str) -> None:
+    """An error or warning of one or more lines, on standard error."""
+    for line in message.split("\n"):
+        print(safe(line), file=sys.stderr)
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    """ASCII only, so it is safe on a terminal. `indent=None` gives one line of JSON Lines."""
+    print(json.dumps(value, indent=indent, allow_nan=False))
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0
+) -> None:
+    """Aligned columns, one row a line and nothing cut, so that `grep` works. Numbers go right."""
+    from rich.cells import cell_len
+
+    table = [headings, *rows]
+    cells = [["" if value is None else safe(value) for value in row] for row in table]
+    columns = range(len(headings))
+    widths = [max(cell_len(row[column]) for row in cells) for column in columns]
+    numeric = [any(type(row[column]) in (int, float) for row in table) for column in columns]
+    for index, row in enumerate(cells):
+        padded = []
+        for cell, width, right in zip(row, widths, numeric, strict=True):
+            gap = " " * (width - cell_len(cell))
+            padded.append(gap + cell if right else cell + gap)
+        print_line(" " * indent + "  ".join(padded).rstrip(), style=None if index else "bold")
