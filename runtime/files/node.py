@@ -17,6 +17,7 @@ from callboard.actors.names import listed, nearest
 from .problems import Problems
 from .scalars import NULLS, flag_of, json_of, number_of
 from .tree import Pairs, Value
+from .yaml_syntax import hidden_keys
 
 T = TypeVar("T")
 
@@ -196,6 +197,19 @@ class Node:
                 if key not in fields:
                     self.problem(f"{key!r} is missing: add it")
         return fields
+
+    def refuse_hidden_keys(self) -> None:
+        """For a mapping keyed by group, where YAML would silently drop a `#backend:` line."""
+        root = self
+        while root._parent:
+            root = root._parent
+        for line, key in hidden_keys(root._value.source, self.line or 1):
+            self._problems.add(
+                line,
+                self.path,
+                f"an unquoted {key} is a YAML comment: write {key[1:]}, "
+                "or put a space after # to comment it out",
+            )
 
     def json(self) -> Any:
         """This subtree as plain JSON values; `None` if left out."""

@@ -1,7 +1,7 @@
 """A document's values before anyone interprets them, and the limits on their size."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import define
 
@@ -26,6 +26,7 @@ class Value:
     line: int | None = None
     bare: bool = False  # unquoted YAML text, whose type is for the reader to say
     comment: str = ""  # a `#word` right after it, which may have been meant as part of it
+    source: Sequence[str] = ()  # a YAML file's lines, kept on its root
 
 
 class Pairs(list[tuple[Value, Value]]):

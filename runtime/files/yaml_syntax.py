@@ -5,17 +5,21 @@ process crashes) and would meet a limit only after the damage was done.
 """
 
 import re
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import yaml
 from attrs import define, field
 from yaml.reader import Reader, ReaderError
 
-from .tree import MAX_BYTES, Pairs, Unreadable, Value, check_count, check_depth
+from .tree import MAX_BYTES, MAX_DEPTH, Pairs, Unreadable, Value, check_count, check_depth
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _COMMENT_AFTER = re.compile(r"\s*(#[\w-]+)")
+_INDENT = re.compile(r" *(?=[^\s#])")
+_HIDDEN_KEY = re.compile(r" *(#[\w-]+):\s*(\{|$)")
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str")
 _JSON_TAGS = (None, *(_TAG + name for name in ("map", "seq", "int", "float", "bool", "null")))
@@ -39,6 +43,7 @@ class _Extent:
     characters: int = 0
     depth: int = 0
     anchor: str | None = None
+    bracketed: bool = False
     items: list[Value] = field(factory=list)
 
 
@@ -55,8 +60,29 @@ def parse_yaml(data: bytes) -> Value:
         for event in yaml.parse(data, _PARSER):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, lines) from None
-    return builder.root or Value(None, 1)
+        if "nesting depth" in (error.problem or ""):  # libyaml's look-ahead met its own limit first
+            check_depth(MAX_DEPTH + 1, builder.open_bracket)
+        raise _explain(error, lines, builder.open_bracket) from None
+    root = builder.root or Value(None, 1)
+    root.source = lines
+    return root
+
+
+def hidden_keys(lines: Sequence[str], line: int) -> Iterator[tuple[int, str]]:
+    """Each `#word:` that looks like a key of the block opened at `line`, with its own line."""
+    opener = _INDENT.match(lines[line - 1]) if line <= len(lines) else None
+    if not opener:
+        return
+    shallowest = sys.maxsize
+    for number, text in enumerate(lines[line:], line + 1):
+        indent, key = _INDENT.match(text), _HIDDEN_KEY.match(text)
+        if key and opener.end() < key.start(1) <= shallowest:
+            shallowest = key.start(1)
+            yield number, key[1]
+        elif indent:
+            if indent.end() <= opener.end():
+                return
+            shallowest = min(shallowest, indent.end())
 
 
 class _Builder:
@@ -68,6 +94,11 @@ class _Builder:
         self._values = 0
         self._characters = 0
 
+    @property
+    def open_bracket(self) -> int | None:
+        """The line of the innermost `[` or `{` that is not yet closed."""
+        return self._open[-1].value.line if self._open and self._open[-1].bracketed else None
+
     def take(self, event: Any) -> None:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.ScalarEvent):
@@ -76,8 +107,10 @@ class _Builder:
             self._place(scalar)
         elif isinstance(event, yaml.CollectionStartEvent):
             _check_tag(event.tag, line)
-            self._open.append(_Extent(Value(None, line), depth=1, anchor=event.anchor))
-            self._count(self._open[-1], line)
+            opened = _Extent(Value(None, line), depth=1, anchor=event.anchor)
+            opened.bracketed = bool(event.flow_style)
+            self._open.append(opened)
+            self._count(opened, line)
             check_depth(len(self._open), line)
         elif isinstance(event, yaml.CollectionEndEvent):
             done = self._open.pop()
@@ -145,14 +178,15 @@ def _check_tag(tag: str | None, line: int) -> None:
         raise Unreadable(f"the YAML tag {shown!r} is not supported: remove or quote it", line)
 
 
-def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Unreadable:
+def _explain(error: yaml.MarkedYAMLError, lines: list[str], bracket: int | None) -> Unreadable:
     # A bracket or quote left open is noticed lines later, so look where it began too.
     marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
     last = min(marks[0], len(lines) - 1)
     first = marks[-1] if "block" not in (error.context or "") else last
+    first = min(first, bracket - 1) if bracket else first
     what = f"not valid YAML ({', '.join(filter(None, (error.context, error.problem)))})"
-    for index in (last, *range(first, min(last, first + 20))):
-        for pattern, fix in _HINTS:
+    for pattern, fix in _HINTS:
+        for index in (*range(first, min(last, first + 20)), last):
             if re.search(pattern, lines[index][:500]):
                 return Unreadable(f"{what}: {fix}", index + 1)
     since = f" from line {first + 1} on" if first < last else ""

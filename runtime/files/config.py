@@ -1,0 +1,153 @@
+"""The operator's config, from a file, a ready-made name or a mapping."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from typing import Any, TypeAlias
+
+import attrs
+
+from callboard.actors.card import Inbound, Policy
+from callboard.actors.config import SESSION_LIMITS, Budget, Config, Limits, SessionConfig
+from callboard.actors.errors import ConfigError
+from callboard.actors.names import alias_of, group_of, session_alias_of
+from callboard.actors.oracle.catalog import Catalog
+
+from .catalog import load_catalog, read_catalog
+from .document import Node, Source, load, load_value, suggestion
+from .groups import read_default_topology, read_groups
+
+__all__ = [
+    "ConfigSource",
+    "load_config",
+    "load_inbound",
+    "read_config",
+    "read_inbound",
+    "ready_made",
+]
+
+ConfigSource: TypeAlias = Source | Config | None
+
+_POLICIES = tuple(policy.value for policy in Policy)
+_LIMITS = tuple(attrs.fields_dict(Limits))
+_BUDGET_KEYS = tuple(attrs.fields_dict(Budget))
+_MAY_BE_ZERO = ("hops", "duplicate_seconds", "notes", "held", "turns", "tokens", "cost")
+
+
+def ready_made() -> list[str]:
+    """The names of the configs that are installed with the package."""
+    files = resources.files("callboard.topologies").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def load_config(source: ConfigSource = None) -> Config:
+    """Raises `ConfigError` with every problem. A ready-made name beats a file of that name."""
+    if source is None:
+        return Config()
+    if isinstance(source, Config):
+        return source
+    if isinstance(source, str) and re.fullmatch(r"[\w-]*", source):
+        if source.lower() in ready_made():
+            return _load_ready_made(source.lower())
+        if not os.path.exists(source):
+            raise ConfigError(
+                f"{source!r} is neither a file nor a ready-made config: "
+                + suggestion(source, ready_made())
+            )
+    return load(source, _read_settings, kind="config")
+
+
+def read_config(node: Node) -> Config:
+    """A scenario's `config`: inline, a ready-made name, or a path relative to the scenario."""
+    if node.is_mapping or node.is_null:
+        return _read_settings(node)
+    name = node.name().lower()
+    if name in ready_made():
+        return _load_ready_made(name)
+    return node.include(load_config) or Config()
+
+
+def load_inbound(value: str | Mapping[str, Any] | Inbound) -> Inbound:
+    if isinstance(value, Inbound):
+        return value
+    return load_value(value, read_inbound, kind="inbound")
+
+
+def read_inbound(node: Node) -> Inbound:
+    if not node.is_mapping:
+        return Inbound(Policy(node.choice(_POLICIES, Policy.ACCEPT)))
+    fields = node.fields("default", *_POLICIES)
+    rules: dict[str, Policy] = {}
+    for policy in Policy:
+        for sender in fields[policy.value].names(_sender_of):
+            if rules.setdefault(sender, policy) is not policy:
+                fields[policy.value].problem(f"{sender!r} is also under {rules[sender]}: keep one")
+    return Inbound(Policy(fields["default"].choice(_POLICIES, Policy.ACCEPT)), rules)
+
+
+def _sender_of(text: str) -> str:
+    return f"#{group_of(text)}" if text.strip().startswith("#") else alias_of(text)
+
+
+def _load_ready_made(name: str) -> Config:
+    with resources.as_file(resources.files("callboard.topologies") / f"{name}.yaml") as path:
+        return load(path, _read_settings, kind="config")
+
+
+def _read_settings(node: Node) -> Config:
+    fields = node.fields("limits", "default_topology", "budget", "groups", "sessions", "tools")
+    default_topology = read_default_topology(fields["default_topology"])
+    sessions = fields["sessions"].entries(session_alias_of)
+    return Config(
+        limits=Limits(**_read_amounts(fields["limits"], _LIMITS)),
+        default_topology=default_topology,
+        budget=_read_budget(fields["budget"]),
+        groups=read_groups(fields["groups"], default_topology or "mesh"),
+        sessions={alias: _read_session(session) for alias, session in sessions.items()},
+        catalog=_read_tools(fields["tools"]),
+    )
+
+
+def _read_amounts(node: Node, keys: Iterable[str]) -> dict[str, Any]:
+    return {key: _read_amount(key, value) for key, value in node.fields(*keys).items()}
+
+
+def _read_amount(key: str, node: Node) -> float | None:
+    if node.is_null:
+        return None
+    if key == "cost" or key.endswith("_seconds"):
+        return node.number(positive=key not in _MAY_BE_ZERO)
+    return node.integer(least=0 if key in _MAY_BE_ZERO else 1)
+
+
+def _read_budget(node: Node) -> Budget | None:
+    amounts = _read_amounts(node, _BUDGET_KEYS)
+    if list(amounts) == ["per_seconds"]:
+        node.problem("`per_seconds` alone limits nothing: add turns, tokens or cost")
+    budget = Budget(**amounts)
+    return None if (budget.turns, budget.tokens, budget.cost) == (None, None, None) else budget
+
+
+def _read_session(node: Node) -> SessionConfig:
+    fields = node.fields("inbound", "budget", "limits")
+    limits = fields["limits"].fields(*_LIMITS)
+    for key in [key for key in limits if key not in SESSION_LIMITS]:
+        limits.pop(key).problem(
+            "not a limit of one session: move it to the top-level `limits`, "
+            f"or use one of {', '.join(SESSION_LIMITS)}"
+        )
+    return SessionConfig(
+        inbound=None if fields["inbound"].is_null else read_inbound(fields["inbound"]),
+        budget=_read_budget(fields["budget"]),
+        limits={key: _read_amount(key, value) for key, value in limits.items()},
+    )
+
+
+def _read_tools(node: Node) -> Catalog | None:
+    if node.is_null:
+        return None
+    if node.is_list:
+        node.expected("a catalog's path, or a whole catalog (`tools: {views: ..., tools: [...]}`)")
+        return None
+    return read_catalog(node) if node.is_mapping else node.include(load_catalog)
