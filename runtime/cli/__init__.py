@@ -12,9 +12,14 @@ import typer
 
 from callboard.actors.errors import CallboardError
 
+from .check import check
+from .fragments import fragments
 from .output import BAD_INPUT, print_error
 
-COMMANDS: list[Callable[..., None]] = []
+COMMANDS: list[Callable[..., None]] = [
+    check,
+    fragments,
+]
 
 app = typer.Typer(
     add_completion=False,

@@ -1,0 +1,139 @@
+"""`callboard check`: validate a config, and show who reaches whom at what cost."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import attrs
+import typer
+
+from callboard.actors.config import Config
+from callboard.actors.errors import BadArgument
+from callboard.actors.names import group_of, listed, session_alias_of
+
+from .output import JsonFlag, print_error, print_json, print_line, print_table
+from .survey import OUTSIDER, Send, Survey, survey
+
+_ANY_GROUP = "*"
+
+
+def check(
+    config: Annotated[
+        str, typer.Argument(metavar="CONFIG", help="A file, or a ready-made name such as star.")
+    ],
+    members: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[GROUP=]A,B,C",
+            help="Who will join a group; with no GROUP, each one without `members`. May repeat.",
+        ),
+    ] = None,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid diagram.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Validate a config, and show who reaches whom at what cost."""
+    from callboard.files.config import load_config
+
+    if mermaid and as_json:
+        raise BadArgument("--mermaid and --json are two formats: choose one")
+    settings = load_config(config)
+    surveys = _survey_groups(settings, _parse_members(members or []))
+    warnings = [f"#{name}: {text}" for name, each in surveys.items() for text in each.warnings]
+    if as_json:
+        print_json(
+            {
+                "ok": True,
+                "default_topology": settings.default_topology,
+                "limits": attrs.asdict(settings.limits),
+                "budget": settings.budget and attrs.asdict(settings.budget),
+                "groups": {name: attrs.asdict(each) for name, each in surveys.items()},
+                "warnings": warnings,
+            }
+        )
+    elif mermaid:
+        for line in _diagram(surveys):
+            print_line(line)
+        for warning in warnings:
+            print_error(f"warning: {warning}")
+    else:
+        _print_report(config, settings, surveys)
+
+
+def _parse_members(options: list[str]) -> dict[str, list[str]]:
+    supplied: dict[str, list[str]] = {}
+    for option in options:
+        group, _, aliases = option.rpartition("=")
+        names = supplied.setdefault(group_of(group) if group else _ANY_GROUP, [])
+        names.extend(map(session_alias_of, aliases.replace(",", " ").split()))
+    return supplied
+
+
+def _survey_groups(config: Config, supplied: dict[str, list[str]]) -> dict[str, Survey]:
+    for_any = supplied.pop(_ANY_GROUP, None)
+    names = [*config.groups, *supplied]
+    if for_any and all(group.members is not None for group in config.groups.values()):
+        names.append(_ANY_GROUP)  # no configured group takes them, so show the default topology
+    surveys = {}
+    for name in dict.fromkeys(names):
+        group = config.group(name)
+        if group is None:
+            raise BadArgument(
+                "--members needs a group that exists, and `default_topology` is null: "
+                f"write GROUP=A,B,C with one of {listed(config.groups)}"
+            )
+        members = supplied.get(name, for_any if group.members is None else None)
+        if group.members is not None and (barred := set(members or ()) - set(group.members)):
+            raise BadArgument(f"#{name} does not admit {listed(sorted(barred))}: see its `members`")
+        surveys[name] = survey(config, group, members)
+    return surveys
+
+
+def _print_report(source: str, config: Config, surveys: dict[str, Survey]) -> None:
+    print_line(f"{source} is valid.")
+    for name, group in surveys.items():
+        facts = [group.topology, *([f"lead {group.lead}"] if group.lead else [])]
+        facts.append(f"fan-out bound {group.fanout}" if group.fanout else "no fan-out bound")
+        facts.extend([] if group.open else ["closed to outsiders"])
+        print_line()
+        print_line(f"#{name} ({', '.join(facts)})", style="bold")
+        if not group.members_known:
+            shown = " Shown: those that the config names." if group.members else ""
+            print_line(f"  Its members are only known at run time.{shown}")
+            print_line(f"  To see the cost for a team, add --members {name}=a,b,c")
+        if group.sends:
+            rows = [(send.sender, send.turns, _reaches(group, send)) for send in group.sends]
+            print_table(("from", "turns", "reaches"), rows, indent=2)
+        for warning in group.warnings:
+            print_line(f"  warning: {warning}", style="yellow")
+    print_line()
+    if config.default_topology:
+        print_line(f"A group that is not configured is a {config.default_topology}.")
+    else:
+        print_line("Only configured groups exist.")
+
+
+def _reaches(group: Survey, send: Send) -> str:
+    if not send.reaches:
+        return "nobody"
+    one_of = "one of " if group.picks_one and len(send.reaches) > 1 else ""
+    return one_of + listed(send.reaches) + (" (refused: fanout)" if send.over_fanout else "")
+
+
+def _diagram(surveys: dict[str, Survey]) -> Iterator[str]:
+    """Nodes are numbered, since an alias such as `end` is a Mermaid keyword."""
+    yield "flowchart LR"
+    for number, (name, group) in enumerate(surveys.items()):
+        sends = [send for send in group.sends if send.sender != OUTSIDER]
+        ids = {send.sender: f"g{number}n{index}" for index, send in enumerate(sends)}
+        yield f'  subgraph g{number}["#35;{name} ({group.topology})"]'
+        if not group.members:
+            yield f'    g{number}none["members are only known at run time"]'
+        for alias, node in ids.items():
+            yield f'    {node}(["{alias}"])' if alias == group.lead else f'    {node}["{alias}"]'
+        arrow = "-.->" if group.picks_one else "-->"
+        edges = dict.fromkeys((send.sender, end) for send in sends for end in send.reaches)
+        for start, end in edges:
+            if (end, start) not in edges:
+                yield f"    {ids[start]} {arrow} {ids[end]}"
+            elif start < end:
+                yield f"    {ids[start]} <{arrow} {ids[end]}"
+        yield "  end"
