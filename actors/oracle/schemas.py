@@ -1,14 +1,40 @@
 """JSON Schema checks. jsonschema is imported on first use: it is slow to load, and few need it."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .refusals import clipped, quoted
 
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+
+# The commonest keywords, each with a test that its value is surely valid.
+_PLAIN: dict[str, Callable[[Any], bool]] = {
+    "type": lambda value: value in _TYPES,
+    "title": lambda value: isinstance(value, str),
+    "description": lambda value: isinstance(value, str),
+    "default": lambda value: True,
+    "enum": lambda value: isinstance(value, list),
+    "items": lambda value: _is_plain(value),
+    "additionalProperties": lambda value: _is_plain(value),
+    "properties": lambda value: isinstance(value, dict) and all(map(_is_plain, value.values())),
+    "required": lambda value: (
+        isinstance(value, list)
+        and len({name for name in value if isinstance(name, str)}) == len(value)
+    ),
+}
+
+
+def _is_plain(schema: object) -> bool:
+    """The full check takes over a millisecond a schema, which a large catalog cannot afford."""
+    if not isinstance(schema, dict):
+        return isinstance(schema, bool)
+    return all(key in _PLAIN and _PLAIN[key](value) for key, value in schema.items())
+
 
 def schema_fault(schema: dict[str, Any]) -> tuple[list[str | int], str] | None:
     """Where a schema is not valid JSON Schema, and why."""
+    if _is_plain(schema):
+        return None
     from jsonschema import SchemaError
 
     if not isinstance(schema.get("$schema", ""), str):
@@ -39,8 +65,8 @@ def argument_faults(schema: dict[str, Any], args: dict[str, Any]) -> Iterator[st
         )
     except RecursionError:
         yield "the arguments nest too deeply, or a $ref in its input_schema leads back to itself"
-    except (re.error, OverflowError) as error:
-        yield f"its input_schema cannot check these arguments ({error})"
+    except Exception as error:  # such as a `$ref` to something that is not a schema
+        yield f"its input_schema cannot check them ({clipped(str(error))}): correct the schema"
 
 
 def _validator_class(schema: dict[str, Any]) -> Any:
