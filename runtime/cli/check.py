@@ -88,7 +88,8 @@ def _survey_groups(config: Config, supplied: dict[str, list[str]]) -> dict[str, 
 
 
 def _print_report(source: str, config: Config, surveys: dict[str, Survey]) -> None:
-    print_line(f"{source} is valid.")
+    empty = ", but it changes none of the defaults" if config == Config() else ""
+    print_line(f"{source} is valid{empty}.")
     for name, group in surveys.items():
         facts = [group.topology, *([f"lead {group.lead}"] if group.lead else [])]
         facts.append(f"fan-out bound {group.fanout}" if group.fanout else "no fan-out bound")

@@ -24,6 +24,7 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str")
 _JSON_TAGS = (None, *(_TAG + name for name in ("map", "seq", "int", "float", "bool", "null")))
 _HINTS = (
+    ("^```", "remove the Markdown fence (```) around the file"),
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"^ *\xa0|[:-]\xa0", "replace the non-breaking spaces with ordinary ones"),
     ("[\u2018\u2019\u201c\u201d]", "replace the curly quotes with straight ones"),

@@ -56,6 +56,11 @@ def test_unknown_members_are_said_to_be_unknown(run):
     assert "only known at run time" not in run("check", "mesh", "--members", "a,b")[1]
 
 
+def test_an_empty_config_is_pointed_out(run):
+    assert "changes none of the defaults" in run("check", "team.yaml")[1]
+    assert "changes none of the defaults" not in run("check", "star")[1]
+
+
 def test_members_can_be_tried_in_a_group_that_is_not_configured(run):
     _, out, _ = run("check", "star", "--members", "#ops=a,b", "--json")
     assert sends(out, "ops")["a"] == (["b"], 1)

@@ -104,6 +104,7 @@ def test_document_markers_around_one_document_are_fine(read):
         ("a: 1\n---\nb: 2\n", 3, "second YAML document"),
         ("a: !!python/object:os.system x\n", 1, "not supported"),
         ("a: &a [*a]\n", 1, "no finished &a"),
+        ("```yaml\na: 1\n```\n", 1, "Markdown fence"),
         ("a: .nan\n", 1, "no NaN"),
         ("? [a]\n: 1\n", 1, "expected a name, found a list"),
         ("a: 1\nb: caf\xe9\n".encode("cp1252"), 2, "UTF-8"),
