@@ -11,7 +11,14 @@ from .card import Inbound
 from .oracle.catalog import Catalog
 
 # The limits that a recipient applies, and so that one session may override.
-SESSION_LIMITS = ("rate_per_minute", "duplicate_seconds", "mailbox", "notes", "held", "held_seconds")
+SESSION_LIMITS = (
+    "rate_per_minute",
+    "duplicate_seconds",
+    "mailbox",
+    "notes",
+    "held",
+    "held_seconds",
+)
 
 
 @frozen(kw_only=True)

@@ -54,6 +54,7 @@ class Reason(StrEnum):
     PAUSED = "paused"
     WITHDRAWN = "withdrawn"
     NO_ANSWER = "no_answer"
+    COALESCED = "coalesced"
 
 
 @frozen
@@ -83,6 +84,7 @@ class Letter:
     size: int
     digest: str  # of sender, body, data and cause: equal digests are duplicates
     starter: str  # who began its thread
+    wakes: bool = True
     group: str | None = None
     cause: str | None = None
     answer: bool = False
@@ -94,7 +96,3 @@ class Letter:
     @property
     def is_notice(self) -> bool:
         return self.message.sender == CALLBOARD
-
-    @property
-    def wakes(self) -> bool:
-        return self.message.mode is not Mode.CONTEXT

@@ -1,0 +1,158 @@
+"""Everything that can be asked of a board. With their times, commands are its whole input.
+
+Logs store these by class and field name, so neither is renamed and a new field has a default.
+"""
+
+from typing import Any
+
+from attrs import frozen
+
+from .card import Inbound
+from .config import Budget, Config
+from .messages import Mode, Reason
+
+
+@frozen
+class Command:
+    alias: str  # the session concerned, or `callboard` for the whole board
+
+
+@frozen
+class Configure(Command):
+    config: Config
+
+
+@frozen
+class Update(Command):
+    """`None` keeps a field's stored value."""
+
+    title: str | None = None
+    role: str | None = None
+    skills: tuple[str, ...] | None = None
+    groups: tuple[str, ...] | None = None
+
+
+@frozen
+class Join(Update):
+    inbound: Inbound | None = None
+    takeover: bool = False
+    default_budget: Budget | None = None
+
+
+@frozen
+class Close(Command):
+    pass
+
+
+@frozen
+class Leave(Command):
+    pass
+
+
+@frozen
+class Send(Command):
+    to: str
+    body: str
+    data: Any = None
+    mode: Mode = Mode.FOLLOWUP
+    cause: str | None = None
+    is_reply: bool = False  # the sender named the cause itself
+    new_thread: bool = False
+    key: str | None = None
+    ask: bool = False
+    blocks: bool = False  # until the ask ends, the sender deals with no other mail
+    withheld: int = 0  # the size of content that was too large to keep
+
+
+@frozen
+class Relay(Command):
+    id: str
+    body: str | None = None  # given only once the message has left the relayer's mailbox
+    data: Any = None
+
+
+@frozen
+class Withdraw(Command):
+    """The asker has stopped waiting."""
+
+    id: str
+
+
+@frozen
+class Read(Command):
+    limit: int | None = None
+    size: int | None = None
+
+
+@frozen
+class Ack(Command):
+    ids: tuple[str, ...]
+
+
+@frozen
+class Start(Command):
+    id: str
+
+
+@frozen
+class Finish(Command):
+    id: str
+    reply: str | None = None
+
+
+@frozen
+class Fail(Command):
+    id: str
+    reason: Reason
+    detail: str
+    final: bool = True
+
+
+@frozen
+class Charge(Command):
+    tokens: int = 0
+    cost: float = 0.0
+    model: str | None = None
+    cause: str | None = None
+
+
+@frozen
+class Navigate(Command):
+    path: str
+
+
+@frozen
+class Look(Command):
+    """Ask for the scope of a path, by default the session's own."""
+
+    path: str | None = None
+
+
+@frozen
+class Release(Command):
+    id: str
+
+
+@frozen
+class Reject(Command):
+    id: str
+
+
+@frozen
+class Retry(Command):
+    id: str
+
+
+@frozen
+class Tick(Command):
+    """An alarm went off: held mail may have expired, or a pause ended."""
+
+
+@frozen
+class Restart(Command):
+    """The log was reopened."""
+
+
+@frozen
+class Shutdown(Command):
+    pass

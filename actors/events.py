@@ -1,0 +1,226 @@
+"""Everything that can happen on a board. Only applying an event changes state.
+
+Logs store these by class and field name, so neither is renamed and a new field has a default.
+"""
+
+from attrs import frozen
+
+from .card import Card, Inbound
+from .config import Budget, Config
+from .messages import Letter, Message, Reason, Status
+from .outcomes import Delivery, Outcome
+
+
+@frozen
+class Event:
+    at: float
+    alias: str  # the session it happened to, or `callboard` for the whole board
+
+
+@frozen
+class MailEvent(Event):
+    """An event about one message."""
+
+    letter: Letter
+
+    @property
+    def message(self) -> Message:
+        return self.letter.message
+
+
+@frozen
+class Configured(Event):
+    config: Config
+
+
+@frozen
+class Joined(Event):
+    card: Card
+    inbound: Inbound | None = None
+    default_budget: Budget | None = None
+
+
+@frozen
+class Updated(Event):
+    card: Card
+
+
+@frozen
+class Closed(Event):
+    pass
+
+
+@frozen
+class Left(Event):
+    pass
+
+
+@frozen
+class Navigated(Event):
+    path: str
+
+
+@frozen
+class Sent(MailEvent):
+    """The router accepted a send. A `Decided` follows for each recipient."""
+
+    recipients: tuple[str, ...]
+    pooled: bool = False
+
+
+@frozen
+class Refused(MailEvent):
+    """The whole send was refused."""
+
+    reason: Reason
+    detail: str
+
+
+@frozen
+class Verdict(MailEvent):
+    """What `alias` did with a message that it was offered."""
+
+    delivery: Delivery
+    turns: int = 0
+
+    @property
+    def status(self) -> Status:
+        return self.delivery.status
+
+
+@frozen
+class Decided(Verdict):
+    """A recipient's verdict on a send."""
+
+
+@frozen
+class Released(Verdict):
+    """Held mail entered the mailbox."""
+
+
+@frozen
+class Retried(Verdict):
+    """A dead letter entered the mailbox."""
+
+
+@frozen
+class Dropped(MailEvent):
+    """Waiting mail was rejected, expired, withdrawn, or merged into a later notice."""
+
+    reason: Reason
+
+
+@frozen
+class DeadLettered(MailEvent):
+    reason: Reason
+    detail: str
+
+
+@frozen
+class Discarded(Event):
+    """The oldest dead letter made way for a new one."""
+
+    id: str
+
+
+@frozen
+class Seen(Event):
+    """Mail was read for the first time."""
+
+    ids: tuple[str, ...]
+
+
+@frozen
+class Acked(Event):
+    ids: tuple[str, ...]
+
+
+@frozen
+class Started(Event):
+    """A message went to the handler, with these notes."""
+
+    id: str
+    notes: tuple[str, ...] = ()
+
+
+@frozen
+class Requeued(Event):
+    """The handler failed, and will be given the message again."""
+
+    id: str
+    detail: str
+
+
+@frozen
+class Charged(Event):
+    tokens: int
+    cost: float
+    model: str | None = None
+    thread: str | None = None
+    group: str | None = None
+
+
+@frozen
+class Paused(Event):
+    ids: tuple[str, ...] = ()  # the mail whose senders are told
+
+
+@frozen
+class Resumed(Event):
+    pass
+
+
+@frozen
+class Keyed(Event):
+    key: str
+    digest: str
+    outcome: Outcome
+
+
+@frozen
+class Asked(Event):
+    id: str
+    recipient: str
+    digest: str
+    blocks: bool = False
+    key: str | None = None
+
+
+@frozen
+class Answered(MailEvent):
+    """The reply to one of `alias`'s asks. If it was awaited, it does not stay in the mailbox."""
+
+    awaited: bool
+    key: str | None = None
+
+
+@frozen
+class AskEnded(Event):
+    """`asker` no longer waits for `alias`. Unless that was a timeout, no reply will come."""
+
+    asker: str
+    id: str
+    digest: str
+    reason: Reason
+    detail: str
+    key: str | None = None
+
+
+@frozen
+class ThreadLimited(Event):
+    """A thread that `alias` started hit a limit for the first time."""
+
+    thread: str
+    reason: Reason
+
+
+@frozen
+class Restarted(Event):
+    """The log was reopened. Handlers still running were interrupted, but for those `spared`."""
+
+    spared: tuple[str, ...] = ()
+
+
+@frozen
+class Stopped(Event):
+    """The runtime was closed."""

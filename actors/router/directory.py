@@ -1,0 +1,89 @@
+"""Who is on the board, and who is in each group."""
+
+from attrs import Factory, define, field
+
+from ..card import Card
+from ..config import Config, Group
+from .topologies import reach
+
+_MOST_ROUTES = 10_000
+_WIDEST_CACHED = 64
+
+
+@define
+class Member:
+    card: Card
+    online: bool = False
+    picked: int = 0  # when a pool last chose it, as a serial number
+
+
+@define
+class Directory:
+    members: dict[str, Member] = Factory(dict)
+    picks: int = 0
+    # These follow from the cards and the config.
+    config: Config = field(factory=Config, init=False)
+    _groups: dict[str, dict[str, None]] = field(factory=dict, init=False)
+    _unsorted: set[str] = field(factory=set, init=False)
+    _groups_of: dict[str, tuple[str, ...]] = field(factory=dict, init=False)
+    _routes: dict[tuple[str, str], tuple[str, ...]] = field(factory=dict, init=False)
+
+    def adopt(self, config: Config) -> None:
+        self.config = config
+        for alias, member in self.members.items():
+            self._enrol(alias, member.card.groups)
+
+    def put(self, alias: str, card: Card) -> Member:
+        member = self.members.setdefault(alias, Member(card))
+        member.card = card
+        self._enrol(alias, card.groups)
+        return member
+
+    def remove(self, alias: str) -> None:
+        self._enrol(alias, ())
+        self.members.pop(alias, None)
+        self._groups_of.pop(alias, None)
+
+    def allows(self, alias: str, name: str) -> bool:
+        group = self.config.group(name)
+        return group is not None and (group.members is None or alias in group.members)
+
+    def groups_of(self, alias: str) -> tuple[str, ...]:
+        """The groups on its card that the config in force allows."""
+        return self._groups_of.get(alias, ())
+
+    def group_names(self) -> list[str]:
+        return sorted({*self._groups, *self.config.groups})
+
+    def group(self, name: str) -> Group | None:
+        """A group exists once it is configured or declared."""
+        return self.config.group(name) if name in self._groups else self.config.groups.get(name)
+
+    def members_of(self, name: str) -> dict[str, None]:
+        """In alias order, so that routing never depends on who joined first."""
+        if name in self._unsorted:
+            self._unsorted.remove(name)
+            self._groups[name] = dict.fromkeys(sorted(self._groups[name]))
+        return self._groups.get(name, {})
+
+    def neighbours(self, name: str, group: Group, sender: str) -> tuple[str, ...]:
+        found = self._routes.get((name, sender))
+        if found is None:
+            found = reach(group, self.members_of(name), sender)
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            if len(found) <= _WIDEST_CACHED:
+                self._routes[name, sender] = found
+        return found
+
+    def _enrol(self, alias: str, declared: tuple[str, ...]) -> None:
+        self._routes.clear()
+        for name in self.groups_of(alias):
+            del self._groups[name][alias]
+            if not self._groups[name]:
+                del self._groups[name]
+                self._unsorted.discard(name)
+        self._groups_of[alias] = tuple(name for name in declared if self.allows(alias, name))
+        for name in self._groups_of[alias]:
+            self._groups.setdefault(name, {})[alias] = None
+            self._unsorted.add(name)

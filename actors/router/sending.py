@@ -1,0 +1,234 @@
+"""A send, from its command to its outcome: the cause, the route, the limits, then the fan-out."""
+
+import json
+import reprlib
+from hashlib import blake2b
+from typing import Any
+
+from attrs import evolve
+
+from .. import commands as cmd
+from .. import events as ev
+from ..messages import OPERATOR, Letter, Message, Mode, Reason, Status
+from ..outcomes import Outcome, Refusal
+from ..protocol import Handled, Lookup
+from . import asks, notices
+from .desk import Desk, Job, jobs
+from .fanout import fan_out
+from .memory import Memo, UsedKey, key_name
+from .routing import Route, route, too_wide
+from .state import RouterState
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_STOP_HERE = "If this is an acknowledgement, stop here. New work needs new_thread."
+
+
+@jobs(cmd.Send)
+def _send(desk: Desk, send: cmd.Send) -> Job[None]:
+    cause = None
+    if send.cause and (send.is_reply or not send.new_thread):
+        cause = yield from desk.recall(send.alias, send.cause)
+    found = route(desk.state.directory, send.alias, send.to)
+    letter = _write(desk, send, cause, found)
+
+    refusal = _too_large(desk.state, letter)
+    if refusal:
+        letter = evolve(letter, digest="", message=evolve(letter.message, body="", data=None))
+    elif send.key is not None and (used := desk.state.keys.get(key_name(send.alias, send.key))):
+        refusal = _repeat(desk, send, used)
+        if refusal is None:
+            return
+        letter = evolve(letter, answer=False)  # the first use of the key was the answer
+    elif send.is_reply and cause is None:
+        refusal = _unknown_message(send.cause, "Check the id, or leave reply_to out.")
+
+    outcome = yield from _post(desk, letter, cause, refusal or found, blocks=send.blocks)
+    taker = next((d.alias for d in outcome.deliveries if d.status is not Status.REFUSED), None)
+    if taker and send.key is not None:
+        desk.emit(ev.Keyed, send.alias, send.key, _key_digest(send), outcome)
+    if taker and send.ask:
+        desk.emit(ev.Asked, send.alias, outcome.id, taker, letter.digest, send.blocks, send.key)
+    desk.dispatcher.result = outcome
+
+
+@jobs(Handled)
+def _reply(desk: Desk, handled: Handled) -> Job[None]:
+    finish, asked = handled.finish, handled.letter
+    if finish.reply is None:
+        asks.unanswered(desk, finish.alias, asked)
+        return
+    to = asked.message.sender
+    send = cmd.Send(finish.alias, to, finish.reply, cause=finish.id, is_reply=True)
+    cause = desk.state.memos.get(finish.id) or Memo.of(asked, (finish.alias,))
+    found = route(desk.state.directory, finish.alias, to)
+    letter = _write(desk, send, cause, found)
+    outcome = yield from _post(desk, letter, cause, _too_large(desk.state, letter) or found)
+    verdict = outcome.refusal or outcome.deliveries[0]
+    if verdict.reason:  # the handler has returned, so nobody else could send it again
+        desk.emit(ev.DeadLettered, to, letter, verdict.reason, verdict.detail)
+        notices.trim_dead_letters(desk)
+    desk.dispatcher.result = outcome
+
+
+@jobs(cmd.Relay)
+def _relay(desk: Desk, relay: cmd.Relay) -> Job[None]:
+    alias, state = relay.alias, desk.state
+    cause = yield from desk.recall(alias, relay.id)
+    body, data = relay.body, relay.data
+    if kept := (yield alias, Lookup(relay.id)).letter:
+        body, data = kept.message.body, kept.message.data
+    elif cause and _digest(cause.sender, cause.cause, *_encoded(body or "", data)) != cause.digest:
+        body = None
+
+    found: Route | Refusal
+    if cause is None or body is None or alias not in cause.had:
+        cause, body, data = None, "", None
+        found = _unknown_message(relay.id, "Relay mail that you received, before you ack it.")
+    elif cause.group is None:
+        detail = f"{relay.id} was sent to you alone, not to a group. Use send to pass it on."
+        found = Refusal(Reason.NO_RECIPIENTS, detail)
+    else:
+        found = route(state.directory, alias, f"#{cause.group}")
+
+    to = f"#{cause.group}" if cause and cause.group else ""
+    mode = Mode(cause.mode) if cause else Mode.FOLLOWUP
+    letter = _write(desk, cmd.Send(alias, to, body, data, mode, relay.id), cause, found)
+    if cause:
+        root_id = cause.root or relay.id
+        message = evolve(letter.message, origin=cause.origin or cause.sender)
+        letter = evolve(letter, message=message, answer=False, paid=False, root=root_id)
+        root = state.memos.get(root_id, cause)
+        had = {message.origin, cause.sender, *cause.had, *root.had, *root.relayed_to}
+        if isinstance(found, Route):
+            found = evolve(found, recipients=tuple(a for a in found.recipients if a not in had))
+        elif cause.group and found.reason is Reason.NO_RECIPIENTS:
+            found = Route((), cause.group, state.directory.group(cause.group))
+    if isinstance(found, Route) and found.group and not found.recipients:
+        desk.dispatcher.result = Outcome(letter.message.id, to, topology=found.group.topology)
+    else:
+        desk.dispatcher.result = yield from _post(desk, letter, cause, found)
+
+
+def _write(desk: Desk, send: cmd.Send, cause: Memo | None, found: Route | Refusal) -> Letter:
+    id, sender = desk.dispatcher.message_id, send.alias
+    body, data = _encoded(send.body, send.data)
+    wakes = send.mode is not Mode.CONTEXT
+    thread, hops, starter, cause_id, answer, paid = id, 0, sender, None, False, False
+    if cause:
+        cause_id = send.cause
+        if not send.new_thread:
+            thread, hops, starter = cause.thread, cause.hops + 1, cause.starter
+        if wakes and isinstance(found, Route) and not found.pooled:
+            answer = found.recipients == (cause.sender,)
+        first = sender in cause.had and sender not in cause.answered_by
+        paid = answer and first and not cause.answer
+    reply_to = send.cause if send.is_reply else None
+    now, to, mode = desk.dispatcher.now, send.to, send.mode
+    return Letter(
+        Message(id, sender, sender, to, send.body, now, thread, hops, mode, send.data, reply_to),
+        len(body) + len(data) + send.withheld,
+        _digest(sender, cause_id, body, data),
+        starter,
+        wakes,
+        found.name if isinstance(found, Route) else None,
+        cause_id,
+        answer,
+        paid,
+        send.ask,
+        send.key,
+    )
+
+
+def _post(
+    desk: Desk, letter: Letter, cause: Memo | None, found: Route | Refusal, *, blocks: bool = False
+) -> Job[Outcome]:
+    message = letter.message
+    if isinstance(found, Route):
+        found = _within_limits(desk.state, letter, found, blocks)
+    if isinstance(found, Refusal):
+        desk.emit(ev.Refused, message.sender, letter, found.reason, found.detail)
+        yield from notices.refused(desk, letter, cause, found)
+        return Outcome(message.id, message.to, refusal=found)
+
+    outcome = yield from fan_out(desk, letter, found)
+    first = outcome.deliveries[0]
+    # An ask waits out a rate refusal, so its answer is not lost yet.
+    if letter.answer and first.reason and not (letter.ask and first.reason is Reason.RATE):
+        yield from notices.refused(desk, letter, cause, Refusal(first.reason, first.detail or ""))
+    return outcome
+
+
+def _within_limits(
+    state: RouterState, letter: Letter, found: Route, blocks: bool
+) -> Route | Refusal:
+    limits, message = state.config.limits, letter.message
+    if refusal := too_wide(state.directory, found, ask=letter.ask):
+        return refusal
+    if limits.hops is not None and message.hops > limits.hops:
+        detail = f"This would be hop {message.hops} of its thread; the limit is {limits.hops}."
+        return Refusal(Reason.HOP_LIMIT, f"{detail} {_STOP_HERE}")
+    if limits.thread_turns is not None and letter.wakes and found.recipients != (OPERATOR,):
+        turns = 1 if found.pooled else len(found.recipients)
+        turns += state.tally.thread_turns(message.thread)
+        if turns > limits.thread_turns:
+            detail = (
+                f"This would take its thread to {turns} turns; the limit is {limits.thread_turns}."
+            )
+            return Refusal(Reason.THREAD_LIMIT, f"{detail} {_STOP_HERE}")
+    if blocks and state.asks:
+        cycles = {alias: asks.cycle(state, message.sender, alias) for alias in found.recipients}
+        free = tuple(alias for alias, cycle in cycles.items() if cycle is None)
+        if not free and (refusal := cycles[found.recipients[0]]):
+            return refusal
+        return evolve(found, recipients=free)
+    return found
+
+
+def _too_large(state: RouterState, letter: Letter) -> Refusal | None:
+    most = state.config.limits.body_bytes
+    if most is None or letter.size <= most:
+        return None
+    detail = (
+        f"Body and data come to {letter.size} bytes; the limit is {most}. "
+        "Put the content in a file and send its path, or send it in parts."
+    )
+    return Refusal(Reason.TOO_LARGE, detail)
+
+
+def _unknown_message(id: str | None, advice: str) -> Refusal:
+    return Refusal(Reason.UNKNOWN_MESSAGE, f"No message {reprlib.repr(id)} is known. {advice}")
+
+
+def _repeat(desk: Desk, send: cmd.Send, used: UsedKey) -> Refusal | None:
+    """Give a used key's outcome again, and resume its ask if that has no reply yet."""
+    id = used.outcome.id
+    if used.digest != _key_digest(send):
+        detail = (
+            f"The key {reprlib.repr(send.key)} was used for {id}, which had other content. "
+            "Give each different message its own key."
+        )
+        return Refusal(Reason.KEY_CONFLICT, detail)
+    if send.ask and used.reply:
+        desk.emit(ev.Answered, send.alias, used.reply, True, send.key)
+    elif send.ask and id not in desk.state.asks:
+        recipient, memo = used.outcome.deliveries[0].alias, desk.state.memos.get(id)
+        if send.blocks and (refusal := asks.cycle(desk.state, send.alias, recipient)):
+            return refusal
+        digest = memo.digest if memo else ""
+        desk.emit(ev.Asked, send.alias, id, recipient, digest, send.blocks, send.key)
+    desk.dispatcher.result = evolve(used.outcome, repeated=True)
+    return None
+
+
+def _encoded(body: str, data: Any) -> tuple[bytes, bytes]:
+    return body.encode(), b"" if data is None else _canonical(data).encode()
+
+
+def _digest(first: str, second: str | None, body: bytes, data: bytes) -> str:
+    head = f"{first}\0{second}\0".encode()
+    return blake2b(b"%b%b\0%b" % (head, data, body), digest_size=12).hexdigest()
+
+
+def _key_digest(send: cmd.Send) -> str:
+    manner = f"{send.mode} {send.ask} {send.cause if send.is_reply else ''}"
+    return _digest(send.to, manner, *_encoded(send.body, send.data))

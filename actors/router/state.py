@@ -1,0 +1,181 @@
+"""What the router knows, and how each event changes it."""
+
+from collections import OrderedDict
+
+from attrs import Factory, define
+
+from .. import events as ev
+from ..config import Config
+from ..dispatch import ByType
+from ..messages import CALLBOARD, Reason, Status
+from ..spending import Spending
+from .directory import Directory
+from .memory import Memo, OpenAsk, UsedKey, key_name, trim
+from .tally import Tally
+
+applies = ByType()
+_REFUSED = Status.REFUSED
+
+
+@define
+class RouterState:
+    config: Config = Factory(Config)
+    directory: Directory = Factory(Directory)
+    memos: OrderedDict[str, Memo] = Factory(OrderedDict)
+    keys: OrderedDict[str, UsedKey] = Factory(OrderedDict)
+    limited_threads: OrderedDict[str, bool] = Factory(OrderedDict)
+    asks: dict[str, OpenAsk] = Factory(dict)
+    dead: OrderedDict[str, ev.DeadLettered] = Factory(OrderedDict)  # by `key_name(alias, id)`
+    tally: Tally = Factory(Tally)
+    spending: Spending = Factory(Spending)
+    paused: bool = False
+
+    def adopt(self, config: Config) -> None:
+        self.config = config
+        self.directory.adopt(config)
+        self.tally.most = config.limits.remember
+
+    # Sessions
+
+    @applies(ev.Joined)
+    def _joined(self, event: ev.Joined) -> None:
+        self.directory.put(event.alias, event.card).online = True
+        self._drop_asks_of(event.alias)
+
+    @applies(ev.Updated)
+    def _updated(self, event: ev.Updated) -> None:
+        self.directory.put(event.alias, event.card)
+
+    @applies(ev.Closed)
+    def _closed(self, event: ev.Closed) -> None:
+        self.directory.members[event.alias].online = False
+        self._drop_asks_of(event.alias)
+
+    @applies(ev.Left)
+    def _left(self, event: ev.Left) -> None:
+        self.directory.remove(event.alias)
+        self._drop_asks_of(event.alias)
+
+    @applies(ev.Stopped, ev.Restarted)
+    def _stopped(self, event: ev.Event) -> None:
+        self.asks.clear()
+        for member in self.directory.members.values():
+            member.online = False
+
+    def _drop_asks_of(self, alias: str) -> None:
+        self.asks = {id: ask for id, ask in self.asks.items() if ask.asker != alias}
+
+    # Sends
+
+    @applies(ev.Sent)
+    def _sent(self, event: ev.Sent) -> None:
+        letter, message = event.letter, event.letter.message
+        self.tally.apply(event)
+        if letter.root and (root := self.memos.get(letter.root)):
+            root.relayed_to += event.recipients
+        elif event.alias == CALLBOARD:
+            about = self.memos.get(message.reply_to or "")
+            if about and message.data["reason"] != Reason.PAUSED:
+                about.reported += (message.data["alias"],)
+        if event.pooled:
+            self.directory.picks += 1
+            self.directory.members[event.recipients[0]].picked = self.directory.picks
+        self.memos[message.id] = Memo.of(letter, event.recipients)
+        trim(self.memos, self.config.limits.remember)
+
+    @applies(ev.Refused)
+    def _refused(self, event: ev.Refused) -> None:
+        self.tally.apply(event)
+
+    @applies(ev.Decided)
+    def _decided(self, event: ev.Decided) -> None:
+        self._count(event)
+        if event.delivery.status is _REFUSED:
+            self._forget_recipient(event)
+        elif event.letter.answer:
+            self._note_answer(event)
+
+    def _note_answer(self, event: ev.Decided) -> None:
+        if event.letter.paid and (cause := self.memos.get(event.letter.cause or "")):
+            cause.answered_by += (event.message.sender,)
+        if event.status is Status.HELD and (ask := self.asks.get(event.message.reply_to or "")):
+            ask.reply_held = True
+
+    @applies(ev.Released, ev.Retried)
+    def _let_in(self, event: ev.Verdict) -> None:
+        self._count(event)
+        self.dead.pop(key_name(event.alias, event.message.id), None)
+        memo = self.memos.get(event.message.id)
+        if memo and event.alias not in memo.had:
+            memo.had += (event.alias,)
+
+    def _count(self, event: ev.Verdict) -> None:
+        self.tally.count_verdict(event)
+        if event.turns:
+            budget = self.config.budget
+            self.spending.turns.add(event.at, event.turns, budget.per_seconds if budget else None)
+
+    def _forget_recipient(self, event: ev.MailEvent) -> None:
+        if memo := self.memos.get(event.message.id):
+            memo.had = tuple(alias for alias in memo.had if alias != event.alias)
+        if root := self.memos.get(event.letter.root or ""):
+            root.relayed_to = tuple(alias for alias in root.relayed_to if alias != event.alias)
+
+    @applies(ev.Keyed)
+    def _keyed(self, event: ev.Keyed) -> None:
+        self.keys[key_name(event.alias, event.key)] = UsedKey(event.digest, event.outcome)
+        trim(self.keys, self.config.limits.remember)
+
+    @applies(ev.ThreadLimited)
+    def _thread_limited(self, event: ev.ThreadLimited) -> None:
+        self.limited_threads[event.thread] = True
+        trim(self.limited_threads, self.config.limits.remember)
+
+    # Asks
+
+    @applies(ev.Asked)
+    def _asked(self, event: ev.Asked) -> None:
+        ask = OpenAsk(event.alias, event.recipient, event.digest, event.blocks, event.key)
+        self.asks[event.id] = ask
+
+    @applies(ev.Started)
+    def _started(self, event: ev.Started) -> None:
+        if ask := self.asks.get(event.id):
+            ask.started = True
+
+    @applies(ev.Answered)
+    def _answered(self, event: ev.Answered) -> None:
+        id = event.message.reply_to or ""
+        self.asks.pop(id, None)
+        if used := self.unanswered_key(event.alias, event.key, id):
+            used.reply = event.letter
+
+    @applies(ev.AskEnded)
+    def _ask_ended(self, event: ev.AskEnded) -> None:
+        self.asks.pop(event.id, None)
+        if event.key and self.unanswered_key(event.asker, event.key, event.id):
+            del self.keys[key_name(event.asker, event.key)]
+
+    def unanswered_key(self, alias: str, key: str | None, id: str) -> UsedKey | None:
+        used = self.keys.get(key_name(alias, key)) if key else None
+        return used if used and used.outcome.id == id and used.reply is None else None
+
+    # Dead letters and spending
+
+    @applies(ev.DeadLettered)
+    def _dead_lettered(self, event: ev.DeadLettered) -> None:
+        self.dead[key_name(event.alias, event.message.id)] = event
+
+    @applies(ev.Discarded)
+    def _discarded(self, event: ev.Discarded) -> None:
+        self.dead.pop(key_name(event.alias, event.id), None)
+
+    @applies(ev.Charged)
+    def _charged(self, event: ev.Charged) -> None:
+        self.tally.apply(event)
+        self.spending.charge(event.at, event.tokens, event.cost, self.config.budget)
+
+    @applies(ev.Paused, ev.Resumed)
+    def _paused(self, event: ev.Event) -> None:
+        if event.alias == CALLBOARD:
+            self.paused = isinstance(event, ev.Paused)

@@ -1,0 +1,152 @@
+"""The ledger: sends, turns, bytes, refusals, tokens and cost, in total and broken down."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import Factory, define, field, frozen
+
+from .. import events as ev
+from ..dispatch import ByType
+from ..messages import CALLBOARD, Letter, Reason
+from ..outcomes import IN_MAILBOX
+from ..spending import cost_of, nanos
+from .memory import trim
+
+_counts = ByType()
+
+
+@frozen(kw_only=True)
+class Counts:
+    """Turns and bytes count for the recipient; sends and refusals for the sender."""
+
+    sends: int = 0
+    turns: int = 0
+    bytes: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    refusals: Mapping[str, int] = field(factory=dict)
+
+
+class _Breakdown(dict[str, Counts]):
+    """A name with no traffic has counts of zero, and a group may be spelled with its `#`."""
+
+    def __missing__(self, name: str) -> Counts:
+        return self.get(name.strip().lower().removeprefix("#"), Counts())
+
+
+@frozen(kw_only=True)
+class Usage(Counts):
+    sessions: Mapping[str, Counts]
+    groups: Mapping[str, Counts]
+    threads: Mapping[str, Counts] = field(repr=False)
+    models: Mapping[str, Counts]
+
+
+@define
+class Row:
+    sends: int = 0
+    turns: int = 0
+    bytes: int = 0
+    tokens: int = 0
+    nanos: int = 0
+    refusals: dict[str, int] | None = None
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "sends": self.sends,
+            "turns": self.turns,
+            "bytes": self.bytes,
+            "tokens": self.tokens,
+            "cost": cost_of(self.nanos),
+            "refusals": dict(self.refusals or {}),
+        }
+
+
+Table = OrderedDict[str, Row]
+
+
+@define
+class Tally:
+    """It needs only events, so it can count any stretch of a log. Each table keeps `most` rows."""
+
+    most: int | None = None
+    total: Row = Factory(Row)
+    sessions: Table = Factory(OrderedDict)
+    groups: Table = Factory(OrderedDict)
+    threads: Table = Factory(OrderedDict)
+    models: Table = Factory(OrderedDict)
+
+    def apply(self, event: ev.Event) -> None:
+        if count := _counts.get(type(event)):
+            count(self, event)
+
+    def usage(self) -> Usage:
+        def breakdown(table: Table) -> _Breakdown:
+            return _Breakdown({name: Counts(**row.fields()) for name, row in table.items()})
+
+        return Usage(
+            **self.total.fields(),
+            sessions=breakdown(self.sessions),
+            groups=breakdown(self.groups),
+            threads=breakdown(self.threads),
+            models=breakdown(self.models),
+        )
+
+    def thread_turns(self, thread: str) -> int:
+        row = self.threads.get(thread)
+        return row.turns if row else 0
+
+    def _add(self, table: Table, name: str) -> Row:
+        row = table[name] = Row()
+        if self.most is not None:
+            # A small `remember` is about threads: it must not cost a team its ledger.
+            trim(table, self.most if table is self.threads else max(self.most, 100_000))
+        return row
+
+    def _rows(self, alias: str, thread: str | None, group: str | None) -> list[Row]:
+        rows = [self.total, self.sessions.get(alias) or self._add(self.sessions, alias)]
+        if thread is not None:
+            rows.append(self.threads.get(thread) or self._add(self.threads, thread))
+        if group is not None:
+            rows.append(self.groups.get(group) or self._add(self.groups, group))
+        return rows
+
+    @_counts(ev.Sent)
+    def _sent(self, event: ev.Sent) -> None:
+        if event.alias != CALLBOARD:
+            thread = event.letter.message.thread
+            if thread in self.threads:
+                self.threads.move_to_end(thread)
+            for row in self._rows(event.alias, thread, event.letter.group):
+                row.sends += 1
+
+    @_counts(ev.Decided, ev.Released, ev.Retried)
+    def count_verdict(self, event: ev.Verdict) -> None:
+        letter, delivery = event.letter, event.delivery
+        if delivery.status in IN_MAILBOX:
+            turns, size = event.turns, letter.size
+            for row in self._rows(event.alias, letter.message.thread, letter.group):
+                row.turns += turns
+                row.bytes += size
+        elif delivery.reason:
+            self._count_refusal(letter, letter.message.thread, delivery.reason)
+
+    @_counts(ev.Refused)
+    def _refused(self, event: ev.Refused) -> None:
+        message = event.message
+        self._count_refusal(event.letter, message.thread if message.hops else None, event.reason)
+
+    def _count_refusal(self, letter: Letter, thread: str | None, reason: Reason) -> None:
+        for row in self._rows(letter.message.sender, thread, letter.group):
+            row.refusals = row.refusals or {}
+            row.refusals[reason.value] = row.refusals.get(reason.value, 0) + 1
+
+    @_counts(ev.Charged)
+    def _charged(self, event: ev.Charged) -> None:
+        rows = self._rows(event.alias, event.thread, event.group)
+        if event.model is not None:
+            rows.append(self.models.get(event.model) or self._add(self.models, event.model))
+        for row in rows:
+            row.tokens += event.tokens
+            row.nanos += nanos(event.cost)

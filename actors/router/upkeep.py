@@ -1,0 +1,86 @@
+"""The operator's commands and the board's own: config, charges, alarms, held and dead mail."""
+
+from collections.abc import Iterable
+
+from .. import commands as cmd
+from .. import events as ev
+from ..errors import NotFound
+from ..messages import CALLBOARD, OPERATOR
+from ..protocol import Lookup, Review
+from ..session.actor import not_held
+from .desk import Desk, Job, jobs
+from .fanout import deliver
+from .memory import key_name
+from .notices import trim_dead_letters
+
+
+def review(desk: Desk, aliases: Iterable[str]) -> Job[None]:
+    """Have these sessions check expiry and pauses; all of them, if the board's pause changed."""
+    state = desk.state
+    until = state.spending.paused_until(state.config.budget)
+    paused = desk.dispatcher.now < until
+    if paused:
+        desk.dispatcher.set_alarm(until, CALLBOARD)
+    if paused != state.paused:
+        desk.emit(ev.Paused if paused else ev.Resumed, CALLBOARD)
+        aliases = _everyone(desk)
+    for alias in aliases:
+        if desk.has(alias):
+            yield alias, Review(paused)
+
+
+def _everyone(desk: Desk) -> list[str]:
+    return [OPERATOR, *desk.state.directory.members]
+
+
+@jobs(cmd.Configure)
+def _configure(desk: Desk, configure: cmd.Configure) -> Job[None]:
+    desk.emit(ev.Configured, CALLBOARD, configure.config)
+    trim_dead_letters(desk)
+    yield from review(desk, _everyone(desk))
+
+
+@jobs(cmd.Charge)
+def _charge(desk: Desk, charge: cmd.Charge) -> Job[None]:
+    memo = (yield from desk.recall(charge.alias, charge.cause)) if charge.cause else None
+    thread, group = (memo.thread, memo.group) if memo else (None, None)
+    desk.emit(ev.Charged, charge.alias, charge.tokens, charge.cost, charge.model, thread, group)
+    yield from review(desk, [charge.alias])
+
+
+@jobs(cmd.Tick)
+def _tick(desk: Desk, tick: cmd.Tick) -> Job[None]:
+    yield from review(desk, [tick.alias])
+
+
+@jobs(cmd.Restart)
+def _restart(desk: Desk, restart: cmd.Restart) -> Job[None]:
+    # A handler that only waited for a keyed ask is not to blame: the asked message takes the count.
+    waiting = [a.asker for a in desk.state.asks.values() if a.blocks and a.key and a.started]
+    desk.emit(ev.Restarted, CALLBOARD, tuple(dict.fromkeys(waiting)))
+    yield from review(desk, _everyone(desk))
+
+
+@jobs(cmd.Shutdown)
+def _shutdown(desk: Desk, shutdown: cmd.Shutdown) -> None:
+    desk.emit(ev.Stopped, CALLBOARD)
+
+
+@jobs(cmd.Release)
+def _release(desk: Desk, release: cmd.Release) -> Job[None]:
+    if letter := (yield release.alias, Lookup(release.id, held=True)).letter:
+        offer = desk.offer(letter, ev.Released)
+        desk.dispatcher.result = yield from deliver(desk, offer, (release.alias,))
+    else:
+        desk.dispatcher.result = not_held(release.id, release.alias)
+
+
+@jobs(cmd.Retry)
+def _retry(desk: Desk, retry: cmd.Retry) -> Job[None]:
+    if dead := desk.state.dead.get(key_name(retry.alias, retry.id)):
+        offer = desk.offer(dead.letter, ev.Retried)
+        desk.dispatcher.result = yield from deliver(desk, offer, (retry.alias,))
+    else:
+        desk.dispatcher.result = NotFound(
+            f"{retry.alias} has no dead letter {retry.id!r}: list them to see what it has"
+        )

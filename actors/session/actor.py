@@ -1,0 +1,242 @@
+"""The session actor: it gives verdicts, hands mail over, and reports mail that got nowhere."""
+
+from itertools import islice
+from typing import Any
+
+import pykka
+from attrs import evolve
+
+from .. import commands as cmd
+from .. import events as ev
+from ..dispatch import ByType, DispatchedActor, Dispatcher
+from ..errors import NotFound
+from ..messages import CALLBOARD, OPERATOR, Letter, Reason, Status
+from ..outcomes import Delivery
+from ..protocol import (
+    Found,
+    Handled,
+    Lookup,
+    Offer,
+    Probe,
+    Recall,
+    Review,
+    Stalled,
+    Standing,
+    Vacate,
+)
+from .admission import is_full, objection
+from .mailbox import Entry
+from .state import SessionState
+from .windows import MINUTE
+
+MOST_INTERRUPTIONS = 3
+_ENVELOPE_BYTES = 256  # what a message weighs in a page, beside its content
+
+receives = ByType()
+
+
+class SessionActor(DispatchedActor):
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        state: SessionState,
+        router: pykka.ActorRef[Any],
+        oracle: pykka.ActorRef[Any],
+    ) -> None:
+        super().__init__(dispatcher)
+        self.state = state
+        self._router = router
+        self._oracle = oracle
+        self._delivered = Delivery(state.alias, Status.DELIVERED)
+
+    def on_receive(self, message: object) -> None:
+        receives[type(message)](self, message, self.dispatcher.now)
+
+    def _emit(self, kind: type[ev.Event], *fields: Any) -> None:
+        self.dispatcher.emit(kind(self.dispatcher.now, self.state.alias, *fields))
+
+    # Verdicts
+
+    def _welcome(self) -> Delivery:
+        if self.state.online or self.state.alias == OPERATOR:
+            return self._delivered
+        detail = f"{self.state.alias} is offline, and will get it when it joins again."
+        return Delivery(self.state.alias, Status.QUEUED, None, detail)
+
+    @receives(Offer)
+    def _decide(self, offer: Offer, now: float) -> None:
+        state, letter = self.state, offer.letter
+        delivery = objection(state, offer, now)
+        if delivery is None:
+            delivery = self._delivered if state.online else self._welcome()
+            turns = 1 if letter.wakes and state.alias != OPERATOR else 0
+            if letter.message.sender == CALLBOARD and is_full(state):
+                letter, turns = self._coalesce(letter, turns)
+            self.dispatcher.emit(offer.recorded_as(now, state.alias, letter, delivery, turns))
+        elif offer.recorded_as is ev.Decided:
+            self._emit(ev.Decided, letter, delivery)
+            self._expire_held(now)
+        self._router.tell(delivery)
+
+    def _coalesce(self, notice: Letter, turns: int) -> tuple[Letter, int]:
+        """A full mailbox has room for one more notice. Later ones are merged into the newest."""
+        mailbox = self.state.mailbox
+        for id, entry in reversed(mailbox.queue.items()):
+            if entry.letter.is_notice and id != mailbox.running:
+                self._emit(ev.Dropped, entry.letter, Reason.COALESCED)
+                earlier = entry.letter.message.data.get("count", 1)
+                message = evolve(
+                    notice.message,
+                    body=f"{notice.message.body} (It stands for {earlier} earlier notices too.)",
+                    data={**notice.message.data, "count": earlier + 1},
+                )
+                return evolve(notice, message=message), turns if entry.seen else 0
+        return notice, turns
+
+    @receives(Probe)
+    def _stand(self, probe: Probe, now: float) -> None:
+        state = self.state
+        delivery = objection(state, probe.offer, now) or self._welcome()
+        failed_lately = state.failed_at is not None and now < state.failed_at + MINUTE
+        self._router.tell(Standing(delivery, state.mailbox.waking(), failed_lately))
+
+    @receives(Lookup)
+    def _look_up(self, lookup: Lookup, now: float) -> None:
+        state = self.state
+        found = state.held.get(lookup.id) if lookup.held else state.mailbox.get(lookup.id)
+        letter = found.letter if found else None if lookup.held else state.last_read
+        self._router.tell(Found(letter if letter and letter.message.id == lookup.id else None))
+
+    # Handing over
+
+    @receives(cmd.Read)
+    def _read(self, read: cmd.Read, now: float) -> None:
+        page = list(islice(self.state.mailbox.visible(), read.limit))
+        if read.size is not None:
+            page = _within(page, read.size)
+        if unseen := [entry.letter.message.id for entry in page if not entry.seen]:
+            self._emit(ev.Seen, tuple(unseen))
+        self.dispatcher.result = page
+
+    @receives(cmd.Ack)
+    def _ack(self, ack: cmd.Ack, now: float) -> None:
+        mailbox = self.state.mailbox
+        # A handler acknowledges by returning, so that its reply is committed with the ack.
+        ids = [id for id in dict.fromkeys(ack.ids) if mailbox.get(id) and id != mailbox.running]
+        if ids:
+            self._emit(ev.Acked, tuple(ids))
+
+    @receives(cmd.Start)
+    def _start(self, start: cmd.Start, now: float) -> None:
+        mailbox = self.state.mailbox
+        if mailbox.get(start.id):
+            self.dispatcher.emit(ev.Started(now, start.alias, start.id, tuple(mailbox.notes)))
+
+    @receives(cmd.Finish)
+    def _finish(self, finish: cmd.Finish, now: float) -> None:
+        mailbox = self.state.mailbox
+        if entry := mailbox.get(finish.id):
+            self.dispatcher.emit(ev.Acked(now, finish.alias, (*mailbox.running_notes, finish.id)))
+            letter = entry.letter
+            if (finish.reply is not None or letter.ask) and not letter.is_notice:
+                self._router.tell(Handled(finish, letter))
+
+    @receives(cmd.Fail)
+    def _fail(self, fail: cmd.Fail, now: float) -> None:
+        if entry := self.state.mailbox.get(fail.id):
+            if fail.final:
+                self._dead_letter(entry.letter, fail.reason, fail.detail)
+            else:
+                self._emit(ev.Requeued, fail.id, fail.detail)
+
+    # Mail that gets nowhere
+
+    def _dead_letter(self, letter: Letter, reason: Reason, detail: str) -> None:
+        self._emit(ev.DeadLettered, letter, reason, detail)
+        self._router.tell(Stalled(self.state.alias, letter, reason, detail))
+
+    def _drop(self, letter: Letter, reason: Reason, detail: str) -> None:
+        self._emit(ev.Dropped, letter, reason)
+        self._router.tell(Stalled(self.state.alias, letter, reason, detail))
+
+    @receives(cmd.Reject)
+    def _reject(self, reject: cmd.Reject, now: float) -> None:
+        if held := self.state.held.get(reject.id):
+            self._drop(held.letter, Reason.REJECTED, "the operator rejected it")
+        else:
+            self.dispatcher.result = not_held(reject.id, reject.alias)
+
+    @receives(Recall)
+    def _recall(self, recall: Recall, now: float) -> None:
+        entry = self.state.mailbox.get(recall.id)
+        waiting = entry if entry and not entry.seen else self.state.held.get(recall.id)
+        if waiting:
+            self._emit(ev.Dropped, waiting.letter, Reason.WITHDRAWN)
+        self._router.tell(Found(waiting.letter if waiting else None))
+
+    @receives(Vacate)
+    def _vacate(self, vacate: Vacate, now: float) -> None:
+        letters = [entry.letter for entry in self.state.mailbox]
+        for letter in letters + [held.letter for held in self.state.held.values()]:
+            self._dead_letter(letter, Reason.LEFT, f"{self.state.alias} left the board")
+        self._router.tell(Found())
+
+    @receives(Review)
+    def _review(self, review: Review, now: float) -> None:
+        state = self.state
+        for entry in [e for e in state.mailbox if e.interruptions >= MOST_INTERRUPTIONS]:
+            detail = f"the process died {entry.interruptions} times while handling it"
+            self._dead_letter(entry.letter, Reason.INTERRUPTED, detail)
+        self._expire_held(now)
+        until = state.spending.paused_until(state.budget)
+        if now < until:
+            self.dispatcher.set_alarm(until, state.alias)
+            self._pause(f"the budget of {state.alias} is spent")
+        elif review.board_paused and state.alias != OPERATOR:
+            self._pause("the board's budget is spent")
+        elif state.mailbox.paused:
+            self._emit(ev.Resumed)
+        self._router.tell(Found())
+
+    def _expire_held(self, now: float) -> None:
+        seconds = self.state.limits.held_seconds
+        while seconds is not None and self.state.held:
+            oldest = next(iter(self.state.held.values()))
+            if now < oldest.since + seconds:
+                self.dispatcher.set_alarm(oldest.since + seconds, self.state.alias)
+                return
+            self._drop(oldest.letter, Reason.EXPIRED, f"nobody released it in {seconds:g} s")
+
+    def _pause(self, why: str) -> None:
+        mailbox = self.state.mailbox
+        if mailbox.paused or not (waiting := [entry for entry in mailbox if entry.pausable]):
+            return
+        untold = [entry.letter for entry in waiting if not (entry.seen or entry.pause_told)]
+        self._emit(ev.Paused, tuple(letter.message.id for letter in untold))
+        for letter in untold:
+            self._router.tell(Stalled(self.state.alias, letter, Reason.PAUSED, why))
+
+    # The path
+
+    @receives(cmd.Navigate)
+    def _navigate(self, navigate: cmd.Navigate, now: float) -> None:
+        if navigate.path != self.state.path:
+            self._emit(ev.Navigated, navigate.path)
+        self._oracle.tell(cmd.Look(navigate.alias, navigate.path))
+
+    @receives(cmd.Look)
+    def _look(self, look: cmd.Look, now: float) -> None:
+        self._oracle.tell(look if look.path else cmd.Look(look.alias, self.state.path))
+
+
+def not_held(id: str, alias: str) -> NotFound:
+    return NotFound(f"no message {id!r} is held for {alias}: list the held mail to see what is")
+
+
+def _within(entries: list[Entry], size: int) -> list[Entry]:
+    """As many as fit, but at least one, or a large message could never be read."""
+    for count, entry in enumerate(entries):
+        size -= entry.letter.size + _ENVELOPE_BYTES
+        if size < 0:
+            return entries[: max(count, 1)]
+    return entries

@@ -1,0 +1,122 @@
+"""Whether a session takes a message. The rules are in order: the first that applies decides."""
+
+from math import ceil, inf
+
+from ..card import Inbound, Policy
+from ..events import Decided
+from ..messages import CALLBOARD, OPERATOR, Reason, Status
+from ..outcomes import Delivery
+from ..protocol import Offer
+from ..spending import Meter, Shortfall
+from .state import SessionState
+from .windows import MINUTE
+
+_NOTHING_YET = Meter()
+
+
+def objection(session: SessionState, offer: Offer, now: float) -> Delivery | None:
+    """The verdict that keeps a message out of the mailbox, or `None` to let it in."""
+    letter, limits = offer.letter, session.limits
+    sender = letter.message.sender
+    if sender == CALLBOARD:
+        return None
+
+    hold = False
+    if offer.recorded_as is Decided:  # the operator's release or retry overrides these three
+        if session.inbound:
+            policy = _policy(session.inbound, offer)
+            if policy is Policy.REFUSE:
+                return _not_from_you(session, offer)
+            hold = policy is Policy.HOLD
+
+        if limits.duplicate_seconds and not offer.awaited:
+            taken_at = session.windows.digests.get(letter.digest)
+            if taken_at is not None and now < taken_at + limits.duplicate_seconds:
+                return _duplicate(session, taken_at + limits.duplicate_seconds - now)
+
+        if limits.rate_per_minute is not None and not letter.paid:
+            meter = session.windows.rates.get(sender, _NOTHING_YET)
+            frees_at = meter.frees_at(limits.rate_per_minute, MINUTE)
+            if now < frees_at:
+                return _too_fast(session, frees_at - now)
+
+    if letter.wakes and not letter.paid and session.alias != OPERATOR:
+        if session.budget and (shortfall := session.spending.shortfall(session.budget, now)):
+            return _spent(session, shortfall, f"sessions.{session.alias}.budget", now)
+        if offer.board_shortfall:
+            return _spent(session, offer.board_shortfall, "the board's budget", now)
+
+    if hold:
+        if limits.held is not None and len(session.held) >= limits.held:
+            return _full(
+                session, f"{limits.held} held messages", "the operator has dealt with them"
+            )
+        return _held(session)
+    if not letter.wakes:
+        if limits.notes is not None and len(session.mailbox.notes) >= limits.notes:
+            return _full(session, f"{limits.notes} context notes", "it has read them")
+    elif not offer.awaited and is_full(session):
+        return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up")
+    return None
+
+
+def is_full(session: SessionState) -> bool:
+    bound = session.limits.mailbox
+    return bound is not None and session.mailbox.waking() >= bound
+
+
+def _policy(inbound: Inbound, offer: Offer) -> Policy:
+    message = offer.letter.message
+    if inbound.policy_for(message.origin, offer.origin_groups) is Policy.REFUSE:
+        return Policy.REFUSE
+    return inbound.policy_for(message.sender, offer.sender_groups)
+
+
+def _refused(session: SessionState, reason: Reason, detail: str, wait: float = inf) -> Delivery:
+    return Delivery(session.alias, Status.REFUSED, reason, detail, None if wait == inf else wait)
+
+
+def _held(session: SessionState) -> Delivery:
+    detail = f"{session.alias} will not see it unless the operator releases it. Do not resend it."
+    return Delivery(session.alias, Status.HELD, None, detail)
+
+
+def _not_from_you(session: SessionState, offer: Offer) -> Delivery:
+    message = offer.letter.message
+    source = message.sender
+    if message.origin != source:
+        source = f"{message.origin} by way of {source}"
+    detail = (
+        f"{session.alias} takes no mail from {source}. Send to another session, or ask the "
+        "operator to change its inbound policy."
+    )
+    return _refused(session, Reason.INBOUND, detail)
+
+
+def _duplicate(session: SessionState, wait: float) -> Delivery:
+    detail = f"{session.alias} already has this message. Wait for its answer, or say something new."
+    return _refused(session, Reason.DUPLICATE, detail, wait)
+
+
+def _too_fast(session: SessionState, wait: float) -> Delivery:
+    advice = f"Wait {ceil(wait)} s" if wait < inf else "Ask the operator to raise rate_per_minute"
+    detail = (
+        f"{session.alias} takes {session.limits.rate_per_minute} messages a minute from one "
+        f"sender. {advice}, and put what you have to say in fewer messages."
+    )
+    return _refused(session, Reason.RATE, detail, wait)
+
+
+def _spent(session: SessionState, shortfall: Shortfall, whose: str, now: float) -> Delivery:
+    wait = shortfall.until - now
+    advice = f"Wait {ceil(wait)} s" if wait < inf else "Ask the operator to raise it"
+    detail = (
+        f"{session.alias} cannot be woken: {whose} ({shortfall.allowance}) is spent. "
+        f"{advice}, or send with mode context, which costs no turn."
+    )
+    return _refused(session, Reason.BUDGET, detail, wait)
+
+
+def _full(session: SessionState, contents: str, until: str) -> Delivery:
+    detail = f"{session.alias} is at its limit of {contents}. Send again once {until}."
+    return _refused(session, Reason.MAILBOX_FULL, detail)

@@ -1,0 +1,80 @@
+"""A session's unacknowledged mail, in the order it is handed over."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
+
+from attrs import Factory, define
+
+from ..messages import CALLBOARD, Letter, Mode
+
+_STEER = Mode.STEER
+
+
+@define
+class Entry:
+    letter: Letter
+    seen: bool = False  # read, or handed to a handler
+    redelivered: bool = False
+    failures: int = 0
+    interruptions: int = 0
+    pause_told: bool = False
+
+    @property
+    def pausable(self) -> bool:
+        letter = self.letter
+        return letter.wakes and not letter.paid and letter.message.sender != CALLBOARD
+
+
+@define
+class Mailbox:
+    steer: OrderedDict[str, Entry] = Factory(OrderedDict)
+    queue: OrderedDict[str, Entry] = Factory(OrderedDict)  # followup and context mail
+    notes: dict[str, None] = Factory(dict)  # the ids of the context mail in `queue`
+    running: str | None = None
+    running_notes: tuple[str, ...] = ()
+    paused: bool = False
+
+    def __len__(self) -> int:
+        return len(self.steer) + len(self.queue)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return chain(self.steer.values(), self.queue.values())
+
+    def waking(self) -> int:
+        return len(self.steer) + len(self.queue) - len(self.notes)
+
+    def get(self, id: str) -> Entry | None:
+        return self.queue.get(id) or self.steer.get(id)
+
+    def visible(self) -> Iterator[Entry]:
+        return (entry for entry in self if not entry.pausable) if self.paused else iter(self)
+
+    def next_waking(self) -> Entry | None:
+        if len(self.queue) == len(self.notes) and not self.steer:
+            return None
+        for entry in self.visible():
+            if entry.letter.wakes:
+                return entry
+        return None
+
+    def add(self, letter: Letter) -> None:
+        message = letter.message
+        (self.steer if message.mode is _STEER else self.queue)[message.id] = Entry(letter)
+        if not letter.wakes:
+            self.notes[message.id] = None
+
+    def remove(self, id: str) -> None:
+        if self.queue.pop(id, None) is None:
+            self.steer.pop(id, None)
+        elif self.notes:
+            self.notes.pop(id, None)
+        if id == self.running:
+            self.running, self.running_notes = None, ()
+
+    def requeue_running(self) -> Entry | None:
+        entry = self.get(self.running) if self.running else None
+        self.running, self.running_notes = None, ()
+        if entry:
+            entry.redelivered = True
+        return entry

@@ -1,0 +1,155 @@
+"""What a session knows, and how each event changes it."""
+
+from attrs import Factory, define, field
+
+from .. import events as ev
+from ..card import Inbound
+from ..config import Budget, Config, Limits
+from ..dispatch import ByType
+from ..messages import CALLBOARD, Letter, Reason, Status
+from ..outcomes import IN_MAILBOX
+from ..spending import Spending
+from .mailbox import Mailbox
+from .windows import Windows
+
+applies = ByType()
+
+
+@define
+class HeldMail:
+    letter: Letter
+    since: float
+
+
+@define
+class SessionState:
+    alias: str
+    online: bool = False
+    own_inbound: Inbound | None = None
+    default_budget: Budget | None = None
+    path: str | None = None  # `None` is the catalog's start
+    mailbox: Mailbox = Factory(Mailbox)
+    held: dict[str, HeldMail] = Factory(dict)
+    windows: Windows = Factory(Windows)
+    spending: Spending = Factory(Spending)
+    last_read: Letter | None = None
+    failed_at: float | None = None
+    # These follow from the config.
+    limits: Limits = field(default=Limits(), init=False)
+    inbound: Inbound | None = field(default=None, init=False)
+    budget: Budget | None = field(default=None, init=False)
+
+    def adopt(self, config: Config) -> None:
+        settings = config.sessions.get(self.alias)
+        self.limits = config.limits_of(self.alias)
+        self.inbound = (settings and settings.inbound) or self.own_inbound
+        self.budget = (settings and settings.budget) or self.default_budget
+
+    @applies(ev.Joined)
+    def _joined(self, event: ev.Joined) -> None:
+        self.online = True
+        self.own_inbound = event.inbound or self.own_inbound
+        self.default_budget = event.default_budget
+        self.mailbox.requeue_running()
+        for entry in self.mailbox:
+            entry.redelivered = entry.seen
+
+    @applies(ev.Closed)
+    def _closed(self, event: ev.Closed) -> None:
+        self.online = False
+
+    @applies(ev.Stopped, ev.Restarted)
+    def _stopped(self, event: ev.Stopped | ev.Restarted) -> None:
+        self.online = False
+        entry = self.mailbox.requeue_running()
+        if entry and isinstance(event, ev.Restarted) and self.alias not in event.spared:
+            entry.interruptions += 1
+
+    @applies(ev.Navigated)
+    def _navigated(self, event: ev.Navigated) -> None:
+        self.path = event.path
+
+    @applies(ev.Decided)
+    def _decided(self, event: ev.Decided) -> None:
+        letter, status = event.letter, event.delivery.status
+        if status in IN_MAILBOX:
+            self._take(event)
+        elif status is Status.HELD:
+            self.held[letter.message.id] = HeldMail(letter, event.at)
+        else:
+            return
+        if letter.message.sender != CALLBOARD:
+            self.windows.record(letter, event.at, self.limits)
+
+    @applies(ev.Released, ev.Retried)
+    def _let_in(self, event: ev.Verdict) -> None:
+        self.held.pop(event.message.id, None)
+        self._take(event)
+
+    def _take(self, event: ev.Verdict) -> None:
+        self.mailbox.add(event.letter)
+        if event.turns:
+            span = self.budget.per_seconds if self.budget else None
+            self.spending.turns.add(event.at, event.turns, span)
+
+    @applies(ev.Dropped, ev.DeadLettered)
+    def _lost(self, event: ev.Dropped | ev.DeadLettered) -> None:
+        self.mailbox.remove(event.message.id)
+        self.held.pop(event.message.id, None)
+        self.windows.digests.pop(event.letter.digest, None)  # sending it again is no duplicate
+        if event.reason in (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED):
+            self.failed_at = event.at
+
+    @applies(ev.Seen)
+    def _seen(self, event: ev.Seen) -> None:
+        get = self.mailbox.get
+        for id in event.ids:
+            if entry := get(id):
+                entry.seen = True
+                if entry.letter.wakes:
+                    self.last_read = entry.letter
+
+    @applies(ev.Acked)
+    def _acked(self, event: ev.Acked) -> None:
+        remove = self.mailbox.remove
+        for id in event.ids:
+            remove(id)
+
+    @applies(ev.Started)
+    def _started(self, event: ev.Started) -> None:
+        mailbox = self.mailbox
+        mailbox.running, mailbox.running_notes = event.id, event.notes
+        if entry := mailbox.get(event.id):
+            entry.seen = True
+            self.last_read = entry.letter
+
+    @applies(ev.Requeued)
+    def _requeued(self, event: ev.Requeued) -> None:
+        self.failed_at = event.at
+        if entry := self.mailbox.requeue_running():
+            entry.failures += 1
+
+    @applies(ev.Charged)
+    def _charged(self, event: ev.Charged) -> None:
+        self.spending.charge(event.at, event.tokens, event.cost, self.budget)
+
+    @applies(ev.Paused)
+    def _paused(self, event: ev.Paused) -> None:
+        self.mailbox.paused = True
+        for id in event.ids:
+            if entry := self.mailbox.get(id):
+                entry.pause_told = True
+
+    @applies(ev.Resumed)
+    def _resumed(self, event: ev.Resumed) -> None:
+        self.mailbox.paused = False
+
+    @applies(ev.Answered)
+    def _answered(self, event: ev.Answered) -> None:
+        if event.awaited:
+            self.mailbox.remove(event.message.id)
+
+    @applies(ev.AskEnded)
+    def _ask_ended(self, event: ev.AskEnded) -> None:
+        if event.reason is Reason.NO_ANSWER:
+            self.windows.digests.pop(event.digest, None)

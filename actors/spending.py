@@ -1,0 +1,129 @@
+"""Amounts used over all time or a rolling window, for budgets and rates."""
+
+from bisect import bisect_right
+from math import inf
+
+from attrs import Factory, define, frozen
+
+from .config import Budget
+
+_NANO = 1_000_000_000
+_PRUNE_EVERY = 128
+_MOST_ENTRIES = 2048
+_BUCKETS = 512
+
+
+def nanos(cost: float) -> int:
+    """Cost is summed in whole billionths, so that ten charges of 0.1 spend a budget of 1."""
+    return round(cost * _NANO)
+
+
+def cost_of(amount: int) -> float:
+    return amount / _NANO
+
+
+@define
+class Meter:
+    """Running totals by time. Asking changes nothing, so an unlogged look cannot upset a replay."""
+
+    total: int = 0
+    base: int = 0  # the total before the first entry
+    times: list[float] = Factory(list)
+    totals: list[int] = Factory(list)
+
+    def add(self, at: float, amount: int, span: float | None) -> None:
+        self.total += amount
+        if span is None:
+            self.base = self.total
+            if self.times:
+                self.times, self.totals = [], []
+            return
+        self.times.append(at)
+        self.totals.append(self.total)
+        if not len(self.times) % _PRUNE_EVERY:
+            self._prune(at, span)
+
+    def used(self, now: float, span: float | None) -> int:
+        if span is None:
+            return self.total
+        expired = bisect_right(self.times, now - span)
+        return self.total - (self.totals[expired - 1] if expired else self.base)
+
+    def frees_at(self, limit: int, span: float | None) -> float:
+        """The time from which less than `limit` is used."""
+        if span is None or limit <= 0:
+            return inf if self.total >= limit else -inf
+        if self.total - self.base < limit:
+            return -inf
+        return self.times[bisect_right(self.totals, self.total - limit)] + span
+
+    def _prune(self, now: float, span: float) -> None:
+        if expired := bisect_right(self.times, now - span):
+            self.base = self.totals[expired - 1]
+            del self.times[:expired], self.totals[:expired]
+        if len(self.times) >= _MOST_ENTRIES:
+            # Each slice of the window keeps its last entry, so use expires late and never early.
+            width = span / _BUCKETS
+            entries = zip(self.times, self.totals, strict=True)
+            kept = {at // width: (at, total) for at, total in entries}.values()
+            self.times = [at for at, _ in kept]
+            self.totals = [total for _, total in kept]
+
+
+@frozen
+class Shortfall:
+    """A spent budget, and when it allows mail again (never, if that is infinite)."""
+
+    allowance: str
+    until: float
+
+
+@define
+class Spending:
+    turns: Meter = Factory(Meter)
+    tokens: Meter = Factory(Meter)
+    cost: Meter = Factory(Meter)
+
+    def charge(self, at: float, tokens: int, cost: float, budget: Budget | None) -> None:
+        span = budget.per_seconds if budget else None
+        self.tokens.add(at, tokens, span)
+        self.cost.add(at, nanos(cost), span)
+
+    def paused_until(self, budget: Budget | None) -> float:
+        """Spent tokens or cost pause the mail that is waiting. Its turns are already paid."""
+        if budget is None:
+            return -inf
+        frees = self._frees(budget)
+        return max(frees.get("tokens", -inf), frees.get("cost", -inf))
+
+    def shortfall(self, budget: Budget, now: float) -> Shortfall | None:
+        frees = self._frees(budget)
+        until = max(frees.values(), default=-inf)
+        if until <= now:
+            return None
+        name = next(name for name, at in frees.items() if at == until)
+        window = f" per {budget.per_seconds:g} s" if budget.per_seconds else ""
+        return Shortfall(f"{name}: {getattr(budget, name)}{window}", until)
+
+    def left(self, budget: Budget, now: float) -> Budget:
+        span = budget.per_seconds
+
+        def rest(meter: Meter, limit: int) -> int:
+            return max(0, limit - meter.used(now, span))
+
+        return Budget(
+            turns=None if budget.turns is None else rest(self.turns, budget.turns),
+            tokens=None if budget.tokens is None else rest(self.tokens, budget.tokens),
+            cost=None if budget.cost is None else cost_of(rest(self.cost, nanos(budget.cost))),
+            per_seconds=span,
+        )
+
+    def _frees(self, budget: Budget) -> dict[str, float]:
+        frees = {}
+        if budget.turns is not None:
+            frees["turns"] = self.turns.frees_at(budget.turns, budget.per_seconds)
+        if budget.tokens is not None:
+            frees["tokens"] = self.tokens.frees_at(budget.tokens, budget.per_seconds)
+        if budget.cost is not None:
+            frees["cost"] = self.cost.frees_at(nanos(budget.cost), budget.per_seconds)
+        return frees
