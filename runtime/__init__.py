@@ -1,1 +1,70 @@
-"""A coordination runtime for AI agent sessions."""
+"""A coordination runtime for AI agent sessions.
+
+The public API is what this module, `callboard.events` and `callboard.testing` list in `__all__`.
+"""
+
+from . import events
+from .actors.card import Card
+from .actors.errors import (
+    AliasTaken,
+    AskFailed,
+    BadArgument,
+    CallboardError,
+    ConfigError,
+    GroupNotAllowed,
+    LogError,
+    NotFound,
+    RuntimeStopped,
+    SessionClosed,
+    WouldDeadlock,
+)
+from .actors.messages import Message, Mode, Reason, Status
+from .actors.oracle.catalog import Catalog
+from .actors.oracle.execution import Execution, ExecutionReason, Step
+from .actors.oracle.scope import Fragment, Scope, ScopedTool
+from .actors.outcomes import DeadLetter, Delivery, Held, Outcome, Peer, Refusal
+from .actors.router.tally import Counts, Usage
+from .files.catalog import CatalogWarning, load_catalog
+from .host.runtime import AsyncRuntime, Runtime
+from .host.session import AsyncSession, Session
+
+__all__ = [
+    "AliasTaken",
+    "AskFailed",
+    "AsyncRuntime",
+    "AsyncSession",
+    "BadArgument",
+    "CallboardError",
+    "Card",
+    "Catalog",
+    "CatalogWarning",
+    "ConfigError",
+    "Counts",
+    "DeadLetter",
+    "Delivery",
+    "Execution",
+    "ExecutionReason",
+    "Fragment",
+    "GroupNotAllowed",
+    "Held",
+    "LogError",
+    "Message",
+    "Mode",
+    "NotFound",
+    "Outcome",
+    "Peer",
+    "Reason",
+    "Refusal",
+    "Runtime",
+    "RuntimeStopped",
+    "Scope",
+    "ScopedTool",
+    "Session",
+    "SessionClosed",
+    "Status",
+    "Step",
+    "Usage",
+    "WouldDeadlock",
+    "events",
+    "load_catalog",
+]

@@ -1,0 +1,157 @@
+"""Checks on what callers pass, made before anything is dispatched."""
+
+import inspect
+import json
+import math
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+from callboard.actors.errors import BadArgument
+from callboard.actors.messages import Message, Mode
+from callboard.actors.names import group_of
+
+MOST_NAME_CHARACTERS = 256  # ids, keys, model names and skills
+MOST_CARD_CHARACTERS = 2_000  # a title, a role, and so an address that may be one by mistake
+MOST_CARD_ITEMS = 256
+MOST_DATA_DEPTH = 64
+_LARGEST = 10**15
+
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
+_MODES = {mode.value: mode for mode in Mode}
+
+
+def _wrong(name: str, value: object, wanted: str) -> BadArgument:
+    return BadArgument(f"{name} must be {wanted}, not {reprlib.repr(value)}")
+
+
+def text(name: str, value: object, most: int | None = None) -> str:
+    if not isinstance(value, str):
+        raise _wrong(name, value, "text (put other values in data)" if name == "body" else "text")
+    if most is not None and len(value) > most:
+        raise BadArgument(f"{name} has {len(value)} characters, and may have {most}: shorten it")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise BadArgument(
+                f"{name} has a lone surrogate at {error.start}, which is not text: remove it"
+            ) from None
+    return value if type(value) is str else str.__str__(value[:])
+
+
+def label(name: str, value: object) -> str | None:
+    """An optional key or model name."""
+    if value == "":
+        raise BadArgument(f"{name} is empty: give one, or leave it out")
+    return None if value is None else text(name, value, MOST_NAME_CHARACTERS)
+
+
+def address(value: object) -> str:
+    return text("to", value, MOST_CARD_CHARACTERS).strip().lower()
+
+
+def message_id(name: str, value: object) -> str:
+    if isinstance(value, Message):
+        value = value.id
+    elif not isinstance(value, str):
+        raise _wrong(name, value, "a message or its id")
+    return text(name, value, MOST_NAME_CHARACTERS).strip()
+
+
+def mode(value: object) -> Mode:
+    if isinstance(value, str) and (found := _MODES.get(value.strip().lower())):
+        return found
+    raise _wrong("mode", value, "steer, followup or context")
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong(name, value, "True or False")
+    return value
+
+
+def whole(name: str, value: object, least: int = 0) -> int:
+    if type(value) is not bool and isinstance(value, Integral) and least <= int(value) <= _LARGEST:
+        return int(value)
+    raise _wrong(name, value, f"a whole number, {least} or more")
+
+
+def amount(name: str, value: Any) -> float:
+    is_number = type(value) is not bool and isinstance(value, Real | Decimal) and value == value
+    if is_number and 0 <= value <= _LARGEST:
+        return float(value)
+    raise _wrong(name, value, "a finite number, 0 or more")
+
+
+def seconds(name: str, value: object) -> float | None:
+    """`None` and infinity both mean no limit."""
+    return None if value is None or value == math.inf else amount(name, value)
+
+
+def plain_json(value: object) -> Any:
+    """A copy that shares nothing with the caller's value."""
+    if value is None:
+        return None
+    try:
+        encoded = _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadArgument(f"data must be plain JSON: {error}") from None
+    copy = json.loads(text("data", encoded))
+    if encoded.count("[") + encoded.count("{") > MOST_DATA_DEPTH:
+        level = [copy]
+        for _ in range(MOST_DATA_DEPTH):
+            level = [child for item in level for child in _children(item)]
+        if any(isinstance(item, list | dict) for item in level):
+            raise BadArgument(f"data is nested more than {MOST_DATA_DEPTH} deep: flatten it")
+    return copy
+
+
+def _children(item: object) -> Iterable[object]:
+    return item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+
+
+def card_fields(title: object, role: object, skills: object, groups: object) -> dict[str, Any]:
+    """The fields that were given."""
+    fields: dict[str, Any] = {}
+    for name, value in (("title", title), ("role", role)):
+        if value is not None:
+            fields[name] = text(name, value, MOST_CARD_CHARACTERS)
+    if skills is not None:
+        fields["skills"] = _names(
+            "skills", skills, lambda s: text("a skill", s, MOST_NAME_CHARACTERS)
+        )
+    if groups is not None:
+        fields["groups"] = _names("groups", groups, group_of)
+    return fields
+
+
+def _names(name: str, value: object, check: Callable[[object], str]) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [value]
+    if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
+        raise _wrong(name, value, "a list of names")
+    names = [check(item) for item in value]
+    if len(names) > MOST_CARD_ITEMS:
+        raise BadArgument(f"a card may have {MOST_CARD_ITEMS} {name}, not {len(names)}")
+    # A set's order differs from run to run, and must not reach a log.
+    return tuple(dict.fromkeys(sorted(names) if isinstance(value, set | frozenset) else names))
+
+
+def function(name: str, value: object, *parameters: str) -> Callable[..., Any]:
+    wanted = f"a function of ({', '.join(parameters)})"
+    if not callable(value):
+        raise _wrong(name, value, wanted)
+    try:
+        inspect.signature(value, follow_wrapped=False).bind(*parameters)
+    except TypeError:
+        raise _wrong(name, value, wanted) from None
+    except ValueError:
+        pass  # some built-ins have no signature
+    return value
+
+
+def is_async_function(value: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(value) or inspect.iscoroutinefunction(type(value).__call__)

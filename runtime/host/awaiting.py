@@ -1,0 +1,147 @@
+"""Drives steps on an asyncio loop, which it never blocks."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from .arguments import is_async_function
+from .pool import Pool
+from .steps import Aside, Call, Cancel, Commit, Request, Spawn, Steps, Waiter
+
+_T = TypeVar("_T")
+# Most operations have nothing to wait for, so without these a busy task would starve the loop.
+# Handlers get the longer stretch, so that they keep up with a sender.
+_OPERATIONS_PER_YIELD = 32
+_CALLS_PER_YIELD = 64
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    if running_loop() is loop:
+        callback()
+    else:
+        with suppress(RuntimeError):  # a closed loop has nobody left to tell
+            loop.call_soon_threadsafe(callback)
+
+
+async def _woken(waiter: Waiter) -> None:
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def resolve() -> None:
+        if not future.done():
+            future.set_result(None)
+
+    waiter.on_wake = lambda: _on(loop, resolve)
+    if not waiter.woken:
+        await future
+
+
+class LoopDriver:
+    def __init__(self, workers: int) -> None:
+        self._pool = Pool(workers)
+        self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+        self._operations = 0
+        self.stop = self._pool.stop
+        self.is_async = is_async_function
+
+    def crowded(self) -> bool:
+        return False
+
+    def spawner(self) -> Spawn:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+
+        def spawn(steps: Steps[None]) -> Cancel:
+            task: asyncio.Task[None] | None = None
+
+            def start() -> None:
+                nonlocal task
+                task = loop.create_task(self._run(steps), context=context.copy())
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+
+            def cancel() -> None:
+                if task and task is not asyncio.current_task():
+                    task.cancel()
+
+            # An eager task factory would run the handler inside the command that woke it.
+            _on(loop, start if loop.get_task_factory() is None else lambda: loop.call_soon(start))
+            return lambda: _on(loop, cancel)
+
+        return spawn
+
+    async def drive(self, steps: Steps[_T]) -> _T:
+        self._operations += 1
+        if not self._operations % _OPERATIONS_PER_YIELD:
+            await asyncio.sleep(0)
+        return await self._run(steps)
+
+    async def _run(self, steps: Steps[_T]) -> _T:
+        resume: Callable[[Any], Request] = steps.send
+        value: Any = None
+        calls = 0
+        while True:
+            try:
+                request = resume(value)
+            except StopIteration as end:
+                result: _T = end.value
+                return result
+            resume, value = steps.send, None
+            try:
+                if isinstance(request, Call):
+                    calls += 1
+                    if not calls % _CALLS_PER_YIELD:
+                        await asyncio.sleep(0)
+                    if request.is_async:
+                        value = await request.function(*request.args)
+                    else:
+                        value = await self._call_in_pool(request)
+                elif isinstance(request, Commit):
+                    request.journal.commit_soon(request.n, waiter := Waiter())
+                    await _woken(waiter)
+                elif isinstance(request, Aside):
+                    value = await asyncio.to_thread(request.work)
+                else:
+                    await _woken(request)
+            except BaseException as error:
+                resume, value = steps.throw, _as_failure(error)
+
+    async def _call_in_pool(self, call: Call) -> Any:
+        context, done = contextvars.copy_context(), Waiter()
+        values: list[Any] = []
+        errors: list[BaseException] = []
+
+        def run() -> None:
+            try:
+                values.append(context.run(call.function, *call.args))
+            except BaseException as error:
+                errors.append(error)
+            done.wake()
+
+        cancel = self._pool.submit(run)
+        try:
+            await _woken(done)
+        except BaseException:
+            cancel()
+            raise
+        if errors:
+            raise errors[0]
+        return await values[0] if inspect.isawaitable(values[0]) else values[0]
+
+
+def _as_failure(error: BaseException) -> BaseException:
+    """User code that awaited something cancelled has failed; it has not been cancelled itself."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        if task and not task.cancelling():
+            return RuntimeError("something that it awaited was cancelled")
+    return error

@@ -1,0 +1,66 @@
+"""Drives steps on a thread: the caller's own, or one from the pool."""
+
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from callboard.actors.errors import BadArgument
+
+from .arguments import is_async_function
+from .pool import Pool, place_given_up
+from .steps import Aside, Call, Commit, Request, Spawn, Steps
+
+_T = TypeVar("_T")
+_NEEDS_ASYNC = "Runtime cannot await anything: use AsyncRuntime, or a plain def"
+
+
+def drive(steps: Steps[_T]) -> _T:
+    resume: Callable[[Any], Request] = steps.send
+    value: Any = None
+    while True:
+        try:
+            request = resume(value)
+        except StopIteration as end:
+            result: _T = end.value
+            return result
+        try:
+            resume, value = steps.send, _perform(request)
+        except BaseException as error:
+            resume, value = steps.throw, error
+
+
+def _perform(request: Request) -> Any:
+    if isinstance(request, Call):
+        value = request.function(*request.args)
+        if inspect.iscoroutine(value):
+            value.close()
+            raise BadArgument(f"the function returned a coroutine, and {_NEEDS_ASYNC}")
+        return value
+    if isinstance(request, Commit):
+        return request.journal.commit(request.n)
+    if isinstance(request, Aside):
+        return request.work()
+    woken = threading.Event()
+    request.on_wake = woken.set
+    if not request.woken:
+        with place_given_up():
+            woken.wait()
+    return None
+
+
+class ThreadDriver:
+    def __init__(self, workers: int) -> None:
+        self._pool = Pool(workers)
+        self.crowded = self._pool.crowded
+        self.stop = self._pool.stop
+
+    def spawner(self) -> Spawn:
+        context = contextvars.copy_context()
+        return lambda steps: self._pool.submit(lambda: context.copy().run(drive, steps))
+
+    def is_async(self, function: Callable[..., Any]) -> bool:
+        if is_async_function(function):
+            raise BadArgument(f"{function!r} is an async def, and {_NEEDS_ASYNC}")
+        return False

@@ -1,0 +1,84 @@
+"""What the host knows of one `join`, and of the message that the current code is handling."""
+
+import copy
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from attrs import Factory, define, evolve, frozen
+
+from callboard.actors.errors import AskFailed, SessionClosed
+from callboard.actors.messages import Letter, Message
+from callboard.actors.session.mailbox import Entry
+from callboard.actors.session.state import SessionState
+
+from .steps import Signal, Spawn
+
+
+@frozen
+class Handler:
+    function: Callable[..., Any]
+    is_async: bool
+    retries: int
+    timeout: float | None
+    spawn: Spawn
+
+
+@define(eq=False)
+class PendingAsk:
+    ended: Signal = Factory(Signal)
+    result: Letter | AskFailed | None = None
+    waiters: int = 0
+
+
+@define(eq=False)
+class Handle:
+    alias: str
+    state: SessionState
+    follow: bool = False
+    handler: Handler | None = None
+    session: Any = None  # what its handler is given
+    mail: Signal = Factory(Signal)
+    asks: dict[str, PendingAsk] = Factory(dict)
+    ending: str | None = None
+    leaving: bool = False  # it leaves once its handler has returned
+
+    def check(self) -> None:
+        if self.ending:
+            raise SessionClosed(f"{self.alias} {self.ending}: join again to get a new session")
+
+    def end(self, how: str) -> None:
+        self.ending = self.ending or how
+        self.mail.fire()
+        for ask in self.asks.values():
+            ask.ended.fire()
+
+
+@define(eq=False)
+class Handling:
+    """One call of a handler or subscriber. Tasks that it started may outlive it."""
+
+    engine: object
+    handle: Handle | None = None
+    id: str | None = None
+    active: bool = True
+
+
+handling: ContextVar[Handling | None] = ContextVar("callboard_handling", default=None)
+
+
+def handling_in(engine: object) -> Handling | None:
+    current = handling.get()
+    return current if current and current.active and current.engine is engine else None
+
+
+def handed_out(message: Message) -> Message:
+    """Recipients share one stored message, so each gets its own copy of `data`."""
+    return message if message.data is None else evolve(message, data=copy.deepcopy(message.data))
+
+
+def message_of(entry: Entry) -> Message:
+    message = entry.letter.message
+    if entry.redelivered:
+        message = evolve(message, redelivered=True)
+    return message if message.data is None else handed_out(message)

@@ -1,0 +1,77 @@
+"""The live parts of one runtime, and the wake-ups that each logged event causes among them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.dispatch import ByType
+from callboard.actors.errors import AskFailed, WouldDeadlock
+
+from .engine import Engine
+from .handle import Handle, handling_in
+from .scheduler import Scheduler
+from .steps import Driver, Signal
+from .subscribers import Subscribers
+
+_reacts = ByType()
+
+
+class Hub:
+    def __init__(self, engine: Engine, driver: Driver, shells: tuple[Any, Any]) -> None:
+        """`shells` wrap a session's operations for user code: for a plain def, and an async one."""
+        self.engine = engine
+        self.driver = driver
+        self.shells = shells
+        self.quieter = Signal()  # a handler or a subscriber has run out of work
+        self.scheduler = Scheduler(engine, driver, self.quieter)
+        self.subscribers = Subscribers(engine, self.quieter)
+        self.handles: dict[str, Handle] = {}
+        self.bound: dict[str, tuple[Callable[..., Any], bool]] = {}
+        engine.on_record.append(self._react)
+        engine.on_stop += [self.scheduler.dismiss_all, driver.stop]
+
+    def forbid_in_handler(self, call: str, instead: str) -> None:
+        if handling_in(self.engine):
+            raise WouldDeadlock(f"{call} inside a handler or subscriber could never end: {instead}")
+
+    def _react(self, record: Record) -> None:
+        for event in record.events:
+            if react := _reacts.get(type(event)):
+                react(self, event)
+
+    @_reacts(ev.Decided, ev.Released, ev.Retried, ev.Resumed)
+    def _mail(self, event: ev.Event) -> None:
+        if handle := self.handles.get(event.alias):
+            if handle.mail:
+                handle.mail.fire()
+            if handle.handler and event.alias not in self.scheduler.shifts:
+                self.scheduler.poke(handle)
+
+    @_reacts(ev.Joined, ev.Closed, ev.Left)
+    def _handle_ended(self, event: ev.Event) -> None:
+        if handle := self.handles.pop(event.alias, None):
+            handle.end(_ENDINGS[type(event)])
+        self.scheduler.dismiss(event.alias, running_too=not isinstance(event, ev.Closed))
+
+    @_reacts(ev.Answered)
+    def _answered(self, event: ev.Answered) -> None:
+        if event.awaited:
+            self._end_ask(event.alias, event.message.reply_to or "", event.letter)
+
+    @_reacts(ev.AskEnded)
+    def _ask_failed(self, event: ev.AskEnded) -> None:
+        self._end_ask(event.asker, event.id, AskFailed(event.reason, event.detail))
+
+    def _end_ask(self, asker: str, id: str, result: Any) -> None:
+        handle = self.handles.get(asker)
+        if handle and (ask := handle.asks.pop(id, None)):
+            ask.result = result
+            ask.ended.fire()
+
+
+_ENDINGS: dict[type, str] = {
+    ev.Joined: "was taken over by a later join",
+    ev.Closed: "is closed",
+    ev.Left: "has left",
+}

@@ -1,0 +1,106 @@
+"""`Runtime` and `AsyncRuntime`."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from ..files.config import ConfigSource
+from . import arguments
+from .awaiting import LoopDriver
+from .blocking import ThreadDriver, drive
+from .opening import open_runtime
+from .runtime_operations import RuntimeOperations
+from .session import AsyncSession, PlainDefSession, Session
+from .shells import awaitable, blocking
+from .steps import Driver
+from .timers import Timers
+
+_Sync = RuntimeOperations[Session]
+_Async = RuntimeOperations[AsyncSession]
+
+
+class _Shell:
+    _driver: Callable[[int], Driver]
+    _shells: tuple[type, type]
+
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        *,
+        clock: Callable[[], float] | None = None,
+        workers: int = 32,
+    ) -> None:
+        """`workers` bounds the threads that run plain handlers at one time."""
+        timers = Timers(None if clock is None else arguments.function("clock", clock))
+        driver = type(self)._driver(arguments.whole("workers", workers, 1))
+        self._operations: RuntimeOperations[Any] = open_runtime(
+            config, driver, timers, self._shells
+        )
+
+
+class Runtime(_Shell):
+    """A board, for blocking code. Every method is safe from any thread."""
+
+    _driver = ThreadDriver
+    _shells = Session, Session
+    _drive = staticmethod(drive)
+
+    join = blocking(_Sync.join)
+    peers = blocking(_Sync.peers)
+    held = blocking(_Sync.held)
+    release = blocking(_Sync.release)
+    reject = blocking(_Sync.reject)
+    dead_letters = blocking(_Sync.dead_letters)
+    retry = blocking(_Sync.retry)
+    usage = blocking(_Sync.usage)
+    configure = blocking(_Sync.configure)
+    scope = blocking(_Sync.scope)
+    bind = blocking(_Sync.bind)
+    subscribe = blocking(_Sync.subscribe)
+    settle = blocking(_Sync.settle)
+    close = blocking(_Sync.close)
+
+    @property
+    def operator(self) -> Session:
+        """The mailbox of the person in charge."""
+        session: Session = self._operations.operator
+        return session
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.close(0) if failure else self.close()
+
+
+class AsyncRuntime(_Shell):
+    """`Runtime`, with every method awaited. A handler runs on the loop that called `join`."""
+
+    _driver = LoopDriver
+    _shells = PlainDefSession, AsyncSession
+
+    join = awaitable(_Async.join)
+    peers = awaitable(_Async.peers)
+    held = awaitable(_Async.held)
+    release = awaitable(_Async.release)
+    reject = awaitable(_Async.reject)
+    dead_letters = awaitable(_Async.dead_letters)
+    retry = awaitable(_Async.retry)
+    usage = awaitable(_Async.usage)
+    configure = awaitable(_Async.configure)
+    scope = awaitable(_Async.scope)
+    bind = awaitable(_Async.bind)
+    subscribe = awaitable(_Async.subscribe)
+    settle = awaitable(_Async.settle)
+    close = awaitable(_Async.close)
+
+    @property
+    def operator(self) -> AsyncSession:
+        """The mailbox of the person in charge."""
+        session: AsyncSession = self._operations.operator
+        return session
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        await (self.close(0) if failure else self.close())

@@ -1,0 +1,230 @@
+"""Hands mail to handlers: one message at a time for each session, with retries and timeouts."""
+
+import asyncio
+from functools import partial
+
+from attrs import define, evolve
+
+from callboard.actors import commands as cmd
+from callboard.actors.errors import RuntimeStopped, SessionClosed
+from callboard.actors.messages import Message, Reason
+from callboard.actors.session.actor import MOST_INTERRUPTIONS
+from callboard.actors.session.mailbox import Entry
+
+from . import arguments
+from .engine import Engine
+from .handle import Handle, Handler, Handling, handling, message_of
+from .logger import logger, where
+from .steps import Call, Cancel, Driver, Signal, Steps
+
+_FIRST_BACKOFF_SECONDS = 0.25
+_MOST_DOUBLINGS = 7
+_MOST_DETAIL = 500
+_SUSPECT = MOST_INTERRUPTIONS - 1
+
+
+@define(eq=False)
+class Shift:
+    """A stretch in which a session has mail for its handler."""
+
+    handle: Handle
+    handler: Handler
+    cancel: Cancel | None = None  # stops whatever it is doing or waiting for
+    cancel_timeout: Cancel | None = None
+    entry: Entry | None = None  # in the handler now
+    asks: int = 0
+
+
+class Scheduler:
+    """Its methods are called under the engine's lock."""
+
+    def __init__(self, engine: Engine, driver: Driver, changed: Signal) -> None:
+        self.shifts: dict[str, Shift] = {}
+        self._engine = engine
+        self._driver = driver
+        self._changed = changed
+        self._parked: dict[Shift, bool] = {}  # true for one whose next message is a suspect
+        self._suspects: set[Shift] = set()
+
+    def poke(self, handle: Handle) -> None:
+        idle = handle.alias not in self.shifts and not handle.ending
+        if idle and handle.handler and handle.state.mailbox.next_waking():
+            self.shifts[handle.alias] = shift = Shift(handle, handle.handler)
+            self._spawn(shift)
+
+    def dismiss(self, alias: str, *, running_too: bool) -> None:
+        """A handler that is dismissed as it runs may go on, but what it returns is ignored."""
+        shift = self.shifts.get(alias)
+        if shift and (running_too or shift.entry is None):
+            self._end(shift)
+            if shift.cancel:
+                shift.cancel()
+
+    def dismiss_all(self) -> None:
+        self._parked.clear()
+        for alias in list(self.shifts):
+            self.dismiss(alias, running_too=True)
+
+    def count_ask(self, shift: Shift, change: int) -> None:
+        shift.asks += change
+        self._unpark()
+
+    def _on_duty(self, shift: Shift) -> bool:
+        return self.shifts.get(shift.handle.alias) is shift
+
+    def _spawn(self, shift: Shift) -> None:
+        with self._engine.lock:
+            if self._on_duty(shift):
+                shift.cancel = shift.handler.spawn(self._serve(shift))
+
+    def _end(self, shift: Shift) -> None:
+        del self.shifts[shift.handle.alias]
+        self._parked.pop(shift, None)
+        self._put_down(shift)
+        if len(self.shifts) <= 1:  # `close` may be waiting from inside the last one
+            self._changed.fire()
+
+    def _serve(self, shift: Shift) -> Steps[None]:
+        engine, handle, handler = self._engine, shift.handle, shift.handler
+        try:
+            with engine.lock:
+                message = self._pick_up(shift)
+            while message:
+                if engine.journal:
+                    yield from engine.committed()
+                handling.set(current := Handling(engine, handle, message.id))
+                reply, error = None, None
+                try:
+                    value = yield Call(
+                        handler.function, (handle.session, message), handler.is_async
+                    )
+                    if isinstance(value, str):
+                        reply = arguments.text("the handler's reply", value)
+                except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+                    raise
+                except BaseException as raised:
+                    error = raised
+                finally:
+                    current.active = False
+                with engine.lock:
+                    message = self._pick_up(shift) if self._conclude(shift, reply, error) else None
+        except RuntimeStopped:
+            pass
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            self._lose(shift)
+            raise
+
+    def _pick_up(self, shift: Shift) -> Message | None:
+        if not self._on_duty(shift):
+            return None
+        handle, mailbox = shift.handle, shift.handle.state.mailbox
+        entry = None if handle.ending else mailbox.next_waking()
+        if entry is None:
+            self._end(shift)
+            return None
+        suspect = entry.interruptions >= _SUSPECT
+        if (suspect or self._suspects or self._parked) and not self._may_start(suspect):
+            self._parked[shift] = suspect
+            return None
+        if suspect:
+            self._suspects.add(shift)
+        message = message_of(entry)
+        self._engine.execute(cmd.Start(handle.alias, message.id))
+        shift.entry = entry
+        if shift.handler.timeout is not None:
+            deadline = self._engine.timers.after(shift.handler.timeout)
+            shift.cancel_timeout = self._engine.timers.call(
+                deadline, partial(self._time_out, shift, entry)
+            )
+        if mailbox.running_notes:
+            notes = tuple(message_of(mailbox.queue[id]) for id in mailbox.running_notes)
+            message = evolve(message, notes=notes)
+        return message
+
+    def _put_down(self, shift: Shift) -> None:
+        shift.entry = None
+        if shift.cancel_timeout:
+            shift.cancel_timeout()
+        if self._suspects or self._parked:
+            self._suspects.discard(shift)
+            self._unpark()
+
+    def _conclude(self, shift: Shift, reply: str | None, error: BaseException | None) -> bool:
+        """Record how the handler ended. True if this shift goes straight on."""
+        handle, entry = shift.handle, shift.entry
+        if entry is None:
+            logger.warning("late_handler_result_ignored", alias=handle.alias)
+            return False
+        id, failures = entry.letter.message.id, entry.failures
+        self._put_down(shift)
+        again = False
+        if error is None:
+            self._engine.execute(cmd.Finish(handle.alias, id, reply))
+        else:
+            closed_under_it = handle.ending is not None and isinstance(error, SessionClosed)
+            again = closed_under_it or failures < shift.handler.retries
+            logger.warning("handler_failed", alias=handle.alias, id=id, again=again, **where(error))
+            self._engine.execute(cmd.Fail(handle.alias, id, Reason.FAILED, _told(error), not again))
+
+        if handle.ending:
+            self._retire(shift)
+        elif again:
+            wait = _FIRST_BACKOFF_SECONDS * 2 ** min(failures, _MOST_DOUBLINGS)
+            timers = self._engine.timers
+            shift.cancel = timers.call(timers.after(wait), partial(self._spawn, shift))
+        elif self._driver.crowded():
+            self._spawn(shift)
+        else:
+            return True
+        return False
+
+    def _retire(self, shift: Shift) -> None:
+        self._end(shift)
+        if shift.handle.leaving:
+            self._engine.execute(cmd.Leave(shift.handle.alias))
+        self.poke(shift.handle)
+
+    def _time_out(self, shift: Shift, entry: Entry) -> None:
+        with self._engine.lock:
+            if shift.entry is not entry:
+                return
+            alias, id = shift.handle.alias, entry.letter.message.id
+            logger.warning("handler_timed_out", alias=alias, id=id)
+            detail = f"the handler took more than {shift.handler.timeout:g} s"
+            self._engine.execute(cmd.Fail(alias, id, Reason.TIMEOUT, detail))
+            self._retire(shift)
+            if shift.cancel:
+                shift.cancel()
+
+    def _lose(self, shift: Shift) -> None:
+        """Its loop is shutting down, so the session goes offline and keeps its mail."""
+        with self._engine.lock:
+            if self._on_duty(shift):
+                self._end(shift)
+                logger.warning("handler_cancelled", alias=shift.handle.alias)
+                self._engine.execute(cmd.Close(shift.handle.alias))
+
+    # Mail that was in a handler each time the process died is a suspect. It runs alone, so that
+    # another crash is put down to it and to nothing else.
+
+    def _may_start(self, suspect: bool) -> bool:
+        if suspect:
+            return not any(shift.entry and not shift.asks for shift in self.shifts.values())
+        return all(shift.asks for shift in self._suspects) and not any(self._parked.values())
+
+    def _unpark(self) -> None:
+        suspects = [shift for shift, suspect in self._parked.items() if suspect]
+        if self._parked and self._may_start(bool(suspects)):
+            for shift in suspects[:1] or list(self._parked):
+                del self._parked[shift]
+                self._spawn(shift)
+
+
+def _told(error: BaseException) -> str:
+    """An exception as one short line of well-formed text."""
+    try:
+        words = " ".join(str(error)[:_MOST_DETAIL].split())
+    except Exception:
+        words = ""
+    told = f"the handler raised {type(error).__name__}" + (f": {words}" if words else "")
+    return told.encode(errors="replace").decode()

@@ -1,0 +1,77 @@
+"""`Session` and `AsyncSession`."""
+
+from typing import Any, cast
+
+from callboard.actors.card import Card
+
+from .awaiting import LoopDriver, running_loop
+from .blocking import drive
+from .session_operations import SessionOperations
+from .shells import awaitable, blocking
+from .steps import Steps
+
+
+class _Shell:
+    def __init__(self, operations: SessionOperations) -> None:
+        self._operations = operations
+
+    @property
+    def alias(self) -> str:
+        return self._operations.alias
+
+    @property
+    def card(self) -> Card:
+        member = self._operations.engine.board.state.router.directory.members.get(self.alias)
+        return member.card if member else Card()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.alias}>"
+
+
+class Session(_Shell):
+    """One agent's place on the board. Get one from `Runtime.join`."""
+
+    def _drive(self, steps: Steps[Any]) -> Any:
+        return drive(steps)
+
+    send = blocking(SessionOperations.send)
+    ask = blocking(SessionOperations.ask)
+    relay = blocking(SessionOperations.relay)
+    inbox = blocking(SessionOperations.inbox)
+    ack = blocking(SessionOperations.ack)
+    update = blocking(SessionOperations.update)
+    charge = blocking(SessionOperations.charge)
+    navigate = blocking(SessionOperations.navigate)
+    scope = blocking(SessionOperations.scope)
+    execute = blocking(SessionOperations.execute)
+    close = blocking(SessionOperations.close)
+    leave = blocking(SessionOperations.leave)
+
+
+class AsyncSession(_Shell):
+    """`Session`, with every method awaited. Get one from `AsyncRuntime.join`."""
+
+    send = awaitable(SessionOperations.send)
+    ask = awaitable(SessionOperations.ask)
+    relay = awaitable(SessionOperations.relay)
+    inbox = awaitable(SessionOperations.inbox)
+    ack = awaitable(SessionOperations.ack)
+    update = awaitable(SessionOperations.update)
+    charge = awaitable(SessionOperations.charge)
+    navigate = awaitable(SessionOperations.navigate)
+    scope = awaitable(SessionOperations.scope)
+    execute = awaitable(SessionOperations.execute)
+    close = awaitable(SessionOperations.close)
+    leave = awaitable(SessionOperations.leave)
+
+
+class PlainDefSession(Session):
+    """What `AsyncRuntime` gives a plain def, which runs on a thread and so may block.
+
+    A lambda may pass it on to a coroutine. There, on the loop, its methods are awaited.
+    """
+
+    def _drive(self, steps: Steps[Any]) -> Any:
+        if running_loop():
+            return cast(LoopDriver, self._operations.hub.driver).drive(steps)
+        return drive(steps)

@@ -1,0 +1,85 @@
+"""Gives each subscriber every logged event, in order, away from the dispatcher."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from attrs import Factory, define, evolve
+
+from callboard.actors.board import Record
+from callboard.actors.errors import RuntimeStopped
+from callboard.actors.events import Event, MailEvent
+
+from .engine import Engine
+from .handle import Handling, handed_out, handling
+from .logger import logger, where
+from .steps import Call, Signal, Spawn, Steps
+
+MOST_BEHIND = 100_000  # commands
+
+
+@define(eq=False)
+class _Subscription:
+    callback: Callable[..., Any]
+    is_async: bool
+    spawn: Spawn
+    backlog: deque[Record] = Factory(deque)
+
+
+class Subscribers:
+    def __init__(self, engine: Engine, changed: Signal) -> None:
+        self.busy: set[_Subscription] = set()
+        self._engine = engine
+        self._changed = changed
+        self._all: list[_Subscription] = []
+
+    def add(self, callback: Callable[..., Any], is_async: bool, spawn: Spawn) -> Callable[[], None]:
+        subscription = _Subscription(callback, is_async, spawn)
+        self._all = [*self._all, subscription]
+        if self._publish not in self._engine.on_record:
+            self._engine.on_record.append(self._publish)
+        return lambda: self._remove(subscription)
+
+    def _remove(self, subscription: _Subscription) -> None:
+        with self._engine.lock:
+            self._all = [other for other in self._all if other is not subscription]
+            subscription.backlog.clear()
+
+    def _publish(self, record: Record) -> None:
+        for subscription in self._all:
+            subscription.backlog.append(record)
+            if len(subscription.backlog) > MOST_BEHIND:
+                logger.error("subscriber_dropped", behind=MOST_BEHIND, at_command=record.n)
+                self._remove(subscription)
+            elif subscription not in self.busy:
+                self.busy.add(subscription)
+                subscription.spawn(self._feed(subscription))
+
+    def _feed(self, subscription: _Subscription) -> Steps[None]:
+        engine = self._engine
+        handling.set(Handling(engine))
+        while record := self._next(subscription):
+            try:
+                yield from engine.committed(record.n)
+            except RuntimeStopped:
+                subscription.backlog.clear()
+                continue
+            for event in record.events:
+                try:
+                    yield Call(subscription.callback, (_own_copy(event),), subscription.is_async)
+                except (Exception, SystemExit) as error:
+                    logger.error("subscriber_failed", **where(error))
+
+    def _next(self, subscription: _Subscription) -> Record | None:
+        with self._engine.lock:
+            if subscription.backlog:
+                return subscription.backlog.popleft()
+            self.busy.discard(subscription)
+            self._changed.fire()
+            return None
+
+
+def _own_copy(event: Event) -> Event:
+    if isinstance(event, MailEvent) and event.message.data is not None:
+        return evolve(event, letter=evolve(event.letter, message=handed_out(event.message)))
+    return event
