@@ -22,11 +22,11 @@ class Directory:
     members: dict[str, Member] = Factory(dict)
     picks: int = 0
     # These follow from the cards and the config.
-    config: Config = field(factory=Config, init=False)
-    _groups: dict[str, dict[str, None]] = field(factory=dict, init=False)
-    _unsorted: set[str] = field(factory=set, init=False)
-    _groups_of: dict[str, tuple[str, ...]] = field(factory=dict, init=False)
-    _routes: dict[tuple[str, str], tuple[str, ...]] = field(factory=dict, init=False)
+    config: Config = field(factory=Config, init=False, eq=False)
+    _groups: dict[str, dict[str, None]] = field(factory=dict, init=False, eq=False)
+    _unsorted: set[str] = field(factory=set, init=False, eq=False)
+    _groups_of: dict[str, tuple[str, ...]] = field(factory=dict, init=False, eq=False)
+    _routes: dict[tuple[str, str], tuple[str, ...]] = field(factory=dict, init=False, eq=False)
 
     def adopt(self, config: Config) -> None:
         self.config = config

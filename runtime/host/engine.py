@@ -117,6 +117,7 @@ class Engine:
         """After a fault, nothing more is written: the state may be half applied."""
         with self.lock:
             if self.stopped:
+                self._fault = self._fault or fault
                 return
             self.stopped, self._fault = True, fault
             self.timers.stop()

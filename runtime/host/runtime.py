@@ -1,5 +1,6 @@
 """`Runtime` and `AsyncRuntime`."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -26,14 +27,19 @@ class _Shell:
         self,
         config: ConfigSource = None,
         *,
+        log: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] | None = None,
+        durability: str = "disk",
         workers: int = 32,
     ) -> None:
-        """`workers` bounds the threads that run plain handlers at one time."""
+        """With no `config`, an existing `log` keeps its last one. With no `log`, all is in memory.
+
+        `durability="process"` skips the fsync. `workers` bounds the threads that run handlers.
+        """
         timers = Timers(None if clock is None else arguments.function("clock", clock))
         driver = type(self)._driver(arguments.whole("workers", workers, 1))
         self._operations: RuntimeOperations[Any] = open_runtime(
-            config, driver, timers, self._shells
+            config, driver, timers, self._shells, log=log, durability=durability
         )
 
 

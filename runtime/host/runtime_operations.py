@@ -154,13 +154,15 @@ class RuntimeOperations(Generic[_S]):
         try:
             yield from engine.until(self._quiet, hub.quieter, deadline)
         except RuntimeStopped:
-            return
+            pass
         except BaseException:
             self._stop()
-            self._close_log()
+            if engine.journal:
+                engine.journal.close()
             raise
-        if self._stop() and engine.journal:
-            yield Aside(self._close_log)
+        self._stop()
+        if engine.journal:
+            yield Aside(engine.journal.close)
 
     def _quiet(self) -> bool:
         """Nothing is running but the caller itself."""
@@ -170,20 +172,15 @@ class RuntimeOperations(Generic[_S]):
         others = len(shifts) - (own is not None and own.alias in shifts)
         return not others and len(self.hub.subscribers.busy) <= in_subscriber
 
-    def _stop(self) -> bool:
+    def _stop(self) -> None:
         with self.engine.lock:
             if self.engine.stopped:
-                return False
+                return
             if busy := sorted(self.hub.scheduler.shifts):
                 logger.warning("closed_while_busy", aliases=busy)
             self.engine.on_record.clear()
             self.engine.execute(cmd.Shutdown(CALLBOARD))
             self.engine.stop()
-            return True
-
-    def _close_log(self) -> None:
-        if self.engine.journal:
-            self.engine.journal.close()
 
     def look(self, read: Callable[[BoardState], _T]) -> Steps[_T]:
         with self.engine.lock:

@@ -39,7 +39,7 @@ class Timers:
         self.clock = clock or time.time
         self._custom = clock is not None
         self._polls = self._custom and not isinstance(clock, ManualClock)
-        self._virtual = virtual
+        self.virtual = virtual
         self._changed = threading.Condition(threading.Lock())
         self._callbacks: dict[int, Callable[[], object]] = {}
         self._real: list[tuple[float, int]] = []
@@ -53,7 +53,7 @@ class Timers:
     def after(self, seconds: float | None, start: float | None = None) -> Deadline:
         if seconds is None:
             return NEVER
-        real = inf if self._virtual else time.monotonic() + seconds
+        real = inf if self.virtual else time.monotonic() + seconds
         if not self._custom:
             return Deadline(real)
         return Deadline(real, (self.clock() if start is None else start) + seconds)
@@ -73,7 +73,7 @@ class Timers:
                 self._callbacks[serial] = callback
                 self._push(self._real, deadline.real, serial)
                 self._push(self._on_clock, deadline.on_clock, serial)
-                if not self._virtual:
+                if not self.virtual:
                     self._rouse(deadline.real)
         return lambda: self._callbacks.pop(serial, None)
 

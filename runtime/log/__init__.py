@@ -1,0 +1,1 @@
+"""The durable log: its format, its file, and the journal that commits to it. Private."""

@@ -1,0 +1,167 @@
+"""A record as plain JSON, and back. This is format 1 of both the log and its export."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from callboard.actors import commands, events
+from callboard.actors.board import Record
+from callboard.actors.config import Limits
+from callboard.actors.messages import Letter, Reason, Status
+from callboard.actors.outcomes import Delivery
+
+FORMAT = 1
+Json = dict[str, Any]
+
+to_text = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False
+).encode
+
+
+def new_converter() -> cattrs.Converter:
+    """Fields at their defaults are left out, but for limits, whose defaults may one day change."""
+    converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+    converter.register_unstructure_hook(Limits, attrs.asdict)
+    # User data is already plain JSON, and need not be walked.
+    converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
+    return converter
+
+
+def type_name(kind: type) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
+
+
+def _by_name(module: Any, base: type) -> dict[str, type]:
+    kinds = [kind for kind in vars(module).values() if isinstance(kind, type)]
+    return {type_name(kind): kind for kind in kinds if issubclass(kind, base)}
+
+
+_converter = new_converter()
+_COMMANDS = _by_name(commands, commands.Command)
+_EVENTS = _by_name(events, events.Event)
+_NAMES = {kind: name for table in (_COMMANDS, _EVENTS) for name, kind in table.items()}
+# An event takes these from its record, so that a body or a config is stored once.
+_SHARED = ("at", "letter", "config")
+
+
+def _shared_fields(kind: type) -> list[str]:
+    is_event = issubclass(kind, events.Event)
+    return [name for name in attrs.fields_dict(kind) if is_event and name in _SHARED]
+
+
+def _make_writer(kind: type) -> Callable[[Any], Json]:
+    omitted: Json = dict.fromkeys(_shared_fields(kind), override(omit=True))
+    return make_dict_unstructure_fn(kind, _converter, _cattrs_omit_if_default=True, **omitted)
+
+
+def _make_reader(kind: type) -> Callable[[Json, type], Any]:
+    given: Json = dict.fromkeys(_shared_fields(kind), override(struct_hook=lambda value, _: value))
+    return make_dict_structure_fn(kind, _converter, **given)
+
+
+_writer: Callable[[type], Callable[[Any], Json]] = cache(_make_writer)
+_reader: Callable[[type], Callable[[Json, type], Any]] = cache(_make_reader)
+
+
+def encode(record: Record) -> Json:
+    """All but the record's number and time, which its container holds."""
+    command = record.command
+    letters: list[Letter] = []
+    places: dict[int, int] = {}
+    written = []
+    for event in record.events:
+        if isinstance(event, events.Verdict):
+            entry = _verdict_json(event)
+        else:
+            entry = {"type": _NAMES[type(event)], **_writer(type(event))(event)}
+        if isinstance(event, events.MailEvent):
+            place = places.setdefault(id(event.letter), len(letters))
+            if place == len(letters):
+                letters.append(event.letter)
+            if place:
+                entry["message"] = place
+        written.append(entry)
+    encoded: Json = {"command": {"type": _NAMES[type(command)], **_writer(type(command))(command)}}
+    if letters:
+        encoded["messages"] = [_letter_json(letter, command) for letter in letters]
+    encoded["events"] = written
+    return encoded
+
+
+def decode(n: int, at: float, encoded: Json) -> Record:
+    """Takes `encoded` apart. Raises one of `MALFORMED` for anything that `encode` never wrote."""
+    kind = _COMMANDS[encoded["command"]["type"]]
+    command = _reader(kind)(encoded["command"], kind)
+    letters = [_letter(entry, command) for entry in encoded.get("messages", ())]
+    decoded = []
+    for entry in encoded["events"]:
+        kind = _EVENTS[entry["type"]]
+        if issubclass(kind, events.Verdict):
+            alias, letter = entry["alias"], letters[entry.get("message", 0)]
+            delivery = _delivery(
+                alias,
+                entry["status"],
+                entry.get("reason"),
+                entry.get("detail"),
+                entry.get("retry_after"),
+            )
+            decoded.append(kind(at, alias, letter, delivery, int(entry.get("turns", 0))))
+            continue
+        entry["at"] = at
+        if issubclass(kind, events.MailEvent):
+            entry["letter"] = letters[entry.get("message", 0)]
+        elif kind is events.Configured:
+            entry["config"] = command.config
+        decoded.append(_reader(kind)(entry, kind))
+    return Record(n, at, command, tuple(decoded))
+
+
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def _verdict_json(event: events.Verdict) -> Json:
+    delivery = event.delivery
+    entry: Json = {"type": _NAMES[type(event)], "alias": event.alias, "status": delivery.status}
+    if event.turns:
+        entry["turns"] = event.turns
+    if delivery.detail is not None:
+        extras = {name: getattr(delivery, name) for name in ("reason", "detail", "retry_after")}
+        entry.update({name: value for name, value in extras.items() if value is not None})
+    return entry
+
+
+@lru_cache(maxsize=1024)
+def _delivery(
+    alias: str, status: str, reason: str | None, detail: str | None, retry_after: float | None
+) -> Delivery:
+    return Delivery(alias, Status(status), Reason(reason) if reason else None, detail, retry_after)
+
+
+def _content_of(command: commands.Command) -> tuple[str | None, Any]:
+    body = command.reply if isinstance(command, commands.Finish) else getattr(command, "body", None)
+    return body, getattr(command, "data", None)
+
+
+def _letter_json(letter: Letter, command: commands.Command) -> Json:
+    entry = _writer(Letter)(letter)
+    entry = entry.pop("message") | entry
+    body, data = _content_of(command)
+    if letter.message.body == body and letter.message.data is data:
+        del entry["body"]
+        entry.pop("data", None)
+    return entry
+
+
+def _letter(entry: Json, command: commands.Command) -> Letter:
+    if "body" not in entry:
+        entry["body"], entry["data"] = _content_of(command)
+        if entry["body"] is None:
+            raise ValueError("a message has no body")
+    letter: Letter = _reader(Letter)({**entry, "message": entry}, Letter)
+    return letter

@@ -1,0 +1,146 @@
+"""Opening a log's SQLite file: telling what it is, creating it, and the writer's lock."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from callboard.actors.errors import LogError
+
+from .codec import FORMAT
+
+APPLICATION_ID = int.from_bytes(b"CALL")
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE records (n INTEGER PRIMARY KEY, at REAL NOT NULL, entry TEXT NOT NULL);
+CREATE TABLE snapshots (role TEXT PRIMARY KEY, n INTEGER NOT NULL, state BLOB NOT NULL);
+COMMIT;
+"""
+
+
+class NotADatabase(LogError):
+    """The file is not SQLite. A reader may yet find that it is JSON Lines."""
+
+
+def damaged(path: Path, how: object) -> LogError:
+    return LogError(f"{path} is damaged ({how}). It was left as it is: restore it from a copy.")
+
+
+@contextmanager
+def explained(path: Path, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            raise NotADatabase(f"{path} is not a callboard log: it is not an SQLite file") from None
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR) or not code:
+            raise damaged(path, error) from error
+        raise LogError(f"cannot {doing} {path}: {error}") from error
+    except OSError as error:
+        raise LogError(f"cannot {doing} {path}: {error.strerror or error}") from error
+
+
+def _connect(path: Path, options: str, timeout: float = 10) -> sqlite3.Connection:
+    uri = f"{path.resolve().as_uri()}?{options}"
+    return sqlite3.connect(uri, timeout, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
+    """True for a file with nothing in it yet. Raises for any other that is not a log to open."""
+    (application,), (version,), (tables,) = (
+        db.execute(query).fetchone()
+        for query in (
+            "PRAGMA application_id",
+            "PRAGMA user_version",
+            "SELECT count(*) FROM sqlite_master",
+        )
+    )
+    if not (application or version or tables):
+        if path.stat().st_size == 1:  # SQLite takes any one-byte file for an empty one
+            raise NotADatabase(f"{path} is not a callboard log: it is not an SQLite file")
+        return True
+    if application != APPLICATION_ID:
+        raise LogError(f"{path} is not a callboard log: it is another program's SQLite database")
+    if version > FORMAT:
+        raise LogError(
+            f"{path} has the newer log format {version}, and this callboard reads up to {FORMAT}: "
+            "upgrade callboard"
+        )
+    return False
+
+
+def _look(path: Path) -> tuple[sqlite3.Connection, bool]:
+    if path.is_dir():
+        raise LogError(f"{path} is a folder, not a callboard log")
+    real = path.resolve(strict=True)
+    # A writable connection would fold a dead writer's -wal file into the log. With none there, it
+    # is the only kind that tidies away the side files that reading makes.
+    if Path(f"{real}-wal").exists() or Path(f"{real}-journal").exists():
+        options = "mode=ro"
+    elif os.access(real, os.W_OK) and os.access(real.parent, os.W_OK):
+        options = "mode=rw"
+    else:
+        options = "immutable=1"
+    db = _connect(path, options)
+    try:
+        db.execute("PRAGMA query_only = ON")
+        return db, _is_blank(db, path)
+    except BaseException:
+        db.close()
+        raise
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    with explained(path, "read"):
+        db, blank = _look(path)
+    if blank:
+        db.close()
+        raise NotADatabase(f"{path} is empty: nothing has been logged to it")
+    return db
+
+
+def lock_to_write(path: Path) -> sqlite3.Connection:
+    """The lock is an open transaction on a side file, so it ends with its process."""
+    with explained(path, "open"):
+        if path.exists():
+            _look(path)[0].close()  # so that nothing is made beside a file that is not ours
+        name = Path(f"{path.resolve()}.lock")
+        _create_private(name)
+        lock = _connect(name, "mode=rw", timeout=0)
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            lock.close()
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise LogError(
+                    f"{path} is open in another runtime. A log has one writer: close that one, "
+                    "or use another file."
+                ) from None
+            raise LogError(f"cannot lock {path} with {name}: {error}") from error
+        return lock
+
+
+def open_to_write(path: Path) -> sqlite3.Connection:
+    """The caller holds the writer's lock."""
+    with explained(path, "open"):
+        _create_private(path.resolve())
+        with closing(_connect(path, "mode=rw")) as first:
+            if _is_blank(first, path):
+                path.chmod(0o600)
+                first.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
+        db = _connect(path, "mode=rw")
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA journal_size_limit = 67108864"
+        )
+        return db
+
+
+def _create_private(path: Path) -> None:
+    # Never opens a file that exists: closing it would drop this process's SQLite locks on it.
+    if not path.exists():
+        path.touch(0o600)

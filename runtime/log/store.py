@@ -1,0 +1,174 @@
+"""Records and snapshots in a log's file."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from callboard.actors.board import Board, BoardState, Record
+from callboard.actors.errors import BadArgument
+
+from . import codec, snapshot
+from .codec import Json
+from .file import NotADatabase, damaged, explained, lock_to_write, open_to_read, open_to_write
+
+LogPath = str | os.PathLike[str]
+# `base` is the state before the first record of a pruned log; `latest` is where recovery starts.
+Role = Literal["base", "latest"]
+_ROWS_PER_READ = 256
+_ROWS_PER_INSERT = 300
+
+
+def path_of(log: object) -> Path:
+    name = os.fspath(log) if isinstance(log, str | os.PathLike) else None
+    if not isinstance(name, str) or name in ("", ":memory:") or "\0" in name:
+        raise BadArgument(f"log must be the path of a file, or None for no log, not {log!r}")
+    return Path(name).expanduser()
+
+
+class Reader:
+    """Reads beside a live writer. It holds no transaction between pages, so it never blocks one."""
+
+    def __init__(self, log: LogPath) -> None:
+        self.path = path_of(log)
+        self._db = open_to_read(self.path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def span(self) -> tuple[int, int]:
+        """The number of the last pruned record (or 0), and of the last one."""
+        query = """SELECT coalesce((SELECT n FROM snapshots WHERE role = 'base'), 0),
+                          coalesce((SELECT max(n) FROM records), 0)"""
+        with explained(self.path, "read"):
+            base, last = self._db.execute(query).fetchone()
+        return base, max(base, last)
+
+    def snapshot(self, role: Role) -> BoardState | None:
+        with explained(self.path, "read"):
+            row = self._db.execute("SELECT state FROM snapshots WHERE role = ?", [role]).fetchone()
+        try:
+            return snapshot.decode(json.loads(zlib.decompress(row[0]))) if row else None
+        except (zlib.error, *codec.MALFORMED) as error:
+            raise damaged(self.path, f"its snapshot cannot be read: {error}") from error
+
+    def records(self, after: int, until: int) -> Iterator[Record]:
+        """The records numbered above `after`, up to and with `until`."""
+        query = "SELECT n, at, entry FROM records WHERE n > ? AND n <= ? ORDER BY n LIMIT ?"
+        while after < until:
+            with explained(self.path, "read"):
+                rows = self._db.execute(query, (after, until, _ROWS_PER_READ)).fetchall()
+            for n, at, entry in rows or [(None, None, None)]:
+                after += 1
+                if n != after:
+                    raise damaged(self.path, f"command {after} is missing")
+                try:
+                    record = codec.decode(n, at, json.loads(entry))
+                except codec.MALFORMED as error:
+                    raise damaged(self.path, f"command {n} cannot be read: {error!r}") from error
+                yield record
+
+    def board_at(self, n: int) -> Board:
+        """The board after record `n`, from the nearest snapshot. Nothing is decided again."""
+        with explained(self.path, "read"):
+            query = "SELECT role FROM snapshots WHERE n <= ? ORDER BY n DESC"
+            nearest = self._db.execute(query, [n]).fetchone()
+        board = Board(self.snapshot(nearest[0]) if nearest else None)
+        for record in self.records(board.state.n, n):
+            try:
+                board.restore(record)
+            except codec.MALFORMED as error:
+                raise damaged(self.path, f"command {record.n} does not fit: {error!r}") from error
+        return board
+
+    def snapshot_number(self) -> int:
+        with explained(self.path, "read"):
+            return self._db.execute("SELECT max(n) FROM snapshots").fetchone()[0] or 0
+
+
+class Writer(Reader):
+    """The one writer. It recovers `board` before it so much as opens the file for writing."""
+
+    def __init__(self, log: LogPath) -> None:
+        self.path = path_of(log)
+        self._lock = lock_to_write(self.path)
+        try:
+            self.board = _recovered(self.path)
+            self._db = open_to_write(self.path)
+        except BaseException:
+            self._lock.close()
+            raise
+        self._syncs = True
+
+    def close(self) -> None:
+        try:
+            with explained(self.path, "close"):
+                self._db.close()
+        finally:
+            self._lock.close()
+
+    def append(self, records: Sequence[Record], state: tuple[int, Json] | None, sync: bool) -> None:
+        """One transaction, of records and perhaps the snapshot after the last of them."""
+        values = [
+            value
+            for record in records
+            for value in (record.n, record.at, codec.to_text(codec.encode(record)))
+        ]
+        # SQLite lets go of the GIL at each statement, and a busy thread then keeps it for 5 ms.
+        # So there are few statements, of many rows each.
+        statements: list[tuple[str, Sequence[object]]] = []
+        for start in range(0, len(values), 3 * _ROWS_PER_INSERT):
+            chunk = values[start : start + 3 * _ROWS_PER_INSERT]
+            rows = ",".join(["(?,?,?)"] * (len(chunk) // 3))
+            statements.append((f"INSERT INTO records VALUES {rows}", chunk))
+        if state:
+            statements.append(_put_snapshot("latest", *state))
+        self._transact(statements, sync)
+
+    def drop_through(self, state: BoardState) -> None:
+        """Replace the records up to `state.n` with that state, and give the space back."""
+        statements = [
+            _put_snapshot("base", state.n, snapshot.encode(state)),
+            ("DELETE FROM snapshots WHERE role = 'latest' AND n <= ?", [state.n]),
+            ("DELETE FROM records WHERE n <= ?", [state.n]),
+        ]
+        self._transact(statements, sync=True)
+        with explained(self.path, "compact"):
+            self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _transact(self, statements: Sequence[tuple[str, Sequence[object]]], sync: bool) -> None:
+        if len(statements) > 1:
+            statements = [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())]
+        with explained(self.path, "write to"):
+            if sync != self._syncs:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                self._syncs = sync
+            for statement in statements:
+                self._db.execute(*statement)
+
+
+def _recovered(path: Path) -> Board:
+    try:
+        reader = Reader(path) if path.exists() else None
+    except NotADatabase:  # `lock_to_write` has already turned away all but an empty file
+        reader = None
+    if reader is None:
+        return Board()
+    with reader:
+        last = reader.span()[1]
+        if reader.snapshot_number() > last:
+            raise damaged(path, f"the commands after {last} are missing")
+        return reader.board_at(last)
+
+
+def _put_snapshot(role: Role, n: int, encoded: Json) -> tuple[str, Sequence[object]]:
+    packed = zlib.compress(codec.to_text(encoded).encode(), 1)
+    return "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", (role, n, packed)
