@@ -149,8 +149,8 @@ def _content_of(command: commands.Command) -> tuple[str | None, Any]:
 
 
 def _letter_json(letter: Letter, command: commands.Command) -> Json:
-    entry = _writer(Letter)(letter)
-    entry = entry.pop("message") | entry
+    particulars = _writer(Letter)(letter)
+    entry: Json = particulars.pop("message") | particulars
     body, data = _content_of(command)
     if letter.message.body == body and letter.message.data is data:
         del entry["body"]
