@@ -1,0 +1,285 @@
+"""Records as lines that a person can read. Each record is told alone, with no history kept."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import asdict, field, frozen
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.dispatch import ByType
+from callboard.actors.messages import Mode, Status
+from callboard.actors.names import listed
+from callboard.actors.outcomes import Outcome
+
+from .cli.output import safe
+
+__all__ = ["Entry", "counted", "entries_of", "quoted"]
+
+_MOST_QUOTED = 100
+_NO_OUTCOME = "nobody is left to pass it to"
+
+_tells = ByType()
+
+
+@frozen(kw_only=True)
+class Entry:
+    """One line. `text` cuts a long body short, and `facts` has it whole.
+
+    `aliases`, `thread` and `group` are there to filter by. A `routine` entry, such as a read or an
+    ack, is one that most readers would rather skip. `n` is `None` for what no command recorded.
+    """
+
+    n: int | None
+    at: float
+    kind: str
+    alias: str
+    text: str = field(converter=safe)
+    aliases: tuple[str, ...] = ()
+    id: str | None = None
+    thread: str | None = None
+    group: str | None = None
+    turns: int = 0
+    routine: bool = False
+    facts: dict[str, Any] = field(factory=dict)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def to_json(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in _JSON_FIELDS}
+        return own | {"aliases": list(self.aliases)} | self.facts
+
+
+_JSON_FIELDS = ("n", "at", "kind", "alias", "id", "thread", "group", "turns", "text")
+
+
+def entries_of(record: Record) -> Iterator[Entry]:
+    """A send and all its verdicts make one entry. Bookkeeping, such as a used key, makes none."""
+    if isinstance(relay := record.command, cmd.Relay) and not record.events:
+        text = f"{relay.alias} relays {relay.id}: {_NO_OUTCOME}"
+        yield Entry(
+            n=record.n,
+            at=record.at,
+            kind="relay",
+            alias=relay.alias,
+            aliases=(relay.alias,),
+            id=relay.id,
+            text=text,
+        )
+    for event in record.events:
+        if tell := _tells.get(type(event)):
+            yield tell(record, event)
+
+
+def quoted(text: str) -> str:
+    """In quotes that the text cannot close, so that it never passes for a verdict."""
+    more = len(text) - _MOST_QUOTED
+    shown = json.dumps(text[:_MOST_QUOTED], ensure_ascii=False)
+    return f"{shown} (and {counted(more, 'more character')})" if more > 0 else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _entry(
+    record: Record,
+    event: ev.Event,
+    kind: str,
+    text: str,
+    facts: dict[str, Any] | None = None,
+    others: tuple[str, ...] = (),
+    **fields: Any,
+) -> Entry:
+    if isinstance(event, ev.MailEvent):
+        message = event.message
+        others = (message.sender, *others)
+        fields |= {"id": message.id, "thread": message.thread, "group": event.letter.group}
+    return Entry(
+        n=record.n,
+        at=event.at,
+        kind=kind,
+        alias=event.alias,
+        aliases=tuple(dict.fromkeys((event.alias, *others))),
+        text=text,
+        facts=facts or {},
+        **fields,
+    )
+
+
+def _mail(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
+    """Who wrote what to whom."""
+    letter, message = event.letter, event.message
+    remarks = [
+        letter.ask and "ask",
+        message.mode is not Mode.FOLLOWUP and str(message.mode),
+        message.origin != message.sender and f"relayed from {message.origin}",
+        message.reply_to and f"re {message.reply_to}",
+        message.data is not None and not letter.is_notice and "with data",
+    ]
+    aside = ", ".join(remark for remark in remarks if remark)
+    # A notice is callboard's own short text, and its advice comes last.
+    body = json.dumps(message.body) if letter.is_notice else quoted(message.body)
+    words = [message.id, message.sender, "->", message.to, aside and f"({aside})", body]
+    names = ("sender", "origin", "to", "body", "data", "mode", "hops", "reply_to")
+    return " ".join(filter(None, words)), {name: getattr(message, name) for name in names}
+
+
+@_tells(ev.Sent)
+def _sent(record: Record, event: ev.Sent) -> Entry:
+    head, facts = _mail(event)
+    id = event.message.id
+    verdicts = [e for e in record.events if type(e) is ev.Decided and e.message.id == id]
+    deliveries = tuple(verdict.delivery for verdict in verdicts)
+    turns = sum(verdict.turns for verdict in verdicts)
+    text = f"{head}: {Outcome(id, event.message.to, deliveries)} [{counted(turns, 'turn')}]"
+    facts["deliveries"] = [asdict(delivery) for delivery in deliveries]
+    kind = "notice" if event.letter.is_notice else "relay" if event.letter.root else "send"
+    return _entry(record, event, kind, text, facts, tuple(d.alias for d in deliveries), turns=turns)
+
+
+@_tells(ev.Refused)
+def _refused(record: Record, event: ev.Refused) -> Entry:
+    head, facts = _mail(event)
+    facts |= {"reason": event.reason, "detail": event.detail}
+    text = f"{head}: refused ({event.reason}): {event.detail}"
+    to = event.message.to
+    return _entry(record, event, "refusal", text, facts, () if to[:1] in "#" else (to,))
+
+
+@_tells(ev.Released, ev.Retried)
+def _let_in(record: Record, event: ev.Verdict) -> Entry:
+    kind = "release" if isinstance(event, ev.Released) else "retry"
+    message, verb = event.message, {"release": "releases", "retry": "retries"}[kind]
+    outcome = Outcome(message.id, message.to, (event.delivery,))
+    cost = "" if event.status is Status.REFUSED else f" [{counted(event.turns, 'turn')}]"
+    text = f"operator {verb} {message.id} {quoted(message.body)}: {outcome}{cost}"
+    facts = {"deliveries": [asdict(event.delivery)]}
+    return _entry(record, event, kind, text, facts, turns=event.turns)
+
+
+@_tells(ev.Dropped)
+def _dropped(record: Record, event: ev.Dropped) -> Entry:
+    text = f"{event.message.id} for {event.alias} is dropped ({event.reason})"
+    return _entry(record, event, "drop", text, {"reason": event.reason})
+
+
+@_tells(ev.DeadLettered)
+def _dead_lettered(record: Record, event: ev.DeadLettered) -> Entry:
+    text = f"{event.message.id} for {event.alias} is a dead letter ({event.reason}): {event.detail}"
+    facts = {"reason": event.reason, "detail": event.detail}
+    return _entry(record, event, "dead_letter", text, facts)
+
+
+@_tells(ev.Discarded)
+def _discarded(record: Record, event: ev.Discarded) -> Entry:
+    text = f"the dead letter {event.id} for {event.alias} makes way for a newer one"
+    return _entry(record, event, "discard", text, id=event.id)
+
+
+@_tells(ev.Configured)
+def _configured(record: Record, event: ev.Configured) -> Entry:
+    config = event.config
+    shapes = [
+        f"#{name} is a {group.topology}" + (f" led by {group.lead}" if group.lead else "")
+        for name, group in config.groups.items()
+    ]
+    default = config.default_topology
+    rest = f"every group is a {default}" if default else "no groups"
+    groups = {name: group.topology for name, group in config.groups.items()}
+    facts = {"groups": groups, "default_topology": default}
+    return _entry(record, event, "configure", f"config: {listed(shapes or [rest])}", facts)
+
+
+@_tells(ev.Joined)
+def _joined(record: Record, event: ev.Joined) -> Entry:
+    card = event.card
+    groups = f" {listed(f'#{name}' for name in card.groups)}" if card.groups else ""
+    title = f", titled {quoted(card.title)}" if card.title else ""
+    return _entry(record, event, "join", f"{event.alias} joins{groups}{title}", _card(event))
+
+
+@_tells(ev.Updated)
+def _updated(record: Record, event: ev.Updated) -> Entry:
+    card = event.card
+    values = {
+        "title": quoted(card.title),
+        "role": quoted(card.role),
+        "skills": listed(map(quoted, card.skills)),
+        "groups": listed(f"#{name}" for name in card.groups),
+    }
+    given = [name for name in values if getattr(record.command, name, None) is not None]
+    changes = "; ".join(f"{name} to {values[name]}" for name in given) or "card"
+    return _entry(record, event, "update", f"{event.alias} changes its {changes}", _card(event))
+
+
+def _card(event: ev.Joined | ev.Updated) -> dict[str, Any]:
+    card = event.card
+    return {"card": asdict(card) | {"skills": list(card.skills), "groups": list(card.groups)}}
+
+
+_PLAIN: dict[type, tuple[str, str]] = {
+    ev.Closed: ("close", "goes offline"),
+    ev.Left: ("leave", "leaves for good"),
+    ev.Paused: ("pause", "is paused: a budget is spent"),
+    ev.Resumed: ("resume", "is no longer paused"),
+    ev.Restarted: ("restart", "reopens its log"),
+    ev.Stopped: ("stop", "stops"),
+}
+
+
+@_tells(*_PLAIN)
+def _plain(record: Record, event: ev.Event) -> Entry:
+    kind, words = _PLAIN[type(event)]
+    return _entry(record, event, kind, f"{event.alias} {words}")
+
+
+@_tells(ev.Navigated)
+def _navigated(record: Record, event: ev.Navigated) -> Entry:
+    text = f"{event.alias} moves to {event.path}"
+    return _entry(record, event, "navigate", text, {"path": event.path})
+
+
+@_tells(ev.Seen, ev.Acked)
+def _read(record: Record, event: ev.Seen | ev.Acked) -> Entry:
+    kind = "read" if isinstance(event, ev.Seen) else "ack"
+    text = f"{event.alias} {kind}s {listed(event.ids)}"
+    return _entry(record, event, kind, text, {"ids": list(event.ids)}, routine=True)
+
+
+@_tells(ev.Started)
+def _started(record: Record, event: ev.Started) -> Entry:
+    notes = f", with the notes {listed(event.notes)}" if event.notes else ""
+    text = f"{event.alias} starts on {event.id}{notes}"
+    facts = {"notes": list(event.notes)}
+    return _entry(record, event, "start", text, facts, id=event.id, routine=True)
+
+
+@_tells(ev.Requeued)
+def _requeued(record: Record, event: ev.Requeued) -> Entry:
+    text = f"{event.alias} will try {event.id} again: {event.detail}"
+    return _entry(record, event, "requeue", text, {"detail": event.detail}, id=event.id)
+
+
+@_tells(ev.Charged)
+def _charged(record: Record, event: ev.Charged) -> Entry:
+    model = f" on {event.model}" if event.model else ""
+    text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, costing {event.cost:g}"
+    facts = {"tokens": event.tokens, "cost": event.cost, "model": event.model}
+    return _entry(record, event, "charge", text, facts, thread=event.thread, group=event.group)
+
+
+@_tells(ev.AskEnded)
+def _ask_ended(record: Record, event: ev.AskEnded) -> Entry:
+    text = f"{event.asker} stops waiting for a reply to {event.id} ({event.reason})"
+    facts = {"asker": event.asker, "reason": event.reason, "detail": event.detail}
+    return _entry(record, event, "ask_ended", text, facts, (event.asker,), id=event.id)
+
+
+@_tells(ev.ThreadLimited)
+def _thread_limited(record: Record, event: ev.ThreadLimited) -> Entry:
+    text = f"{event.alias}'s thread {event.thread} is cut off ({event.reason})"
+    return _entry(record, event, "cut_off", text, {"reason": event.reason}, thread=event.thread)
