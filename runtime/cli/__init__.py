@@ -13,10 +13,14 @@ import typer
 from callboard.actors.errors import CallboardError
 
 from .check import check
+from .demo import demo
 from .fragments import fragments
 from .output import BAD_INPUT, print_error
+from .run import run
 
 COMMANDS: list[Callable[..., None]] = [
+    demo,
+    run,
     check,
     fragments,
 ]

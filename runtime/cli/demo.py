@@ -1,0 +1,45 @@
+"""`callboard demo`: one team under two topologies, and an agent's horizon."""
+
+from importlib import resources
+
+import typer
+
+from .output import FAILED, JsonFlag, print_json, print_line
+from .run import comparison_json, print_transcript
+
+_STAR = {"groups": {"backend": {"topology": "star", "lead": "lead"}}}
+_SETUP = ("configure", "join")
+
+
+def demo(as_json: JsonFlag = False) -> None:
+    """Show a bundled team under mesh, then star, and a tool horizon."""
+    from ..scenario.runner import run_scenario
+
+    with resources.as_file(resources.files("callboard.scenario") / "demo") as folder:
+        mesh = run_scenario(folder / "team.yaml")
+        star = run_scenario(folder / "team.yaml", _STAR)
+        horizon = run_scenario(folder / "horizon.yaml")
+    ok = mesh.ok and star.ok and horizon.ok
+    if as_json:
+        compared = comparison_json({"mesh": mesh, "star": star}, routine=False)
+        print_json(compared | {"ok": ok, "horizon": horizon.to_json()})
+    else:
+        print_line("Every message that wakes an agent costs a model turn.")
+        print_line()
+        print_line("1. Five agents as a mesh: everyone hears everything.", style="bold")
+        print_transcript(mesh, skip=_SETUP)
+        print_line()
+        print_line("2. The same agents as a star: the lead passes on what matters.", style="bold")
+        print_transcript(star, skip=_SETUP)
+        print_line()
+        print_line(
+            f"   {mesh.usage.turns} turns as a mesh, {star.usage.turns} as a star. "
+            "Only the config changed: {topology: star, lead: lead}"
+        )
+        print_line()
+        print_line("3. An agent is shown its view's tools, and those one hop away.", style="bold")
+        print_transcript(horizon, skip=_SETUP)
+        print_line()
+        print_line("Next: script your own team, and `callboard run` it under each topology.")
+    if not ok:
+        raise typer.Exit(FAILED)

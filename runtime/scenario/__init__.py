@@ -1,0 +1,1 @@
+"""Scenarios: scripted teams that run on the real runtime, under a virtual clock."""

@@ -1,0 +1,87 @@
+"""What the runtime gives back, as the plain values that expectations are written in."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from attrs import asdict
+
+from callboard.actors.errors import AskFailed
+from callboard.actors.messages import CALLBOARD, Message, Status
+from callboard.actors.oracle.scope import Scope
+from callboard.actors.outcomes import Outcome
+
+from ..host import listings
+from .stage import Facts, Stage
+
+
+def of_outcome(outcome: Outcome) -> Facts:
+    deliveries, refusal = outcome.deliveries, outcome.refusal
+    by_status = {s.value: sorted(d.alias for d in deliveries if d.status is s) for s in Status}
+    return by_status | {
+        "id": outcome.id,
+        "refused": {d.alias: d.reason for d in deliveries if d.status is Status.REFUSED},
+        "refusal": refusal and refusal.reason,
+        "detail": refusal.detail if refusal else " ".join(d.detail for d in deliveries if d.detail),
+        "turns": outcome.turns,
+        "ok": outcome.ok,
+        "repeated": outcome.repeated,
+    }
+
+
+def of_message(message: Message, reason: str | None = None) -> Facts:
+    return {
+        "body": message.body,
+        "from": message.sender,
+        "origin": message.origin,
+        "data": message.data,
+        "mode": message.mode,
+        "hops": message.hops,
+        "reason": reason or (message.data["reason"] if message.sender == CALLBOARD else None),
+    }
+
+
+def of_messages(messages: Iterable[Message]) -> list[Facts]:
+    return [of_message(message) for message in messages]
+
+
+def of_scope(scope: Scope) -> Facts:
+    return {
+        "path": scope.path,
+        "tools": [tool.name for tool in scope.tools if tool.distance == 0],
+        "horizon": [tool.name for tool in scope.tools if tool.distance == 1],
+        "fragments": [fragment.id for fragment in scope.fragments],
+    }
+
+
+def of_error(error: Exception) -> Facts:
+    return {
+        "error": [kind.__name__ for kind in type(error).__mro__],
+        "reason": error.reason if isinstance(error, AskFailed) else None,
+        "detail": str(error),
+    }
+
+
+def of_board(stage: Stage, key: str, name: str = "") -> Any:
+    """One part of the board's state. `name` is the alias, group, model or label asked about."""
+    state = stage.state
+    match key:
+        case "inbox":
+            return of_messages(stage.waiting(name))
+        case "heard":
+            return of_messages(stage.heard[name])
+        case "held":
+            return of_messages(mail.message for mail in listings.held(state) if mail.alias == name)
+        case "dead_letters":
+            dead = listings.dead_letters(state)
+            return [of_message(mail.message, mail.reason) for mail in dead if mail.alias == name]
+        case "peers":
+            peers = listings.peers(state)
+            return {
+                peer.alias: asdict(peer.card) | {"online": peer.online, "waiting": peer.waiting}
+                for peer in peers
+            }
+        case "total":
+            return state.router.tally.total.fields()
+        case _:
+            row = stage.labels.get(name, name) if key == "threads" else name
+            return asdict(getattr(state.router.tally.usage(), key)[row])

@@ -1,0 +1,55 @@
+"""One run's live parts: the runtime, its sessions, and what has been said so far."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.errors import NotFound
+from callboard.actors.messages import CALLBOARD, OPERATOR, Message
+from callboard.actors.outcomes import IN_MAILBOX
+
+from ..host.runtime_operations import RuntimeOperations
+from ..host.session_operations import SessionOperations
+from ..host.steps import Steps
+from ..transcript import Entry, entries_of
+
+Facts: TypeAlias = dict[str, Any]  # what a step found, for its expectations to look at
+Action: TypeAlias = Callable[["Stage"], Steps[Facts]]
+
+
+class Stage:
+    def __init__(self, board: RuntimeOperations[SessionOperations]) -> None:
+        self.board = board
+        self.state = board.engine.board.state
+        self.sessions = {OPERATOR: board.operator}
+        self.labels: dict[str, str] = {}
+        self.heard: defaultdict[str, list[Message]] = defaultdict(list)
+        self.entries: list[Entry] = []
+        self.events = 0
+        board.engine.on_record.append(self.witness)
+
+    def witness(self, record: Record) -> None:
+        self.events += len(record.events)
+        self.entries.extend(entries_of(record))
+        for event in record.events:
+            if isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
+                self.heard[event.alias].append(event.message)
+
+    def note(self, kind: str, text: str, alias: str = CALLBOARD) -> None:
+        """A transcript line for something that leaves no record."""
+        at = self.board.engine.timers.clock()
+        self.entries.append(
+            Entry(n=None, at=at, kind=kind, alias=alias, aliases=(alias,), text=text)
+        )
+
+    def session(self, alias: str) -> SessionOperations:
+        if alias not in self.sessions:
+            raise NotFound(f"{alias} has no session: its join failed")
+        return self.sessions[alias]
+
+    def waiting(self, alias: str) -> list[Message]:
+        """Unacknowledged mail, paused mail too. Looking does not count as reading."""
+        session = self.state.sessions.get(alias)
+        return [entry.letter.message for entry in session.mailbox] if session else []
