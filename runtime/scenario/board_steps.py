@@ -56,7 +56,7 @@ def _join(node: Node, cast: Cast) -> Action:
 
 @operation("update")
 def _update(node: Node, cast: Cast) -> Action:
-    fields = node.fields(*_CARD_KEYS, required=("alias",))
+    fields = fields_of(node, "alias", *_CARD_KEYS)
     alias, card = cast.actor(fields["alias"]), _read_card(fields, cast)
 
     def update(stage: Stage) -> Steps[Facts]:

@@ -89,7 +89,7 @@ def _ack(node: Node, cast: Cast) -> Action:
 
 @operation("charge")
 def _charge(node: Node, cast: Cast) -> Action:
-    fields = node.fields(*CHARGE_KEYS, "message", required=("alias",))
+    fields = fields_of(node, "alias", *CHARGE_KEYS, "message")
     alias, amounts = cast.actor(fields["alias"]), read_charge(fields)
     cause = read_reference(fields["message"], cast) if "message" in fields else None
 

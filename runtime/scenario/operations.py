@@ -33,10 +33,10 @@ def operation(
     return register
 
 
-def fields_of(node: Node, first: str, *others: str, required: tuple[str, ...] = ()) -> Fields:
+def fields_of(node: Node, first: str, *others: str) -> Fields:
     """A step that needs only its `first` key may be that key's value: `close: db`."""
-    if node.is_mapping or node.is_null or required:
-        return node.fields(*others, required=(first, *required))
+    if node.is_mapping or node.is_null:
+        return node.fields(*others, required=(first,))
     fields = Fields(node)
     fields[first] = node
     return fields

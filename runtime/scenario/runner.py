@@ -2,7 +2,6 @@
 
 import os
 from math import inf
-from pathlib import Path
 from typing import Any
 
 from callboard.actors import commands as cmd
@@ -46,7 +45,7 @@ def perform(
     scenario: Scenario, config: Config, *, check: bool, log: str | os.PathLike[str] | None = None
 ) -> ScenarioResult:
     if log is not None:
-        if os.path.lexists(Path(log).expanduser()):
+        if os.path.lexists(os.path.expanduser(log)):
             raise LogError(f"{log} already exists: a scenario starts a new log, so name a new file")
         _Run(config, check, None).perform(scenario.joins, ())  # a bad cast must leave no file
     return _Run(config, check, log).perform(scenario.joins, scenario.steps)
