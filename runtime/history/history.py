@@ -1,0 +1,29 @@
+"""What every source of records offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+from callboard.actors.board import BoardState, Record
+
+
+class LogWarning(UserWarning):
+    """A file ends too soon, as when its last line is torn. All that came before was read."""
+
+
+class History(ABC):
+    """The records that a file held when it was opened, numbered from `pruned + 1`."""
+
+    path: Path
+    pruned: int = 0  # how many records the base state stands for
+    total: int | None = None  # how many `records` gives
+    is_transcript: bool = False  # another system's messages, which no board's rules decided
+    has_times: bool = True  # false for a transcript with no `at`, whose times are made up
+
+    def base(self) -> BoardState:
+        """A fresh copy of the state before the first record."""
+        return BoardState()
+
+    @abstractmethod
+    def records(self, until: int | None = None) -> Iterator[Record]:
+        """A new stream from the start, up to and with the record numbered `until`."""

@@ -1,0 +1,160 @@
+"""A plain transcript as records: its lines are played on a board that has no limits.
+
+So every addressee takes every message, as in the system that wrote it, and the records are ones
+that the real actors decided. A first pass checks the whole file and finds who must join.
+"""
+
+import reprlib
+from collections.abc import Iterator
+from itertools import islice
+
+import attrs
+from attrs import frozen
+
+from callboard.actors import commands as cmd
+from callboard.actors.board import Board, Record
+from callboard.actors.config import Config, Group, Limits
+from callboard.actors.errors import BadArgument, LogError
+from callboard.actors.messages import CALLBOARD
+
+from . import plain
+from .cast import Cast
+from .history import History
+from .lines import JsonLines
+from .times import Moment, shown
+
+# Lines with no times are this far apart, so that a what-if invents no `rate` or `duplicate`.
+UNTIMED_GAP = 60.0
+_EVERYONE = ("all", "everyone", "everybody", "broadcast")
+
+
+@frozen
+class _Speech:
+    number: int
+    line: plain.Line
+    sender: str
+    sends: dict[str, tuple[str, ...]]
+
+
+class TranscriptHistory(History):
+    is_transcript = True
+
+    def __init__(self, lines: JsonLines, config: Config) -> None:
+        self.path = lines.path
+        self._lines = lines
+        self._cast = Cast(config)
+        self._first: Moment | None = None
+        self._answered: set[str] = set()  # the ids that some line replies to
+        self._remember = Limits().remember or 0
+        self.total = self._survey()
+        self.has_times = self._first is not None
+
+    def records(self, until: int | None = None) -> Iterator[Record]:
+        return islice(self._perform(), None if until is None else max(until, 0))
+
+    def _speeches(self) -> Iterator[_Speech]:
+        for number, entry in self._lines.objects(plain.DECODER, plain.LONGEST_LINE):
+            try:
+                line = plain.read_line(entry)
+                sender = self._cast.sender(line.sender, number)
+                sends = self._cast.sends(sender, line.to, number)
+            except BadArgument as error:
+                raise self._lines.error(number, error) from None
+            yield _Speech(number, line, sender, sends)
+
+    def _survey(self) -> int:
+        """Check all that no one line shows, and count the records."""
+        sends = acks = 0
+        places: dict[str, int] = {}  # by id: how many sends came before its thread was last seen
+        senders = set()
+        latest: Moment | None = None
+        for speech in self._speeches():
+            number, line = speech.number, speech.line
+            if line.moment:
+                self._check_time(number, line.moment, latest)
+                self._first, latest = self._first or line.moment, line.moment
+            place, sends = sends, sends + len(speech.sends)
+            if line.reply_to is not None:
+                if line.reply_to not in places:
+                    raise self._lines.error(
+                        number,
+                        f"`reply_to` is {reprlib.repr(line.reply_to)}, which is the `id` of no "
+                        "earlier line. Put that message first, or leave `reply_to` out.",
+                    )
+                self._answered.add(line.reply_to)
+                self._remember = max(self._remember, sends - places[line.reply_to])
+                if not any(speech.sends.values()):  # a reply to it will go to its cause
+                    place = places[line.reply_to]
+            if line.id in places:
+                problem = f"an earlier line has the `id` {reprlib.repr(line.id)} too"
+                raise self._lines.error(number, f"{problem}: give each line its own")
+            if line.id is not None:
+                places[line.id] = place
+            senders.add(speech.sender)
+            acks += sum(map(len, speech.sends.values()))
+        if not sends:
+            raise LogError(f"{self.path} has no messages")
+        self._check_broadcasts(senders)
+        return 1 + len(self._cast.sessions()) + sends + acks
+
+    def _check_time(self, number: int, moment: Moment, latest: Moment | None) -> None:
+        if latest and moment.has_zone != latest.has_zone:
+            problem = "some times have a zone and some have none, so their order is unknown"
+            raise self._lines.error(number, f"{problem}: add Z or an offset to each")
+        if latest and moment.at < latest.at:
+            raise self._lines.error(
+                number,
+                f"its time, {shown(moment.at)}, is {latest.at - moment.at:g} s before an earlier "
+                "line's. Sort the lines by time, or leave the times out.",
+            )
+
+    def _check_broadcasts(self, senders: set[str]) -> None:
+        known = senders.union(*self._cast.groups.values())
+        for word in _EVERYONE:
+            if word in self._cast.first_lines and word not in known:
+                raise self._lines.error(
+                    self._cast.first_lines[word],
+                    f"`to` names {word}, who never sends. For a broadcast, list the names, or "
+                    f"write #{word} and give that group's `members` in a config (--config).",
+                )
+
+    def _config(self) -> Config:
+        lifted = dict.fromkeys(attrs.fields_dict(Limits))
+        return Config(
+            limits=Limits(**lifted | {"remember": self._remember}),
+            groups={name: Group(members=members) for name, members in self._cast.groups.items()},
+        )
+
+    def _perform(self) -> Iterator[Record]:
+        board = Board()
+        at = self._first.at if self._first else 0.0
+
+        def run(command: cmd.Command) -> Record:
+            result, record = board.execute(command, at)
+            if record is None:
+                raise LogError(f"{self.path} changed while it was being read ({result}): try again")
+            return record
+
+        yield run(cmd.Configure(CALLBOARD, self._config()))
+        for alias, groups in self._cast.sessions().items():
+            yield run(cmd.Join(alias, groups=groups))
+
+        # By a line's id: the copy that each recipient got, and under "" the one for anyone else.
+        copies: dict[str | None, dict[str, str]] = {}
+        for index, speech in enumerate(self._speeches()):
+            line, sender = speech.line, speech.sender
+            if line.moment:
+                at = line.moment.at
+            elif not self.has_times:
+                at = index * UNTIMED_GAP
+            answered = copies.get(line.reply_to, {})
+            cause = answered.get(sender) or answered.get("")
+            got: list[tuple[str, str]] = []
+            for to, recipients in speech.sends.items():
+                send = cmd.Send(sender, to, line.body, line.data, cause=cause, is_reply=bool(cause))
+                yield (record := run(send))
+                got += [(alias, f"m{record.n}") for alias in recipients]
+            for alias, id in got:
+                yield run(cmd.Ack(alias, (id,)))
+            if line.id in self._answered:
+                copies[line.id] = {**dict(got), "": got[0][1]} if got else answered
