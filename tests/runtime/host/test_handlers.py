@@ -215,7 +215,7 @@ def test_each_message_has_its_own_timeout(board, lead, clock):
     board.join("worker", on_message=lambda session, message: clock.advance(500), timeout=600)
     for task in "abc":
         lead.send("worker", task)
-    board.settle(PATIENCE)
+    board.settle()  # a timeout here would run on the clock that the handler moves
     assert (board.dead_letters(), waiting(board)["worker"]) == ([], 0)
 
 
