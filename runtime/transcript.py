@@ -14,7 +14,7 @@ from callboard.actors.messages import Mode, Status
 from callboard.actors.names import listed
 from callboard.actors.outcomes import Outcome
 
-from .cli.output import safe
+from .terminal import safe
 
 __all__ = ["Entry", "counted", "entries_of", "quoted"]
 

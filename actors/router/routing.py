@@ -27,7 +27,7 @@ def route(directory: Directory, sender: str, to: str) -> Route | Refusal:
         return Refusal(Reason.SELF_SEND, f"{to} is your own alias. Send to another session.")
     if to in directory.members or to == OPERATOR:
         return Route((to,))
-    return Refusal(Reason.UNKNOWN_RECIPIENT, _unknown_alias(directory, to))
+    return Refusal(Reason.UNKNOWN_RECIPIENT, _unknown_alias(directory, sender, to))
 
 
 def _to_group(directory: Directory, sender: str, name: str) -> Route | Refusal:
@@ -86,7 +86,7 @@ def too_wide(directory: Directory, found: Route, *, ask: bool) -> Refusal | None
     return Refusal(Reason.FANOUT, f"{problem} {way_out}")
 
 
-def _unknown_alias(directory: Directory, to: str) -> str:
+def _unknown_alias(directory: Directory, sender: str, to: str) -> str:
     if to == CALLBOARD:
         return "callboard takes no mail: a notice needs no answer. For a person, send to operator."
     problem = f"No session has the alias {reprlib.repr(to)}."
@@ -95,9 +95,10 @@ def _unknown_alias(directory: Directory, to: str) -> str:
         return f"{problem} That is a title, which is never an address: send to {listed(titled)}."
     if directory.group(to):
         return f"{problem} For the group, send to #{to}."
-    if near := nearest(to, [*members, OPERATOR]):
+    others = [alias for alias in [*sorted(members), OPERATOR] if alias != sender]
+    if near := nearest(to, others):
         return f"{problem} Did you mean {' or '.join(near)}?"
-    return f"{problem} Send to one of: {listed([*sorted(members), OPERATOR])}."
+    return f"{problem} Send to one of: {listed(others)}."
 
 
 def _unknown_group(directory: Directory, name: str) -> str:

@@ -31,10 +31,11 @@ def _send(desk: Desk, send: cmd.Send) -> Job[None]:
     found = route(desk.state.directory, send.alias, send.to)
     letter = _write(desk, send, cause, found)
 
+    used = None if send.key is None else desk.state.keys.get(key_name(send.alias, send.key))
     refusal = _too_large(desk.state, letter)
-    if refusal:
+    if refusal and not (used and used.digest == _key_digest(send)):
         letter = evolve(letter, digest="", message=evolve(letter.message, body="", data=None))
-    elif send.key is not None and (used := desk.state.keys.get(key_name(send.alias, send.key))):
+    elif used:
         refusal = _repeat(desk, send, used)
         if refusal is None:
             return

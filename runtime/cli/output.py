@@ -1,27 +1,18 @@
 """How commands print. All text goes through `safe`, and none is ever read as markup."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
+from ..terminal import safe as safe
+
 FAILED = 1
 BAD_INPUT = 2
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
-
-# Controls, line separators, text-direction marks and lone surrogates.
-_UNSAFE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-
-
-def safe(text: object) -> str:
-    """One line that cannot drive a terminal: each control is shown as its escape, such as `\\n`."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def print_line(text: object = "", *, style: str | None = None) -> None:

@@ -24,7 +24,9 @@ _MODES = {mode.value: mode for mode in Mode}
 
 
 def _wrong(name: str, value: object, wanted: str) -> BadArgument:
-    return BadArgument(f"{name} must be {wanted}, not {reprlib.repr(value)}")
+    is_huge = isinstance(value, int) and abs(value) > _LARGEST
+    shown = "a number that large" if is_huge else reprlib.repr(value)
+    return BadArgument(f"{name} must be {wanted}, not {shown}")
 
 
 def text(name: str, value: object, most: int | None = None) -> str:
@@ -154,4 +156,6 @@ def function(name: str, value: object, *parameters: str) -> Callable[..., Any]:
 
 
 def is_async_function(value: Callable[..., Any]) -> bool:
+    if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
+        raise BadArgument(f"{value!r} is a generator function, so it would never run: use return")
     return inspect.iscoroutinefunction(value) or inspect.iscoroutinefunction(type(value).__call__)

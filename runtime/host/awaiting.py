@@ -2,11 +2,15 @@
 
 import asyncio
 import contextvars
-import inspect
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
+from callboard.actors.errors import RuntimeStopped
+
+from . import blocking
 from .arguments import is_async_function
 from .pool import Pool
 from .steps import Aside, Call, Cancel, Commit, Request, Spawn, Steps, Waiter
@@ -50,40 +54,72 @@ class LoopDriver:
     def __init__(self, workers: int) -> None:
         self._pool = Pool(workers)
         self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+        self._in_pool: set[Waiter] = set()
         self._operations = 0
-        self.stop = self._pool.stop
+        self.crowded = self._pool.crowded
         self.is_async = is_async_function
 
-    def crowded(self) -> bool:
-        return False
+    def stop(self) -> None:
+        self._pool.stop()
+        for waiter in list(self._in_pool):
+            waiter.wake()
 
-    def spawner(self) -> Spawn:
+    def spawner(self, is_async: bool) -> Spawn:
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        if is_async:
+            return partial(self._spawn_task, loop, context)
+        return lambda steps, lost: self._submit(loop, context, partial(blocking.drive, steps))
 
-        def spawn(steps: Steps[None]) -> Cancel:
-            task: asyncio.Task[None] | None = None
+    def _submit(
+        self, loop: asyncio.AbstractEventLoop, context: contextvars.Context, run: Callable[[], None]
+    ) -> Cancel:
+        context, to_loop = context.copy(), blocking.LoopBridge(loop)
+        context.run(blocking.bridge.set, to_loop)
+        free_place = self._pool.submit(partial(context.run, run))
 
-            def start() -> None:
-                nonlocal task
-                task = loop.create_task(self._run(steps), context=context.copy())
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+        def cancel() -> None:
+            free_place()
+            to_loop.cancel()
 
-            def cancel() -> None:
-                if task and task is not asyncio.current_task():
-                    task.cancel()
+        return cancel
 
-            # An eager task factory would run the handler inside the command that woke it.
-            _on(loop, start if loop.get_task_factory() is None else lambda: loop.call_soon(start))
-            return lambda: _on(loop, cancel)
+    def _spawn_task(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        context: contextvars.Context,
+        steps: Steps[None],
+        lost: Callable[[], None],
+    ) -> Cancel:
+        task: asyncio.Task[None] | None = None
 
-        return spawn
+        def start() -> None:
+            nonlocal task
+            task = loop.create_task(self._run(steps), context=context.copy())
+            self._tasks.add(task)
+            task.add_done_callback(ended)
+
+        def ended(done: asyncio.Task[None]) -> None:
+            self._tasks.discard(done)
+            if done.cancelled():
+                lost()
+
+        def cancel() -> None:
+            if task and task is not asyncio.current_task():
+                task.cancel()
+
+        if loop.is_closed():
+            return self._pool.submit(lost)  # later: this is the middle of a command
+        # An eager task factory would run the handler inside the command that woke it.
+        _on(loop, start if loop.get_task_factory() is None else lambda: loop.call_soon(start))
+        return lambda: _on(loop, cancel)
 
     async def drive(self, steps: Steps[_T]) -> _T:
         self._operations += 1
-        if not self._operations % _OPERATIONS_PER_YIELD:
+        its_turn_to_yield = not self._operations % _OPERATIONS_PER_YIELD
+        result = await self._run(steps)
+        if its_turn_to_yield:  # only afterwards, so that sends started in order stay in order
             await asyncio.sleep(0)
-        return await self._run(steps)
+        return result
 
     async def _run(self, steps: Steps[_T]) -> _T:
         resume: Callable[[Any], Request] = steps.send
@@ -116,26 +152,27 @@ class LoopDriver:
                 resume, value = steps.throw, _as_failure(error)
 
     async def _call_in_pool(self, call: Call) -> Any:
-        context, done = contextvars.copy_context(), Waiter()
-        values: list[Any] = []
-        errors: list[BaseException] = []
+        done = Waiter()
+        outcome: Future[Any] = Future()
 
         def run() -> None:
             try:
-                values.append(context.run(call.function, *call.args))
+                outcome.set_result(blocking.call(call))
             except BaseException as error:
-                errors.append(error)
+                outcome.set_exception(error)
             done.wake()
 
-        cancel = self._pool.submit(run)
+        self._in_pool.add(done)
+        cancel = self._submit(asyncio.get_running_loop(), contextvars.copy_context(), run)
         try:
-            await _woken(done)
-        except BaseException:
+            if not self._pool.stopped:
+                await _woken(done)
+        finally:
+            self._in_pool.discard(done)
             cancel()
-            raise
-        if errors:
-            raise errors[0]
-        return await values[0] if inspect.isawaitable(values[0]) else values[0]
+        if not outcome.done():
+            raise RuntimeStopped("the runtime closed before the function had returned")
+        return outcome.result()
 
 
 def _as_failure(error: BaseException) -> BaseException:

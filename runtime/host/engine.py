@@ -26,6 +26,7 @@ class Engine:
         self.lock = threading.RLock()
         self.now = board.state.at
         self.stopped = False
+        self.log_failure_heard = False  # by the runtime's owner; if not, `close` raises it
         # Both are called under the lock, so they may only note things and wake others.
         self.on_record: list[Callable[[Record], None]] = []
         self.on_stop: list[Callable[[], None]] = []
@@ -46,6 +47,10 @@ class Engine:
                 "open a new one, which recovers from the log if there is one"
             ) from self._fault
         raise RuntimeStopped("the runtime is closed: open a new one")
+
+    def raise_unheard_log_failure(self) -> None:
+        if isinstance(self._fault, LogError) and not self.log_failure_heard:
+            self.check()
 
     def catch_up(self) -> None:
         """Read the clock, and run the alarms that have gone off. The caller holds the lock."""

@@ -31,7 +31,7 @@ class InlineDriver:
         self.timers = Timers(self.clock, virtual=True)
         self._ready: deque[Task[Any]] = deque()
 
-    def spawner(self) -> Spawn:
+    def spawner(self, is_async: bool) -> Spawn:
         return self._spawn
 
     def crowded(self) -> bool:
@@ -62,7 +62,7 @@ class InlineDriver:
     def move_to(self, at: float) -> None:
         self.clock._now = max(self.clock(), at)
 
-    def _spawn(self, steps: Steps[None]) -> Cancel:
+    def _spawn(self, steps: Steps[None], lost: Callable[[], None]) -> Cancel:
         task = self.start(steps)
         return lambda: setattr(task, "done", True)
 

@@ -31,7 +31,7 @@ class Pool:
         self._queue: deque[_Job] = deque()
         self._running: set[_Job] = set()  # those that hold a place
         self._spare = 0  # threads without a job
-        self._stopped = False
+        self.stopped = False
 
     def submit(self, run: Callable[[], object]) -> Cancel:
         """Cancelling cannot stop a thread. It frees the job's place, so a hung one costs none."""
@@ -51,7 +51,7 @@ class Pool:
 
     def stop(self) -> None:
         with self._changed:
-            self._stopped = True
+            self.stopped = True
             self._queue.clear()
             self._changed.notify_all()
 
@@ -69,14 +69,14 @@ class Pool:
             self._changed.notify()
 
     def _has_work(self) -> bool:
-        return self._stopped or (bool(self._queue) and len(self._running) < self._size)
+        return self.stopped or (bool(self._queue) and len(self._running) < self._size)
 
     def _work(self) -> None:
         while True:
             with self._changed:
                 found = self._changed.wait_for(self._has_work, _IDLE_SECONDS)
                 self._spare -= 1
-                if self._stopped or not found:
+                if self.stopped or not found:
                     return
                 job = _here.job = self._queue.popleft()
                 if not job.cancelled:

@@ -65,9 +65,8 @@ class RuntimeOperations(Generic[_S]):
         if on_message is not None:
             function = arguments.function("on_message", on_message, "session", "message")
             driver = self.hub.driver
-            handler = Handler(
-                function, driver.is_async(function), retries, timeout, driver.spawner()
-            )
+            is_async = driver.is_async(function)
+            handler = Handler(function, is_async, retries, timeout, driver.spawner(is_async))
         return (yield from self.admit(join, handler, arguments.flag("follow", follow)))
 
     def admit(self, join: cmd.Join, handler: Handler | None, follow: bool) -> Steps[_S]:
@@ -134,7 +133,8 @@ class RuntimeOperations(Generic[_S]):
     def subscribe(self, callback: Callable[[Event], Any]) -> Steps[Callable[[], None]]:
         """Call back with every logged event from now on. Returns a function that unsubscribes."""
         callback, driver = arguments.function("callback", callback, "event"), self.hub.driver
-        is_async, spawn = driver.is_async(callback), driver.spawner()
+        is_async = driver.is_async(callback)
+        spawn = driver.spawner(is_async)
         return (yield from self.look(lambda _: self.hub.subscribers.add(callback, is_async, spawn)))
 
     def settle(self, timeout: float | None = None) -> Steps[None]:
@@ -163,6 +163,7 @@ class RuntimeOperations(Generic[_S]):
         self._stop()
         if engine.journal:
             yield Aside(engine.journal.close)
+            engine.raise_unheard_log_failure()
 
     def _quiet(self) -> bool:
         """Nothing is running but the caller itself."""

@@ -6,7 +6,7 @@ from functools import partial
 from attrs import define, evolve
 
 from callboard.actors import commands as cmd
-from callboard.actors.errors import RuntimeStopped, SessionClosed
+from callboard.actors.errors import SessionClosed
 from callboard.actors.messages import Message, Reason
 from callboard.actors.session.actor import MOST_INTERRUPTIONS
 from callboard.actors.session.mailbox import Entry
@@ -75,7 +75,7 @@ class Scheduler:
     def _spawn(self, shift: Shift) -> None:
         with self._engine.lock:
             if self._on_duty(shift):
-                shift.cancel = shift.handler.spawn(self._serve(shift))
+                shift.cancel = shift.handler.spawn(self._serve(shift), partial(self._lose, shift))
 
     def _end(self, shift: Shift) -> None:
         del self.shifts[shift.handle.alias]
@@ -108,11 +108,12 @@ class Scheduler:
                     current.active = False
                 with engine.lock:
                     message = self._pick_up(shift) if self._conclude(shift, reply, error) else None
-        except RuntimeStopped:
-            pass
-        except (asyncio.CancelledError, KeyboardInterrupt):
+        except KeyboardInterrupt:
             self._lose(shift)
             raise
+        except Exception:
+            if not engine.stopped:  # otherwise it has logged why, and tells every caller
+                raise
 
     def _pick_up(self, shift: Shift) -> Message | None:
         if not self._on_duty(shift):
@@ -172,7 +173,7 @@ class Scheduler:
             wait = _FIRST_BACKOFF_SECONDS * 2 ** min(failures, _MOST_DOUBLINGS)
             timers = self._engine.timers
             shift.cancel = timers.call(timers.after(wait), partial(self._spawn, shift))
-        elif self._driver.crowded():
+        elif not shift.handler.is_async and self._driver.crowded():
             self._spawn(shift)
         else:
             return True

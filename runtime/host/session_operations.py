@@ -188,6 +188,8 @@ class SessionOperations:
                     yield from self.navigate(request.path)
                     request = run.send(None)
                 else:
+                    self.handle.check()
+                    self.engine.check()
                     function, is_async = bound[request.name]
                     session = self.shell(is_async)
                     try:

@@ -1,9 +1,14 @@
 """Makes an operation into a blocking method or an awaitable one, keeping its signature."""
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
+from callboard.actors.errors import LogError
+
+from .engine import Engine
+from .handle import handling_in
 from .steps import Steps
 
 _P = ParamSpec("_P")
@@ -15,9 +20,14 @@ def blocking(
 ) -> Callable[Concatenate[Any, _P], _T]:
     @functools.wraps(operation)
     def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        result: _T = self._drive(operation(self._operations, *args, **kwargs))
+        try:
+            result: _T = self._drive(operation(self._operations, *args, **kwargs))
+        except LogError:
+            _note_heard(self._operations.engine)
+            raise
         return result
 
+    _show_result_type(method)
     return method
 
 
@@ -27,7 +37,25 @@ def awaitable(
     @functools.wraps(operation)
     async def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         operations = self._operations
-        result: _T = await operations.hub.driver.drive(operation(operations, *args, **kwargs))
+        try:
+            result: _T = await operations.hub.driver.drive(operation(operations, *args, **kwargs))
+        except LogError:
+            _note_heard(operations.engine)
+            raise
         return result
 
+    _show_result_type(method)
     return method
+
+
+def _note_heard(engine: Engine) -> None:
+    if not handling_in(engine):
+        engine.log_failure_heard = True
+
+
+def _show_result_type(method: Any) -> None:
+    """`help` should say what the method returns, and not that the operation is a generator."""
+    signature = inspect.signature(method)
+    result = get_args(signature.return_annotation)[2]
+    method.__signature__ = signature.replace(return_annotation=result)
+    method.__annotations__ = {**method.__annotations__, "return": result}

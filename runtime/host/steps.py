@@ -77,13 +77,14 @@ class Aside:
 Request = Waiter | Commit | Call | Aside
 Steps = Generator[Request, Any, _T]
 Cancel = Callable[[], object]
-Spawn = Callable[[Steps[None]], Cancel]
+# Starts steps in the background. The function is called if their event loop ends before they do.
+Spawn = Callable[[Steps[None], Callable[[], None]], Cancel]
 
 
 class Driver(Protocol):
     """How one kind of runtime runs user code in the background."""
 
-    def spawner(self) -> Spawn:
+    def spawner(self, is_async: bool) -> Spawn:
         """Starts background steps where the current caller would want them to run."""
 
     def crowded(self) -> bool:

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from attrs import Factory, define, evolve
 
 from callboard.actors.board import Record
-from callboard.actors.errors import RuntimeStopped
+from callboard.actors.errors import CallboardError
 from callboard.actors.events import Event, MailEvent
 
 from .engine import Engine
@@ -24,6 +25,7 @@ class _Subscription:
     is_async: bool
     spawn: Spawn
     backlog: deque[Record] = Factory(deque)
+    removed: bool = False
 
 
 class Subscribers:
@@ -43,7 +45,13 @@ class Subscribers:
     def _remove(self, subscription: _Subscription) -> None:
         with self._engine.lock:
             self._all = [other for other in self._all if other is not subscription]
+            subscription.removed = True
             subscription.backlog.clear()
+
+    def _lose(self, subscription: _Subscription) -> None:
+        logger.warning("subscriber_cancelled")
+        self._remove(subscription)
+        self._next(subscription)
 
     def _publish(self, record: Record) -> None:
         for subscription in self._all:
@@ -53,7 +61,7 @@ class Subscribers:
                 self._remove(subscription)
             elif subscription not in self.busy:
                 self.busy.add(subscription)
-                subscription.spawn(self._feed(subscription))
+                subscription.spawn(self._feed(subscription), partial(self._lose, subscription))
 
     def _feed(self, subscription: _Subscription) -> Steps[None]:
         engine = self._engine
@@ -61,10 +69,12 @@ class Subscribers:
         while record := self._next(subscription):
             try:
                 yield from engine.committed(record.n)
-            except RuntimeStopped:
+            except CallboardError:
                 subscription.backlog.clear()
                 continue
             for event in record.events:
+                if subscription.removed:
+                    break
                 try:
                     yield Call(subscription.callback, (_own_copy(event),), subscription.is_async)
                 except (Exception, SystemExit) as error:

@@ -8,6 +8,7 @@ import heapq
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from math import inf
 
@@ -41,6 +42,7 @@ class Timers:
         self._polls = self._custom and not isinstance(clock, ManualClock)
         self.virtual = virtual
         self._changed = threading.Condition(threading.Lock())
+        self._firing = threading.RLock()  # so that `advance` outlasts a callback under way
         self._callbacks: dict[int, Callable[[], object]] = {}
         self._real: list[tuple[float, int]] = []
         self._on_clock: list[tuple[float, int]] = []
@@ -82,13 +84,14 @@ class Timers:
             return self._first(self._on_clock)
 
     def run_due(self) -> None:
-        while callback := self._pop_due():
-            try:
-                callback()
-            except CallboardError:
-                pass  # the runtime has stopped, and its callers are told so
-            except Exception as error:
-                logger.error("timer_failed", **where(error))
+        with self._firing:
+            while callback := self._pop_due():
+                try:
+                    callback()
+                except CallboardError:
+                    pass  # the runtime has stopped, and its callers are told so
+                except Exception as error:
+                    logger.error("timer_failed", **where(error))
 
     def stop(self) -> None:
         with self._changed:
@@ -108,7 +111,9 @@ class Timers:
         return heap[0][0] if heap else inf
 
     def _pop_due(self) -> Callable[[], object] | None:
-        times = (self._on_clock, self.clock()), (self._real, time.monotonic())
+        times = [(self._real, time.monotonic())]
+        with suppress(Exception):  # callers hear of a broken clock; real time must still run
+            times.insert(0, (self._on_clock, float(self.clock())))
         with self._changed:
             for heap, now in times:
                 while self._first(heap) <= now:

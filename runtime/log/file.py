@@ -36,6 +36,9 @@ def explained(path: Path, doing: str) -> Iterator[None]:
     except sqlite3.Error as error:
         code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
         if code == sqlite3.SQLITE_NOTADB:
+            with path.open("rb") as file:
+                if int.from_bytes(file.read(72)[68:]) == APPLICATION_ID:
+                    raise damaged(path, "its header is broken") from error
             raise NotADatabase(f"{path} is not a callboard log: it is not an SQLite file") from None
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR) or not code:
             raise damaged(path, error) from error
@@ -107,7 +110,7 @@ def lock_to_write(path: Path) -> sqlite3.Connection:
     """The lock is an open transaction on a side file, so it ends with its process."""
     with explained(path, "open"):
         if path.exists():
-            _look(path)[0].close()  # so that nothing is made beside a file that is not ours
+            _is_empty(path)  # raises, so that nothing is made beside a file that is not ours
         name = Path(f"{path.resolve()}.lock")
         _create_private(name)
         lock = _connect(name, "mode=rw", timeout=0)
@@ -127,17 +130,31 @@ def lock_to_write(path: Path) -> sqlite3.Connection:
 def open_to_write(path: Path) -> sqlite3.Connection:
     """The caller holds the writer's lock."""
     with explained(path, "open"):
-        _create_private(path.resolve())
-        with closing(_connect(path, "mode=rw")) as first:
-            if _is_blank(first, path):
-                path.chmod(0o600)
-                first.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
+        if not path.exists() or _is_empty(path):
+            _create(path.resolve())
         db = _connect(path, "mode=rw")
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
             "PRAGMA journal_size_limit = 67108864"
         )
         return db
+
+
+def _is_empty(path: Path) -> bool:
+    db, blank = _look(path)
+    db.close()
+    return blank
+
+
+def _create(path: Path) -> None:
+    """Built under another name, so that a crash cannot leave half a log."""
+    draft = Path(f"{path}-draft")
+    for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        leftover.unlink(missing_ok=True)
+    _create_private(draft)
+    with closing(_connect(draft, "mode=rw")) as db:
+        db.executescript(f"PRAGMA journal_mode = OFF; {_SCHEMA} PRAGMA journal_mode = WAL")
+    draft.replace(path)
 
 
 def _create_private(path: Path) -> None:

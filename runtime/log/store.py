@@ -50,6 +50,8 @@ class Reader:
                           coalesce((SELECT max(n) FROM records), 0)"""
         with explained(self.path, "read"):
             base, last = self._db.execute(query).fetchone()
+        if not isinstance(base, int):
+            raise damaged(self.path, "a snapshot has no number")
         return base, max(base, last)
 
     def snapshot(self, role: Role) -> BoardState | None:
@@ -71,7 +73,7 @@ class Reader:
                 if n != after:
                     raise damaged(self.path, f"command {after} is missing")
                 try:
-                    record = codec.decode(n, at, json.loads(entry))
+                    record = codec.decode(n, float(at), json.loads(entry))
                 except codec.MALFORMED as error:
                     raise damaged(self.path, f"command {n} cannot be read: {error!r}") from error
                 yield record
@@ -91,7 +93,10 @@ class Reader:
 
     def snapshot_number(self) -> int:
         with explained(self.path, "read"):
-            return self._db.execute("SELECT max(n) FROM snapshots").fetchone()[0] or 0
+            n = self._db.execute("SELECT max(n) FROM snapshots").fetchone()[0] or 0
+        if not isinstance(n, int):
+            raise damaged(self.path, "a snapshot has no number")
+        return n
 
 
 class Writer(Reader):

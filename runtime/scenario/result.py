@@ -9,7 +9,7 @@ from attrs import asdict, field, frozen
 from callboard.actors.messages import Message
 from callboard.actors.router.tally import Usage
 
-from ..cli.output import safe
+from ..terminal import safe
 from ..transcript import Entry
 
 
