@@ -1,0 +1,18 @@
+"""Says what to install when the `mcp` extra is missing."""
+
+from importlib.util import find_spec
+
+from callboard.actors.errors import CallboardError
+
+
+class MissingExtra(CallboardError, ImportError):
+    pass
+
+
+def require_extra() -> None:
+    modules = ("mcp", "prometheus_client", "starlette", "uvicorn")
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise MissingExtra(
+            f"serving agents needs the mcp extra ({', '.join(missing)} not found): "
+            "run pip install 'callboard[mcp]'"
+        )

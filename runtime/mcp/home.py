@@ -1,0 +1,179 @@
+"""A project's state folder: its default log, its tokens, and where its server is.
+
+Whoever can write this folder is the operator, so it is its owner's alone.
+"""
+
+import fcntl
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Self
+
+from attrs import asdict, field, fields_dict, frozen
+
+from callboard.actors.errors import CallboardError
+
+FOLDER = ".callboard"
+DEFAULT_PORT = 7431
+
+
+class HomeError(CallboardError):
+    """The state folder, or a file in it, cannot be used."""
+
+
+class AlreadyServing(CallboardError):
+    """Another server has this state folder."""
+
+
+@frozen(kw_only=True)
+class ServerInfo:
+    """`server.json`. It outlives its server, so that the next can be started the same way."""
+
+    url: str  # for this machine, with no path
+    pid: int
+    config: str | None
+    log: str
+    cwd: str
+    # Run `callboard *arguments` in `cwd` to start it again.
+    arguments: list[str] = field(factory=list)
+    certificate: str | None = None  # with TLS, the server's own, as PEM
+
+
+@frozen
+class Home:
+    path: Path
+
+    @classmethod
+    def find(cls, given: str | os.PathLike[str] | None = None) -> Self:
+        """`given`, else `CALLBOARD_HOME`, else the nearest one upwards, else a new one here.
+
+        Nothing is created.
+        """
+        if named := given or os.environ.get("CALLBOARD_HOME"):
+            return cls(Path(named).expanduser().resolve())
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            path = folder / FOLDER
+            if path.is_dir() and path.stat().st_uid == os.geteuid():
+                return cls(path)
+        return cls(here / FOLDER)
+
+    @property
+    def log(self) -> Path:
+        return self.path / "board.db"
+
+    @property
+    def tokens(self) -> Path:
+        return self.path / "tokens.json"
+
+    @property
+    def server_file(self) -> Path:
+        return self.path / "server.json"
+
+    def create(self) -> Self:
+        """Safe to repeat. A folder that holds someone's other files is checked, not changed."""
+        if self.path.exists() and not self.path.is_dir():
+            raise HomeError(f"{self.path} is a file: give --home a folder")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.path.stat().st_uid != os.geteuid():
+            raise HomeError(f"{self.path} belongs to another user: give --home a folder of yours")
+        if self.path.name == FOLDER or not any(self.path.iterdir()):
+            self.path.chmod(0o700)
+            if not (ignore := self.path / ".gitignore").exists():
+                ignore.write_text("*\n")
+        elif self.path.stat().st_mode & 0o022:
+            raise HomeError(
+                f"others can write {self.path}, and so could issue tokens: "
+                "run chmod 700 on it, or give --home a new folder"
+            )
+        return self
+
+    @contextmanager
+    def lock(self, name: str, *, wait: bool = True) -> Iterator[None]:
+        """Hold `name.lock` against all other holders. Without `wait`, `BlockingIOError`."""
+        self.create()
+        with open(self.path / f"{name}.lock", "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            yield
+
+    @contextmanager
+    def replacing(self, path: Path, value: object) -> Iterator[None]:
+        """Swap in a JSON file whole. It stays locked until the block ends."""
+        descriptor, draft = tempfile.mkstemp(dir=self.path, prefix=f".{path.name}.")
+        with open(descriptor, "w", encoding="ascii") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.write(json.dumps(value, indent=1) + "\n")
+                file.flush()
+                # Readers go by the file's time, which the system sets only to the nearest tick.
+                os.utime(descriptor, ns=(time.time_ns(),) * 2)
+                os.fsync(descriptor)
+                os.replace(draft, path)
+            except BaseException:
+                Path(draft).unlink(missing_ok=True)
+                raise
+            self._sync()
+            yield
+
+    def _sync(self) -> None:
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be this folder's only server."""
+        lock = self.lock("server", wait=False)
+        try:
+            lock.__enter__()
+        except BlockingIOError:
+            other = self.running_server()
+            where = f" at {other.url} (pid {other.pid})" if other else ""
+            raise AlreadyServing(
+                f"a server is already running for {self.path}{where}: "
+                "stop it first, or give this one its own --home"
+            ) from None
+        try:
+            yield
+        finally:
+            lock.__exit__(None, None, None)
+
+    @contextmanager
+    def announcing(self, server: ServerInfo) -> Iterator[None]:
+        """`running_server` gives `server` until the block ends or this process dies."""
+        with self.replacing(self.server_file, asdict(server)):
+            yield
+
+    def last_server(self) -> ServerInfo | None:
+        """The server that listened most recently, running or not."""
+        try:
+            with open(self.server_file, "rb") as file:
+                return _server_in(file)
+        except FileNotFoundError:
+            return None
+
+    def running_server(self) -> ServerInfo | None:
+        """Told by its lock, since a dead server's pid and port may have gone to a stranger."""
+        try:
+            with open(self.server_file, "rb") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return _server_in(file)
+        except FileNotFoundError:
+            pass
+        return None
+
+
+def _server_in(file: IO[bytes]) -> ServerInfo | None:
+    try:
+        saved = json.load(file)
+        return ServerInfo(**{key: saved[key] for key in fields_dict(ServerInfo) if key in saved})
+    except (ValueError, TypeError):
+        return None  # the next server writes it afresh

@@ -1,0 +1,194 @@
+"""Credentials. Only their hashes are stored, and each look-up sees the latest file."""
+
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+from attrs import asdict, evolve, field, frozen
+
+from callboard.actors.errors import BadArgument, CallboardError
+from callboard.actors.messages import OPERATOR
+from callboard.actors.names import group_of, session_alias_of
+
+from .home import Home, HomeError
+
+_MOST_ENDED = 500  # kept, so that their holders can be told why
+
+
+class Kind(StrEnum):
+    AGENT = "agent"
+    ATTACHMENT = "attachment"  # an agent's, of which an alias has one at a time
+    WAIT = "wait"
+    OPERATOR = "operator"
+
+
+class TokenRefused(CallboardError):
+    """`reason` is `unknown_token`, `revoked`, `replaced` or `expired`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+def _group_names(groups: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(group_of, groups)))
+
+
+@frozen(kw_only=True)
+class Token:
+    hash: str
+    alias: str
+    kind: Kind = field(converter=Kind)
+    groups: tuple[str, ...] = field(default=(), converter=_group_names)
+    issued: float
+    expires: float | None = None
+    ended: str | None = None  # `revoked` or `replaced`
+    enrolled: bool = False  # a server has put its groups on the card
+
+    @property
+    def id(self) -> str:
+        return self.hash[:12]
+
+
+def _hash(secret: str) -> str:
+    # A secret is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class TokenStore:
+    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
+        self.home = home
+        self._clock = clock
+        self._path = os.fspath(home.tokens)
+        self._cached: tuple[object, dict[str, Token]] = None, {}
+
+    def issue(
+        self,
+        alias: str,
+        kind: Kind = Kind.AGENT,
+        *,
+        groups: Iterable[str] = (),
+        seconds: float | None = None,
+    ) -> str:
+        """A new secret, which is not stored. An attachment ends its alias's earlier one."""
+        if kind is not Kind.OPERATOR:
+            alias = session_alias_of(alias)
+        elif alias != OPERATOR:
+            raise BadArgument(f"an operator's token is for the alias {OPERATOR!r}, not {alias!r}")
+        secret, now = f"cb_{secrets.token_urlsafe(32)}", self._clock()
+        expires = None if seconds is None else now + seconds
+        new = Token(
+            hash=_hash(secret), alias=alias, kind=kind, groups=groups, issued=now, expires=expires
+        )
+        with self._editing() as tokens:
+            if kind is Kind.ATTACHMENT:
+                _end(tokens, lambda old: (old.alias, old.kind) == (alias, kind), "replaced")
+            tokens[new.hash] = new
+        return secret
+
+    @contextmanager
+    def temporary(self, alias: str, kind: Kind, *, seconds: float | None = 120) -> Iterator[str]:
+        """A secret for one block. `seconds` bounds its life should this process be killed."""
+        secret = self.issue(alias, kind, seconds=seconds)
+        try:
+            yield secret
+        finally:
+            self.discard(secret)
+
+    def discard(self, secret: str) -> None:
+        """Forget a token that its holder has finished with."""
+        with self._editing() as tokens:
+            tokens.pop(_hash(secret), None)
+
+    def revoke(self, name: str) -> list[Token]:
+        """End the token with this id, or all those of this alias. Returns those that it ended."""
+        name = name.strip().lower()
+        if not any(name in (token.id, token.alias) for token in self.live()):
+            return []
+        with self._editing() as tokens:
+            return _end(tokens, lambda token: name in (token.id, token.alias), "revoked")
+
+    def mark_enrolled(self, hashes: Collection[str]) -> None:
+        with self._editing() as tokens:
+            for hash in tokens.keys() & hashes:
+                tokens[hash] = evolve(tokens[hash], enrolled=True)
+
+    def live(self) -> list[Token]:
+        """Oldest first."""
+        return [t for t in self.current().values() if not t.ended and not self._expired(t)]
+
+    def check(self, secret: str) -> Token:
+        """The token that has this secret, or `TokenRefused`, which says why not."""
+        return self.check_hash(_hash(secret))
+
+    def check_hash(self, hash: str) -> Token:
+        token = self.current().get(hash)
+        if token is None:
+            raise TokenRefused(
+                "unknown_token",
+                "this board does not know that token: its operator issues one with "
+                "`callboard token ALIAS`",
+            )
+        if token.ended == "replaced":
+            raise TokenRefused(
+                "replaced",
+                f"another client has attached as {token.alias}, which locks this one out: "
+                "give each client its own alias, or restart this one to take the alias back",
+            )
+        if token.ended or self._expired(token):
+            reason = "revoked" if token.ended else "expired"
+            raise TokenRefused(
+                reason, f"this token for {token.alias} is {reason}: ask the operator for a new one"
+            )
+        return token
+
+    def current(self) -> dict[str, Token]:
+        """By hash. It is the same object for as long as the file is unchanged."""
+        try:
+            status = os.stat(self._path)
+            stamp = status.st_ino, status.st_mtime_ns, status.st_size
+        except FileNotFoundError:
+            stamp = None
+        cached = self._cached
+        if stamp != cached[0]:
+            cached = self._cached = stamp, self._read()
+        return cached[1]
+
+    def _read(self) -> dict[str, Token]:
+        try:
+            saved = json.loads(self.home.tokens.read_bytes())
+            return {entry["hash"]: Token(**entry) for entry in saved["tokens"]}
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError, KeyError) as error:
+            raise HomeError(
+                f"{self._path} is damaged ({error}): delete it, and issue the tokens again"
+            ) from error
+
+    def _expired(self, token: Token) -> bool:
+        return token.expires is not None and token.expires <= self._clock()
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, Token]]:
+        with self.home.lock("tokens"):
+            tokens = self._read()
+            yield tokens
+            ended = [hash for hash, t in tokens.items() if t.ended or self._expired(t)]
+            for hash in ended[:-_MOST_ENDED]:
+                del tokens[hash]
+            saved = {"tokens": [asdict(token) for token in tokens.values()]}
+            with self.home.replacing(self.home.tokens, saved):
+                pass
+
+
+def _end(tokens: dict[str, Token], matches: Callable[[Token], bool], why: str) -> list[Token]:
+    found = [token for token in tokens.values() if not token.ended and matches(token)]
+    for token in found:
+        del tokens[token.hash]  # to the end, so that the latest to end are the last forgotten
+        tokens[token.hash] = evolve(token, ended=why)
+    return found
