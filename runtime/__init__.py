@@ -1,6 +1,7 @@
 """A coordination runtime for AI agent sessions.
 
-The public API is what this module, `callboard.events` and `callboard.testing` list in `__all__`.
+The public API is what this module, `callboard.events`, `callboard.testing` and `callboard.tools`
+list in `__all__`.
 """
 
 from . import events
@@ -25,10 +26,13 @@ from .actors.oracle.scope import Fragment, Scope, ScopedTool
 from .actors.outcomes import DeadLetter, Delivery, Held, Outcome, Peer, Refusal
 from .actors.router.tally import Counts, Usage
 from .files.catalog import CatalogWarning, load_catalog
+from .history import LogWarning, read_log
 from .host.runtime import AsyncRuntime, Runtime
 from .host.session import AsyncSession, Session
+from .tools import AgentTool, ToolDefinition, ToolResult
 
 __all__ = [
+    "AgentTool",
     "AliasTaken",
     "AskFailed",
     "AsyncRuntime",
@@ -48,6 +52,7 @@ __all__ = [
     "GroupNotAllowed",
     "Held",
     "LogError",
+    "LogWarning",
     "Message",
     "Mode",
     "NotFound",
@@ -63,8 +68,11 @@ __all__ = [
     "SessionClosed",
     "Status",
     "Step",
+    "ToolDefinition",
+    "ToolResult",
     "Usage",
     "WouldDeadlock",
     "events",
     "load_catalog",
+    "read_log",
 ]

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 from callboard.actors.card import Card
 
+from ..tools.toolset import AgentTool, bind_tools, call_tool
 from .awaiting import LoopDriver, running_loop
 from .blocking import drive
 from .session_operations import SessionOperations
@@ -46,6 +47,12 @@ class Session(_Shell):
     execute = blocking(SessionOperations.execute)
     close = blocking(SessionOperations.close)
     leave = blocking(SessionOperations.leave)
+    _bind_tools = blocking(bind_tools)
+    _call_tool = blocking(call_tool)
+
+    def toolset(self) -> list[AgentTool]:
+        """The tools to give a model that drives this session. From now on the session follows."""
+        return self._bind_tools(self._call_tool)
 
 
 class AsyncSession(_Shell):
@@ -63,6 +70,12 @@ class AsyncSession(_Shell):
     execute = awaitable(SessionOperations.execute)
     close = awaitable(SessionOperations.close)
     leave = awaitable(SessionOperations.leave)
+    _bind_tools = awaitable(bind_tools)
+    _call_tool = awaitable(call_tool)
+
+    async def toolset(self) -> list[AgentTool]:
+        """The tools to give a model that drives this session. From now on the session follows."""
+        return await self._bind_tools(self._call_tool)
 
 
 class PlainDefSession(Session):

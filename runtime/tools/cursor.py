@@ -1,0 +1,65 @@
+"""An inbox cursor names the very messages of its page, so nothing has to remember it.
+
+It reads `ids~offset~seals`, such as `m1203_7_12~0~5be1c09a` for m1203, m1207 and m1212.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from os.path import commonprefix
+
+from attrs import frozen
+
+from callboard.actors.errors import BadArgument
+from callboard.actors.messages import Message
+from callboard.actors.session.mailbox import Entry, Mailbox
+
+_FORM = re.compile(r"(([!-}]{1,1000})~([0-9]{1,12})~([0-9a-f]{4}))([0-9a-f]{4})")
+_WHOLE_ID = "m"  # a piece that starts otherwise replaces the end of the id before it
+
+
+@frozen
+class Cursor:
+    ids: tuple[str, ...]
+    offset: int  # unless 0, the page showed its one message only this far
+    stamp: str
+
+    def entries(self, mailbox: Mailbox) -> list[Entry]:
+        """The mail of its page that is still waiting."""
+        found = [entry for id in self.ids if (entry := mailbox.get(id))]
+        # A crash can forget that mail was seen, and a new board uses the same ids for other mail.
+        if _stamp(entry.letter.message for entry in found) == self.stamp:
+            return found
+        return [entry for entry in found if entry.seen] if len(found) < len(self.ids) else []
+
+
+def write_cursor(alias: str, messages: Sequence[Message], offset: int = 0) -> str:
+    pieces, last = [], ""
+    for id in (message.id for message in messages):
+        pieces.append(id[len(commonprefix([id, last])) :] if len(id) == len(last) else id)
+        last = id
+    text = f"{'_'.join(pieces)}~{offset}~{_stamp(messages)}"
+    return text + _seal(f"{alias} {text}")
+
+
+def read_cursor(alias: str, text: str) -> Cursor:
+    found = _FORM.fullmatch(text.strip())
+    if not found or found[5] != _seal(f"{alias} {found[1]}"):
+        raise BadArgument(
+            "ack must be the cursor of one of your peer_inbox results, copied exactly, and not a "
+            "message id. If you have lost it, call peer_inbox without ack"
+        )
+    ids, last = [], ""
+    for piece in found[2].split("_"):
+        last = piece if piece.startswith(_WHOLE_ID) else last[: -len(piece)] + piece
+        ids.append(last)
+    return Cursor(tuple(ids), int(found[3]), found[4])
+
+
+def _stamp(messages: Iterable[Message]) -> str:
+    return _seal(" ".join(f"{m.id} {m.sender} {m.at:f}" for m in messages))
+
+
+def _seal(text: str) -> str:
+    """Catches a slip in copying. It is no secret: a cursor only reaches its caller's own mail."""
+    return blake2b(text.encode(), digest_size=2).hexdigest()

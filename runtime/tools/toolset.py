@@ -1,0 +1,81 @@
+"""Binds the definitions to a session, and turns a model's mistakes into results."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from attrs import asdict, frozen
+
+from callboard.actors.errors import BadArgument, GroupNotAllowed, WouldDeadlock
+
+from ..host.session_operations import SessionOperations
+from ..host.steps import Steps
+from .actions import exec_actions, get_fragments
+from .inbox import peer_inbox
+from .results import ToolResult, failure
+from .roster import peer_card, peer_list
+from .schemas import ToolDefinition, definitions
+from .sending import peer_send
+from .validation import checked
+
+_Caller = Callable[[str, Mapping[str, Any]], Any]
+_OPERATIONS: dict[str, Callable[..., Steps[ToolResult]]] = {
+    "peer_send": peer_send,
+    "peer_inbox": peer_inbox,
+    "peer_list": peer_list,
+    "peer_card": peer_card,
+    "get_fragments": get_fragments,
+    "exec_actions": exec_actions,
+}
+
+
+@frozen(kw_only=True)
+class AgentTool(ToolDefinition):
+    """A tool of one session. Call it, or `function`, with keyword arguments for a `ToolResult`.
+
+    For an `AsyncSession`, `function` is an `async def`.
+    """
+
+    function: Callable[..., Any]
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return self.function(**arguments)
+
+
+def call_tool(
+    session: SessionOperations, name: str, arguments: Mapping[str, Any]
+) -> Steps[ToolResult]:
+    """A closed session or a failed log still raises: that is for the host, not the model."""
+    try:
+        return (yield from _OPERATIONS[name](session, **checked(name, arguments)))
+    except (BadArgument, WouldDeadlock) as error:
+        return failure("bad_arguments", f"{error}. Nothing was changed.")
+    except GroupNotAllowed as error:
+        return failure("group_not_allowed", f"{error} Nothing was changed.")
+
+
+def bind_tools(session: SessionOperations, call: _Caller) -> Steps[list[AgentTool]]:
+    """`call` is `call_tool` as the session's shell drives it: blocking, or awaited."""
+    with session.engine.lock:
+        session.handle.check()
+        session.engine.check()
+        session.handle.follow = True
+        has_catalog = session.engine.board.config.catalog is not None
+    yield from session.engine.committed()
+    return [
+        AgentTool(**asdict(tool, recurse=False), function=_function(tool, call))
+        for tool in definitions(has_catalog)
+    ]
+
+
+def _function(tool: ToolDefinition, call: _Caller) -> Callable[..., Any]:
+    def blocking(**arguments: Any) -> Any:
+        return call(tool.name, arguments)
+
+    async def awaited(**arguments: Any) -> Any:
+        return await call(tool.name, arguments)
+
+    function = awaited if inspect.iscoroutinefunction(call) else blocking
+    function.__name__ = function.__qualname__ = tool.name
+    function.__doc__ = tool.description
+    return function

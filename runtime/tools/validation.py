@@ -1,0 +1,58 @@
+"""Checks a model's arguments against a tool's schema, and words each mistake with its fix."""
+
+import reprlib
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError
+
+from callboard.actors.errors import BadArgument
+from callboard.actors.names import listed
+
+from .schemas import CATALOG_TOOLS, PEER_TOOLS
+
+_MOST_PROBLEMS = 5
+_SCHEMAS = {tool.name: tool.input_schema for tool in PEER_TOOLS + CATALOG_TOOLS}
+_VALIDATORS = {
+    tool: {name: Draft202012Validator(rule) for name, rule in schema["properties"].items()}
+    for tool, schema in _SCHEMAS.items()
+}
+_KINDS = {
+    "string": "text",
+    "boolean": "true or false",
+    "number": "a number",
+    "integer": "a whole number",
+    "array": "a list",
+    "object": "an object",
+}
+
+
+def checked(tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that were given. Null counts as left out: some models must send every one."""
+    validators = _VALIDATORS[tool]
+    given = {name: value for name, value in arguments.items() if value is not None}
+    problems = []
+    if unknown := [reprlib.repr(name) for name in arguments if name not in validators]:
+        problems.append(f"{tool} takes {listed(validators)}, and not {listed(unknown)}")
+    required = _SCHEMAS[tool].get("required", ())
+    problems += [f"{name} is required" for name in required if name not in given]
+    for name, value in given.items():
+        if validator := validators.get(name):
+            errors = islice(validator.iter_errors(value), 1)
+            problems += [_problem(name, error) for error in errors]
+    if problems:
+        raise BadArgument("; ".join(problems[:_MOST_PROBLEMS]))
+    return given
+
+
+def _problem(name: str, error: ValidationError) -> str:
+    rule: Any = error.schema
+    if "enum" in rule:
+        wanted = f"one of {listed(rule['enum'])}"
+    else:
+        wanted = " or ".join(_KINDS[option["type"]] for option in rule.get("anyOf", [rule]))
+    if "minimum" in rule:
+        wanted += f", {rule['minimum']} or more"
+    place = "".join(f"[{index}]" for index in error.path)
+    return f"{name}{place} must be {wanted}, not {reprlib.repr(error.instance)}"
