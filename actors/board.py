@@ -28,7 +28,7 @@ _SESSION_COMMANDS = session_actor.receives
 _RESHAPING = (ev.Configured, ev.Joined, ev.Left, ev.Stopped, ev.Restarted)
 # Another topology could give these an effect, so a what-if needs them even when they had none.
 _ALWAYS_RECORDED = (cmd.Relay,)
-_NEEDS_NO_SESSION = (cmd.Join, cmd.Tick)
+_NEEDS_NO_SESSION = (cmd.Join, cmd.Tick, cmd.Retry, cmd.Learn)
 
 
 @frozen
@@ -84,10 +84,12 @@ class Board:
         n = state.n + 1 if n is None else n
         actor: SessionActor | RouterActor | None = self._actors.get(command.alias)
         if actor is None and command.alias != CALLBOARD and kind not in _NEEDS_NO_SESSION:
-            return NotFound(f"no session has the alias {command.alias!r}: it must join first"), None
+            return self._not_here(command.alias), None
         if actor is None or kind not in _SESSION_COMMANDS:
             actor = self._router
-        result = self.dispatcher.run(actor.actor_ref, command, at, f"m{n}")
+        result = self.dispatcher.run(
+            actor.actor_ref, command, at, f"m{n}{state.router.links.id_suffix}"
+        )
         if not self._events and kind not in _ALWAYS_RECORDED:
             return result, None
         events = tuple(self._events)
@@ -96,6 +98,11 @@ class Board:
             command = _without_excess(command, events[0])
         state.n, state.at = n, at
         return result, Record(n, at, command, events)
+
+    def _not_here(self, alias: str) -> NotFound:
+        if member := self.state.router.directory.members.get(alias):
+            return NotFound(f"{alias} lives on node {member.node}: do this there")
+        return NotFound(f"no session has the alias {alias!r}: it must join first")
 
     def due(self, now: float) -> tuple[cmd.Tick, float] | None:
         """The next alarm that has gone off, with its time. Run these before any other command."""

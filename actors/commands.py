@@ -7,9 +7,11 @@ from typing import Any
 
 from attrs import frozen
 
-from .card import Inbound
+from .card import Card, Inbound
 from .config import Budget, Config
-from .messages import Mode, Reason
+from .messages import Letter, Mode, Reason
+from .outcomes import Delivery
+from .waybill import Waybill
 
 
 @frozen
@@ -156,3 +158,42 @@ class Restart(Command):
 @frozen
 class Shutdown(Command):
     pass
+
+
+# On a board of several nodes
+
+
+@frozen
+class Enlist(Command):
+    board: str
+    node: str
+    log: str  # tells this log from any other that has used the node's name
+
+
+@frozen
+class Learn(Command):
+    """The board's directory says where an alias lives. With no `node`, it is gone."""
+
+    node: str | None = None
+    card: Card = Card()  # noqa: RUF009 (frozen)
+    online: bool = False
+
+
+@frozen
+class Arrive(Command):
+    node: str
+    log: str
+    letter: Letter
+    waybill: Waybill
+    after: int = 0  # the send before it that still has no verdict
+    floor: int = 0  # its node has the verdicts on all sends below this
+
+
+@frozen
+class Settle(Command):
+    """Another node's verdicts. Recipients that are not among them had it delivered."""
+
+    node: str
+    seq: int
+    verdicts: tuple[Delivery, ...] = ()
+    late: bool = False  # no caller is waiting for them

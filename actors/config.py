@@ -35,6 +35,7 @@ class Limits:
     body_bytes: int | None = 262_144
     remember: int | None = 100_000
     dead_letters: int | None = 10_000
+    pending: int | None = 10_000
 
 
 @frozen(kw_only=True)

@@ -43,6 +43,10 @@ class LogError(CallboardError):
     """The log cannot be opened, read or written."""
 
 
+class ClusterError(CallboardError):
+    """The broker cannot be used, or this node may not be on the board."""
+
+
 class AskFailed(CallboardError):
     """No reply will come. `reason` says why, and `detail` what to do instead."""
 

@@ -9,6 +9,7 @@ from .card import Card, Inbound
 from .config import Budget, Config
 from .messages import Letter, Message, Reason, Status
 from .outcomes import Delivery, Outcome
+from .waybill import Waybill
 
 
 @frozen
@@ -204,6 +205,7 @@ class AskEnded(Event):
     reason: Reason
     detail: str
     key: str | None = None
+    retry_after: float | None = None  # another node refused it for its rate
 
 
 @frozen
@@ -224,3 +226,73 @@ class Restarted(Event):
 @frozen
 class Stopped(Event):
     """The runtime was closed."""
+
+
+# On a board of several nodes
+
+
+@frozen
+class Enlisted(Event):
+    """This log became that of a node."""
+
+    board: str
+    node: str
+    log: str
+
+
+@frozen
+class Learned(Event):
+    """A session on another node came or changed. With no `node`, it is gone."""
+
+    node: str | None
+    card: Card
+    online: bool
+
+
+@frozen
+class Forwarded(MailEvent):
+    """A send set out for another node. It is pending until it is `Settled`."""
+
+    node: str
+    waybill: Waybill
+    candidates: tuple[str, ...] = ()  # a pool's next choices
+
+
+@frozen
+class Arrived(MailEvent):
+    """A send came from another node. A `Decided` follows for each recipient here."""
+
+    had: tuple[str, ...]
+
+
+@frozen
+class Receipted(Event):
+    """The verdicts on an arrival, other than plain `delivered`, were kept to answer a repeat."""
+
+    node: str
+    log: str
+    seq: int
+    floor: int
+    sent_at: float
+    verdicts: tuple[Delivery, ...] = ()
+
+
+@frozen
+class Rerouted(Event):
+    """A pool's pick refused, and `alias` is its next."""
+
+    id: str
+
+
+@frozen
+class Settled(Event):
+    """Another node's verdicts on a send from `alias`. `instead` is that of a pool's next pick."""
+
+    node: str
+    seq: int
+    id: str
+    thread: str
+    group: str | None
+    deliveries: tuple[Delivery, ...]
+    instead: tuple[Delivery, ...] = ()
+    wakes: bool = True

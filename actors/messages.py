@@ -20,6 +20,7 @@ class Status(StrEnum):
     QUEUED = "queued"
     HELD = "held"
     REFUSED = "refused"
+    PENDING = "pending"  # the recipient is on another node, which has not answered yet
 
 
 class Reason(StrEnum):
@@ -43,6 +44,8 @@ class Reason(StrEnum):
     RATE = "rate"
     BUDGET = "budget"
     MAILBOX_FULL = "mailbox_full"
+    BACKLOG_FULL = "backlog_full"
+    OUT_OF_STEP = "out_of_step"
     # It was taken, and then something happened to it.
     FAILED = "failed"
     TIMEOUT = "timeout"
@@ -55,6 +58,9 @@ class Reason(StrEnum):
     WITHDRAWN = "withdrawn"
     NO_ANSWER = "no_answer"
     COALESCED = "coalesced"
+
+
+HANDLER_FAILURES = (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED)
 
 
 @frozen
@@ -92,6 +98,9 @@ class Letter:
     ask: bool = False
     key: str | None = None
     root: str | None = None  # for a relay, the message first sent
+    blocks: bool = False  # an ask whose sender deals with no other mail until it ends
+    returned: bool = False  # a handler's return value
+    node: str | None = None  # the other node that it came from
 
     @property
     def is_notice(self) -> bool:

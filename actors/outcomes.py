@@ -59,15 +59,23 @@ class Outcome:
         return address + ("; ".join(parts) or "nobody is left to pass it to") + repeat
 
 
-_PHRASES = {Status.DELIVERED: "delivered to", Status.QUEUED: "queued for", Status.HELD: "held for"}
+_PHRASES = {
+    Status.DELIVERED: "delivered to",
+    Status.QUEUED: "queued for",
+    Status.HELD: "held for",
+    Status.PENDING: "pending for",
+}
 
 
 @frozen
 class Peer:
+    """`node` is set for a session on another node of a cluster, whose mail is counted there."""
+
     alias: str
     card: Card
     online: bool
     waiting: int
+    node: str | None = None
 
 
 @frozen

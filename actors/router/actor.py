@@ -6,7 +6,7 @@ from typing import Any
 import pykka
 
 from ..dispatch import DispatchedActor, Dispatcher
-from . import membership, sending, upkeep  # noqa: F401 (they fill the table of jobs)
+from . import crossing, membership, sending, upkeep  # noqa: F401 (they fill the table of jobs)
 from .desk import Desk, Job, jobs
 from .state import RouterState
 

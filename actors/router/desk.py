@@ -7,7 +7,7 @@ that session's reply, so a fan-out reads as a loop although actors only ever `te
 from collections.abc import Generator
 from typing import Any, TypeVar
 
-from attrs import define
+from attrs import define, evolve
 
 from ..dispatch import ByType, Dispatcher
 from ..events import Decided, Event, Verdict
@@ -30,21 +30,40 @@ class Desk:
     def emit(self, kind: type[Event], alias: str, *fields: Any) -> None:
         self.dispatcher.emit(kind(self.dispatcher.now, alias, *fields))
 
-    def has(self, alias: str) -> bool:
-        return alias in self.state.directory.members or alias == OPERATOR
+    def is_local(self, alias: str) -> bool:
+        member = self.state.directory.members.get(alias)
+        return member.node is None if member else alias == OPERATOR
 
-    def offer(self, letter: Letter, recorded_as: type[Verdict] = Decided) -> Offer:
+    def home(self, alias: str, answering: str | None = None) -> str | None:
+        """The other node that `alias` is on. Each node has an operator: an answer finds its own."""
+        if alias == OPERATOR:
+            memo = self.state.memos.get(answering or "")
+            return memo.node if memo else None
+        member = self.state.directory.members.get(alias)
+        return member.node if member else None
+
+    def offer(
+        self,
+        letter: Letter,
+        recorded_as: type[Verdict] = Decided,
+        groups: tuple[tuple[str, ...], tuple[str, ...]] | None = None,
+    ) -> Offer:
+        """`groups` are those of the sender and the origin, by default from the directory."""
         state, message = self.state, letter.message
         budget, groups_of = state.config.budget, state.directory.groups_of
         ask = state.asks.get(message.reply_to) if letter.answer and message.reply_to else None
         return Offer(
             letter,
-            groups_of(message.sender),
-            groups_of(message.origin),
+            *(groups or (groups_of(message.sender), groups_of(message.origin))),
             state.spending.shortfall(budget, self.dispatcher.now) if budget else None,
             ask is not None and ask.recipient == message.sender,
             recorded_as,
         )
+
+    def renewed(self, offer: Offer) -> Offer:
+        budget = self.state.config.budget
+        shortfall = self.state.spending.shortfall(budget, self.dispatcher.now) if budget else None
+        return evolve(offer, board_shortfall=shortfall) if shortfall else offer
 
     def recall(self, alias: str, id: str) -> Job[Memo | None]:
         """A message's memo. One that `alias` still has is never too old."""

@@ -15,6 +15,8 @@ class Member:
     card: Card
     online: bool = False
     picked: int = 0  # when a pool last chose it, as a serial number
+    node: str | None = None  # set if it lives on another node
+    failed_at: float | None = None  # when that node last reported a failure of its handler
 
 
 @define
@@ -43,6 +45,10 @@ class Directory:
         self._enrol(alias, ())
         self.members.pop(alias, None)
         self._groups_of.pop(alias, None)
+
+    def pick(self, alias: str) -> None:
+        self.picks += 1
+        self.members[alias].picked = self.picks
 
     def allows(self, alias: str, name: str) -> bool:
         group = self.config.group(name)

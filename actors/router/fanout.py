@@ -4,58 +4,114 @@ from .. import events as ev
 from ..messages import OPERATOR, Letter, Reason, Status
 from ..outcomes import IN_MAILBOX, Delivery, Outcome
 from ..protocol import Offer, Probe, Standing
+from ..session.windows import MINUTE
 from . import asks
 from .desk import Desk, Job
+from .forwarding import forward
 from .routing import Route
 
 _MOST_REFUSALS_SHOWN = 8
+_MOST_FALLBACKS = 8
+_Aliases = tuple[str, ...]
 
 
 def fan_out(desk: Desk, letter: Letter, found: Route) -> Job[Outcome]:
-    recipients, picked = found.recipients, False
+    recipients, fallbacks = found.recipients, None
     if found.pooled:
-        recipients, picked = yield from _pick(desk, letter, recipients)
-    desk.emit(ev.Sent, letter.message.sender, letter, recipients, picked)
-    topology = found.group.topology if found.group else None
-    return (yield from deliver(desk, desk.offer(letter), recipients, topology))
+        recipients, fallbacks = yield from _pick(desk, letter, recipients)
+    desk.emit(ev.Sent, letter.message.sender, letter, recipients, fallbacks is not None)
+    deliveries = yield from dispatch(desk, desk.offer(letter), recipients, fallbacks or ())
+    return outcome_of(letter, deliveries, found.group.topology if found.group else None)
 
 
-def deliver(
-    desk: Desk, offer: Offer, recipients: tuple[str, ...], topology: str | None = None
-) -> Job[Outcome]:
-    letter, budget = offer.letter, desk.state.config.budget
-    deliveries: list[Delivery] = []
-    turns = 0
-    for alias in recipients:
-        if turns and budget and budget.turns is not None:  # the last verdict may have spent it
-            offer = desk.offer(letter, offer.recorded_as)
-        delivery = yield alias, offer
-        deliveries.append(delivery)
-        if letter.wakes and delivery.status in IN_MAILBOX:
-            turns += alias != OPERATOR
-            if letter.answer:
-                asks.note_reply(desk, alias, offer)
+def reroute(desk: Desk, letter: Letter, candidates: _Aliases) -> Job[tuple[Delivery, ...]]:
+    """A pool's pick on another node refused, so try the next best, if one would take it."""
+    members = desk.state.directory.members
+    recipients, fallbacks = yield from _pick(
+        desk, letter, tuple(alias for alias in candidates if alias in members)
+    )
+    if fallbacks is None:
+        return ()
+    desk.emit(ev.Rerouted, recipients[0], letter.message.id)
+    return tuple((yield from dispatch(desk, desk.offer(letter), recipients, fallbacks)))
+
+
+def outcome_of(letter: Letter, deliveries: list[Delivery], topology: str | None = None) -> Outcome:
+    woken = [d for d in deliveries if d.status in IN_MAILBOX and d.alias != OPERATOR]
+    turns = len(woken) if letter.wakes else 0
     return Outcome(letter.message.id, letter.message.to, tuple(deliveries), turns, topology)
 
 
+def dispatch(
+    desk: Desk, offer: Offer, recipients: _Aliases, fallbacks: _Aliases = ()
+) -> Job[list[Delivery]]:
+    """Deliver to the recipients on this node, and forward to the rest."""
+    if desk.state.links.identity is None:
+        return deliver(desk, offer, recipients)
+    return _dispatch_by_node(desk, offer, recipients, fallbacks)
+
+
+def _dispatch_by_node(
+    desk: Desk, offer: Offer, recipients: _Aliases, fallbacks: _Aliases
+) -> Job[list[Delivery]]:
+    letter = offer.letter
+    by_node: dict[str | None, list[str]] = {}
+    for alias in recipients:
+        by_node.setdefault(desk.home(alias, letter.cause if letter.answer else None), []).append(
+            alias
+        )
+    deliveries = yield from deliver(desk, offer, tuple(by_node.pop(None, ())))
+    for node, aliases in by_node.items():
+        assert node
+        deliveries += forward(desk, letter, node, tuple(aliases), fallbacks)
+    by_alias = {delivery.alias: delivery for delivery in deliveries}
+    return [by_alias[alias] for alias in recipients]
+
+
+def deliver(desk: Desk, offer: Offer, recipients: _Aliases) -> Job[list[Delivery]]:
+    letter, budget = offer.letter, desk.state.config.budget
+    counts_turns = budget is not None and budget.turns is not None
+    deliveries: list[Delivery] = []
+    for alias in recipients:
+        if counts_turns and deliveries:  # the last verdict may have spent the board's budget
+            offer = desk.renewed(offer)
+        delivery = yield alias, offer
+        deliveries.append(delivery)
+        if letter.answer and delivery.status in IN_MAILBOX:
+            asks.note_reply(desk, alias, offer)
+    return deliveries
+
+
 def _pick(
-    desk: Desk, letter: Letter, candidates: tuple[str, ...]
-) -> Job[tuple[tuple[str, ...], bool]]:
-    """The best member that would take it, or else some that refuse, so that the sender sees why."""
+    desk: Desk, letter: Letter, candidates: _Aliases
+) -> Job[tuple[_Aliases, _Aliases | None]]:
+    """The best member that would take it, and the next best.
+
+    If none would, it gives some that refuse and `None`, so that the sender sees why.
+    """
     probe, members = Probe(desk.offer(letter)), desk.state.directory.members
     standings: list[Standing] = []
     for alias in candidates:
-        standings.append((yield alias, probe))
+        if (member := members[alias]).node is None:
+            standings.append((yield alias, probe))
+        else:
+            failed = (
+                member.failed_at is not None and desk.dispatcher.now < member.failed_at + MINUTE
+            )
+            standings.append(Standing(Delivery(alias, Status.PENDING), 0, failed))
+    # Another node's load is not known here, so a pool that spans nodes goes by turns alone.
+    spans_nodes = any(members[alias].node for alias in candidates)
 
     def rank(standing: Standing) -> tuple[bool, bool, int, int]:
         member = members[standing.delivery.alias]
         last_resort = standing.failed_lately or standing.delivery.status is Status.HELD
-        return last_resort, not member.online, standing.load, member.picked
+        return last_resort, not member.online, 0 if spans_nodes else standing.load, member.picked
 
-    if takers := [s for s in standings if s.delivery.status is not Status.REFUSED]:
-        return (min(takers, key=rank).delivery.alias,), True
+    if takers := sorted((s for s in standings if s.delivery.reason is None), key=rank):
+        best, *rest = (standing.delivery.alias for standing in takers[: _MOST_FALLBACKS + 1])
+        return (best,), tuple(rest)
     refusals = sorted(
         (standing.delivery for standing in standings),
         key=lambda delivery: (delivery.reason is not Reason.RATE, delivery.retry_after or 0),
     )
-    return tuple(delivery.alias for delivery in refusals[:_MOST_REFUSALS_SHOWN]), False
+    return tuple(delivery.alias for delivery in refusals[:_MOST_REFUSALS_SHOWN]), None

@@ -17,7 +17,9 @@ from .upkeep import review
 def _join(desk: Desk, join: cmd.Join) -> Job[None]:
     directory = desk.state.directory
     member = directory.members.get(join.alias)
-    if member and member.online and not join.takeover:
+    if member and member.node:
+        desk.dispatcher.result = AliasTaken(f"{join.alias} lives on node {member.node}.")
+    elif member and member.online and not join.takeover:
         desk.dispatcher.result = AliasTaken(
             f"{join.alias} is online. Choose another alias, or pass takeover=True to replace it."
         )

@@ -27,6 +27,7 @@ class Memo:
     answered_by: tuple[str, ...] = ()
     reported: tuple[str, ...] = ()  # recipients whose refused answer the sender has heard of
     relayed_to: tuple[str, ...] = ()
+    node: str | None = None
 
     @classmethod
     def of(cls, letter: Letter, had: tuple[str, ...]) -> "Memo":
@@ -45,6 +46,7 @@ class Memo:
             letter.answer,
             letter.root,
             letter.key if letter.ask else None,
+            node=letter.node,
         )
 
 

@@ -1,11 +1,13 @@
 """Telling a sender that its mail got nowhere, so that nobody is left waiting."""
 
+from .. import commands as cmd
 from .. import events as ev
 from ..messages import CALLBOARD, Letter, Message, Reason
 from ..outcomes import Refusal
-from ..protocol import Offer, Stalled
+from ..protocol import Offer, Recall, Stalled
 from . import asks
 from .desk import Desk, Job, jobs
+from .forwarding import forward
 from .memory import Memo
 
 _ADVICE = {
@@ -14,10 +16,12 @@ _ADVICE = {
     Reason.EXPIRED: "Ask the operator, or send to another session.",
 }
 _DEAD_ADVICE = "Send it to another session, or ask the operator to retry it."
+_ONLY_END_AN_ASK = (Reason.NO_ANSWER, Reason.WITHDRAWN)
+_THREAD_LIMITS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT)
 
 
 @jobs(Stalled)
-def stalled(desk: Desk, news: Stalled) -> Job[None]:
+def _stalled(desk: Desk, news: Stalled) -> Job[None]:
     trim_dead_letters(desk)
     letter, message = news.letter, news.letter.message
     if letter.is_notice:
@@ -25,41 +29,96 @@ def stalled(desk: Desk, news: Stalled) -> Job[None]:
     fate = "is paused" if news.reason is Reason.PAUSED else "was not handled"
     advice = _ADVICE.get(news.reason, _DEAD_ADVICE)
     body = f"Your message {message.id} to {news.alias} {fate}: {news.detail}. {advice}"
-    if news.reason is Reason.PAUSED:
-        if message.id in desk.state.asks:
-            return  # an ask waits out a pause
-    elif letter.ask and asks.fail(desk, message.sender, message.id, letter.key, news.reason, body):
-        return
-    yield from _notify(desk, message.sender, message.id, letter, news.reason, news.alias, body)
-
-    ask = desk.state.asks.get(message.reply_to or "")
-    if ask and ask.reply_held and ask.recipient == message.sender:
-        detail = f"The reply from {message.sender} was held, and {news.detail}."
-        asks.fail(desk, ask.asker, message.reply_to or "", ask.key, news.reason, detail)
+    yield from tell_sender(desk, letter, news.alias, news.reason, body)
+    if news.reason in (Reason.REJECTED, Reason.EXPIRED):
+        refusal = Refusal(news.reason, f"It was held, and {news.detail}.")
+        yield from _tell_questioner(desk, letter, desk.state.memos.get(letter.cause or ""), refusal)
 
 
 def refused(desk: Desk, letter: Letter, cause: Memo | None, refusal: Refusal) -> Job[None]:
     """Tell whoever was waiting for this answer, and the starter of a thread that hit a limit."""
-    state, message, reason = desk.state, letter.message, refusal.reason
+    message, reason = letter.message, refusal.reason
     told = None
-    if letter.answer and cause and letter.cause and reason is not Reason.DUPLICATE:
-        body = f"{message.sender} answered your message {letter.cause}, but that was refused. "
-        body += refusal.detail
-        is_reply = message.reply_to is not None and message.sender in cause.had
-        if is_reply and asks.fail(desk, cause.sender, letter.cause, cause.ask_key, reason, body):
-            told = cause.sender
-        elif message.sender not in cause.reported:
-            told = cause.sender
-            yield from _notify(desk, told, letter.cause, letter, reason, message.sender, body)
+    # An ask waits out a rate refusal, so its answer is not lost yet.
+    if reason is not Reason.DUPLICATE and not (letter.ask and reason is Reason.RATE):
+        told = yield from _tell_questioner(desk, letter, cause, refusal)
 
     thread = message.thread
-    if reason in (Reason.HOP_LIMIT, Reason.THREAD_LIMIT) and thread not in state.limited_threads:
+    if reason in _THREAD_LIMITS and message.hops and thread not in desk.state.limited_threads:
         desk.emit(ev.ThreadLimited, letter.starter, thread, reason)
         body = f"Your thread {thread} was cut off at a send from {message.sender}. {refusal.detail}"
-        if letter.starter != told and not asks.fail(
-            desk, letter.starter, thread, None, reason, body
-        ):
-            yield from _notify(desk, letter.starter, thread, letter, reason, message.sender, body)
+        if letter.starter != told:
+            notice = _notice(desk, letter.starter, thread, letter, reason, message.sender, body)
+            yield from _post(desk, notice)
+
+    if letter.returned:  # the handler has ended, so nobody else could send it again
+        desk.emit(ev.DeadLettered, message.to, letter, reason, refusal.detail)
+        trim_dead_letters(desk)
+
+
+def _tell_questioner(
+    desk: Desk, answer: Letter, question: Memo | None, refusal: Refusal
+) -> Job[str | None]:
+    """Once for each answerer. Returns whom it told."""
+    id, answerer = answer.cause, answer.message.sender
+    if not (answer.answer and question and id):
+        return None
+    # Only an ask's own recipient can end it.
+    is_stranger = id in desk.state.asks and answerer not in question.had
+    if is_stranger or (answerer in question.reported and id not in desk.state.asks):
+        return None
+    body = f"{answerer} answered your message {id}, but that was refused. {refusal.detail}"
+    to, key = question.sender, question.ask_key
+    yield from _post(desk, _notice(desk, to, id, answer, refusal.reason, answerer, body, key))
+    return to
+
+
+def tell_sender(desk: Desk, letter: Letter, alias: str, reason: Reason, body: str) -> Job[None]:
+    message, key = letter.message, letter.key if letter.ask else None
+    yield from _post(
+        desk, _notice(desk, message.sender, message.id, letter, reason, alias, body, key)
+    )
+
+
+def unanswered(desk: Desk, alias: str, ask: Letter) -> Job[None]:
+    body = (
+        f"{alias} handled the message without answering. A handler answers by returning a str, "
+        "or by sending with reply_to."
+    )
+    yield from tell_sender(desk, ask, alias, Reason.NO_ANSWER, body)
+
+
+def receive(desk: Desk, notice: Letter) -> Job[None]:
+    """A notice ends the ask that it is about, or else becomes mail."""
+    to, id = notice.message.to, notice.message.reply_to or ""
+    reason, ask = Reason(notice.message.data["reason"]), desk.state.asks.get(id)
+    if ask and (reason is Reason.PAUSED or (reason is Reason.NO_ANSWER and ask.reply_held)):
+        return  # it goes on waiting
+    ended = reason is not Reason.PAUSED and asks.fail(
+        desk, to, id, notice.key, reason, notice.message.body
+    )
+    if not ended and reason not in _ONLY_END_AN_ASK:
+        if notice.node is None:
+            desk.emit(ev.Sent, CALLBOARD, notice, (to,))
+        yield to, Offer(notice)
+
+
+@jobs(cmd.Withdraw)
+def _withdraw(desk: Desk, withdraw: cmd.Withdraw) -> Job[None]:
+    id, ask = withdraw.id, desk.state.asks.get(withdraw.id)
+    if ask is None:
+        return
+    if node := desk.home(ask.recipient):
+        data = {"reason": Reason.WITHDRAWN.value, "alias": ask.asker}
+        fields = desk.dispatcher.notice_id(), CALLBOARD, CALLBOARD, ask.recipient, ""
+        request = Message(*fields, desk.dispatcher.now, id, data=data, reply_to=id)
+        forward(desk, Letter(request, 0, "", ask.asker), node, (ask.recipient,), recall=True)
+    elif desk.is_local(ask.recipient) and (yield ask.recipient, Recall(id)).letter:
+        asks.fail(desk, ask.asker, id, ask.key, Reason.WITHDRAWN, asks.STOPPED_WAITING)
+        return
+    # The work may have begun, so the key stays, and asking with it again resumes the wait.
+    ending = ask.asker, id, ask.digest, Reason.TIMEOUT, asks.STOPPED_WAITING
+    desk.emit(ev.AskEnded, ask.recipient, *ending)
 
 
 def trim_dead_letters(desk: Desk) -> None:
@@ -69,11 +128,16 @@ def trim_dead_letters(desk: Desk) -> None:
         desk.emit(ev.Discarded, oldest.alias, oldest.message.id)
 
 
-def _notify(
-    desk: Desk, to: str, reply_to: str, failed: Letter, reason: Reason, alias: str, body: str
-) -> Job[None]:
-    if not desk.has(to):
-        return
+def _notice(
+    desk: Desk,
+    to: str,
+    reply_to: str,
+    failed: Letter,
+    reason: Reason,
+    alias: str,
+    body: str,
+    ask_key: str | None = None,
+) -> Letter:
     message = Message(
         id=desk.dispatcher.notice_id(),
         sender=CALLBOARD,
@@ -87,6 +151,14 @@ def _notify(
         reply_to=reply_to,
     )
     # Its size is left at 0, so that rewording a notice never changes a log's totals.
-    notice = Letter(message, size=0, digest="", starter=failed.starter, cause=reply_to)
-    desk.emit(ev.Sent, CALLBOARD, notice, (to,))
-    yield to, Offer(notice)
+    return Letter(message, 0, "", failed.starter, cause=reply_to, key=ask_key)
+
+
+def _post(desk: Desk, notice: Letter) -> Job[None]:
+    to = notice.message.to
+    if node := desk.home(to, notice.cause):
+        if notice.message.data["reason"] not in _ONLY_END_AN_ASK:
+            desk.emit(ev.Sent, CALLBOARD, notice, (to,))
+        forward(desk, notice, node, (to,))
+    elif desk.is_local(to):
+        yield from receive(desk, notice)

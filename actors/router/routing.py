@@ -71,7 +71,10 @@ def too_wide(directory: Directory, found: Route, *, ask: bool) -> Refusal | None
         return None
 
     tree = f"{{topology: tree, lead: {found.group.lead or '<alias>'}, reports_to: {{...}}}}"
-    as_tree = f"as a tree with up to {max(bound - 1, 1)} reports each it would wake at most {bound}"
+    as_tree = f"as a tree with up to {bound - 1} reports each it would wake at most {bound}"
+    if bound < 3:  # too tight for a tree that branches
+        as_tree = "as a ring it would wake 1"
+        tree = "{topology: ring}"
     if found.group.lead is not None:
         way_out = f"A{as_tree[1:]}: set groups.{name} to {tree}, or send to one alias."
     else:

@@ -9,18 +9,17 @@ from attrs import evolve
 
 from .. import commands as cmd
 from .. import events as ev
-from ..messages import OPERATOR, Letter, Message, Mode, Reason, Status
+from ..messages import Letter, Message, Mode, Reason, Status
 from ..outcomes import Outcome, Refusal
 from ..protocol import Handled, Lookup
 from . import asks, notices
 from .desk import Desk, Job, jobs
 from .fanout import fan_out
+from .limits import too_large, within_limits
 from .memory import Memo, UsedKey, key_name
-from .routing import Route, route, too_wide
-from .state import RouterState
+from .routing import Route, route
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
-_STOP_HERE = "If this is an acknowledgement, stop here. New work needs new_thread."
 
 
 @jobs(cmd.Send)
@@ -32,7 +31,7 @@ def _send(desk: Desk, send: cmd.Send) -> Job[None]:
     letter = _write(desk, send, cause, found)
 
     used = None if send.key is None else desk.state.keys.get(key_name(send.alias, send.key))
-    refusal = _too_large(desk.state, letter)
+    refusal = too_large(desk.state, letter)
     if refusal and not (used and used.digest == _key_digest(send)):
         letter = evolve(letter, digest="", message=evolve(letter.message, body="", data=None))
     elif used:
@@ -43,7 +42,7 @@ def _send(desk: Desk, send: cmd.Send) -> Job[None]:
     elif send.is_reply and cause is None:
         refusal = _unknown_message(send.cause, "Check the id, or leave reply_to out.")
 
-    outcome = yield from _post(desk, letter, cause, refusal or found, blocks=send.blocks)
+    outcome = yield from _post(desk, letter, cause, refusal or found)
     taker = next((d.alias for d in outcome.deliveries if d.status is not Status.REFUSED), None)
     if taker and send.key is not None:
         desk.emit(ev.Keyed, send.alias, send.key, _key_digest(send), outcome)
@@ -56,19 +55,15 @@ def _send(desk: Desk, send: cmd.Send) -> Job[None]:
 def _reply(desk: Desk, handled: Handled) -> Job[None]:
     finish, asked = handled.finish, handled.letter
     if finish.reply is None:
-        asks.unanswered(desk, finish.alias, asked)
+        yield from notices.unanswered(desk, finish.alias, asked)
         return
     to = asked.message.sender
     send = cmd.Send(finish.alias, to, finish.reply, cause=finish.id, is_reply=True)
     cause = desk.state.memos.get(finish.id) or Memo.of(asked, (finish.alias,))
     found = route(desk.state.directory, finish.alias, to)
-    letter = _write(desk, send, cause, found)
-    outcome = yield from _post(desk, letter, cause, _too_large(desk.state, letter) or found)
-    verdict = outcome.refusal or outcome.deliveries[0]
-    if verdict.reason:  # the handler has returned, so nobody else could send it again
-        desk.emit(ev.DeadLettered, to, letter, verdict.reason, verdict.detail)
-        notices.trim_dead_letters(desk)
-    desk.dispatcher.result = outcome
+    letter = _write(desk, send, cause, found, returned=True)
+    refusal = too_large(desk.state, letter)
+    desk.dispatcher.result = yield from _post(desk, letter, cause, refusal or found)
 
 
 @jobs(cmd.Relay)
@@ -110,7 +105,9 @@ def _relay(desk: Desk, relay: cmd.Relay) -> Job[None]:
         desk.dispatcher.result = yield from _post(desk, letter, cause, found)
 
 
-def _write(desk: Desk, send: cmd.Send, cause: Memo | None, found: Route | Refusal) -> Letter:
+def _write(
+    desk: Desk, send: cmd.Send, cause: Memo | None, found: Route | Refusal, returned: bool = False
+) -> Letter:
     id, sender = desk.dispatcher.message_id, send.alias
     body, data = _encoded(send.body, send.data)
     wakes = send.mode is not Mode.CONTEXT
@@ -122,7 +119,7 @@ def _write(desk: Desk, send: cmd.Send, cause: Memo | None, found: Route | Refusa
         if wakes and isinstance(found, Route) and not found.pooled:
             answer = found.recipients == (cause.sender,)
         first = sender in cause.had and sender not in cause.answered_by
-        paid = answer and first and not cause.answer
+        paid = answer and first and not cause.answer and cause.mode != Mode.CONTEXT
     reply_to = send.cause if send.is_reply else None
     now, to, mode = desk.dispatcher.now, send.to, send.mode
     return Letter(
@@ -137,15 +134,16 @@ def _write(desk: Desk, send: cmd.Send, cause: Memo | None, found: Route | Refusa
         paid,
         send.ask,
         send.key,
+        None,
+        send.blocks,
+        returned,
     )
 
 
-def _post(
-    desk: Desk, letter: Letter, cause: Memo | None, found: Route | Refusal, *, blocks: bool = False
-) -> Job[Outcome]:
+def _post(desk: Desk, letter: Letter, cause: Memo | None, found: Route | Refusal) -> Job[Outcome]:
     message = letter.message
     if isinstance(found, Route):
-        found = _within_limits(desk.state, letter, found, blocks)
+        found = within_limits(desk.state, letter, found)
     if isinstance(found, Refusal):
         desk.emit(ev.Refused, message.sender, letter, found.reason, found.detail)
         yield from notices.refused(desk, letter, cause, found)
@@ -153,47 +151,9 @@ def _post(
 
     outcome = yield from fan_out(desk, letter, found)
     first = outcome.deliveries[0]
-    # An ask waits out a rate refusal, so its answer is not lost yet.
-    if letter.answer and first.reason and not (letter.ask and first.reason is Reason.RATE):
+    if letter.answer and first.reason:
         yield from notices.refused(desk, letter, cause, Refusal(first.reason, first.detail or ""))
     return outcome
-
-
-def _within_limits(
-    state: RouterState, letter: Letter, found: Route, blocks: bool
-) -> Route | Refusal:
-    limits, message = state.config.limits, letter.message
-    if refusal := too_wide(state.directory, found, ask=letter.ask):
-        return refusal
-    if limits.hops is not None and message.hops > limits.hops:
-        detail = f"This would be hop {message.hops} of its thread; the limit is {limits.hops}."
-        return Refusal(Reason.HOP_LIMIT, f"{detail} {_STOP_HERE}")
-    if limits.thread_turns is not None and letter.wakes and found.recipients != (OPERATOR,):
-        turns = 1 if found.pooled else len(found.recipients)
-        turns += state.tally.thread_turns(message.thread)
-        if turns > limits.thread_turns:
-            detail = (
-                f"This would take its thread to {turns} turns; the limit is {limits.thread_turns}."
-            )
-            return Refusal(Reason.THREAD_LIMIT, f"{detail} {_STOP_HERE}")
-    if blocks and state.asks:
-        cycles = {alias: asks.cycle(state, message.sender, alias) for alias in found.recipients}
-        free = tuple(alias for alias, cycle in cycles.items() if cycle is None)
-        if not free and (refusal := cycles[found.recipients[0]]):
-            return refusal
-        return evolve(found, recipients=free)
-    return found
-
-
-def _too_large(state: RouterState, letter: Letter) -> Refusal | None:
-    most = state.config.limits.body_bytes
-    if most is None or letter.size <= most:
-        return None
-    detail = (
-        f"Body and data come to {letter.size} bytes; the limit is {most}. "
-        "Put the content in a file and send its path, or send it in parts."
-    )
-    return Refusal(Reason.TOO_LARGE, detail)
 
 
 def _unknown_message(id: str | None, advice: str) -> Refusal:

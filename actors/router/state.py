@@ -7,9 +7,10 @@ from attrs import Factory, define
 from .. import events as ev
 from ..config import Config
 from ..dispatch import ByType
-from ..messages import CALLBOARD, Reason, Status
+from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..spending import Spending
 from .directory import Directory
+from .links import Links, settled
 from .memory import Memo, OpenAsk, UsedKey, key_name, trim
 from .tally import Tally
 
@@ -29,6 +30,7 @@ class RouterState:
     tally: Tally = Factory(Tally)
     spending: Spending = Factory(Spending)
     paused: bool = False
+    links: Links = Factory(Links)
 
     def adopt(self, config: Config) -> None:
         self.config = config
@@ -78,9 +80,11 @@ class RouterState:
             if about and message.data["reason"] != Reason.PAUSED:
                 about.reported += (message.data["alias"],)
         if event.pooled:
-            self.directory.picks += 1
-            self.directory.members[event.recipients[0]].picked = self.directory.picks
-        self.memos[message.id] = Memo.of(letter, event.recipients)
+            self.directory.pick(event.recipients[0])
+        self._remember(letter, event.recipients)
+
+    def _remember(self, letter: Letter, had: tuple[str, ...]) -> None:
+        self.memos[letter.message.id] = Memo.of(letter, had)
         trim(self.memos, self.config.limits.remember)
 
     @applies(ev.Refused)
@@ -91,7 +95,7 @@ class RouterState:
     def _decided(self, event: ev.Decided) -> None:
         self._count(event)
         if event.delivery.status is _REFUSED:
-            self._forget_recipient(event)
+            self._forget_recipient(event.letter, event.alias)
         elif event.letter.answer:
             self._note_answer(event)
 
@@ -115,11 +119,11 @@ class RouterState:
             budget = self.config.budget
             self.spending.turns.add(event.at, event.turns, budget.per_seconds if budget else None)
 
-    def _forget_recipient(self, event: ev.MailEvent) -> None:
-        if memo := self.memos.get(event.message.id):
-            memo.had = tuple(alias for alias in memo.had if alias != event.alias)
-        if root := self.memos.get(event.letter.root or ""):
-            root.relayed_to = tuple(alias for alias in root.relayed_to if alias != event.alias)
+    def _forget_recipient(self, letter: Letter, refuser: str) -> None:
+        if memo := self.memos.get(letter.message.id):
+            memo.had = tuple(alias for alias in memo.had if alias != refuser)
+        if root := self.memos.get(letter.root or ""):
+            root.relayed_to = tuple(alias for alias in root.relayed_to if alias != refuser)
 
     @applies(ev.Keyed)
     def _keyed(self, event: ev.Keyed) -> None:
@@ -179,3 +183,62 @@ class RouterState:
     def _paused(self, event: ev.Event) -> None:
         if event.alias == CALLBOARD:
             self.paused = isinstance(event, ev.Paused)
+
+    # Other nodes
+
+    @applies(ev.Enlisted)
+    def _enlisted(self, event: ev.Enlisted) -> None:
+        self.links.enlist(event)
+
+    @applies(ev.Learned)
+    def _learned(self, event: ev.Learned) -> None:
+        if event.node is None:
+            self.directory.remove(event.alias)
+        else:
+            member = self.directory.put(event.alias, event.card)
+            member.node, member.online = event.node, event.online
+
+    @applies(ev.Forwarded)
+    def _forwarded(self, event: ev.Forwarded) -> None:
+        self.links.forward(event)
+        self.dead.pop(key_name(event.waybill.recipients[0], event.message.id), None)
+        if event.letter.paid and (cause := self.memos.get(event.letter.cause or "")):
+            cause.answered_by += (event.alias,)
+
+    @applies(ev.Arrived)
+    def _arrived(self, event: ev.Arrived) -> None:
+        letter, message = event.letter, event.message
+        if root := self.memos.get(letter.root or ""):
+            root.relayed_to += event.had
+        if memo := self.memos.get(message.id):
+            memo.had += event.had
+        else:
+            self._remember(letter, event.had)
+        failed = letter.is_notice and message.data["reason"] in HANDLER_FAILURES
+        if failed and (member := self.directory.members.get(message.data["alias"])):
+            member.failed_at = event.at
+
+    @applies(ev.Receipted)
+    def _receipted(self, event: ev.Receipted) -> None:
+        self.links.receipt(event)
+
+    @applies(ev.Rerouted)
+    def _rerouted(self, event: ev.Rerouted) -> None:
+        self.directory.pick(event.alias)
+        if memo := self.memos.get(event.id):
+            memo.had += (event.alias,)
+        if ask := self.asks.get(event.id):
+            ask.recipient = event.alias
+
+    @applies(ev.Settled)
+    def _settled(self, event: ev.Settled) -> None:
+        letter = self.links.outlets[event.node].pending.pop(str(event.seq)).letter
+        self.tally.apply(event)
+        for delivery in event.deliveries:
+            if delivery.reason:
+                self._forget_recipient(letter, delivery.alias)
+        name = key_name(event.alias, letter.key or "")
+        if (used := self.keys.get(name)) and used.outcome.id == event.id:
+            used.outcome = settled(used.outcome, event)
+            if all(delivery.reason for delivery in used.outcome.deliveries):
+                del self.keys[name]

@@ -8,7 +8,7 @@ from attrs import Factory, define, field, frozen
 
 from .. import events as ev
 from ..dispatch import ByType
-from ..messages import CALLBOARD, Letter, Reason
+from ..messages import CALLBOARD, Reason
 from ..outcomes import IN_MAILBOX
 from ..spending import cost_of, nanos
 from .memory import trim
@@ -129,16 +129,25 @@ class Tally:
             for row in self._rows(event.alias, letter.message.thread, letter.group):
                 row.turns += turns
                 row.bytes += size
-        elif delivery.reason:
-            self._count_refusal(letter, letter.message.thread, delivery.reason)
+        elif delivery.reason and letter.node is None:  # else its sender's node counts it
+            message = letter.message
+            self._count_refusal(message.sender, message.thread, letter.group, delivery.reason)
+
+    @_counts(ev.Settled)
+    def _settled(self, event: ev.Settled) -> None:
+        for delivery in () if event.instead else event.deliveries:
+            if delivery.reason:
+                self._count_refusal(event.alias, event.thread, event.group, delivery.reason)
 
     @_counts(ev.Refused)
     def _refused(self, event: ev.Refused) -> None:
-        message = event.message
-        self._count_refusal(event.letter, message.thread if message.hops else None, event.reason)
+        thread = event.message.thread if event.message.hops else None
+        self._count_refusal(event.alias, thread, event.letter.group, event.reason)
 
-    def _count_refusal(self, letter: Letter, thread: str | None, reason: Reason) -> None:
-        for row in self._rows(letter.message.sender, thread, letter.group):
+    def _count_refusal(
+        self, alias: str, thread: str | None, group: str | None, reason: Reason
+    ) -> None:
+        for row in self._rows(alias, thread, group):
             row.refusals = row.refusals or {}
             row.refusals[reason.value] = row.refusals.get(reason.value, 0) + 1
 

@@ -9,7 +9,7 @@ from ..messages import CALLBOARD, OPERATOR
 from ..protocol import Lookup, Review
 from ..session.actor import not_held
 from .desk import Desk, Job, jobs
-from .fanout import deliver
+from .fanout import deliver, dispatch, outcome_of
 from .memory import key_name
 from .notices import trim_dead_letters
 
@@ -25,7 +25,7 @@ def review(desk: Desk, aliases: Iterable[str]) -> Job[None]:
         desk.emit(ev.Paused if paused else ev.Resumed, CALLBOARD)
         aliases = _everyone(desk)
     for alias in aliases:
-        if desk.has(alias):
+        if desk.is_local(alias):
             yield alias, Review(paused)
 
 
@@ -70,16 +70,22 @@ def _shutdown(desk: Desk, shutdown: cmd.Shutdown) -> None:
 def _release(desk: Desk, release: cmd.Release) -> Job[None]:
     if letter := (yield release.alias, Lookup(release.id, held=True)).letter:
         offer = desk.offer(letter, ev.Released)
-        desk.dispatcher.result = yield from deliver(desk, offer, (release.alias,))
+        verdicts = yield from deliver(desk, offer, (release.alias,))
+        desk.dispatcher.result = outcome_of(letter, verdicts)
     else:
         desk.dispatcher.result = not_held(release.id, release.alias)
 
 
 @jobs(cmd.Retry)
 def _retry(desk: Desk, retry: cmd.Retry) -> Job[None]:
-    if dead := desk.state.dead.get(key_name(retry.alias, retry.id)):
+    if not (desk.is_local(retry.alias) or desk.home(retry.alias)):
+        desk.dispatcher.result = NotFound(
+            f"no session has the alias {retry.alias!r}: it must join first"
+        )
+    elif dead := desk.state.dead.get(key_name(retry.alias, retry.id)):
         offer = desk.offer(dead.letter, ev.Retried)
-        desk.dispatcher.result = yield from deliver(desk, offer, (retry.alias,))
+        verdicts = yield from dispatch(desk, offer, (retry.alias,))
+        desk.dispatcher.result = outcome_of(dead.letter, verdicts)
     else:
         desk.dispatcher.result = NotFound(
             f"{retry.alias} has no dead letter {retry.id!r}: list them to see what it has"

@@ -87,7 +87,7 @@ class SessionActor(DispatchedActor):
                 earlier = entry.letter.message.data.get("count", 1)
                 message = evolve(
                     notice.message,
-                    body=f"{notice.message.body} (It stands for {earlier} earlier notices too.)",
+                    body=f"{notice.message.body} (It stands for {earlier + 1} notices.)",
                     data={**notice.message.data, "count": earlier + 1},
                 )
                 return evolve(notice, message=message), turns if entry.seen else 0
@@ -177,8 +177,15 @@ class SessionActor(DispatchedActor):
     @receives(Vacate)
     def _vacate(self, vacate: Vacate, now: float) -> None:
         letters = [entry.letter for entry in self.state.mailbox]
+        detail = f"{self.state.alias} left the board"
+        told_of_a_note = set()  # notes cost their sender nothing, so many make only one notice
         for letter in letters + [held.letter for held in self.state.held.values()]:
-            self._dead_letter(letter, Reason.LEFT, f"{self.state.alias} left the board")
+            if not letter.wakes and letter.message.sender in told_of_a_note:
+                self._emit(ev.DeadLettered, letter, Reason.LEFT, detail)
+                continue
+            self._dead_letter(letter, Reason.LEFT, detail)
+            if not letter.wakes:
+                told_of_a_note.add(letter.message.sender)
         self._router.tell(Found())
 
     @receives(Review)

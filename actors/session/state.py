@@ -6,7 +6,7 @@ from .. import events as ev
 from ..card import Inbound
 from ..config import Budget, Config, Limits
 from ..dispatch import ByType
-from ..messages import CALLBOARD, Letter, Reason, Status
+from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..outcomes import IN_MAILBOX
 from ..spending import Spending
 from .mailbox import Mailbox
@@ -97,7 +97,7 @@ class SessionState:
         self.mailbox.remove(event.message.id)
         self.held.pop(event.message.id, None)
         self.windows.digests.pop(event.letter.digest, None)  # sending it again is no duplicate
-        if event.reason in (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED):
+        if event.reason in HANDLER_FAILURES:
             self.failed_at = event.at
 
     @applies(ev.Seen)

@@ -8,7 +8,13 @@ from .handle import handed_out
 
 def peers(state: BoardState) -> list[Peer]:
     return [
-        Peer(alias, member.card, member.online, len(state.sessions[alias].mailbox))
+        Peer(
+            alias,
+            member.card,
+            member.online,
+            0 if member.node else len(state.sessions[alias].mailbox),
+            member.node,
+        )
         for alias, member in sorted(state.router.directory.members.items())
     ]
 

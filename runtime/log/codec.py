@@ -144,6 +144,8 @@ def _delivery(
 
 
 def _content_of(command: commands.Command) -> tuple[str | None, Any]:
+    if isinstance(command, commands.Arrive):
+        return command.letter.message.body, command.letter.message.data
     body = command.reply if isinstance(command, commands.Finish) else getattr(command, "body", None)
     return body, getattr(command, "data", None)
 

@@ -1,0 +1,137 @@
+"""What comes in from other nodes: cards, sends, and the verdicts on this node's sends."""
+
+from attrs import evolve
+
+from .. import commands as cmd
+from .. import events as ev
+from ..card import Card
+from ..messages import CALLBOARD, OPERATOR, Letter, Reason, Status
+from ..outcomes import Delivery, Refusal
+from ..protocol import Recall, Vacate
+from . import asks, notices
+from .desk import Desk, Job, jobs
+from .fanout import deliver, reroute
+from .limits import over_thread_limit
+
+
+@jobs(cmd.Enlist)
+def _enlist(desk: Desk, enlist: cmd.Enlist) -> None:
+    desk.emit(ev.Enlisted, CALLBOARD, enlist.board, enlist.node, enlist.log)
+
+
+@jobs(cmd.Learn)
+def _learn(desk: Desk, learn: cmd.Learn) -> Job[None]:
+    alias = learn.alias
+    if desk.is_local(alias):  # the operator evicted it while this node was away
+        yield alias, Vacate()
+        desk.emit(ev.Left, alias)
+    member = desk.state.directory.members.get(alias)
+    known = (member.node, member.card, member.online) if member else (None, Card(), False)
+    if known != (learn.node, learn.card, learn.online):
+        desk.emit(ev.Learned, alias, learn.node, learn.card, learn.online)
+
+
+@jobs(cmd.Arrive)
+def _arrive(desk: Desk, arrive: cmd.Arrive) -> Job[None]:
+    """The result is each verdict but `delivered`, or `None` if an earlier send is missing."""
+    waybill, letter = arrive.waybill, evolve(arrive.letter, node=arrive.node)
+    inlet = desk.state.links.inlet(arrive.node, arrive.log)
+    if waybill.seq <= inlet.last:
+        desk.dispatcher.result = _stored_verdicts(desk, arrive)
+        return
+    if arrive.after > inlet.last:
+        return
+
+    verdicts: list[Delivery] = []
+    if waybill.recall:
+        yield from _recall(desk, letter, arrive.node)
+    else:
+        desk.emit(ev.Arrived, CALLBOARD, letter, (*waybill.recipients, *waybill.had))
+        for alias in waybill.recipients:
+            if not letter.is_notice:
+                verdicts.append((yield from _admit(desk, arrive, letter, alias)))
+            elif desk.is_local(alias):
+                yield from notices.receive(desk, letter)
+    others = tuple([verdict for verdict in verdicts if verdict.status is not Status.DELIVERED])
+    fields = arrive.node, arrive.log, waybill.seq, arrive.floor, letter.message.at, others
+    desk.emit(ev.Receipted, CALLBOARD, *fields)
+    desk.dispatcher.result = others
+
+
+def _admit(desk: Desk, arrive: cmd.Arrive, letter: Letter, alias: str) -> Job[Delivery]:
+    state, waybill, refusal = desk.state, arrive.waybill, None
+    if not desk.is_local(alias):
+        detail = f"{alias} has left the board. Send to another session."
+        refusal = Refusal(Reason.UNKNOWN_RECIPIENT, detail)
+    elif letter.wakes and alias != OPERATOR:
+        refusal = over_thread_limit(state, letter, 1)
+    if letter.blocks and not refusal:
+        refusal = asks.cycle(state, letter.message.sender, alias)
+
+    if refusal:
+        verdict = Delivery(alias, Status.REFUSED, refusal.reason, refusal.detail)
+        desk.emit(ev.Decided, alias, letter, verdict)
+    else:
+        offer = desk.offer(letter, groups=(waybill.sender_groups, waybill.origin_groups))
+        verdict = (yield from deliver(desk, offer, (alias,)))[0]
+    if verdict.reason:
+        cause = state.memos.get(letter.cause or "")
+        yield from notices.refused(
+            desk, letter, cause, Refusal(verdict.reason, verdict.detail or "")
+        )
+    return verdict
+
+
+def _recall(desk: Desk, request: Letter, node: str) -> Job[None]:
+    alias, id = request.message.to, request.message.reply_to or ""
+    if desk.is_local(alias) and (asked := (yield alias, Recall(id)).letter):
+        yield from notices.tell_sender(desk, asked, alias, Reason.WITHDRAWN, asks.STOPPED_WAITING)
+
+
+def _stored_verdicts(desk: Desk, arrive: cmd.Arrive) -> tuple[Delivery, ...]:
+    receipts = desk.state.links.inlet(arrive.node, arrive.log).receipts
+    receipt = receipts.get(str(arrive.waybill.seq))
+    if receipt and receipt.sent_at == arrive.letter.message.at:
+        return receipt.verdicts
+    # Its sender has the verdict already and will ignore this, unless its log has gone back in time.
+    detail = (
+        f"Node {arrive.node} is reusing send numbers, as it does when its log is put back from a "
+        "copy. Have the operator start it on a new log."
+    )
+    return tuple(
+        Delivery(alias, Status.REFUSED, Reason.OUT_OF_STEP, detail)
+        for alias in arrive.waybill.recipients
+    )
+
+
+@jobs(cmd.Settle)
+def _settle(desk: Desk, settle: cmd.Settle) -> Job[None]:
+    sent = desk.state.links.outlet(settle.node).pending.get(str(settle.seq))
+    if sent is None:
+        return
+    letter, message = sent.letter, sent.message
+    others = {verdict.alias: verdict for verdict in settle.verdicts}
+    verdicts = tuple(
+        [others.get(a) or Delivery(a, Status.DELIVERED) for a in sent.waybill.recipients]
+    )
+    instead: tuple[Delivery, ...] = ()
+    # A send to an evicted session may have been handled, so it goes to no other worker.
+    if verdicts[0].reason not in (None, Reason.LEFT):
+        instead = yield from reroute(desk, letter, sent.candidates)
+    fields = settle.node, settle.seq, message.id, message.thread, letter.group, verdicts, instead
+    desk.emit(ev.Settled, message.sender, *fields, letter.wakes)
+
+    final = instead or verdicts
+    refusals = [verdict for verdict in final if verdict.reason]
+    if not refusals or letter.is_notice or letter.returned:
+        return
+    first = refusals[0]
+    if letter.ask and first.reason:
+        wait = first.retry_after if first.reason is Reason.RATE else None
+        detail = first.detail or ""
+        if asks.fail(desk, message.sender, message.id, letter.key, first.reason, detail, wait):
+            return
+    for refusal in refusals if settle.late else ():
+        assert refusal.reason
+        body = f"Your message {message.id} to {refusal.alias} was refused. {refusal.detail}"
+        yield from notices.tell_sender(desk, letter, refusal.alias, refusal.reason, body)

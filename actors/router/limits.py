@@ -1,0 +1,52 @@
+"""The limits that refuse a whole send, in the order that they apply."""
+
+from attrs import evolve
+
+from ..messages import OPERATOR, Letter, Reason
+from ..outcomes import Refusal
+from . import asks
+from .routing import Route, too_wide
+from .state import RouterState
+
+_STOP_HERE = "If this is an acknowledgement, stop here. New work needs new_thread."
+
+
+def too_large(state: RouterState, letter: Letter) -> Refusal | None:
+    most = state.config.limits.body_bytes
+    if most is None or letter.size <= most:
+        return None
+    detail = (
+        f"Body and data come to {letter.size} bytes; the limit is {most}. "
+        "Put the content in a file and send its path, or send it in parts."
+    )
+    return Refusal(Reason.TOO_LARGE, detail)
+
+
+def within_limits(state: RouterState, letter: Letter, found: Route) -> Route | Refusal:
+    limits, message = state.config.limits, letter.message
+    if refusal := too_wide(state.directory, found, ask=letter.ask):
+        return refusal
+    if limits.hops is not None and message.hops > limits.hops:
+        detail = f"This would be hop {message.hops} of its thread; the limit is {limits.hops}."
+        return Refusal(Reason.HOP_LIMIT, f"{detail} {_STOP_HERE}")
+    if letter.wakes and found.recipients != (OPERATOR,):
+        turns = 1 if found.pooled else len(found.recipients)
+        if refusal := over_thread_limit(state, letter, turns):
+            return refusal
+    if letter.blocks and state.asks:
+        cycles = {alias: asks.cycle(state, message.sender, alias) for alias in found.recipients}
+        free = tuple(alias for alias, cycle in cycles.items() if cycle is None)
+        if not free and (refusal := cycles[found.recipients[0]]):
+            return refusal
+        return evolve(found, recipients=free)
+    return found
+
+
+def over_thread_limit(state: RouterState, letter: Letter, turns: int) -> Refusal | None:
+    most, message = state.config.limits.thread_turns, letter.message
+    turns += state.tally.thread_turns(message.thread)
+    if most is None or turns <= most:
+        return None
+    advice = _STOP_HERE if message.hops else "Wake fewer sessions, or have thread_turns raised."
+    detail = f"This would take its thread to {turns} turns; the limit is {most}. {advice}"
+    return Refusal(Reason.THREAD_LIMIT, detail)
