@@ -30,6 +30,8 @@ from .history import LogWarning, read_log
 from .host.runtime import AsyncRuntime, Runtime
 from .host.session import AsyncSession, Session
 from .tools import AgentTool, ToolDefinition, ToolResult
+from .replays.result import Compared, Comparison, Difference, Replay, ReplayState, Unheard, WhatIf
+from .replays.running import replay
 
 __all__ = [
     "AgentTool",
@@ -42,10 +44,13 @@ __all__ = [
     "Card",
     "Catalog",
     "CatalogWarning",
+    "Compared",
+    "Comparison",
     "ConfigError",
     "Counts",
     "DeadLetter",
     "Delivery",
+    "Difference",
     "Execution",
     "ExecutionReason",
     "Fragment",
@@ -60,6 +65,8 @@ __all__ = [
     "Peer",
     "Reason",
     "Refusal",
+    "Replay",
+    "ReplayState",
     "Runtime",
     "RuntimeStopped",
     "Scope",
@@ -70,9 +77,12 @@ __all__ = [
     "Step",
     "ToolDefinition",
     "ToolResult",
+    "Unheard",
     "Usage",
+    "WhatIf",
     "WouldDeadlock",
     "events",
     "load_catalog",
     "read_log",
+    "replay",
 ]

@@ -14,15 +14,25 @@ from callboard.actors.errors import CallboardError
 
 from .check import check
 from .demo import demo
+from .export import export
 from .fragments import fragments
+from .log import log
 from .output import BAD_INPUT, print_error
+from .prune import prune
+from .replay import replay
 from .run import run
+from .usage import usage
 
 COMMANDS: list[Callable[..., None]] = [
     demo,
     run,
     check,
     fragments,
+    replay,
+    log,
+    usage,
+    export,
+    prune,
 ]
 
 app = typer.Typer(

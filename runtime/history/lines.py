@@ -18,7 +18,7 @@ from .history import LogWarning
 
 # Text is decoded a block at a time, so bad bytes are marked, and reported with their line.
 _NOT_TEXT = "\udfff"
-codecs.register_error("callboard.mark", lambda error: (_NOT_TEXT, error.end))  # type: ignore[attr-defined]
+codecs.register_error("callboard.mark", lambda error: (_NOT_TEXT, error.end))
 _UNFINISHED_TOKEN = re.compile(rf"[\w.+\-\\{_NOT_TEXT}]{{0,6}}")
 _ONE_A_LINE = "Write one JSON object a line"
 

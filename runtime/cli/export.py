@@ -1,0 +1,28 @@
+"""`callboard export`: a log as versioned JSON Lines."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..history.export import export_lines
+from .progress import progress
+from .reading import MembersOption, reading
+
+
+def export(
+    log: Annotated[
+        str, typer.Argument(metavar="LOG", help="A log, an export or a plain transcript.")
+    ],
+    config: MembersOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Changes nothing: an export is always JSON Lines.")
+    ] = False,
+) -> None:
+    """Print a log as JSON Lines, which every command that reads a log reads too."""
+    with (
+        reading([log], config) as (history,),
+        progress(history.records(), history.total, "exporting", printing=True) as records,
+    ):
+        for line in export_lines(history, records):
+            sys.stdout.write(f"{line}\n")

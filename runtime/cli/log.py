@@ -1,0 +1,114 @@
+"""`callboard log`: what happened, one line an event."""
+
+import heapq
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Annotated
+
+import typer
+
+from callboard.actors.board import Record
+from callboard.actors.errors import BadArgument
+
+from ..history import History
+from ..history.stored import StoredHistory
+from ..history.times import shown
+from .output import print_error, print_json, print_line
+from .progress import progress
+from .reading import LogsArgument, MembersOption, Period, SinceOption, UntilOption, reading
+
+_POLL_SECONDS = 0.2
+_Sourced = tuple[History, Record]
+
+
+def log(
+    logs: LogsArgument,
+    alias: Annotated[
+        list[str] | None,
+        typer.Option("--alias", metavar="ALIAS", help="What this session sent, got or did."),
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option("--group", metavar="GROUP", help="Mail to this group.")
+    ] = None,
+    thread: Annotated[
+        list[str] | None,
+        typer.Option("--thread", metavar="ID", help="The thread that this message started."),
+    ] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help="delivered, queued, held, refused, dead or dropped, or a reason such as rate.",
+        ),
+    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing what is logged, until Ctrl-C.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also show reads, hand-overs and acks.")
+    ] = False,
+    config: MembersOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON Lines, with whole bodies.")
+    ] = False,
+) -> None:
+    """Show what happened. A filter may repeat, and a line must pass every kind that is given."""
+    from ..history.filters import Filter
+    from ..transcript import entries_of
+
+    wanted = Filter.of(alias or (), group or (), thread or (), status or (), routine=verbose)
+    period = Period.of(since, until)
+    if follow and until is not None:
+        raise BadArgument("--follow has no end and --until sets one: choose one")
+
+    def print_all(sourced: Iterable[_Sourced]) -> int:
+        count = 0
+        for history, record in sourced:
+            if record.at >= period.until:
+                break
+            if record.at < period.since:
+                continue
+            for entry in filter(wanted.passes, entries_of(record)):
+                count += 1
+                if as_json:
+                    print_json({"log": str(history.path)} | entry.to_json(), indent=None)
+                else:
+                    when = f"{shown(entry.at)}  " if history.has_times else ""
+                    where = f"{history.path}  " if len(logs) > 1 else ""
+                    print_line(f"{when}{where}{entry}")
+        return count
+
+    with reading(logs, config, period) as histories:
+        live = [_followable(history) for history in histories] if follow else []
+        for history in histories:
+            if history.pruned and period.since <= (end := history.base().at):
+                print_error(f"note: {history.path} was pruned through {shown(end)}")
+        total = sum(history.total or 0 for history in histories)
+        everything = _merged(histories, [history.records() for history in histories])
+        with progress(everything, total, "reading", printing=True) as sourced:
+            count = print_all(sourced)
+        if follow:
+            with suppress(KeyboardInterrupt):
+                while True:
+                    print_all(_merged(live, [history.newer() for history in live]))
+                    time.sleep(_POLL_SECONDS)
+        elif not count:
+            print_error("nothing matches")
+
+
+def _followable(history: History) -> StoredHistory:
+    if not isinstance(history, StoredHistory):
+        raise BadArgument(f"--follow needs a runtime's own log, and {history.path} is JSON Lines")
+    return history
+
+
+def _merged(
+    histories: Sequence[History], streams: Sequence[Iterator[Record]]
+) -> Iterable[_Sourced]:
+    sourced = (zip(repeat(one), records) for one, records in zip(histories, streams, strict=True))
+    return heapq.merge(*sourced, key=lambda pair: pair[1].at)

@@ -1,0 +1,90 @@
+"""`callboard usage`: where the turns, tokens and money went."""
+
+import math
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from callboard.actors.router.tally import Row
+
+from ..history.ledger import Ledger
+from .output import JsonFlag, print_json, print_line, print_table
+from .progress import progress
+from .reading import LogsArgument, MembersOption, Period, SinceOption, UntilOption, reading
+
+
+class By(StrEnum):
+    SESSION = "session"
+    GROUP = "group"
+    THREAD = "thread"
+    MODEL = "model"
+
+
+_COLUMNS = ("cost", "share", "tokens", "turns", "sends", "bytes", "refusals")
+_MODEL_COLUMNS = _COLUMNS[:3]  # only a charge names a model
+
+
+def usage(
+    logs: LogsArgument,
+    by: Annotated[
+        By, typer.Option("--by", case_sensitive=False, help="What each row stands for.")
+    ] = By.SESSION,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    top: Annotated[
+        int | None, typer.Option("--top", metavar="N", min=1, help="Only the N dearest rows.")
+    ] = None,
+    config: MembersOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show where the turns, tokens and money went, the dearest first."""
+    period = Period.of(since, until)
+    ledger = Ledger(f"{by}s", period.since, period.until)
+    with reading(logs, config, period) as histories:
+        for history in histories:
+            # Each log numbers its own threads.
+            prefix = f"{history.path}:" if by is By.THREAD and len(histories) > 1 else ""
+            with progress(history.records(), history.total, "counting") as records:
+                ledger.count(history, records, prefix)
+    rows = ledger.ranked()[:top]
+    rest = ledger.rest(row for _, row in rows)
+    if as_json:
+        print_json(
+            ledger.total.fields()
+            | {
+                "since": period.since if math.isfinite(period.since) else None,
+                "until": period.until if math.isfinite(period.until) else None,
+                "by": by,
+                ledger.table: {name: row.fields() for name, row in rows},
+                "other": rest.fields(),
+                "notes": ledger.notes,
+            }
+        )
+        return
+    other = "(other)" if len(rows) < len(ledger.rows) else f"(no {by})"
+    _print_rows(by, rows, other, rest, ledger.total)
+    for note in ledger.notes:
+        print_line()
+        print_line(note)
+
+
+def _print_rows(by: By, rows: list[tuple[str, Row]], other: str, rest: Row, total: Row) -> None:
+    columns = _MODEL_COLUMNS if by is By.MODEL else _COLUMNS
+    named = [(f"#{name}" if by is By.GROUP else name, row) for name, row in rows]
+    if rest.nanos or rest.tokens or (by is not By.MODEL and rest != Row()):
+        named.append((other, rest))
+    named.append(("(total)", total))
+    # A share is of the cost; where nothing was charged, of the tokens or else the turns.
+    measure = "nanos" if total.nanos else "tokens" if total.tokens else "turns"
+    whole = getattr(total, measure) or 1
+    places = 4 if any(0 < row.nanos < 10**8 for _, row in named) else 2
+    width = max(len("cost"), len(f"{total.fields()['cost']:.{places}f}"))
+    table = []
+    for name, row in named:
+        cells = row.fields()
+        cells["cost"] = f"{cells['cost']:{width}.{places}f}"
+        cells["share"] = f"{getattr(row, measure) / whole:5.0%}"
+        cells["refusals"] = ", ".join(f"{n} {why}" for why, n in sorted(cells["refusals"].items()))
+        table.append((name, *(cells[column] for column in columns)))
+    print_table((by, "cost".rjust(width), *columns[1:]), table)

@@ -1,0 +1,86 @@
+"""Which lines of a log to show."""
+
+import reprlib
+from collections.abc import Iterable
+
+from attrs import frozen
+
+from callboard.actors.errors import BadArgument
+from callboard.actors.messages import Reason, Status
+from callboard.actors.names import group_of, nearest
+
+from ..transcript import Entry
+from .cast import fold
+
+_STATUS_OF_KIND = {"refusal": "refused", "dead_letter": "dead", "drop": "dropped"}
+_STATUSES = (*map(str, Status), "dead", "dropped")
+
+
+@frozen
+class Filter:
+    """An empty set lets everything pass."""
+
+    aliases: frozenset[str]
+    groups: frozenset[str]
+    threads: frozenset[str]
+    statuses: frozenset[str]
+    routine: bool
+
+    @classmethod
+    def of(
+        cls,
+        aliases: Iterable[str],
+        groups: Iterable[str],
+        threads: Iterable[str],
+        statuses: Iterable[str],
+        *,
+        routine: bool,
+    ) -> "Filter":
+        return cls(
+            frozenset(map(_name, _split(aliases))),
+            frozenset(map(_name, _split(groups))),
+            frozenset(_split(threads)),
+            frozenset(map(_status, _split(statuses))),
+            routine,
+        )
+
+    def passes(self, entry: Entry) -> bool:
+        return (
+            (self.routine or not entry.routine)
+            and (not self.aliases or not self.aliases.isdisjoint(entry.aliases))
+            and (not self.groups or entry.group in self.groups)
+            and (not self.threads or entry.thread in self.threads)
+            and (not self.statuses or not self.statuses.isdisjoint(self._fates(entry)))
+        )
+
+    def _fates(self, entry: Entry) -> set[str | None]:
+        """Asked about a recipient, the other recipients' verdicts do not count."""
+        fates = {_STATUS_OF_KIND.get(entry.kind), entry.facts.get("reason")}
+        deliveries = entry.facts.get("deliveries", ())
+        own = [delivery for delivery in deliveries if delivery["alias"] in self.aliases]
+        for delivery in deliveries if entry.alias in self.aliases else own or deliveries:
+            fates |= {delivery["status"], delivery["reason"]}
+        return fates
+
+
+def _split(options: Iterable[str]) -> list[str]:
+    return [word.strip().lower() for option in options for word in option.split(",")]
+
+
+def _name(word: str) -> str:
+    """An alias stays as it is, and a transcript's "Web Surfer" finds `web-surfer`."""
+    try:
+        return group_of(word)
+    except BadArgument:
+        return fold(word)
+
+
+def _status(word: str) -> str:
+    known = (*_STATUSES, *map(str, Reason))
+    if word in known:
+        return word
+    near = nearest(word, known)
+    raise BadArgument(
+        f"--status: {reprlib.repr(word)} is not one of {', '.join(_STATUSES)}, nor a reason such "
+        f"as rate or fanout.{f' Did you mean {near[0]}?' if near else ''}"
+    )
