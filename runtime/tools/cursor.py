@@ -6,7 +6,6 @@ It reads `ids~offset~seals`, such as `m1203_7_12~0~5be1c09a` for m1203, m1207 an
 import re
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from os.path import commonprefix
 
 from attrs import frozen
 
@@ -36,7 +35,7 @@ class Cursor:
 def write_cursor(alias: str, messages: Sequence[Message], offset: int = 0) -> str:
     pieces, last = [], ""
     for id in (message.id for message in messages):
-        pieces.append(id[len(commonprefix([id, last])) :] if len(id) == len(last) else id)
+        pieces.append(_changed_end(last, id))
         last = id
     text = f"{'_'.join(pieces)}~{offset}~{_stamp(messages)}"
     return text + _seal(f"{alias} {text}")
@@ -54,6 +53,12 @@ def read_cursor(alias: str, text: str) -> Cursor:
         last = piece if piece.startswith(_WHOLE_ID) else last[: -len(piece)] + piece
         ids.append(last)
     return Cursor(tuple(ids), int(found[3]), found[4])
+
+
+def _changed_end(last: str, id: str) -> str:
+    if len(last) != len(id):
+        return id
+    return next((id[place:] for place in range(len(id)) if id[place] != last[place]), id)
 
 
 def _stamp(messages: Iterable[Message]) -> str:
