@@ -2,22 +2,20 @@
 
 import reprlib
 from collections.abc import Mapping
+from functools import cache
 from itertools import islice
-from typing import Any
-
-from jsonschema import Draft202012Validator, ValidationError
+from typing import TYPE_CHECKING, Any
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed
 
 from .schemas import CATALOG_TOOLS, PEER_TOOLS
 
+if TYPE_CHECKING:
+    from jsonschema import Draft202012Validator, ValidationError
+
 _MOST_PROBLEMS = 5
 _SCHEMAS = {tool.name: tool.input_schema for tool in PEER_TOOLS + CATALOG_TOOLS}
-_VALIDATORS = {
-    tool: {name: Draft202012Validator(rule) for name, rule in schema["properties"].items()}
-    for tool, schema in _SCHEMAS.items()
-}
 _KINDS = {
     "string": "text",
     "boolean": "true or false",
@@ -30,7 +28,7 @@ _KINDS = {
 
 def checked(tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that were given. Null counts as left out: some models must send every one."""
-    validators = _VALIDATORS[tool]
+    validators = _validators(tool)
     given = {name: value for name, value in arguments.items() if value is not None}
     problems = []
     if unknown := [reprlib.repr(name) for name in arguments if name not in validators]:
@@ -46,7 +44,15 @@ def checked(tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _problem(name: str, error: ValidationError) -> str:
+@cache
+def _validators(tool: str) -> dict[str, "Draft202012Validator"]:
+    from jsonschema import Draft202012Validator  # slow to import, and most boards never need it
+
+    rules = _SCHEMAS[tool]["properties"]
+    return {name: Draft202012Validator(rule) for name, rule in rules.items()}
+
+
+def _problem(name: str, error: "ValidationError") -> str:
     rule: Any = error.schema
     if "enum" in rule:
         wanted = f"one of {listed(rule['enum'])}"
