@@ -17,10 +17,14 @@ from .demo import demo
 from .export import export
 from .fragments import fragments
 from .log import log
+from .operator_mail import inbox, peers, send
+from .operator_queues import dead, held
 from .output import BAD_INPUT, print_error
 from .prune import prune
 from .replay import replay
 from .run import run
+from .serve import serve
+from .token import token
 from .usage import usage
 
 COMMANDS: list[Callable[..., None]] = [
@@ -33,6 +37,13 @@ COMMANDS: list[Callable[..., None]] = [
     usage,
     export,
     prune,
+    serve,
+    token,
+    send,
+    inbox,
+    peers,
+    held,
+    dead,
 ]
 
 app = typer.Typer(

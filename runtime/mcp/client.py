@@ -63,7 +63,7 @@ class Client:
 
     def _call(self, method: str, path: str, body: bytes | None, timeout: float) -> Any:
         server = find_server(self._home)
-        address, context = urlsplit(server.url).netloc, tls_context(server)
+        (_, address, prefix, _, _), context = urlsplit(server.url), tls_context(server)
         connection = (
             http.client.HTTPSConnection(address, timeout=timeout, context=context)
             if context
@@ -72,7 +72,7 @@ class Client:
         headers = {"Authorization": f"Bearer {self._secret}", "Content-Type": "application/json"}
         try:
             with closing(connection):
-                connection.request(method, path, body, headers)
+                connection.request(method, prefix + path, body, headers)
                 response = connection.getresponse()
                 status, answer = response.status, response.read()
         except (OSError, http.client.HTTPException) as error:

@@ -33,12 +33,12 @@ class AlreadyServing(CallboardError):
 class ServerInfo:
     """`server.json`. It outlives its server, so that the next can be started the same way."""
 
-    url: str  # for this machine, with no path
+    url: str  # for this machine, without /mcp
     pid: int
     config: str | None
-    log: str
+    log: str | None
     cwd: str
-    # Run `callboard *arguments` in `cwd` to start it again.
+    # Run `callboard *arguments` in `cwd` to start it again. Empty for an app in a user's program.
     arguments: list[str] = field(factory=list)
     certificate: str | None = None  # with TLS, the server's own, as PEM
 

@@ -1,0 +1,106 @@
+"""`callboard serve`: a board that outside agents join over MCP."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from ..mcp.limits import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
+from .operator_options import HomeOption
+from .output import print_error, print_line
+
+if TYPE_CHECKING:
+    from ..mcp.home import ServerInfo
+
+
+class Durability(StrEnum):
+    DISK = "disk"
+    PROCESS = "process"
+
+
+def serve(
+    config: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[CONFIG]",
+            help="A config file, reloaded when it changes, or a ready-made name such as star. "
+            "Without one, the log keeps its last.",
+        ),
+    ] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="The log. Default: board.db in the state folder.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        Option(min=0, max=65535, help="Default: the last one used, else 7431. 0: any free one."),
+    ] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    home: HomeOption = None,
+    tools: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Python that binds the catalog's tools.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, Option(metavar="FILE", help="Its key, if that is in another file.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Another name of this server. Repeatable.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="ORIGIN", help="Another Origin to accept. Repeatable.")
+    ] = None,
+    lease: Annotated[
+        float, Option(metavar="SECONDS", min=0.001, help="A silent agent goes offline after this.")
+    ] = LEASE_SECONDS,
+    max_request_bytes: Annotated[int, Option(min=1, help="The largest request.")] = (
+        MAX_REQUEST_BYTES
+    ),
+    requests_per_minute: Annotated[
+        int, Option(min=0, help="For each alias. 0: no limit.")
+    ] = REQUESTS_PER_MINUTE,
+    durability: Annotated[
+        Durability, Option(help="process skips the fsync, so a power cut may lose mail.")
+    ] = Durability.DISK,
+) -> None:
+    """Serve a board to agents over MCP, until SIGTERM or Ctrl-C."""
+    import asyncio
+    import logging
+
+    from ..mcp.extra import require_extra
+    from ..mcp.home import Home
+
+    require_extra()
+    from ..mcp import serving
+
+    logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
+    folder = Home.find(home)
+    options = serving.Options(
+        config=config,
+        log=_absolute(log or folder.log),
+        durability=durability.value,
+        host=host,
+        port=port,
+        tools=tools,
+        tls_cert=tls_cert and _absolute(tls_cert),
+        tls_key=tls_key and _absolute(tls_key),
+        allow_host=allow_host or [],
+        allow_origin=allow_origin or [],
+        lease=lease,
+        max_request_bytes=max_request_bytes,
+        requests_per_minute=requests_per_minute,
+    )
+    asyncio.run(serving.serve(options, folder, print_error, _greet))
+
+
+def _absolute(path: Path) -> Path:
+    return path.expanduser().absolute()
+
+
+def _greet(server: "ServerInfo") -> None:
+    print_line(f"Serving {server.url}/mcp")
+    print_line(f"Log: {server.log}")
+    print_line("Add an agent with: callboard token ALIAS")

@@ -1,0 +1,71 @@
+"""One admitted request, and the long polls among them, which can be cut short."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+from attrs import define
+from starlette.requests import Request
+from starlette.types import Receive
+
+from .attendance import Seat
+from .refusals import stopping
+from .tokens import Token, TokenStore
+
+_T = TypeVar("_T")
+
+CALL = "callboard.call"  # its key in the ASGI scope
+LONGEST_WAIT = 50
+
+
+@define(eq=False)
+class Call:
+    token: Token
+    receive: Receive  # the body has been read, so all that can come is a disconnect
+    seat: Seat | None = None
+
+
+def call_of(request: Request) -> Call:
+    call: Call = request.scope[CALL]
+    return call
+
+
+class Polls:
+    def __init__(self, tokens: TokenStore) -> None:
+        self._tokens = tokens
+        self.stopping = False
+        self._open: dict[anyio.CancelScope, Token] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    async def run(self, call: Call, poll: Awaitable[_T]) -> _T:
+        """The poll is abandoned when its client hangs up, its token ends or the server stops.
+
+        One with nobody behind it would keep its agent online, and mark new mail as read.
+        """
+        with anyio.CancelScope() as scope:
+            hung_up = asyncio.ensure_future(call.receive())
+            hung_up.add_done_callback(lambda done: None if done.cancelled() else scope.cancel())
+            self._open[scope] = call.token
+            if self.stopping:
+                scope.cancel()
+            try:
+                result = await poll
+            finally:
+                del self._open[scope]
+                hung_up.cancel()
+        self._tokens.check_hash(call.token.hash)
+        if scope.cancelled_caught:
+            raise stopping()
+        return result
+
+    def end(self, whose: Callable[[Token], bool]) -> None:
+        for scope, token in list(self._open.items()):
+            if whose(token):
+                scope.cancel()
+
+    def stop(self) -> None:
+        self.stopping = True
+        self.end(lambda _: True)

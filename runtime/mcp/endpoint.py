@@ -1,0 +1,103 @@
+"""`/mcp`: the tools, over streamable HTTP, for both eras of the protocol."""
+
+from importlib.metadata import version
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
+
+from callboard.actors.errors import CallboardError
+
+from ..tools import as_text, definitions
+from ..tools.results import failure
+from . import inside
+from .attendance import Attendance
+from .calls import CALL, Call, Polls, call_of
+from .metrics import Metrics
+from .refusals import refusal_of
+
+# Without it, Claude Code hides a tool behind its tool search.
+_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
+
+
+def listed_tools(has_catalog: bool) -> list[types.Tool]:
+    return [
+        types.Tool(
+            name=tool.name,
+            description=tool.description,
+            input_schema=tool.input_schema,
+            _meta=_ALWAYS_LOAD,
+        )
+        for tool in definitions(has_catalog)
+    ]
+
+
+def tool_result(name: str, result: dict[str, Any]) -> types.CallToolResult:
+    """Some clients show the model only the text, and others only the structure."""
+    return types.CallToolResult(
+        content=[types.TextContent(text=as_text(name, result))],
+        structured_content=result,
+        is_error=not result["ok"],
+    )
+
+
+class Endpoint:
+    def __init__(
+        self,
+        attendance: Attendance,
+        polls: Polls,
+        metrics: Metrics,
+        *,
+        has_catalog: bool,
+        most_bytes: int,
+    ) -> None:
+        self._attendance = attendance
+        self._polls = polls
+        self._metrics = metrics
+        self._tools = listed_tools(has_catalog)
+        self._schemas = {tool.name: tool.input_schema for tool in self._tools}
+        server = Server(
+            "callboard",
+            version=version("callboard"),
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+            get_tool_input_schema=self._schemas.get,
+        )
+        # With no protocol sessions, a restart costs a client nothing.
+        self.manager = StreamableHTTPSessionManager(
+            server, json_response=True, stateless=True, max_request_body_size=most_bytes
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call: Call = scope[CALL]
+        seat = call.seat = await self._attendance.arrive(call.token)
+        try:
+            await self.manager.handle_request(scope, receive, send)
+        finally:
+            self._attendance.depart(seat)
+
+    async def _list(self, context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=self._tools)
+
+    async def _call(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if params.name not in self._schemas:
+            names = ", ".join(self._schemas)
+            raise MCPError(types.INVALID_PARAMS, f"there is no such tool: use one of {names}")
+        assert context.request is not None
+        try:
+            result = await self._run(call_of(context.request), params.name, params.arguments or {})
+        except CallboardError as error:
+            result = failure(refusal_of(error).reason, str(error))
+        self._metrics.count_tool_call(params.name, result["ok"])
+        return tool_result(params.name, result)
+
+    async def _run(self, call: Call, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        assert call.seat is not None
+        running = inside.call_tool(call.seat.session, name, arguments)
+        if name == "peer_inbox" and arguments.get("wait"):
+            return await self._polls.run(call, running)
+        return await running

@@ -1,0 +1,100 @@
+"""All that the server needs of a runtime beyond its public API."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from callboard.actors import commands as cmd
+from callboard.actors.board import BoardState
+from callboard.actors.card import Card
+from callboard.actors.config import Budget, Config
+from callboard.actors.router.tally import Counts
+
+from ..host.runtime import AsyncRuntime
+from ..host.session import AsyncSession
+from ..host.steps import Signal, Steps
+
+_T = TypeVar("_T")
+
+
+async def _drive(board: AsyncRuntime, steps: Steps[_T]) -> _T:
+    driver: Any = board._operations.hub.driver
+    result: _T = await driver.drive(steps)
+    return result
+
+
+async def _look(board: AsyncRuntime, read: Callable[[BoardState], _T]) -> _T:
+    return await _drive(board, board._operations.look(read))
+
+
+def config_of(board: AsyncRuntime) -> Config:
+    return board._operations.engine.board.config
+
+
+def now(board: AsyncRuntime) -> float:
+    return board._operations.engine.timers.clock()
+
+
+def has_stopped(board: AsyncRuntime) -> bool:
+    return board._operations.engine.stopped
+
+
+def has_ended(session: AsyncSession) -> bool:
+    return session._operations.handle.ending is not None
+
+
+def card_of(board: AsyncRuntime, alias: str) -> Card | None:
+    member = board._operations.engine.board.state.router.directory.members.get(alias)
+    return member.card if member else None
+
+
+def may_declare(board: AsyncRuntime, alias: str, group: str) -> bool:
+    return board._operations.engine.board.state.router.directory.allows(alias, group)
+
+
+async def join(
+    board: AsyncRuntime, alias: str, groups: tuple[str, ...] | None, budget: Budget
+) -> AsyncSession:
+    """A session that follows, and has `budget` unless the config gives it one."""
+    command = cmd.Join(alias, groups=groups, default_budget=budget)
+    session: AsyncSession = await _drive(board, board._operations.admit(command, None, True))
+    return session
+
+
+async def call_tool(session: AsyncSession, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """By name: a `toolset()` follows the config, and the list that agents were given cannot."""
+    return await session._call_tool(name, arguments)
+
+
+async def totals(board: AsyncRuntime) -> tuple[Counts, dict[str, int]]:
+    """The ledger's total and the board's sizes, at a cost that does not grow with its history."""
+
+    def read(state: BoardState) -> tuple[Counts, dict[str, int]]:
+        members, sessions = state.router.directory.members, state.sessions.values()
+        return Counts(**state.router.tally.total.fields()), {
+            "sessions": len(members),
+            "sessions_online": sum(member.online for member in members.values()),
+            "mail_waiting": sum(len(session.mailbox) for session in sessions),
+            "mail_held": sum(len(session.held) for session in sessions),
+            "dead_letters": len(state.router.dead),
+        }
+
+    return await _look(board, read)
+
+
+async def unread_senders(board: AsyncRuntime, session: AsyncSession, wait: float) -> list[str]:
+    """The sender of each waking message not yet read, after waiting for one. It marks nothing."""
+    handle, engine = session._operations.handle, board._operations.engine
+
+    def senders(_: object = None) -> list[str]:
+        mail = handle.state.mailbox.visible()
+        return [e.letter.message.sender for e in mail if e.letter.wakes and not e.seen]
+
+    deadline = engine.timers.after(wait)
+    await _drive(board, engine.until(lambda: handle.ending or senders(), handle.mail, deadline))
+    return await _look(board, senders)
+
+
+async def stopped(board: AsyncRuntime) -> None:
+    """Waits until the board stops, and then raises the reason."""
+    engine = board._operations.engine
+    await _drive(board, engine.until(lambda: False, Signal(), engine.timers.after(None)))

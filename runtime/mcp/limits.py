@@ -1,0 +1,5 @@
+"""The defaults that `create_app` and `callboard serve` share."""
+
+LEASE_SECONDS = 120.0
+MAX_REQUEST_BYTES = 2 << 20  # room for the default `body_bytes`, escaped as JSON at its worst
+REQUESTS_PER_MINUTE = 6000

@@ -1,0 +1,94 @@
+"""The socket, TLS and web server under `callboard serve`."""
+
+import errno
+import ipaddress
+import re
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+
+from callboard.actors.errors import BadArgument
+
+from .app import App
+
+_GRACE_SECONDS = 5
+
+
+class PortInUse(BadArgument):
+    pass
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(found, key=lambda each: each[0])  # IPv4 first
+        # asyncio turns off Nagle's delay only on a socket that names its protocol.
+        listener = socket.socket(family, kind, protocol)
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+            listener.listen(2048)
+        except OSError:
+            listener.close()
+            raise
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise PortInUse(f"port {port} is in use: choose another with --port") from None
+        raise BadArgument(
+            f"cannot listen on {host!r}, port {port} ({error}): check --host and --port"
+        ) from None
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def local_host(listener: socket.socket) -> str:
+    """The host by which this machine reaches the socket, as a URL spells it."""
+    address = listener.getsockname()[0]
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"[{address}]" if ":" in address else address
+
+
+def own_certificate(certificate: Path, key: Path | None) -> str:
+    """Checks the pair, and gives the first certificate of the chain as PEM."""
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise BadArgument(
+            f"cannot use {certificate} for TLS ({error}): --tls-cert needs a PEM certificate, "
+            "and --tls-key its private key with no passphrase"
+        ) from None
+    pem = re.search(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", certificate.read_text("latin-1"), re.S)
+    if pem is None:
+        raise BadArgument(f"{certificate} has no block that starts {ssl.PEM_HEADER}")
+    return pem[0]
+
+
+class WebServer(uvicorn.Server):
+    def __init__(self, app: App, certificate: Path | None, key: Path | None) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                ssl_certfile=certificate,
+                ssl_keyfile=key,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=75,  # longer than clients keep an idle connection
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+        )
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Left to the caller, which has long polls to end and a board to close."""
+        yield

@@ -1,0 +1,49 @@
+"""How a request is turned down: an HTTP status, and JSON with `error` and `detail`."""
+
+from starlette.responses import JSONResponse
+
+from callboard.actors import errors
+
+from .home import HomeError
+from .tokens import TokenRefused
+
+
+class Refused(errors.CallboardError):
+    def __init__(
+        self, status: int, reason: str, detail: str, headers: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.reason = reason
+        self.headers = headers or {}
+
+
+# The first that matches is used.
+_MEANINGS: tuple[tuple[type[errors.CallboardError], int, str], ...] = (
+    (errors.BadArgument, 400, "bad_argument"),
+    (errors.GroupNotAllowed, 403, "group_not_allowed"),
+    (errors.NotFound, 404, "not_found"),
+    (errors.AliasTaken, 409, "alias_taken"),
+    (errors.RuntimeStopped, 503, "stopping"),
+    (errors.SessionClosed, 409, "session_closed"),
+    (HomeError, 503, "tokens_unreadable"),
+    (errors.CallboardError, 500, "failed"),
+)
+
+
+def stopping() -> Refused:
+    return Refused(503, "stopping", "the server is stopping: try again once it is back")
+
+
+def refusal_of(error: errors.CallboardError) -> Refused:
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, TokenRefused):
+        return Refused(401, error.reason, str(error), {"WWW-Authenticate": "Bearer"})
+    status, reason = next(row[1:] for row in _MEANINGS if isinstance(error, row[0]))
+    return Refused(status, reason, str(error))
+
+
+def response_to(refused: Refused) -> JSONResponse:
+    body = {"error": refused.reason, "detail": str(refused)}
+    return JSONResponse(body, refused.status, refused.headers)

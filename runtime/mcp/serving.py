@@ -1,0 +1,153 @@
+"""`callboard serve`, from taking the state folder to a clean stop."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from attrs import asdict, frozen
+
+from callboard.actors.config import Config
+from callboard.actors.errors import BadArgument
+
+from ..files.config import load_config
+from ..host.runtime import AsyncRuntime
+from . import inside, listening
+from .app import App, create_app
+from .bindings import import_setup, run_setup
+from .guards import Sites
+from .home import DEFAULT_PORT, Home, ServerInfo
+from .reloading import Reloader, config_file, warnings_about
+
+Report = Callable[[str], None]
+
+
+@frozen(kw_only=True)
+class Options:
+    config: str | None
+    log: Path
+    durability: str
+    host: str
+    port: int | None
+    tools: str | None
+    tls_cert: Path | None
+    tls_key: Path | None
+    allow_host: list[str]
+    allow_origin: list[str]
+    lease: float
+    max_request_bytes: int
+    requests_per_minute: int  # 0 lifts the limit
+
+    def arguments(self, home: Home) -> Iterator[str]:
+        """The command line for these options. With no --port, a server keeps its last one."""
+        yield "serve"
+        for name, value in {"home": home.path, **asdict(self, recurse=False)}.items():
+            if name != "config" and value is not None and (name, value) != ("port", 0):
+                values = value if isinstance(value, list) else [value]
+                yield from (f"--{name.replace('_', '-')}={each}" for each in values)
+        if self.config is not None:
+            yield str(config_file(self.config) or self.config)
+
+
+def open_board(options: Options, config: Config | None) -> AsyncRuntime:
+    return AsyncRuntime(config, log=options.log, durability=options.durability)
+
+
+async def serve(
+    options: Options, home: Home, report: Report, on_listening: Callable[[ServerInfo], None]
+) -> None:
+    """Returns after SIGTERM or SIGINT. What can be checked is, before anything is written."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    path = config_file(options.config)
+    reloader = Reloader(path, report) if path else None
+    config = None if options.config is None else load_config(options.config)
+    setup = import_setup(options.tools) if options.tools else None
+    certificate = _certificate(options)
+    Sites(options.allow_host, options.allow_origin)
+
+    with home.claimed(), _listen(options, home, report) as listener:
+        host = listening.local_host(listener)
+        info = ServerInfo(
+            url=f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}",
+            pid=os.getpid(),
+            config=str(path) if path else options.config,
+            log=str(options.log),
+            cwd=os.getcwd(),
+            arguments=list(options.arguments(home)),
+            certificate=certificate,
+        )
+        async with open_board(options, config) as board:
+            if setup:
+                await run_setup(setup, board)
+            app = create_app(
+                board,
+                home=home.path,
+                allowed_hosts=[host, options.host, *options.allow_host],
+                allowed_origins=options.allow_origin,
+                lease=options.lease,
+                max_request_bytes=options.max_request_bytes,
+                requests_per_minute=options.requests_per_minute or None,
+            )
+            for warning in warnings_about(inside.config_of(board)):
+                report(warning)
+            async with app:
+                with home.announcing(info):
+                    on_listening(info)
+                    await _run(board, app, listener, options, reloader, stop)
+
+
+async def _run(
+    board: AsyncRuntime,
+    app: App,
+    listener: socket.socket,
+    options: Options,
+    reloader: Reloader | None,
+    stop: asyncio.Event,
+) -> None:
+    web = listening.WebServer(app, options.tls_cert, options.tls_key)
+    serving = asyncio.create_task(web.serve([listener]))
+    watches = [asyncio.create_task(stop.wait()), asyncio.create_task(inside.stopped(board))]
+    if reloader:
+        watches.append(asyncio.create_task(reloader.run(board)))
+    done, _ = await asyncio.wait([serving, *watches], return_when=asyncio.FIRST_COMPLETED)
+    for watch in watches:
+        watch.cancel()
+    app.drain()
+    web.should_exit = True
+    await serving
+    for task in done:
+        task.result()
+
+
+def _certificate(options: Options) -> str | None:
+    if options.tls_cert:
+        return listening.own_certificate(options.tls_cert, options.tls_key)
+    if options.tls_key:
+        raise BadArgument("--tls-key needs --tls-cert too")
+    return None
+
+
+def _listen(options: Options, home: Home, report: Report) -> socket.socket:
+    if options.port is not None:
+        listener = listening.listen(options.host, options.port)
+    else:
+        last = home.last_server()
+        usual = (urlsplit(last.url).port if last else None) or DEFAULT_PORT
+        try:
+            listener = listening.listen(options.host, usual)
+        except listening.PortInUse:
+            listener = listening.listen(options.host, 0)
+            report(
+                f"warning: port {usual} is in use, so clients that were given it need the new URL"
+            )
+    if not listening.is_loopback(listener):
+        if not options.tls_cert:
+            report("warning: tokens and mail cross the network unencrypted: see --tls-cert")
+        if not options.allow_host:
+            report("warning: other machines are refused unless --allow-host has the name they use")
+    return listener
