@@ -26,6 +26,7 @@ PROGRAM = f"""
     log, durability, *moments = sys.argv[1:]
 
     def live(life, pipe):
+        signal.alarm(60)  # in case its parent dies first
         board = Runtime({CONFIG}, log=log, durability=durability)
         board.join("keeper", groups=["team"])
         board.join("echo", groups=["team"], on_message=lambda session, message: message.id)
