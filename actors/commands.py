@@ -64,6 +64,7 @@ class Send(Command):
     ask: bool = False
     blocks: bool = False  # until the ask ends, the sender deals with no other mail
     withheld: int = 0  # the size of content that was too large to keep
+    again: bool = False  # an ask made while its cause is handled anew, so no duplicate
 
 
 @frozen

@@ -101,6 +101,7 @@ class Letter:
     blocks: bool = False  # an ask whose sender deals with no other mail until it ends
     returned: bool = False  # a handler's return value
     node: str | None = None  # the other node that it came from
+    again: bool = False  # an ask made while its cause is handled anew, so no duplicate
 
     @property
     def is_notice(self) -> bool:

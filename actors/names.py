@@ -14,7 +14,7 @@ _MOST_LISTED = 12
 
 def alias_of(text: object) -> str:
     """Any alias that can send or receive, so the reserved ones too."""
-    return _name(text, "an alias", "")
+    return name_of(text, "an alias")
 
 
 def session_alias_of(text: object) -> str:
@@ -27,10 +27,10 @@ def session_alias_of(text: object) -> str:
 
 def group_of(text: object) -> str:
     """A group's name, without its `#`."""
-    return _name(text, "a group name", "#")
+    return name_of(text, "a group name", "#")
 
 
-def _name(text: object, kind: str, prefix: str) -> str:
+def name_of(text: object, kind: str, prefix: str = "") -> str:
     name = text.strip().lower().removeprefix(prefix) if isinstance(text, str) else ""
     if not _NAME.fullmatch(name):
         raise BadArgument(f"{reprlib.repr(text)} is not {kind}: use 1 to 64 of a-z 0-9 _ -")

@@ -11,6 +11,7 @@ from .actors.errors import (
     AskFailed,
     BadArgument,
     CallboardError,
+    ClusterError,
     ConfigError,
     GroupNotAllowed,
     LogError,
@@ -25,13 +26,14 @@ from .actors.oracle.execution import Execution, ExecutionReason, Step
 from .actors.oracle.scope import Fragment, Scope, ScopedTool
 from .actors.outcomes import DeadLetter, Delivery, Held, Outcome, Peer, Refusal
 from .actors.router.tally import Counts, Usage
+from .cluster.settings import Cluster, ClusterWarning, Node
 from .files.catalog import CatalogWarning, load_catalog
 from .history import LogWarning, read_log
 from .host.runtime import AsyncRuntime, Runtime
 from .host.session import AsyncSession, Session
-from .tools import AgentTool, ToolDefinition, ToolResult
 from .replays.result import Compared, Comparison, Difference, Replay, ReplayState, Unheard, WhatIf
 from .replays.running import replay
+from .tools import AgentTool, ToolDefinition, ToolResult
 
 __all__ = [
     "AgentTool",
@@ -44,6 +46,9 @@ __all__ = [
     "Card",
     "Catalog",
     "CatalogWarning",
+    "Cluster",
+    "ClusterError",
+    "ClusterWarning",
     "Compared",
     "Comparison",
     "ConfigError",
@@ -60,6 +65,7 @@ __all__ = [
     "LogWarning",
     "Message",
     "Mode",
+    "Node",
     "NotFound",
     "Outcome",
     "Peer",

@@ -26,12 +26,15 @@ def within_limits(state: RouterState, letter: Letter, found: Route) -> Route | R
     limits, message = state.config.limits, letter.message
     if refusal := too_wide(state.directory, found, ask=letter.ask):
         return refusal
-    if limits.hops is not None and message.hops > limits.hops:
-        detail = f"This would be hop {message.hops} of its thread; the limit is {limits.hops}."
+    # An ask counts its reply too, or the work would be done and the reply refused.
+    hops = message.hops + letter.ask
+    if limits.hops is not None and hops > limits.hops:
+        what = "Its reply" if letter.ask else "This"
+        detail = f"{what} would be hop {hops} of its thread; the limit is {limits.hops}."
         return Refusal(Reason.HOP_LIMIT, f"{detail} {_STOP_HERE}")
     if letter.wakes and found.recipients != (OPERATOR,):
         turns = 1 if found.pooled else len(found.recipients)
-        if refusal := over_thread_limit(state, letter, turns):
+        if refusal := over_thread_limit(state, letter, turns + letter.ask):
             return refusal
     if letter.blocks and state.asks:
         cycles = {alias: asks.cycle(state, message.sender, alias) for alias in found.recipients}

@@ -55,6 +55,7 @@ class UsedKey:
     digest: str
     outcome: Outcome
     reply: Letter | None = None
+    failure: str | None = None  # its ask kept killing the process, and the asker has yet to hear
 
 
 @define

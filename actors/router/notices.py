@@ -28,7 +28,7 @@ def _stalled(desk: Desk, news: Stalled) -> Job[None]:
         return
     fate = "is paused" if news.reason is Reason.PAUSED else "was not handled"
     advice = _ADVICE.get(news.reason, _DEAD_ADVICE)
-    body = f"Your message {message.id} to {news.alias} {fate}: {news.detail}. {advice}"
+    body = f"Your message {message.id} to {news.alias} {fate}: {news.detail.rstrip('.')}. {advice}"
     yield from tell_sender(desk, letter, news.alias, news.reason, body)
     if news.reason in (Reason.REJECTED, Reason.EXPIRED):
         refusal = Refusal(news.reason, f"It was held, and {news.detail}.")

@@ -137,6 +137,8 @@ def _write(
         None,
         send.blocks,
         returned,
+        None,
+        send.again,
     )
 
 
@@ -169,6 +171,9 @@ def _repeat(desk: Desk, send: cmd.Send, used: UsedKey) -> Refusal | None:
             "Give each different message its own key."
         )
         return Refusal(Reason.KEY_CONFLICT, detail)
+    if used.failure and not used.reply:
+        asks.fail(desk, send.alias, id, send.key, Reason.INTERRUPTED, used.failure)
+        return Refusal(Reason.INTERRUPTED, used.failure)
     if send.ask and used.reply:
         desk.emit(ev.Answered, send.alias, used.reply, True, send.key)
     elif send.ask and id not in desk.state.asks:

@@ -156,9 +156,13 @@ class RouterState:
 
     @applies(ev.AskEnded)
     def _ask_ended(self, event: ev.AskEnded) -> None:
-        self.asks.pop(event.id, None)
-        if event.key and self.unanswered_key(event.asker, event.key, event.id):
-            del self.keys[key_name(event.asker, event.key)]
+        awaited = self.asks.pop(event.id, None)
+        if event.key and (used := self.unanswered_key(event.asker, event.key, event.id)):
+            # With the key free, an asker that was interrupted too would send the poison afresh.
+            if event.reason is Reason.INTERRUPTED and not (awaited or used.failure):
+                used.failure = event.detail
+            else:
+                del self.keys[key_name(event.asker, event.key)]
 
     def unanswered_key(self, alias: str, key: str | None, id: str) -> UsedKey | None:
         used = self.keys.get(key_name(alias, key)) if key else None

@@ -148,6 +148,8 @@ class SessionActor(DispatchedActor):
                 self._dead_letter(entry.letter, fail.reason, fail.detail)
             else:
                 self._emit(ev.Requeued, fail.id, fail.detail)
+                if self.state.mailbox.paused and entry.pausable and not entry.pause_told:
+                    self._tell_paused([entry], "a budget is spent")
 
     # Mail that gets nowhere
 
@@ -218,10 +220,15 @@ class SessionActor(DispatchedActor):
         mailbox = self.state.mailbox
         if mailbox.paused or not (waiting := [entry for entry in mailbox if entry.pausable]):
             return
-        untold = [entry.letter for entry in waiting if not (entry.seen or entry.pause_told)]
-        self._emit(ev.Paused, tuple(letter.message.id for letter in untold))
-        for letter in untold:
-            self._router.tell(Stalled(self.state.alias, letter, Reason.PAUSED, why))
+        running = mailbox.get(mailbox.running or "")
+        # Mail that the session has in hand may yet be answered, so it is no news to its sender.
+        stuck = [e for e in waiting if e is not running and (e.redelivered or not e.seen)]
+        self._tell_paused([entry for entry in stuck if not entry.pause_told], why)
+
+    def _tell_paused(self, entries: list[Entry], why: str) -> None:
+        self._emit(ev.Paused, tuple(entry.letter.message.id for entry in entries))
+        for entry in entries:
+            self._router.tell(Stalled(self.state.alias, entry.letter, Reason.PAUSED, why))
 
     # The path
 

@@ -21,7 +21,7 @@ def objection(session: SessionState, offer: Offer, now: float) -> Delivery | Non
     if sender == CALLBOARD:
         return None
 
-    hold = False
+    hold, paid = False, letter.paid or offer.awaited
     if offer.recorded_as is Decided:  # the operator's release or retry overrides these three
         if session.inbound:
             policy = _policy(session.inbound, offer)
@@ -29,18 +29,18 @@ def objection(session: SessionState, offer: Offer, now: float) -> Delivery | Non
                 return _not_from_you(session, offer)
             hold = policy is Policy.HOLD
 
-        if limits.duplicate_seconds and not offer.awaited:
+        if limits.duplicate_seconds and not (offer.awaited or letter.again):
             taken_at = session.windows.digests.get(letter.digest)
             if taken_at is not None and now < taken_at + limits.duplicate_seconds:
                 return _duplicate(session, taken_at + limits.duplicate_seconds - now)
 
-        if limits.rate_per_minute is not None and not letter.paid:
+        if limits.rate_per_minute is not None and not paid:
             meter = session.windows.rates.get(sender, _NOTHING_YET)
             frees_at = meter.frees_at(limits.rate_per_minute, MINUTE)
             if now < frees_at:
                 return _too_fast(session, frees_at - now)
 
-    if letter.wakes and not letter.paid and session.alias != OPERATOR:
+    if letter.wakes and not paid and session.alias != OPERATOR:
         if session.budget and (shortfall := session.spending.shortfall(session.budget, now)):
             return _spent(session, shortfall, f"sessions.{session.alias}.budget", now)
         if offer.board_shortfall:

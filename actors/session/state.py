@@ -52,7 +52,7 @@ class SessionState:
         self.default_budget = event.default_budget
         self.mailbox.requeue_running()
         for entry in self.mailbox:
-            entry.redelivered = entry.seen
+            entry.redelivered |= entry.seen
 
     @applies(ev.Closed)
     def _closed(self, event: ev.Closed) -> None:
@@ -85,6 +85,8 @@ class SessionState:
     def _let_in(self, event: ev.Verdict) -> None:
         self.held.pop(event.message.id, None)
         self._take(event)
+        if isinstance(event, ev.Retried) and (entry := self.mailbox.get(event.message.id)):
+            entry.redelivered = True
 
     def _take(self, event: ev.Verdict) -> None:
         self.mailbox.add(event.letter)
@@ -151,5 +153,5 @@ class SessionState:
 
     @applies(ev.AskEnded)
     def _ask_ended(self, event: ev.AskEnded) -> None:
-        if event.reason is Reason.NO_ANSWER:
+        if event.reason is not Reason.TIMEOUT:  # asking again is then no duplicate
             self.windows.digests.pop(event.digest, None)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed
+from callboard.actors.events import AskEnded
 from callboard.actors.messages import Letter, Message, Reason, Status
 from callboard.actors.outcomes import Outcome
 from callboard.actors.router.memory import key_name
@@ -20,25 +21,37 @@ def ask(
     """`write(blocks)` makes the command, under the lock."""
     engine = hub.engine
     deadline = engine.timers.after(timeout)
-    current = handling_in(engine)
-    in_own_handler = current is not None and current.handle is handle
     while True:
-        with engine.lock:
-            send = write(in_own_handler or handle.handler is None)
-            outcome: Outcome = engine.execute(send)
-            if any(delivery.status is not Status.REFUSED for delivery in outcome.deliveries):
-                pending = _pending(hub, handle, outcome, send.key)
-                shift = hub.scheduler.shifts.get(handle.alias) if in_own_handler else None
-                if shift:
-                    hub.scheduler.count_ask(shift, +1)
-                break
-            sent_at = engine.now
-        yield from engine.committed()
-        retry = engine.timers.after(_rate_wait(outcome), sent_at)
-        first = Deadline(min(retry.real, deadline.real), min(retry.on_clock, deadline.on_clock))
+        result = yield from _attempt(hub, handle, write, deadline, timeout)
+        if isinstance(result, Message):
+            return result
+        first = Deadline(min(result.real, deadline.real), min(result.on_clock, deadline.on_clock))
         yield from engine.until(lambda: handle.ending, Signal(), first)
         if engine.timers.passed(deadline):
-            raise TimeoutError(f"{send.to} was still over its rate limit after {timeout:g} s")
+            raise TimeoutError(f"the recipient was still over its rate limit after {timeout:g} s")
+
+
+def _attempt(
+    hub: Hub,
+    handle: Handle,
+    write: Callable[[bool], cmd.Send],
+    deadline: Deadline,
+    timeout: float | None,
+) -> Steps[Message | Deadline]:
+    """The reply, or after a `rate` refusal the time to try again."""
+    engine = hub.engine
+    with engine.lock:
+        shift = hub.scheduler.shift_of(handling_in(engine), handle)
+        send = write(shift is not None or handle.handler is None)
+        outcome: Outcome = engine.execute(send)
+        sent_at = engine.now
+        if taken := any(d.status is not Status.REFUSED for d in outcome.deliveries):
+            pending = _pending(hub, handle, outcome, send.key)
+            if shift:
+                hub.scheduler.note_ask(shift, outcome.id)
+    if not taken:
+        yield from engine.committed()
+        return engine.timers.after(_rate_wait(outcome), sent_at)
 
     try:
         yield from engine.committed()
@@ -47,17 +60,19 @@ def ask(
         with engine.lock:
             result = pending.result
             if shift:
-                hub.scheduler.count_ask(shift, -1)
+                shift.asks.remove(outcome.id)
             pending.waiters -= 1
             if not (result or pending.waiters or handle.ending or engine.stopped):
                 engine.execute(cmd.Withdraw(handle.alias, outcome.id))
     yield from engine.committed()
     if isinstance(result, Letter):
         return handed_out(result.message)
+    if result and result.retry_after is not None:
+        return engine.timers.after(result.retry_after, result.at)
     if result:
-        raise result
+        raise AskFailed(result.reason, result.detail)
     handle.check()
-    withdrawn = isinstance(pending.result, AskFailed) and pending.result.reason is Reason.WITHDRAWN
+    withdrawn = isinstance(pending.result, AskEnded) and pending.result.reason is Reason.WITHDRAWN
     fate = "was withdrawn unread" if withdrawn else "may still be answered, as ordinary mail"
     raise TimeoutError(f"no reply from {send.to} in {timeout:g} s: {outcome.id} {fate}")
 

@@ -12,6 +12,7 @@ from callboard.actors.errors import RuntimeStopped
 
 from . import blocking
 from .arguments import is_async_function
+from .engine import Engine
 from .pool import Pool
 from .steps import Aside, Call, Cancel, Commit, Request, Spawn, Steps, Waiter
 
@@ -48,6 +49,18 @@ async def _woken(waiter: Waiter) -> None:
     waiter.on_wake = lambda: _on(loop, resolve)
     if not waiter.woken:
         await future
+
+
+async def _commit(request: Commit) -> None:
+    request.journal.commit_soon(request.n, waiter := Waiter())
+    await _woken(waiter)
+
+
+async def committed(engine: Engine) -> None:
+    """`Engine.committed`, for a coroutine of callboard's own."""
+    for request in engine.committed():
+        assert isinstance(request, Commit)
+        await _commit(request)
 
 
 class LoopDriver:
@@ -142,8 +155,7 @@ class LoopDriver:
                     else:
                         value = await self._call_in_pool(request)
                 elif isinstance(request, Commit):
-                    request.journal.commit_soon(request.n, waiter := Waiter())
-                    await _woken(waiter)
+                    await _commit(request)
                 elif isinstance(request, Aside):
                     value = await asyncio.to_thread(request.work)
                 else:

@@ -7,7 +7,13 @@ from typing import Any
 
 from callboard.actors.board import Board, Record
 from callboard.actors.commands import Command
-from callboard.actors.errors import BadArgument, CallboardError, LogError, RuntimeStopped
+from callboard.actors.errors import (
+    BadArgument,
+    CallboardError,
+    ClusterError,
+    LogError,
+    RuntimeStopped,
+)
 
 from .logger import logger, where
 from .steps import Cancel, Commit, Journal, Signal, Steps, Waiter
@@ -41,6 +47,8 @@ class Engine:
             return
         if isinstance(self._fault, LogError):
             raise _LogFailed(str(self._fault)) from self._fault
+        if isinstance(self._fault, ClusterError):
+            raise RuntimeStopped(f"the runtime stopped: {self._fault}") from self._fault
         if self._fault:
             raise RuntimeStopped(
                 f"the runtime stopped on {type(self._fault).__name__} in the middle of a command: "

@@ -7,7 +7,8 @@ from typing import Any
 
 from attrs import Factory, define, evolve, frozen
 
-from callboard.actors.errors import AskFailed, SessionClosed
+from callboard.actors.errors import SessionClosed
+from callboard.actors.events import AskEnded
 from callboard.actors.messages import Letter, Message
 from callboard.actors.session.mailbox import Entry
 from callboard.actors.session.state import SessionState
@@ -27,7 +28,7 @@ class Handler:
 @define(eq=False)
 class PendingAsk:
     ended: Signal = Factory(Signal)
-    result: Letter | AskFailed | None = None
+    result: Letter | AskEnded | None = None
     waiters: int = 0
 
 

@@ -1,18 +1,23 @@
 """The live parts of one runtime, and the wake-ups that each logged event causes among them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatch import ByType
-from callboard.actors.errors import AskFailed, WouldDeadlock
+from callboard.actors.errors import WouldDeadlock
+from callboard.actors.messages import Letter, Status
+from callboard.actors.outcomes import Outcome
 
 from .engine import Engine
 from .handle import Handle, handling_in
 from .scheduler import Scheduler
-from .steps import Driver, Signal
+from .steps import Driver, Signal, Steps
 from .subscribers import Subscribers
+
+if TYPE_CHECKING:
+    from ..cluster.node import ClusterNode
 
 _reacts = ByType()
 
@@ -26,6 +31,7 @@ class Hub:
         self.quieter = Signal()  # a handler or a subscriber has run out of work
         self.scheduler = Scheduler(engine, driver, self.quieter)
         self.subscribers = Subscribers(engine, self.quieter)
+        self.node: ClusterNode | None = None
         self.handles: dict[str, Handle] = {}
         self.bound: dict[str, tuple[Callable[..., Any], bool]] = {}
         engine.on_record.append(self._react)
@@ -34,6 +40,21 @@ class Hub:
     def forbid_in_handler(self, call: str, instead: str) -> None:
         if handling_in(self.engine):
             raise WouldDeadlock(f"{call} inside a handler or subscriber could never end: {instead}")
+
+    def concluded(self, outcome: Outcome) -> Steps[Outcome]:
+        """The wait that ends a send. Call it under the lock that the send ran under."""
+        if self.node and any(d.status is Status.PENDING for d in outcome.deliveries):
+            return self.node.verdicts(outcome)
+        return self._once_committed(outcome)
+
+    def _once_committed(self, outcome: Outcome) -> Steps[Outcome]:
+        if self.engine.journal:
+            yield from self.engine.committed()
+        return outcome
+
+    def card_shared(self, alias: str) -> Steps[None]:
+        yield from self.node.published(alias) if self.node else ()
+        yield from self.engine.committed()
 
     def _react(self, record: Record) -> None:
         for event in record.events:
@@ -61,9 +82,9 @@ class Hub:
 
     @_reacts(ev.AskEnded)
     def _ask_failed(self, event: ev.AskEnded) -> None:
-        self._end_ask(event.asker, event.id, AskFailed(event.reason, event.detail))
+        self._end_ask(event.asker, event.id, event)
 
-    def _end_ask(self, asker: str, id: str, result: Any) -> None:
+    def _end_ask(self, asker: str, id: str, result: Letter | ev.AskEnded) -> None:
         handle = self.handles.get(asker)
         if handle and (ask := handle.asks.pop(id, None)):
             ask.result = result

@@ -1,12 +1,15 @@
 """Puts a runtime together, recovering its log if it has one."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from callboard.actors import commands as cmd
 from callboard.actors.board import Board
-from callboard.actors.errors import BadArgument
+from callboard.actors.errors import BadArgument, ClusterError, LogError
 from callboard.actors.messages import CALLBOARD
+from callboard.actors.names import name_of
 
+from ..cluster.settings import Cluster
 from ..files.config import ConfigSource, load_config
 from ..log.journal import Journal
 from ..log.store import LogPath, Writer
@@ -15,6 +18,9 @@ from .hub import Hub
 from .runtime_operations import RuntimeOperations
 from .steps import Driver
 from .timers import Timers
+
+if TYPE_CHECKING:
+    from ..cluster.node import ClusterNode
 
 
 def open_runtime(
@@ -25,13 +31,21 @@ def open_runtime(
     *,
     log: LogPath | None = None,
     durability: str = "disk",
+    cluster: str | Sequence[str] | Cluster | None = None,
+    node: str | None = None,
 ) -> RuntimeOperations[Any]:
     if durability not in ("disk", "process"):
         raise BadArgument(f"durability must be 'disk' or 'process', not {durability!r}")
+    join_cluster = _cluster_joiner(cluster, node)
     settings = load_config(config)
     writer = None if log is None else Writer(log)
     engine = Engine(writer.board if writer else Board(), timers)
     try:
+        if (identity := engine.board.state.router.links.identity) and not join_cluster:
+            raise LogError(
+                f"{log} is the log of node {identity.node} on the board {identity.board}: "
+                "open it with that cluster and node"
+            )
         if writer:
             fsync = durability == "disk"
             engine.journal = Journal(writer, engine, fsync=fsync, threaded=not timers.virtual)
@@ -43,9 +57,30 @@ def open_runtime(
                 engine.execute(cmd.Configure(CALLBOARD, settings))
         if engine.journal:
             engine.journal.commit(engine.journal.needed)
+        if join_cluster:
+            hub.node = join_cluster(engine)
     except BaseException as error:
         engine.stop(error)
-        if writer and not engine.journal:
-            writer.close()
+        if closable := engine.journal or writer:
+            closable.close()
         raise
     return RuntimeOperations(hub)
+
+
+def _cluster_joiner(
+    cluster: str | Sequence[str] | Cluster | None, node: str | None
+) -> "Callable[[Engine], ClusterNode] | None":
+    """Checked before the log is opened, so that a mistake here changes nothing."""
+    if cluster is None and node is None:
+        return None
+    if cluster is None or node is None:
+        raise BadArgument('cluster and node go together: cluster="nats://host:4222", node="a"')
+    settings = cluster if isinstance(cluster, Cluster) else Cluster(cluster)
+    name = name_of(node, "a node's name")
+    try:
+        from ..cluster.node import ClusterNode
+    except ModuleNotFoundError as error:
+        raise ClusterError(
+            "a cluster needs nats-py: install callboard's `cluster` extra"
+        ) from error
+    return lambda engine: ClusterNode(engine, settings, name)

@@ -1,9 +1,10 @@
 """`Runtime` and `AsyncRuntime`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from ..cluster.settings import Cluster
 from ..files.config import ConfigSource
 from . import arguments
 from .awaiting import LoopDriver
@@ -31,15 +32,25 @@ class _Shell:
         clock: Callable[[], float] | None = None,
         durability: str = "disk",
         workers: int = 32,
+        cluster: str | Sequence[str] | Cluster | None = None,
+        node: str | None = None,
     ) -> None:
         """With no `config`, an existing `log` keeps its last one. With no `log`, all is in memory.
 
         `durability="process"` skips the fsync. `workers` bounds the threads that run handlers.
+        With `cluster`, a NATS URL or a `Cluster`, it is the `node` named of a wider board.
         """
         timers = Timers(None if clock is None else arguments.function("clock", clock))
         driver = type(self)._driver(arguments.whole("workers", workers, 1))
         self._operations: RuntimeOperations[Any] = open_runtime(
-            config, driver, timers, self._shells, log=log, durability=durability
+            config,
+            driver,
+            timers,
+            self._shells,
+            log=log,
+            durability=durability,
+            cluster=cluster,
+            node=node,
         )
 
 
@@ -63,6 +74,8 @@ class Runtime(_Shell):
     bind = blocking(_Sync.bind)
     subscribe = blocking(_Sync.subscribe)
     settle = blocking(_Sync.settle)
+    nodes = blocking(_Sync.nodes)
+    evict = blocking(_Sync.evict)
     close = blocking(_Sync.close)
 
     @property
@@ -97,6 +110,8 @@ class AsyncRuntime(_Shell):
     bind = awaitable(_Async.bind)
     subscribe = awaitable(_Async.subscribe)
     settle = awaitable(_Async.settle)
+    nodes = awaitable(_Async.nodes)
+    evict = awaitable(_Async.evict)
     close = awaitable(_Async.close)
 
     @property

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from callboard.actors import commands as cmd
 from callboard.actors.board import BoardState
-from callboard.actors.errors import BadArgument, RuntimeStopped
+from callboard.actors.errors import BadArgument, ClusterError, RuntimeStopped
 from callboard.actors.events import Event
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.names import alias_of, session_alias_of
@@ -14,6 +14,7 @@ from callboard.actors.oracle.scope import Scope
 from callboard.actors.outcomes import DeadLetter, Held, Outcome, Peer
 from callboard.actors.router.tally import Usage
 
+from ..cluster.settings import Node
 from ..files.config import ConfigSource, load_config, load_inbound
 from . import arguments, listings
 from .handle import Handle, Handler, handling_in
@@ -70,6 +71,10 @@ class RuntimeOperations(Generic[_S]):
         return (yield from self.admit(join, handler, arguments.flag("follow", follow)))
 
     def admit(self, join: cmd.Join, handler: Handler | None, follow: bool) -> Steps[_S]:
+        steps = self._admit(join, handler, follow)
+        return self.hub.node.claimed(join.alias, steps) if self.hub.node else steps
+
+    def _admit(self, join: cmd.Join, handler: Handler | None, follow: bool) -> Steps[_S]:
         hub = self.hub
         with self.engine.lock:
             self.engine.execute(join)
@@ -111,8 +116,19 @@ class RuntimeOperations(Generic[_S]):
 
     def retry(self, id: Message | str, alias: str) -> Steps[Outcome]:
         """Put a dead letter back in the mailbox. If that is refused, it stays a dead letter."""
-        outcome: Outcome = yield from self._do(cmd.Retry(*_mail(id, alias)))
-        return outcome
+        with self.engine.lock:
+            ending = self.hub.concluded(self.engine.execute(cmd.Retry(*_mail(id, alias))))
+        return (yield from ending)
+
+    def nodes(self) -> Steps[list[Node]]:
+        """The nodes of this board, this one among them. Without a cluster there are none."""
+        return (yield from self.look(lambda _: self.hub.node.nodes() if self.hub.node else []))
+
+    def evict(self, alias: str) -> Steps[None]:
+        """Free an alias whose node is down. Its mail stays in that node's log."""
+        if self.hub.node is None:
+            raise ClusterError("only a cluster has sessions to evict: join the alias, and leave")
+        yield from self.hub.node.evict(session_alias_of(alias))
 
     def configure(self, config: ConfigSource) -> Steps[None]:
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
@@ -153,6 +169,8 @@ class RuntimeOperations(Generic[_S]):
         deadline = engine.timers.after(arguments.seconds("timeout", timeout))
         try:
             yield from engine.until(self._quiet, hub.quieter, deadline)
+            if hub.node:
+                yield from hub.node.drain(deadline)
         except RuntimeStopped:
             pass
         except BaseException:
@@ -161,6 +179,8 @@ class RuntimeOperations(Generic[_S]):
                 engine.journal.close()
             raise
         self._stop()
+        if hub.node:
+            yield Aside(hub.node.join)
         if engine.journal:
             yield Aside(engine.journal.close)
             engine.raise_unheard_log_failure()

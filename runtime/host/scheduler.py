@@ -1,9 +1,8 @@
 """Hands mail to handlers: one message at a time for each session, with retries and timeouts."""
 
-import asyncio
 from functools import partial
 
-from attrs import define, evolve
+from attrs import Factory, define, evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import SessionClosed
@@ -15,7 +14,7 @@ from . import arguments
 from .engine import Engine
 from .handle import Handle, Handler, Handling, handling, message_of
 from .logger import logger, where
-from .steps import Call, Cancel, Driver, Signal, Steps
+from .steps import UNWINDING, Call, Cancel, Driver, Signal, Steps
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _MOST_DOUBLINGS = 7
@@ -32,7 +31,7 @@ class Shift:
     cancel: Cancel | None = None  # stops whatever it is doing or waiting for
     cancel_timeout: Cancel | None = None
     entry: Entry | None = None  # in the handler now
-    asks: int = 0
+    asks: list[str] = Factory(list)  # the ids that its handler waits on
 
 
 class Scheduler:
@@ -65,8 +64,15 @@ class Scheduler:
         for alias in list(self.shifts):
             self.dismiss(alias, running_too=True)
 
-    def count_ask(self, shift: Shift, change: int) -> None:
-        shift.asks += change
+    def shift_of(self, current: Handling | None, handle: Handle) -> Shift | None:
+        """The session's shift, if the current code is its handler and has not been given up on."""
+        shift = self.shifts.get(handle.alias)
+        if current and current.handle is handle and shift and shift.entry:
+            return shift if shift.entry.letter.message.id == current.id else None
+        return None
+
+    def note_ask(self, shift: Shift, id: str) -> None:
+        shift.asks.append(id)
         self._unpark()
 
     def _on_duty(self, shift: Shift) -> bool:
@@ -100,7 +106,7 @@ class Scheduler:
                     )
                     if isinstance(value, str):
                         reply = arguments.text("the handler's reply", value)
-                except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+                except UNWINDING:
                     raise
                 except BaseException as raised:
                     error = raised
@@ -193,6 +199,8 @@ class Scheduler:
             logger.warning("handler_timed_out", alias=alias, id=id)
             detail = f"the handler took more than {shift.handler.timeout:g} s"
             self._engine.execute(cmd.Fail(alias, id, Reason.TIMEOUT, detail))
+            for asked in list(shift.asks):
+                self._engine.execute(cmd.Withdraw(alias, asked))
             self._retire(shift)
             if shift.cancel:
                 shift.cancel()

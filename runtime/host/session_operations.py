@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from attrs import evolve
+
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import OPERATOR, Message, Mode
@@ -47,14 +49,15 @@ class SessionOperations:
         data, mode = arguments.plain_json(data), arguments.mode(mode)
         named = None if reply_to is None else arguments.message_id("reply_to", reply_to)
         new_thread, key = arguments.flag("new_thread", new_thread), arguments.label("key", key)
+        if self.hub.node:
+            yield from self.hub.node.look_up(to)
         with self.engine.lock:
             self.handle.check()
             is_reply = named is not None
             cause = named if is_reply else self._cause()
             send = cmd.Send(self.alias, to, body, data, mode, cause, is_reply, new_thread, key)
-            outcome: Outcome = self.engine.execute(send)
-        yield from self.engine.committed()
-        return outcome
+            ending = self.hub.concluded(self.engine.execute(send))
+        return (yield from ending)
 
     def ask(
         self,
@@ -63,20 +66,26 @@ class SessionOperations:
         *,
         data: Any = None,
         timeout: float | None = 300,
+        new_thread: bool = False,
         key: str | None = None,
     ) -> Steps[Message]:
         """Send to one recipient and return its reply, or raise `AskFailed` or `TimeoutError`."""
         to, body = arguments.address(to), arguments.text("body", body)
         data, key = arguments.plain_json(data), arguments.label("key", key)
 
+        new_thread = arguments.flag("new_thread", new_thread)
+
         def write(blocks: bool) -> cmd.Send:
             self.handle.check()
             cause = self._cause()
-            return cmd.Send(
-                self.alias, to, body, data, cause=cause, key=key, ask=True, blocks=blocks
-            )
+            handled = self.handle.state.mailbox.get(cause or "")
+            again = handled is not None and handled.redelivered
+            send = cmd.Send(self.alias, to, body, data, cause=cause, new_thread=new_thread, key=key)
+            return evolve(send, ask=True, blocks=blocks, again=again)
 
         wait = arguments.seconds("timeout", timeout)
+        if self.hub.node:
+            yield from self.hub.node.look_up(to)
         return (yield from asking.ask(self.hub, self.handle, write, wait))
 
     def relay(self, message: Message | str) -> Steps[Outcome]:
@@ -90,9 +99,8 @@ class SessionOperations:
                 )
                 relay = cmd.Relay(self.alias, relay.id, body, data)
             self.handle.check()
-            outcome: Outcome = self.engine.execute(relay)
-        yield from self.engine.committed()
-        return outcome
+            ending = self.hub.concluded(self.engine.execute(relay))
+        return (yield from ending)
 
     def inbox(self, wait: float | None = 0, limit: int | None = None) -> Steps[list[Message]]:
         """Unacknowledged mail, after waiting up to `wait` seconds for any that wakes."""
@@ -141,6 +149,7 @@ class SessionOperations:
         self._not_for_operator("has no card")
         fields = arguments.card_fields(title, role, skills, groups)
         yield from self._do(cmd.Update(self.alias, **fields))
+        yield from self.hub.card_shared(self.alias)
 
     def charge(
         self,
@@ -153,9 +162,12 @@ class SessionOperations:
         """Report model usage, against the thread of `message` or else of the current cause."""
         tokens, cost = arguments.whole("tokens", tokens), arguments.amount("cost", cost)
         cause = self._cause() if message is None else arguments.message_id("message", message)
-        yield from self._do(
-            cmd.Charge(self.alias, tokens, cost, arguments.label("model", model), cause)
-        )
+        charge = cmd.Charge(self.alias, tokens, cost, arguments.label("model", model), cause)
+        with self.engine.lock:
+            if not self._handled():  # the money is spent, even if the session was closed meanwhile
+                self.handle.check()
+            self.engine.execute(charge)
+        yield from self.engine.committed()
 
     def navigate(self, path: str) -> Steps[Scope]:
         """Move to a path, and return the scope there."""
@@ -211,7 +223,7 @@ class SessionOperations:
             if self.handle.ending or self.engine.stopped:
                 return
             self.engine.execute(cmd.Close(self.alias))
-        yield from self.engine.committed()
+        yield from self.hub.card_shared(self.alias)
 
     def leave(self) -> Steps[None]:
         """Go for good. Waiting mail is dead-lettered, and its senders are told."""
@@ -222,7 +234,7 @@ class SessionOperations:
             shift = self.hub.scheduler.shifts.get(self.alias)
             self.handle.leaving = bool(self._handled() and shift and shift.entry)
             self.engine.execute((cmd.Close if self.handle.leaving else cmd.Leave)(self.alias))
-        yield from self.engine.committed()
+        yield from self.hub.card_shared(self.alias)
 
     def _do(self, command: cmd.Command) -> Steps[Any]:
         with self.engine.lock:

@@ -3,6 +3,7 @@
 A driver turns that into a blocking call, a coroutine, or a step of a scenario.
 """
 
+import asyncio
 from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar
 
@@ -11,6 +12,8 @@ from attrs import define
 from callboard.actors.board import Record
 
 _T = TypeVar("_T")
+# These end the steps themselves. Anything else that user code raises is that code's failure.
+UNWINDING = (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit)
 
 
 class Waiter:

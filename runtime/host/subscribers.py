@@ -14,7 +14,7 @@ from callboard.actors.events import Event, MailEvent
 from .engine import Engine
 from .handle import Handling, handed_out, handling
 from .logger import logger, where
-from .steps import Call, Signal, Spawn, Steps
+from .steps import UNWINDING, Call, Signal, Spawn, Steps
 
 MOST_BEHIND = 100_000  # commands
 
@@ -77,7 +77,9 @@ class Subscribers:
                     break
                 try:
                     yield Call(subscription.callback, (_own_copy(event),), subscription.is_async)
-                except (Exception, SystemExit) as error:
+                except UNWINDING:
+                    raise
+                except BaseException as error:
                     logger.error("subscriber_failed", **where(error))
 
     def _next(self, subscription: _Subscription) -> Record | None:

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from callboard.actors.errors import LogError
@@ -80,28 +80,33 @@ def _look(path: Path) -> tuple[sqlite3.Connection, bool]:
     if path.is_dir():
         raise LogError(f"{path} is a folder, not a callboard log")
     real = path.resolve(strict=True)
-    # A writable connection would fold a dead writer's -wal file into the log. With none there, it
-    # is the only kind that tidies away the side files that reading makes.
-    if Path(f"{real}-wal").exists() or Path(f"{real}-journal").exists():
-        options = "mode=ro"
-    elif os.access(real, os.W_OK) and os.access(real.parent, os.W_OK):
-        options = "mode=rw"
-    else:
-        options = "immutable=1"
-    db = _connect(path, options)
+    # With no writer's side file there, and no way to make one, nothing can be writing.
+    writable = os.access(real.parent, os.W_OK) or Path(f"{real}-wal").exists()
+    db = _connect(path, "mode=ro" if writable else "immutable=1")
     try:
-        db.execute("PRAGMA query_only = ON")
         return db, _is_blank(db, path)
     except BaseException:
-        db.close()
+        close_reader(db, path)
         raise
+
+
+def close_reader(db: sqlite3.Connection, path: Path) -> None:
+    """Reading makes side files, which only a writable connection removes.
+
+    That would also fold a dead writer's -wal file into the log, so it is for an empty one alone.
+    """
+    db.close()
+    with suppress(OSError, sqlite3.Error):
+        if Path(f"{path.resolve()}-wal").stat().st_size == 0:
+            with closing(_connect(path, "mode=rw", timeout=0)) as tidier:
+                tidier.execute("PRAGMA user_version")
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
     with explained(path, "read"):
         db, blank = _look(path)
     if blank:
-        db.close()
+        close_reader(db, path)
         raise NotADatabase(f"{path} is empty: nothing has been logged to it")
     return db
 
@@ -142,7 +147,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 
 def _is_empty(path: Path) -> bool:
     db, blank = _look(path)
-    db.close()
+    close_reader(db, path)
     return blank
 
 

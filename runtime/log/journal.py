@@ -16,6 +16,7 @@ _LAZY_SECONDS = 0.025
 # Losing one of these to a power cut can only redeliver mail, so none waits for an fsync.
 _HAND_OVERS = (cmd.Read, cmd.Ack, cmd.Start, cmd.Finish)
 _FEWEST_EVENTS_PER_SNAPSHOT = 10_000
+_HEAVIEST_SNAPSHOT = 3_000_000
 
 
 class Journal:
@@ -110,6 +111,9 @@ class Journal:
             return False
         weight = snapshot.weight(self._engine.board.state)
         self._snapshot_after = max(_FEWEST_EVENTS_PER_SNAPSHOT, weight // 2)
+        if weight > _HEAVIEST_SNAPSHOT:  # it would not fit in a row, so recovery uses the records
+            self._snapshot_after += self._unsnapped
+            return False
         if self._unsnapped < (weight // 100 if closing else self._snapshot_after):
             return False
         self._unsnapped = 0

@@ -48,12 +48,17 @@ def decode(encoded: Json) -> BoardState:
 
 
 def weight(state: BoardState) -> int:
-    """Roughly how many rows a snapshot would have."""
+    """Roughly how large a snapshot would be, in rows of 256 bytes."""
     router = state.router
-    tables = (
-        len(router.memos) + len(router.tally.threads) + 8 * (len(router.keys) + len(router.dead))
-    )
-    return tables + sum(8 + 4 * len(session.mailbox) for session in state.sessions.values())
+    letters = [event.letter for event in router.dead.values()]
+    rows = len(router.memos) + len(router.tally.threads) + 8 * len(router.keys)
+    for outlet in router.links.outlets.values():
+        letters += [event.letter for event in outlet.pending.values()]
+    for session in state.sessions.values():
+        rows += 8 + len(session.windows.digests) // 4
+        letters += [entry.letter for entry in session.mailbox]
+        letters += [held.letter for held in session.held.values()]
+    return rows + sum(4 + letter.size // 256 for letter in letters)
 
 
 @cache

@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,7 +13,15 @@ from callboard.actors.errors import BadArgument
 
 from . import codec, snapshot
 from .codec import Json
-from .file import NotADatabase, damaged, explained, lock_to_write, open_to_read, open_to_write
+from .file import (
+    NotADatabase,
+    close_reader,
+    damaged,
+    explained,
+    lock_to_write,
+    open_to_read,
+    open_to_write,
+)
 
 LogPath = str | os.PathLike[str]
 # `base` is the state before the first record of a pruned log; `latest` is where recovery starts.
@@ -42,7 +51,7 @@ class Reader:
         self.close()
 
     def close(self) -> None:
-        self._db.close()
+        close_reader(self._db, self.path)
 
     def span(self) -> tuple[int, int]:
         """The number of the last pruned record (or 0), and of the last one."""
@@ -115,8 +124,9 @@ class Writer(Reader):
 
     def close(self) -> None:
         try:
-            with explained(self.path, "close"):
-                self._db.close()
+            # SQLite itself skips this while a reader has the file open.
+            with explained(self.path, "close"), closing(self._db):
+                self._db.executescript("PRAGMA busy_timeout = 250; PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
             self._lock.close()
 

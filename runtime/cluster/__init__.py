@@ -1,0 +1,1 @@
+"""One board across machines, on NATS JetStream. Only `settings` may be imported without nats-py."""

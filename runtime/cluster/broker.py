@@ -1,0 +1,164 @@
+"""One connection to NATS, with the board's stream and bucket.
+
+The client's own reconnection is off. Whatever goes wrong, the node drops the connection and starts
+again from its log, so there is one way to recover and every start exercises it.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import nats.errors
+from attrs import frozen
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import (
+    BucketNotFoundError,
+    KeyNotFoundError,
+    KeyWrongLastSequenceError,
+    NotFoundError,
+)
+from nats.js.kv import KeyValue
+
+from callboard.actors.errors import ClusterError
+
+from .settings import Cluster, addresses, without_secret
+
+TROUBLE = (nats.errors.Error, OSError, TimeoutError)
+_REQUEST_SECONDS = 2.0
+_NEEDED_PAYLOAD = 1024 * 1024
+_KEPT_SECONDS = 24 * 3600  # after that the sender, which still has it, publishes it again
+_UNACKNOWLEDGED = 256
+
+
+@frozen
+class Value:
+    """What a key holds. Revision 0 is a key that was never set."""
+
+    revision: int = 0
+    data: dict[str, Any] | None = None
+
+    def get(self, name: str) -> Any:
+        return self.data.get(name) if self.data else None
+
+
+def value_of(entry: KeyValue.Entry) -> Value:
+    try:
+        data = json.loads(entry.value or b"null")
+    except ValueError:
+        data = None
+    return Value(entry.revision or 0, data if isinstance(data, dict) else None)
+
+
+class Broker:
+    def __init__(self, cluster: Cluster, client: Client, lost: asyncio.Event) -> None:
+        self.lost = lost
+        self._cluster = cluster
+        self._client = client
+        self._js = client.jetstream(timeout=_REQUEST_SECONDS)
+        self._name = f"callboard-{cluster.board}"
+        self.bucket: KeyValue
+
+    async def provide(self) -> None:
+        """Make the stream and the bucket, if this is the board's first node."""
+        if self._client.max_payload < _NEEDED_PAYLOAD:
+            raise ClusterError("the broker's max_payload is under 1 MB: set it to 1MB or more")
+        replicas = self._cluster.replicas or (3 if self._client._server_info.get("cluster") else 1)
+        try:
+            await self._js.stream_info(self._name)
+        except NotFoundError:
+            await self._js.add_stream(
+                name=self._name,
+                subjects=[self._subject("*")],
+                retention=api.RetentionPolicy.WORK_QUEUE,
+                max_age=_KEPT_SECONDS,
+                num_replicas=replicas,
+            )
+        try:
+            self.bucket = await self._js.key_value(self._name)
+        except BucketNotFoundError:
+            self.bucket = await self._js.create_key_value(bucket=self._name, replicas=replicas)
+
+    async def get(self, key: str) -> Value:
+        try:
+            return value_of(await self.bucket.get(key))
+        except KeyNotFoundError as error:
+            return Value(error.entry.revision if error.entry else 0)
+
+    async def swap(self, key: str, old: Value, data: dict[str, Any]) -> Value | None:
+        """Compare and set. `None` if the key no longer holds `old`."""
+        try:
+            revision = await self.bucket.update(key, json.dumps(data).encode(), last=old.revision)
+        except KeyWrongLastSequenceError:
+            return None
+        return Value(revision, data)
+
+    async def publish(self, node: str, payload: bytes) -> None:
+        await self._js.publish(self._subject(node), payload)
+
+    async def subscribe(self, node: str) -> "asyncio.Queue[Msg]":
+        arrived: asyncio.Queue[Msg] = asyncio.Queue()
+        await self._js.subscribe(
+            self._subject(node),
+            cb=arrived.put,
+            durable=node,
+            stream=self._name,
+            manual_ack=True,
+            config=api.ConsumerConfig(ack_wait=5, max_ack_pending=_UNACKNOWLEDGED),
+            pending_bytes_limit=2 * _UNACKNOWLEDGED * _NEEDED_PAYLOAD,
+        )
+        return arrived
+
+    def _subject(self, node: str) -> str:
+        return f"callboard.{self._cluster.board}.{node}"
+
+
+class Unreachable(OSError):
+    """No server took the connection."""
+
+
+@asynccontextmanager
+async def connected(cluster: Cluster) -> AsyncIterator[Broker]:
+    client, lost = Client(), asyncio.Event()
+    errors: list[Exception] = []
+
+    async def note_error(error: Exception) -> None:
+        errors[:] = [error]
+
+    async def note_loss() -> None:
+        lost.set()
+
+    options: dict[str, Any] = {
+        "name": f"callboard-{cluster.board}",
+        "connect_timeout": _REQUEST_SECONDS,
+        **cluster.options,
+        "allow_reconnect": False,
+        "max_reconnect_attempts": 1,
+        "reconnect_time_wait": 0,
+    }
+    try:
+        try:
+            await client.connect(
+                list(cluster.servers), error_cb=note_error, closed_cb=note_loss, **options
+            )
+        except TypeError as error:
+            raise ClusterError(f"nats.connect does not take these options: {error}") from None
+        except (*TROUBLE, ValueError) as error:
+            why = told(cluster, errors[0] if errors else error)
+            if "authoriz" in why.lower() or "authentic" in why.lower():
+                raise Unreachable(f"{addresses(cluster)} refused the credentials") from None
+            raise Unreachable(f"cannot connect to {addresses(cluster)}: {why}") from None
+        yield Broker(cluster, client, lost)
+    finally:
+        with suppress(Exception):
+            await asyncio.wait_for(client.close(), 0.5)
+
+
+def told(cluster: Cluster, error: BaseException) -> str:
+    text = str(error) or type(error).__name__
+    for url in cluster.servers:
+        text = text.replace(url, without_secret(url))
+    return text

@@ -1,0 +1,223 @@
+"""A runtime's side of its cluster: what its operations wait for, and what they set off."""
+
+import secrets
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from attrs import Factory, define
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.errors import BadArgument, ClusterError, LogError
+from callboard.actors.messages import CALLBOARD, Status
+from callboard.actors.names import session_alias_of
+from callboard.actors.outcomes import Outcome
+from callboard.actors.router.links import settled
+
+from ..host.engine import Engine
+from ..host.steps import Signal, Steps
+from ..host.timers import Deadline
+from .broker import TROUBLE, Broker, told
+from .link import Link
+from .settings import Cluster, ClusterWarning, Node, addresses
+
+_REQUEST_SECONDS = 10.0
+_CARD_EVENTS = (ev.Joined, ev.Updated, ev.Closed, ev.Left)
+
+
+@define(eq=False)
+class _Awaited:
+    outcome: Outcome
+    changed: Signal = Factory(Signal)
+    callers: int = 0
+
+
+class ClusterNode:
+    def __init__(self, engine: Engine, cluster: Cluster, name: str) -> None:
+        """Returns once the node is on the board, or is known to it and will try again."""
+        self._engine = engine
+        self._cluster = cluster
+        self._router = engine.board.state.router
+        self._awaited: dict[str, _Awaited] = {}
+        self._settling = Signal()
+        is_new = self._enlist(name)
+        assert self._router.links.identity
+        self.name = name
+        self._link = Link(engine, cluster, self._router.links.identity, self._awaited.__contains__)
+        engine.on_record.append(self._react)
+        engine.on_stop.append(self._link.stop)
+        self._link.start()
+        if trouble := self._link.first_contact.result():
+            if is_new:
+                raise ClusterError(f"{trouble}. A new node needs the broker to claim its name.")
+            text = f"{trouble}. Mail for other nodes is pending until the broker is back."
+            warnings.warn(text, ClusterWarning, stacklevel=4)
+
+    def _enlist(self, name: str) -> bool:
+        """True for a log that has no part in any board yet."""
+        identity, board = self._router.links.identity, self._cluster.board
+        is_new = not (self._router.directory.members or self._router.memos)
+        if identity and (identity.board, identity.node) == (board, name):
+            return is_new
+        if identity and not is_new:
+            raise LogError(
+                f"this log is that of node {identity.node} on the board {identity.board}: "
+                "open it under those names, or give this node a log of its own"
+            )
+        if not is_new:
+            raise LogError(
+                "this log is that of a board without a cluster, so its aliases and message ids "
+                "may be in use on other nodes: give this node a new log"
+            )
+        with self._engine.lock:
+            self._engine.execute(cmd.Enlist(CALLBOARD, board, name, secrets.token_hex(8)))
+        if self._engine.journal:
+            self._engine.journal.commit(self._engine.journal.needed)
+        return True
+
+    def _react(self, record: Record) -> None:
+        link = self._link
+        for event in record.events:
+            if type(event) is ev.Forwarded:
+                link.rouse(link.post.has_work)
+            elif type(event) is ev.Settled:
+                self._settling.fire()
+                if awaited := self._awaited.get(event.id):
+                    awaited.outcome = settled(awaited.outcome, event)
+                    awaited.changed.fire()
+            elif type(event) in _CARD_EVENTS:
+                link.cards.mark(event.alias)
+                link.rouse(link.cards.has_work)
+            elif type(event) is ev.Configured:
+                link.config_changed()
+
+    # Sends
+
+    def verdicts(self, outcome: Outcome) -> Steps[Outcome]:
+        """Call it under the lock that the send ran under, so that no verdict slips past."""
+        awaited = self._awaited.setdefault(outcome.id, _Awaited(outcome))
+        awaited.callers += 1
+        return self._wait_for(awaited)
+
+    def _wait_for(self, awaited: _Awaited) -> Steps[Outcome]:
+        def nothing_to_wait_for() -> bool:
+            pending = [d.alias for d in awaited.outcome.deliveries if d.status is Status.PENDING]
+            return not any(map(self._may_answer, pending))
+
+        try:
+            yield from self._engine.until(nothing_to_wait_for, awaited.changed, self._patience())
+        finally:
+            with self._engine.lock:
+                outcome = awaited.outcome
+                awaited.callers -= 1
+                if not awaited.callers:
+                    del self._awaited[outcome.id]
+        yield from self._engine.committed()
+        return outcome
+
+    def _may_answer(self, alias: str) -> bool:
+        member = self._router.directory.members.get(alias)
+        is_down = member is not None and not self._link.roll.is_alive(member.node or self.name)
+        return self._link.broker is not None and not is_down
+
+    def look_up(self, to: str) -> Steps[None]:
+        """An alias that joined elsewhere a moment ago is not an unknown one."""
+        if to not in self._router.directory.members and not to.startswith("#"):
+            with suppress(BadArgument, ClusterError):
+                alias = session_alias_of(to)
+                yield from self._request(lambda broker: self._link.cards.refresh(broker, alias))
+
+    # Aliases
+
+    def claimed(self, alias: str, join: Steps[Any]) -> Steps[Any]:
+        """Run `join` once the alias is this node's, and give the alias back if that fails."""
+        cards = self._link.cards
+        with self._engine.lock:
+            member = self._router.directory.members.get(alias)
+            cards.claiming[alias] += 1
+        try:
+            if member is None or member.node:
+                yield from self._request(lambda broker: cards.claim(broker, alias))
+            session = yield from join
+        finally:
+            with self._engine.lock:
+                cards.claiming -= Counter([alias])
+                cards.mark(alias)
+                self._link.rouse(cards.has_work)
+        yield from self.published(alias)
+        return session
+
+    def published(self, alias: str) -> Steps[None]:
+        cards = self._link.cards
+        yield from self._engine.until(
+            lambda: alias not in cards.unpublished or self._link.broker is None,
+            cards.published,
+            Deadline(real=time.monotonic() + _REQUEST_SECONDS),
+        )
+
+    def evict(self, alias: str) -> Steps[None]:
+        yield from self._request(lambda broker: self._link.cards.evict(broker, alias))
+        yield from self._engine.committed()
+
+    # The board
+
+    def nodes(self) -> list[Node]:
+        roll, links = self._link.roll, self._router.links
+        homes = Counter(m.node or self.name for m in self._router.directory.members.values())
+        return [
+            Node(
+                name=name,
+                online=self._link.broker is not None if name == self.name else roll.is_alive(name),
+                sessions=homes[name],
+                pending=len(links.outlet(name).pending),
+                differences=roll.differences.get(name, ()),
+            )
+            for name in sorted({self.name, *roll.names(), *homes, *links.outlets})
+        ]
+
+    def drain(self, deadline: Deadline) -> Steps[None]:
+        """Give pending sends a last chance. Those left go out when the log is next opened."""
+
+        def drained() -> bool:
+            waiting = [
+                name for name, outlet in self._router.links.outlets.items() if outlet.pending
+            ]
+            return self._link.broker is None or not any(map(self._link.roll.is_alive, waiting))
+
+        first = Deadline(min(deadline.real, self._patience().real), deadline.on_clock)
+        yield from self._engine.until(drained, self._settling, first)
+
+    def join(self) -> None:
+        self._link.join()
+
+    def _patience(self) -> Deadline:
+        return Deadline(real=time.monotonic() + self._cluster.wait)
+
+    def _request(self, work: Callable[[Broker], Coroutine[Any, Any, object]]) -> Steps[None]:
+        engine, done = self._engine, Signal()
+        advice = "Try again once it is back; sessions that this node already has still work."
+        with engine.lock:
+            engine.check()
+            if (broker := self._link.broker) is None:
+                raise ClusterError(f"the broker at {addresses(self._cluster)} is away. {advice}")
+            future = self._link.submit(work(broker))
+
+        def fire(_: object) -> None:
+            with engine.lock:
+                done.fire()
+
+        future.add_done_callback(fire)
+        try:
+            deadline = Deadline(real=time.monotonic() + _REQUEST_SECONDS)
+            yield from engine.until(future.done, done, deadline)
+            future.result(0)
+        except TROUBLE as error:
+            why = told(self._cluster, error)
+            raise ClusterError(f"the broker did not answer ({why}). {advice}") from None
+        finally:
+            future.cancel()

@@ -1,0 +1,192 @@
+"""Carries sends and verdicts between nodes.
+
+The logs are the truth and the broker is only the road: a send is published after it is committed,
+and again for as long as it has no verdict. So nothing depends on what the broker keeps.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from attrs import define
+
+from callboard.actors import commands as cmd
+from callboard.actors.events import Enlisted, Forwarded
+from callboard.actors.messages import CALLBOARD, OPERATOR, Reason, Status
+from callboard.actors.outcomes import Delivery
+from callboard.actors.router.links import Outlet
+
+from ..host.awaiting import committed
+from ..host.engine import Engine
+from ..host.logger import logger
+from ..log.codec import MALFORMED
+from . import wire
+from .broker import Broker
+from .cards import Cards
+from .roll import Roll
+
+_FIRST_RESEND_SECONDS = 2.0
+_LAST_RESEND_SECONDS = 16.0
+_SENDS_AT_ONCE = 512
+_IN_FLIGHT = 2048  # published sends without a verdict, which a resend would repeat
+_BATCHES_AT_ONCE = 16
+
+
+@define
+class _Progress:
+    """How far one node's sends have been published over this connection."""
+
+    published: int = 0
+    oldest: int = 0
+    patience: float = _FIRST_RESEND_SECONDS
+    resend_at: float = 0.0
+
+
+class Post:
+    def __init__(
+        self,
+        engine: Engine,
+        identity: Enlisted,
+        roll: Roll,
+        cards: Cards,
+        is_awaited: Callable[[str], bool],
+    ) -> None:
+        self.has_work = asyncio.Event()
+        self._engine = engine
+        self._router = engine.board.state.router
+        self._identity = identity
+        self._roll = roll
+        self._cards = cards
+        self._is_awaited = is_awaited
+        self._receipts: dict[str, list[wire.Receipt]] = {}
+
+    # Outward
+
+    async def keep_sending(self, broker: Broker) -> None:
+        progress: dict[str, _Progress] = {}
+        while True:
+            self.has_work.clear()
+            await self._send(broker, progress)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FIRST_RESEND_SECONDS / 4):
+                    await self.has_work.wait()
+
+    async def _send(self, broker: Broker, progress: dict[str, _Progress]) -> None:
+        outlets, due = self._router.links.outlets, []
+        with self._engine.lock:
+            receipts, self._receipts = self._receipts, {}
+            for node in dict.fromkeys([*outlets, *receipts]):
+                outlet = self._router.links.outlet(node)
+                sends = list(self._due(node, outlet, progress.setdefault(node, _Progress())))
+                if sends or node in receipts:
+                    due.append((node, _oldest(outlet), sends))
+        await committed(self._engine)
+        for node, floor, sends in due:
+            pieces = [wire.receipt_piece(receipt) for receipt in receipts.get(node, ())]
+            pieces += [wire.send_piece(sent, after) for sent, after in sends]
+            for payload in wire.payloads(self._identity.node, self._identity.log, floor, pieces):
+                await broker.publish(node, payload)
+
+    async def send_last_receipts(self, broker: Broker) -> None:
+        for node, receipts in self._receipts.items():
+            pieces = map(wire.receipt_piece, receipts)
+            for payload in wire.payloads(self._identity.node, self._identity.log, 0, pieces):
+                await broker.publish(node, payload)
+
+    def _due(
+        self, node: str, outlet: Outlet, progress: _Progress
+    ) -> Iterator[tuple[Forwarded, int]]:
+        """The next sends to publish, each with the number of the pending one before it."""
+        now, oldest = time.monotonic(), _oldest(outlet)
+        if oldest != progress.oldest or not outlet.pending:
+            progress.oldest, progress.patience = oldest, _FIRST_RESEND_SECONDS
+            progress.resend_at = now + progress.patience
+        elif now >= progress.resend_at and self._roll.is_alive(node):
+            progress.published = 0
+            progress.patience = min(2 * progress.patience, _LAST_RESEND_SECONDS)
+            progress.resend_at = now + progress.patience
+
+        first = max(oldest, progress.published + 1)
+        last = min(outlet.last, first + _SENDS_AT_ONCE - 1, oldest + _IN_FLIGHT)
+        after = next((n for n in range(first - 1, oldest - 1, -1) if str(n) in outlet.pending), 0)
+        for seq in range(first, last + 1):
+            progress.published = seq
+            if sent := outlet.pending.get(str(seq)):
+                yield sent, after
+                after = seq
+        if first <= last < outlet.last:
+            self.has_work.set()
+
+    def give_up_on_the_evicted(self) -> None:
+        """A send can get no verdict once its node is down and its recipients are no longer its."""
+        members = self._router.directory.members
+        with self._engine.lock:
+            for node, outlet in self._router.links.outlets.items():
+                for sent in [] if self._roll.is_alive(node) else list(outlet.pending.values()):
+                    aliases = sent.waybill.recipients
+                    if not any(
+                        a == OPERATOR or (a in members and members[a].node == node) for a in aliases
+                    ):
+                        verdicts = tuple(_gone(alias, node) for alias in aliases)
+                        self._settle(node, sent.waybill.seq, verdicts)
+
+    # Inward
+
+    async def keep_receiving(self, broker: Broker) -> None:
+        arrived = await broker.subscribe(self._identity.node)
+        while True:
+            messages = [await arrived.get()]
+            while not arrived.empty() and len(messages) < _BATCHES_AT_ONCE:
+                messages.append(arrived.get_nowait())
+            receipts = []
+            for message in messages:
+                try:
+                    batch = wire.read(message.data)
+                except MALFORMED as error:
+                    logger.error("cluster_message_unreadable", error=type(error).__name__)
+                    continue
+                await self._learn_senders(broker, batch)
+                receipts.append((batch.node, self._take(batch)))
+            await committed(self._engine)
+            for node, some in receipts:
+                if some:
+                    self._receipts.setdefault(node, []).extend(some)
+            self.has_work.set()
+            for message in messages:
+                await message.ack()
+
+    async def _learn_senders(self, broker: Broker, batch: wire.Batch) -> None:
+        """Mail can outrun its sender's card, and then the reply would find nobody."""
+        for alias in {arrival.letter.message.sender for arrival in batch.arrivals}:
+            if alias not in self._router.directory.members and alias not in (CALLBOARD, OPERATOR):
+                await self._cards.refresh(broker, alias)
+
+    def _take(self, batch: wire.Batch) -> list[wire.Receipt]:
+        receipts = []
+        with self._engine.lock:
+            for receipt in batch.receipts:
+                if receipt.log == self._identity.log:
+                    self._settle(batch.node, receipt.seq, receipt.verdicts)
+            for arrival in batch.arrivals:
+                verdicts = self._engine.execute(arrival)
+                if verdicts is not None:  # else an earlier one is missing, and both will come again
+                    receipts.append(wire.Receipt(arrival.log, arrival.waybill.seq, verdicts))
+        return receipts
+
+    def _settle(self, node: str, seq: int, verdicts: tuple[Delivery, ...]) -> None:
+        if sent := self._router.links.outlet(node).pending.get(str(seq)):
+            late = not self._is_awaited(sent.message.id)
+            self._engine.execute(cmd.Settle(CALLBOARD, node, seq, verdicts, late))
+
+
+def _oldest(outlet: Outlet) -> int:
+    return int(next(iter(outlet.pending), outlet.last + 1))
+
+
+def _gone(alias: str, node: str) -> Delivery:
+    detail = (
+        f"{alias} is no longer on node {node}, which went down before it answered, so it may or "
+        "may not have had the message. Send it to another session."
+    )
+    return Delivery(alias, Status.REFUSED, Reason.LEFT, detail)

@@ -1,0 +1,87 @@
+"""How a runtime joins a cluster, and what it can tell of the other nodes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from callboard.actors.errors import BadArgument
+from callboard.actors.names import name_of
+
+from ..host import arguments
+
+_SHORTEST_LEASE = 0.5
+
+
+def _servers(value: Any) -> tuple[str, ...]:
+    urls = value.split(",") if isinstance(value, str) else value
+    if not isinstance(urls, list | tuple) or not all(isinstance(url, str) for url in urls):
+        raise BadArgument("cluster must be a URL such as nats://host:4222, or a list of them")
+    found = tuple(url.strip() for url in urls if url.strip())
+    if not found:
+        raise BadArgument("cluster has no server: give a URL such as nats://host:4222")
+    for url in found:
+        if not re.fullmatch(r"((nats|tls)://)?([^/\s]*@)?[\w.:\[\]-]+/?", url):
+            raise BadArgument(f"{without_secret(url)!r} is not a URL such as nats://host:4222")
+    return tuple(url if "://" in url else f"nats://{url}" for url in found)
+
+
+def without_secret(url: str) -> str:
+    return re.sub(r"(^|//)(?!\w+://).*@", r"\1", url, count=1)
+
+
+def _lease(value: float) -> float:
+    if arguments.amount("lease", value) < _SHORTEST_LEASE:
+        raise BadArgument(f"lease must be at least {_SHORTEST_LEASE} seconds")
+    return float(value)
+
+
+def _board(value: str) -> str:
+    return name_of(value, "a board's name")
+
+
+def _wait(value: float) -> float:
+    return arguments.amount("wait", value)
+
+
+def _replicas(value: int | None) -> int | None:
+    return None if value is None else arguments.whole("replicas", value, 1)
+
+
+@frozen(repr=False)
+class Cluster:
+    """A runtime's `cluster`, where a URL alone is not enough.
+
+    `wait` is how long a send waits for another node's verdict, and `lease` how long a silent node
+    counts as alive, in seconds. `options` go to `nats.connect`: `user_credentials`, `tls`, etc.
+    """
+
+    servers: tuple[str, ...] = field(converter=_servers)
+    board: str = field(default="default", kw_only=True, converter=_board)
+    wait: float = field(default=5.0, kw_only=True, converter=_wait)
+    lease: float = field(default=10.0, kw_only=True, converter=_lease)
+    replicas: int | None = field(default=None, kw_only=True, converter=_replicas)
+    options: Mapping[str, Any] = field(factory=dict, kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"Cluster({addresses(self)!r}, board={self.board!r})"
+
+
+def addresses(cluster: Cluster) -> str:
+    return ",".join(without_secret(url) for url in cluster.servers)
+
+
+@frozen(kw_only=True)
+class Node:
+    """A node as this one sees it. `pending` counts the sends that wait for its verdict."""
+
+    name: str
+    online: bool
+    sessions: int
+    pending: int
+    differences: tuple[str, ...]  # between its config and this node's
+
+
+class ClusterWarning(UserWarning):
+    """Another node's config differs, or the broker was away when the runtime opened."""
