@@ -1,0 +1,234 @@
+"""`callboard replay`: check a log by deciding it again, or ask what another config would do."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .output import FAILED, JsonFlag, print_json, print_line, print_table
+from .progress import progress
+
+if TYPE_CHECKING:
+    from ..replays.result import Replay, ReplayState, WhatIf
+
+_MOST_SHOWN = 20
+
+
+def replay(
+    log: Annotated[
+        str, typer.Argument(metavar="LOG", help="A log, an export or a plain transcript.")
+    ],
+    config: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--config",
+            metavar="CONFIG",
+            help="What if this file or ready-made config had been in force? Repeat to compare.",
+        ),
+    ] = None,
+    until: Annotated[
+        int | None,
+        typer.Option(
+            "--until", metavar="N", min=0, help="Stop after command N and show the state."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Replay a log and compare every decision, or see what another config would have cost."""
+    from ..files.config import load_config
+    from ..history import open_history
+    from ..replays.running import replay_records
+
+    configs = {name: load_config(name) for name in config or ()}
+    results: dict[str, Replay] = {}
+    last = until
+    for name, settings in configs.items() or [("replayed", None)]:
+        with open_history(log, config=settings) as history:
+            with progress(history.records(last), history.total, "replaying") as records:
+                results[name] = replay_records(history, records, settings, until)
+            if not history.is_transcript:  # a live log grows, and each config gets the same part
+                last = results[name].position
+    first, *others = results.values()
+    if as_json:
+        print_json(_several_json(results) if others else first.to_json())
+    else:
+        _print(results)
+    if not first.ok:
+        raise typer.Exit(FAILED)
+
+
+def _several_json(results: Mapping[str, "Replay"]) -> dict[str, Any]:
+    runs = {name: result.to_json() for name, result in results.items()}
+    return {
+        "ok": True,
+        "turns": {
+            "recorded": next(iter(results.values())).turns.recorded,
+            "replayed": {name: result.turns.replayed for name, result in results.items()},
+        },
+        "differences": [
+            {"config": name, **difference}
+            for name, run in runs.items()
+            for difference in run["differences"]
+        ],
+        "runs": runs,
+    }
+
+
+def _print(results: Mapping[str, "Replay"]) -> None:
+    first = next(iter(results.values()))
+    if first.what_if:
+        _print_table(results)
+    else:
+        _print_exact(first)
+    for name, result in results.items():
+        if result.what_if:
+            _print_price(name, result.what_if)
+        if result.state:
+            under = f" under {name}" if result.what_if else ""
+            _print_state(f"State after command {result.position}{under}", result.state)
+    if notes := dict.fromkeys(note for result in results.values() for note in result.notes):
+        print_line()
+        for note in notes:
+            print_line(note, style="yellow")
+
+
+def _print_exact(result: "Replay") -> None:
+    from ..transcript import counted
+
+    shown = result.differences[:_MOST_SHOWN]
+    for each in shown:
+        print_line(f"command {each.position}: {each.command} by {each.alias}", style="red")
+        for side, made in (("recorded", each.recorded), ("replayed", each.replayed)):
+            for text in [_told(decision) for decision in made] or ["nothing"]:
+                print_line(f"  {side}: {text}")
+    _print_more(result.difference_count - result.knock_on - len(shown))
+    verdict = "ok: no differences"
+    if not result.ok:
+        verdict = f"FAILED: {counted(result.difference_count, 'difference')}"
+    if result.knock_on:
+        verdict += f" ({result.knock_on} of them knock-on, and not shown)"
+    turns = f"turns: {result.turns.recorded} recorded, {result.turns.replayed} replayed"
+    print_line(f"{verdict} in {counted(result.commands, 'command')}; {turns}", style="bold")
+
+
+def _told(decision: Mapping[str, Any]) -> str:
+    kind, alias = decision["type"], decision["alias"]
+    facts = [
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in decision.items()
+        if name not in ("type", "alias")
+    ]
+    return " ".join([kind, alias, *facts])
+
+
+def _print_table(results: Mapping[str, "Replay"]) -> None:
+    from ..replays.result import Compared, Comparison
+
+    runs = list(results.values())
+    # Configs that give a transcript's groups other members disagree on what was recorded.
+    agreed = len({run.turns.recorded for run in runs}) == 1
+
+    def cells(recorded: Sequence[Any], replayed: Sequence[Any]) -> list[Any]:
+        if agreed:
+            return [recorded[0], *replayed]
+        return [cell for pair in zip(recorded, replayed, strict=True) for cell in pair]
+
+    rows: list[Sequence[object]] = []
+
+    def add(label: str, figures: Sequence[Compared], *, always: bool = False) -> None:
+        row = cells([f.recorded for f in figures], [f.replayed for f in figures])
+        if always or any(row):
+            rows.append([label, *row])
+
+    parts: dict[str, list[Comparison]] = {}
+    for name in sorted({name for run in runs for name in run.groups}):
+        parts[f"#{name}"] = [run.groups.get(name, Comparison()) for run in runs]
+    for alias in sorted({alias for run in runs for alias in run.sessions}):
+        parts[alias] = [run.sessions.get(alias, Comparison()) for run in runs]
+    for measure in ("turns", "refusals"):
+        add(measure, [getattr(run, measure) for run in runs], always=True)
+        for name, part in parts.items():
+            add(f"  {name}", [getattr(each, measure) for each in part])
+    for reason in sorted({reason for run in runs for reason in run.reasons}):
+        add(f"  ({reason})", [run.reasons.get(reason, Compared()) for run in runs])
+    for measure in ("sends", "tokens", "cost"):
+        add(measure, [getattr(run, measure) for run in runs])
+    prices = [run.what_if for run in runs if run.what_if]
+    for label, counts in (
+        ("dropped sends", [price.dropped_sends for price in prices]),
+        ("unheard", [price.unheard_count for price in prices]),
+        ("unknown answers", [price.unknown_answers for price in prices]),
+    ):
+        rows.append([label, *cells([None] * len(runs), counts)])
+    print_table(["", *cells(["recorded"] * len(runs), list(results))], rows)
+
+
+def _print_price(name: str, price: "WhatIf") -> None:
+    from ..transcript import counted, quoted
+
+    print_line()
+    if not price.unheard:
+        print_line(f"{name}: everyone would still have heard everything.", style="bold")
+    else:
+        print_line(f"{name}: who would no longer have heard what", style="bold")
+        shown = price.unheard[:_MOST_SHOWN]
+        rows = [
+            (", ".join(u.aliases), u.reason, u.id, f"{u.origin} to {u.to}: {quoted(u.body)}")
+            for u in shown
+        ]
+        print_table(("who", "why", "id", "message"), rows, indent=2)
+        if more := price.unheard_count - sum(len(each.aliases) for each in shown):
+            print_line(f"  ... and {more:,} more. In all: {_by_alias(price.unheard_by)}")
+    if price.unknown_answers:
+        print_line(
+            f"  Nobody can know the answers to {counted(price.unknown_answers, 'new message')} "
+            f"({_by_alias(price.unknown_by)}), so the real cost may be higher."
+        )
+    if price.newly_held:
+        print_line(f"  {counted(price.newly_held, 'more message')} would wait for the operator.")
+    for alias, groups in price.forbidden.items():
+        names = ", ".join(f"#{group}" for group in groups)
+        print_line(f"  {alias} may not declare {names}, and joins without.")
+
+
+def _by_alias(counts: Mapping[str, int]) -> str:
+    from callboard.actors.names import listed
+
+    return listed(
+        f"{alias} {counts[alias]:,}" for alias in sorted(counts, key=lambda a: -counts[a])
+    )
+
+
+def _print_state(title: str, state: "ReplayState") -> None:
+    from ..history.times import shown
+    from ..transcript import quoted
+
+    usage = state.usage
+    print_line()
+    print_line(f"{title}, at {shown(state.at)}", style="bold")
+    rows: list[Sequence[object]] = []
+    for peer in state.peers:
+        status = ("online" if peer.online else "offline") + ", paused" * (
+            peer.alias in state.paused
+        )
+        spent = usage.sessions[peer.alias]
+        rows.append((peer.alias, status, peer.waiting, spent.turns, spent.tokens, spent.cost))
+    waiting = sum(map(len, state.mailboxes.values()))
+    rows.append(("(total)", None, waiting, usage.turns, usage.tokens, usage.cost))
+    print_table(("session", "status", "waiting", "turns", "tokens", "cost"), rows, indent=2)
+    for heading, mail in (
+        ("waiting for", [(alias, m) for alias, box in state.mailboxes.items() for m in box]),
+        ("held for", [(item.alias, item.message) for item in state.held]),
+        ("dead for", [(item.alias, item.message) for item in state.dead_letters]),
+    ):
+        if mail:
+            print_line()
+            rows = [(alias, m.id, m.sender, quoted(m.body)) for alias, m in mail[:_MOST_SHOWN]]
+            print_table((heading, "id", "from", "message"), rows, indent=2)
+            _print_more(len(mail) - _MOST_SHOWN)
+
+
+def _print_more(count: int) -> None:
+    if count > 0:
+        print_line(f"  ... and {count:,} more")

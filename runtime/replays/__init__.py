@@ -1,0 +1,1 @@
+"""Exact replay and the what-if. Private: `callboard` exports `replay` and its result types."""

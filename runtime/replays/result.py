@@ -1,0 +1,129 @@
+"""What a replay found."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import asdict, field, frozen
+
+from callboard.actors.messages import Message
+from callboard.actors.outcomes import DeadLetter, Held, Peer
+from callboard.actors.router.tally import Usage
+
+Json = dict[str, Any]
+MOST_LISTED = 100
+
+
+@frozen(kw_only=True)
+class Compared:
+    """One figure, as it was recorded and as it came out in the replay."""
+
+    recorded: float = 0
+    replayed: float = 0
+
+
+@frozen(kw_only=True)
+class Comparison:
+    """Turns count for the recipient; sends and refusals for the sender."""
+
+    turns: Compared = Compared()
+    sends: Compared = Compared()
+    refusals: Compared = Compared()
+    tokens: Compared = Compared()
+    cost: Compared = Compared()
+    reasons: Mapping[str, Compared] = field(factory=dict)  # the refusals, by reason
+
+
+@frozen(kw_only=True)
+class Difference:
+    """The decisions of command number `position` that only one side made."""
+
+    position: int
+    at: float
+    command: str
+    alias: str
+    recorded: tuple[Json, ...]
+    replayed: tuple[Json, ...]
+
+
+@frozen(kw_only=True)
+class Unheard:
+    """A message that `aliases` would not have had. `body` is its first 200 characters."""
+
+    id: str
+    origin: str
+    to: str
+    body: str
+    aliases: tuple[str, ...]
+    reason: str
+
+
+@frozen(kw_only=True)
+class WhatIf:
+    """The price of another config. The counts are exact, and `unheard` lists the first 100."""
+
+    unheard: tuple[Unheard, ...]
+    unheard_by: Mapping[str, int]  # by alias: the messages it would not have had
+    unknown_by: Mapping[str, int]  # by alias: new waking mail, whose answers nobody can know
+    dropped_sends: int
+    newly_held: int
+    forbidden: Mapping[str, tuple[str, ...]]  # by alias: the groups it could not have declared
+
+    @property
+    def unheard_count(self) -> int:
+        return sum(self.unheard_by.values())
+
+    @property
+    def unknown_answers(self) -> int:
+        return sum(self.unknown_by.values())
+
+
+@frozen(kw_only=True)
+class ReplayState:
+    """The replayed board at one point. `usage` is over all time, pruned history included."""
+
+    at: float
+    peers: tuple[Peer, ...]
+    mailboxes: Mapping[str, tuple[Message, ...]]
+    paused: tuple[str, ...]
+    held: tuple[Held, ...]
+    dead_letters: tuple[DeadLetter, ...]
+    usage: Usage
+
+
+@frozen(kw_only=True)
+class Replay(Comparison):
+    """`differences` lists the first 100 of `difference_count`, less those that are `knock_on`."""
+
+    kind: Literal["exact", "what_if"]
+    commands: int
+    position: int  # the number of the last command
+    sessions: Mapping[str, Comparison]
+    groups: Mapping[str, Comparison]
+    differences: list[Difference]
+    difference_count: int
+    knock_on: int = 0
+    what_if: WhatIf | None = None
+    state: ReplayState | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """False if an exact replay found a difference. A what-if is expected to."""
+        return self.kind == "what_if" or not self.difference_count
+
+    def to_json(self) -> Json:
+        """What `callboard replay --json` prints."""
+        fields = asdict(self, filter=lambda attribute, _: attribute.name != "threads")
+        if self.what_if:
+            fields["what_if"]["unheard_count"] = self.what_if.unheard_count
+            fields["what_if"]["unknown_answers"] = self.what_if.unknown_answers
+        return {"ok": self.ok, **plain(fields)}
+
+
+def plain(value: Any) -> Any:
+    """With lists for tuples and text for enums, so that it equals its own trip through JSON."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, str) else value

@@ -1,0 +1,92 @@
+import json
+
+import pytest
+from replaying import recording, rewrite
+
+import callboard
+from callboard.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with recording("team.db") as team:
+        sent = team.api.send("#team", "frozen \x1b[2J")
+        team.db.send("api", "agreed", reply_to=sent.id)
+
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            main(["replay", *args])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def rows(out):
+    return [line.split() for line in out.splitlines()]
+
+
+def test_a_faithful_log_exits_0(run):
+    assert run("team.db")[:2] == (
+        0,
+        "ok: no differences in 7 commands; turns: 3 recorded, 3 replayed\n",
+    )
+    report = json.loads(run("team.db", "--json")[1])
+    assert (report["turns"], report["differences"]) == ({"recorded": 3, "replayed": 3}, [])
+    assert report == callboard.replay("team.db").to_json()
+
+
+def test_a_difference_is_shown_with_its_position_and_exits_1(run):
+    rewrite("team.db", lambda entry: entry["events"][-1].update(status="held"), n=6)
+    status, out, _ = run("team.db")
+    assert status == 1
+    assert out.startswith("command 6: send by db\n")
+    assert 'recorded: decided api id="m6" status="held"' in out
+    assert 'replayed: decided api id="m6" status="delivered"' in out
+    status, out, _ = run("team.db", "--json")
+    assert (status, json.loads(out)["differences"][0]["position"]) == (1, 6)
+
+
+def test_a_what_if_exits_0_and_says_who_would_not_have_heard_what(run):
+    status, out, _ = run("team.db", "--config", "star")
+    assert status == 0
+    assert ["db", "not_routed", "m5", "api", "to", "#team:"] in [row[:6] for row in rows(out)]
+    assert "\x1b" not in out
+
+
+def test_several_configs_share_one_table(run):
+    args = ("team.db", "--config", "star", "--config", "mesh")
+    table = rows(run(*args)[1])
+    assert table[:3] == [
+        ["recorded", "star", "mesh"],
+        ["turns", "3", "1", "3"],
+        ["#team", "2", "1", "2"],
+    ]
+    report = json.loads(run(*args, "--json")[1])
+    assert report["turns"] == {"recorded": 3, "replayed": {"star": 1, "mesh": 3}}
+    assert report["runs"]["star"]["what_if"]["unheard_count"] == 2
+
+
+def test_until_shows_who_was_online_and_their_mail(run):
+    table = rows(run("team.db", "--until", "5")[1])
+    assert ["db", "online", "1", "1", "0", "0.0"] in table
+    assert ["lead", "m5", "api"] in [row[:3] for row in table]
+
+
+def test_a_config_that_shapes_another_group_is_pointed_out(run, tmp_path):
+    (tmp_path / "other.yaml").write_text("groups: {backend: {topology: ring}}")
+    assert "Nothing was sent to #backend" in run("team.db", "--config", "other.yaml")[1]
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["missing.db"], "missing.db"),
+        (["team.db", "--config", "stra"], "star"),
+        (["team.db", "--until", "-1"], "--until"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(run, args, named):
+    status, out, err = run(*args)
+    assert (status, out) == (2, "")
+    assert named in err
