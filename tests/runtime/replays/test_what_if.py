@@ -212,6 +212,21 @@ def test_no_alarm_rings_while_the_process_was_down(log):
     assert [notice.at for notice in result.state.mailboxes["api"]] == [later]
 
 
+def test_retried_mail_that_goes_by_another_id_is_not_new(log):
+    def fail(session, message):
+        raise ValueError("no")
+
+    config = {"limits": {"held_seconds": 10}, "sessions": {"db": {"inbound": "hold"}}}
+    with recording(log, config, api=fail) as team:
+        team.api.send("db", "hello")
+        team.clock.advance(11)
+        team.board.settle()
+        [notice] = team.board.dead_letters()
+        team.board.retry(notice.id, "api")
+    result = replay(log, config)
+    assert (pair(result.turns), result.what_if.unknown_answers) == ((2, 2), 0)
+
+
 def test_a_plain_transcript_is_a_what_if_even_with_no_config(tmp_path):
     lines = [
         {"id": "1", "from": "API", "to": ["Lead", "DB"], "body": "frozen"},
