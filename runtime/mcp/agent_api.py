@@ -12,7 +12,7 @@ from ..host.runtime import AsyncRuntime
 from . import inside
 from .attendance import Attendance
 from .calls import LONGEST_WAIT, Polls, call_of
-from .requests import json_fields, query_numbers
+from .requests import groups_in, json_fields, query_numbers
 from .tokens import Kind
 
 
@@ -42,7 +42,7 @@ class AgentApi:
         token = call_of(request).token
         fields = await json_fields(request, optional=("groups", "online"))
         online = arguments.flag("online", fields.get("online", True))
-        groups = arguments.card_fields(None, None, None, fields.get("groups"))["groups"]
+        groups = groups_in(fields)
         if groups and not online:
             raise BadArgument("add groups and go offline in separate requests")
         if groups:

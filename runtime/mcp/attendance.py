@@ -52,11 +52,12 @@ class Attendance:
 
     async def enrol_tokens(self) -> None:
         """Make every agent that has a token addressable. A token's groups are added only once."""
+        # An attachment outlives its client, so it alone does not bring an alias to a new log.
         due = [
             token
             for token in self._tokens.live()
-            if token.kind in AGENTS
-            and ((token.groups and not token.enrolled) or not self._knows(token.alias))
+            if (token.groups and not token.enrolled)
+            or (token.kind is Kind.AGENT and not self._knows(token.alias))
         ]
         groups: dict[str, list[str]] = {}
         for token in due:

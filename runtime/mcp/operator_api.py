@@ -11,11 +11,10 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.names import session_alias_of
 from callboard.actors.outcomes import Outcome
 
-from ..host import arguments
 from ..host.runtime import AsyncRuntime
 from .attendance import Attendance
 from .calls import Polls, call_of
-from .requests import json_fields, query_numbers
+from .requests import groups_in, json_fields, query_numbers
 
 Handler = Callable[[Request], Awaitable[JSONResponse]]
 
@@ -45,8 +44,7 @@ class OperatorApi:
 
     async def _enrol(self, request: Request) -> JSONResponse:
         fields = await json_fields(request, "alias", optional=("groups",))
-        groups = arguments.card_fields(None, None, None, fields.get("groups"))["groups"]
-        await self._attendance.enrol(session_alias_of(fields["alias"]), groups or ())
+        await self._attendance.enrol(session_alias_of(fields["alias"]), groups_in(fields))
         return JSONResponse({"ok": True})
 
     async def _send(self, request: Request) -> JSONResponse:

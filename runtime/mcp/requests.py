@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from callboard.actors.errors import BadArgument
 
+from ..host import arguments
 from .calls import LONGEST_WAIT
 
 
@@ -25,6 +26,11 @@ async def json_fields(
     if missing := [name for name in required if name not in body]:
         raise BadArgument(f"the body needs {' and '.join(missing)}")
     return body
+
+
+def groups_in(fields: Mapping[str, Any]) -> tuple[str, ...]:
+    card = arguments.card_fields(None, None, None, fields.get("groups"))
+    return tuple(card.get("groups", ()))
 
 
 def query_numbers(request: Request, **defaults: float) -> dict[str, float]:
