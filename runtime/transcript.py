@@ -12,7 +12,7 @@ from callboard.actors.board import Record
 from callboard.actors.dispatch import ByType
 from callboard.actors.messages import Mode, Status
 from callboard.actors.names import listed
-from callboard.actors.outcomes import Outcome
+from callboard.actors.outcomes import Delivery, Outcome
 
 from .terminal import safe
 
@@ -128,17 +128,42 @@ def _mail(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
     return " ".join(filter(None, words)), {name: getattr(message, name) for name in names}
 
 
-@_tells(ev.Sent)
-def _sent(record: Record, event: ev.Sent) -> Entry:
+@_tells(ev.Sent, ev.Arrived)
+def _sent(record: Record, event: ev.MailEvent) -> Entry:
     head, facts = _mail(event)
     id = event.message.id
     verdicts = [e for e in record.events if type(e) is ev.Decided and e.message.id == id]
     deliveries = tuple(verdict.delivery for verdict in verdicts)
+    for away in record.events:
+        if type(away) is ev.Forwarded and away.message.id == id:
+            deliveries += tuple(Delivery(a, Status.PENDING) for a in away.waybill.recipients)
+    if type(event) is ev.Arrived:
+        head += f" arrives from node {event.letter.node}"
     turns = sum(verdict.turns for verdict in verdicts)
-    text = f"{head}: {Outcome(id, event.message.to, deliveries)} [{counted(turns, 'turn')}]"
+    fate = Outcome(id, event.message.to, deliveries) if deliveries else "it concerns an ask"
+    text = f"{head}: {fate} [{counted(turns, 'turn')}]"
     facts["deliveries"] = [asdict(delivery) for delivery in deliveries]
     kind = "notice" if event.letter.is_notice else "relay" if event.letter.root else "send"
+    kind = "arrival" if type(event) is ev.Arrived else kind
     return _entry(record, event, kind, text, facts, tuple(d.alias for d in deliveries), turns=turns)
+
+
+@_tells(ev.Settled)
+def _settled(record: Record, event: ev.Settled) -> Entry:
+    deliveries = event.deliveries + event.instead
+    text = f"node {event.node} answers {event.id}: {Outcome(event.id, '', deliveries)}"
+    facts = {"deliveries": [asdict(delivery) for delivery in deliveries]}
+    about = {"id": event.id, "thread": event.thread, "group": event.group}
+    return _entry(
+        record, event, "verdict", text, facts, tuple(d.alias for d in deliveries), **about
+    )
+
+
+@_tells(ev.Learned)
+def _learned(record: Record, event: ev.Learned) -> Entry:
+    state = f"{'online' if event.online else 'offline'} on node {event.node}"
+    text = f"{event.alias} is {state if event.node else 'gone from its node'}"
+    return _entry(record, event, "learn", text, {"node": event.node}, routine=True)
 
 
 @_tells(ev.Refused)

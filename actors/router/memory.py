@@ -56,6 +56,7 @@ class UsedKey:
     outcome: Outcome
     reply: Letter | None = None
     failure: str | None = None  # its ask kept killing the process, and the asker has yet to hear
+    notice: str | None = None  # the id of the notice that says so
 
 
 @define

@@ -11,7 +11,7 @@ from .. import commands as cmd
 from .. import events as ev
 from ..messages import Letter, Message, Mode, Reason, Status
 from ..outcomes import Outcome, Refusal
-from ..protocol import Handled, Lookup
+from ..protocol import Handled, Lookup, Recall
 from . import asks, notices
 from .desk import Desk, Job, jobs
 from .fanout import fan_out
@@ -35,6 +35,8 @@ def _send(desk: Desk, send: cmd.Send) -> Job[None]:
     if refusal and not (used and used.digest == _key_digest(send)):
         letter = evolve(letter, digest="", message=evolve(letter.message, body="", data=None))
     elif used:
+        if used.failure and used.notice:  # the ask itself is about to say the same
+            yield send.alias, Recall(used.notice)
         refusal = _repeat(desk, send, used)
         if refusal is None:
             return

@@ -79,6 +79,8 @@ class RouterState:
             about = self.memos.get(message.reply_to or "")
             if about and message.data["reason"] != Reason.PAUSED:
                 about.reported += (message.data["alias"],)
+            if used := self.unanswered_key(message.to, letter.key, message.reply_to or ""):
+                used.notice = message.id
         if event.pooled:
             self.directory.pick(event.recipients[0])
         self._remember(letter, event.recipients)

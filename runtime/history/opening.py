@@ -10,7 +10,7 @@ from callboard.actors.errors import LogError
 from callboard.actors.events import Event
 
 from ..files.config import ConfigSource, load_config
-from ..log.file import NotADatabase, explained
+from ..log.file import BlankLog, NotADatabase, explained
 from ..log.store import LogPath, Reader, path_of
 from . import export, plain
 from .history import History
@@ -45,11 +45,12 @@ def _open(path: Path, config: Config, stack: ExitStack) -> History:
             raise LogError(f"{path} is a pipe or a device: save it to a file, and give that")
     try:
         return StoredHistory(stack.enter_context(Reader(path)))
-    except NotADatabase as error:
+    except BlankLog:
         # A blank database may be a log that this process is creating. Opening and closing it as
         # a plain file would drop the process's SQLite locks.
-        if str(error).startswith(f"{path} is empty"):
-            raise
+        raise
+    except NotADatabase:
+        pass
     with explained(path, "read"):
         lines = JsonLines(path, stack.enter_context(io.FileIO(path)))
     kind = export if lines.opens_with(export.OPENING) else plain

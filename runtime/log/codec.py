@@ -12,7 +12,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from callboard.actors import commands, events
 from callboard.actors.board import Record
-from callboard.actors.config import Limits
+from callboard.actors.config import Config, Limits
 from callboard.actors.messages import Letter, Reason, Status
 from callboard.actors.outcomes import Delivery
 
@@ -30,6 +30,17 @@ def new_converter() -> cattrs.Converter:
     converter.register_unstructure_hook(Limits, attrs.asdict)
     # User data is already plain JSON, and need not be walked.
     converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
+    # Lists of ids are most of a log, and this reads them several times faster than the general way.
+    converter.register_structure_hook_func(
+        lambda kind: kind == tuple[str, ...], lambda value, _: tuple(map(str, value))
+    )
+    always = override(omit_if_default=False)
+    converter.register_unstructure_hook_factory(
+        lambda kind: kind is Config,
+        lambda kind: make_dict_unstructure_fn(
+            kind, converter, _cattrs_omit_if_default=True, limits=always, default_topology=always
+        ),
+    )
     return converter
 
 
@@ -46,6 +57,8 @@ _converter = new_converter()
 _COMMANDS = _by_name(commands, commands.Command)
 _EVENTS = _by_name(events, events.Event)
 _NAMES = {kind: name for table in (_COMMANDS, _EVENTS) for name, kind in table.items()}
+_VERDICTS = {kind for kind in _EVENTS.values() if issubclass(kind, events.Verdict)}
+_ABOUT_MAIL = {kind for kind in _EVENTS.values() if issubclass(kind, events.MailEvent)}
 # An event takes these from its record, so that a body or a config is stored once.
 _SHARED = ("at", "letter", "config")
 
@@ -98,23 +111,20 @@ def decode(n: int, at: float, encoded: Json) -> Record:
     """Takes `encoded` apart. Raises one of `MALFORMED` for anything that `encode` never wrote."""
     kind = _COMMANDS[encoded["command"]["type"]]
     command = _reader(kind)(encoded["command"], kind)
-    letters = [_letter(entry, command) for entry in encoded.get("messages", ())]
+    letters = [_letter(e, command) for e in encoded["messages"]] if "messages" in encoded else ()
     decoded = []
     for entry in encoded["events"]:
         kind = _EVENTS[entry["type"]]
-        if issubclass(kind, events.Verdict):
-            alias, letter = entry["alias"], letters[entry.get("message", 0)]
+        if kind in _VERDICTS:
+            alias, get = entry["alias"], entry.get
             delivery = _delivery(
-                alias,
-                entry["status"],
-                entry.get("reason"),
-                entry.get("detail"),
-                entry.get("retry_after"),
+                alias, entry["status"], get("reason"), get("detail"), get("retry_after")
             )
-            decoded.append(kind(at, alias, letter, delivery, int(entry.get("turns", 0))))
+            letter = letters[get("message", 0)]
+            decoded.append(kind(at, alias, letter, delivery, int(get("turns", 0))))
             continue
         entry["at"] = at
-        if issubclass(kind, events.MailEvent):
+        if kind in _ABOUT_MAIL:
             entry["letter"] = letters[entry.get("message", 0)]
         elif kind is events.Configured:
             entry["config"] = command.config

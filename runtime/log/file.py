@@ -25,6 +25,10 @@ class NotADatabase(LogError):
     """The file is not SQLite. A reader may yet find that it is JSON Lines."""
 
 
+class BlankLog(NotADatabase):
+    """The file has nothing in it yet."""
+
+
 def damaged(path: Path, how: object) -> LogError:
     return LogError(f"{path} is damaged ({how}). It was left as it is: restore it from a copy.")
 
@@ -107,7 +111,7 @@ def open_to_read(path: Path) -> sqlite3.Connection:
         db, blank = _look(path)
     if blank:
         close_reader(db, path)
-        raise NotADatabase(f"{path} is empty: nothing has been logged to it")
+        raise BlankLog(f"{path} is empty: nothing has been logged to it")
     return db
 
 

@@ -14,7 +14,7 @@ from callboard.actors.errors import BadArgument
 from . import codec, snapshot
 from .codec import Json
 from .file import (
-    NotADatabase,
+    BlankLog,
     close_reader,
     damaged,
     explained,
@@ -173,7 +173,7 @@ class Writer(Reader):
 def _recovered(path: Path) -> Board:
     try:
         reader = Reader(path) if path.exists() else None
-    except NotADatabase:  # `lock_to_write` has already turned away all but an empty file
+    except BlankLog:
         reader = None
     if reader is None:
         return Board()

@@ -32,7 +32,7 @@ def _send(node: Node, cast: Cast) -> Action:
 
 @operation("ask", REPLY, gives_message=True)
 def _ask(node: Node, cast: Cast) -> Action:
-    fields = node.fields("data", "timeout", "key", required=("from", "to", "body"))
+    fields = node.fields("data", "timeout", "new_thread", "key", required=("from", "to", "body"))
     alias, arguments = cast.actor(fields["from"]), read_send(fields)
     if (timeout := fields["timeout"]).present:
         arguments["timeout"] = None if timeout.is_null else read_seconds(timeout)
