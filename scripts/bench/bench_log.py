@@ -152,11 +152,13 @@ def _with_fsync(plan: Plan) -> Iterator[Result]:
         )
 
 
-def _long_log(plan: Plan, sends: int) -> Iterator[Result]:
+def _long_log(
+    plan: Plan, sends: int, write: Callable[[int, Path], None], to: str
+) -> Iterator[Result]:
     peaks: list[float] = []
     with TemporaryDirectory() as folder:
         log = Path(folder, "long.db")
-        in_a_new_process(long_logs.write, sends, log)
+        in_a_new_process(write, sends, log)
 
         def replay() -> float:
             rate, peak = in_a_new_process(long_logs.replay, sends, log)
@@ -172,7 +174,9 @@ def _long_log(plan: Plan, sends: int) -> Iterator[Result]:
         (opening,) = plan.interleaved(
             {"Runtime(log=...)": lambda: in_a_new_process(long_logs.reopen, sends, log)}
         )
-        title = f"a log of {sends:,} settled broadcasts ({log.stat().st_size / 1e6:,.0f} MB)"
+        title = (
+            f"a log of {sends:,} settled broadcasts to {to} ({log.stat().st_size / 1e6:,.0f} MB)"
+        )
     yield Result(
         title=f"Replay of {title}", unit="deliveries/s", figure=replayed, baseline=live, at_least=1
     )
@@ -182,5 +186,8 @@ def _long_log(plan: Plan, sends: int) -> Iterator[Result]:
 
 def measure(plan: Plan) -> Iterator[Result]:
     yield from _with_fsync(plan)
-    for sends in os.environ.get("CALLBOARD_BENCH_SENDS", "100000,1000000").split(","):
-        yield from _long_log(plan, plan.size(int(sends)))
+    lengths = os.environ.get("CALLBOARD_BENCH_SENDS", "100000,1000000").split(",")
+    sizes = [plan.size(int(length)) for length in lengths]
+    yield from _long_log(plan, min(sizes), long_logs.write_with_handlers, "handlers")
+    for sends in sizes:
+        yield from _long_log(plan, sends, long_logs.write_with_readers, "readers")

@@ -14,7 +14,11 @@ from callboard import AsyncRuntime, AsyncSession, Message, Runtime
 CONFIG = {**workload.CONFIG, "limits": {**workload.RULES["limits"], "mailbox": 10**9}}
 
 
-def write(sends: int, log: Path) -> None:
+def write_with_readers(sends: int, log: Path) -> None:
+    workload.read_and_acknowledge(sends, log=log, durability="process")
+
+
+def write_with_handlers(sends: int, log: Path) -> None:
     """The broadcast of `workload.async_handlers`, so the log has each handler's start and end."""
 
     async def hear(session: AsyncSession, message: Message) -> None:

@@ -72,4 +72,11 @@ def test_a_long_body_is_cut_in_the_line_and_whole_in_json(tell):
 def test_every_event_is_told_or_is_known_bookkeeping():
     kinds = {k for k in vars(ev).values() if isinstance(k, type) and issubclass(k, ev.Event)}
     bases = {ev.Event, ev.MailEvent, ev.Verdict}
-    assert kinds - bases - set(_tells) == {ev.Decided, ev.Keyed, ev.Asked, ev.Answered}
+    between_nodes = {ev.Enlisted, ev.Forwarded, ev.Receipted, ev.Rerouted}
+    assert kinds - bases - set(_tells) == {
+        ev.Decided,
+        ev.Keyed,
+        ev.Asked,
+        ev.Answered,
+        *between_nodes,
+    }
