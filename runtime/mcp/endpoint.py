@@ -57,13 +57,14 @@ class Endpoint:
         self._polls = polls
         self._metrics = metrics
         self._tools = listed_tools(has_catalog)
-        self._schemas = {tool.name: tool.input_schema for tool in self._tools}
+        self._names = [tool.name for tool in self._tools]
         server = Server(
             "callboard",
             version=version("callboard"),
             on_list_tools=self._list,
             on_call_tool=self._call,
-            get_tool_input_schema=self._schemas.get,
+            # No argument is mirrored in a header, so the SDK need not search a schema on each call.
+            get_tool_input_schema=lambda name: None,
         )
         # With no protocol sessions, a restart costs a client nothing.
         self.manager = StreamableHTTPSessionManager(
@@ -84,8 +85,8 @@ class Endpoint:
     async def _call(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if params.name not in self._schemas:
-            names = ", ".join(self._schemas)
+        if params.name not in self._names:
+            names = ", ".join(self._names)
             raise MCPError(types.INVALID_PARAMS, f"there is no such tool: use one of {names}")
         assert context.request is not None
         try:
