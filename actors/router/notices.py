@@ -85,6 +85,10 @@ def unanswered(desk: Desk, alias: str, ask: Letter) -> Job[None]:
         f"{alias} handled the message without answering. A handler answers by returning a str, "
         "or by sending with reply_to."
     )
+    memo = desk.state.memos.get(ask.message.id)
+    if ask.node and memo and alias not in memo.answered_by:  # so that it may be asked again
+        ending = ask.message.sender, ask.message.id, ask.digest, Reason.NO_ANSWER, body
+        desk.emit(ev.AskEnded, alias, *ending)
     yield from tell_sender(desk, ask, alias, Reason.NO_ANSWER, body)
 
 

@@ -10,7 +10,7 @@ from ..dispatch import ByType
 from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..spending import Spending
 from .directory import Directory
-from .links import Links, settled
+from .links import Links, note_arrival, settled
 from .memory import Memo, OpenAsk, UsedKey, key_name, trim
 from .tally import Tally
 
@@ -83,10 +83,7 @@ class RouterState:
                 used.notice = message.id
         if event.pooled:
             self.directory.pick(event.recipients[0])
-        self._remember(letter, event.recipients)
-
-    def _remember(self, letter: Letter, had: tuple[str, ...]) -> None:
-        self.memos[letter.message.id] = Memo.of(letter, had)
+        self.memos[message.id] = Memo.of(letter, event.recipients)
         trim(self.memos, self.config.limits.remember)
 
     @applies(ev.Refused)
@@ -214,12 +211,8 @@ class RouterState:
     @applies(ev.Arrived)
     def _arrived(self, event: ev.Arrived) -> None:
         letter, message = event.letter, event.message
-        if root := self.memos.get(letter.root or ""):
-            root.relayed_to += event.had
-        if memo := self.memos.get(message.id):
-            memo.had += event.had
-        else:
-            self._remember(letter, event.had)
+        note_arrival(self.memos, event)
+        trim(self.memos, self.config.limits.remember)
         failed = letter.is_notice and message.data["reason"] in HANDLER_FAILURES
         if failed and (member := self.directory.members.get(message.data["alias"])):
             member.failed_at = event.at

@@ -17,7 +17,9 @@ from .demo import demo
 from .export import export
 from .fragments import fragments
 from .log import log
+from .mcp import mcp
 from .operator_mail import inbox, peers, send
+from .operator_nodes import evict, nodes
 from .operator_queues import dead, held
 from .output import BAD_INPUT, print_error
 from .prune import prune
@@ -26,6 +28,7 @@ from .run import run
 from .serve import serve
 from .token import token
 from .usage import usage
+from .wait import WaitCommand, wait
 
 COMMANDS: list[Callable[..., None]] = [
     demo,
@@ -39,11 +42,15 @@ COMMANDS: list[Callable[..., None]] = [
     prune,
     serve,
     token,
+    mcp,
+    wait,
     send,
     inbox,
     peers,
     held,
     dead,
+    nodes,
+    evict,
 ]
 
 app = typer.Typer(
@@ -54,7 +61,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in COMMANDS:
-    app.command()(_command)
+    app.command(cls=WaitCommand if _command is wait else None)(_command)
 
 
 def _show_version(asked: bool) -> None:

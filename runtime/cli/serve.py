@@ -65,6 +65,22 @@ def serve(
     durability: Annotated[
         Durability, Option(help="process skips the fsync, so a power cut may lose mail.")
     ] = Durability.DISK,
+    cluster: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            envvar="CALLBOARD_CLUSTER",
+            help="Be one node of a board on these NATS servers, separated by commas.",
+        ),
+    ] = None,
+    node: Annotated[str | None, Option(metavar="NAME", help="This node's own name.")] = None,
+    board: Annotated[
+        str | None, Option(metavar="NAME", help="The board. Default: default.")
+    ] = None,
+    nats_creds: Annotated[Path | None, Option(metavar="FILE", help="NATS credentials.")] = None,
+    nats_ca: Annotated[Path | None, Option(metavar="FILE", help="The CA of NATS.")] = None,
+    nats_cert: Annotated[Path | None, Option(metavar="FILE", help="A client certificate.")] = None,
+    nats_key: Annotated[Path | None, Option(metavar="FILE", help="Its key.")] = None,
 ) -> None:
     """Serve a board to agents over MCP, until SIGTERM or Ctrl-C."""
     import asyncio
@@ -75,6 +91,7 @@ def serve(
 
     require_extra()
     from ..mcp import serving
+    from ..mcp.clustering import ClusterOptions
 
     logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
     folder = Home.find(home)
@@ -92,6 +109,15 @@ def serve(
         lease=lease,
         max_request_bytes=max_request_bytes,
         requests_per_minute=requests_per_minute,
+        clustering=ClusterOptions(
+            cluster=cluster,
+            node=node,
+            board=board,
+            nats_creds=nats_creds and _absolute(nats_creds),
+            nats_ca=nats_ca and _absolute(nats_ca),
+            nats_cert=nats_cert and _absolute(nats_cert),
+            nats_key=nats_key and _absolute(nats_key),
+        ),
     )
     asyncio.run(serving.serve(options, folder, print_error, _greet))
 

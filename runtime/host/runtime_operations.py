@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from callboard.actors import commands as cmd
 from callboard.actors.board import BoardState
-from callboard.actors.errors import BadArgument, ClusterError, RuntimeStopped
+from callboard.actors.errors import AliasTaken, BadArgument, RuntimeStopped
 from callboard.actors.events import Event
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.names import alias_of, session_alias_of
@@ -125,10 +125,16 @@ class RuntimeOperations(Generic[_S]):
         return (yield from self.look(lambda _: self.hub.node.nodes() if self.hub.node else []))
 
     def evict(self, alias: str) -> Steps[None]:
-        """Free an alias whose node is down. Its mail stays in that node's log."""
-        if self.hub.node is None:
-            raise ClusterError("only a cluster has sessions to evict: join the alias, and leave")
-        yield from self.hub.node.evict(session_alias_of(alias))
+        """Make an offline session leave, or free an alias whose node is down."""
+        alias = session_alias_of(alias)
+        with self.engine.lock:
+            session = self.engine.board.state.sessions.get(alias)
+            if session and session.online:
+                raise AliasTaken(f"{alias} is online: have it leave, or take it offline first")
+            elsewhere = None if session else self.hub.node
+            if not elsewhere:
+                self.engine.execute(cmd.Leave(alias))
+        yield from elsewhere.evict(alias) if elsewhere else self.hub.card_shared(alias)
 
     def configure(self, config: ConfigSource) -> Steps[None]:
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""

@@ -7,7 +7,7 @@ import anyio
 from attrs import define
 
 from callboard.actors.config import Budget
-from callboard.actors.errors import AliasTaken
+from callboard.actors.errors import AliasTaken, ClusterError
 
 from ..host.logger import logger
 from ..host.runtime import AsyncRuntime
@@ -68,6 +68,8 @@ class Attendance:
                 await self._enrol(alias, groups[alias])
             except AliasTaken:
                 logger.warning("token_for_embedded_session", alias=alias)
+            except ClusterError:  # the broker is away, so its first call will have to enrol it
+                logger.warning("token_not_enrolled", alias=alias)
 
         async with self._joining:
             await asyncio.gather(*map(enrol, groups))  # together, so that they share commits
@@ -122,6 +124,8 @@ class Attendance:
         try:
             return await inside.join(self._board, alias, groups, DEFAULT_BUDGET)
         except AliasTaken:
+            if not inside.is_here(self._board, alias):
+                raise
             raise AliasTaken(
                 f"{alias} is a session of the program that serves this board, and a token cannot "
                 "take it over: use another alias"

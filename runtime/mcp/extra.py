@@ -14,5 +14,5 @@ def require_extra() -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise MissingExtra(
             f"serving agents needs the mcp extra ({', '.join(missing)} not found): "
-            "run pip install 'callboard[mcp]'"
+            "in callboard's source folder, run pip install '.[mcp]'"
         )

@@ -47,6 +47,11 @@ def card_of(board: AsyncRuntime, alias: str) -> Card | None:
     return member.card if member else None
 
 
+def is_here(board: AsyncRuntime, alias: str) -> bool:
+    """It lives on this node."""
+    return alias in board._operations.engine.board.state.sessions
+
+
 def may_declare(board: AsyncRuntime, alias: str, group: str) -> bool:
     return board._operations.engine.board.state.router.directory.allows(alias, group)
 

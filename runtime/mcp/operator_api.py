@@ -37,6 +37,8 @@ class OperatorApi:
             ("POST", "/api/held/reject", self._reject),
             ("GET", "/api/dead", self._dead),
             ("POST", "/api/dead/retry", self._retry),
+            ("GET", "/api/nodes", self._nodes),
+            ("POST", "/api/evict", self._evict),
         ]
 
     async def _peers(self, request: Request) -> JSONResponse:
@@ -79,6 +81,13 @@ class OperatorApi:
 
     async def _retry(self, request: Request) -> JSONResponse:
         return _outcome(await self._board.retry(**await json_fields(request, "id", "alias")))
+
+    async def _nodes(self, request: Request) -> JSONResponse:
+        return _listing("nodes", await self._board.nodes())
+
+    async def _evict(self, request: Request) -> JSONResponse:
+        await self._board.evict(**await json_fields(request, "alias"))
+        return JSONResponse({"ok": True})
 
 
 def _listing(name: str, values: Iterable[Any]) -> JSONResponse:

@@ -24,6 +24,7 @@ _MEANINGS: tuple[tuple[type[errors.CallboardError], int, str], ...] = (
     (errors.GroupNotAllowed, 403, "group_not_allowed"),
     (errors.NotFound, 404, "not_found"),
     (errors.AliasTaken, 409, "alias_taken"),
+    (errors.ClusterError, 409, "cluster"),
     (errors.RuntimeStopped, 503, "stopping"),
     (errors.SessionClosed, 409, "session_closed"),
     (HomeError, 503, "tokens_unreadable"),

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 from attrs import asdict, frozen
 
-from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 
 from ..files.config import load_config
@@ -18,6 +17,7 @@ from ..host.runtime import AsyncRuntime
 from . import inside, listening
 from .app import App, create_app
 from .bindings import import_setup, run_setup
+from .clustering import ClusterOptions
 from .guards import Sites
 from .home import DEFAULT_PORT, Home, ServerInfo
 from .reloading import Reloader, config_file, warnings_about
@@ -40,20 +40,21 @@ class Options:
     lease: float
     max_request_bytes: int
     requests_per_minute: int  # 0 lifts the limit
+    clustering: ClusterOptions = ClusterOptions()  # noqa: RUF009 (frozen)
 
     def arguments(self, home: Home) -> Iterator[str]:
         """The command line for these options. With no --port, a server keeps its last one."""
         yield "serve"
-        for name, value in {"home": home.path, **asdict(self, recurse=False)}.items():
+        given = {"home": home.path, **asdict(self, recurse=False)}
+        given.update(asdict(given.pop("clustering")))
+        if "@" in (given["cluster"] or ""):  # no secret is stored: a restart needs the variable
+            del given["cluster"]
+        for name, value in given.items():
             if name != "config" and value is not None and (name, value) != ("port", 0):
                 values = value if isinstance(value, list) else [value]
                 yield from (f"--{name.replace('_', '-')}={each}" for each in values)
         if self.config is not None:
             yield str(config_file(self.config) or self.config)
-
-
-def open_board(options: Options, config: Config | None) -> AsyncRuntime:
-    return AsyncRuntime(config, log=options.log, durability=options.durability)
 
 
 async def serve(
@@ -67,7 +68,7 @@ async def serve(
     reloader = Reloader(path, report) if path else None
     config = None if options.config is None else load_config(options.config)
     setup = import_setup(options.tools) if options.tools else None
-    certificate = _certificate(options)
+    certificate, cluster = _certificate(options), options.clustering.settings()
     Sites(options.allow_host, options.allow_origin)
 
     with home.claimed(), _listen(options, home, report) as listener:
@@ -81,7 +82,13 @@ async def serve(
             arguments=list(options.arguments(home)),
             certificate=certificate,
         )
-        async with open_board(options, config) as board:
+        async with AsyncRuntime(
+            config,
+            log=options.log,
+            durability=options.durability,
+            cluster=cluster,
+            node=options.clustering.node,
+        ) as board:
             if setup:
                 await run_setup(setup, board)
             app = create_app(

@@ -146,7 +146,7 @@ def test_a_missing_extra_is_explained(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 2
-    assert "pip install 'callboard[mcp]'" in result.stderr
+    assert "pip install '.[mcp]'" in result.stderr
 
 
 def test_a_log_that_cannot_be_written_stops_the_server_with_the_cause(tmp_path):

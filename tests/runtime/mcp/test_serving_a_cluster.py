@@ -1,0 +1,66 @@
+"""`serve --cluster`, `nodes` and `evict`, against real servers and a real broker."""
+
+import json
+
+import pytest
+from brokers import Broker
+from serving import Served, callboard, eventually
+
+
+@pytest.fixture
+def url(tmp_path):
+    broker = Broker(tmp_path, 'authorization {user: "u", password: "hunter2"}').start()
+    yield broker.url.replace("//", "//u:hunter2@")
+    broker.kill()
+
+
+def served(tmp_path, url, node):
+    (tmp_path / node).mkdir()
+    return Served(tmp_path / node, "--cluster", url, "--node", node)
+
+
+def test_agents_on_two_servers_talk_and_no_password_is_stored(tmp_path, url):
+    with served(tmp_path, url, "a") as a, served(tmp_path, url, "b") as b:
+        api, db = a.token("api"), b.token("db")
+        b.call(db, "peer_list")
+        assert a.call(api, "peer_send", to="db", message="schema is frozen")["ok"]
+        assert "schema is frozen" in json.dumps(b.call(db, "peer_inbox"))
+        assert "api" in json.dumps(b.call(db, "peer_list"))
+        assert "lives on node a" in b.rpc(b.token("api"), "tools/list").text
+
+        def online():
+            nodes = json.loads(a.command("nodes", "--json").stdout)["nodes"]
+            return [node["name"] for node in nodes if node["online"]]
+
+        assert online() == ["a", "b"]
+        assert "which is running" in a.command("evict", "db").stderr
+        assert b.stop() == 0
+        eventually(lambda: online() == ["a"])
+        assert a.command("evict", "db").returncode == 0
+        assert "db" not in a.command("peers").stdout
+
+    kept = [path for node in "ab" for path in (tmp_path / node).rglob("*") if path.is_file()]
+    assert kept
+    assert not [path for path in kept if b"hunter2" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [(["--node", "a"], "need --cluster"), (["--cluster", "nats://127.0.0.1:1"], "needs --node")],
+)
+def test_half_of_the_cluster_flags_is_refused_before_a_log_is_made(tmp_path, arguments, advice):
+    result = callboard(tmp_path, "serve", *arguments)
+    assert (result.returncode, advice in result.stderr) == (2, True)
+    assert not list(tmp_path.rglob("*.db"))
+
+
+def test_evict_takes_an_offline_session_off_a_board_of_one_node(tmp_path):
+    with Served(tmp_path) as server:
+        server.call(server.token("busy"), "peer_list")
+        server.command("token", "idle")
+        server.command("token", "--revoke", "idle")
+        assert server.command("send", "idle", "still there?").returncode == 0
+        assert "is online" in server.command("evict", "busy").stderr
+        assert server.command("evict", "idle").returncode == 0
+        assert "idle" not in server.command("peers").stdout
+        assert "still there?" in server.command("dead").stdout
