@@ -77,6 +77,11 @@ def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
             f"{path} has the newer log format {version}, and this callboard reads up to {FORMAT}: "
             "upgrade callboard"
         )
+    # SQLite reads a cut last page as if it ended in zeros. Only a checkpoint may leave one so.
+    wal = Path(f"{path.resolve()}-wal")
+    is_cut = path.stat().st_size % db.execute("PRAGMA page_size").fetchone()[0]
+    if is_cut and not (wal.exists() and wal.stat().st_size):
+        raise damaged(path, "its end is cut off")
     return False
 
 

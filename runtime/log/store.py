@@ -56,11 +56,14 @@ class Reader:
     def span(self) -> tuple[int, int]:
         """The number of the last pruned record (or 0), and of the last one."""
         query = """SELECT coalesce((SELECT n FROM snapshots WHERE role = 'base'), 0),
-                          coalesce((SELECT max(n) FROM records), 0)"""
+                          coalesce((SELECT max(n) FROM records), 0),
+                          coalesce((SELECT max(n) FROM snapshots), 0)"""
         with explained(self.path, "read"):
-            base, last = self._db.execute(query).fetchone()
-        if not isinstance(base, int):
+            base, last, snapped = self._db.execute(query).fetchone()
+        if not (isinstance(base, int) and isinstance(snapped, int)):
             raise damaged(self.path, "a snapshot has no number")
+        if snapped > max(base, last):
+            raise damaged(self.path, f"the commands after {last} are missing")
         return base, max(base, last)
 
     def snapshot(self, role: Role) -> BoardState | None:
@@ -69,7 +72,10 @@ class Reader:
         try:
             return snapshot.decode(json.loads(zlib.decompress(row[0]))) if row else None
         except (zlib.error, *codec.MALFORMED) as error:
-            raise damaged(self.path, f"its snapshot cannot be read: {error}") from error
+            how = f"its {role} snapshot cannot be read: {error}"
+            if role == "latest":
+                how += "; if the log replays, deleting that row of `snapshots` mends it"
+            raise damaged(self.path, how) from error
 
     def records(self, after: int, until: int) -> Iterator[Record]:
         """The records numbered above `after`, up to and with `until`."""
@@ -102,10 +108,7 @@ class Reader:
 
     def snapshot_number(self) -> int:
         with explained(self.path, "read"):
-            n = self._db.execute("SELECT max(n) FROM snapshots").fetchone()[0] or 0
-        if not isinstance(n, int):
-            raise damaged(self.path, "a snapshot has no number")
-        return n
+            return self._db.execute("SELECT max(n) FROM snapshots").fetchone()[0] or 0
 
 
 class Writer(Reader):
@@ -178,10 +181,7 @@ def _recovered(path: Path) -> Board:
     if reader is None:
         return Board()
     with reader:
-        last = reader.span()[1]
-        if reader.snapshot_number() > last:
-            raise damaged(path, f"the commands after {last} are missing")
-        return reader.board_at(last)
+        return reader.board_at(reader.span()[1])
 
 
 def _put_snapshot(role: Role, n: int, encoded: Json) -> tuple[str, Sequence[object]]:

@@ -8,7 +8,7 @@ import pytest
 from logfiles import contents, logged, run_to_end, sql
 from mailroom import bodies, team
 
-from callboard import BadArgument, ConfigError, LogError, Runtime
+from callboard import BadArgument, ConfigError, LogError, Runtime, read_log
 
 
 @pytest.fixture
@@ -206,3 +206,21 @@ def test_a_writer_that_dies_while_creating_its_log_leaves_one_that_opens(open_lo
     a, b = team(open_log(), "a b")
     a.send("b", "hello")
     assert bodies(b) == ["hello"]
+
+
+@pytest.mark.parametrize("cut", [1, 100, 3000, None])
+def test_a_log_that_has_lost_its_end_is_damaged_for_readers_too(closed_log, cut):
+    if cut:
+        closed_log.write_bytes(closed_log.read_bytes()[:-cut])
+    else:
+        sql(closed_log, "DELETE FROM records WHERE n > 20")
+    assert "is damaged" in refusal(closed_log)
+    with pytest.raises(LogError, match="is damaged"):
+        list(read_log(closed_log))
+
+
+def test_a_broken_snapshot_is_mended_as_its_message_says(closed_log, open_log):
+    sql(closed_log, "UPDATE snapshots SET state = x'00'")
+    assert "deleting that row" in refusal(closed_log)
+    sql(closed_log, "DELETE FROM snapshots WHERE role = 'latest'")
+    assert len(open_log().join("b").inbox()) == 40
