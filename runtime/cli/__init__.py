@@ -24,6 +24,7 @@ from .operator_queues import dead, held
 from .output import BAD_INPUT, print_error
 from .prune import prune
 from .replay import replay
+from .report import report
 from .run import run
 from .serve import serve
 from .token import token
@@ -38,6 +39,7 @@ COMMANDS: list[Callable[..., None]] = [
     replay,
     log,
     usage,
+    report,
     export,
     prune,
     serve,

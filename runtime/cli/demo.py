@@ -1,6 +1,8 @@
 """`callboard demo`: one team under two topologies, and an agent's horizon."""
 
+import tempfile
 from importlib import resources
+from pathlib import Path
 
 import typer
 
@@ -15,14 +17,19 @@ def demo(as_json: JsonFlag = False) -> None:
     """Show a bundled team under mesh, then star, and a tool horizon."""
     from ..scenario.runner import run_scenario
 
-    with resources.as_file(resources.files("callboard.scenario") / "demo") as folder:
-        mesh = run_scenario(folder / "team.yaml")
+    with (
+        resources.as_file(resources.files("callboard.scenario") / "demo") as folder,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        log = Path(scratch) / "demo.db"
+        mesh = run_scenario(folder / "team.yaml", log=log)
+        report = _write_report(log)
         star = run_scenario(folder / "team.yaml", _STAR)
         horizon = run_scenario(folder / "horizon.yaml")
     ok = mesh.ok and star.ok and horizon.ok
     if as_json:
         compared = comparison_json({"mesh": mesh, "star": star}, routine=False)
-        print_json(compared | {"ok": ok, "horizon": horizon.to_json()})
+        print_json(compared | {"ok": ok, "horizon": horizon.to_json(), "report": str(report)})
     else:
         print_line("Every message that wakes an agent costs a model turn.")
         print_line()
@@ -41,5 +48,22 @@ def demo(as_json: JsonFlag = False) -> None:
         print_transcript(horizon, skip=_SETUP)
         print_line()
         print_line("Next: script your own team, and `callboard run` it under each topology.")
+        print_line(f"This team's report, for a browser: {report.as_uri()}")
     if not ok:
         raise typer.Exit(FAILED)
+
+
+def _write_report(log: Path) -> Path:
+    """Among the temporary files, since the demo may be run in any folder."""
+    from ..console.page import report_page
+    from ..console.report import in_order, report_of, what_if
+    from ..files.config import load_config
+    from ..history import open_history
+
+    with open_history(log) as history:
+        data = report_of([history], in_order([history]))
+        data["what_ifs"] = [what_if(history, history.records(), "star", load_config(_STAR))]
+    descriptor, name = tempfile.mkstemp(prefix="callboard-demo-", suffix=".html")
+    with open(descriptor, "wb") as file:
+        file.write(report_page(data).encode())
+    return Path(name)

@@ -1,18 +1,24 @@
 """`callboard serve`: a board that outside agents join over MCP."""
 
+import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
+from callboard.actors.messages import OPERATOR
+
 from ..mcp.limits import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
 from .operator_options import HomeOption
 from .output import print_error, print_line
 
 if TYPE_CHECKING:
-    from ..mcp.home import ServerInfo
+    from ..mcp.home import Home, ServerInfo
+
+_CONSOLE_SECONDS = 30 * 24 * 3600
 
 
 class Durability(StrEnum):
@@ -119,14 +125,25 @@ def serve(
             nats_key=nats_key and _absolute(nats_key),
         ),
     )
-    asyncio.run(serving.serve(options, folder, print_error, _greet))
+    asyncio.run(serving.serve(options, folder, print_error, partial(_greet, folder)))
 
 
 def _absolute(path: Path) -> Path:
     return path.expanduser().absolute()
 
 
-def _greet(server: "ServerInfo") -> None:
+def _greet(home: "Home", server: "ServerInfo") -> None:
     print_line(f"Serving {server.url}/mcp")
+    print_line(f"Console: {_console_link(home, server)}")
     print_line(f"Log: {server.log}")
     print_line("Add an agent with: callboard token ALIAS")
+
+
+def _console_link(home: "Home", server: "ServerInfo") -> str:
+    """Only a terminal is shown a secret: any other output may well be kept as a log."""
+    from ..mcp.tokens import Kind, TokenStore
+
+    if not sys.stdout.isatty():
+        return f"{server.url}/console (sign in with a token from: callboard token --operator)"
+    secret = TokenStore(home).issue(OPERATOR, Kind.OPERATOR, seconds=_CONSOLE_SECONDS)
+    return f"{server.url}/console#token={secret}"

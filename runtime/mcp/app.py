@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from callboard.actors.errors import BadArgument, CallboardError
 
+from ..console.routes import Console
 from ..host import arguments
 from ..host.logger import logger
 from ..host.runtime import AsyncRuntime
@@ -98,6 +99,7 @@ class App:
         self._endpoint = Endpoint(
             attendance, polls, metrics, has_catalog=has_catalog, most_bytes=most_bytes
         )
+        self._console = console = Console(inside.log_of(board), lambda: inside.logged(board), polls)
         self._life: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._closing = asyncio.Event()
@@ -110,6 +112,8 @@ class App:
         self._add("POST", "/api/presence", AGENTS, request_response(agent.presence))
         for method, path, handler in OperatorApi(board, attendance, polls).routes():
             self._add(method, path, {Kind.OPERATOR}, request_response(handler))
+        self._add("GET", "/console", None, request_response(console.page))
+        self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
         self._add("GET", "/healthz", None, request_response(_healthy))
         self._add("GET", "/metrics", None, request_response(metrics.scrape))
 
@@ -165,6 +169,7 @@ class App:
     async def _live(self) -> None:
         try:
             async with AsyncExitStack() as life:
+                life.push_async_callback(self._console.close)
                 if self._url:
                     life.enter_context(self._home.claimed())
                     life.enter_context(self._home.announcing(_embedded_at(self._url)))

@@ -1,6 +1,7 @@
 """All that the server needs of a runtime beyond its public API."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from callboard.actors import commands as cmd
@@ -32,6 +33,17 @@ def config_of(board: AsyncRuntime) -> Config:
 
 def now(board: AsyncRuntime) -> float:
     return board._operations.engine.timers.clock()
+
+
+def log_of(board: AsyncRuntime) -> Path | None:
+    journal: Any = board._operations.engine.journal
+    return journal._writer.path.absolute() if journal else None
+
+
+def logged(board: AsyncRuntime) -> int:
+    """The number of the last record that is in the log."""
+    journal = board._operations.engine.journal
+    return journal.committed if journal else 0
 
 
 def has_stopped(board: AsyncRuntime) -> bool:

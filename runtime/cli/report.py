@@ -1,0 +1,88 @@
+"""`callboard report`: one HTML file that shows a log."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from callboard.actors.errors import BadArgument
+
+from ..history import LogWarning, open_history
+from .output import JsonFlag, print_json, print_line
+from .progress import progress
+from .reading import LogsArgument, reading
+
+_SQLITE = b"SQLite format 3"
+_JSON_LINES = b'{"'
+
+
+def report(
+    logs: LogsArgument,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
+    ] = Path("report.html"),
+    config: Annotated[
+        str | None,
+        typer.Option(
+            "--config",
+            metavar="CONFIG",
+            help="Add the what-if under this file or ready-made config. For a plain transcript, "
+            "it also gives the groups' `members`.",
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one HTML page of the team, its threads and its costs. It opens offline."""
+    from ..console.page import report_page
+    from ..console.report import in_order, report_of, what_if
+    from ..files.config import load_config
+    from ..transcript import counted
+
+    output = output.expanduser()
+    _check_output(output, [*logs, *filter(None, [config])])
+    settings = load_config(config)
+    members = config if config and _has_transcript(logs, config) else None
+    with reading(logs, members) as histories:
+        total = sum(history.total or 0 for history in histories)
+        with progress(in_order(histories), total, "reading") as placed:
+            data = report_of(histories, placed)
+        what_ifs: list[dict[str, Any]] = []
+        for history in histories if config else ():
+            with progress(history.records(), history.total, "replaying") as records:
+                what_ifs.append(what_if(history, records, Path(str(config)).name, settings))
+    size = output.write_bytes(report_page(data | {"what_ifs": what_ifs}).encode())
+    if as_json:
+        facts = {"report": str(output), "report_bytes": size, "notes": data["notes"]}
+        print_json(data["usage"] | facts)
+        return
+    spent = ", ".join(counted(data["usage"][f"{noun}s"], noun) for noun in ("send", "turn"))
+    print_line(f"Wrote {output} ({spent}, {size / 1000:,.0f} kB)")
+    for note in data["notes"]:
+        print_line(note)
+
+
+def _check_output(output: Path, inputs: Sequence[str]) -> None:
+    """Before the reading, which may be long. A slip such as `-o team.db` must cost no log."""
+    if output.is_dir():
+        raise BadArgument(f"{output} is a folder: give -o a file, such as {output / 'report.html'}")
+    if not output.parent.is_dir():
+        raise BadArgument(f"there is no folder {output.parent}: create it, or give another -o")
+    if not output.is_file():
+        return
+    given = [Path(name).expanduser() for name in inputs]
+    if any(path.exists() and path.samefile(output) for path in given):
+        raise BadArgument(f"{output} is being read, and would be overwritten: give another -o")
+    with output.open("rb") as file:
+        if file.read(len(_SQLITE)).startswith((_SQLITE, _JSON_LINES)):
+            raise BadArgument(f"{output} looks like a log, and would be lost: give another -o")
+
+
+def _has_transcript(logs: Sequence[str], config: str) -> bool:
+    with warnings.catch_warnings(action="ignore", category=LogWarning):  # the reading gives them
+        for log in logs:
+            with open_history(log, config=config) as history:
+                if history.is_transcript:
+                    return True
+    return False

@@ -1,0 +1,1 @@
+"""One page for two uses: the report of a log, and the operator's live console. Private."""

@@ -1,0 +1,63 @@
+// Figures and times as text.
+
+const number = new Intl.NumberFormat("en").format;
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const largest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
+
+/** A cost has no currency: it is in whatever unit the sessions charged. */
+function money(cost) {
+  const isSmall = (data.usage.cost && data.usage.cost < 1) || (cost && cost < 0.01);
+  const digits = isSmall ? 4 : 2;
+  return cost.toLocaleString("en", {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+  });
+}
+
+const amount = (name, value) => (name === "cost" ? money(value) : number(value));
+
+function spent(usage) {
+  const charged = [
+    usage.tokens && counted(usage.tokens, "token"),
+    usage.cost && `cost ${money(usage.cost)}`,
+  ];
+  return dotted(counted(usage.turns, "turn"), ...charged);
+}
+
+const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
+const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const DAY = { day: "numeric", month: "short" };
+const TIME_FORMATS = {
+  time: new Intl.DateTimeFormat("en-GB", TIME),
+  day: new Intl.DateTimeFormat("en-GB", { ...DAY, ...TIME }),
+  full: new Intl.DateTimeFormat("en-GB", {
+    ...DAY,
+    ...TIME,
+    year: "numeric",
+    timeZoneName: "short",
+  }),
+};
+
+/** In the reader's time zone, with the day if the log is long enough to need it. */
+function when(at, format) {
+  if (!data.timed) return "";
+  const date = new Date(at * 1000);
+  if (Number.isNaN(date.getTime())) return String(at); // a runtime's own clock may give any number
+  const isLong = data.ended - Math.min(at, data.began ?? at) > 12 * 3600;
+  return TIME_FORMATS[format ?? (isLong ? "day" : "time")].format(date);
+}
+
+function duration(seconds) {
+  const units = [
+    ["days", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
+  const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${number(Number((seconds / size).toPrecision(2)))} ${unit}`;
+}
+
+const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);

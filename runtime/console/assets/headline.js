@@ -1,0 +1,88 @@
+// The totals, which are exact however much detail the page leaves out.
+
+function showHeadline() {
+  const { usage, queues } = data;
+  const reasons = Object.entries(usage.refusals);
+  const sessions = data.session_count - (known.sessions.has("operator") ? 1 : 0);
+  const length = data.ended - data.began;
+  const period =
+    data.timed &&
+    data.began !== null &&
+    `${when(data.began, "full")}${length >= 1 ? `, for ${duration(length)}` : ""}`;
+  const budget = (name) => data.budget.filter((part) => part.name === name).map(allowance);
+  const charged = (name) => (budget(name).length ? budget(name) : perTurn(name));
+  document.title = `${data.logs.join(", ")} · callboard`;
+  show(
+    byId("headline"),
+    h("h1", data.logs.join(", ")),
+    h(
+      "p.muted",
+      dotted(counted(sessions, "session"), counted(data.groups.length, "group"), period),
+    ),
+    h(
+      "dl.tiles",
+      tile("turns", "Turns", number(usage.turns), [
+        `from ${counted(usage.sends, "send")}`,
+        budget("turns"),
+      ]),
+      tile("tokens", "Tokens", number(usage.tokens), charged("tokens")),
+      tile("cost", "Cost", money(usage.cost), charged("cost")),
+      tile(
+        "refusals",
+        "Refusals",
+        number(sum(Object.values(usage.refusals))),
+        reasons.map(reasonLink),
+      ),
+      tile(
+        "held",
+        "Held",
+        number(queues.held.count),
+        queueLink(queues.held, "to decide"),
+        queues.held.count && "warn",
+      ),
+      tile(
+        "dead",
+        "Dead letters",
+        number(queues.dead.count),
+        queueLink(queues.dead, "not handled"),
+        queues.dead.count && "bad",
+      ),
+    ),
+    data.notes.map((note) => h("p.note", withCode(note))),
+  );
+}
+
+function perTurn(name) {
+  const { turns, [name]: total } = data.usage;
+  if (!total) return "none charged";
+  return (
+    turns && `${amount(name, name === "cost" ? total / turns : Math.round(total / turns))} a turn`
+  );
+}
+
+function tile(name, label, figure, detail, tone) {
+  return h(
+    "div.tile",
+    h("dt", label),
+    h("dd.figure", { id: `total-${name}`, class: tone }, figure),
+    h("dd.detail", detail),
+  );
+}
+
+const reasonLink = ([reason, count]) =>
+  button("button.link", "showStatus", { status: reason }, `${number(count)} ${reason}`);
+const queueLink = (queue, text) => queue.count > 0 && h("a", { href: "#attention" }, text);
+const withCode = (text) =>
+  text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
+
+function allowance({ name, used, limit, per_seconds }) {
+  const share = limit ? used / limit : 1;
+  const window = per_seconds ? ` per ${duration(per_seconds)}` : "";
+  return h(
+    "div.allowance",
+    bar(share, budgetTone(share)),
+    `${name}: ${amount(name, used)} of ${amount(name, limit)}${window}`,
+  );
+}
+
+const budgetTone = (share) => (share >= 1 ? "bad" : share >= 0.8 ? "warn" : null);

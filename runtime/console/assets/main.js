@@ -1,0 +1,34 @@
+// Starts the page, as a report if it came with its data and as the console if not.
+
+function showAll(update) {
+  adopt(update);
+  byId("page").hidden = byId("nav").hidden = false;
+  showHeadline();
+  showQueues();
+  showWhatIfs();
+  showTeam();
+  showThreads();
+  showSessions();
+}
+
+actions.theme = () => {
+  const root = document.documentElement;
+  const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? usual) === "dark" ? "light" : "dark";
+};
+
+document.addEventListener("click", (event) => {
+  const target = event.target.closest("[data-do]");
+  // By the second click of a double click, the next message may have moved under the pointer.
+  const isRepeat = event.detail > 1 && target?.closest("#queues");
+  if (target && !isRepeat) actions[target.dataset.do]({ ...target.dataset });
+});
+
+addEventListener("resize", () => byId("page").hidden || showMoment());
+
+if (isLive) {
+  startConsole();
+  addEventListener("hashchange", () => location.hash.startsWith("#token=") && startConsole());
+} else {
+  showAll(data);
+}

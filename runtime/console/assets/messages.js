@@ -1,0 +1,48 @@
+// One message: who wrote what to whom, and what each recipient did with it.
+
+const TONES = { delivered: "good", held: "warn", refused: "bad", dead: "bad", dropped: "warn" };
+
+function messageHead(message, to = message.to) {
+  const remarks = dotted(
+    message.ask && "ask",
+    message.mode,
+    message.origin && `relayed from ${message.origin}`,
+    message.reply_to && `re ${message.reply_to}`,
+    message.hops && `hop ${message.hops}`,
+  );
+  return h(
+    "div.head",
+    h("span", h("b", message.from), " → ", h("bdi", to)),
+    h("span.muted", remarks),
+    h("span.muted.stamp", dotted(message.id, when(message.at))),
+  );
+}
+
+function messageBody(message) {
+  return [
+    h("p.body", message.body),
+    message.data && h("pre.data", message.data),
+    message.cut &&
+      h("p.muted", `… and ${counted(message.cut, "more character")}, which the log has.`),
+  ];
+}
+
+function verdictLine(who, [status, reason, detail]) {
+  return h(
+    "li",
+    chip(reason ? `${status}: ${reason}` : status, TONES[status]),
+    h("span", who, detail && h("span.muted", who && " — ", h("bdi", detail))),
+  );
+}
+
+/** Recipients with the same verdict share a line. */
+function verdicts(message) {
+  if (message.refusal) return h("ul.verdicts", verdictLine("", ["refused", ...message.refusal]));
+  const alike = Map.groupBy(Object.keys(message.verdicts), (alias) =>
+    String(message.verdicts[alias]),
+  );
+  const lines = [...alike.values()].map((who) =>
+    verdictLine(who.join(", "), message.verdicts[who[0]]),
+  );
+  return h("ul.verdicts", lines);
+}

@@ -1,0 +1,110 @@
+// Every session's spending, and one session's card, budget and tools.
+
+function showSessions() {
+  const session = known.sessions.get(chosen.session) ?? data.sessions[0];
+  byId("session").hidden = !session;
+  if (!session) return show(byId("session-list"), empty("No session has joined yet."));
+  const rows = data.sessions.map((each) => sessionRow(each, each === session));
+  show(
+    byId("session-list"),
+    h("table", headings("Session", "Turns", "Tokens", "Cost", "Budget"), h("tbody", rows)),
+  );
+  show(byId("session"), sessionCard(session), sessionTools(data.views[session.view]));
+}
+
+function sessionRow({ alias, title, turns, tokens, cost, budget }, isChosen) {
+  const share = largest(budget.map(({ used, limit }) => (limit ? used / limit : 1)));
+  const figure = (value, text) => h("td", { class: !value && "zero" }, text);
+  return h(
+    "tr",
+    {
+      "data-key": alias,
+      "data-do": "chooseSession",
+      "data-alias": alias,
+      "aria-current": isChosen,
+    },
+    h(
+      "th",
+      { scope: "row" },
+      h("div.clip", h("button.link", { type: "button" }, alias), " ", h("bdi.muted", title)),
+    ),
+    figure(turns, number(turns)),
+    figure(tokens, number(tokens)),
+    figure(cost, money(cost)),
+    budget.length
+      ? h("td", { class: budgetTone(share) }, `${Math.floor(100 * share)}%`)
+      : h("td.zero", "none"),
+  );
+}
+
+function sessionCard(session) {
+  const { alias, status, inbound } = session;
+  const leads = (name) => data.groups.some((group) => group.name === name && group.lead === alias);
+  const facts = {
+    Role: session.role,
+    Skills: session.skills.join(", "),
+    Groups: session.groups.map((name) => `#${name}${leads(name) ? " (lead)" : ""}`).join(", "),
+    Node: session.node,
+    Inbound:
+      inbound &&
+      dotted(
+        inbound.default,
+        ...Object.entries(inbound.rules).map(([who, policy]) => `${policy} ${who}`),
+      ),
+    Spent: spent(session),
+    Sent: counted(session.sends, "send"),
+    Refusals: Object.entries(session.refusals)
+      .map(([reason, count]) => `${number(count)} ${reason}`)
+      .join(", "),
+    Budget: session.budget.length > 0 && session.budget.map(allowance),
+  };
+  return [
+    h(
+      "h3.lead",
+      alias,
+      " ",
+      status !== alias && chip(status, status === "online" && "good"),
+      " ",
+      session.paused && chip("paused", "bad"),
+    ),
+    session.title && h("p.body", session.title),
+    h(
+      "dl.fields",
+      Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)]),
+    ),
+    button("button.link", "showAlias", { alias }, "See its threads"),
+  ];
+}
+
+function sessionTools(view) {
+  if (!view) return null;
+  const toolsAt = (distance, title) => {
+    const tools = view.tools.filter((tool) => tool[1] === distance);
+    const items = tools.map(([name, , description]) =>
+      h("li", h("code", name), " ", h("bdi.muted", description)),
+    );
+    return [
+      h("h4", title),
+      tools.length ? h("ul.tools", { "data-distance": distance }, items) : h("p.muted", "None"),
+    ];
+  };
+  return [
+    h("h4", "View"),
+    h("p", view.names.join(", ") || "No view", " at ", h("code", view.path)),
+    toolsAt(0, "Tools it can call (distance 0)"),
+    toolsAt(1, "One hop away (distance 1)"),
+    view.tool_count > view.tools.length &&
+      h("p.muted", `… and ${counted(view.tool_count - view.tools.length, "more tool")}.`),
+  ];
+}
+
+actions.chooseSession = ({ alias }) => {
+  chosen.session = alias;
+  showSessions();
+  showMoment();
+  byId("session").scrollIntoView({ block: "nearest" });
+};
+actions.openSession = (target) => {
+  actions.chooseSession(target);
+  byId("session").focus({ preventScroll: true });
+};
