@@ -1,11 +1,14 @@
 // The team at one moment: sessions, the links that their topology gives, and the mail between them.
 
 const MOST_EDGES_DRAWN = 800;
+const MOST_EDGES_BETWEEN_GROUPS = 40;
 const MOST_ARROWHEADS = 80;
 
 function showGraph(board) {
   const width = byId("graph").clientWidth;
-  const { panels, places, height } = layOut(width, byId("graph-group").value);
+  const tallest = Math.max(420, innerHeight - 260); // so that the scrubber is in sight too
+  byId("graph").style.maxHeight = `${tallest}px`;
+  const { panels, places, height } = layOut(width, tallest, byId("graph-group").value);
   if (!places.size) {
     show(byId("graph"), empty("No session has joined yet."));
     return show(byId("legend"));
@@ -32,9 +35,9 @@ function showGraph(board) {
       ),
       svg(
         "g",
-        [...places.values()].map((place) =>
-          node(place, board.levels.get(place.alias), leads.has(place.alias)),
-        ),
+        [...places.values()]
+          .sort((a, b) => leads.has(a.alias) - leads.has(b.alias))
+          .map((place) => node(place, board.levels.get(place.alias), leads.has(place.alias))),
       ),
     ),
   );
@@ -46,7 +49,8 @@ function showGraph(board) {
     key("offline", "offline"),
     key("traffic", "mail: thicker is more"),
     panels.some(({ group }) => group.links.length) && key("link", "topology"),
-    hidden > 0 && h("span", `${counted(hidden, "lighter line")} not drawn`),
+    height > tallest && h("b", "Scroll for more groups"),
+    hidden > 0 && h("span", `${counted(hidden, "more line")} not drawn`),
   );
 }
 
@@ -63,7 +67,12 @@ function edgesToDraw(board, places) {
     })
     .filter(({ from, to, count }) => from && to && from !== to && count)
     .sort((a, b) => b.isLink - a.isLink);
-  return { edges: all.slice(0, MOST_EDGES_DRAWN), hidden: all.length - MOST_EDGES_DRAWN };
+  const between = all
+    .filter(({ from, to }) => from.group !== to.group)
+    .slice(0, MOST_EDGES_BETWEEN_GROUPS);
+  const within = all.filter(({ from, to }) => from.group === to.group);
+  const edges = [...between, ...within].slice(0, MOST_EDGES_DRAWN);
+  return { edges, hidden: all.length - edges.length };
 }
 
 function panel({ group, x, y, width, height }) {

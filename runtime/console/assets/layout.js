@@ -7,7 +7,7 @@ const CHARACTER = 6.6;
 const LONGEST_NAME = 18;
 
 /** {panels, places, height}. A session in several groups is drawn in the first that claims it. */
-function layOut(width, onlyGroup) {
+function layOut(width, tallest, onlyGroup) {
   const groups = onlyGroup ? data.groups.filter(({ name }) => name === onlyGroup) : shareOut();
   const most = Math.max(1, Math.floor(width / NARROWEST_PANEL));
   const columns = Math.ceil(groups.length / Math.ceil(groups.length / most));
@@ -25,7 +25,7 @@ function layOut(width, onlyGroup) {
     const height = Math.min(
       Math.max(wanted, groups.length > columns ? 0 : 340),
       largest(widths) + 20,
-      700,
+      tallest,
     );
     row.forEach((group, column) => {
       const box = {
@@ -94,13 +94,15 @@ function circle(aliases, box) {
     label = gapAt(around(nameWidth + 14)) >= 11 ? "radial" : null;
     across = down = around(label ? nameWidth + 14 : 14);
   }
-  const radius = Math.max(2.5, Math.min(12, gapAt(Math.min(across, down)) / 3));
+  const radius = Math.max(2.5, Math.min(12, gapAt(Math.min(across, down)) / 3.6));
   const room =
     label === "outside" ? (box.width / 2 - across - radius - 8) / CHARACTER : LONGEST_NAME;
   const start =
     aliases.length === 2
       ? Math.PI
       : -Math.PI / 2 + (aliases.length % 2 ? 0 : Math.PI / aliases.length);
+  // An odd number has one at the top and none at the bottom, and would look too high.
+  if (aliases.length % 2) centre.y += (down * (1 - Math.cos(Math.PI / aliases.length))) / 2;
   return aliases.map((alias, place) => {
     const angle = start + (2 * Math.PI * place) / aliases.length;
     return {

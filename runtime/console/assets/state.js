@@ -21,6 +21,7 @@ function adopt(update) {
   data.threads = data.threads.map((thread) => known.threads.get(thread) ?? thread);
   known.threads = new Map(data.threads.map((thread) => [thread.key, thread]));
   known.sessions = new Map(data.sessions.map((session) => [session.alias, session]));
+  data.groups.sort((a, b) => byName(a.name, b.name));
   for (const group of data.groups) group.members.sort(byName);
   known.messages = new Map(
     data.threads.flatMap(({ scope, messages }) => messages.map((m) => [`${scope}:${m.id}`, m])),
