@@ -1,0 +1,184 @@
+"""The report, in a browser."""
+
+import pytest
+from playwright.sync_api import expect
+
+from callboard.actors.router.topologies import TOPOLOGIES
+
+MARKUP = "</script><img src=x onerror=alert(1)><!-- $style \u2028"
+CONFIG = {
+    "limits": {"hops": 1},
+    "groups": {"team": {"topology": "star", "lead": "lead"}},
+    "sessions": {"db": {"inbound": "hold"}, "api": {"budget": {"cost": 2}}},
+    "tools": {
+        "start": "/cart",
+        "views": {"Cart": "/cart", "Checkout": "/checkout"},
+        "tools": [
+            {"name": "checkout", "ensure_view": "Cart", "guidance": ["pay"]},
+            {"name": "pay", "ensure_view": "Checkout"},
+        ],
+    },
+}
+
+
+@pytest.fixture
+def team(page, record, report, log):
+    with record(CONFIG) as board:
+        lead, api, _ = (board.join(alias, groups=["team"]) for alias in ("lead", "api", "db"))
+        api.send("#team", "schema is frozen")
+        lead.ack(*lead.inbox())
+        plan = lead.send("#team", "the plan")
+        api.charge(1200, 0.5, message=plan.id)
+        thanks = api.send("lead", "thanks", reply_to=lead.send("api", "well done").id)
+        lead.send("api", "you are welcome", reply_to=thanks.id)
+    page.goto(report(log).as_uri())
+    return page
+
+
+def gists(page):
+    return page.locator("#thread-list .gist")
+
+
+def waiting(page, alias):
+    return page.locator(f'#mailboxes [data-key="{alias}"] .waiting')
+
+
+def test_the_headline_has_the_totals(team):
+    figures = team.locator(".figure")
+    expect(figures).to_have_text(["6", "1,200", "0.5000", "1", "1", "0"])  # one turn is a notice
+    team.get_by_role("button", name="1 hop_limit").click()
+    expect(gists(team)).to_have_text(["well done"])
+
+
+def test_the_graph_and_the_mailboxes_follow_the_scrubber_by_keyboard(team):
+    expect(team.locator(".node.lead .name")).to_have_text("lead")
+    scrubber, edges = team.get_by_label("Timeline"), team.locator(".edge title")
+    scrubber.press("Home")
+    expect(edges).to_have_count(0)
+    for _ in range(5):  # the config, three joins and the first send
+        scrubber.press("ArrowRight")
+    expect(edges).to_have_text(["api → lead: 1 message"])
+    expect(waiting(team, "lead")).to_have_text("1")
+    expect(team.locator("#mailboxes")).to_contain_text("api: schema is frozen")
+    expect(team.locator("#so-far")).to_have_text("1 turn")
+    scrubber.press("ArrowRight")
+    scrubber.press("ArrowRight")
+    expect(waiting(team, "lead")).to_have_text("0")
+    scrubber.press("End")
+    expect(edges).to_have_text(["api → lead: 2 messages", "lead → api: 2 messages"])
+
+
+def test_play_runs_from_the_start_and_stops_at_the_end(team):
+    team.clock.install()
+    team.clock.pause_at(4e9)
+    team.get_by_role("button", name="Play").click()
+    expect(team.locator("#so-far")).to_have_text("0 turns")
+    team.clock.run_for(30_000)
+    expect(team.locator("#so-far")).to_contain_text("6 turns")
+    expect(team.locator("#play")).to_have_text("Play")
+
+
+def test_threads_that_hit_a_limit_come_first_and_then_the_costliest(team):
+    expect(gists(team)).to_have_text(["well done", "the plan", "schema is frozen"])
+    expect(team.locator("#thread")).to_contain_text("refused: hop_limit")
+    gists(team).nth(1).click()
+    expect(team.locator("#thread .verdicts li")).to_contain_text(["deliveredapi", "helddb"])
+
+
+@pytest.mark.parametrize(
+    ("filters", "found"),
+    [
+        ({"text": " FROZEN"}, ["schema is frozen"]),
+        ({"alias": "db"}, ["the plan"]),
+        ({"group": "team"}, ["the plan", "schema is frozen"]),
+        ({"status": "held"}, ["the plan"]),
+        ({"status": "held", "alias": "api"}, []),
+    ],
+)
+def test_filters_narrow_the_threads(team, filters, found):
+    for name, value in filters.items():
+        field = team.locator(f'#filters [name="{name}"]')
+        field.fill(value) if name == "text" else field.select_option(value)
+    expect(gists(team)).to_have_text(found)
+    expect(team.locator("#thread-count")).to_have_text(f"{len(found)} of 3 threads")
+
+
+def test_a_session_shows_its_budget_its_view_and_its_tools(team):
+    team.locator("#session-list").get_by_role("button", name="db").press("Enter")
+    expect(team.locator("#session")).to_contain_text("Inboundhold")
+    team.locator('.node[data-alias="api"] .dot').click()
+    expect(team.locator("#session")).to_contain_text("cost: 0.5000 of 2.0000")
+    expect(team.locator("#session")).to_contain_text("Cart at /cart")
+    expect(team.locator('[data-distance="0"] code')).to_have_text(["checkout"])
+    expect(team.locator('[data-distance="1"] code')).to_have_text(["pay"])
+
+
+def test_a_what_if_shows_the_turns_saved_and_who_would_not_hear(page, record, report, log):
+    with record() as board:
+        sessions = [board.join(alias, groups=["team"]) for alias in ("api", "db", "lead")]
+        sessions[0].send("#team", "index built")
+    page.goto(report(log, "--config", "star").as_uri())
+    expect(page.locator("#what-if h3").first).to_have_text("1 turn saved (50%)")
+    expect(page.locator("#what-if .body")).to_have_text(["index built"])
+    expect(page.locator("#what-if .verdicts span").last).to_have_text("db")
+
+
+def test_what_people_wrote_stays_text_and_nothing_is_fetched(page, record, report, log):
+    with record({"tools": {"tools": [{"name": "look", "description": MARKUP}]}}) as board:
+        board.join("constructor", title=MARKUP, role=MARKUP, skills=[MARKUP], inbound="hold")
+        sender = board.join("__proto__")
+        sender.send("constructor", MARKUP, data={MARKUP: MARKUP})
+        sender.send(MARKUP, "to nobody")
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(url := report(log).as_uri())
+    page.locator("#session-list").get_by_role("button", name="constructor").click()
+    for place in ("#thread .body", "#queues .body", "#session .body", ".tools bdi"):
+        assert page.locator(place).text_content().strip() == MARKUP.strip()
+    assert (page.locator("img").count(), fetched) == (0, [url])
+
+
+def test_the_policy_lets_no_other_markup_or_style_in(team):
+    with pytest.raises(Exception, match="TrustedHTML"):
+        team.evaluate("document.body.innerHTML = '<b>bold</b>'")
+    team.evaluate("document.body.setAttribute('style', 'display: none')")
+    expect(team.locator("#headline")).to_be_visible()
+    while len(team.problems) < 2:
+        team.evaluate("new Promise(requestAnimationFrame)")
+    assert sorted(team.problems) == ["require-trusted-types-for", "style-src-attr"]
+    team.problems.clear()
+
+
+def test_an_empty_log_says_so(page, record, report, log):
+    record().close()
+    page.goto(report(log).as_uri())
+    expect(page.locator("#graph")).to_have_text("No session has joined yet.")
+    expect(page.locator("#thread-list")).to_have_text("Nothing has been sent yet.")
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_every_shape_and_size_gets_a_place_of_its_own_inside_the_page(
+    page, record, report, log, width
+):
+    sizes = {f"{shape}{size}": (shape, size) for shape in TOPOLOGIES for size in (1, 2, 5, 45)}
+    groups = {name: {"topology": shape} for name, (shape, _) in sizes.items()}
+    for name, (shape, size) in sizes.items():
+        if "lead" in TOPOLOGIES[shape].keys:
+            groups[name]["lead"] = f"{name}-0"
+        if shape == "tree":
+            groups[name]["reports_to"] = {f"{name}-{n}": f"{name}-{n // 3}" for n in range(1, size)}
+        if shape == "graph":
+            groups[name]["edges"] = {f"{name}-0": [f"{name}-1"]}
+    with record({"groups": groups}) as board:
+        for name, (_, size) in sizes.items():
+            for n in range(size):
+                board.join(f"{name}-{n}", groups=[name])
+        board.join("x" * 64, title="y" * 200).send("#star5", "z" * 500)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(report(log).as_uri())
+    boxes = page.locator(".node .dot").evaluate_all(
+        "(dots) => dots.map((dot) => dot.getBoundingClientRect()).map((b) => [b.left, b.top])"
+    )
+    assert len(set(map(tuple, boxes))) == 1 + sum(size for _, size in sizes.values())
+    assert all(0 < left < width for left, _ in boxes)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -1,0 +1,183 @@
+import json
+import shutil
+
+import pytest
+from attrs import evolve
+from brokers import Broker, drained, in_step
+
+from callboard import Runtime
+from callboard.console.bounds import REPORT
+from callboard.console.report import in_order, report_of
+from callboard.history import open_history
+
+TOTALS = ("sends", "turns", "bytes", "tokens", "cost", "refusals")
+UNLIMITED = {"limits": {"rate_per_minute": None, "remember": 5, "hops": 3}}
+
+
+def totals(usage):
+    return {name: usage[name] for name in TOTALS}
+
+
+def bounded(log, **bounds):
+    with open_history(log) as history:
+        return report_of([history], in_order([history]), evolve(REPORT, **bounds))
+
+
+def last_levels(data):
+    """By alias: waiting, held and turns."""
+    rows = {row[0]: row for frame in data["timeline"]["frames"] for row in frame["levels"]}
+    return {data["sessions"][place]["alias"]: tuple(row[2:5]) for place, row in rows.items()}
+
+
+def traffic(data):
+    aliases, found = [session["alias"] for session in data["sessions"]], {}
+    for frame in data["timeline"]["frames"]:
+        for edge, count in frame["traffic"]:
+            pair = tuple(aliases[end] for end in data["timeline"]["edges"][edge])
+            found[pair] = found.get(pair, 0) + count
+    return found
+
+
+def verdicts(data):
+    return {m["body"]: m["verdicts"] for thread in data["threads"] for m in thread["messages"]}
+
+
+def chat(board, sends):
+    a, b = board.join("a"), board.join("b")
+    for n in range(sends):
+        a.send("b", f"note {n}")
+        (message,) = b.inbox()
+        b.charge(10, 5.0 if n == 7 else 0.1, message=message)
+        b.ack(message)
+    return a, b
+
+
+def loop(a, b, hops):
+    id = a.send("b", "thanks 0").id
+    for hop in range(1, hops + 1):
+        sender, to = (b, "a") if hop % 2 else (a, "b")
+        id = sender.send(to, f"thanks {hop}", reply_to=id).id
+
+
+def test_a_page_that_leaves_detail_out_says_so_and_keeps_exact_totals(record, log, cli):
+    with record(UNLIMITED) as board:
+        loop(*chat(board, 300), 4)
+    data = bounded(log, mail=8_000, frames=20)
+    assert totals(data["usage"]) == totals(json.loads(cli("usage", log, "--json")))
+    assert f"Only {len(data['threads'])} threads" in data["notes"][0]
+    firsts = [thread["messages"][0]["body"] for thread in data["threads"]]
+    assert (firsts[:2], data["threads"][0]["limit"]) == (["thanks 0", "note 7"], "hop_limit")
+    assert "note 299" in firsts
+    assert len(firsts) < 30
+    assert len(data["timeline"]["frames"]) <= 21
+    assert traffic(data) == {("a", "b"): 302, ("b", "a"): 2}
+
+
+def test_wide_frames_agree_with_single_ones(record, log):
+    with record(UNLIMITED) as board:
+        chat(board, 60)
+    single, wide = bounded(log), bounded(log, frames=10)
+    exact = {frame["step"]: frame["totals"] for frame in single["timeline"]["frames"]}
+    assert all(frame["totals"] == exact[frame["step"]] for frame in wide["timeline"]["frames"])
+    assert last_levels(wide) == last_levels(single) == {"a": (0, 0, 0), "b": (0, 0, 60)}
+
+
+def test_a_long_thread_keeps_its_opening_and_its_end(record, log):
+    with record({"limits": {"hops": None}}) as board:
+        loop(board.join("a"), board.join("b"), 49)
+    (thread,) = bounded(log, thread_messages=25)["threads"]
+    kept = [int(message["body"].split()[1]) for message in thread["messages"]]
+    assert (kept, thread["partial"], thread["turns"]) == ([*range(20), *range(45, 50)], True, 50)
+
+
+def test_sessions_and_text_that_do_not_fit_are_counted(record, log):
+    with record() as board:
+        board.join("idle")
+        board.join("b")
+        board.join("a").send("b", "x" * 30)
+    data = bounded(log, sessions=2, body=10)
+    assert [session["alias"] for session in data["sessions"]] == ["b", "a"]
+    assert "2 costliest of 3 sessions" in data["notes"][0]
+    assert data["threads"][0]["messages"][0]["cut"] == 20
+
+
+def test_an_export_shows_what_its_log_does(record, log, cli, data_of, tmp_path):
+    with record() as board:
+        chat(board, 3)
+    (export := tmp_path / "team.jsonl").write_text(cli("export", log))
+    assert data_of(export) == data_of(log) | {"logs": ["team.jsonl"]}
+
+
+def test_a_pruned_log_keeps_its_totals_and_its_waiting_mail(record, log, cli, data_of, clock):
+    with record() as board:
+        a, _ = chat(board, 3)
+        a.send("b", "still waiting")
+        clock.advance(100)
+        a.send("b", "later")
+    cli("prune", log, "--before", clock() - 50)
+    data = data_of(log)
+    assert totals(data["usage"]) == totals(json.loads(cli("usage", log, "--json")))
+    assert (list(verdicts(data)), last_levels(data)["b"]) == (["later"], (2, 0, 5))
+    assert "was pruned" in data["notes"][0]
+
+
+def test_separate_boards_keep_their_threads_apart(record, log, cli, data_of, tmp_path):
+    logs = log, tmp_path / "other.db"
+    for each in logs:
+        with record(to=each) as board:
+            chat(board, 2)
+    data = data_of(*logs)
+    assert totals(data["usage"]) == totals(json.loads(cli("usage", *logs, "--json")))
+    assert [thread["turns"] for thread in data["threads"]] == [1, 1, 1, 1]
+
+
+def test_the_logs_of_nodes_make_one_board(cli, data_of, tmp_path):
+    logs = tmp_path / "east.db", tmp_path / "west.db"
+    with (
+        Broker(tmp_path) as broker,
+        Runtime(log=logs[0], cluster=broker.url, node="east") as east,
+        Runtime(log=logs[1], cluster=broker.url, node="west") as west,
+    ):
+        a, b = east.join("a"), west.join("b")
+        in_step(east, west)
+        a.send("b", "question")
+        b.send("a", "answer", reply_to=b.inbox(wait=30)[0])
+        drained(east, west)
+    both, alone = data_of(*logs), data_of(logs[0])
+    assert totals(both["usage"]) == totals(json.loads(cli("usage", *logs, "--json")))
+    assert [thread["turns"] for thread in both["threads"]] == [2]
+    for data in both, alone:
+        assert verdicts(data) == {"question": {"b": ["delivered"]}, "answer": {"a": ["delivered"]}}
+        assert traffic(data) == {("a", "b"): 1, ("b", "a"): 1}
+        assert {s["alias"]: s["node"] for s in data["sessions"]} == {"a": "east", "b": "west"}
+
+
+def test_a_config_gives_a_transcript_its_members_and_its_what_if(data_of, tmp_path):
+    transcript, config = tmp_path / "chat.jsonl", tmp_path / "star.yaml"
+    transcript.write_text('{"from": "a", "to": "#team", "body": "hello"}\n')
+    config.write_text("groups: {team: {topology: star, lead: b, members: [a, b, c]}}")
+    data = data_of(transcript, "--config", config)
+    assert (data["timed"], data["what_ifs"][0]["turns"]) == (False, {"recorded": 2, "replayed": 1})
+
+
+@pytest.mark.parametrize(
+    ("output", "advice"),
+    [
+        ("team.db", "would be overwritten"),
+        ("other.db", "looks like a log"),
+        (".", "is a folder"),
+        ("missing/report.html", "there is no folder"),
+    ],
+)
+def test_a_bad_output_is_refused_and_nothing_changes(record, log, cli, tmp_path, output, advice):
+    record().close()
+    shutil.copy(log, tmp_path / "other.db")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    assert advice in cli("report", log, "-o", tmp_path / output, status=2)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_log_that_cannot_be_read_leaves_the_last_report(log, cli, tmp_path):
+    (output := tmp_path / "report.html").write_text("the last one")
+    assert str(log) in cli("report", log, "-o", output, status=2)
+    assert output.read_text() == "the last one"
