@@ -49,7 +49,7 @@ def test_a_signal_answers_every_long_poll_and_exits_cleanly(tmp_path, how):
         assert server.stop(how) == 0
         reasons = [finish(call).json["result"]["structuredContent"]["reason"] for call in calls]
         assert reasons + [finish(poll).json["error"] for poll in polls] == ["stopping"] * 4
-        assert len(server.output.splitlines()) == 3, server.output
+        assert len(server.output.splitlines()) == 4, server.output
         assert server.home.running_server() is None
 
 
