@@ -1,0 +1,100 @@
+"""`callboard wait`: block until an agent has mail to read."""
+
+import math
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+from typer.core import TyperCommand
+
+from callboard.actors.errors import BadArgument, CallboardError
+from callboard.actors.names import session_alias_of
+
+from .mcp import AliasOption
+from .operator_options import HomeOption
+from .output import FAILED, JsonFlag, print_error, print_json, print_line
+
+_WAKE = 2  # what Claude Code takes as a hook's request for another turn
+
+
+class WaitCommand(TyperCommand):
+    """A mistyped command line usually exits 2, which from a hook would wake the model."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_hook = any(argument.startswith("--hook") for argument in args)
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if is_hook and getattr(error, "exit_code", None) == _WAKE:
+                vars(error)["exit_code"] = FAILED
+            raise
+
+
+def wait(
+    alias: AliasOption,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", min=0, help="Give up after this long, and exit 1.")
+    ] = None,
+    hook: Annotated[
+        bool,
+        Option(
+            "--hook",
+            help="For a Claude Code Stop hook. Exit 2 means mail and nothing else; "
+            "a mistake exits 1, and a timeout 0.",
+        ),
+    ] = False,
+    home: HomeOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Wait until an agent has waking mail that it has not read. Nothing is consumed."""
+    try:
+        if hook and as_json:
+            raise BadArgument("--hook prints a line for the model: leave out --json")
+        if timeout is not None and math.isnan(timeout):
+            raise BadArgument("--timeout must be a number of seconds")
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        if hook:
+            _wake(home, session_alias_of(alias), deadline)
+        else:
+            _wait(home, session_alias_of(alias), deadline, as_json)
+    except (CallboardError, OSError) as error:
+        if not hook:
+            raise
+        print_error(str(error))
+        raise typer.Exit(FAILED) from None
+
+
+def _wait(home: Path | None, alias: str, deadline: float, as_json: bool) -> None:
+    from ..mcp.home import Home
+    from ..mcp.waking import Unread, polls
+
+    folder, was_away, unread = Home.find(home), False, Unread()
+    for answer in polls(folder, alias, deadline):
+        if answer is None and not was_away:
+            print_error(f"the server for {folder.path} is not answering: waiting for it")
+        was_away, unread = answer is None, answer or Unread()
+        if unread.count:
+            break
+    if as_json:
+        print_json({"alias": alias, "count": unread.count, "senders": unread.senders})
+    else:
+        print_line(_line(alias, unread.count) if unread.count else f"No mail came for {alias}.")
+    if not unread.count:
+        raise typer.Exit(FAILED)
+
+
+def _wake(home: Path | None, alias: str, deadline: float) -> None:
+    from ..mcp.home import Home
+    from ..mcp.waking import mail_to_wake_for
+
+    if count := mail_to_wake_for(Home.find(home), alias, deadline).count:
+        print_error(_line(alias, count))
+        raise typer.Exit(_WAKE)
+
+
+def _line(alias: str, count: int) -> str:
+    """A model takes this for its user's words, so no peer chooses any of it, not even a name."""
+    mail = "1 unread message" if count == 1 else f"{count} unread messages"
+    return f"callboard: {alias} has {mail}. Read with peer_inbox."
