@@ -156,6 +156,7 @@ def _long_log(
     plan: Plan, sends: int, write: Callable[[int, Path], None], to: str
 ) -> Iterator[Result]:
     peaks: list[float] = []
+    live_sends = min(sends, 100_000)  # by then its tables are full, and its rate is steady
     with TemporaryDirectory() as folder:
         log = Path(folder, "long.db")
         in_a_new_process(write, sends, log)
@@ -168,7 +169,9 @@ def _long_log(
         replayed, live = plan.interleaved(
             {
                 "replay": replay,
-                "live, async handlers": lambda: in_a_new_process(workload.async_handlers, sends),
+                "live, async handlers": partial(
+                    in_a_new_process, workload.async_handlers, live_sends
+                ),
             }
         )
         (opening,) = plan.interleaved(
