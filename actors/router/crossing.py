@@ -13,6 +13,8 @@ from .desk import Desk, Job, jobs
 from .fanout import deliver, reroute
 from .limits import over_thread_limit
 
+_UNDECIDED = (Reason.LEFT, Reason.OUT_OF_STEP)  # no session gave these verdicts
+
 
 @jobs(cmd.Enlist)
 def _enlist(desk: Desk, enlist: cmd.Enlist) -> None:
@@ -43,19 +45,51 @@ def _arrive(desk: Desk, arrive: cmd.Arrive) -> Job[None]:
         return
 
     verdicts: list[Delivery] = []
+    known = desk.state.memos.get(letter.message.id)
     if waybill.recall:
-        yield from _recall(desk, letter, arrive.node)
+        yield from _recall(desk, letter)
+    elif known and known.digest not in ("", letter.digest):
+        verdicts += _out_of_step(arrive)  # or it would take the place of mail with the same id
+    elif letter.is_notice:
+        yield from _notify(desk, letter)
     else:
-        desk.emit(ev.Arrived, CALLBOARD, letter, (*waybill.recipients, *waybill.had))
-        for alias in waybill.recipients:
-            if not letter.is_notice:
-                verdicts.append((yield from _admit(desk, arrive, letter, alias)))
-            elif desk.is_local(alias):
-                yield from notices.receive(desk, letter)
+        repeats = _had_it_already(desk, letter, waybill.recipients)
+        # Of its own sessions this node knows best: another's list has copies still on their way.
+        elsewhere = [alias for alias in waybill.had if not desk.is_local(alias)]
+        fresh = [alias for alias in waybill.recipients if alias not in repeats]
+        desk.emit(ev.Arrived, CALLBOARD, letter, (*fresh, *elsewhere))
+        verdicts += repeats.values()
+        for alias in fresh:
+            verdicts.append((yield from _admit(desk, arrive, letter, alias)))
     others = tuple([verdict for verdict in verdicts if verdict.status is not Status.DELIVERED])
     fields = arrive.node, arrive.log, waybill.seq, arrive.floor, letter.message.at, others
     desk.emit(ev.Receipted, CALLBOARD, *fields)
     desk.dispatcher.result = others
+
+
+def _had_it_already(desk: Desk, letter: Letter, aliases: tuple[str, ...]) -> dict[str, Delivery]:
+    """Two nodes may relay one message to the same session, and only its own node can tell."""
+    root = desk.state.memos.get(letter.root or letter.message.id) if letter.group else None
+    if root is None:
+        return {}
+    had = {*root.relayed_to, *(root.had if letter.root else ())}
+    detail = "already has this message, by another path. Do not resend it."
+    return {
+        alias: Delivery(alias, Status.REFUSED, Reason.DUPLICATE, f"{alias} {detail}")
+        for alias in aliases
+        if alias in had and desk.is_local(alias)
+    }
+
+
+def _notify(desk: Desk, notice: Letter) -> Job[None]:
+    message = notice.message
+    desk.emit(ev.Arrived, CALLBOARD, notice, (message.to,))
+    if message.data["reason"] == Reason.WITHDRAWN:
+        # Its asker may have resumed the wait by its key meanwhile. If so, it sends afresh at once.
+        id = message.reply_to or ""
+        asks.fail(desk, message.to, id, notice.key, Reason.WITHDRAWN, message.body, 0.0)
+    elif desk.is_local(message.to):
+        yield from notices.receive(desk, notice)
 
 
 def _admit(desk: Desk, arrive: cmd.Arrive, letter: Letter, alias: str) -> Job[Delivery]:
@@ -82,7 +116,7 @@ def _admit(desk: Desk, arrive: cmd.Arrive, letter: Letter, alias: str) -> Job[De
     return verdict
 
 
-def _recall(desk: Desk, request: Letter, node: str) -> Job[None]:
+def _recall(desk: Desk, request: Letter) -> Job[None]:
     alias, id = request.message.to, request.message.reply_to or ""
     if desk.is_local(alias) and (asked := (yield alias, Recall(id)).letter):
         yield from notices.tell_sender(desk, asked, alias, Reason.WITHDRAWN, asks.STOPPED_WAITING)
@@ -94,6 +128,10 @@ def _stored_verdicts(desk: Desk, arrive: cmd.Arrive) -> tuple[Delivery, ...]:
     if receipt and receipt.sent_at == arrive.letter.message.at:
         return receipt.verdicts
     # Its sender has the verdict already and will ignore this, unless its log has gone back in time.
+    return _out_of_step(arrive)
+
+
+def _out_of_step(arrive: cmd.Arrive) -> tuple[Delivery, ...]:
     detail = (
         f"Node {arrive.node} is reusing send numbers, as it does when its log is put back from a "
         "copy. Have the operator start it on a new log."
@@ -116,22 +154,30 @@ def _settle(desk: Desk, settle: cmd.Settle) -> Job[None]:
     )
     instead: tuple[Delivery, ...] = ()
     # A send to an evicted session may have been handled, so it goes to no other worker.
-    if verdicts[0].reason not in (None, Reason.LEFT):
+    abandoned = letter.ask and letter.key is None and message.id not in desk.state.asks
+    if verdicts[0].reason not in (None, Reason.LEFT) and not abandoned:
         instead = yield from reroute(desk, letter, sent.candidates)
     fields = settle.node, settle.seq, message.id, message.thread, letter.group, verdicts, instead
     desk.emit(ev.Settled, message.sender, *fields, letter.wakes)
 
     final = instead or verdicts
     refusals = [verdict for verdict in final if verdict.reason]
-    if not refusals or letter.is_notice or letter.returned:
+    if not refusals or letter.is_notice:
         return
     first = refusals[0]
+    detail = first.detail or ""
+    if letter.returned:
+        if first.reason in _UNDECIDED:  # any other refusal made it a dead letter on that node
+            desk.emit(ev.DeadLettered, message.to, letter, first.reason, detail)
+            notices.trim_dead_letters(desk)
+        return
     if letter.ask and first.reason:
         wait = first.retry_after if first.reason is Reason.RATE else None
-        detail = first.detail or ""
         if asks.fail(desk, message.sender, message.id, letter.key, first.reason, detail, wait):
             return
     for refusal in refusals if settle.late else ():
         assert refusal.reason
+        if letter.root and refusal.reason is Reason.DUPLICATE:
+            continue  # it has the message, so that is not worth a turn
         body = f"Your message {message.id} to {refusal.alias} was refused. {refusal.detail}"
         yield from notices.tell_sender(desk, letter, refusal.alias, refusal.reason, body)

@@ -7,6 +7,7 @@ from attrs import Factory, define, evolve
 from .. import events as ev
 from ..messages import OPERATOR, Status
 from ..outcomes import IN_MAILBOX, Delivery, Outcome
+from .memory import Memo
 
 _MOST_LOGS_PER_NODE = 4  # a node that starts afresh may leave sends of its old log on the way
 
@@ -51,6 +52,7 @@ class Links:
     def receipt(self, event: ev.Receipted) -> None:
         inlet = self.inlet(event.node, event.log)
         logs = self.inlets.setdefault(event.node, {})
+        logs.pop(event.log, None)  # the one forgotten is the one longest silent
         logs[event.log] = inlet
         if len(logs) > _MOST_LOGS_PER_NODE:
             del logs[next(iter(logs))]
@@ -58,6 +60,24 @@ class Links:
         inlet.receipts[str(event.seq)] = event
         while inlet.receipts and next(iter(inlet.receipts.values())).seq < event.floor:
             inlet.receipts.popitem(last=False)
+
+
+def note_arrival(memos: OrderedDict[str, Memo], event: ev.Arrived) -> None:
+    """Who has a relayed message is kept under the first one's id, which may never come here.
+
+    Until it does, a memo with no digest stands in for it.
+    """
+    letter, message = event.letter, event.message
+    if letter.root:
+        stand_in = Memo(message.origin, message.thread, message.hops, letter.starter, (), "")
+        root = memos.setdefault(letter.root, stand_in)
+        root.relayed_to = tuple(dict.fromkeys((*root.relayed_to, *event.had)))
+    known = memos.get(message.id)
+    if known and known.digest:
+        known.had += event.had
+    else:
+        memo = memos[message.id] = Memo.of(letter, event.had)
+        memo.relayed_to = known.relayed_to if known else ()
 
 
 def settled(outcome: Outcome, event: ev.Settled) -> Outcome:

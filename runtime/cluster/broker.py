@@ -32,6 +32,7 @@ _REQUEST_SECONDS = 2.0
 _NEEDED_PAYLOAD = 1024 * 1024
 _KEPT_SECONDS = 24 * 3600  # after that the sender, which still has it, publishes it again
 _UNACKNOWLEDGED = 256
+_WATCH_SECONDS = 30  # how long the broker keeps the watch of a connection that is gone
 
 
 @frozen
@@ -99,7 +100,16 @@ class Broker:
     async def publish(self, node: str, payload: bytes) -> None:
         await self._js.publish(self._subject(node), payload)
 
+    async def watch(self) -> KeyValue.KeyWatcher:
+        """Every key, oldest write first, and then each change."""
+        return await self.bucket.watchall(include_history=True, inactive_threshold=_WATCH_SECONDS)
+
     async def subscribe(self, node: str) -> "asyncio.Queue[Msg]":
+        with suppress(NotFoundError):
+            old = await self._js.consumer_info(self._name, node)
+            # A dead connection holds its consumer for minutes, and what it had in hand comes late.
+            if old.push_bound or old.num_ack_pending:
+                await self._js.delete_consumer(self._name, node)
         arrived: asyncio.Queue[Msg] = asyncio.Queue()
         await self._js.subscribe(
             self._subject(node),
@@ -111,6 +121,12 @@ class Broker:
             pending_bytes_limit=2 * _UNACKNOWLEDGED * _NEEDED_PAYLOAD,
         )
         return arrived
+
+    async def keep_subscribed(self, node: str) -> None:
+        """Raises once the stream or the consumer is gone, of which a subscriber is not told."""
+        while True:
+            await asyncio.sleep(self._cluster.lease)
+            await self._js.consumer_info(self._name, node)
 
     def _subject(self, node: str) -> str:
         return f"callboard.{self._cluster.board}.{node}"
@@ -146,6 +162,8 @@ async def connected(cluster: Cluster) -> AsyncIterator[Broker]:
             )
         except TypeError as error:
             raise ClusterError(f"nats.connect does not take these options: {error}") from None
+        except ImportError as error:
+            raise ClusterError(f"these NATS options need a package: {error}") from None
         except (*TROUBLE, ValueError) as error:
             why = told(cluster, errors[0] if errors else error)
             if "authoriz" in why.lower() or "authentic" in why.lower():

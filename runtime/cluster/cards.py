@@ -53,40 +53,53 @@ class Cards:
             for alias, member in self._members.items():
                 if member.node is None:
                     self.mark(alias)
-        self.has_work.set()
 
     def see(self, alias: str, value: Value) -> None:
         if value.revision > self._values.get(alias, Value()).revision:
             self._values[alias] = value
             self._reconcile(alias)
 
-    def see_liveness(self, nodes: set[str]) -> None:
-        for alias, value in self._values.items():
-            if value.revision and value.get("node") in nodes - {self._node}:
+    def see_liveness(self, node: str) -> None:
+        with self._engine.lock:
+            theirs = [alias for alias, member in self._members.items() if member.node == node]
+        for alias in theirs:
+            if self._is_listed(alias):
                 self._reconcile(alias)
-            elif (member := self._members.get(alias)) and member.online and member.node in nodes:
+            elif not self._roll.is_alive(node):
                 with self._engine.lock:
-                    self._engine.execute(cmd.Learn(alias, member.node, member.card))
+                    self._engine.execute(cmd.Learn(alias, node, self._members[alias].card))
+
+    def disown(self, alias: str, node: str) -> None:
+        """`node` has no such session. If the broker lost its key, nothing else will say so."""
+        with self._engine.lock:
+            if not self._is_listed(alias) and self._owner(alias, Value()) == node:
+                self._engine.execute(cmd.Learn(alias))
 
     async def refresh(self, broker: Broker, alias: str) -> Value:
         value = await broker.get(f"alias.{alias}")
+        if (owner := value.get("node")) and not self._roll.is_alive(owner):
+            await self._roll.refresh(broker, owner)
         self.see(alias, value)
         return value
 
     async def claim(self, broker: Broker, alias: str) -> None:
-        while (owner := (old := await self.refresh(broker, alias)).get("node")) != self._node:
-            if owner:
+        while True:
+            old = await self.refresh(broker, alias)
+            if (owner := self._owner(alias, old)) and owner != self._node:
                 state = "which is running" if self._roll.is_alive(owner) else "which is down"
                 raise AliasTaken(
                     f"{alias} lives on node {owner}, {state}. Join it there, choose another alias, "
                     "or free it: have it leave, or evict it while its node is down."
                 )
-            await self._swap(broker, alias, old, {"node": self._node})
+            # Written even if it is this node's already, so that a release under way fails.
+            entry = old.data if owner and old.data else {"node": self._node}
+            if await self._swap(broker, alias, old, entry):
+                return
 
     async def evict(self, broker: Broker, alias: str) -> None:
         while True:
             old = await self.refresh(broker, alias)
-            if not (owner := old.get("node")):
+            if not (owner := self._owner(alias, old)):
                 raise NotFound(f"no session has the alias {alias!r}")
             if self._roll.is_alive(owner):
                 raise ClusterError(
@@ -100,19 +113,33 @@ class Cards:
         while True:
             await self.has_work.wait()
             self.has_work.clear()
-            while self.unpublished:
-                with self._engine.lock:
-                    batch = dict(islice(self.unpublished.items(), _AT_ONCE))
-                    wanted = {alias: self._entry(alias) for alias in batch}
-                await committed(self._engine)
-                done = await asyncio.gather(
-                    *(self._publish(broker, *item) for item in wanted.items())
-                )
-                with self._engine.lock:
-                    for (alias, serial), succeeded in zip(batch.items(), done, strict=True):
-                        if succeeded and self.unpublished[alias] == serial:
-                            del self.unpublished[alias]
-                    self.published.fire()
+            await self.publish(broker)
+
+    async def publish(self, broker: Broker) -> None:
+        """Go once over the cards that have changed. Any that change meanwhile set `has_work`."""
+        with self._engine.lock:
+            aliases = iter(list(self.unpublished))
+        while some := list(islice(aliases, _AT_ONCE)):
+            with self._engine.lock:
+                batch = [(alias, self.unpublished[alias], self._entry(alias)) for alias in some]
+            await committed(self._engine)
+            done = await asyncio.gather(*(self._publish(broker, *item) for item in batch))
+            with self._engine.lock:
+                for (alias, serial, _), succeeded in zip(batch, done, strict=True):
+                    if succeeded and self.unpublished[alias] == serial:
+                        del self.unpublished[alias]
+                    else:
+                        self.has_work.set()
+                self.published.fire()
+
+    def _is_listed(self, alias: str) -> bool:
+        return alias in self._values and self._values[alias].revision > 0
+
+    def _owner(self, alias: str, value: Value) -> str | None:
+        """A key that the broker has lost still belongs to the node that had it."""
+        member = self._members.get(alias)
+        owner: str | None = member.node if member and not value.revision else value.get("node")
+        return owner
 
     def _entry(self, alias: str) -> dict[str, Any]:
         member = self._members.get(alias)
@@ -122,12 +149,16 @@ class Cards:
         card.update(skills=list(card["skills"]), groups=list(card["groups"]))
         return {"node": self._node, "card": card, "online": member.online}
 
-    async def _publish(self, broker: Broker, alias: str, entry: dict[str, Any]) -> bool:
+    async def _publish(
+        self, broker: Broker, alias: str, serial: int, entry: dict[str, Any]
+    ) -> bool:
+        with self._engine.lock:
+            rejoining = alias in self.claiming or self.unpublished[alias] != serial
         old = self._values.get(alias, Value())
         mine = old.get("node") == self._node
         if not old.revision:
             old, mine = Value(), False
-        if entry == old.data or (not entry and (not mine or alias in self.claiming)):
+        if entry == old.data or (not entry and (not mine or rejoining)):
             return True
         if old.data and not mine:  # it was evicted meanwhile, and `_reconcile` has seen to that
             return True

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from callboard.actors.errors import RuntimeStopped
 from callboard.actors.events import Enlisted
 
 from ..host.engine import Engine
@@ -15,6 +16,7 @@ from ..host.logger import logger
 from .broker import TROUBLE, Broker, Unreachable, connected, told, value_of
 from .cards import Cards
 from .post import Post
+from .race import race
 from .roll import Roll
 from .settings import Cluster, addresses
 
@@ -23,6 +25,7 @@ _RETRY_SECONDS = 0.25
 _CHECK_SECONDS = 0.1
 _FIRST_CONTACT_SECONDS = 20.0  # long enough for brokers to elect a leader
 _SIGN_OFF_SECONDS = 1.0
+_LEAST_SILENCE_SECONDS = 2.0
 
 
 class Link:
@@ -33,7 +36,7 @@ class Link:
         identity: Enlisted,
         is_awaited: Callable[[str], bool],
     ) -> None:
-        self.roll = Roll(engine, cluster, identity)
+        self.roll = Roll(engine, cluster, identity, self._node_came_or_went)
         self.cards = Cards(engine, self.roll, identity.node)
         self.post = Post(engine, identity, self.roll, self.cards, is_awaited)
         self.broker: Broker | None = None
@@ -42,16 +45,17 @@ class Link:
         self._engine = engine
         self._cluster = cluster
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self._stay_connected())
+        self._node = identity.node
+        self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="callboard-cluster", daemon=True)
-        self._alive: set[str] = set()
+        self._quiet_checks = 0  # how many in a row have found that the watch gave nothing
         self._stale = True  # the directory has changed since it was last gone over
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        self._soon(self._task.cancel)
+        self._soon(self._stopping.set)
 
     def join(self) -> None:
         self._thread.join(_SIGN_OFF_SECONDS + 1)
@@ -75,26 +79,22 @@ class Link:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().set_exception_handler(lambda loop, context: None)
             try:
-                runner.get_loop().run_until_complete(self._task)
-            except asyncio.CancelledError:
-                pass
-            except Exception as error:
-                while isinstance(error, ExceptionGroup):
-                    error = error.exceptions[0]
-                self._engine.stop(error)
+                runner.run(race(self._stay_connected(), self._keep_checking()))
+                self._engine.check()
+            except BaseException as error:
+                if not self._engine.stopped:
+                    self._engine.stop(error)
                 if not self.first_contact.done():
                     self.first_contact.set_exception(error)
 
     async def _stay_connected(self) -> None:
         patience = time.monotonic() + _FIRST_CONTACT_SECONDS
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_checking())
-            while True:
-                try:
-                    await self._serve()
-                except* TROUBLE as troubles:
-                    self._note_trouble(troubles.exceptions[0], patience)
-                await asyncio.sleep(_RETRY_SECONDS)
+        while not self._engine.stopped:
+            try:
+                await self._serve()
+            except TROUBLE as error:
+                self._note_trouble(error, patience)
+            await race(asyncio.sleep(_RETRY_SECONDS), self._stopping.wait())
 
     def _note_trouble(self, error: Exception, patience: float) -> None:
         why = told(self._cluster, error)
@@ -116,65 +116,95 @@ class Link:
     async def _serve(self) -> None:
         async with connected(self._cluster) as broker:
             try:
-                await broker.provide()
-                await self.roll.claim_name(broker)
-                await self.roll.publish_config(broker)
-                async with asyncio.TaskGroup() as tasks:
-                    await self._work(broker, tasks)
-            except asyncio.CancelledError:
-                with suppress(*TROUBLE):
-                    async with asyncio.timeout(_SIGN_OFF_SECONDS):
-                        await self.post.send_last_receipts(broker)
-                        await self.roll.sign_off(broker)
-                raise
+                await race(self._enter(broker), _raise_when_lost(broker), self._stopping.wait())
+            finally:
+                if self._engine.stopped:
+                    with suppress(*TROUBLE):
+                        await race(self._sign_off(broker), asyncio.sleep(_SIGN_OFF_SECONDS))
 
-    async def _work(self, broker: Broker, tasks: asyncio.TaskGroup) -> None:
-        tasks.create_task(_raise_when_lost(broker))
-        tasks.create_task(self.roll.keep_name(broker))
+    async def _sign_off(self, broker: Broker) -> None:
+        with suppress(RuntimeStopped):  # after a fault, they may not be in the log
+            await self.post.send_last_receipts(broker)
+        await self.roll.sign_off(broker)
+
+    async def _enter(self, broker: Broker) -> None:
+        self.roll.start_over()
         self.cards.start_over()
+        await broker.provide()
+        await self.roll.claim_name(broker)
+        await self.roll.publish_config(broker)
         caught_up = asyncio.Event()
-        tasks.create_task(self._keep_watching(broker, caught_up))
+        await race(
+            self.roll.keep_name(broker),
+            self._keep_watching(broker, caught_up),
+            self._raise_when_quiet(),
+            self._work(broker, caught_up),
+        )
+
+    async def _work(self, broker: Broker, caught_up: asyncio.Event) -> None:
         await caught_up.wait()  # evictions first, so that no mail is admitted for an alias lost
+        await self.cards.publish(broker)  # before any mail, so that a reply finds its sender
+        arrived = await broker.subscribe(self._node)
+        self.broker, self._stale = broker, True
         self._check()
-        for keep in (
-            self.roll.keep_config,
-            self.cards.keep_published,
-            self.post.keep_sending,
-            self.post.keep_receiving,
-        ):
-            tasks.create_task(keep(broker))
-        self.broker = broker
         logger.info("broker_connected", servers=addresses(self._cluster))
         if not self.first_contact.done():
             self.first_contact.set_result(None)
+        await race(
+            self.roll.keep_config(broker),
+            self.cards.keep_published(broker),
+            self.post.keep_sending(broker),
+            self.post.keep_receiving(broker, arrived),
+            broker.keep_subscribed(self._node),
+        )
 
     async def _keep_watching(self, broker: Broker, caught_up: asyncio.Event) -> None:
         see = {"alias": self.cards.see, "node": self.roll.see_node, "config": self.roll.see_config}
-        async for entry in await broker.bucket.watchall():
+        latest = self.roll.claim.revision
+        looked_up: set[str | None] = {None}
+        async for entry in await broker.watch():
             if entry is None:
-                caught_up.set()
                 continue
-            kind, _, name = entry.key.partition(".")
+            self._quiet_checks = 0
+            (kind, _, name), value = entry.key.partition("."), value_of(entry)
+            # Heartbeats come last, so without this each card would be learned as offline first.
+            if not caught_up.is_set() and (owner := value.get("node")) not in looked_up:
+                looked_up.add(owner)
+                await self.roll.refresh(broker, owner)
             if kind in see:
-                see[kind](name, value_of(entry))
-                self._stale = (
-                    self._stale
-                    or kind == "config"
-                    or (kind == "alias" and not value_of(entry).get("card"))
-                )
+                see[kind](name, value)
+            if kind == "config" or (kind == "alias" and not value.get("card")):
+                self._stale = True
+            if value.revision >= latest:
+                caught_up.set()
+
+    async def _raise_when_quiet(self) -> None:
+        """This node's own heartbeats come back through the watch, so silence means it is broken.
+
+        Checks are counted, not timed, so that a process that was held up does not blame the broker.
+        """
+        most = max(self._cluster.lease / 2, _LEAST_SILENCE_SECONDS) / _CHECK_SECONDS
+        self._quiet_checks = 0
+        while self._quiet_checks < most:
+            await asyncio.sleep(_CHECK_SECONDS)
+            self._quiet_checks += 1
+        raise TimeoutError("the directory has gone quiet")
+
+    def _node_came_or_went(self, node: str) -> None:
+        self._stale = True
+        self.cards.see_liveness(node)
+        self.post.has_work.set()
 
     async def _keep_checking(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
-            self._check()
+            with suppress(RuntimeStopped):  # the node has yet to sign off
+                self._check()
 
     def _check(self) -> None:
-        """Act on leases that have begun or run out, since the broker says nothing of those."""
-        alive = set(filter(self.roll.is_alive, self.roll.names()))
-        changed, self._alive = alive ^ self._alive, alive
-        if changed:
-            self.cards.see_liveness(changed)
-        if changed or self._stale:
+        """Act on leases that have run out, since the broker says nothing of those."""
+        self.roll.expire_leases()
+        if self._stale and self.broker:  # a node that is cut off cannot tell who is down
             self._stale = False
             self.roll.compare_configs()
             self.post.give_up_on_the_evicted()

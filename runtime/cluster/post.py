@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from attrs import define
+from nats.aio.msg import Msg
 
 from callboard.actors import commands as cmd
 from callboard.actors.events import Enlisted, Forwarded
@@ -75,7 +76,7 @@ class Post:
     async def _send(self, broker: Broker, progress: dict[str, _Progress]) -> None:
         outlets, due = self._router.links.outlets, []
         with self._engine.lock:
-            receipts, self._receipts = self._receipts, {}
+            receipts = {node: list(some) for node, some in self._receipts.items() if some}
             for node in dict.fromkeys([*outlets, *receipts]):
                 outlet = self._router.links.outlet(node)
                 sends = list(self._due(node, outlet, progress.setdefault(node, _Progress())))
@@ -87,8 +88,11 @@ class Post:
             pieces += [wire.send_piece(sent, after) for sent, after in sends]
             for payload in wire.payloads(self._identity.node, self._identity.log, floor, pieces):
                 await broker.publish(node, payload)
+            if node in receipts:  # only now, so that they outlast a broken connection
+                del self._receipts[node][: len(receipts[node])]
 
     async def send_last_receipts(self, broker: Broker) -> None:
+        await committed(self._engine)
         for node, receipts in self._receipts.items():
             pieces = map(wire.receipt_piece, receipts)
             for payload in wire.payloads(self._identity.node, self._identity.log, 0, pieces):
@@ -133,13 +137,11 @@ class Post:
 
     # Inward
 
-    async def keep_receiving(self, broker: Broker) -> None:
-        arrived = await broker.subscribe(self._identity.node)
+    async def keep_receiving(self, broker: Broker, arrived: "asyncio.Queue[Msg]") -> None:
         while True:
             messages = [await arrived.get()]
             while not arrived.empty() and len(messages) < _BATCHES_AT_ONCE:
                 messages.append(arrived.get_nowait())
-            receipts = []
             for message in messages:
                 try:
                     batch = wire.read(message.data)
@@ -147,12 +149,9 @@ class Post:
                     logger.error("cluster_message_unreadable", error=type(error).__name__)
                     continue
                 await self._learn_senders(broker, batch)
-                receipts.append((batch.node, self._take(batch)))
-            await committed(self._engine)
-            for node, some in receipts:
-                if some:
-                    self._receipts.setdefault(node, []).extend(some)
+                self._take(batch)
             self.has_work.set()
+            await committed(self._engine)
             for message in messages:
                 await message.ack()
 
@@ -162,8 +161,8 @@ class Post:
             if alias not in self._router.directory.members and alias not in (CALLBOARD, OPERATOR):
                 await self._cards.refresh(broker, alias)
 
-    def _take(self, batch: wire.Batch) -> list[wire.Receipt]:
-        receipts = []
+    def _take(self, batch: wire.Batch) -> None:
+        receipts = self._receipts.setdefault(batch.node, [])
         with self._engine.lock:
             for receipt in batch.receipts:
                 if receipt.log == self._identity.log:
@@ -172,12 +171,16 @@ class Post:
                 verdicts = self._engine.execute(arrival)
                 if verdicts is not None:  # else an earlier one is missing, and both will come again
                     receipts.append(wire.Receipt(arrival.log, arrival.waybill.seq, verdicts))
-        return receipts
 
     def _settle(self, node: str, seq: int, verdicts: tuple[Delivery, ...]) -> None:
         if sent := self._router.links.outlet(node).pending.get(str(seq)):
             late = not self._is_awaited(sent.message.id)
             self._engine.execute(cmd.Settle(CALLBOARD, node, seq, verdicts, late))
+            for verdict in verdicts:
+                if verdict.reason is Reason.UNKNOWN_RECIPIENT:
+                    self._cards.disown(verdict.alias, node)
+                elif verdict.reason is Reason.OUT_OF_STEP:
+                    logger.error("cluster_log_out_of_step", node=node)
 
 
 def _oldest(outlet: Outlet) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from attrs import define
@@ -24,36 +25,63 @@ _BEATS_PER_LEASE = 4
 class _Seen:
     """A node's latest heartbeat, timed by this machine, so that clocks need not agree."""
 
-    beat: dict[str, Any]
-    at: float
+    beat: Value
+    until: float
 
 
 class Roll:
-    def __init__(self, engine: Engine, cluster: Cluster, identity: Enlisted) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        cluster: Cluster,
+        identity: Enlisted,
+        on_change: Callable[[str], None],
+    ) -> None:
+        """`on_change` hears of each node that has come or gone."""
         self.differences: dict[str, tuple[str, ...]] = {}
         self.config_changed = asyncio.Event()
+        self.claim = Value()
         self._engine = engine
         self._lease = cluster.lease
         self._identity = identity
+        self._on_change = on_change
         self._key = f"node.{identity.node}"
         self._run = secrets.token_hex(8)
         self._beats = 0
-        self._claim = Value()
         self._seen: dict[str, _Seen] = {}
+        self._alive: set[str] = set()
         self._configs: dict[str, dict[str, Any]] = {}
 
     def names(self) -> list[str]:
         return list(self._seen)
 
     def is_alive(self, node: str) -> bool:
-        seen = self._seen.get(node)
-        if seen is None or seen.beat.get("stopped"):
-            return False
-        return time.monotonic() < seen.at + float(seen.beat.get("lease", self._lease))
+        return node in self._alive
+
+    def start_over(self) -> None:
+        for seen in self._seen.values():
+            seen.beat = Value(0, seen.beat.data)
 
     def see_node(self, node: str, value: Value) -> None:
-        if value.data and (node not in self._seen or self._seen[node].beat != value.data):
-            self._seen[node] = _Seen(value.data, time.monotonic())
+        old = self._seen.get(node) or _Seen(Value(), 0)
+        if not value.data or value.revision <= old.beat.revision:
+            return
+        lease = float(value.get("lease") or 0)  # a node that has signed off has none
+        until = old.until if value.data == old.beat.data else time.monotonic() + lease
+        self._seen[node] = _Seen(value, until)
+        self._review(node)
+
+    async def refresh(self, broker: Broker, node: str) -> None:
+        self.see_node(node, await broker.get(f"node.{node}"))
+
+    def expire_leases(self) -> None:
+        for node in list(self._alive):
+            self._review(node)
+
+    def _review(self, node: str) -> None:
+        if (time.monotonic() < self._seen[node].until) != (node in self._alive):
+            self._alive ^= {node}
+            self._on_change(node)
 
     def see_config(self, node: str, value: Value) -> None:
         self._configs[node] = value.data or {}
@@ -97,15 +125,10 @@ class Roll:
                 )
 
     async def keep_name(self, broker: Broker) -> None:
-        started = time.monotonic()
         while True:
             await asyncio.sleep(self._lease / _BEATS_PER_LEASE)
-            if not await self._beat(broker, self._claim):
+            if not await self._beat(broker, self.claim):
                 await self.claim_name(broker)
-            # Its own heartbeats come back through the watch, and so show that the watch works.
-            heard = max(started, self._seen[self._identity.node].at)
-            if time.monotonic() > heard + self._lease * 0.75:
-                raise TimeoutError("the directory has gone quiet")
 
     async def keep_config(self, broker: Broker) -> None:
         while True:
@@ -127,10 +150,9 @@ class Roll:
         beat = {"log": self._identity.log, "run": self._run, "lease": self._lease}
         claim = await broker.swap(self._key, old, {**beat, "beat": self._beats})
         if claim:
-            self._claim = claim
+            self.claim = claim
             self._beats += 1
-            if self._identity.node not in self._seen:
-                self.see_node(self._identity.node, claim)
+            self.see_node(self._identity.node, claim)
         return claim is not None
 
 

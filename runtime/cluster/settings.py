@@ -12,23 +12,33 @@ from callboard.actors.names import name_of
 from ..host import arguments
 
 _SHORTEST_LEASE = 0.5
+_URL = re.compile(
+    r"(?:(nats|tls)://)?([^/?#\[\],\s]*@)?([\w.-]+|\[[\da-fA-F:.]+\])(?::(?P<port>\d{1,5}))?/?"
+)
 
 
 def _servers(value: Any) -> tuple[str, ...]:
-    urls = value.split(",") if isinstance(value, str) else value
-    if not isinstance(urls, list | tuple) or not all(isinstance(url, str) for url in urls):
+    if isinstance(value, str):  # a comma before an @ may be in a password, which must stay whole
+        value = re.split(r",(?=\s*\w+://|[^@]*$)", value)
+    if not isinstance(value, list | tuple) or not all(isinstance(url, str) for url in value):
         raise BadArgument("cluster must be a URL such as nats://host:4222, or a list of them")
-    found = tuple(url.strip() for url in urls if url.strip())
+    found = tuple(_server(url.strip()) for url in value if url.strip())
     if not found:
         raise BadArgument("cluster has no server: give a URL such as nats://host:4222")
-    for url in found:
-        if not re.fullmatch(r"((nats|tls)://)?([^/\s]*@)?[\w.:\[\]-]+/?", url):
-            raise BadArgument(f"{without_secret(url)!r} is not a URL such as nats://host:4222")
-    return tuple(url if "://" in url else f"nats://{url}" for url in found)
+    return found
+
+
+def _server(url: str) -> str:
+    parts = _URL.fullmatch(url)
+    if parts is None or int(parts["port"] or 0) > 65535:
+        advice = ". A password with any of / ? # [ ] , or a space goes in options" * ("@" in url)
+        raise BadArgument(f"{without_secret(url)!r} is not a URL such as nats://host:4222{advice}")
+    scheme, user, host, port = parts.groups("")
+    return f"{scheme or 'nats'}://{user}{host}:{port or 4222}"
 
 
 def without_secret(url: str) -> str:
-    return re.sub(r"(^|//)(?!\w+://).*@", r"\1", url, count=1)
+    return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL)
 
 
 def _lease(value: float) -> float:

@@ -13,6 +13,7 @@ from attrs import frozen
 from callboard.actors import commands as cmd
 from callboard.actors.events import Forwarded
 from callboard.actors.messages import CALLBOARD, Letter, Reason
+from callboard.actors.names import name_of
 from callboard.actors.outcomes import Delivery
 from callboard.actors.waybill import Waybill
 
@@ -69,7 +70,7 @@ def read(payload: bytes) -> Batch:
     header = json.loads(stream.readline())
     if header["version"] != VERSION:
         raise ValueError("another version of the protocol")
-    batch = Batch(str(header["node"]), [], [])
+    batch = Batch(name_of(header["node"], "a node's name"), [], [])
     log, floor = str(header["log"]), int(header["floor"])
     while line := stream.readline():
         entry = json.loads(line)

@@ -1,0 +1,143 @@
+"""Real nats-server processes on loopback, and ways to wait for the nodes that use them."""
+
+import asyncio
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import threading
+import time
+import urllib.request
+
+from attrs import evolve
+from hosting import PATIENCE
+from programs import require
+
+
+def eventually(condition, patience=PATIENCE):
+    """The first true value of `condition()`. Another node's news comes with no event to wait on."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        threading.Event().wait(0.005)
+    return value
+
+
+def in_step(*boards):
+    """Wait until these nodes are all online, and show the same sessions."""
+
+    def views():
+        if not all(sum(node.online for node in board.nodes()) >= len(boards) for board in boards):
+            return ()
+        return [[evolve(p, waiting=0, node=None) for p in board.peers()] for board in boards]
+
+    eventually(lambda: (seen := views()) and all(view == seen[0] for view in seen))
+
+
+def drained(*boards):
+    """Wait until no handler is running and no send is pending."""
+
+    def quiet():
+        before = [board.usage() for board in boards]
+        for board in boards:
+            board.settle(PATIENCE)
+        pending = any(node.pending for board in boards for node in board.nodes())
+        return not pending and before == [board.usage() for board in boards]
+
+    eventually(lambda: quiet() and quiet())
+
+
+def seen_by(board, name):
+    return next(node for node in board.nodes() if node.name == name)
+
+
+def _free_port():
+    """Below the ports that the system hands out, so that it stays free while its server is down."""
+    while True:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port := random.SystemRandom().randrange(20_000, 32_000)))
+            except OSError:
+                continue
+            return port
+
+
+class Broker:
+    """`settings` are lines of nats-server's config file."""
+
+    def __init__(self, folder, settings="", *, jetstream=True):
+        path = f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin"
+        self._program = require(
+            shutil.which("nats-server", path=path),
+            "the cluster tests need nats-server: apt-get install nats-server",
+        )
+        self.port, self._monitor = _free_port(), _free_port()
+        self.name, self.url = f"s{self.port}", f"nats://127.0.0.1:{self.port}"
+        self._store, self._config = folder / self.name, folder / f"{self.name}.conf"
+        self._config.write_text(
+            f"server_name: {self.name}\nlisten: 127.0.0.1:{self.port}\n"
+            f"http: 127.0.0.1:{self._monitor}\n{settings}\n"
+            + (f'jetstream {{store_dir: "{self._store}"}}\n' if jetstream else "")
+        )
+        self._process = None
+
+    def start(self):
+        command = [self._program, "-c", self._config, "-l", self._config.with_suffix(".log")]
+        self._process = subprocess.Popen(command)
+        eventually(self._listens)
+        return self
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def lose_data(self):
+        shutil.rmtree(self._store)
+
+    def leads(self, stream):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{self._monitor}/jsz?streams=true") as page:
+            accounts = json.load(page).get("account_details", ())
+        streams = [each for account in accounts for each in account.get("stream_detail", ())]
+        return any(s["name"] == stream and s["cluster"].get("leader") == self.name for s in streams)
+
+    def do(self, work):
+        """Run `async work(jetstream)` as another client of this broker."""
+        import nats
+
+        async def connect_and_work():
+            client = await nats.connect(self.url, allow_reconnect=False)
+            try:
+                return await work(client.jetstream())
+            finally:
+                await client.close()
+
+        return asyncio.run(connect_and_work())
+
+    def _listens(self):
+        assert self._process.poll() is None, f"nats-server ended: see {self._config.parent}"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+def three_brokers(folder):
+    """One NATS cluster, not yet started."""
+    ports = [_free_port() for _ in range(3)]
+    routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
+    return [
+        Broker(folder, f"cluster {{name: three, listen: 127.0.0.1:{port}, routes: [{routes}]}}")
+        for port in ports
+    ]

@@ -1,0 +1,62 @@
+"""Nodes on a real broker. Every log that a test leaves must replay with no difference."""
+
+import secrets
+
+import pytest
+from brokers import Broker, in_step
+
+from callboard import Cluster, Runtime, replay
+
+
+class Nodes:
+    """Opens the nodes of a board of its own, each on the log that has its name."""
+
+    def __init__(self, broker, folder):
+        self.broker, self.folder = broker, folder
+        self.board = f"b{secrets.token_hex(4)}"
+        self.opened = []
+
+    def cluster(self, **settings):
+        return Cluster(self.broker.url, **{"board": self.board, "wait": 20, **settings})
+
+    def log(self, name):
+        return self.folder / f"{name}.db"
+
+    def open(self, name, config=None, *, log=None, clock=None, **settings):
+        place = {"log": self.log(log or name), "durability": "process"}
+        board = Runtime(config, clock=clock, cluster=self.cluster(**settings), node=name, **place)
+        self.opened.append(board)
+        return board
+
+    def several(self, names, config=None, **settings):
+        boards = [self.open(name, config, **settings) for name in names]
+        in_step(*boards)
+        return boards
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for board in self.opened:
+            board.close(0)
+        for log in self.folder.glob("*.db"):
+            assert replay(log).differences == []
+
+
+@pytest.fixture(scope="session")
+def shared_broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def nodes(shared_broker, tmp_path):
+    with Nodes(shared_broker, tmp_path) as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def fragile(tmp_path):
+    """Like `nodes`, on a broker that the test may kill."""
+    with Broker(tmp_path) as broker, Nodes(broker, tmp_path) as nodes:
+        yield nodes
