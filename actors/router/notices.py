@@ -39,8 +39,8 @@ def refused(desk: Desk, letter: Letter, cause: Memo | None, refusal: Refusal) ->
     """Tell whoever was waiting for this answer, and the starter of a thread that hit a limit."""
     message, reason = letter.message, refusal.reason
     told = None
-    # An ask waits out a rate refusal, so its answer is not lost yet.
-    if reason is not Reason.DUPLICATE and not (letter.ask and reason is Reason.RATE):
+    # A question in return is no lost answer: its sender hears of the refusal, and carries on.
+    if reason is not Reason.DUPLICATE and not letter.ask:
         told = yield from _tell_questioner(desk, letter, cause, refusal)
 
     thread = message.thread
@@ -63,9 +63,9 @@ def _tell_questioner(
     id, answerer = answer.cause, answer.message.sender
     if not (answer.answer and question and id):
         return None
-    # Only an ask's own recipient can end it.
-    is_stranger = id in desk.state.asks and answerer not in question.had
-    if is_stranger or (answerer in question.reported and id not in desk.state.asks):
+    # An ask outlasts all but the loss of its own recipient's reply.
+    is_reply = answer.message.reply_to is not None and answerer in question.had
+    if not is_reply if id in desk.state.asks else answerer in question.reported:
         return None
     body = f"{answerer} answered your message {id}, but that was refused. {refusal.detail}"
     to, key = question.sender, question.ask_key

@@ -143,3 +143,16 @@ def test_many_notes_to_a_session_that_leaves_make_one_notice(make_board):
         a.send("b", f"note {number}", mode="context")
     b.leave()
     assert (len(notices(a)), len(board.dead_letters())) == (1, 5)
+
+
+def test_a_refused_question_in_return_or_progress_note_does_not_end_the_ask(make_board):
+    board = make_board({"limits": {"body_bytes": 20}})
+
+    def work(session, message):
+        assert not session.send("lead", "progress " * 10).ok
+        with pytest.raises(AskFailed, match="ask_cycle"):
+            session.ask("lead", "which one?")
+        return "guessed"
+
+    board.join("worker", on_message=work)
+    assert board.join("lead").ask("worker", "job").body == "guessed"
