@@ -6,6 +6,7 @@ again from its log, so there is one way to recover and every start exercises it.
 
 import asyncio
 import json
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -155,6 +156,9 @@ async def connected(cluster: Cluster) -> AsyncIterator[Broker]:
         "max_reconnect_attempts": 1,
         "reconnect_time_wait": 0,
     }
+    if any(url.startswith("tls:") for url in cluster.servers):
+        # Without a context, nats-py would talk in the clear to a server that offers no TLS.
+        options.setdefault("tls", ssl.create_default_context())
     try:
         try:
             await client.connect(
@@ -168,6 +172,8 @@ async def connected(cluster: Cluster) -> AsyncIterator[Broker]:
             why = told(cluster, errors[0] if errors else error)
             if "authoriz" in why.lower() or "authentic" in why.lower():
                 raise Unreachable(f"{addresses(cluster)} refused the credentials") from None
+            if "secure connection not available" in why:
+                why = "it does not offer TLS"
             raise Unreachable(f"cannot connect to {addresses(cluster)}: {why}") from None
         yield Broker(cluster, client, lost)
     finally:

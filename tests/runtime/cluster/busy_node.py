@@ -1,7 +1,7 @@
 """A node for test_failures.py to kill: busy_node.py URLS LOG NODE RUN.
 
-Node `a` sends from three threads and prints each outcome. Node `b` only takes mail. At the end of stdin
-it stops sending, waits for every verdict, and closes.
+Node `a` sends from three threads and prints each outcome. Node `b` only takes mail. At the end
+of stdin it stops sending, waits for every verdict, and closes.
 """
 
 import itertools

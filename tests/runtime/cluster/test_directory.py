@@ -212,7 +212,8 @@ def test_a_log_put_back_from_a_copy_is_told_so_and_replaces_no_mail(nodes):
 
     a = nodes.open("a")
     x = a.join("x")
-    x.update(title="one command more")
+    x.update(title="in place of the copy's first send")
+    x.update(title="and of its verdict")
     original = x.send("reader", "original")
     a.close()
     x = nodes.open("a", log="copy").join("x")

@@ -174,5 +174,7 @@ def test_log_and_usage_over_both_logs_tell_what_one_runtime_would(nodes, make_bo
         for alias, row in report["sessions"].items():
             assert row[name] == getattr(expected.sessions[alias], name)
     transcript = cli("log", *logs).out
-    assert (transcript.count("the plan"), transcript.count("agreed")) == (1, 1)
+    for body in ("the plan", "agreed"):  # once as it sets out, and once as it arrives
+        lines = [line for line in transcript.splitlines() if body in line]
+        assert sorted("arrives from node" in line for line in lines) == [False, True]
     assert transcript.index("the plan") < transcript.index("agreed")
