@@ -1,5 +1,6 @@
 """One agent's hold on its alias at the project's server, which lasts through restarts."""
 
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ _WATCH_SECONDS = 1
 _LEAVE_SECONDS = 2
 _HEADERS = {
     "Accept": "application/json, text/event-stream",
+    "Content-Type": "application/json",
     "MCP-Protocol-Version": "2025-11-25",
 }
 
@@ -142,9 +144,10 @@ class Attachment:
         headers = _HEADERS | {"Authorization": f"Bearer {self._secret}"}
         # A bound tool may take any time. Plain HTTP has no certificate, so none need be loaded.
         timeout, verify = httpx2.Timeout(None, connect=5), tls_context(server) or False
+        content = json.dumps(body)  # httpx would raise on a NaN, where the server explains it
         try:
             async with httpx2.AsyncClient(verify=verify, timeout=timeout, trust_env=False) as http:
-                response = await http.post(server.url + path, json=body, headers=headers)
+                response = await http.post(server.url + path, content=content, headers=headers)
         except httpx2.TransportError as error:
             unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
             kind = NoServer if unsent else AnswerLost

@@ -116,7 +116,8 @@ def test_a_poll_that_outlasts_the_lease_keeps_its_agent_online(tmp_path, clock):
     with Embedded(tmp_path, clock=clock, lease=5) as server:
         poll = server.begin("GET", "/api/wait", server.token("api"))
         server.await_polls(1)
-        server.call(server.token("silent"), "peer_list")
+        # Unlike a tool call, this starts the lease before it answers.
+        server.request("POST", "/api/presence", server.token("silent"), {})
         clock.advance(30)
         eventually(lambda: not server.peers()["silent"].online)
         assert server.peers()["api"].online
