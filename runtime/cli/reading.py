@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from itertools import combinations
 from typing import Annotated
 
@@ -60,13 +61,20 @@ ALL_TIME = Period()
 
 
 @contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Each different warning is one plain line on standard error."""
+    with warnings.catch_warnings():
+        show = cache(print_error)
+        warnings.simplefilter("always", LogWarning)
+        warnings.showwarning = lambda message, *_, **__: show(f"warning: {message}")
+        yield
+
+
+@contextmanager
 def reading(
     logs: Sequence[str], config: str | None, period: Period = ALL_TIME
 ) -> Iterator[list[History]]:
-    """Open each log. While they are open, a warning is one plain line on standard error."""
-    with warnings.catch_warnings(), ExitStack() as stack:
-        warnings.simplefilter("always", LogWarning)
-        warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
+    with plain_warnings(), ExitStack() as stack:
         histories = [stack.enter_context(open_history(log, config=config)) for log in logs]
         for one, other in combinations(histories, 2):
             if os.path.samefile(one.path, other.path):

@@ -8,6 +8,7 @@ import typer
 
 from .output import FAILED, JsonFlag, print_json, print_line, print_table
 from .progress import progress
+from .reading import plain_warnings
 
 if TYPE_CHECKING:
     from ..replays.result import Replay, ReplayState, WhatIf
@@ -38,17 +39,16 @@ def replay(
     """Replay a log and compare every decision, or see what another config would have cost."""
     from ..files.config import load_config
     from ..history import open_history
+    from ..history.cast import shared_members
     from ..replays.running import replay_records
 
     configs = {name: load_config(name) for name in config or ()}
     results: dict[str, Replay] = {}
-    last = until
-    for name, settings in configs.items() or [("replayed", None)]:
-        with open_history(log, config=settings) as history:
-            with progress(history.records(last), history.total, "replaying") as records:
+    # Opened once, so that each config gets the same part of a live log, and the same cast.
+    with plain_warnings(), open_history(log, config=shared_members(configs.values())) as history:
+        for name, settings in configs.items() or [("replayed", None)]:
+            with progress(history.records(until), history.total, "replaying") as records:
                 results[name] = replay_records(history, records, settings, until)
-            if not history.is_transcript:  # a live log grows, and each config gets the same part
-                last = results[name].position
     first, *others = results.values()
     if as_json:
         print_json(_several_json(results) if others else first.to_json())
@@ -76,6 +76,10 @@ def _several_json(results: Mapping[str, "Replay"]) -> dict[str, Any]:
 
 
 def _print(results: Mapping[str, "Replay"]) -> None:
+    if notes := dict.fromkeys(note for result in results.values() for note in result.notes):
+        for note in notes:
+            print_line(note, style="yellow")
+        print_line()
     first = next(iter(results.values()))
     if first.what_if:
         _print_table(results)
@@ -87,10 +91,6 @@ def _print(results: Mapping[str, "Replay"]) -> None:
         if result.state:
             under = f" under {name}" if result.what_if else ""
             _print_state(f"State after command {result.position}{under}", result.state)
-    if notes := dict.fromkeys(note for result in results.values() for note in result.notes):
-        print_line()
-        for note in notes:
-            print_line(note, style="yellow")
 
 
 def _print_exact(result: "Replay") -> None:

@@ -3,25 +3,38 @@
 import re
 import reprlib
 import unicodedata
+from collections.abc import Iterable
 
-from callboard.actors.config import Config
+from callboard.actors.config import Config, Group
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import CALLBOARD, OPERATOR
 
 _LONGEST_ALIAS = 64
 
 
+def _unaccented(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name).casefold()
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
 def fold(name: str) -> str:
     """Web Surfer is `web-surfer`, and José is `jose`."""
-    letters = unicodedata.normalize("NFKD", name).casefold()
-    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    alias = "-".join(filter(None, (word.strip("-") for word in re.split(r"[^a-z0-9_-]+", plain))))
+    words = re.split(r"[^a-z0-9_-]+", _unaccented(name))
+    alias = "-".join(filter(None, (word.strip("-") for word in words)))
     if not 0 < len(alias) <= _LONGEST_ALIAS:
         raise BadArgument(
             f"the name {reprlib.repr(name)} does not fold to an alias, which is 1 to "
             f"{_LONGEST_ALIAS} of a-z 0-9 _ -: rename it"
         )
     return alias
+
+
+def shared_members(configs: Iterable[Config]) -> Config:
+    """One cast for several what-ifs: each group's members from the first config that lists them."""
+    groups: dict[str, Group] = {}
+    for config in configs:
+        groups = {name: group for name, group in config.groups.items() if group.members} | groups
+    return Config(groups=groups)
 
 
 class Cast:
@@ -41,6 +54,14 @@ class Cast:
                 groups[alias] = (*groups.get(alias, ()), name)
         groups.pop(OPERATOR, None)
         return groups
+
+    def misspelt(self) -> dict[str, str]:
+        """By address, each spelling that lost letters in the folding, as Łukasz does."""
+        return {
+            address: name
+            for address, name in self._spellings.items()
+            if any(letter.isalnum() and not letter.isascii() for letter in _unaccented(name))
+        }
 
     def sender(self, name: str, line: int) -> str:
         if name.startswith("#"):
@@ -83,7 +104,9 @@ class Cast:
                 f"a transcript does not say who is in {address}. Give a config (--config) that "
                 f"has groups: {{{address[1:]}: {{members: [...]}}}}"
             )
-        if (earlier := self._spellings.setdefault(address, spelling)) != spelling:
+        # A group is the config's, so two spellings of it cannot be two groups.
+        earlier = self._spellings.setdefault(address, spelling)
+        if earlier != spelling and address[0] != "#":
             raise BadArgument(
                 f"{reprlib.repr(name)} collides with {reprlib.repr(earlier)} of line "
                 f"{self.first_lines[address]}: both fold to {address}. Spell them alike if they "

@@ -8,7 +8,7 @@ from callboard.actors.board import BoardState, Record
 
 
 class LogWarning(UserWarning):
-    """A file ends too soon, as when its last line is torn. All that came before was read."""
+    """A file was read, but it ends too soon, or a transcript had to be taken in a certain way."""
 
 
 class History(ABC):
@@ -19,6 +19,7 @@ class History(ABC):
     total: int | None = None  # how many `records` gives
     is_transcript: bool = False  # another system's messages, which no board's rules decided
     has_times: bool = True  # false for a transcript with no `at`, whose times are made up
+    shares_times: bool = False  # some of a transcript's lines have one time, given or borrowed
 
     def base(self) -> BoardState:
         """A fresh copy of the state before the first record."""

@@ -47,15 +47,18 @@ class JsonLines:
         self._file = file
         self._size = os.fstat(file.fileno()).st_size
         self._encoding = json.detect_encoding(file.read(4))
-        self._warned = False
+        self._warned: set[str] = set()
 
     def error(self, number: int, problem: object) -> LogError:
         return LogError(f"{self.path}, line {number}: {problem}")
 
-    def warn(self, message: str) -> None:
-        """Only the first is told: a file ends too soon once, however often it is read."""
-        if not self._warned:
-            self._warned = True
+    def doubt(self, number: int, kind: str, problem: str) -> None:
+        self.warn(f"{self.path}, line {number}: {problem}", kind)
+
+    def warn(self, message: str, kind: str = "end") -> None:
+        """Only the first of each kind is told, however often the file is read."""
+        if kind not in self._warned:
+            self._warned.add(kind)
             warnings.warn(message, LogWarning, stacklevel=2)
 
     def opens_with(self, prefix: str) -> bool:
@@ -70,7 +73,7 @@ class JsonLines:
             except json.JSONDecodeError as error:
                 if not (_is_cut_short(line, error) and next(lines, None) is None):
                     raise self.error(number, _why_not_json(line, error)) from None
-                self.warn(f"{self.path}, line {number}: the last line is torn, and was left out")
+                self.doubt(number, "end", "the last line is torn, and was left out")
                 return
             except RecursionError:
                 raise self.error(number, "it is nested too deeply") from None

@@ -15,7 +15,7 @@ from callboard.actors import commands as cmd
 from callboard.actors.board import Board, Record
 from callboard.actors.config import Config, Group, Limits
 from callboard.actors.errors import BadArgument, LogError
-from callboard.actors.messages import CALLBOARD
+from callboard.actors.messages import CALLBOARD, OPERATOR
 
 from . import plain
 from .cast import Cast
@@ -26,6 +26,8 @@ from .times import Moment, shown
 # Lines with no times are this far apart, so that a what-if invents no `rate` or `duplicate`.
 UNTIMED_GAP = 60.0
 _EVERYONE = ("all", "everyone", "everybody", "broadcast")
+_NOBODY = ("n-a", "none", "null", "nan", "undefined")
+_MOST_SKEW = 60.0  # between the clocks of a transcript's writers
 
 
 @frozen
@@ -72,7 +74,12 @@ class TranscriptHistory(History):
             number, line = speech.number, speech.line
             if line.moment:
                 self._check_time(number, line.moment, latest)
-                self._first, latest = self._first or line.moment, line.moment
+                self._first = self._first or line.moment
+            if latest and not (line.moment and line.moment.at > latest.at):
+                self.shares_times = True
+            else:
+                latest = line.moment
+            self._check_membership(speech)
             place, sends = sends, sends + len(speech.sends)
             if line.reply_to is not None:
                 if line.reply_to not in places:
@@ -94,29 +101,50 @@ class TranscriptHistory(History):
             acks += sum(map(len, speech.sends.values()))
         if not sends:
             raise LogError(f"{self.path} has no messages")
-        self._check_broadcasts(senders)
+        self._check_names(senders)
         return 1 + len(self._cast.sessions()) + sends + acks
 
     def _check_time(self, number: int, moment: Moment, latest: Moment | None) -> None:
         if latest and moment.has_zone != latest.has_zone:
-            problem = "some times have a zone and some have none, so their order is unknown"
-            raise self._lines.error(number, f"{problem}: add Z or an offset to each")
-        if latest and moment.at < latest.at:
-            raise self._lines.error(
-                number,
-                f"its time, {shown(moment.at)}, is {latest.at - moment.at:g} s before an earlier "
-                "line's. Sort the lines by time, or leave the times out.",
-            )
+            problem = "some times have a zone and some have none. Those with none are taken as UTC."
+            self._lines.doubt(number, "zone", problem)
+        if latest and (early := latest.at - moment.at) > 0:
+            problem = f"its time, {shown(moment.at)}, is {early:g} s before an earlier line's"
+            if early > _MOST_SKEW:
+                advice = "Sort the lines by time, give each time a zone, or leave the times out."
+                raise self._lines.error(number, f"{problem}. {advice}")
+            self._lines.doubt(number, "order", f"{problem}. Such a line takes that later time.")
 
-    def _check_broadcasts(self, senders: set[str]) -> None:
-        known = senders.union(*self._cast.groups.values())
-        for word in _EVERYONE:
-            if word in self._cast.first_lines and word not in known:
-                raise self._lines.error(
-                    self._cast.first_lines[word],
-                    f"`to` names {word}, who never sends. For a broadcast, list the names, or "
-                    f"write #{word} and give that group's `members` in a config (--config).",
+    def _check_membership(self, speech: _Speech) -> None:
+        for to in speech.sends:
+            if to[0] == "#" and speech.sender not in (*self._cast.groups[to[1:]], OPERATOR):
+                problem = f"{speech.sender} is not among the config's `members` of {to}"
+                self._lines.doubt(
+                    speech.number, "outsider", f"{problem}, so hears none of its mail"
                 )
+
+    def _check_names(self, senders: set[str]) -> None:
+        cast = self._cast
+        members = set[str]().union(*cast.groups.values())
+        for alias, number in cast.first_lines.items():
+            is_silent = alias not in senders
+            if alias in members:
+                continue
+            if alias in _NOBODY:
+                problem = f"the name {alias} looks like a missing value: give a real name"
+            elif is_silent and alias in cast.groups:
+                problem = f"`to` names {alias}, who never sends. For the group, write #{alias}."
+            elif is_silent and alias in _EVERYONE:
+                problem = (
+                    f"`to` names {alias}, who never sends. For a broadcast, list the names, or "
+                    f"write #{alias} and give that group's `members` in a config (--config)."
+                )
+            else:
+                continue
+            raise self._lines.error(number, problem)
+        for address, name in cast.misspelt().items():
+            problem = f"{reprlib.repr(name)} has letters that an alias cannot, so it is {address}"
+            self._lines.doubt(cast.first_lines[address], "letters", problem)
 
     def _config(self) -> Config:
         lifted = dict.fromkeys(attrs.fields_dict(Limits))
@@ -144,7 +172,7 @@ class TranscriptHistory(History):
         for index, speech in enumerate(self._speeches()):
             line, sender = speech.line, speech.sender
             if line.moment:
-                at = line.moment.at
+                at = max(at, line.moment.at)
             elif not self.has_times:
                 at = index * UNTIMED_GAP
             answered = copies.get(line.reply_to, {})

@@ -1,6 +1,6 @@
 """From a file and perhaps a config to a `Replay`."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from callboard.actors.board import BoardState, Record
 from callboard.actors.config import Config
@@ -58,7 +58,7 @@ def replay_records(
             raise LogError(f"{history.path} is damaged: {problem}") from error
     recorded, replayed, findings = run.finish()
     compared = side_by_side(recorded, replayed)
-    notes = _notes(history, config, compared["groups"])
+    notes = _notes(history, config, compared["groups"], compared["reasons"])
     if until is not None and until > position:
         notes.append(f"There is no command {until}: the last is {position}.")
     return Replay(
@@ -71,7 +71,9 @@ def replay_records(
     )
 
 
-def _notes(history: History, config: Config | None, used: Iterable[str]) -> list[str]:
+def _notes(
+    history: History, config: Config | None, used: Iterable[str], reasons: Container[str]
+) -> list[str]:
     notes = []
     if history.is_transcript and config is None:
         notes.append(
@@ -82,9 +84,17 @@ def _notes(history: History, config: Config | None, used: Iterable[str]) -> list
         notes.append(
             f"The transcript has no times, so its lines are taken to be {UNTIMED_GAP:g} s apart."
         )
+    if history.shares_times and ("rate" in reasons or "duplicate" in reasons):
+        notes.append(
+            "Some of the transcript's lines have the same time. If its times are rounded or "
+            "missing, the rate and duplicate refusals here may come from that alone."
+        )
     if history.pruned:
         notes.append(f"Commands up to {history.pruned} were pruned, and are not in these figures.")
-    if config and (idle := [f"#{name}" for name in config.groups if name not in used]):
+    groups = config.groups if config else {}
+    if idle := [
+        f"#{n}" for n, group in groups.items() if group.topology != "mesh" and n not in used
+    ]:
         busy = listed(f"#{name}" for name in used)
         notes.append(
             f"Nothing was sent to {listed(idle)}, which the config shapes. In use: {busy}."

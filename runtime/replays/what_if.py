@@ -28,7 +28,6 @@ from .translation import about, cause_of
 from .verdicts import Arrivals, arrivals, departures, gist, is_duplicate, sent, verdicts, why_not
 
 Events = Sequence[ev.Event]
-_OF_A_NODE = ("Enlist", "Learn", "Arrive", "Settle")
 
 
 class WhatIfReplay:
@@ -52,7 +51,7 @@ class WhatIfReplay:
     def feed(self, record: Record) -> None:
         command = record.command
         count(self._recorded, record.events)
-        if type(command).__name__ in _OF_A_NODE:
+        if isinstance(command, cmd.Enlist | cmd.Learn | cmd.Arrive | cmd.Settle):
             raise BadArgument(
                 "this is the log of one node of a board, and a what-if cannot know what the "
                 "other nodes would have decided: replay it without a config"

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from recordings import write_lines
 from replaying import recording, rewrite
 
 import callboard
@@ -90,3 +91,29 @@ def test_bad_input_exits_2_and_names_the_cause(run, args, named):
     status, out, err = run(*args)
     assert (status, out) == (2, "")
     assert named in err
+
+
+def test_several_configs_share_a_transcripts_cast(run, tmp_path):
+    write_lines(tmp_path / "chat.jsonl", {"from": "api", "to": "#team", "body": "hi"})
+    (tmp_path / "cast.yaml").write_text("groups: {team: {members: [lead, api, db]}}")
+    report = json.loads(run("chat.jsonl", "--config=star", "--config=cast.yaml", "--json")[1])
+    assert report["turns"] == {"recorded": 2, "replayed": {"star": 1, "cast.yaml": 2}}
+
+
+def test_refusals_that_rounded_times_may_have_caused_are_pointed_out(run, tmp_path):
+    write_lines(
+        tmp_path / "chat.jsonl", *[{"from": "a", "to": "b", "body": "hi", "at": "2026-01-01"}] * 2
+    )
+    assert run("chat.jsonl")[1].count("have the same time") == 1
+
+
+def test_an_export_replays_and_a_torn_one_is_one_plain_warning(run, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["export", "team.db"])
+    export = tmp_path / "team.jsonl"
+    export.write_text(capsys.readouterr().out)
+    assert run("team.jsonl") == run("team.db")
+    export.write_bytes(export.read_bytes()[:-5])
+    status, _, errors = run("team.jsonl", "--config=star", "--config=mesh")
+    assert (status, errors.count("\n")) == (0, 1)
+    assert errors.startswith("warning: team.jsonl, line 8: the last line is torn")

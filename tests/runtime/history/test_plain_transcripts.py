@@ -89,13 +89,14 @@ def test_the_case_of_keys_changes_nothing(file, spell):
         ({"body": "\ud800"}, "lone surrogate"),
         ({"id": 1}, "earlier line has the `id`"),
         ({"reply_to": "9"}, "`id` of no earlier line"),
-        ({"at": START - 1}, "1 s before"),
+        ({"at": START - 61}, "61 s before"),
+        ({"to": "N/A"}, "missing value"),
+        ({"from": "None"}, "missing value"),
         ({"at": "01/02/2026"}, "not a time"),
         ({"at": 20260101}, "may be a date"),
         ({"at": 20260101093000}, "not a time"),
         ({"at": True}, "not a time"),
         ({"at": float("inf")}, "Infinity"),
-        ({"at": "2026-01-02T00:00:00"}, "some have none"),
     ],
 )
 def test_a_doubtful_line_is_an_error_before_any_event(file, change, cause):
@@ -135,6 +136,30 @@ def test_a_last_line_torn_at_any_byte_is_one_warning(file, encoding):
         with pytest.warns(LogWarning, match="line 3: the last line is torn") as caught:
             assert_clean(file)
         assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "read"),
+    [
+        ({"at": "2026-01-01T00:00:07"}, "taken as UTC", ("b", START + 7)),
+        ({"at": START - 60}, "60 s before", ("b", START)),
+        ({"from": "Łukasz"}, "so it is ukasz", ("ukasz", START)),
+        ({"from": "x", "to": "#team"}, "x is not among", ("x", START)),
+    ],
+)
+def test_a_line_that_is_read_in_a_certain_way_says_so_once(file, change, cause, read):
+    write_lines(file, say("a", "b", at=START), *[say("b", "a") | change] * 2)
+    with pytest.warns(LogWarning, match=f"line 2: .*{cause}") as caught:
+        messages = sent(file, TEAM)
+    assert len(caught) == 1
+    assert [(message.sender, message.at) for message in messages[1:]] == [read] * 2
+
+
+def test_a_group_has_any_case_but_needs_its_sign(file):
+    write_lines(file, say("a", "#Team"), say("b", "#team"))
+    assert [message.to for message in sent(file, TEAM)] == ["#team"] * 2
+    with pytest.raises(LogError, match=r"line 1: .*write #team"):
+        sent(write_lines(file, say("a", "Team")), TEAM)
 
 
 def test_a_line_past_the_limit_is_refused(file):
