@@ -1,4 +1,4 @@
-"""Writes the files in `1/`: python tests/formats/make_format_1.py
+"""Writes the files in `1/`: PYTHONPATH=tests python tests/formats/make_format_1.py
 
 They stand for the logs that users already have. Once format 1 is released, never write them again.
 """
@@ -11,6 +11,8 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from brokers import Broker, drained, eventually, in_step, seen_by
 
 from callboard import AskFailed, Runtime
 from callboard.testing import ManualClock
@@ -124,6 +126,27 @@ def write(scratch, log):
     board.close(0)
 
 
+def write_node(scratch, log):
+    """Node a's log, which ends with a send that is pending since node b has gone."""
+    config, clock = {"groups": {"workers": {"topology": "pool"}}}, ManualClock()
+    with Broker(scratch) as broker:
+        options = {"clock": clock, "cluster": broker.url}
+        with Runtime(config, log=log, node="a", **options) as a:
+            with Runtime(config, log=scratch / "b.db", node="b", **options) as b:
+                lead, db = a.join("lead"), b.join("db", title="Migrate")
+                b.join("bot", on_message=work)
+                b.join("busy", groups=["workers"], inbound="refuse")
+                a.join("spare", groups=["workers"])
+                in_step(a, b)
+                lead.ask("bot", "question")
+                db.send("lead", "from afar")
+                for n in range(2):
+                    lead.send("#workers", f"job {n}")
+                drained(a, b)
+            eventually(lambda: not seen_by(a, "b").online)
+            lead.send("db", "pending", key="pending")
+
+
 def callboard(*arguments):
     command = [sys.executable, "-m", "callboard", *arguments]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
@@ -137,7 +160,8 @@ def main():
         write(Path(scratch, "live.db"), whole)
         shutil.copy(whole, pruned)
         callboard("prune", pruned, "--before", PRUNE_BEFORE)
-        for log in (whole, pruned):
+        write_node(Path(scratch), node := Path(scratch, "node.db"))
+        for log in (whole, pruned, node):
             (folder / f"{log.stem}.jsonl").write_bytes(callboard("export", log))
             shutil.copyfile(log, folder / log.name)
 

@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from brokers import Broker, eventually
 from logfiles import sql
 from mailroom import bodies, reached, verdict
 
 import callboard
-from callboard import Runtime, events
+from callboard import BadArgument, Runtime, events
 from callboard.testing import ManualClock
 
 FILES = ["whole.db", "whole.jsonl", "pruned.db", "pruned.jsonl"]
@@ -83,7 +84,7 @@ def test_the_config_and_paths_are_in_force_and_the_log_can_be_continued(board, l
     assert not callboard.replay(log).differences
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", [*FILES, "node.db", "node.jsonl"])
 def test_each_file_replays_with_no_difference(folder, name):
     assert not callboard.replay(folder / name).differences
 
@@ -94,3 +95,24 @@ def test_logs_and_exports_hold_the_same_events_and_a_pruned_one_the_last_of_them
     assert exported == whole
     assert 0 < len(pruned) < len(whole)
     assert pruned == pruned_export == whole[-len(pruned) :]
+
+
+@pytest.mark.parametrize("from_snapshot", [True, False])
+def test_a_nodes_log_keeps_its_mail_and_sends_what_was_pending(folder, from_snapshot):
+    if not from_snapshot:
+        sql(folder / "node.db", "DELETE FROM snapshots")
+    with Broker(folder) as broker:
+        options = {"clock": ManualClock(), "cluster": broker.url}
+        with Runtime(
+            {"groups": {"workers": {"topology": "pool"}}}, log=folder / "b.db", node="b", **options
+        ) as b:
+            db = b.join("db")
+            with Runtime(log=folder / "node.db", node="a", **options) as a:
+                assert bodies(a.join("lead")) == ["from afar"]
+                assert bodies(a.join("spare")) == ["job 0", "job 1"]
+                assert eventually(lambda: bodies(db)) == ["pending"]
+
+
+def test_a_nodes_log_has_no_what_if(folder):
+    with pytest.raises(BadArgument, match="one node of a board"):
+        callboard.replay(folder / "node.jsonl", config="star")
