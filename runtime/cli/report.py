@@ -1,5 +1,6 @@
 """`callboard report`: one HTML file that shows a log."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from .reading import LogsArgument, reading
 
 _SQLITE = b"SQLite format 3"
 _JSON_LINES = b'{"'
+_PAGE = b"<!doctype html>"
 
 
 def report(
@@ -40,7 +42,7 @@ def report(
     from ..files.config import load_config
     from ..transcript import counted
 
-    output = output.expanduser()
+    output = Path(os.path.expanduser(output))
     _check_output(output, [*logs, *filter(None, [config])])
     settings = load_config(config)
     members = config if config and _has_transcript(logs, config) else None
@@ -71,12 +73,15 @@ def _check_output(output: Path, inputs: Sequence[str]) -> None:
         raise BadArgument(f"there is no folder {output.parent}: create it, or give another -o")
     if not output.is_file():
         return
-    given = [Path(name).expanduser() for name in inputs]
+    given = [Path(os.path.expanduser(name)) for name in inputs]
     if any(path.exists() and path.samefile(output) for path in given):
         raise BadArgument(f"{output} is being read, and would be overwritten: give another -o")
     with output.open("rb") as file:
-        if file.read(len(_SQLITE)).startswith((_SQLITE, _JSON_LINES)):
-            raise BadArgument(f"{output} looks like a log, and would be lost: give another -o")
+        start = file.read(max(len(_SQLITE), len(_PAGE)))
+    if start.startswith((_SQLITE, _JSON_LINES)):
+        raise BadArgument(f"{output} looks like a log, and would be lost: give another -o")
+    if start and output.suffix.lower() not in (".html", ".htm") and not start.startswith(_PAGE):
+        raise BadArgument(f"{output} is not a web page, and would be lost: give another -o")
 
 
 def _has_transcript(logs: Sequence[str], config: str) -> bool:

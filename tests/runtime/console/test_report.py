@@ -181,3 +181,29 @@ def test_a_log_that_cannot_be_read_leaves_the_last_report(log, cli, tmp_path):
     (output := tmp_path / "report.html").write_text("the last one")
     assert str(log) in cli("report", log, "-o", output, status=2)
     assert output.read_text() == "the last one"
+
+
+def test_the_files_that_an_input_brings_with_it_are_not_overwritten(record, log, cli, tmp_path):
+    (catalog := tmp_path / "tools.yaml").write_text("tools: [{name: look}]")
+    (config := tmp_path / "team.yaml").write_text("tools: tools.yaml")
+    with record() as board:
+        board.join("a")
+        for output in catalog, tmp_path / "team.db-wal":
+            before = output.read_bytes()
+            error = cli("report", log, "--config", config, "-o", output, status=2)
+            assert ("is not a web page" in error, output.read_bytes()) == (True, before)
+
+
+@pytest.mark.parametrize("name", ["report.html", "latest"])
+def test_an_empty_file_and_an_earlier_report_are_replaced(record, log, cli, tmp_path, name):
+    record().close()
+    (output := tmp_path / name).touch()
+    for _ in range(2):
+        assert "Wrote" in cli("report", log, "-o", output)
+
+
+def test_a_home_that_does_not_exist_is_bad_input(record, log, cli, report, tmp_path):
+    record().close()
+    assert "there is no folder" in cli("report", log, "-o", "~no-such-user/a.html", status=2)
+    error = cli("report", log, "-o", report(log), "--config", "~no-such-user/a.yaml", status=2)
+    assert "cannot read" in error
