@@ -17,6 +17,7 @@ from .sources import Json, Source, dearest_first, summed
 
 _notes = ByType()
 _LIMITS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT, Reason.FANOUT, Reason.BUDGET)
+_LEADING = 5  # of each kind, at the top of the list
 _OPENING = 20  # a long thread keeps these first messages, and then its latest
 _THREAD_WEIGHT, _MESSAGE_WEIGHT, _VERDICT_WEIGHT = 200, 150, 30
 
@@ -51,12 +52,12 @@ class Threads:
             self._thin()
 
     def to_json(self, after: int) -> list[Json | str]:
-        """Those that hit a limit, then the dearest. One unchanged since step `after` is its key."""
+        """One that is unchanged since step `after` is given as its key."""
         if self._weight > self._bounds.mail:
             self._thin()
         return [
             self._json(thread) if thread.changed > after else _key(thread)
-            for thread in sorted(self._kept.values(), key=self._rank)
+            for thread in self._ranked()
         ]
 
     def _json(self, thread: _Thread) -> Json:
@@ -75,8 +76,12 @@ class Threads:
     def _rows(self, thread: _Thread) -> list[Row | None]:
         return [s.tally.threads.get(thread.id) for s in self._sources if s.scope == thread.scope]
 
-    def _rank(self, thread: _Thread) -> tuple[bool, tuple[int, int, int]]:
-        return not thread.limit, dearest_first(self._rows(thread))
+    def _ranked(self) -> list[_Thread]:
+        """Those that hit a limit come first, but a flood of them must not bury the dearest."""
+        dearest = sorted(self._kept.values(), key=lambda thread: dearest_first(self._rows(thread)))
+        limited = [thread for thread in dearest if thread.limit]
+        others = [thread for thread in dearest if not thread.limit]
+        return limited[:_LEADING] + others[:_LEADING] + limited[_LEADING:] + others[_LEADING:]
 
     def _thin(self) -> None:
         """Four lists take turns to choose, so that no kind of thread crowds out the others."""

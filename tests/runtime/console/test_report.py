@@ -207,3 +207,16 @@ def test_a_home_that_does_not_exist_is_bad_input(record, log, cli, report, tmp_p
     assert "there is no folder" in cli("report", log, "-o", "~no-such-user/a.html", status=2)
     error = cli("report", log, "-o", report(log), "--config", "~no-such-user/a.yaml", status=2)
     assert "cannot read" in error
+
+
+def test_many_threads_that_hit_a_limit_do_not_bury_the_costliest(record, log, data_of):
+    with record({"limits": {"fanout": 1}}) as board:
+        a, _ = chat(board, 8)
+        for alias in "cd":
+            board.join(alias, groups=["team"])
+        for n in range(7):
+            a.send("#team", f"too wide {n}")
+    threads = data_of(log)["threads"]
+    limits = [thread["limit"] for thread in threads]
+    assert limits == ["fanout"] * 5 + [None] * 5 + ["fanout"] * 2 + [None] * 3
+    assert threads[5]["messages"][0]["body"] == "note 7"
