@@ -71,8 +71,8 @@ class Team:
         status = "left" if member is None else "online" if member.online else "offline"
         session = summed(s.tally.sessions.get(alias) for s in self._sources) | {
             "alias": alias,
-            "title": card.title[:_LONGEST_TEXT],
-            "role": card.role[:_LONGEST_TEXT],
+            "title": _clipped(card.title),
+            "role": _clipped(card.role),
             "skills": [skill[:_LONGEST_TEXT] for skill in card.skills[:_MOST_LISTED]],
             "groups": [name for name in card.groups if directory.allows(alias, name)],
             "status": OPERATOR if alias == OPERATOR else status,
@@ -88,12 +88,13 @@ class Team:
             place = self._sources.index(source), state.path or catalog.start
             if place not in views:
                 scope = catalog.scope(place[1])
-                tools = [(t.name, t.distance, t.description[:_LONGEST_TEXT]) for t in scope.tools]
+                tools = [(t.name, t.distance, _clipped(t.description)) for t in scope.tools]
+                here, near = ([t for t in tools if t[1] == distance] for distance in (0, 1))
                 views[place] = {
                     "key": str(len(views)),
                     "path": scope.path,
                     "names": scope.views,
-                    "tools": tools[:_MOST_LISTED],
+                    "tools": here[:_MOST_LISTED] + near[:_MOST_LISTED],
                     "tool_count": len(tools),
                 }
             session["view"] = views[place]["key"]
@@ -110,6 +111,10 @@ class Team:
             shape = {"topology": group.topology, "lead": group.lead, "members": aliases}
             groups.append({"name": name, **shape, "links": _links(group, aliases)})
         return groups
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"
 
 
 def _links(group: Group, aliases: Sequence[str]) -> list[tuple[str, str]]:

@@ -182,3 +182,14 @@ def test_every_shape_and_size_gets_a_place_of_its_own_inside_the_page(
     assert len(set(map(tuple, boxes))) == 1 + sum(size for _, size in sizes.values())
     assert all(0 < left < width for left, _ in boxes)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_crowded_view_still_shows_the_tools_one_hop_away(page, record, report, log):
+    tools = [{"name": f"t{n}", "ensure_view": "Cart"} for n in range(101)]
+    catalog = CONFIG["tools"] | {"tools": CONFIG["tools"]["tools"] + tools}
+    with record({"tools": catalog}) as board:
+        board.join("a", title="t" * 2_000)
+    page.goto(report(log).as_uri())
+    assert page.locator('[data-distance="1"] code').all_text_contents() == ["pay"]
+    expect(page.locator("#session")).to_contain_text("… and 2 more tools.")
+    expect(page.locator("#session .body")).to_have_text("t" * 499 + "…")
