@@ -55,6 +55,7 @@ class Digest:
         page = team | {
             "logs": [source.history.path.name for source in sources],
             "step": self.step,
+            "pruned": sum(source.history.pruned for source in sources),
             "timed": all(source.history.has_times for source in sources),
             "began": self._began,
             "ended": max(source.state.at for source in sources),

@@ -17,7 +17,10 @@ function showMoment() {
   const board = boardAt(place);
   const { step, at, totals, caption } = board.frame;
   const position = step
-    ? dotted(when(at), `command ${number(step)} of ${number(data.step)}`)
+    ? dotted(
+        when(at),
+        `command ${number(data.pruned + step)} of ${number(data.pruned + data.step)}`,
+      )
     : "The start";
   const stride = step - (frames[place - 1]?.step ?? 0);
   Object.assign(byId("scrub"), { max: frames.length - 1, value: place, ariaValueText: position });

@@ -193,3 +193,14 @@ def test_a_crowded_view_still_shows_the_tools_one_hop_away(page, record, report,
     assert page.locator('[data-distance="1"] code').all_text_contents() == ["pay"]
     expect(page.locator("#session")).to_contain_text("… and 2 more tools.")
     expect(page.locator("#session .body")).to_have_text("t" * 499 + "…")
+
+
+def test_commands_keep_their_numbers_in_a_pruned_log(page, record, report, log, cli, clock):
+    with record() as board:
+        a, _ = board.join("a"), board.join("b")
+        clock.advance(100)
+        assert a.send("b", "later").id == "m4"
+    cli("prune", log, "--before", clock() - 50)
+    page.goto(report(log).as_uri())
+    page.get_by_label("Timeline").press("ArrowLeft")
+    assert "command 4 of 5" in page.locator("#moment").text_content()
