@@ -52,7 +52,7 @@ def check(
     elif mermaid:
         for line in _diagram(surveys):
             print_line(line)
-        for warning in warnings:
+        for warning in [*warnings, *_undrawn(surveys)]:
             print_error(f"warning: {warning}")
     else:
         _print_report(config, settings, surveys)
@@ -117,6 +117,17 @@ def _reaches(group: Survey, send: Send) -> str:
         return "nobody"
     one_of = "one of " if group.picks_one and len(send.reaches) > 1 else ""
     return one_of + listed(send.reaches) + (" (refused: fanout)" if send.over_fanout else "")
+
+
+def _undrawn(surveys: dict[str, Survey]) -> Iterator[str]:
+    if not surveys:
+        yield "the config has no groups: to draw a team, add --members a,b,c"
+    for name, group in surveys.items():
+        if not group.members_known:
+            yield (
+                f"#{name}: its members are only known at run time: "
+                f"to draw a team, add --members {name}=a,b,c"
+            )
 
 
 def _diagram(surveys: dict[str, Survey]) -> Iterator[str]:

@@ -133,3 +133,10 @@ def test_a_broken_pipe_is_quiet():
         command = [sys.executable, "-m", "callboard", "check", "star"]
         result = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE)
     assert result.stderr == b""
+
+
+@pytest.mark.parametrize("config", ["star", "team.yaml"])
+def test_a_diagram_with_members_missing_says_how_to_add_them(run, config):
+    status, out, err = run("check", config, "--mermaid", config="{}")
+    assert (status, "--members" in out, "--members" in err) == (0, False, True)
+    assert run("check", config, "--mermaid", "--members", "a,b", config="{}")[2] == ""
