@@ -113,6 +113,8 @@ function circle(aliases, box) {
       angle,
       label,
       room,
+      across,
+      down,
     };
   });
 }
@@ -161,7 +163,7 @@ function tree({ lead, members, links }, box) {
   const deepest = largest(drawn.map(({ depth }) => depth));
   const column = Math.min(140, (box.width - 16) / leaves);
   const centre = centreOf(box);
-  if (column >= 38) {
+  if (column >= 38 || leaves === 1) {
     const step = Math.min(110, (box.height - 64) / deepest);
     return drawn.map(({ alias, depth, middle, span, isLeaf }) => ({
       alias,
@@ -177,17 +179,16 @@ function tree({ lead, members, links }, box) {
     drawn.filter(({ isLeaf }) => isLeaf).map(({ alias }) => alias),
     box,
   )[0];
-  const reach = Math.min(Math.hypot(rim.x - centre.x, rim.y - centre.y), box.width / 2 - 14);
   return drawn.map(({ alias, depth, middle, isLeaf }) => {
     const angle = -Math.PI / 2 + (2 * Math.PI * middle) / leaves;
-    const out = isLeaf ? reach : (reach * depth) / deepest;
+    const out = isLeaf ? 1 : depth / deepest;
     const look = isLeaf ? rim : { radius: depth ? 7 : 12, label: depth ? null : "below" };
     return {
       ...look,
       alias,
       angle,
-      x: centre.x + out * Math.cos(angle),
-      y: centre.y + out * Math.sin(angle),
+      x: centre.x + out * rim.across * Math.cos(angle),
+      y: centre.y + out * rim.down * Math.sin(angle),
     };
   });
 }
