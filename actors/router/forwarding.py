@@ -39,6 +39,19 @@ def forward(
             state.links.outlet(node).last + 1, some, had, groups[0], groups[1], recall
         )
         desk.emit(ev.Forwarded, message.sender, letter, node, waybill, candidates)
+    return _pending(node, recipients)
+
+
+def under_way(desk: Desk, id: str, alias: str) -> list[Delivery]:
+    """The `pending` verdict, if this message has set out for `alias` already."""
+    for node, outlet in desk.state.links.outlets.items():
+        for sent in outlet.pending.values():
+            if sent.message.id == id and alias in sent.waybill.recipients:
+                return _pending(node, (alias,))
+    return []
+
+
+def _pending(node: str, recipients: tuple[str, ...]) -> list[Delivery]:
     detail = f"Node {node} has not answered yet. Do not resend: a refusal would come as a notice."
     return [Delivery(alias, Status.PENDING, None, detail) for alias in recipients]
 

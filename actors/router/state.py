@@ -204,7 +204,6 @@ class RouterState:
     @applies(ev.Forwarded)
     def _forwarded(self, event: ev.Forwarded) -> None:
         self.links.forward(event)
-        self.dead.pop(key_name(event.waybill.recipients[0], event.message.id), None)
         if event.letter.paid and (cause := self.memos.get(event.letter.cause or "")):
             cause.answered_by += (event.alias,)
 
@@ -236,6 +235,9 @@ class RouterState:
         for delivery in event.deliveries:
             if delivery.reason:
                 self._forget_recipient(letter, delivery.alias)
+            # A retry has ended. A returned reply that was refused is dead-lettered anew.
+            if self.dead and (letter.returned or not delivery.reason):
+                self.dead.pop(key_name(delivery.alias, event.id), None)
         name = key_name(event.alias, letter.key or "")
         if (used := self.keys.get(name)) and used.outcome.id == event.id:
             used.outcome = settled(used.outcome, event)

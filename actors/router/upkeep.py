@@ -10,6 +10,7 @@ from ..protocol import Lookup, Review
 from ..session.actor import not_held
 from .desk import Desk, Job, jobs
 from .fanout import deliver, dispatch, outcome_of
+from .forwarding import under_way
 from .memory import key_name
 from .notices import trim_dead_letters
 
@@ -83,8 +84,9 @@ def _retry(desk: Desk, retry: cmd.Retry) -> Job[None]:
             f"no session has the alias {retry.alias!r}: it must join first"
         )
     elif dead := desk.state.dead.get(key_name(retry.alias, retry.id)):
-        offer = desk.offer(dead.letter, ev.Retried)
-        verdicts = yield from dispatch(desk, offer, (retry.alias,))
+        if not (verdicts := under_way(desk, retry.id, retry.alias)):
+            offer = desk.offer(dead.letter, ev.Retried)
+            verdicts = yield from dispatch(desk, offer, (retry.alias,))
         desk.dispatcher.result = outcome_of(dead.letter, verdicts)
     else:
         desk.dispatcher.result = NotFound(

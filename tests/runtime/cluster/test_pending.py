@@ -238,3 +238,33 @@ def test_mail_up_to_the_brokers_limit_crosses_and_more_is_refused(nodes):
         "too_large",
         "delivered",
     ]
+
+
+def dead_letter_for_a_session_that_moved(a, b, **options):
+    x = a.join("x")
+    id = a.join("sender").send("x", "work").id
+    x.leave()
+    x = b.join("x", **options)
+    in_step(a, b)
+    return id, x
+
+
+def test_a_retry_that_another_node_refuses_stays_a_dead_letter(nodes):
+    a, b = nodes.several("ab")
+    id, x = dead_letter_for_a_session_that_moved(a, b, inbound="refuse")
+    assert verdicts(a.retry(id, "x")) == {"x": "inbound"}
+    assert [dead.id for dead in a.dead_letters()] == [id]
+    x = b.join("x", inbound="accept", takeover=True)
+    assert a.retry(id, "x").ok
+    assert (bodies(x), a.dead_letters()) == (["work"], [])
+
+
+def test_a_retry_that_is_pending_is_not_sent_twice(nodes):
+    a, b = nodes.several("ab", NO_DUPLICATE_RULE)
+    id, _ = dead_letter_for_a_session_that_moved(a, b)
+    go_down(b, "b", a)
+    assert [verdicts(a.retry(id, "x")) for _ in range(2)] == [{"x": "pending"}] * 2
+    assert seen_by(a, "b").pending == 1
+    b = nodes.open("b")
+    drained(a, b)
+    assert (bodies(b.join("x")), a.dead_letters()) == (["work"], [])
