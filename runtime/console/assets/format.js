@@ -21,7 +21,7 @@ const amount = (name, value) => (name === "cost" ? money(value) : number(value))
 function spent(usage) {
   const charged = [
     usage.tokens && counted(usage.tokens, "token"),
-    usage.cost && `cost ${money(usage.cost)}`,
+    usage.cost && `cost\u00a0${money(usage.cost)}`,
   ];
   return dotted(counted(usage.turns, "turn"), ...charged);
 }

@@ -78,10 +78,11 @@ const withCode = (text) =>
 function allowance({ name, used, limit, per_seconds }) {
   const share = limit ? used / limit : 1;
   const window = per_seconds ? ` per ${duration(per_seconds)}` : "";
+  const digits = { minimumFractionDigits: name === "cost" ? 2 : 0, maximumFractionDigits: 9 };
   return h(
     "div.allowance",
     bar(share, budgetTone(share)),
-    `${name}: ${amount(name, used)} of ${amount(name, limit)}${window}`,
+    `${name}: ${amount(name, used)} of ${limit.toLocaleString("en", digits)}${window}`,
   );
 }
 

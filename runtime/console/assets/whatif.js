@@ -60,9 +60,9 @@ function comparison(run) {
     headings("", "Recorded", "What if", "Change"),
     h(
       "tbody",
+      others.map((name) => row(name, run[name], name)),
       row("turns", run.turns, "turns"),
       parts.map(([name, part]) => row(name, part.turns)),
-      others.map((name) => row(name, run[name], name)),
     ),
   );
 }

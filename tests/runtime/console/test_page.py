@@ -107,7 +107,7 @@ def test_a_session_shows_its_budget_its_view_and_its_tools(team):
     team.locator("#session-list").get_by_role("button", name="db").press("Enter")
     expect(team.locator("#session")).to_contain_text("Inboundhold")
     team.locator('.node[data-alias="api"] .dot').click()
-    expect(team.locator("#session")).to_contain_text("cost: 0.5000 of 2.0000")
+    expect(team.locator("#session")).to_contain_text("cost: 0.5000 of 2.00")
     expect(team.locator("#session")).to_contain_text("Cart at /cart")
     expect(team.locator('[data-distance="0"] code')).to_have_text(["checkout"])
     expect(team.locator('[data-distance="1"] code')).to_have_text(["pay"])
@@ -222,3 +222,18 @@ def test_on_a_phone_a_wide_tree_keeps_its_names_and_the_scrubber_in_sight(
     )
     assert all(graph["left"] <= name["left"] < name["right"] <= graph["right"] for name in names)
     assert scrubber["bottom"] - graph["top"] < 640 - 48  # less the bar at the top
+
+
+def test_a_limit_has_no_needless_digits(team):
+    limits = team.evaluate(
+        "[50, 0.125].map((limit) => allowance({name: 'cost', used: 0, limit}).textContent)"
+    )
+    assert limits == ["cost: 0.0000 of 50.00", "cost: 0.0000 of 0.125"]
+
+
+def test_a_what_if_has_its_totals_above_the_long_list_of_sessions(page, record, report, log):
+    with record() as board:
+        sessions = [board.join(alias, groups=["team"]) for alias in ("api", "db", "lead")]
+        sessions[0].send("#team", "index built")
+    page.goto(report(log, "--config", "star").as_uri())
+    expect(page.locator("#what-if tbody th")).to_have_text(["sends", "turns", "#team", "db"])
