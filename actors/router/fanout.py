@@ -7,7 +7,7 @@ from ..protocol import Offer, Probe, Standing
 from ..session.windows import MINUTE
 from . import asks
 from .desk import Desk, Job
-from .forwarding import forward
+from .forwarding import forward, obstacle_to
 from .routing import Route
 
 _MOST_REFUSALS_SHOWN = 8
@@ -94,6 +94,8 @@ def _pick(
     for alias in candidates:
         if (member := members[alias]).node is None:
             standings.append((yield alias, probe))
+        elif obstacle := obstacle_to(desk, letter, member.node):
+            standings.append(Standing(Delivery(alias, Status.REFUSED, *obstacle), 0, False))
         else:
             failed = (
                 member.failed_at is not None and desk.dispatcher.now < member.failed_at + MINUTE

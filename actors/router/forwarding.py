@@ -23,8 +23,8 @@ def forward(
 ) -> list[Delivery]:
     """Each recipient is `pending`, unless the send cannot even set out."""
     state, message = desk.state, letter.message
-    if objection := _objection(desk, letter, node):
-        refusals = [Delivery(alias, Status.REFUSED, *objection) for alias in recipients]
+    if obstacle := obstacle_to(desk, letter, node):
+        refusals = [Delivery(alias, Status.REFUSED, *obstacle) for alias in recipients]
         for refusal in refusals:
             desk.emit(ev.Decided, refusal.alias, letter, refusal)
         return refusals
@@ -56,7 +56,8 @@ def _pending(node: str, recipients: tuple[str, ...]) -> list[Delivery]:
     return [Delivery(alias, Status.PENDING, None, detail) for alias in recipients]
 
 
-def _objection(desk: Desk, letter: Letter, node: str) -> tuple[Reason, str] | None:
+def obstacle_to(desk: Desk, letter: Letter, node: str) -> tuple[Reason, str] | None:
+    """Why this cannot set out for `node`, if it cannot."""
     most = desk.state.config.limits.pending
     if letter.is_notice:
         return None

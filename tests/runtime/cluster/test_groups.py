@@ -43,6 +43,25 @@ def test_a_pool_fails_over_from_node_to_node_until_one_takes_it(nodes):
     assert a.usage().refusals == {}
 
 
+def test_a_pool_passes_over_a_node_whose_backlog_is_full(nodes):
+    a, b = nodes.several("ab", POOL | {"limits": {"pending": 1}})
+    x, _ = spread([a, b], "xy")
+    x.close()
+    b.close()
+    eventually(lambda: not seen_by(a, "b").online)
+    boss = a.join("boss")
+    outcomes = [verdicts(boss.send("#team", f"task {n}")) for n in range(4)]
+    assert outcomes == [{"x": "queued"}, {"y": "pending"}, {"x": "queued"}, {"x": "queued"}]
+    a.evict("x")
+    assert verdicts(boss.send("#team", "one more")) == {"y": "backlog_full"}
+
+
+def test_a_pool_keeps_mail_too_large_to_cross_on_its_own_node(nodes):
+    a, b = nodes.several("ab", POOL | {"limits": {"body_bytes": None}})
+    spread([a, b], "xy")
+    assert picks(a.join("boss"), 2, "w" * 900_000) == "xx"
+
+
 def test_a_pool_that_nobody_can_serve_gives_its_last_picks_reason(nodes):
     a, b = nodes.several("ab", POOL)
     spread([a, b], "xyz", inbound="refuse")
