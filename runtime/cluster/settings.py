@@ -59,6 +59,12 @@ def _replicas(value: int | None) -> int | None:
     return None if value is None else arguments.whole("replicas", value, 1)
 
 
+def _options(value: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):  # the value is not shown, since it may be a credential
+        raise BadArgument('options must be a mapping for nats.connect, such as {"token": ...}')
+    return value
+
+
 @frozen(repr=False)
 class Cluster:
     """A runtime's `cluster`, where a URL alone is not enough.
@@ -72,7 +78,7 @@ class Cluster:
     wait: float = field(default=5.0, kw_only=True, converter=_wait)
     lease: float = field(default=10.0, kw_only=True, converter=_lease)
     replicas: int | None = field(default=None, kw_only=True, converter=_replicas)
-    options: Mapping[str, Any] = field(factory=dict, kw_only=True)
+    options: Mapping[str, Any] = field(factory=dict, kw_only=True, converter=_options)
 
     def __repr__(self) -> str:
         return f"Cluster({addresses(self)!r}, board={self.board!r})"

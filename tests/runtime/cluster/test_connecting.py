@@ -52,7 +52,15 @@ def test_a_bad_url_is_refused_before_a_log_is_made(tmp_path, servers):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"board": "a.b"}, {"wait": -1}, {"lease": 0}, {"replicas": 0}, {"wait": "5"}]
+    "setting",
+    [
+        {"board": "a.b"},
+        {"wait": -1},
+        {"lease": 0},
+        {"replicas": 0},
+        {"wait": "5"},
+        {"options": "x"},
+    ],
 )
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(BadArgument, match=next(iter(setting))):
