@@ -163,7 +163,8 @@ function tree({ lead, members, links }, box) {
   const deepest = largest(drawn.map(({ depth }) => depth));
   const column = Math.min(140, (box.width - 16) / leaves);
   const centre = centreOf(box);
-  if (column >= 38 || leaves === 1) {
+  const outermost = drawn.filter(({ isLeaf }) => isLeaf).map(({ alias }) => alias);
+  if (column >= 38 || outermost.length < 2) {
     const step = Math.min(110, (box.height - 64) / deepest);
     return drawn.map(({ alias, depth, middle, span, isLeaf }) => ({
       alias,
@@ -175,10 +176,7 @@ function tree({ lead, members, links }, box) {
       room: (isLeaf || depth ? span * column - (isLeaf ? 0 : 30) : box.width) / CHARACTER,
     }));
   }
-  const rim = circle(
-    drawn.filter(({ isLeaf }) => isLeaf).map(({ alias }) => alias),
-    box,
-  )[0];
+  const rim = circle(outermost, box)[0];
   return drawn.map(({ alias, depth, middle, isLeaf }) => {
     const angle = -Math.PI / 2 + (2 * Math.PI * middle) / leaves;
     const out = isLeaf ? 1 : depth / deepest;

@@ -214,7 +214,7 @@ def test_on_a_phone_a_wide_tree_keeps_its_names_and_the_scrubber_in_sight(
     with record({"groups": {"team": tree}}) as board:
         for n in range(20):
             board.join(f"engineer-{n}", groups=["team"])
-    page.set_viewport_size({"width": 360, "height": 640})
+    page.set_viewport_size({"width": 320, "height": 640})
     page.goto(report(log).as_uri())
     graph, scrubber, *names = page.locator("#graph, #scrub").evaluate_all(
         "(both) => [...both, ...document.querySelectorAll('.name')]"
@@ -237,3 +237,20 @@ def test_a_what_if_has_its_totals_above_the_long_list_of_sessions(page, record, 
         sessions[0].send("#team", "index built")
     page.goto(report(log, "--config", "star").as_uri())
     expect(page.locator("#what-if tbody th")).to_have_text(["sends", "turns", "#team", "db"])
+
+
+@pytest.mark.parametrize("own", ["engineer-1", "engineer-39"])
+def test_a_wide_tree_that_is_mostly_drawn_elsewhere_is_still_drawn(page, record, report, log, own):
+    parents = {f"engineer-{n}": f"engineer-{(n - 1) // 3}" for n in range(1, 40)}
+    groups = {
+        "all": {"topology": "star", "lead": "engineer-2"},
+        "team": {"topology": "tree", "lead": "engineer-0", "reports_to": parents},
+    }
+    with record({"groups": groups}) as board:
+        for alias in "engineer-0", *parents:
+            board.join(alias, groups=["team"] if alias == own else ["all", "team"])
+    page.goto(report(log).as_uri())
+    places = page.locator(".node").evaluate_all(
+        "(nodes) => nodes.map((node) => node.getAttribute('transform'))"
+    )
+    assert len({place for place in places if "NaN" not in place}) == 40
