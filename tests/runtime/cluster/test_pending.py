@@ -200,7 +200,7 @@ def test_a_broker_that_lost_its_data_costs_no_session_and_no_mail(fragile):
     drained(a, b)
     assert bodies(y) == ["before", "meanwhile"]
     assert verdict(x.send("leaver", "hi")) == "unknown_recipient"
-    c = fragile.open("c")
+    c = fragile.open("c", NO_DUPLICATE_RULE)
     in_step(a, b, c)
     assert [(peer.alias, peer.node) for peer in c.peers()] == [("x", "a"), ("y", "b")]
 
