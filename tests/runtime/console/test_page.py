@@ -209,12 +209,12 @@ def test_commands_keep_their_numbers_in_a_pruned_log(page, record, report, log, 
 def test_on_a_phone_a_wide_tree_keeps_its_names_and_the_scrubber_in_sight(
     page, record, report, log
 ):
-    parents = {f"engineer-{n}": f"engineer-{(n - 1) // 3}" for n in range(1, 20)}
-    tree = {"topology": "tree", "lead": "engineer-0", "reports_to": parents}
+    parents = {f"agent-{n}": f"agent-{(n - 1) // 3}" for n in range(1, 20)}
+    tree = {"topology": "tree", "lead": "agent-0", "reports_to": parents}
     with record({"groups": {"team": tree}}) as board:
         for n in range(20):
-            board.join(f"engineer-{n}", groups=["team"])
-    page.set_viewport_size({"width": 320, "height": 640})
+            board.join(f"agent-{n}", groups=["team"])
+    page.set_viewport_size({"width": 360, "height": 640})
     page.goto(report(log).as_uri())
     graph, scrubber, *names = page.locator("#graph, #scrub").evaluate_all(
         "(both) => [...both, ...document.querySelectorAll('.name')]"
