@@ -151,7 +151,7 @@ def _sent(record: Record, event: ev.MailEvent) -> Entry:
 @_tells(ev.Settled)
 def _settled(record: Record, event: ev.Settled) -> Entry:
     deliveries = event.deliveries + event.instead
-    text = f"node {event.node} answers {event.id}: {Outcome(event.id, '', deliveries)}"
+    text = f"{event.id} is settled for node {event.node}: {Outcome(event.id, '', deliveries)}"
     facts = {"deliveries": [asdict(delivery) for delivery in deliveries]}
     about = {"id": event.id, "thread": event.thread, "group": event.group}
     return _entry(
