@@ -30,12 +30,17 @@ class AgentApi:
             raise NotFound(f"no session has the alias {alias!r}. The board has: {aliases}")
         seat = await self._attendance.arrive(call.token)
         try:
-            poll = inside.unread_senders(self._board, seat.session, wait)
-            senders = await self._polls.run(call, poll)
+            poll = inside.unread(self._board, seat.session, wait)
+            unread = await self._polls.run(call, poll)
         finally:
             self._attendance.depart(seat)
         return JSONResponse(
-            {"alias": alias, "count": len(senders), "senders": list(dict.fromkeys(senders))}
+            {
+                "alias": alias,
+                "count": len(unread),
+                "ids": [message.id for message in unread],
+                "senders": list(dict.fromkeys(message.sender for message in unread)),
+            }
         )
 
     async def presence(self, request: Request) -> JSONResponse:

@@ -19,7 +19,6 @@ from .autostart import StartFailed, ensure_server
 from .client import NoServer, ServerRefused, find_server, tls_context
 from .home import Home
 from .tokens import Kind, TokenRefused, TokenStore
-from .waking import Wakes
 
 _RETURN_SECONDS = 20  # how long a call waits for a server to come back
 _RETRY_SECONDS = 0.2
@@ -43,7 +42,6 @@ class Attachment:
     def __init__(self, home: Home, alias: str, report: Callable[[str], None]) -> None:
         self._home = home
         self._report = report
-        self._wakes = Wakes(home, alias)
         self._tokens = TokenStore(home)
         self._secret = self._tokens.issue(alias, Kind.ATTACHMENT)
 
@@ -56,7 +54,7 @@ class Attachment:
         if keyed and arguments.get("key") in (None, ""):
             arguments = arguments | {"key": f"auto-{secrets.token_hex(8)}"}
         try:
-            result = await self._call_until_answered(name, arguments)
+            return await self._call_until_answered(name, arguments)
         except (TokenRefused, ServerRefused) as error:
             return failure(error.reason, str(error))
         except (NoServer, StartFailed) as error:
@@ -64,9 +62,6 @@ class Attachment:
             return failure("no_server", f"Tell your user that {error}{advice}")
         except (CallboardError, OSError) as error:
             return failure("failed", str(error))
-        if name == "peer_inbox" and result["ok"]:
-            self._wakes.forget()
-        return result
 
     async def keep_online(self) -> None:
         """Until locked out. It starts no server, or one could never be stopped."""

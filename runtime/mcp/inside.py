@@ -8,6 +8,7 @@ from callboard.actors import commands as cmd
 from callboard.actors.board import BoardState
 from callboard.actors.card import Card
 from callboard.actors.config import Budget, Config
+from callboard.actors.messages import Message
 from callboard.actors.router.tally import Counts
 
 from ..host.runtime import AsyncRuntime
@@ -98,17 +99,17 @@ async def totals(board: AsyncRuntime) -> tuple[Counts, dict[str, int]]:
     return await _look(board, read)
 
 
-async def unread_senders(board: AsyncRuntime, session: AsyncSession, wait: float) -> list[str]:
-    """The sender of each waking message not yet read, after waiting for one. It marks nothing."""
+async def unread(board: AsyncRuntime, session: AsyncSession, wait: float) -> list[Message]:
+    """The waking mail not yet read, after waiting for some. It marks nothing."""
     handle, engine = session._operations.handle, board._operations.engine
 
-    def senders(_: object = None) -> list[str]:
+    def messages(_: object = None) -> list[Message]:
         mail = handle.state.mailbox.visible()
-        return [e.letter.message.sender for e in mail if e.letter.wakes and not e.seen]
+        return [e.letter.message for e in mail if e.letter.wakes and not e.seen]
 
     deadline = engine.timers.after(wait)
-    await _drive(board, engine.until(lambda: handle.ending or senders(), handle.mail, deadline))
-    return await _look(board, senders)
+    await _drive(board, engine.until(lambda: handle.ending or messages(), handle.mail, deadline))
+    return await _look(board, messages)
 
 
 async def stopped(board: AsyncRuntime) -> None:

@@ -21,6 +21,7 @@ _IGNORED_SECONDS = 5
 class Unread:
     count: int = 0
     senders: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
 
 
 def polls(home: Home, alias: str, deadline: float) -> Iterator[Unread | None]:
@@ -48,7 +49,7 @@ def _poll(home: Home, alias: str, wait: float) -> Unread | None:
         if error.reason not in ("too_many_requests", "expired"):  # expired: the machine slept
             raise
         return None
-    return Unread(answer["count"], tuple(answer["senders"]))
+    return Unread(answer["count"], tuple(answer["senders"]), tuple(answer["ids"]))
 
 
 class Wakes:
@@ -66,7 +67,7 @@ class Wakes:
 
     def spend(self, unread: Unread) -> bool:
         """Count a wake-up for this mail, unless it has had its share."""
-        line = json.dumps([unread.count, unread.senders])
+        line = json.dumps(unread.ids)
         with self._ignored.open("a+") as file:
             file.seek(0)
             if (times := file.read().splitlines().count(line)) >= MOST_WAKES:

@@ -122,7 +122,7 @@ def test_a_poll_that_outlasts_the_lease_keeps_its_agent_online(tmp_path, clock):
         eventually(lambda: not server.peers()["silent"].online)
         assert server.peers()["api"].online
         clock.advance(20)
-        assert finish(poll).json == {"alias": "api", "count": 0, "senders": []}
+        assert finish(poll).json == {"alias": "api", "count": 0, "ids": [], "senders": []}
 
 
 @eras
@@ -156,8 +156,8 @@ def test_wait_ends_only_for_waking_mail_that_is_unread_and_consumes_nothing(serv
     server.call(api, "peer_send", to="db", message="a note", mode="context")
     poll = server.begin("GET", "/api/wait", waiter)
     server.await_polls(1)
-    server.call(api, "peer_send", to="db", message="new")
-    expected = {"alias": "db", "count": 1, "senders": ["api"]}
+    sent = server.call(api, "peer_send", to="db", message="new")
+    expected = {"alias": "db", "count": 1, "ids": [sent["id"]], "senders": ["api"]}
     assert finish(poll).json == expected
     assert server.request("GET", "/api/wait", waiter).json == expected
     assert server.peers()["db"].waiting == 3

@@ -110,8 +110,17 @@ def test_a_model_that_never_reads_is_woken_three_times_and_then_only_for_new_mai
 
 
 def test_a_model_that_reads_is_woken_every_time(server, project):
-    api = project.attach("api")
     for number in range(4):
         send(server, f"task {number}")
         assert look(project, "--hook") == (2, "", LINE)
-        api.call("peer_inbox")
+        server.call(server.api, "peer_inbox")
+
+
+def test_a_model_that_rereads_one_page_is_not_woken_for_ever_by_the_next(server, project):
+    api, statuses = project.attach("api"), []
+    for letter in "ab":
+        send(server, letter * 40_000)
+    for _ in range(4):
+        assert api.call("peer_inbox")["more"] == 1
+        statuses.append(look(project, "--hook")[0])
+    assert statuses == [2, 2, 2, 0]
