@@ -84,6 +84,11 @@ class Attendance:
     async def dismiss_all(self) -> None:
         await self.dismiss(self._seats)
 
+    async def dismiss_revoked(self) -> None:
+        """With its last token revoked, an agent cannot come back, so its lease means nothing."""
+        revoked = {t.alias for t in self._tokens.current().values() if t.ended == "revoked"}
+        await self.dismiss(revoked - {token.alias for token in self._tokens.live()})
+
     async def dismiss_silent(self) -> None:
         cutoff = inside.now(self._board) - self.lease
         for alias, seat in list(self._seats.items()):

@@ -57,6 +57,7 @@ class Gate:
             if (current := self._tokens.current()) is not self._followed:
                 live = {token.hash for token in self._tokens.live()}
                 self._polls.end(lambda token: token.hash not in live)
+                await self._attendance.dismiss_revoked()
                 await self._attendance.enrol_tokens()
                 self._followed = current
 

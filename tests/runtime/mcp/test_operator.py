@@ -132,3 +132,13 @@ def test_a_dead_letter_is_listed_with_its_cause_and_retried(server, run):
 def test_with_no_server_a_command_says_how_to_start_one_and_creates_nothing(tmp_path, run, command):
     assert "callboard serve" in run(*command.split(), status=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_agent_goes_offline_with_its_last_token_and_can_be_evicted(server, run):
+    first, second = server.token("api"), server.token("api")
+    server.call(first, "peer_list")
+    run("token", "--revoke", server.tokens.check(second).id)
+    assert "is online" in run("evict", "api", status=2)
+    run("token", "--revoke", "api")
+    run("evict", "api")
+    assert server.peers() == {}
