@@ -1,7 +1,9 @@
 """The socket, TLS and web server under `callboard serve`."""
 
+import asyncio
 import errno
 import ipaddress
+import logging
 import re
 import socket
 import ssl
@@ -70,8 +72,14 @@ def own_certificate(certificate: Path, key: Path | None) -> str:
     return pem[0]
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvicorn says in one line that it cut requests short, and then gives each a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 class WebServer(uvicorn.Server):
     def __init__(self, app: App, certificate: Path | None, key: Path | None) -> None:
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         super().__init__(
             uvicorn.Config(
                 app,

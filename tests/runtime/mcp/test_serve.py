@@ -159,3 +159,36 @@ def test_a_log_that_cannot_be_written_stops_the_server_with_the_cause(tmp_path):
         assert not sent["ok"]
         assert server.process.wait(PATIENCE) == 2
         assert "board.db" in server.output.splitlines()[-1]
+
+
+def serving_one_tool(folder, body):
+    (folder / "team.yaml").write_text("tools: {tools: [{name: run}]}")
+    (folder / "shop.py").write_text(
+        "import pathlib, sys, threading\n"
+        f"def run(session, step, args):\n    {body}\n"
+        "def setup(board):\n    board.bind('run', run)\n"
+    )
+    return Served(folder, "team.yaml", "--tools", "shop:setup")
+
+
+def test_a_tool_that_calls_exit_fails_and_the_server_goes_on(tmp_path):
+    with serving_one_tool(tmp_path, "sys.exit(3)") as server:
+        api = server.token("api")
+        for era in MODERN, LEGACY:
+            result = server.call(api, "exec_actions", era, refs=["run"])
+            assert (result["reason"], "SystemExit" in result["error"]) == ("failed", True)
+        assert server.stop() == 0
+
+
+def test_a_stop_cuts_a_hung_tool_short_with_no_traceback(tmp_path):
+    hang = "pathlib.Path(session.alias).touch(); threading.Event().wait()"
+    run = {"name": "exec_actions", "arguments": {"refs": ["run"]}}
+    with serving_one_tool(tmp_path, hang) as server:
+        calls = [
+            server.begin_rpc(server.token(era), "tools/call", run, era=era)
+            for era in (MODERN, LEGACY)
+        ]
+        eventually(lambda: all((tmp_path / era).exists() for era in (MODERN, LEGACY)), "the tools")
+        assert server.stop() == 0
+        assert [finish(call).status for call in calls] == [500, 500]
+        assert "Traceback" not in server.output
