@@ -102,7 +102,7 @@ class Board:
     def _not_here(self, alias: str) -> NotFound:
         if member := self.state.router.directory.members.get(alias):
             return NotFound(f"{alias} lives on node {member.node}: do this there")
-        return NotFound(f"no session has the alias {alias!r}: it must join first")
+        return NotFound(f"no session has the alias {alias!r}: check it, or have it join")
 
     def due(self, now: float) -> tuple[cmd.Tick, float] | None:
         """The next alarm that has gone off, with its time. Run these before any other command."""

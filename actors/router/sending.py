@@ -83,7 +83,7 @@ def _relay(desk: Desk, relay: cmd.Relay) -> Job[None]:
         cause, body, data = None, "", None
         found = _unknown_message(relay.id, "Relay mail that you received, before you ack it.")
     elif cause.group is None:
-        detail = f"{relay.id} was sent to you alone, not to a group. Use send to pass it on."
+        detail = f"{relay.id} was sent to you alone, not to a group. To pass it on, send it anew."
         found = Refusal(Reason.NO_RECIPIENTS, detail)
     else:
         found = route(state.directory, alias, f"#{cause.group}")

@@ -81,7 +81,7 @@ def _release(desk: Desk, release: cmd.Release) -> Job[None]:
 def _retry(desk: Desk, retry: cmd.Retry) -> Job[None]:
     if not (desk.is_local(retry.alias) or desk.home(retry.alias)):
         desk.dispatcher.result = NotFound(
-            f"no session has the alias {retry.alias!r}: it must join first"
+            f"no session has the alias {retry.alias!r}: check it, or have it join"
         )
     elif dead := desk.state.dead.get(key_name(retry.alias, retry.id)):
         if not (verdicts := under_way(desk, retry.id, retry.alias)):

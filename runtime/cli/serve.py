@@ -1,5 +1,6 @@
 """`callboard serve`: a board that outside agents join over MCP."""
 
+import os
 import sys
 from enum import StrEnum
 from functools import partial
@@ -24,6 +25,14 @@ _CONSOLE_SECONDS = 30 * 24 * 3600
 class Durability(StrEnum):
     DISK = "disk"
     PROCESS = "process"
+
+
+# Each of these also comes as a warning or as the command's own error.
+_SAID_IN_WORDS = (
+    "event='cluster_configs_differ'",
+    "event='runtime_stopped' error='ClusterError'",
+    "event='runtime_stopped' error='LogError'",
+)
 
 
 def serve(
@@ -91,6 +100,7 @@ def serve(
     """Serve a board to agents over MCP, until SIGTERM or Ctrl-C."""
     import asyncio
     import logging
+    import warnings
 
     from ..mcp.extra import require_extra
     from ..mcp.home import Home
@@ -100,6 +110,10 @@ def serve(
     from ..mcp.clustering import ClusterOptions
 
     logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("callboard").addFilter(
+        lambda record: not record.getMessage().startswith(_SAID_IN_WORDS)
+    )
+    warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
     folder = Home.find(home)
     options = serving.Options(
         config=config,
@@ -129,7 +143,7 @@ def serve(
 
 
 def _absolute(path: Path) -> Path:
-    return path.expanduser().absolute()
+    return Path(os.path.expanduser(path)).absolute()
 
 
 def _greet(home: "Home", server: "ServerInfo") -> None:

@@ -5,6 +5,7 @@ and returns a stand-in of the right type.
 """
 
 import math
+import os
 import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable
@@ -232,11 +233,7 @@ class Node:
 
     def file_path(self) -> Path:
         """A path, relative to this document's folder."""
-        text = self.name()
-        try:
-            return self._problems.folder / Path(text).expanduser()
-        except RuntimeError:  # such as ~draft.yaml, which names no user's home
-            return self._problems.folder / text
+        return self._problems.folder / os.path.expanduser(self.name())
 
     def include(self, load: Callable[[Path], T]) -> T | None:
         """Load the file named here. Its problems join this document's."""

@@ -130,7 +130,9 @@ class RuntimeOperations(Generic[_S]):
         with self.engine.lock:
             session = self.engine.board.state.sessions.get(alias)
             if session and session.online:
-                raise AliasTaken(f"{alias} is online: have it leave, or take it offline first")
+                raise AliasTaken(
+                    f"{alias} is online: have it leave, close its session, or revoke its tokens"
+                )
             elsewhere = None if session else self.hub.node
             if not elsewhere:
                 self.engine.execute(cmd.Leave(alias))

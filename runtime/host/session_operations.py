@@ -210,6 +210,8 @@ class SessionOperations:
                         )
                     except Exception as error:
                         request = run.throw(error)
+                    except SystemExit as error:  # as from argparse: it would end every session
+                        request = run.throw(RuntimeError(repr(error)))
                     else:
                         request = run.send(value)
         except StopIteration as end:

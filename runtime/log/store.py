@@ -34,7 +34,7 @@ def path_of(log: object) -> Path:
     name = os.fspath(log) if isinstance(log, str | os.PathLike) else None
     if not isinstance(name, str) or name in ("", ":memory:") or "\0" in name:
         raise BadArgument(f"log must be the path of a file, or None for no log, not {log!r}")
-    return Path(name).expanduser()
+    return Path(os.path.expanduser(name))
 
 
 class Reader:

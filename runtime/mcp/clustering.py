@@ -39,7 +39,19 @@ class ClusterOptions:
         if self.nats_creds:
             options["user_credentials"] = str(self.nats_creds)
         if self.nats_ca or self.nats_cert:
-            options["tls"] = context = ssl.create_default_context(cafile=self.nats_ca)
-            if self.nats_cert:
-                context.load_cert_chain(self.nats_cert, self.nats_key)
+            options["tls"] = self._tls()
         return Cluster(self.cluster, board=self.board or "default", options=options)
+
+    def _tls(self) -> ssl.SSLContext:
+        problem = f"--nats-ca {self.nats_ca} is not a PEM certificate"
+        try:
+            context = ssl.create_default_context(cafile=self.nats_ca)
+            if self.nats_cert:
+                problem = (
+                    f"--nats-cert {self.nats_cert} must be a PEM certificate, with its key in "
+                    "that file or in --nats-key, and no passphrase"
+                )
+                context.load_cert_chain(self.nats_cert, self.nats_key, password="")
+        except ssl.SSLError:
+            raise BadArgument(problem) from None
+        return context

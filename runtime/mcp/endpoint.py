@@ -93,12 +93,6 @@ class Endpoint:
             result = await self._run(call_of(context.request), params.name, params.arguments or {})
         except CallboardError as error:
             result = failure(refusal_of(error).reason, str(error))
-        except SystemExit as error:  # such as from argparse: it would end everyone's server
-            result = failure(
-                "failed",
-                f"A step raised {error!r}, and those before it have run. "
-                "Check with get_fragments, and by their effects, before you repeat one.",
-            )
         self._metrics.count_tool_call(params.name, result["ok"])
         return tool_result(params.name, result)
 

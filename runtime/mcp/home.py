@@ -54,7 +54,7 @@ class Home:
         Nothing is created.
         """
         if named := given or os.environ.get("CALLBOARD_HOME"):
-            return cls(Path(named).expanduser().resolve())
+            return cls(Path(os.path.expanduser(named)).resolve())
         here = Path.cwd()
         for folder in (here, *here.parents):
             path = folder / FOLDER

@@ -20,6 +20,11 @@ def source(request, log):
     return log if request.param == "log" else exported(log)
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_path():
+    with pytest.raises(LogError, match=r"~no-such-user\.db"):
+        next(read_log("~no-such-user.db"))
+
+
 def test_streams_are_independent_and_stop_where_asked(source):
     with open_history(source) as history:
         pairs = list(zip(history.records(), history.records(), strict=True))

@@ -14,9 +14,9 @@ def url(tmp_path):
     broker.kill()
 
 
-def served(tmp_path, url, node):
+def served(tmp_path, url, node, *config):
     (tmp_path / node).mkdir()
-    return Served(tmp_path / node, "--cluster", url, "--node", node)
+    return Served(tmp_path / node, "--cluster", url, "--node", node, *config)
 
 
 def test_agents_on_two_servers_talk_and_no_password_is_stored(tmp_path, url):
@@ -52,6 +52,24 @@ def test_half_of_the_cluster_flags_is_refused_before_a_log_is_made(tmp_path, arg
     result = callboard(tmp_path, "serve", *arguments)
     assert (result.returncode, advice in result.stderr) == (2, True)
     assert not list(tmp_path.rglob("*.db"))
+
+
+@pytest.mark.parametrize("flag", ["--nats-ca", "--nats-cert"])
+def test_a_file_that_is_no_certificate_is_named_with_its_flag(tmp_path, url, flag):
+    (tmp_path / "notes.txt").write_text("not PEM")
+    result = callboard(tmp_path, "serve", "--cluster", url, "--node", "a", flag, "notes.txt")
+    assert result.returncode == 2
+    assert f"{flag} {tmp_path / 'notes.txt'}" in result.stderr
+
+
+def test_a_name_in_use_and_a_differing_config_are_each_said_once(tmp_path, url):
+    with served(tmp_path, url, "a") as a:
+        refused = callboard(tmp_path, "serve", "--port=0", "--cluster", url, "--node", "a")
+        (line,) = refused.stderr.splitlines()
+        assert "already has a running node named a" in line
+        with served(tmp_path, url, "b", "star"):
+            eventually(lambda: "warning: node b has another config" in a.output)
+        assert a.output.count("groups.team is configured only on b") == 1
 
 
 def test_evict_takes_an_offline_session_off_a_board_of_one_node(tmp_path):
