@@ -29,9 +29,9 @@ class Inbound:
 
     def policy_for(self, alias: str, groups: Iterable[str]) -> Policy:
         """An alias beats a group; among the sender's groups, the strictest wins."""
-        if not self.rules:
+        if policy := self.rules.get(alias):
+            return policy
+        if not (self.rules and groups):
             return self.default
-        if alias in self.rules:
-            return self.rules[alias]
         matched = [self.rules.get(f"#{group}") for group in groups]
         return next((policy for policy in reversed(Policy) if policy in matched), self.default)

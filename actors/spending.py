@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from math import inf
 
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 
 from .config import Budget
 
@@ -49,6 +49,10 @@ class Meter:
         expired = bisect_right(self.times, now - span)
         return self.total - (self.totals[expired - 1] if expired else self.base)
 
+    def has_room(self, amount: int, limit: int, span: float | None) -> bool:
+        """A quick look that may miss room in a window, but never sees any that is not there."""
+        return self.total - (0 if span is None else self.base) + amount <= limit
+
     def frees_at(self, limit: int, span: float | None) -> float:
         """The time from which less than `limit` is used."""
         if span is None or limit <= 0:
@@ -93,16 +97,21 @@ class Spending:
         """Spent tokens or cost pause the mail that is waiting. Its turns are already paid."""
         if budget is None:
             return -inf
-        frees = self._frees(budget)
-        return max(frees.get("tokens", -inf), frees.get("cost", -inf))
+        shortfall = self.shortfall(evolve(budget, turns=None), -inf)
+        return shortfall.until if shortfall else -inf
 
     def shortfall(self, budget: Budget, now: float) -> Shortfall | None:
-        frees = self._frees(budget)
-        until = max(frees.values(), default=-inf)
-        if until <= now:
+        """Of the allowances that are spent, the one that frees last."""
+        name, until, span = "", now, budget.per_seconds
+        if budget.turns is not None and (at := self.turns.frees_at(budget.turns, span)) > until:
+            name, until = "turns", at
+        if budget.tokens is not None and (at := self.tokens.frees_at(budget.tokens, span)) > until:
+            name, until = "tokens", at
+        if budget.cost is not None and (at := self.cost.frees_at(nanos(budget.cost), span)) > until:
+            name, until = "cost", at
+        if not name:
             return None
-        name = next(name for name, at in frees.items() if at == until)
-        window = f" per {budget.per_seconds:g} s" if budget.per_seconds else ""
+        window = f" per {span:g} s" if span else ""
         return Shortfall(f"{name}: {getattr(budget, name)}{window}", until)
 
     def left(self, budget: Budget, now: float) -> Budget:
@@ -117,13 +126,3 @@ class Spending:
             cost=None if budget.cost is None else cost_of(rest(self.cost, nanos(budget.cost))),
             per_seconds=span,
         )
-
-    def _frees(self, budget: Budget) -> dict[str, float]:
-        frees = {}
-        if budget.turns is not None:
-            frees["turns"] = self.turns.frees_at(budget.turns, budget.per_seconds)
-        if budget.tokens is not None:
-            frees["tokens"] = self.tokens.frees_at(budget.tokens, budget.per_seconds)
-        if budget.cost is not None:
-            frees["cost"] = self.cost.frees_at(nanos(budget.cost), budget.per_seconds)
-        return frees

@@ -20,26 +20,20 @@ class RouterActor(DispatchedActor):
         self._backlog: deque[object] = deque()
 
     def on_receive(self, message: object) -> None:
+        """`message` is new work, or the reply that the running job waits for."""
         if type(message) in jobs:
             self._backlog.append(message)
             if self._job:
                 return
-        elif self._resume(message):
-            return
-        while self._backlog:
-            work = self._backlog.popleft()
-            self._job = jobs[type(work)](self._desk, work)
-            if self._resume(None):
-                return
-
-    def _resume(self, reply: object) -> bool:
-        """True if the job now waits for a session."""
-        if self._job is None:
-            return False
-        try:
-            alias, message = self._job.send(reply)
-        except StopIteration:
-            self._job = None
-            return False
-        self.sessions[alias].tell(message)
-        return True
+        while self._job or self._backlog:
+            if self._job:
+                try:
+                    alias, request = self._job.send(message)
+                except StopIteration:
+                    self._job = None
+                else:
+                    self.sessions[alias].tell(request)
+                    return
+            else:
+                work, message = self._backlog.popleft(), None
+                self._job = jobs[type(work)](self._desk, work)

@@ -70,10 +70,16 @@ def _dispatch_by_node(
 
 def deliver(desk: Desk, offer: Offer, recipients: _Aliases) -> Job[list[Delivery]]:
     letter, budget = offer.letter, desk.state.config.budget
-    counts_turns = budget is not None and budget.turns is not None
+    may_run_out = (
+        budget is not None
+        and budget.turns is not None
+        and not desk.state.spending.turns.has_room(
+            len(recipients), budget.turns, budget.per_seconds
+        )
+    )
     deliveries: list[Delivery] = []
     for alias in recipients:
-        if counts_turns and deliveries:  # the last verdict may have spent the board's budget
+        if may_run_out and deliveries:  # the last verdict may have spent the board's budget
             offer = desk.renewed(offer)
         delivery = yield alias, offer
         deliveries.append(delivery)

@@ -12,6 +12,7 @@ from .state import SessionState
 from .windows import MINUTE
 
 _NOTHING_YET = Meter()
+_REFUSE, _HOLD = Policy.REFUSE, Policy.HOLD  # looking a member up on its enum is slow
 
 
 def objection(session: SessionState, offer: Offer, now: float) -> Delivery | None:
@@ -25,9 +26,9 @@ def objection(session: SessionState, offer: Offer, now: float) -> Delivery | Non
     if offer.recorded_as is Decided:  # the operator's release or retry overrides these three
         if session.inbound:
             policy = _policy(session.inbound, offer)
-            if policy is Policy.REFUSE:
+            if policy is _REFUSE:
                 return _not_from_you(session, offer)
-            hold = policy is Policy.HOLD
+            hold = policy is _HOLD
 
         if limits.duplicate_seconds and not (offer.awaited or letter.again):
             taken_at = session.windows.digests.get(letter.digest)
@@ -67,8 +68,9 @@ def is_full(session: SessionState) -> bool:
 
 def _policy(inbound: Inbound, offer: Offer) -> Policy:
     message = offer.letter.message
-    if inbound.policy_for(message.origin, offer.origin_groups) is Policy.REFUSE:
-        return Policy.REFUSE
+    is_relay = message.origin != message.sender
+    if is_relay and inbound.policy_for(message.origin, offer.origin_groups) is _REFUSE:
+        return _REFUSE
     return inbound.policy_for(message.sender, offer.sender_groups)
 
 
