@@ -41,7 +41,7 @@ def log(
         typer.Option(
             "--status",
             metavar="STATUS",
-            help="delivered, queued, held, refused, dead or dropped, or a reason such as rate.",
+            help="delivered, queued, pending, held, refused, dead, dropped, or a reason.",
         ),
     ] = None,
     since: SinceOption = None,

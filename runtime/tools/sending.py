@@ -14,7 +14,7 @@ from . import relayable
 from .results import ToolResult, failure, present
 
 _MOST_VERDICTS = 200
-_WORST_FIRST = (Status.REFUSED, Status.HELD, Status.QUEUED, Status.DELIVERED)
+_WORST_FIRST = (Status.REFUSED, Status.HELD, Status.PENDING, Status.QUEUED, Status.DELIVERED)
 
 
 def peer_send(
@@ -53,7 +53,7 @@ def peer_send(
 
 
 def _result(outcome: Outcome) -> ToolResult:
-    """Held mail and a relay with nobody left are no failures: a model would only send again."""
+    """Held or pending mail, or a relay with nobody left, is no failure: a model would resend."""
     deliveries = sorted(outcome.deliveries, key=lambda each: _WORST_FIRST.index(each.status))
     refused = [each for each in deliveries if each.status is Status.REFUSED]
     result: ToolResult = {"ok": True}

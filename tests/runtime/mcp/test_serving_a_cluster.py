@@ -36,6 +36,13 @@ def test_agents_on_two_servers_talk_and_no_password_is_stored(tmp_path, url):
         assert "which is running" in a.command("evict", "db").stderr
         assert b.stop() == 0
         eventually(lambda: online() == ["a"])
+        late = a.call(api, "peer_send", to="db", message="are you there?")
+        assert (late["ok"], late["recipients"]["db"]["status"]) == (True, "pending")
+        assert "Do not resend" in late["recipients"]["db"]["detail"]
+        assert a.command("send", "db", "hello").returncode == 1
+        assert (
+            "are you there?" in a.command("log", ".callboard/board.db", "--status=pending").stdout
+        )
         assert a.command("evict", "db").returncode == 0
         assert "db" not in a.command("peers").stdout
 
