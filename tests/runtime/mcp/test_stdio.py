@@ -65,8 +65,9 @@ def test_a_proxy_in_the_environment_is_not_used(server, project):
 
 def test_an_idle_client_renews_its_lease(server, project, clock):
     project.attach("api")
-    db = server.token("db")
-    server.call(db, "peer_list")
+    # A tool call would start its lease after answering, perhaps once the clock had moved.
+    server.request("POST", "/api/presence", server.token("db"), {})
+    assert server.peers()["db"].online
     clock.advance(3600)
     eventually(lambda: not server.peers()["db"].online, "the silent agent to go offline")
     eventually(lambda: server.peers()["api"].online, "the attached agent to renew")
