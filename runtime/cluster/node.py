@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
@@ -18,6 +18,7 @@ from callboard.actors.messages import CALLBOARD, Status
 from callboard.actors.names import session_alias_of
 from callboard.actors.outcomes import Outcome
 from callboard.actors.router.links import settled
+from callboard.actors.router.state import RouterState
 
 from ..host.engine import Engine
 from ..host.steps import Signal, Steps
@@ -35,6 +36,40 @@ class _Awaited:
     outcome: Outcome
     changed: Signal = Factory(Signal)
     callers: int = 0
+
+
+@frozen
+class Place:
+    """The node that a runtime is to be."""
+
+    cluster: Cluster
+    name: str
+
+    def check_log(self, router: RouterState) -> None:
+        """Refuse a log that this node may not have. Call it before anything is written there."""
+        if _is_new(router) or _is_enlisted(router, self.cluster.board, self.name):
+            return
+        if identity := router.links.identity:
+            raise LogError(
+                f"this log is that of node {identity.node} on the board {identity.board}: "
+                "open it under those names, or give this node a log of its own"
+            )
+        raise LogError(
+            "this log is that of a board without a cluster, so its aliases and message ids "
+            "may be in use on other nodes: give this node a new log"
+        )
+
+    def join(self, engine: Engine) -> "ClusterNode":
+        return ClusterNode(engine, self.cluster, self.name)
+
+
+def _is_new(router: RouterState) -> bool:
+    return not (router.directory.members or router.memos)
+
+
+def _is_enlisted(router: RouterState, board: str, name: str) -> bool:
+    identity = router.links.identity
+    return identity is not None and (identity.board, identity.node) == (board, name)
 
 
 class ClusterNode:
@@ -60,20 +95,9 @@ class ClusterNode:
 
     def _enlist(self, name: str) -> bool:
         """True for a log that has no part in any board yet."""
-        identity, board = self._router.links.identity, self._cluster.board
-        is_new = not (self._router.directory.members or self._router.memos)
-        if identity and (identity.board, identity.node) == (board, name):
-            return is_new
-        if identity and not is_new:
-            raise LogError(
-                f"this log is that of node {identity.node} on the board {identity.board}: "
-                "open it under those names, or give this node a log of its own"
-            )
-        if not is_new:
-            raise LogError(
-                "this log is that of a board without a cluster, so its aliases and message ids "
-                "may be in use on other nodes: give this node a new log"
-            )
+        board = self._cluster.board
+        if _is_enlisted(self._router, board, name):
+            return _is_new(self._router)
         with self._engine.lock:
             self._engine.execute(cmd.Enlist(CALLBOARD, board, name, secrets.token_hex(8)))
         if self._engine.journal:

@@ -1,6 +1,6 @@
 """Puts a runtime together, recovering its log if it has one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from callboard.actors import commands as cmd
@@ -20,7 +20,7 @@ from .steps import Driver
 from .timers import Timers
 
 if TYPE_CHECKING:
-    from ..cluster.node import ClusterNode
+    from ..cluster.node import Place
 
 
 def open_runtime(
@@ -36,12 +36,15 @@ def open_runtime(
 ) -> RuntimeOperations[Any]:
     if durability not in ("disk", "process"):
         raise BadArgument(f"durability must be 'disk' or 'process', not {durability!r}")
-    join_cluster = _cluster_joiner(cluster, node)
+    place = _place_in_cluster(cluster, node)
     settings = load_config(config)
     writer = None if log is None else Writer(log)
     engine = Engine(writer.board if writer else Board(), timers)
     try:
-        if (identity := engine.board.state.router.links.identity) and not join_cluster:
+        router = engine.board.state.router
+        if place:
+            place.check_log(router)
+        elif identity := router.links.identity:
             raise LogError(
                 f"{log} is the log of node {identity.node} on the board {identity.board}: "
                 "open it with that cluster and node"
@@ -57,8 +60,8 @@ def open_runtime(
                 engine.execute(cmd.Configure(CALLBOARD, settings))
         if engine.journal:
             engine.journal.commit(engine.journal.needed)
-        if join_cluster:
-            hub.node = join_cluster(engine)
+        if place:
+            hub.node = place.join(engine)
     except BaseException as error:
         engine.stop(error)
         if closable := engine.journal or writer:
@@ -67,9 +70,9 @@ def open_runtime(
     return RuntimeOperations(hub)
 
 
-def _cluster_joiner(
+def _place_in_cluster(
     cluster: str | Sequence[str] | Cluster | None, node: str | None
-) -> "Callable[[Engine], ClusterNode] | None":
+) -> "Place | None":
     """Checked before the log is opened, so that a mistake here changes nothing."""
     if cluster is None and node is None:
         return None
@@ -78,9 +81,9 @@ def _cluster_joiner(
     settings = cluster if isinstance(cluster, Cluster) else Cluster(cluster)
     name = name_of(node, "a node's name")
     try:
-        from ..cluster.node import ClusterNode
+        from ..cluster.node import Place
     except ModuleNotFoundError as error:
         raise ClusterError(
             "a cluster needs nats-py: install callboard's `cluster` extra"
         ) from error
-    return lambda engine: ClusterNode(engine, settings, name)
+    return Place(settings, name)

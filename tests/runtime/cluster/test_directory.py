@@ -18,6 +18,7 @@ from callboard import (
     Runtime,
     RuntimeStopped,
     SessionClosed,
+    read_log,
 )
 
 
@@ -239,6 +240,17 @@ def test_a_log_belongs_to_one_node_of_one_board(nodes):
         nodes.open("c", log="alone")
     with pytest.raises(BadArgument, match="go together"):
         Runtime(cluster=nodes.cluster())
+
+
+@pytest.mark.parametrize("log", ["a", "alone"])
+def test_a_log_that_is_refused_to_a_node_is_left_as_it_was(nodes, log):
+    with nodes.open("a") as a, Runtime(log=nodes.log("alone")) as alone:
+        a.join("x")
+        alone.join("y")
+    before = list(read_log(nodes.log(log)))
+    with pytest.raises(LogError, match="give this node a"):
+        nodes.open("b", "star", log=log)
+    assert list(read_log(nodes.log(log))) == before
 
 
 def test_boards_with_different_names_share_a_server_without_meeting(nodes):
