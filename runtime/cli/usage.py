@@ -43,10 +43,8 @@ def usage(
     ledger = Ledger(f"{by}s", period.since, period.until)
     with reading(logs, config, period) as histories:
         for history in histories:
-            # Each log numbers its own threads.
-            prefix = f"{history.path}:" if by is By.THREAD and len(histories) > 1 else ""
             with progress(history.records(), history.total, "counting") as records:
-                ledger.count(history, records, prefix)
+                ledger.count(history, records, alone=len(histories) == 1)
     rows = ledger.ranked()[:top]
     rest = ledger.rest(row for _, row in rows)
     if as_json:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from attrs import Factory, define
 
-from callboard.actors.board import Record
+from callboard.actors.board import BoardState, Record
+from callboard.actors.commands import Enlist
 from callboard.actors.router.tally import Row, Tally
 
 from .history import History
@@ -23,16 +24,23 @@ class Ledger:
     rows: dict[str, Row] = Factory(dict)
     notes: list[str] = Factory(list)
 
-    def count(self, history: History, records: Iterable[Record], prefix: str = "") -> None:
-        """`prefix` tells this log's rows from another's of the same name."""
-        tally = self._opening_tally(history)
+    def count(self, history: History, records: Iterable[Record], *, alone: bool) -> None:
+        """Unless it is `alone`, a log's threads are told from another's by its path.
+
+        A node's need not be: their ids are unique, and one that crosses nodes is one thread.
+        """
+        base = history.base()
+        tally = self._opening_tally(history, base)
+        is_node = base.router.links.identity is not None
         for record in records:
+            is_node = is_node or isinstance(record.command, Enlist)
             if record.at >= self.until:
                 break
             if record.at >= self.since:
                 for event in record.events:
                     tally.apply(event)
         _add(self.total, tally.total)
+        prefix = f"{history.path}:" if self.table == "threads" and not (alone or is_node) else ""
         for name, row in getattr(tally, self.table).items():
             if (kept := self.rows.setdefault(prefix + name, row)) is not row:
                 _add(kept, row)
@@ -51,9 +59,8 @@ class Ledger:
             _add(rest, row, -1)
         return rest
 
-    def _opening_tally(self, history: History) -> Tally:
+    def _opening_tally(self, history: History, base: BoardState) -> Tally:
         """Pruned history has totals but no times, so a period takes all of it or none."""
-        base = history.base()
         if not history.pruned or self.since > base.at:
             return Tally()
         tally, pruned = base.router.tally, f"{history.path} was pruned through {shown(base.at)}"

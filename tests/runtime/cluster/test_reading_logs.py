@@ -1,0 +1,33 @@
+"""The commands that read logs, on the logs of nodes."""
+
+import pytest
+from brokers import drained, in_step
+from hosting import PATIENCE
+from recordings import cli
+
+
+@pytest.fixture
+def logs(nodes):
+    """One thread of two turns, one on each node."""
+    a, b = nodes.several("ab")
+    x, y = a.join("x"), b.join("y")
+    in_step(a, b)
+    x.send("y", "question")
+    y.send("x", "answer", reply_to=y.inbox(wait=PATIENCE)[0])
+    drained(a, b)
+    a.close()
+    b.close()
+    return nodes.log("a"), nodes.log("b")
+
+
+def prune_whole(log):
+    assert cli("prune", log, "--before", "now", "--json").json["kept"] == 0
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_thread_that_crosses_nodes_has_one_row_of_usage_under_its_id(logs, pruned):
+    if pruned:
+        prune_whole(logs[0])
+    ((id, row),) = cli("usage", *logs, "--by", "thread", "--json").json["threads"].items()
+    assert (row["sends"], row["turns"]) == (2, 2)
+    assert "answer" in cli("log", *logs, "--thread", id).out
