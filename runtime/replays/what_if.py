@@ -29,9 +29,16 @@ from .verdicts import Arrivals, arrivals, departures, gist, is_duplicate, sent, 
 
 Events = Sequence[ev.Event]
 
+_ONE_NODE = (
+    "this is the log of one node of a board, and a what-if cannot know what the other nodes "
+    "would have decided: leave out the config"
+)
+
 
 class WhatIfReplay:
     def __init__(self, base: BoardState, config: Config) -> None:
+        if base.router.links.identity:
+            raise BadArgument(_ONE_NODE)
         self.board = Board(base)
         self._config = config
         self._before = ledger_of(base.router.tally)
@@ -52,10 +59,7 @@ class WhatIfReplay:
         command = record.command
         count(self._recorded, record.events)
         if isinstance(command, cmd.Enlist | cmd.Learn | cmd.Arrive | cmd.Settle):
-            raise BadArgument(
-                "this is the log of one node of a board, and a what-if cannot know what the "
-                "other nodes would have decided: replay it without a config"
-            )
+            raise BadArgument(_ONE_NODE)
         if isinstance(command, cmd.Tick):
             self._ticks.append(record)
             return

@@ -31,3 +31,9 @@ def test_a_thread_that_crosses_nodes_has_one_row_of_usage_under_its_id(logs, pru
     ((id, row),) = cli("usage", *logs, "--by", "thread", "--json").json["threads"].items()
     assert (row["sends"], row["turns"]) == (2, 2)
     assert "answer" in cli("log", *logs, "--thread", id).out
+
+
+def test_a_nodes_log_has_no_what_if_once_its_cluster_commands_are_pruned(logs):
+    prune_whole(logs[0])
+    ran = cli("replay", logs[0], "--config", "star")
+    assert (ran.code, "one node of a board" in ran.err) == (2, True)
