@@ -72,6 +72,8 @@ def entries_of(record: Record) -> Iterator[Entry]:
     for event in record.events:
         if tell := _tells.get(type(event)):
             yield tell(record, event)
+        elif isinstance(record.command, cmd.Retry) and isinstance(event, ev.Forwarded):
+            yield _let_in(record, _as_retried(event))
 
 
 def quoted(text: str) -> str:
@@ -184,6 +186,12 @@ def _let_in(record: Record, event: ev.Verdict) -> Entry:
     text = f"operator {verb} {message.id} {quoted(message.body)}: {outcome}{cost}"
     facts = {"deliveries": [asdict(event.delivery)]}
     return _entry(record, event, kind, text, facts, turns=event.turns)
+
+
+def _as_retried(away: ev.Forwarded) -> ev.Retried:
+    """A retry that sets out for another node has no verdict of its own in the record."""
+    alias = away.waybill.recipients[0]
+    return ev.Retried(away.at, alias, away.letter, Delivery(alias, Status.PENDING))
 
 
 @_tells(ev.Dropped)

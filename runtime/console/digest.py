@@ -42,7 +42,7 @@ class Digest:
         self._timeline.advance(self.step)
         source.apply(record)
         self._timeline.note(record, self.step)
-        self._threads.note(source, record.events, self.step)
+        self._threads.note(source, record, self.step)
         self._team.note(record.events)
 
     def to_json(self, after: int = 0) -> Json:

@@ -6,6 +6,8 @@ from itertools import zip_longest
 from attrs import Factory, define
 
 from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.commands import Retry
 from callboard.actors.dispatch import ByType
 from callboard.actors.messages import Reason, Status
 from callboard.actors.outcomes import Delivery
@@ -41,11 +43,13 @@ class Threads:
         self._kept: dict[tuple[str, str], _Thread] = {}
         self._weight = 0
         self._step = 0
+        self._retrying = False
         self.dropped_some = False
 
-    def note(self, source: Source, events: Sequence[ev.Event], step: int) -> None:
+    def note(self, source: Source, record: Record, step: int) -> None:
         self._step = step
-        for event in events:
+        self._retrying = isinstance(record.command, Retry)
+        for event in record.events:
             if note := _notes.get(type(event)):
                 note(self, source.scope, event)
         if self._weight > 2 * self._bounds.mail:
@@ -181,7 +185,8 @@ class Threads:
         if not event.waybill.recall:
             thread, message = self._message(scope, event)
             for alias in event.waybill.recipients:
-                if alias not in message["verdicts"]:  # the other node's clock may be behind
+                # If the other node's clock is behind, its verdict is here already.
+                if self._retrying or alias not in message["verdicts"]:
                     self._judge(thread, message, alias, Status.PENDING)
 
     @_notes(ev.Settled)

@@ -37,3 +37,16 @@ def test_a_nodes_log_has_no_what_if_once_its_cluster_commands_are_pruned(logs):
     prune_whole(logs[0])
     ran = cli("replay", logs[0], "--config", "star")
     assert (ran.code, "one node of a board" in ran.err) == (2, True)
+
+
+def test_a_retry_for_a_session_on_another_node_is_a_line_of_the_log(nodes):
+    a, b = nodes.several("ab")
+    x = a.join("x")
+    id = a.join("sender").send("x", "work").id
+    x.leave()
+    b.join("x")
+    in_step(a, b)
+    assert a.retry(id, "x").ok
+    (line,) = cli("log", nodes.log("a"), "--status", "pending", "--json").objects
+    assert line["text"] == f'operator retries {id} "work": pending for x [0 turns]'
+    assert (line["kind"], line["alias"], line["thread"]) == ("retry", "x", id)

@@ -152,6 +152,22 @@ def test_the_logs_of_nodes_make_one_board(cli, data_of, tmp_path):
         assert {s["alias"]: s["node"] for s in data["sessions"]} == {"a": "east", "b": "west"}
 
 
+def test_a_dead_letter_that_another_node_took_is_no_longer_shown_dead(data_of, log, tmp_path):
+    with (
+        Broker(tmp_path) as broker,
+        Runtime(log=log, cluster=broker.url, node="east") as east,
+        Runtime(cluster=broker.url, node="west") as west,
+    ):
+        moving = east.join("b")
+        id = east.join("a").send("b", "work").id
+        moving.leave()
+        west.join("b")
+        in_step(east, west)
+        east.retry(id, "b")
+        drained(east, west)
+    assert verdicts(data_of(log))["work"] == {"b": ["delivered"]}
+
+
 def test_a_config_gives_a_transcript_its_members_and_its_what_if(data_of, tmp_path):
     transcript, config = tmp_path / "chat.jsonl", tmp_path / "star.yaml"
     transcript.write_text('{"from": "a", "to": "#team", "body": "hello"}\n')
