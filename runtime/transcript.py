@@ -172,8 +172,10 @@ def _learned(record: Record, event: ev.Learned) -> Entry:
 def _refused(record: Record, event: ev.Refused) -> Entry:
     head, facts = _mail(event)
     facts |= {"reason": event.reason, "detail": event.detail}
-    text = f"{head}: refused ({event.reason}): {event.detail}"
     to = event.message.to
+    if isinstance(relay := record.command, cmd.Relay) and not to:
+        head = f"{event.message.id} {relay.alias} relays {relay.id}"
+    text = f"{head}: refused ({event.reason}): {event.detail}"
     return _entry(record, event, "refusal", text, facts, () if to[:1] in "#" else (to,))
 
 

@@ -36,6 +36,12 @@ def test_a_recipients_refusal_says_why(tell):
     assert "refused by b (duplicate): " in str(*tell(cmd.Send("a", "b", "hello")))
 
 
+def test_a_refused_relay_with_no_group_to_go_to_is_told_as_a_relay(tell):
+    tell(cmd.Send("a", "b", "hello"))
+    assert str(*tell(cmd.Relay("b", "m4"))).startswith("m5 b relays m4: refused (no_recipients)")
+    assert str(*tell(cmd.Relay("b", "m0"))).startswith("m6 b relays m0: refused (unknown_message)")
+
+
 def test_a_notice_follows_what_caused_it(tell):
     tell(cmd.Send("a", "c", "hello"))
     drop, notice = tell(cmd.Reject("c", "m4"))
