@@ -11,7 +11,7 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Mode
 
 from .operator_options import HomeOption, operator_client, print_message, print_outcome
-from .output import JsonFlag, print_json, print_line, print_table
+from .output import JsonFlag, presence, print_json, print_line, print_table
 
 
 def send(
@@ -88,8 +88,8 @@ def peers(home: HomeOption = None, as_json: JsonFlag = False) -> None:
             (
                 (
                     peer["alias"],
-                    "online" if peer["online"] else "offline",
-                    peer["waiting"],
+                    presence(peer["online"], peer["node"]),
+                    None if peer["node"] else peer["waiting"],
                     ", ".join(peer["card"]["groups"]),
                     peer["card"]["role"],
                     peer["card"]["title"],

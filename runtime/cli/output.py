@@ -15,6 +15,11 @@ BAD_INPUT = 2
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
+def presence(online: bool, node: str | None) -> str:
+    """`node` is set for a session on another node, whose mail and spending are not known here."""
+    return ("online" if online else "offline") + (f" on node {node}" if node else "")
+
+
 def print_line(text: object = "", *, style: str | None = None) -> None:
     """`style` is a rich style such as "bold", used only on a terminal."""
     if style and sys.stdout.isatty():

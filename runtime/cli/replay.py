@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .output import FAILED, JsonFlag, print_json, print_line, print_table
+from .output import FAILED, JsonFlag, presence, print_json, print_line, print_table
 from .progress import progress
 from .reading import plain_warnings
 
@@ -209,11 +209,12 @@ def _print_state(title: str, state: "ReplayState") -> None:
     print_line(f"{title}, at {shown(state.at)}", style="bold")
     rows: list[Sequence[object]] = []
     for peer in state.peers:
-        status = ("online" if peer.online else "offline") + ", paused" * (
-            peer.alias in state.paused
-        )
+        status = presence(peer.online, peer.node) + ", paused" * (peer.alias in state.paused)
         spent = usage.sessions[peer.alias]
-        rows.append((peer.alias, status, peer.waiting, spent.turns, spent.tokens, spent.cost))
+        figures = (peer.waiting, spent.turns, spent.tokens, spent.cost)
+        # A session that has moved to another node keeps what it spent on this one.
+        shown_here = figures if not peer.node or any(figures) else (None,) * len(figures)
+        rows.append((peer.alias, status, *shown_here))
     waiting = sum(map(len, state.mailboxes.values()))
     rows.append(("(total)", None, waiting, usage.turns, usage.tokens, usage.cost))
     print_table(("session", "status", "waiting", "turns", "tokens", "cost"), rows, indent=2)

@@ -50,3 +50,8 @@ def test_a_retry_for_a_session_on_another_node_is_a_line_of_the_log(nodes):
     (line,) = cli("log", nodes.log("a"), "--status", "pending", "--json").objects
     assert line["text"] == f'operator retries {id} "work": pending for x [0 turns]'
     assert (line["kind"], line["alias"], line["thread"]) == ("retry", "x", id)
+
+
+def test_a_replayed_state_has_no_figures_for_another_nodes_session(logs):
+    rows = [line.split() for line in cli("replay", logs[0], "--until", 1000).out.splitlines()]
+    assert ["y", "offline", "on", "node", "b"] in rows

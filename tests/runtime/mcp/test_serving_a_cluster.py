@@ -51,6 +51,20 @@ def test_agents_on_two_servers_talk_and_no_password_is_stored(tmp_path, url):
     assert not [path for path in kept if b"hunter2" in path.read_bytes()]
 
 
+def test_peers_says_where_a_session_lives_and_counts_only_its_own_nodes_mail(tmp_path, url):
+    with served(tmp_path, url, "a") as a, served(tmp_path, url, "b") as b:
+        a.command("token", "api")
+        b.command("token", "db")
+        for alias in ("api", "db"):
+            assert a.command("send", alias, "hello").returncode == 0
+
+        def rows():
+            return [line.split() for line in a.command("peers").stdout.splitlines()[1:]]
+
+        expected = [["api", "offline", "1"], ["db", "offline", "on", "node", "b"]]
+        eventually(lambda: rows() == expected)
+
+
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [(["--node", "a"], "need --cluster"), (["--cluster", "nats://127.0.0.1:1"], "needs --node")],
