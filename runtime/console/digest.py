@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from callboard.actors.board import Record
+from callboard.actors.names import listed
 
 from ..history import History
 from ..history.times import shown
@@ -77,6 +78,13 @@ class Digest:
     def _notes(self, page: Json) -> list[str]:
         """What the page leaves out."""
         notes, timeline = list(self._pruned), page["timeline"]
+        nodes = {None, *(source.node for source in self._sources)}
+        if elsewhere := [each["alias"] for each in page["sessions"] if each["node"] not in nodes]:
+            notes.append(
+                "These sessions live on other nodes, so their mailboxes, held mail, spending and "
+                f"budgets are not here: {listed(sorted(elsewhere))}. `callboard report` with "
+                "every node's log has them."
+            )
         if self._threads.dropped_some:
             notes.append(
                 f"Only {len(page['threads']):,} threads are here: the costliest, the latest, and "

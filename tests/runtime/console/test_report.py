@@ -150,6 +150,10 @@ def test_the_logs_of_nodes_make_one_board(cli, data_of, tmp_path):
         assert verdicts(data) == {"question": {"b": ["delivered"]}, "answer": {"a": ["delivered"]}}
         assert traffic(data) == {("a", "b"): 1, ("b", "a"): 1}
         assert {s["alias"]: s["node"] for s in data["sessions"]} == {"a": "east", "b": "west"}
+    (note,) = alone["notes"]
+    assert note.startswith("These sessions live on other nodes")
+    assert ": b." in note
+    assert both["notes"] == []
 
 
 def test_a_dead_letter_that_another_node_took_is_no_longer_shown_dead(data_of, log, tmp_path):
