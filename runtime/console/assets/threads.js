@@ -111,6 +111,7 @@ function showThread() {
   if (!thread) return show(byId("thread"));
   const passes = messageFilter();
   const isLater = (message) => chosen.step !== null && message.step > chosen.step;
+  const scope = data.threads.some((other) => other.scope !== thread.scope) && thread.scope;
   show(
     byId("thread"),
     h(
@@ -118,7 +119,7 @@ function showThread() {
       `Thread ${thread.id} `,
       thread.limit && chip(`hit a limit: ${thread.limit}`, "bad"),
     ),
-    h("p.muted", dotted(thread.scope, counted(thread.sends, "send"), spent(thread))),
+    h("p.muted", dotted(scope, counted(thread.sends, "send"), spent(thread))),
     thread.partial &&
       h(
         "p.note",

@@ -1,8 +1,10 @@
 """The report, in a browser."""
 
 import pytest
+from brokers import Broker
 from playwright.sync_api import expect
 
+from callboard import Runtime
 from callboard.actors.router.topologies import TOPOLOGIES
 
 MARKUP = "</script><img src=x onerror=alert(1)><!-- $style \u2028"
@@ -254,3 +256,18 @@ def test_a_wide_tree_that_is_mostly_drawn_elsewhere_is_still_drawn(page, record,
         "(nodes) => nodes.map((node) => node.getAttribute('transform'))"
     )
     assert len({place for place in places if "NaN" not in place}) == 40
+
+
+def test_a_thread_names_its_board_only_where_there_are_several(page, record, report, log, tmp_path):
+    east, west = tmp_path / "east.db", tmp_path / "west.db"
+    with Broker(tmp_path) as broker:
+        for path in east, west:
+            with Runtime(log=path, cluster=broker.url, node=path.stem) as board:
+                board.join(path.stem).send("operator", "hello")
+    with record() as board:
+        board.join("a").send("operator", "hello")
+    summary = page.locator("#thread > p.muted").first
+    page.goto(report(east, west).as_uri())
+    expect(summary).to_have_text("1 send · 0 turns")
+    page.goto(report(east, west, log).as_uri())
+    expect(summary).not_to_have_text("1 send · 0 turns")
