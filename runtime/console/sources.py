@@ -7,9 +7,9 @@ from typing import Any
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import LogError
 from callboard.actors.router.tally import Row
-from callboard.actors.spending import cost_of
 
 from ..history import History
+from ..history.ledger import total_of
 from ..log.codec import MALFORMED
 
 Json = dict[str, Any]
@@ -49,25 +49,6 @@ class Source:
 
 
 def summed(rows: Iterable[Row | None]) -> Json:
-    """The fields of `Counts`, over several logs' rows."""
-    found = [row for row in rows if row]
-    refusals: Counter[str] = Counter()
-    for row in found:
-        refusals.update(row.refusals)
-    return {
-        "sends": sum(row.sends for row in found),
-        "turns": sum(row.turns for row in found),
-        "bytes": sum(row.bytes for row in found),
-        "tokens": sum(row.tokens for row in found),
-        "cost": cost_of(sum(row.nanos for row in found)),
-        "refusals": dict(refusals.most_common()),
-    }
-
-
-def dearest_first(rows: Iterable[Row | None]) -> tuple[int, int, int]:
-    """A sort key, in the order of `callboard usage`."""
-    nanos = tokens = turns = 0
-    for row in rows:
-        if row:
-            nanos, tokens, turns = nanos + row.nanos, tokens + row.tokens, turns + row.turns
-    return -nanos, -tokens, -turns
+    """The fields of `Counts`, over several logs' rows, with the commonest refusal first."""
+    fields = total_of(rows).fields()
+    return fields | {"refusals": dict(Counter(fields["refusals"]).most_common())}

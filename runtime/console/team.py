@@ -13,8 +13,9 @@ from callboard.actors.router.memory import trim
 from callboard.actors.router.topologies import TOPOLOGIES, reach
 from callboard.actors.spending import Spending, cost_of
 
+from ..history.ledger import dearest_first
 from .bounds import Bounds
-from .sources import Json, Source, dearest_first, summed
+from .sources import Json, Source, summed
 
 _CARRY_A_CARD = (ev.Joined, ev.Updated, ev.Learned)
 _MOST_CARDS = 100_000

@@ -9,13 +9,14 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.commands import Retry
 from callboard.actors.dispatch import ByType
-from callboard.actors.messages import Reason, Status
+from callboard.actors.messages import CALLBOARD, Reason, Status
 from callboard.actors.outcomes import Delivery
 from callboard.actors.router.tally import Row
 
+from ..history.ledger import dearest_first
 from . import mail
 from .bounds import Bounds
-from .sources import Json, Source, dearest_first, summed
+from .sources import Json, Source, summed
 
 _notes = ByType()
 _LIMITS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT, Reason.FANOUT, Reason.BUDGET)
@@ -67,7 +68,7 @@ class Threads:
     def _json(self, thread: _Thread) -> Json:
         usage = summed(self._rows(thread))
         messages = list(thread.messages.values())
-        sent = sum(m["from"] != "callboard" and "refusal" not in m for m in messages)
+        sent = sum(m["from"] != CALLBOARD and "refusal" not in m for m in messages)
         return usage | {
             "key": _key(thread),
             "id": thread.id,

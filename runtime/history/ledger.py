@@ -46,15 +46,11 @@ class Ledger:
                 _add(kept, row)
 
     def ranked(self) -> list[tuple[str, Row]]:
-        """The dearest first."""
-        return sorted(
-            self.rows.items(), key=lambda item: (-item[1].nanos, -item[1].tokens, -item[1].turns)
-        )
+        return sorted(self.rows.items(), key=lambda item: dearest_first([item[1]]))
 
     def rest(self, rows: Iterable[Row]) -> Row:
         """What the total has and these rows have not, such as direct mail among groups."""
-        rest = Row()
-        _add(rest, self.total)
+        rest = total_of([self.total])
         for row in rows:
             _add(rest, row, -1)
         return rest
@@ -74,6 +70,21 @@ class Ledger:
             f"of it (turns {lost['turns']}, tokens {lost['tokens']}, cost {lost['cost']:.10g})."
         )
         return Tally()
+
+
+def total_of(rows: Iterable[Row | None]) -> Row:
+    total = Row()
+    for row in filter(None, rows):
+        _add(total, row)
+    return total
+
+
+def dearest_first(rows: Iterable[Row | None]) -> tuple[int, int, int]:
+    """A sort key for what these rows cost together."""
+    nanos = tokens = turns = 0
+    for row in filter(None, rows):
+        nanos, tokens, turns = nanos + row.nanos, tokens + row.tokens, turns + row.turns
+    return -nanos, -tokens, -turns
 
 
 def _add(row: Row, other: Row, sign: int = 1) -> None:
