@@ -14,6 +14,7 @@ from attrs import frozen
 
 from callboard.actors.errors import BadArgument
 
+from ..files.config import ConfigSource
 from ..history import History, LogWarning, open_history
 from ..history.times import parse_time, shown
 from .output import print_error
@@ -71,14 +72,21 @@ def plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def reading(
-    logs: Sequence[str], config: str | None, period: Period = ALL_TIME
-) -> Iterator[list[History]]:
+def opened(logs: Sequence[str], config: ConfigSource) -> Iterator[list[History]]:
     with plain_warnings(), ExitStack() as stack:
         histories = [stack.enter_context(open_history(log, config=config)) for log in logs]
         for one, other in combinations(histories, 2):
             if os.path.samefile(one.path, other.path):
                 raise BadArgument(f"{other.path} is given twice, and would be counted twice")
+        yield histories
+
+
+@contextmanager
+def reading(
+    logs: Sequence[str], config: str | None, period: Period = ALL_TIME
+) -> Iterator[list[History]]:
+    """For a command whose --config does nothing but give a transcript its members."""
+    with opened(logs, config) as histories:
         for history in histories:
             if period != ALL_TIME and not history.has_times:
                 raise BadArgument(f"{history.path} has no times: leave out --since and --until")

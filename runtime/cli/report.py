@@ -1,7 +1,6 @@
 """`callboard report`: one HTML file that shows a log."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +9,9 @@ import typer
 
 from callboard.actors.errors import BadArgument
 
-from ..history import LogWarning, open_history
 from .output import JsonFlag, print_json, print_line
 from .progress import progress
-from .reading import LogsArgument, reading
+from .reading import LogsArgument, opened
 
 _SQLITE = b"SQLite format 3"
 _JSON_LINES = b'{"'
@@ -45,8 +43,7 @@ def report(
     output = Path(os.path.expanduser(output))
     _check_output(output, [*logs, *filter(None, [config])])
     settings = load_config(config)
-    members = config if config and _has_transcript(logs, config) else None
-    with reading(logs, members) as histories:
+    with opened(logs, settings) as histories:
         total = sum(history.total or 0 for history in histories)
         with progress(in_order(histories), total, "reading") as placed:
             data = report_of(histories, placed)
@@ -82,12 +79,3 @@ def _check_output(output: Path, inputs: Sequence[str]) -> None:
         raise BadArgument(f"{output} looks like a log, and would be lost: give another -o")
     if start and output.suffix.lower() not in (".html", ".htm") and not start.startswith(_PAGE):
         raise BadArgument(f"{output} is not a web page, and would be lost: give another -o")
-
-
-def _has_transcript(logs: Sequence[str], config: str) -> bool:
-    with warnings.catch_warnings(action="ignore", category=LogWarning):  # the reading gives them
-        for log in logs:
-            with open_history(log, config=config) as history:
-                if history.is_transcript:
-                    return True
-    return False
