@@ -96,5 +96,6 @@ def _wake(home: Path | None, alias: str, deadline: float) -> None:
 
 def _line(alias: str, count: int) -> str:
     """A model takes this for its user's words, so no peer chooses any of it, not even a name."""
-    mail = "1 unread message" if count == 1 else f"{count} unread messages"
-    return f"callboard: {alias} has {mail}. Read with peer_inbox."
+    from ..transcript import counted
+
+    return f"callboard: {alias} has {counted(count, 'unread message')}. Read with peer_inbox."

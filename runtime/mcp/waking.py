@@ -19,9 +19,12 @@ _IGNORED_SECONDS = 5
 
 @frozen
 class Unread:
-    count: int = 0
     senders: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.ids)
 
 
 def polls(home: Home, alias: str, deadline: float) -> Iterator[Unread | None]:
@@ -49,7 +52,7 @@ def _poll(home: Home, alias: str, wait: float) -> Unread | None:
         if error.reason not in ("too_many_requests", "expired"):  # expired: the machine slept
             raise
         return None
-    return Unread(answer["count"], tuple(answer["senders"]), tuple(answer["ids"]))
+    return Unread(tuple(answer["senders"]), tuple(answer["ids"]))
 
 
 class Wakes:
