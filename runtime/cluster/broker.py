@@ -156,9 +156,9 @@ async def connected(cluster: Cluster) -> AsyncIterator[Broker]:
         "max_reconnect_attempts": 1,
         "reconnect_time_wait": 0,
     }
-    if any(url.startswith("tls:") for url in cluster.servers):
+    if "tls" not in options and any(url.startswith("tls:") for url in cluster.servers):
         # Without a context, nats-py would talk in the clear to a server that offers no TLS.
-        options.setdefault("tls", ssl.create_default_context())
+        options["tls"] = ssl.create_default_context()
     try:
         try:
             await client.connect(
