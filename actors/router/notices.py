@@ -63,9 +63,10 @@ def _tell_questioner(
     id, answerer = answer.cause, answer.message.sender
     if not (answer.answer and question and id):
         return None
-    # An ask outlasts all but the loss of its own recipient's reply.
-    is_reply = answer.message.reply_to is not None and answerer in question.had
-    if not is_reply if id in desk.state.asks else answerer in question.reported:
+    if id in desk.state.asks:  # an ask outlasts all but the loss of its own recipient's reply
+        if answer.message.reply_to is None or answerer not in question.had:
+            return None
+    elif answerer in question.reported:
         return None
     body = f"{answerer} answered your message {id}, but that was refused. {refusal.detail}"
     to, key = question.sender, question.ask_key
