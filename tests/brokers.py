@@ -7,22 +7,11 @@ import random
 import shutil
 import socket
 import subprocess
-import threading
-import time
 import urllib.request
 
 from attrs import evolve
-from hosting import PATIENCE
+from hosting import PATIENCE, eventually
 from programs import require
-
-
-def eventually(condition, patience=PATIENCE):
-    """The first true value of `condition()`. Another node's news comes with no event to wait on."""
-    deadline = time.monotonic() + patience
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        threading.Event().wait(0.005)
-    return value
 
 
 def in_step(*boards):
@@ -53,15 +42,20 @@ def seen_by(board, name):
     return next(node for node in board.nodes() if node.name == name)
 
 
+# Below the ports that the system hands out, so that one stays free while its server is down.
+# None is drawn twice, since a port looks free until its server has started.
+_ports = iter(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
+
+
 def _free_port():
-    """Below the ports that the system hands out, so that it stays free while its server is down."""
-    while True:
+    for port in _ports:
         with socket.socket() as probe:
             try:
-                probe.bind(("127.0.0.1", port := random.SystemRandom().randrange(20_000, 32_000)))
+                probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
             return port
+    raise AssertionError("no port is free for a broker")
 
 
 class Broker:

@@ -1,10 +1,15 @@
-"""Ways to hold a handler still, and to wait for something to happen, without sleeping."""
+"""Ways to hold a handler still, and to wait for something to happen."""
 
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import Future
+
+import pytest
+
+from callboard import AskFailed
 
 PATIENCE = 20  # seconds; only a failing test waits this long
 
@@ -76,6 +81,27 @@ class Background(Future):
 
     def error(self):
         return self.exception(PATIENCE)
+
+
+def eventually(condition, what="the condition", *, patience=PATIENCE, pause=0.005):
+    """The first true value of `condition()`, for a change that comes with no event to wait on."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(pause)
+    return value
+
+
+def echo(session, message):
+    return f"re: {message.body}"
+
+
+def failure(session, *args, **kwargs):
+    """The reason that this ask fails with."""
+    with pytest.raises(AskFailed) as raised:
+        session.ask(*args, timeout=PATIENCE, **kwargs)
+    assert raised.value.detail
+    return raised.value.reason
 
 
 def bodies(messages):

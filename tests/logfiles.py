@@ -5,7 +5,6 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
-import time
 from contextlib import closing, contextmanager
 
 from hosting import PATIENCE
@@ -55,13 +54,6 @@ def fill_the_disk(board):
     """From now on, a commit that needs a new page fails with SQLITE_FULL."""
     with engine_of(board).journal._writing:
         connection_of(board).execute("PRAGMA max_page_count = 1")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.002)
 
 
 @contextmanager

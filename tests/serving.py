@@ -9,10 +9,10 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import hosting
 from attrs import frozen
 
 from callboard import AsyncRuntime
@@ -26,12 +26,8 @@ MODERN, LEGACY = "2026-07-28", "2025-11-25"
 
 
 def eventually(condition, what="the condition"):
-    """Wait for a change in another process or thread, and return the condition's value."""
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return value
+    """Servers are slow to start, and limit how often they may be asked."""
+    return hosting.eventually(condition, what, patience=PATIENCE, pause=0.02)
 
 
 def environment(**extra):

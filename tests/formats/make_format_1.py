@@ -12,7 +12,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from brokers import Broker, drained, eventually, in_step, seen_by
+from brokers import Broker, drained, in_step, seen_by
+from hosting import eventually
 
 from callboard import AskFailed, Runtime
 from callboard.testing import ManualClock

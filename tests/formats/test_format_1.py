@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from brokers import Broker, eventually
+from brokers import Broker
+from hosting import eventually
 from logfiles import sql
 from mailroom import bodies, reached, verdict
 

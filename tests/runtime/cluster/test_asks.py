@@ -3,21 +3,11 @@
 import asyncio
 
 import pytest
-from brokers import drained, eventually, seen_by
-from hosting import PATIENCE, Background, Gate, Watch
+from brokers import drained, seen_by
+from hosting import PATIENCE, Background, Gate, Watch, echo, eventually, failure
 from mailroom import bodies, fail, notices, take, verdict
 
-from callboard import AskFailed, AsyncRuntime, events
-
-
-def echo(session, message):
-    return f"re: {message.body}"
-
-
-def failure(asker, *args, **options):
-    with pytest.raises(AskFailed) as raised:
-        asker.ask(*args, timeout=PATIENCE, **options)
-    return raised.value.reason
+from callboard import AsyncRuntime, events
 
 
 @pytest.fixture

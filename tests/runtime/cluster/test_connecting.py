@@ -7,8 +7,8 @@ import subprocess
 import traceback
 
 import pytest
-from brokers import Broker, eventually, seen_by
-from hosting import run_program
+from brokers import Broker, seen_by
+from hosting import eventually, run_program
 from programs import require
 
 from callboard import BadArgument, Cluster, ClusterError, Runtime

@@ -4,8 +4,8 @@ import shutil
 import threading
 
 import pytest
-from brokers import drained, eventually, in_step, seen_by
-from hosting import PATIENCE, Background
+from brokers import drained, in_step, seen_by
+from hosting import PATIENCE, Background, eventually
 from mailroom import bodies, notices, verdict
 
 from callboard import (

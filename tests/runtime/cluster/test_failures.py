@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from brokers import Broker, eventually, seen_by, three_brokers
+from brokers import Broker, seen_by, three_brokers
+from hosting import eventually
 
 from callboard import AliasTaken, Runtime, events, read_log, replay
 
@@ -57,7 +58,7 @@ class Traffic:
         def so_far():
             return sum(status in each["statuses"].values() for each in self.outcomes[start:])
 
-        eventually(lambda: so_far() >= count, PATIENCE)
+        eventually(lambda: so_far() >= count, patience=PATIENCE)
 
     def finish_and_check(self):
         self.goes_on("delivered", 40)

@@ -4,8 +4,8 @@ import itertools
 import warnings
 
 import pytest
-from brokers import drained, eventually, in_step, seen_by
-from hosting import PATIENCE
+from brokers import drained, in_step, seen_by
+from hosting import PATIENCE, eventually
 from mailroom import bodies, fail, notices, reached, take, verdict, verdicts
 from recordings import cli
 

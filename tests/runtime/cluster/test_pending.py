@@ -3,8 +3,8 @@
 import asyncio
 
 import pytest
-from brokers import drained, eventually, in_step, seen_by
-from hosting import PATIENCE
+from brokers import drained, in_step, seen_by
+from hosting import PATIENCE, eventually
 from mailroom import bodies, notices, take, verdict, verdicts
 
 from callboard import AliasTaken, ClusterError, ClusterWarning, events, read_log

@@ -5,12 +5,12 @@ import re
 import shutil
 
 import pytest
+import recordings
 from playwright.sync_api import expect, sync_playwright
 from programs import require
 from serving import PATIENCE
 
 from callboard import Runtime
-from callboard.cli import main
 
 
 @pytest.fixture
@@ -25,14 +25,14 @@ def record(log, clock):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli():
+    """Its output, or its error if `status` says that it must fail."""
+
     def call(*arguments, status=0):
-        with pytest.raises(SystemExit) as end:
-            main(list(map(str, arguments)))
-        out, err = capsys.readouterr()
-        assert end.value.code == status, err
-        assert status or not err
-        return err if status else out
+        ran = recordings.cli(*arguments)
+        assert ran.code == status, ran.err
+        assert status or not ran.err
+        return ran.err if status else ran.out
 
     return call
 

@@ -1,18 +1,7 @@
 import pytest
-from hosting import PATIENCE, Background, Watch, bodies, waiting
+from hosting import PATIENCE, Background, Watch, bodies, echo, failure, waiting
 
-from callboard import AskFailed, Runtime, SessionClosed, events
-
-
-def echo(session, message):
-    return f"re: {message.body}"
-
-
-def failure(session, *args, **kwargs):
-    with pytest.raises(AskFailed) as raised:
-        session.ask(*args, timeout=PATIENCE, **kwargs)
-    assert raised.value.detail
-    return raised.value.reason
+from callboard import Runtime, SessionClosed, events
 
 
 def next_mail(session):

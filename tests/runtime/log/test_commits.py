@@ -4,17 +4,8 @@ import asyncio
 import json
 
 import pytest
-from hosting import Background, Gate, Watch
-from logfiles import (
-    commits_held,
-    connection_of,
-    engine_of,
-    eventually,
-    fill_the_disk,
-    logged,
-    run_to_end,
-    sql,
-)
+from hosting import Background, Gate, Watch, eventually
+from logfiles import commits_held, connection_of, engine_of, fill_the_disk, logged, run_to_end, sql
 from mailroom import bodies, team
 
 from callboard import AsyncRuntime, LogError, RuntimeStopped, events
