@@ -15,6 +15,7 @@ INTEGRATION_PATHS = [
     Path(__file__).parent / path
     for path in (
         "runtime/adapters",
+        "runtime/agents",
         "runtime/clients",
         "runtime/cluster",
         "runtime/mcp",

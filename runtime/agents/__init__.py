@@ -1,0 +1,1 @@
+"""Handlers that run an agent program: Claude Code, Codex, or any that speaks ACP."""
