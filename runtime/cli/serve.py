@@ -1,6 +1,7 @@
 """`callboard serve`: a board that outside agents join over MCP."""
 
 import os
+import shlex
 import sys
 from enum import StrEnum
 from functools import partial
@@ -11,6 +12,7 @@ import typer
 from typer import Option
 
 from callboard.actors.messages import OPERATOR
+from callboard.actors.names import listed
 from callboard.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
 
 from .live_options import HomeOption
@@ -121,6 +123,7 @@ def serve(
     import logging
     import warnings
 
+    from callboard.files.agents import load_agents
     from callboard.project.home import Home
     from callboard.project.require_extra import require_extra
 
@@ -133,6 +136,11 @@ def serve(
         lambda record: not record.getMessage().startswith(_SAID_IN_WORDS)
     )
     warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
+    if agents := load_agents(config):
+        print_error(
+            f"warning: serve does not run the config's agents ({listed(agents)}). "
+            f"To serve the board and run them, use: callboard up {shlex.quote(str(config))}"
+        )
     folder = Home.find(home)
     options = serve.Options(
         config=config,

@@ -8,19 +8,22 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from callboard.actors.card import Inbound, Policy
+from callboard.actors.card import Inbound
 from callboard.actors.config import SESSION_LIMITS, Budget, Config, Limits, SessionConfig
 from callboard.actors.errors import ConfigError
-from callboard.actors.names import alias_of, group_of, session_alias_of
+from callboard.actors.names import session_alias_of
 from callboard.actors.oracle.catalog import Catalog
 
+from .agent_spec import AgentSpec, read_agents
 from .catalog import load_catalog, read_catalog
 from .groups import read_default_topology, read_groups
+from .inbound import read_inbound
 from .load import Field, Source, load, load_value, suggestion
 
 __all__ = [
     "ConfigSource",
     "load_config",
+    "load_config_and_agents",
     "load_inbound",
     "read_config",
     "read_inbound",
@@ -29,7 +32,6 @@ __all__ = [
 
 ConfigSource: TypeAlias = Source | Config | None
 
-_POLICIES = tuple(policy.value for policy in Policy)
 _LIMITS = tuple(attrs.fields_dict(Limits))
 _BUDGET_KEYS = tuple(attrs.fields_dict(Budget))
 _MAY_BE_ZERO = ("hops", "duplicate_seconds", "notes", "held", "turns", "tokens", "cost")
@@ -43,13 +45,18 @@ def ready_made() -> list[str]:
 
 def load_config(source: ConfigSource = None) -> Config:
     """Raises `ConfigError` with every problem. A ready-made name beats a file of that name."""
+    return load_config_and_agents(source)[0]
+
+
+def load_config_and_agents(source: ConfigSource) -> tuple[Config, dict[str, AgentSpec]]:
+    """The agents are kept apart, because a `Config` is logged and their `env` holds secrets."""
     if source is None:
-        return Config()
+        return Config(), {}
     if isinstance(source, Config):
-        return source
+        return source, {}
     if isinstance(source, str) and re.fullmatch(r"[\w-]*", source):
         if source.lower() in ready_made():
-            return _load_ready_made(source.lower())
+            return _load_ready_made(source.lower()), {}
         if not os.path.exists(source):
             raise ConfigError(
                 f"{source!r} is neither a file nor a ready-made config: "
@@ -61,7 +68,7 @@ def load_config(source: ConfigSource = None) -> Config:
 def read_config(node: Field) -> Config:
     """A scenario's `config`: inline, a ready-made name, or a path relative to the scenario."""
     if node.is_mapping or node.is_null:
-        return _read_settings(node)
+        return _read_settings(node)[0]
     name = node.name().lower()
     if name in ready_made():
         return _load_ready_made(name)
@@ -74,32 +81,18 @@ def load_inbound(value: str | Mapping[str, Any] | Inbound) -> Inbound:
     return load_value(value, read_inbound, kind="inbound")
 
 
-def read_inbound(node: Field) -> Inbound:
-    if not node.is_mapping:
-        return Inbound(Policy(node.choice(_POLICIES, Policy.ACCEPT)))
-    fields = node.fields("default", *_POLICIES)
-    rules: dict[str, Policy] = {}
-    for policy in Policy:
-        for sender in fields[policy.value].names(_sender_of):
-            if rules.setdefault(sender, policy) is not policy:
-                fields[policy.value].problem(f"{sender!r} is also under {rules[sender]}: keep one")
-    return Inbound(Policy(fields["default"].choice(_POLICIES, Policy.ACCEPT)), rules)
-
-
-def _sender_of(text: str) -> str:
-    return f"#{group_of(text)}" if text.strip().startswith("#") else alias_of(text)
-
-
 def _load_ready_made(name: str) -> Config:
     with resources.as_file(resources.files("callboard.topologies") / f"{name}.yaml") as path:
-        return load(path, _read_settings, kind="config")
+        return load(path, _read_settings, kind="config")[0]
 
 
-def _read_settings(node: Field) -> Config:
-    fields = node.fields("limits", "default_topology", "budget", "groups", "sessions", "tools")
+def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
+    fields = node.fields(
+        "limits", "default_topology", "budget", "groups", "sessions", "tools", "agents"
+    )
     default_topology = read_default_topology(fields["default_topology"])
     sessions = fields["sessions"].entries(session_alias_of)
-    return Config(
+    config = Config(
         limits=Limits(**_read_amounts(fields["limits"], _LIMITS)),
         default_topology=default_topology,
         budget=_read_budget(fields["budget"]),
@@ -107,6 +100,7 @@ def _read_settings(node: Field) -> Config:
         sessions={alias: _read_session(session) for alias, session in sessions.items()},
         catalog=_read_tools(fields["tools"]),
     )
+    return config, read_agents(fields["agents"], config, fields["groups"])
 
 
 def _read_amounts(node: Field, keys: Iterable[str]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _CURLY = re.compile("[\u2018\u201c\u201e][^\u201c\u201d]*[\u2019\u201c\u201d]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SIMPLE_KEY = re.compile(r"[\w#$/-]{1,64}")
+_VARIABLE = re.compile(r"[A-Za-z_][\w.-]*")
 _ABSENT = SyntaxNode(None)
 
 
@@ -56,6 +57,11 @@ class Field:
     @property
     def file(self) -> str:
         return self._problems.file
+
+    @property
+    def folder(self) -> Path:
+        """What this document's relative paths start from."""
+        return self._problems.folder
 
     @property
     def path(self) -> str:
@@ -198,6 +204,25 @@ class Field:
                 if key not in fields:
                     self.problem(f"{key!r} is missing: add it")
         return fields
+
+    def variables(self) -> dict[str, str]:
+        """Environment variables. They may be secrets, so no problem quotes any part of them."""
+        unshown = Problems(self.file, self.folder)
+        entries = Field(unshown, self._value, self.line).entries()
+        if unshown:
+            self.problem("expected a mapping of `NAME: value`, with each name once")
+        variables = {}
+        for name, node in entries.items():
+            content = node._value.content
+            variables[name] = str(content).lower() if isinstance(content, bool) else node.text()
+            if not _VARIABLE.fullmatch(name):
+                fix = "not a variable's name: write `NAME: value`, with a space after the colon"
+            elif node.failed or "\0" in variables[name]:
+                fix = 'a value is not plain text: put it in straight quotes, or write "" for none'
+            else:
+                continue
+            self._problems.add(node.line, self.path, fix)
+        return variables
 
     def refuse_hidden_keys(self) -> None:
         """For a mapping keyed by group, where YAML would silently drop a `#backend:` line."""

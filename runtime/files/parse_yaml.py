@@ -108,6 +108,11 @@ class _Builder:
         """The line of the innermost `[` or `{` that is not yet closed."""
         return self._open[-1].value.line if self._open and self._open[-1].bracketed else None
 
+    @property
+    def _in_env(self) -> bool:
+        """Whether the next value is under a key `env`, and so may be a secret."""
+        return any(len(each.items) % 2 and each.items[-1].content == "env" for each in self._open)
+
     def take(self, event: Any) -> None:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.ScalarEvent):
@@ -115,7 +120,7 @@ class _Builder:
             self._count(scalar, line)
             self._place(scalar)
         elif isinstance(event, yaml.CollectionStartEvent):
-            _check_tag(event.tag, line)
+            self._check_tag(event.tag, line)
             opened = _Extent(SyntaxNode(None, line), depth=1, anchor=event.anchor)
             opened.bracketed = bool(event.flow_style)
             self._open.append(opened)
@@ -131,7 +136,7 @@ class _Builder:
             self._alias(str(event.anchor), line)
 
     def _scalar(self, event: Any, line: int) -> SyntaxNode:
-        _check_tag(event.tag, line)
+        self._check_tag(event.tag, line)
         if event.style or event.tag in _TEXT_TAGS:
             return SyntaxNode(event.value, line)
         if event.value.startswith("\xa0") or ":\xa0" in event.value.partition(" ")[0]:
@@ -143,6 +148,7 @@ class _Builder:
 
     def _alias(self, name: str, line: int) -> None:
         if name not in self._anchors:
+            name = "..." if self._in_env else name
             raise Unreadable(
                 f"*{name} names no finished &{name} anchor: define it earlier, or quote the text",
                 line,
@@ -180,11 +186,10 @@ class _Builder:
                 extent.value.line,
             )
 
-
-def _check_tag(tag: str | None, line: int) -> None:
-    if tag not in _JSON_TAGS and tag not in _TEXT_TAGS:
-        shown = str(tag).replace(_TAG, "!!")
-        raise Unreadable(f"the YAML tag {shown!r} is not supported: remove or quote it", line)
+    def _check_tag(self, tag: str | None, line: int) -> None:
+        if tag not in _JSON_TAGS and tag not in _TEXT_TAGS:
+            shown = "!..." if self._in_env else str(tag).replace(_TAG, "!!")
+            raise Unreadable(f"the YAML tag {shown!r} is not supported: remove or quote it", line)
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], bracket: int | None) -> Unreadable:
