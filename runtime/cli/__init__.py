@@ -20,6 +20,7 @@ from .output import BAD_INPUT, print_error
 COMMANDS = {
     "demo": "demo",
     "run": "run",
+    "init": "init",
     "check": "check",
     "fragments": "fragments",
     "replay": "replay",

@@ -1,7 +1,7 @@
 """`callboard check`: validate a config, and show who reaches whom at what cost."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import attrs
 import typer
@@ -10,8 +10,12 @@ from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import group_of, listed, session_alias_of
 
+from .check_agents import print_agents, summary_of, warnings_about
 from .check_reach import OUTSIDER, Reach, Survey, survey
 from .output import JsonFlag, print_error, print_json, print_line, print_table
+
+if TYPE_CHECKING:
+    from callboard.files.agents import AgentSpec
 
 _ANY_GROUP = "*"
 
@@ -32,13 +36,15 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Validate a config, and show who reaches whom at what cost."""
-    from callboard.files.config import load_config
+    from callboard.files.config import load_config_and_agents
 
     if mermaid and as_json:
         raise BadArgument("--mermaid and --json are two formats: choose one")
-    settings = load_config(config)
-    surveys = _survey_groups(settings, _parse_members(members or []))
+    settings, agents = load_config_and_agents(config)
+    surveys = _survey_groups(settings, _parse_members(members or []), agents.values())
+    agent_warnings = warnings_about(agents.values())
     warnings = [f"#{name}: {text}" for name, each in surveys.items() for text in each.warnings]
+    warnings += agent_warnings
     if as_json:
         print_json(
             {
@@ -47,6 +53,7 @@ def check(
                 "limits": attrs.asdict(settings.limits),
                 "budget": settings.budget and attrs.asdict(settings.budget),
                 "groups": {name: attrs.asdict(each) for name, each in surveys.items()},
+                "agents": {alias: summary_of(agent) for alias, agent in agents.items()},
                 "warnings": warnings,
             }
         )
@@ -56,7 +63,13 @@ def check(
         for warning in [*warnings, *_undrawn(surveys)]:
             print_error(f"warning: {warning}")
     else:
-        _print_report(config, settings, surveys)
+        is_empty = settings == Config() and not agents
+        print_line(
+            f"{config} is valid{', but it changes none of the defaults' if is_empty else ''}."
+        )
+        if agents:
+            print_agents(agents.values(), agent_warnings)
+        _print_groups(settings, surveys)
 
 
 def _parse_members(options: list[str]) -> dict[str, list[str]]:
@@ -68,10 +81,14 @@ def _parse_members(options: list[str]) -> dict[str, list[str]]:
     return supplied
 
 
-def _survey_groups(config: Config, supplied: dict[str, list[str]]) -> dict[str, Survey]:
+def _survey_groups(
+    config: Config, supplied: dict[str, list[str]], agents: Collection["AgentSpec"]
+) -> dict[str, Survey]:
     for_any = supplied.pop(_ANY_GROUP, None)
-    names = [*config.groups, *supplied]
-    if for_any and all(group.members is not None for group in config.groups.values()):
+    joined = [name for agent in agents for name in agent.groups]
+    names = [*config.groups, *joined, *supplied]
+    all_listed = all(group.members is not None for group in config.groups.values())
+    if for_any and all_listed and set(joined) <= set(config.groups):
         names.append(_ANY_GROUP)  # no configured group takes them, so show the default topology
     surveys = {}
     for name in dict.fromkeys(names):
@@ -84,13 +101,13 @@ def _survey_groups(config: Config, supplied: dict[str, list[str]]) -> dict[str, 
         members = supplied.get(name, for_any if group.members is None else None)
         if group.members is not None and (barred := set(members or ()) - set(group.members)):
             raise BadArgument(f"#{name} does not admit {listed(sorted(barred))}: see its `members`")
+        if name in joined and (members is not None or group.members is None):
+            members = [*(members or ()), *(agent.alias for agent in agents if name in agent.groups)]
         surveys[name] = survey(config, group, members)
     return surveys
 
 
-def _print_report(source: str, config: Config, surveys: dict[str, Survey]) -> None:
-    empty = ", but it changes none of the defaults" if config == Config() else ""
-    print_line(f"{source} is valid{empty}.")
+def _print_groups(config: Config, surveys: dict[str, Survey]) -> None:
     for name, group in surveys.items():
         facts = [group.topology, *([f"lead {group.lead}"] if group.lead else [])]
         facts.append(f"fan-out bound {group.fanout}" if group.fanout else "no fan-out bound")

@@ -75,6 +75,13 @@ def test_after_a_kill_its_saved_arguments_bring_back_the_port_tokens_and_mail(tm
         assert server.request("POST", "/api/presence", db).json["lease_seconds"] == 9
 
 
+def test_serve_says_that_it_does_not_run_a_configs_agents(tmp_path):
+    (tmp_path / "team.yaml").write_text("agents: {lead: {run: acp, command: my-agent}}")
+    with Served(tmp_path, "team.yaml") as server:
+        eventually(lambda: "callboard up team.yaml" in server.output, "the warning")
+        assert "does not run the config's agents (lead)" in server.output
+
+
 def test_a_changed_config_or_catalog_is_loaded_and_a_bad_one_reported_and_ignored(tmp_path):
     config, catalog = tmp_path / "team.yaml", tmp_path / "catalog.yaml"
     config.write_text("tools: catalog.yaml\nbudget: {cost: 5}")
