@@ -13,7 +13,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from attrs import define, frozen
+from attrs import define, evolve, frozen
 
 
 @frozen
@@ -35,6 +35,13 @@ class Fail:
     status: int = 400
 
 
+@frozen
+class Stall:
+    """Anthropic's only: a response that begins, and sends no more until the event is set."""
+
+    until: threading.Event
+
+
 @define
 class Request:
     agent: str  # the name given to `ModelApi.url`
@@ -44,6 +51,7 @@ class Request:
     prompt: str  # those since the model last ended a turn
     calls: list  # (tool, result text) since the last of those
     tokens: int = 0  # as served: input, cached input included, plus output
+    padding: int = 0  # input tokens that a script adds, to fill the context and cause a compaction
 
     @property
     def result(self):
@@ -102,10 +110,21 @@ class _Handler(BaseHTTPRequestHandler):
         # Each call's counts differ, so that one counted twice cannot hide one that was missed.
         number = next(api._numbers)
         usage = _Usage(fresh=1000 + number, cached=200 + number, output=30 + number)
+        usage = evolve(usage, fresh=usage.fresh + request.padding)
+        if isinstance(answer, Stall):
+            request.tokens = usage.fresh + usage.cached + 1
+            return self._stall(write(request, Say(""), number, usage)[0], answer.until)
         events = write(request, answer, number, usage)
         text = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
         request.tokens = usage.fresh + usage.cached + usage.output
         return self._send(200, "text/event-stream", text)
+
+    def _stall(self, event, until):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+        until.wait()
 
     def _send(self, status, kind, text):
         try:
