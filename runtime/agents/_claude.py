@@ -11,12 +11,14 @@ from attrs import Factory, define
 
 from callboard.actors.errors import RetryLater
 
-from ._claude_command import BOARD_TOOLS, SIGN_IN, check_program, start_process
+from ._claude_command import SIGN_IN, check_program, start_process
 from ._claude_connection import Connection, Frame, RequestRefused
+from ._claude_permissions import BOARD_TOOLS, approved_rules, is_allowed, rules_to_override
 from ._claude_usage import UsageReporter
 from ._driver import (
     MCP_SERVER,
     Listener,
+    Permission,
     ProgramCrashed,
     ProgramUnavailable,
     Settings,
@@ -55,6 +57,7 @@ class ClaudeDriver:
         self._usage_reads: set[asyncio.Task[None]] = set()
         self._turn: _Turn | None = None
         self._crash: ProgramCrashed | None = None
+        self._overridden_rules: list[str] = []
         self._closed = False
         self._conversation_is_gone = False
         self._retry_seconds = _FIRST_RETRY_SECONDS
@@ -140,6 +143,11 @@ class ClaudeDriver:
             systemPromptSnapshot=False,  # or a resumed conversation keeps its old instructions
             hooks={"PostToolBatch": [{"hookCallbackIds": ["before_request"]}]},
         )
+        await self._await_board_tools()
+        await self._override_users_allow_rules()
+        self._usage.start_from(await self._totals())
+
+    async def _await_board_tools(self) -> None:
         while True:
             servers = (await self._connection.request("mcp_status"))["mcpServers"]
             board: Frame = next((each for each in servers if each["name"] == MCP_SERVER), {})
@@ -150,7 +158,13 @@ class ClaudeDriver:
         if status != "connected":
             why = board.get("error", status)
             raise ProgramCrashed(f"Claude Code could not connect to the board's tools: {why}")
-        self._usage.start_from(await self._totals())
+
+    async def _override_users_allow_rules(self) -> None:
+        in_force = (await self._connection.request("list_permission_rules"))["state"]["rules"]
+        self._overridden_rules = rules_to_override(self._settings, in_force)
+        if self._overridden_rules:
+            rules = {"allow": approved_rules(self._settings), "ask": self._overridden_rules}
+            await self._connection.request("apply_flag_settings", settings={"permissions": rules})
 
     def _send_input(self, turn: _Turn, text: str) -> asyncio.Future[bool]:
         id = str(uuid.uuid4())
@@ -266,7 +280,10 @@ class ClaudeDriver:
             case "can_use_tool":
                 self._read_usage_soon()
                 use = _tool_use(request["tool_name"], request["input"])
-                permission = await self._listener.ask_permission(use)
+                if is_allowed(self._settings, use, self._overridden_rules):
+                    permission = Permission(granted=True)
+                else:
+                    permission = await self._listener.ask_permission(use)
                 if permission.granted:
                     return {"behavior": "allow", "updatedInput": request["input"]}
                 return {"behavior": "deny", "message": permission.reason or "Permission refused."}

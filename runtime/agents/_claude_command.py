@@ -5,10 +5,10 @@ import json
 import shlex
 import shutil
 
+from ._claude_permissions import approved_rules, chooses_permission_mode
 from ._driver import MCP_SERVER, TOKEN_VARIABLE, ProgramUnavailable, Settings
 from ._process import Process
 
-BOARD_TOOLS = f"mcp__{MCP_SERVER}"
 SIGN_IN = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
 _CHECK_SECONDS = 60
 
@@ -37,8 +37,11 @@ async def start_process(settings: Settings, mcp_url: str, conversation_flag: str
     # Claude Code expands the variable, so the token is not in the arguments.
     headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
     server = {"type": "http", "url": mcp_url, "headers": headers, "alwaysLoad": True}
-    # The variables are here too, since those in the user's settings override the environment.
-    overrides = {"env": _VARIABLES, "permissions": {"allow": [BOARD_TOOLS, *settings.allow]}}
+    overrides = {
+        "env": _VARIABLES,  # here too, since the user's settings override the environment
+        "permissions": {"allow": approved_rules(settings)},
+        "sandbox": {"autoAllowBashIfSandboxed": False},
+    }
     command = [
         *settings.command,
         "--print",
@@ -52,16 +55,11 @@ async def start_process(settings: Settings, mcp_url: str, conversation_flag: str
         f"--disallowedTools={','.join(_WITHHELD_TOOLS)}",
         conversation_flag,
     ]
-    if not _chooses_permission_mode(settings):
+    if not chooses_permission_mode(settings):
         command.append("--permission-mode=default")
     if settings.model:
         command.append(f"--model={settings.model}")
     return await Process.start(command, {**settings.env, **_VARIABLES}, settings.cwd)
-
-
-def _chooses_permission_mode(settings: Settings) -> bool:
-    flags = ("--permission-mode", "--dangerously-skip-permissions")
-    return any(word.startswith(flags) for word in settings.command)
 
 
 async def check_program(settings: Settings) -> None:

@@ -157,7 +157,11 @@ def shared(tmp_path_factory, mcp_url):
     for agent in installed(tmp_path_factory.mktemp("project"), mcp_url):
         (agent.project / "CLAUDE.md").write_text("Indent with seven spaces.")
         (agent.project / "notes.txt").write_text("a private note")
-        permissions = {"defaultMode": "bypassPermissions", "deny": ["Bash(touch denied)"]}
+        permissions = {
+            "defaultMode": "bypassPermissions",
+            "allow": ["Bash(touch:*)", "Edit", "Read", "mcp__callboard__peer_list"],
+            "deny": ["Bash(touch denied)"],
+        }
         own = {"permissions": permissions, "env": {"COLOUR": "mauve"}}
         (agent.claude.home / ".claude" / "settings.json").write_text(json.dumps(own))
         agent.start()
@@ -203,6 +207,16 @@ def test_what_is_not_allowed_is_asked_even_if_the_users_settings_would_skip_that
     assert agent.asked == [("Bash", "touch granted"), ("Bash", "touch refused")]
     assert [name for name in names if (agent.project / name).exists()] == ["allowed", "granted"]
     assert "not on a Friday" in agent.requests[-1].result
+
+
+@pytest.mark.parametrize(
+    "command", ["touch allowed && touch more", "touch allowed $(touch more)", "mkdir more", None]
+)
+def test_allow_covers_no_more_than_it_names(agent, command):
+    agent.permissions.put_nowait(Permission(False))
+    write = Call("Write", file_path=str(agent.project / "more"), content="")
+    agent.turn(Call("Bash", command=command) if command else write)
+    assert (len(agent.asked), (agent.project / "more").exists()) == (1, False)
 
 
 def test_an_interrupt_withdraws_a_permission_question(agent):
@@ -306,6 +320,21 @@ def test_a_conversation_outlives_a_kill_and_a_stop_and_nothing_is_counted_twice(
         assert "remember the walrus" in "".join(request.prompts)
         assert f"now called {name}" in json.dumps(request.body["system"])
         fresh.assert_all_is_counted_once()
+
+
+def test_a_turn_that_the_users_hook_starts_is_stopped(fresh):
+    once = "mkdir woken || exit 0; until [ -e go ]; do sleep 0.05; done; echo wake >&2; exit 2"
+    hook = {"type": "command", "command": once, "asyncRewake": True}
+    own = {"hooks": {"Stop": [{"hooks": [hook]}]}}
+    (fresh.claude.home / ".claude" / "settings.json").write_text(json.dumps(own))
+    fresh.start()
+    fresh.turn()
+    fresh.answers = [Call("peer_list")] * 50
+    (fresh.project / "go").touch()
+    [transcript] = fresh.claude.home.glob(".claude/projects/*/*.jsonl")
+    fresh.until(lambda: "interrupted by user" in transcript.read_text())
+    assert len(fresh.requests) <= 2
+    assert fresh.turn() == "done"
 
 
 def test_a_start_fails_if_the_boards_tools_cannot_be_reached(fresh):
