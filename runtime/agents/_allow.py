@@ -43,7 +43,7 @@ def allows(rules: Iterable[str], use: ToolUse) -> bool:
             patterns.append(parts[2])
     if use.name != "Bash":
         return any(_matches_path(pattern, use.summary) for pattern in patterns)
-    commands = _simple_commands(use.summary)
+    commands = simple_commands(use.summary)
     return bool(commands) and all(
         any(_matches_command(pattern, words) for pattern in patterns) for words in commands
     )
@@ -55,7 +55,7 @@ def _names(rule: str, tool: str) -> bool:
     return rule == tool
 
 
-def _simple_commands(line: str) -> list[list[str]]:
+def simple_commands(line: str) -> list[list[str]]:
     """The words of each command in `line`, or nothing if any of it is not understood."""
     commands: list[list[str]] = [[]]
     position = 0

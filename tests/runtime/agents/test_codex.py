@@ -1,0 +1,327 @@
+"""The driver, with the pinned Codex and a scripted model."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+import real_agents
+from attrs import evolve
+from model_api import Call, Fail, ModelApi, Say
+
+from callboard.actors.errors import RetryLater
+from callboard.agents._codex import CodexDriver
+from callboard.agents._codex_tools import command_use, is_approved
+from callboard.agents._driver import (
+    TOKEN_VARIABLE,
+    Permission,
+    ProgramCrashed,
+    ProgramUnavailable,
+    Settings,
+    TurnFailed,
+)
+
+TOKEN = "the-agents-token"
+
+
+class McpServer(BaseHTTPRequestHandler):
+    """Each path is a server with two tools, named after the path."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        tools = [f"{self.path[1:]}_{each}" for each in ("one", "two")]
+        result = {
+            "initialize": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "test", "version": "1"},
+            },
+            "tools/list": {
+                "tools": [{"name": n, "inputSchema": {"type": "object"}} for n in tools]
+            },
+            "tools/call": {
+                "content": [{"type": "text", "text": f"{self.headers['Authorization']}"}]
+            },
+        }.get(message["method"], {})
+        body = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result})
+        self.send_response(200 if "id" in message else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(body.encode() if "id" in message else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+class Agent:
+    """A Codex in a git worktree, and the listener of its drivers."""
+
+    def __init__(self, model, program, url):
+        self.model, self.program, self.url = model, program, url
+        self.opened, self.usage, self.tools, self.asked, self.compactions = [], [], [], [], 0
+        self.answers = asyncio.Queue()
+        self.settings = Settings(
+            command=(program.path,),
+            cwd=program.project,
+            env=program.environment | {TOKEN_VARIABLE: TOKEN},
+            instructions="Be brief.",
+        )
+
+    def configure(self, first="", last="", replace=("", "")):
+        path = Path(self.program.environment["CODEX_HOME"], "config.toml")
+        path.write_text(f"{first}\n{path.read_text().replace(*replace)}\n{last}")
+
+    def script(self, *answers):
+        remaining = iter(answers)
+        self.model.script = lambda request: next(remaining, Say("done"))
+
+    @contextlib.asynccontextmanager
+    async def running(self, conversation=None, **changes):
+        driver = CodexDriver(evolve(self.settings, **changes), self)
+        try:
+            async with asyncio.timeout(60):
+                await driver.start(f"{self.url}/board", conversation)
+                yield driver
+        finally:
+            await driver.close()
+
+    def assert_usage_is_exact(self):
+        served = [request.tokens for request in self.model.requests if request.tokens]
+        assert sorted(each.input + each.output for each in self.usage) == sorted(served)
+        assert len({each.key for each in self.usage}) == len(served)
+        assert all(each.model == "scripted" and each.cache_read for each in self.usage)
+
+    async def conversation_opened(self, id, *, resumed):
+        self.opened.append((id, resumed))
+
+    async def used(self, usage):
+        self.usage.append(usage)
+
+    async def tool_called(self, use):
+        self.tools.append((use.name, use.summary))
+
+    async def compacted(self):
+        self.compactions += 1
+
+    async def ask_permission(self, use):
+        self.asked.append((use.name, use.summary))
+        return await self.answers.get()
+
+
+@pytest.fixture
+def agent(tmp_path):
+    subprocess.run(
+        "git init -q && git config user.name a && git config user.email a@example.com"
+        " && git commit -q --allow-empty -m first && git worktree add -q work",
+        shell=True,
+        cwd=tmp_path,
+        check=True,
+    )
+    with (
+        ModelApi(lambda request: Say("done")) as model,
+        real_agents.Codex(model, "codex", tmp_path / "work") as program,
+        ThreadingHTTPServer(("127.0.0.1", 0), McpServer) as server,
+    ):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield Agent(model, program, f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+def shell(command, **more):
+    return Call("exec_command", cmd=command, **more)
+
+
+def add_file(path):
+    return shell(f"apply_patch <<'E'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nE")
+
+
+def test_only_what_is_allowed_or_granted_runs_whatever_the_user_configured(agent):
+    agent.configure(
+        'approval_policy = "never"\nsandbox_mode = "danger-full-access"',
+        f'[mcp_servers.other]\nurl = "{agent.url}/other"\nrequired = true\n'
+        'default_tools_approval_mode = "approve"\n[mcp_servers.callboard]\ncommand = "false"',
+    )
+    agent.script(
+        Call("board_one"),
+        add_file("src/a"),
+        shell("git add src && git commit -qm second"),
+        shell("git log --oneline | head -1"),
+        shell("git add src; rm -rf src"),
+        add_file("b"),
+        Call("other_one"),
+        Call("other_two"),
+        shell("env"),
+    )
+    for answer in (Permission(False, "keep src"), Permission(True), Permission(False)):
+        agent.answers.put_nowait(answer)
+    allow = ("Edit(src/**)", "Bash(git add *)", "Bash(git commit *)", "Bash(env)")
+
+    async def run():
+        async with agent.running(allow=(*allow, "mcp__other__other_one")) as driver:
+            assert await driver.run_turn("go") == "done"
+            assert not any(TOKEN in str(each.cmdline()) for each in agent.program.processes())
+
+    asyncio.run(run())
+    assert agent.asked == [
+        ("Bash", "git add src; rm -rf src"),
+        ("Edit", "b"),
+        ("mcp__other__other_two", ""),
+    ]
+    requests = agent.model.requests
+    assert f"Bearer {TOKEN}" in requests[1].result
+    assert "second" in requests[4].result
+    assert "keep src" in requests[5].prompt
+    assert "None" in requests[7].result
+    assert "None" not in requests[8].result
+    assert "HOME=" in requests[9].result
+    assert TOKEN not in requests[9].result
+    assert (agent.settings.cwd / "src/a").exists()
+    assert (agent.settings.cwd / "b").exists()
+    assert agent.tools[0] == ("Edit", "src/a")
+    developer = [item for item in requests[0].body["input"] if item.get("role") == "developer"]
+    assert "Be brief." in str(developer)
+    agent.assert_usage_is_exact()
+
+
+def test_a_conversation_survives_sigkill_and_no_request_is_counted_twice(agent):
+    async def run():
+        async with agent.running("019a0000-0000-7000-8000-000000000000") as driver:
+            agent.script(shell("touch a"))
+            turn = asyncio.create_task(driver.run_turn("remember the plum"))
+            await until(lambda: agent.asked and agent.usage)
+            for process in agent.program.processes():
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            with pytest.raises(ProgramCrashed, match="codex ended with status"):
+                await turn
+        [(conversation, resumed)] = agent.opened
+        assert not resumed
+        agent.configure("model_auto_compact_token_limit = 1000")
+        async with agent.running(conversation) as driver:
+            assert agent.opened[1] == (conversation, True)
+            assert await driver.run_turn("go on") == "done"
+            assert "remember the plum" in agent.model.requests[-1].prompts
+            assert agent.model.requests[-1].tool("board_one")
+            await driver.run_turn("and on")
+
+    asyncio.run(run())
+    assert agent.compactions
+    agent.assert_usage_is_exact()
+
+
+def test_steer_and_interrupt_reach_a_running_turn_and_its_subagents(agent):
+    def endless_subagent(request):
+        if request.prompt.endswith("loop"):
+            return Call("board_one")
+        return Say("started") if request.result else Call("spawn_agent", message="loop")
+
+    async def steer_at_a_question(driver):
+        agent.asked.clear()
+        agent.script(shell("touch a"))
+        turn = asyncio.create_task(driver.run_turn("go"))
+        await until(lambda: agent.asked)
+        steer = asyncio.create_task(driver.steer("use tabs"))
+        await asyncio.sleep(0)
+        return turn, steer
+
+    async def run():
+        async with agent.running() as driver:
+            await driver.interrupt()
+            assert not await driver.steer("too early")
+
+            turn, steer = await steer_at_a_question(driver)
+            agent.answers.put_nowait(Permission(True))
+            assert await asyncio.gather(turn, steer) == ["done", True]
+            assert "use tabs" in agent.model.requests[-1].prompt
+
+            turn, steer = await steer_at_a_question(driver)
+            before = len(agent.model.requests)
+            await driver.interrupt()
+            assert await asyncio.gather(turn, steer) == [None, False]
+            assert len(agent.model.requests) == before
+
+            turn = asyncio.create_task(driver.run_turn("stopped as it starts"))
+            await asyncio.sleep(0)
+            await driver.interrupt()
+            assert await turn is None
+            agent.script()
+            assert await driver.run_turn("hello") == "done"
+
+            agent.model.script = endless_subagent
+            agent.model.requests.clear()
+            agent.usage.clear()
+            turn = asyncio.create_task(driver.run_turn("delegate"))
+            await until(lambda: len(agent.usage) > 6)
+            agent.model.script = lambda request: shell("touch b")
+            agent.asked.clear()
+            await until(lambda: agent.asked and len(agent.usage) == len(agent.model.requests))
+            await driver.interrupt()
+            assert await turn is None
+
+    asyncio.run(run())
+    agent.assert_usage_is_exact()
+
+
+def test_a_rate_limit_is_retried_later_and_a_bad_model_is_named(agent):
+    async def run():
+        async with agent.running(model="no-such") as driver:
+            agent.model.script = lambda request: Fail(429)
+            with pytest.raises(RetryLater):
+                await driver.run_turn("go")
+            assert len(agent.model.requests) == 1
+            agent.model.script = lambda request: Fail(404)
+            with pytest.raises(TurnFailed, match=r"model no-such.*Check the agent's `model`"):
+                await driver.run_turn("go")
+            agent.script()
+            assert await driver.run_turn("go") == "done"
+
+    asyncio.run(run())
+
+
+def test_check_gives_the_fix_and_says_when_the_price_is_unknown(agent):
+    def check(**changes):
+        return asyncio.run(CodexDriver.check(evolve(agent.settings, **changes)))
+
+    assert check() == "the price of the model scripted is unknown"
+    assert check(model="gpt-5") is None
+    with pytest.raises(ProgramUnavailable, match="npm install"):
+        check(command=(str(agent.program.home / "codex"),))
+    with pytest.raises(ProgramUnavailable, match="Set SCRIPTED_KEY"):
+        check(env=agent.settings.env | {"SCRIPTED_KEY": ""})
+    agent.configure(replace=('model = "scripted"', ""))
+    assert "default model" not in (check() or "")
+    agent.configure(replace=('env_key = "SCRIPTED_KEY"', "requires_openai_auth = true"))
+    with pytest.raises(ProgramUnavailable, match="codex login"):
+        check()
+    assert not agent.model.requests
+
+
+@pytest.mark.parametrize(
+    ("command", "approved"),
+    [
+        ("/bin/bash -lc 'sed -n 1,20p a.py | grep -n x'", True),
+        ("/bin/bash -lc 'rg --files && pytest -q | tail -5'", True),
+        ("./bash -lc pytest", False),
+        ("cat ../secret", False),
+        ("cat ~/secret", False),
+        ("cat lin*", False),
+        ("cat a > b", False),
+        ("sed -n 1p -i a.py", False),
+        ("rg --pre=rm x", False),
+        ("git diff --output=a.py", False),
+    ],
+)
+def test_reading_within_the_folder_needs_no_rule(tmp_path, command, approved):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    use = command_use({"command": command}, tmp_path)
+    assert is_approved(use, ["Bash(pytest *)"], tmp_path) is approved
