@@ -77,6 +77,7 @@ class Send(Command):
     expires: float | None = None
     force: bool = False
     trace: str | None = None  # the context of its span, which no rule looks into
+    pin: str | None = None
 
 
 @frozen

@@ -316,6 +316,19 @@ class StateChanged(Event):
     changes: tuple[StateChange, ...]
 
 
+# Pins
+
+
+@frozen
+class Pinned(MailEvent):
+    """The message's body is kept for its group under `message.pin`, in place of any earlier one."""
+
+
+@frozen
+class Unpinned(MailEvent):
+    """The group no longer has the pin `message.pin`."""
+
+
 # Sends that wait
 
 

@@ -45,6 +45,8 @@ class Reason(StrEnum):
     THREAD_LIMIT = "thread_limit"
     ASK_CYCLE = "ask_cycle"
     REPEAT = "repeat"
+    CANNOT_PIN = "cannot_pin"
+    PIN_LIMIT = "pin_limit"
     # One recipient refused it.
     INBOUND = "inbound"
     DUPLICATE = "duplicate"
@@ -93,6 +95,7 @@ class Message:
     redelivered: bool = False
     late: bool = False  # a reply whose `ask` had stopped waiting
     job: str | None = None
+    pin: str | None = None  # the name that it pins its body under or, if that is blank, unpins
 
 
 def handed_out(message: Message) -> Message:
@@ -129,7 +132,7 @@ class Letter:
     blocks: bool = False  # an ask whose sender deals with no other mail until it ends
     returned: bool = False  # a handler's return value
     node: str | None = None  # the other node that it came from
-    again: bool = False  # an ask made while its cause is handled anew, so no duplicate
+    again: bool = False  # no duplicate: an ask whose cause is handled anew, or a change of pin
     due: float | None = None  # it wakes nobody before this time
     judged_at: float | None = None  # for rates and duplicates, if not the time of the verdict
     starts: bool = False  # it is the first message of its job

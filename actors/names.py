@@ -32,6 +32,14 @@ def group_of(text: object) -> str:
     return name_of(text, "a group name", "#")
 
 
+def pin_name_of(text: object) -> str:
+    """Unlike other names it may have dots, since it is often a file's."""
+    name = text.strip().lower() if isinstance(text, str) else ""
+    if not _NAME.fullmatch(name.replace(".", "_")):
+        raise BadArgument(f"{reprlib.repr(text)} is not a pin's name: use 1 to 64 of a-z 0-9 _ - .")
+    return name
+
+
 def name_of(text: object, kind: str, prefix: str = "") -> str:
     name = text.strip().lower().removeprefix(prefix) if isinstance(text, str) else ""
     if not _NAME.fullmatch(name):

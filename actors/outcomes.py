@@ -41,11 +41,14 @@ class Outcome:
     topology: str | None = None
     refusal: Refusal | None = None
     repeated: bool = False
+    pinned: str | None = None  # the name of the pin that it set
+    unpinned: str | None = None
 
     @property
     def ok(self) -> bool:
-        """There was a recipient, and the message is in every recipient's mailbox or scheduled."""
-        return bool(self.deliveries) and all(d.status in _TAKEN for d in self.deliveries)
+        """It had a recipient or changed a pin, and every recipient has it, or it is scheduled."""
+        had_effect = bool(self.deliveries or self.pinned or self.unpinned)
+        return had_effect and all(d.status in _TAKEN for d in self.deliveries)
 
     def __str__(self) -> str:
         if self.refusal:
@@ -59,6 +62,8 @@ class Outcome:
             for d in self.deliveries
             if d.status is Status.REFUSED
         ]
+        if self.pinned or self.unpinned:
+            parts.insert(0, f"pinned {self.pinned}" if self.pinned else f"unpinned {self.unpinned}")
         address = f"{self.to} ({self.topology}): " if self.topology else ""
         repeat = " (repeated)" if self.repeated else ""
         return address + ("; ".join(parts) or "nobody is left to pass it to") + repeat
@@ -130,6 +135,18 @@ class Peer:
     activity: Activity | None = field(default=None, eq=False, kw_only=True)
     since: float | None = field(default=None, eq=False, kw_only=True)
     waiting_on: tuple[str, ...] = field(default=(), eq=False, kw_only=True)
+
+
+@frozen
+class Pin:
+    """A text that is kept for `group`, such as `#team`. `id` is the message that pinned it."""
+
+    group: str
+    name: str
+    body: str
+    sender: str
+    id: str
+    at: float
 
 
 @frozen

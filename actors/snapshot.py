@@ -17,6 +17,7 @@ from .plain_json import Json, new_converter
 from .router.directory import Directory, Member
 from .router.job_table import EndedJob, JobTable, RunningJob
 from .router.keys import KeptReplies, Steps, UsedKey
+from .router.pin_table import KeptPin, PinTable
 from .router.recent_sends import OpenAsk, SendSummary
 from .router.remote.state import IncomingLog, OutgoingQueue, RemoteState
 from .router.state import RouterState
@@ -36,7 +37,9 @@ _STORED_NAMES: dict[type, str] = {
     BoardState: "n at router sessions departed",
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
-        charge_keys steps jobs work deferred operator_paused""",
+        charge_keys steps jobs work deferred operator_paused pins""",
+    PinTable: "groups size",
+    KeptPin: "pin size sender_groups forced released_to",
     Directory: "members picks",
     Member: "card online picked node failed_at concurrency closed budget_paused changed_at",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
@@ -141,6 +144,7 @@ def weight(state: BoardState) -> int:
         router.kept_replies.size // 256 + 2 * len(router.jobs.ended) + 16 * len(router.jobs.running)
     )
     rows += sum(8 * len(steps.used) + steps.reply_bytes // 256 for steps in router.steps.values())
+    rows += router.pins.size // 256
     letters += [event.letter for event in router.deferred.values()]
     for queue in router.remote.outgoing.values():
         letters += [event.letter for event in queue.pending.values()]

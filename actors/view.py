@@ -12,12 +12,12 @@ from attrs import frozen
 
 from . import events as ev
 from .activity import activity_of, job_status, waiting_on
-from .card import Card, Inbound
+from .card import Card, Inbound, Policy
 from .config import Budget, Config, Group
 from .jobs import StateChange
-from .messages import Letter, Message, Reason, handed_out
+from .messages import OPERATOR, Letter, Message, Reason, handed_out
 from .oracle.catalog import Catalog
-from .outcomes import DeadLetter, Held, Peer, Refusal
+from .outcomes import DeadLetter, Held, Peer, Pin, Refusal
 from .session import handover
 from .session.mailbox import Mailbox, MailboxEntry
 from .session.store import Store
@@ -162,6 +162,23 @@ class BoardView:
 
     def may_declare(self, alias: str, group: str) -> bool:
         return self._directory.allows(alias, group)
+
+    def pins(self, alias: str) -> list[Pin]:
+        """Those of its groups that its inbound policy lets through, by group and then name.
+
+        The operator sees them all.
+        """
+        table, session = self._router.pins, self._sessions.get(alias)
+        inbound = session.inbound if session and alias != OPERATOR else None
+        return [
+            kept.pin
+            for group in sorted(table.groups if alias == OPERATOR else self.groups_of(alias))
+            for _, kept in sorted(table.of(group).items())
+            if inbound is None
+            or kept.forced
+            or alias in (kept.pin.sender, *kept.released_to)
+            or inbound.policy_for(kept.pin.sender, kept.sender_groups) is Policy.ACCEPT
+        ]
 
     # Mail
 

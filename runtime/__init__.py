@@ -52,6 +52,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
         Node as Node,
         Outcome as Outcome,
         Peer as Peer,
+        Pin as Pin,
         Refusal as Refusal,
         Reply as Reply,
     )
@@ -112,6 +113,7 @@ _NAMES_BY_MODULE = {
         "Node",
         "Outcome",
         "Peer",
+        "Pin",
         "Refusal",
         "Reply",
     ),

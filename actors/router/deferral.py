@@ -3,7 +3,7 @@
 from .. import events as ev
 from ..messages import Letter, Reason, Status
 from ..outcomes import Delivery, Outcome, Refusal
-from . import jobs, notices
+from . import jobs, notices, pins
 from .context import RouterContext, Routine
 from .delivery import check_and_deliver, refuse, refuse_past_budget
 from .limits import within_limits
@@ -21,7 +21,9 @@ def defer(
     """What would refuse the whole send later refuses it now, while its sender can still hear."""
     state, message = context.state, letter.message
     most = state.config.limits.pending
-    if jobs.is_answer(context, letter):
+    if message.pin is not None:
+        found = pins.permitted(state, message, found)
+    if jobs.is_answer(context, letter) and message.pin is None:
         found = Route((message.to,))
     elif isinstance(found, Route):
         found = within_limits(state, letter, found)
@@ -40,7 +42,7 @@ def defer(
     jobs.set_alarm(context)
     when = f"{message.sender} is resumed" if delay is None else f"{delay:g} s have passed"
     detail = f"It goes out once {when}. Do not resend: a refusal would come as a notice."
-    aliases = (message.to,) if found.pooled else found.recipients
+    aliases = (message.to,) if found.pooled or not found.recipients else found.recipients
     deliveries = tuple(Delivery(alias, Status.SCHEDULED, None, detail) for alias in aliases)
     return Outcome(
         message.id, message.to, deliveries, 0, found.group.topology if found.group else None

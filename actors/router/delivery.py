@@ -4,7 +4,7 @@ from .. import events as ev
 from ..jobs import JobTerms
 from ..messages import OPERATOR, Letter, Reason
 from ..outcomes import Outcome, Refusal
-from . import jobs, notices
+from . import jobs, notices, pins
 from .context import RouterContext, Routine
 from .fanout import fan_out
 from .limits import within_limits
@@ -14,6 +14,28 @@ from .tracking import provisional_in
 
 
 def check_and_deliver(
+    context: RouterContext,
+    letter: Letter,
+    cause: SendSummary | None,
+    found: Route | Refusal,
+    handling: str | None = None,
+    terms: JobTerms | None = None,
+) -> Routine[Outcome]:
+    if letter.message.pin is None:
+        return _deliver(context, letter, cause, found, handling, terms)
+    return _deliver_and_pin(context, letter, cause, found)
+
+
+def _deliver_and_pin(
+    context: RouterContext, letter: Letter, cause: SendSummary | None, found: Route | Refusal
+) -> Routine[Outcome]:
+    found = pins.check(context.state, letter.message, found)
+    if isinstance(found, Route):
+        letter = pins.as_offered(context.state, letter)
+    return pins.keep(context, letter, (yield from _deliver(context, letter, cause, found)))
+
+
+def _deliver(
     context: RouterContext,
     letter: Letter,
     cause: SendSummary | None,
@@ -38,8 +60,7 @@ def check_and_deliver(
         return refused
 
     outcome = yield from fan_out(context, letter, found, terms)
-    first = outcome.deliveries[0]
-    if letter.answer and first.reason:
+    if letter.answer and outcome.deliveries and (first := outcome.deliveries[0]).reason:
         refusal = Refusal(first.reason, first.detail or "")
         yield from notices.refused(context, letter, cause, refusal)
     return outcome

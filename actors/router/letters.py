@@ -109,6 +109,7 @@ def build_letter(
             data=send.data,
             reply_to=send.cause if send.is_reply else None,
             job=id if send.starts else job,
+            pin=send.pin,
         ),
         size=len(body) + len(data) + send.withheld,
         digest=digest(sender, cause_id or job, body, data),
@@ -147,6 +148,8 @@ def digest(first: str, second: str | None, body: bytes, data: bytes) -> str:
 
 def key_digest(send: cmd.Send) -> str:
     manner = f"{send.mode} {send.ask} {send.cause if send.is_reply else ''}"
+    if send.pin is not None:
+        manner += f" pin {send.pin}"
     return digest(send.to, manner + " start" * send.starts, *encoded(send.body, send.data))
 
 

@@ -57,7 +57,7 @@ def send_letter(
     if send.key is None and not (send.ask or send.starts):
         return outcome
     taker = next((d.alias for d in outcome.deliveries if d.status is not Status.REFUSED), None)
-    if taker and send.key is not None:
+    if (taker or outcome.pinned or outcome.unpinned) and send.key is not None:
         context.emit(ev.Keyed, send.alias, key=send.key, digest=key_digest(send), outcome=outcome)
     if taker and send.ask:
         _begin_wait(context, send, outcome.id, taker, letter.digest)

@@ -10,11 +10,13 @@ from ..budgets import BudgetMeters
 from ..config import Config
 from ..dispatcher import TypeRegistry
 from ..messages import CALLBOARD, HANDLER_FAILURES, OPERATOR, Letter, Reason, Status, step_of
+from ..outcomes import Pin
 from ..revisions import FIRST, SUPERSEDED
 from ..usage import UsageTable, trim
 from .directory import Directory
 from .job_table import JobTable
 from .keys import KeptReplies, Steps, UsedKey
+from .pin_table import KeptPin, PinTable
 from .recent_sends import OpenAsk, SendSummary, key_name
 from .remote.state import RemoteState, note_arrival
 from .work import ASK, OpenWork
@@ -47,6 +49,7 @@ class RouterState:
     work: OpenWork = Factory(OpenWork)
     deferred: dict[str, ev.Deferred] = Factory(dict)  # by id
     operator_paused: dict[str, float] = Factory(dict)  # since when, by alias or `callboard`
+    pins: PinTable = Factory(PinTable)
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
@@ -88,6 +91,7 @@ class RouterState:
     @applies(ev.Configured)
     def _configured(self, event: ev.Configured) -> None:
         self.adopt(event.config)
+        self._drop_pins_of_gone_groups()
         self.maybe_stranded.update(filter(self.is_unavailable, self.directory.members))
 
     def adopt(self, config: Config) -> None:
@@ -112,11 +116,13 @@ class RouterState:
     def _joined(self, event: ev.Joined) -> None:
         member = self.directory.put(event.alias, event.card)
         member.online, member.closed, member.concurrency = True, False, event.concurrency
+        self._drop_pins_of_gone_groups()
         self._drop_asks_of(event.alias)
 
     @applies(ev.Updated)
     def _updated(self, event: ev.Updated) -> None:
         self.directory.put(event.alias, event.card)
+        self._drop_pins_of_gone_groups()
 
     @applies(ev.Closed)
     def _closed(self, event: ev.Closed) -> None:
@@ -131,6 +137,7 @@ class RouterState:
         self.maybe_stranded.discard(event.alias)
         self.directory.remove(event.alias)
         self._drop_asks_of(event.alias)
+        self._drop_pins_of_gone_groups()
 
     @applies(ev.Stopped, ev.Restarted)
     def _stopped(self, event: ev.Event) -> None:
@@ -202,6 +209,9 @@ class RouterState:
         self._count(event)
         self.maybe_stranded.add(event.alias)
         self.dead.pop(key_name(event.alias, event.message.id), None)
+        kept = self.pins.of(event.letter.group or "").get(event.message.pin or "")
+        if kept and kept.pin.id == event.message.id and event.alias not in kept.released_to:
+            kept.released_to += (event.alias,)
         summary = self.recent_sends.get(event.message.id)
         if summary and event.alias not in summary.had:
             summary.had += (event.alias,)
@@ -265,6 +275,24 @@ class RouterState:
     def _thread_limited(self, event: ev.ThreadLimited) -> None:
         self.limited_threads[event.thread] = True
         trim(self.limited_threads, self.config.limits.remember)
+
+    # Pins
+
+    @applies(ev.Pinned)
+    def _pinned(self, event: ev.Pinned) -> None:
+        message = event.message
+        pin = Pin(message.to, message.pin or "", message.body, event.alias, message.id, event.at)
+        size, groups = len(message.body.encode()), self.directory.groups_of(event.alias)
+        self.pins.put(message.to[1:], KeptPin(pin, size, groups, event.letter.forced))
+
+    @applies(ev.Unpinned)
+    def _unpinned(self, event: ev.Unpinned) -> None:
+        self.pins.remove(event.message.to[1:], event.message.pin or "")
+
+    def _drop_pins_of_gone_groups(self) -> None:
+        for group in [name for name in self.pins.groups if self.directory.group(name) is None]:
+            for name in list(self.pins.of(group)):
+                self.pins.remove(group, name)
 
     # Asks
 
@@ -366,6 +394,7 @@ class RouterState:
         else:
             member = self.directory.put(event.alias, event.card)
             member.node, member.online = event.node, event.online
+        self._drop_pins_of_gone_groups()
 
     @applies(ev.Forwarded)
     def _forwarded(self, event: ev.Forwarded) -> None:

@@ -71,6 +71,7 @@ class Runtime(_Base):
 
     join = blocking(_Sync.join)
     peers = blocking(_Sync.peers)
+    pins = blocking(_Sync.pins)
     held = blocking(_Sync.held)
     release = blocking(_Sync.release)
     reject = blocking(_Sync.reject)
@@ -114,6 +115,7 @@ class AsyncRuntime(_Base):
 
     join = awaitable(_Async.join)
     peers = awaitable(_Async.peers)
+    pins = awaitable(_Async.pins)
     held = awaitable(_Async.held)
     release = awaitable(_Async.release)
     reject = awaitable(_Async.reject)

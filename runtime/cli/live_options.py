@@ -55,6 +55,8 @@ def print_message(message: dict[str, Any], remark: str = "") -> None:
         heading += f"  re {message['reply_to']}"
     if message.get("job"):  # a server of an earlier release gives none
         heading += f"  job {message['job']}"
+    if message.get("pin"):
+        heading += f"  pin {message['pin']}"
     print_line(heading + remark, style="bold")
     for line in message["body"].splitlines():
         print_line(f"    {line}")

@@ -37,6 +37,10 @@ def send(
     force: Annotated[
         bool, Option("--force", help="Skip budgets, thread limits and inbound policies.")
     ] = False,
+    pin: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Keep it for the group under this name. Blank text unpins."),
+    ] = None,
     home: HomeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -44,7 +48,7 @@ def send(
     body = body_of(message)
     with operator_client(home) as client:
         fields = {"to": to, "body": body, "mode": mode, "reply_to": reply_to, "key": key}
-        options = {"delay": delay, "expires": expires, "force": force or None}
+        options = {"delay": delay, "expires": expires, "force": force or None, "pin": pin}
         given = {name: value for name, value in options.items() if value is not None}
         outcome = client.post("/api/send", fields | given)
     print_outcome(outcome, as_json)

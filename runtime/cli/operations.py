@@ -71,6 +71,16 @@ def _cell(value: Any) -> object:
     return json.dumps(value) if isinstance(value, dict | list | tuple) else value
 
 
+def _print_pins(pins: _Items) -> None:
+    """A text is indented, so that it cannot pass for another pin's heading."""
+    if not pins:
+        print_line("Nothing is pinned.")
+    for pin in pins:
+        print_line(f"{pin['group']} {pin['name']}  {pin['id']} from {pin['sender']}", style="bold")
+        for line in pin["body"].splitlines():
+            print_line(f"    {line}")
+
+
 def _print_peers(peers: _Items) -> None:
     if not peers:
         print_line("No sessions. Add an agent with: callboard token ALIAS")
@@ -156,6 +166,7 @@ def _withdrawn(sender: str, result: int) -> str:
 
 _PRINTERS: dict[str, Callable[[_Items], None]] = {
     "peers": _print_peers,
+    "pins": _print_pins,
     "jobs": _print_jobs,
     "nodes": _print_nodes,
 }

@@ -128,6 +128,7 @@ def _mail(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
         letter.ask and "ask",
         letter.forced and "forced",
         message.late and "late",
+        message.pin and f"pin {message.pin}",
         message.mode is not Mode.FOLLOWUP and str(message.mode),
         message.origin != message.sender and f"relayed from {message.origin}",
         message.reply_to and f"re {message.reply_to}",
@@ -154,6 +155,8 @@ def _sent(record: Record, event: ev.MailEvent) -> LogLine:
         head += f" arrives from node {event.letter.node}"
     turns = sum(verdict.turns for verdict in verdicts)
     outcome = Outcome(id, event.message.to, deliveries) if deliveries else "it concerns an ask"
+    if event.message.pin and not deliveries:
+        outcome = "no recipients"
     if any(type(e) is ev.JobAnswered and e.message.id == id for e in record.events):
         outcome = f"answers job {event.message.job}"
         deliveries = deliveries or (Delivery(event.message.to, Status.DELIVERED),)
@@ -213,6 +216,13 @@ def _as_retried(forwarded: ev.Forwarded) -> ev.Retried:
         letter=forwarded.letter,
         delivery=Delivery(alias, Status.PENDING),
     )
+
+
+@_describers(ev.Pinned, ev.Unpinned)
+def _pinned(record: Record, event: ev.MailEvent) -> LogLine:
+    kind, message = "pin" if isinstance(event, ev.Pinned) else "unpin", event.message
+    text = f"{event.alias} {kind}s {message.pin} in {message.to}, by {message.id}"
+    return _line(record, event, kind, text, {"pin": message.pin})
 
 
 @_describers(ev.Dropped)

@@ -10,10 +10,11 @@ from attrs import evolve
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, Halted
 from callboard.actors.messages import OPERATOR, Message, Mode
+from callboard.actors.names import group_of, pin_name_of
 from callboard.actors.oracle.execute import run
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import Scope
-from callboard.actors.outcomes import Answers, Outcome, Refusal
+from callboard.actors.outcomes import Answers, Outcome, Pin, Refusal
 from callboard.base import validation
 from callboard.engine.effects import Operation
 
@@ -55,11 +56,14 @@ class SessionOperations:
         delay: float | None = None,
         expires: float | None = None,
         force: bool = False,
+        pin: str | None = None,
     ) -> Operation[Outcome]:
         """Send to an alias or a `#group`. A refusal is in the outcome, and is never raised.
 
         It goes out in `delay` seconds, and is dropped if not handed over `expires` seconds after
         that. The operator's `force` skips budgets, thread limits and inbound policies.
+
+        With `pin`, the group keeps the body under that name. A blank body unpins.
         """
         named = None if reply_to is None else validation.message_id("reply_to", reply_to)
         if validation.flag("force", force) and self.alias != OPERATOR:
@@ -81,6 +85,7 @@ class SessionOperations:
                 delay=None if delay is None else validation.amount("delay", delay),
                 expires=validation.seconds("expires", expires),
                 force=force,
+                pin=None if pin is None else pin_name_of(pin),
             ),
         )
         yield from self.live.network.look_up(send.to)
@@ -184,6 +189,17 @@ class SessionOperations:
             relay = cmd.Relay(self.alias, relay.id, body, data)
         relaying = partial(self._send_when_resumed, self._call())
         return (yield from self.live.tracing.send(relay, relaying))
+
+    def pins(self, group: str | None = None) -> Operation[list[Pin]]:
+        """The current pins of this session's groups, or of one, by group and then name."""
+        address = None if group is None else f"#{group_of(group)}"
+        with self.engine.lock:
+            if not self._call():  # a running handler may finish after its session is closed
+                self.handle.check()
+            self.engine.catch_up()
+            pins = self.engine.view.pins(self.alias)
+        yield from self.engine.committed()
+        return [pin for pin in pins if address in (None, pin.group)]
 
     def once(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
         """Run `function()` and log its JSON result against the message being handled.
@@ -408,6 +424,7 @@ class SessionOperations:
             json.dumps(send.data, sort_keys=True),
             str(send.mode),
             send.cause,
+            *([send.pin] if send.pin else []),
         )
         return evolve(
             send,

@@ -14,9 +14,9 @@ import attrs
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AliasTaken
 from callboard.actors.jobs import JobState
-from callboard.actors.messages import CALLBOARD, Message
+from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.names import alias_of, session_alias_of
-from callboard.actors.outcomes import DeadLetter, Held, Node, Outcome, Peer
+from callboard.actors.outcomes import DeadLetter, Held, Node, Outcome, Peer, Pin
 from callboard.base import validation
 from callboard.engine.effects import Operation
 
@@ -92,6 +92,11 @@ class OperatorOperations:
     def held(self) -> Operation[list[Held]]:
         """The mail that waits for the operator, oldest first."""
         return (yield from self.query(lambda view: view.held()))
+
+    @_row("pins", read_only=True, help="Show the groups' current pins.")
+    def pins(self) -> Operation[list[Pin]]:
+        """Every group's current pins, by group and then name."""
+        return (yield from self.query(lambda view: view.pins(OPERATOR)))
 
     @_row("dead", read_only=True)
     def dead_letters(self) -> Operation[list[DeadLetter]]:

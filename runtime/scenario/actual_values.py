@@ -26,6 +26,8 @@ def of_outcome(outcome: Outcome) -> ActualValues:
         "turns": outcome.turns,
         "ok": outcome.ok,
         "repeated": outcome.repeated,
+        "pinned": outcome.pinned,
+        "unpinned": outcome.unpinned,
     }
 
 
@@ -37,6 +39,7 @@ def of_message(message: Message, reason: str | None = None) -> ActualValues:
         "data": message.data,
         "mode": message.mode,
         "hops": message.hops,
+        "pin": message.pin,
         "reason": reason or (message.data["reason"] if message.sender == CALLBOARD else None),
     }
 
@@ -92,6 +95,11 @@ def of_board(run: RunState, key: str, name: str = "") -> Any:
             return [of_message(mail.message, mail.reason) for mail in dead if mail.alias == name]
         case "peers":
             return {peer.alias: asdict(peer.card) | asdict(peer) for peer in view.peers()}
+        case "pins":
+            pins: dict[str, dict[str, str]] = {}
+            for pin in view.pins(name):
+                pins.setdefault(pin.group[1:], {})[pin.name] = pin.body
+            return pins
         case "jobs":
             return of_job(run, run.labels.get(name, ""))
         case "state":

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from callboard.actors.messages import Mode
+from callboard.actors.names import pin_name_of
 from callboard.files.load import Field, Fields
 
-SEND_OPTIONS = ("data", "mode", "new_thread", "key", "delay", "expires")
+SEND_OPTIONS = ("data", "mode", "new_thread", "key", "delay", "expires", "pin")
 ASK_OPTIONS = ("data", "timeout", "new_thread", "key")
 ASK_ALL_OPTIONS = ("data", "timeout", "need", "key")
 START_OPTIONS = ("data", "key", "budget", "deadline")
@@ -40,6 +41,7 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "new_thread": Field.flag,
     "key": Field.text,
     "force": Field.flag,
+    "pin": lambda node: node.name(pin_name_of),
     "need": lambda node: node.integer(least=1),
     "budget": _read_job_budget,
     **dict.fromkeys(("delay", "expires", "timeout", "deadline"), read_seconds_or_none),

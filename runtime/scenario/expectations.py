@@ -9,8 +9,8 @@ from attrs import frozen
 
 from callboard.actors import errors
 from callboard.actors.jobs import JobState
-from callboard.actors.messages import Mode, Reason
-from callboard.actors.names import alias_of, group_of
+from callboard.actors.messages import OPERATOR, Mode, Reason
+from callboard.actors.names import alias_of, group_of, pin_name_of
 from callboard.actors.oracle.execute.errors import ExecutionReason
 from callboard.actors.outcomes import Activity
 from callboard.files.load import Field, Fields, suggestion
@@ -136,6 +136,7 @@ def _answer(node: Field, names: DeclaredNames) -> Wanted:
 
 _TEXT, _FLAG, _WHOLE = _exactly(Field.text), _exactly(Field.flag), _exactly(Field.integer)
 _NAMES = _exactly(lambda node: [each.name() for each in node.items()])
+_PIN = _exactly(lambda node: None if node.is_null else node.name(pin_name_of))
 _VALUES = _exactly(lambda node: [each.json() for each in node.items()])
 
 _MESSAGE: ExpectKeys = {
@@ -146,6 +147,7 @@ _MESSAGE: ExpectKeys = {
     "data": _exactly(Field.json),
     "mode": _one_of([mode.value for mode in Mode]),
     "hops": _WHOLE,
+    "pin": _PIN,
     "reason": _one_of(_REASONS),
 }
 _COUNTS: ExpectKeys = {
@@ -174,6 +176,8 @@ OUTCOME: ExpectKeys = {
     "turns": _WHOLE,
     "ok": _FLAG,
     "repeated": _FLAG,
+    "pinned": _PIN,
+    "unpinned": _PIN,
 }
 REPLY: ExpectKeys = {"reply": _message}
 ANSWERS: ExpectKeys = {"replies": _replies, "failed": _refused, "missing": _aliases}
@@ -216,7 +220,7 @@ def read_step_checks(node: Field, names: DeclaredNames, keys: ExpectKeys) -> lis
 
 def read_board_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:
     for key, each in _some_of(
-        node, *_COUNTS, "usage", "peers", "jobs", "state", *_MAIL_LISTS
+        node, *_COUNTS, "usage", "peers", "jobs", "state", "pins", *_MAIL_LISTS
     ).items():
         if key in _COUNTS:
             yield Check(each, _finder("total", "", key), _COUNTS[key](each, names))
@@ -226,6 +230,8 @@ def read_board_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:
             yield from _peer_checks(each, names)
         elif key == "jobs":
             yield from _job_checks(each, names)
+        elif key == "pins":
+            yield from _pin_checks(each, names)
         elif key == "state":
             for alias, state in names.by_alias(each).items():
                 values = {name: value.json() for name, value in state.entries().items()}
@@ -272,6 +278,21 @@ def _peer_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:
     for alias, peer in names.by_alias(node).items():
         for key, each in _some_of(peer, *_PEER).items():
             yield Check(each, _finder("peers", "", alias, key), _PEER[key](each, names))
+
+
+def _pin_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:
+    """All that each alias sees, by group and name. With no alias, it expects that there is none."""
+    by_alias = names.by_alias(node)
+    if not by_alias:
+        yield Check(node, _finder("pins", OPERATOR), ({}, _same))
+    for alias, groups in by_alias.items():
+        groups.refuse_hidden_keys()
+        wanted = {
+            group: {name: body.text() for name, body in pins.entries(pin_name_of).items()}
+            for group, pins in groups.entries(group_of).items()
+        }
+        wanted = {group: pins for group, pins in wanted.items() if pins}
+        yield Check(groups, _finder("pins", alias), (wanted, _same))
 
 
 def _job_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:

@@ -15,6 +15,7 @@ from callboard.engine.effects import Operation
 from callboard.operations import agent
 from callboard.operations.session import SessionOperations
 
+from .pins import list_pins, read_pin
 from .results import Sizes, ToolResult, fitting, present, size_of
 
 _MOST_PEERS = 50
@@ -29,6 +30,8 @@ def peer_list(
     find, offset = find.strip().casefold(), int(offset)
 
     def read(view: BoardView) -> ToolResult:
+        if find.startswith("#") and "/" in find:
+            return read_pin(view.pins(session.alias), find, offset, sizes)
         found = _matching(view, session.alias, find)
         own = view.groups_of(session.alias)
         others = [f"#{name}" for name in view.group_names() if name not in own]
@@ -36,6 +39,9 @@ def peer_list(
             "you": _own_status(view, session, sizes),
             **_first("other_groups", others, sizes, _MOST_PEERS),
         }
+        if not offset:
+            pins = [p for p in view.pins(session.alias) if find[:1] != "#" or p.group == find]
+            header |= list_pins(pins, (sizes.page - size_of(header)) // 2)
         shown = (
             _peer(view, alias, alias == find, sizes, session.engine.now) for alias in found[offset:]
         )

@@ -33,19 +33,21 @@ def peer_send(
     new_thread: bool = False,
     key: str = "",
     relay: str = "",
+    pin: str = "",
 ) -> Operation[ToolResult]:
     if relay:
         rest = present(to=to, message=message, reply_to=reply_to, new_thread=new_thread, key=key)
-        if rest := rest | present(mode=mode != Mode.FOLLOWUP):
+        if rest := rest | present(mode=mode != Mode.FOLLOWUP, pin=pin):
             raise BadArgument(
                 f"relay passes a message on unchanged, to its own group: leave out {listed(rest)}, "
                 "or leave out relay to send your own words"
             )
         id = validation.message_id("relay", relay)
         return _result((yield from session.relay(agent.find_relayable(session, id) or id)))
-    if not (to and message):
+    if not (to and (message or pin)):
         raise BadArgument("give both to and message, or else relay with a message's id")
-    validation.refuse_blank(message)
+    if not pin:
+        validation.refuse_blank(message)
     outcome = yield from session.send(
         to,
         validation.text("message", message),
@@ -53,6 +55,7 @@ def peer_send(
         reply_to=reply_to or None,
         new_thread=new_thread,
         key=key or None,
+        pin=pin or None,
     )
     return _result(outcome)
 
@@ -69,7 +72,7 @@ def _result(outcome: Outcome) -> ToolResult:
         if len(refused) < len(deliveries):
             error += " The others took it: do not send it to them again."
         result = failure(str(refused[0].reason), error)
-    elif not deliveries:
+    elif not (deliveries or outcome.ok):
         result["note"] = "Nobody is left to pass it to, so nothing was sent."
     return result | {
         "id": outcome.id,
@@ -79,6 +82,8 @@ def _result(outcome: Outcome) -> ToolResult:
             more_recipients=len(deliveries[_MOST_VERDICTS:]),
             topology=outcome.topology,
             repeated=outcome.repeated,
+            pinned=outcome.pinned,
+            unpinned=outcome.unpinned,
         ),
     }
 

@@ -66,6 +66,7 @@ PEER_TOOLS = (
         reply_to=_or_null("string", "Id of the message you are answering."),
         new_thread={"type": "boolean"},
         key=_or_null("string", "Unique to this message; a retry with it sends only once."),
+        pin=_or_null("string", "Name for the #group to keep it under. Blank message unpins."),
         relay=_or_null("string", "Id of a group message to pass to your neighbours who lack it."),
     ),
     _tool(
@@ -84,9 +85,9 @@ PEER_TOOLS = (
     ),
     _tool(
         "peer_list",
-        "Your alias, groups, whom each group send reaches, waiting mail and budget left; then your "
-        "peers' cards (their own words) and activity. Call it first, and whenever you have "
-        "lost context.",
+        "Your alias, groups, pins, whom each group send reaches, waiting mail and budget left; "
+        "then your peers' cards (their own words) and activity. Call it first, and whenever you "
+        "have lost context.",
         find=_or_null("string", "Only this #group, or cards with this text."),
         offset=_OFFSET,
     ),

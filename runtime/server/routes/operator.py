@@ -60,8 +60,9 @@ class OperatorApi:
 
     async def _send(self, request: Request) -> JSONResponse:
         optional = ("data", "mode", "reply_to", "new_thread", "key", "delay", "expires", "force")
-        fields = await json_fields(request, "to", "body", optional=optional)
-        validation.refuse_blank(validation.text("body", fields["body"]), fields.get("data"))
+        fields = await json_fields(request, "to", "body", optional=(*optional, "pin"))
+        if fields.get("pin") is None:  # blank text unpins
+            validation.refuse_blank(validation.text("body", fields["body"]), fields.get("data"))
         return JSONResponse(outcome_json(await self._board.operator.send(**fields)))
 
     async def _start(self, request: Request) -> JSONResponse:

@@ -39,6 +39,13 @@ def server(tmp_path):
         yield server
 
 
+def test_the_operator_pins_lists_and_unpins(server, run):
+    assert "#core (mesh): pinned schema" in run("send", "#core", "v1", "--pin", "schema")
+    assert [pin["body"] for pin in run("pins", "--json")["pins"]] == ["v1"]
+    assert "unpinned schema" in run("send", "#core", "", "--pin", "schema")
+    assert run("pins") == "Nothing is pinned.\n"
+
+
 def test_the_lines_to_paste_hold_a_token_that_works_until_it_is_revoked(server, run):
     lines = [line.strip() for line in run("token", "API", "--group", "a,#b").splitlines()]
     secret, url = lines[1], f"{server.url}/mcp"

@@ -90,3 +90,32 @@ def test_the_operator_can_list_though_it_has_no_card(make_board):
     _, _, peer_list, peer_card = make_board().operator.toolset()
     assert peer_list()["you"]["alias"] == "operator"
     assert not peer_card(title="boss")["ok"]
+
+
+def test_a_pin_from_peer_send_is_in_peer_list_until_a_blank_message_unpins_it(board, agent):
+    lead, api = (agent(board, alias, groups="team") for alias in ("lead", "api"))
+    sent = lead.peer_send(to="#team", message="v1", pin="schema")
+    assert sent["pinned"] == api.peer_inbox()["messages"][0]["pins"] == "schema"
+    about = {"group": "#team", "name": "schema", "id": sent["id"], "source": "peer", "from": "lead"}
+    assert api.peer_list()["pins"] == [about | {"body": "v1"}]
+    assert lead.peer_send(to="#team", message="", pin="schema")["unpinned"] == "schema"
+    assert "pins" not in api.peer_list()
+
+
+def test_long_pins_keep_within_the_page_and_are_read_in_parts(board, agent):
+    api = agent(board, "api", groups="team")
+    long = "é\n" * 20_000
+    for name, body in (("long", long), ("short", "whole")):
+        board.operator.send("#team", body, pin=name)
+    page = api.peer_list()
+    assert len(json.dumps(page)) < 48_000
+    cut, short = page["pins"]
+    assert (len(cut["body"]) + cut["more_characters"], short["body"]) == (len(long), "whole")
+    assert api.peer_list(find="#team/")["pin_names"] == ["long", "short"]
+    assert not api.peer_list(find="#team/none")["ok"]
+    text, page = "", {"next_offset": 0}
+    while "next_offset" in page:
+        page = api.peer_list(find="#team/long", offset=page["next_offset"])
+        assert len(json.dumps(page)) < 49_000
+        text += page["pins"][0]["body"]
+    assert text == long
