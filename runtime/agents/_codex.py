@@ -66,6 +66,7 @@ class CodexDriver:
             config = await read_config(server, self._settings)
             options = thread_options(self._settings, config, mcp_url)
             resumed = await self._resume(conversation, options) if conversation else None
+            # With no `cwd`: given one, Codex marks it as trusted in the user's config.toml.
             opened = resumed or await server.request("thread/start", **options)
         except RequestError as error:
             await self.close()
@@ -136,6 +137,7 @@ class CodexDriver:
         return False
 
     async def _resume(self, thread: str, options: dict[str, Any]) -> Any:
+        options = options | {"cwd": str(self._settings.cwd)}
         try:
             return await self._request(
                 "thread/resume", threadId=thread, excludeTurns=True, **options

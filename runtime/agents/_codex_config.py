@@ -42,7 +42,6 @@ def thread_options(settings: Settings, config: dict[str, Any], mcp_url: str) -> 
     }
     instructions = [config.get("developer_instructions"), settings.instructions]
     return {
-        "cwd": str(settings.cwd),
         "model": settings.model,
         "developerInstructions": "\n\n".join(filter(None, instructions)) or None,
         "approvalPolicy": "untrusted",  # ask about every command and edit
@@ -51,6 +50,8 @@ def thread_options(settings: Settings, config: dict[str, Any], mcp_url: str) -> 
         "config": {
             "mcp_servers": servers,
             "features.goals": False,  # a goal starts turns of its own
+            # A steer would drop the request under way, whose usage is then never reported.
+            "features.instant_interrupt": False,
             f"shell_environment_policy.set.{TOKEN_VARIABLE}": "",
         },
     }

@@ -233,7 +233,10 @@ def _read_responses(body):
 
 
 def _write_response(request, answer, number, usage):
-    if isinstance(answer, Call):
+    if isinstance(answer, Call) and "javascript" in answer.arguments:  # as its own models do
+        item = {"type": "custom_tool_call", "call_id": f"call_{number}", "name": answer.tool}
+        item["input"] = answer.arguments["javascript"]
+    elif isinstance(answer, Call):
         name = request.tool(answer.tool) or answer.tool
         item = {"type": "function_call", "call_id": f"call_{number}", "name": name}
         item["arguments"] = json.dumps(answer.arguments)

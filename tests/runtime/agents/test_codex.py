@@ -75,6 +75,7 @@ class Agent:
     def configure(self, first="", last="", replace=("", "")):
         path = Path(self.program.environment["CODEX_HOME"], "config.toml")
         path.write_text(f"{first}\n{path.read_text().replace(*replace)}\n{last}")
+        return path
 
     def script(self, *answers):
         remaining = iter(answers)
@@ -270,6 +271,44 @@ def test_steer_and_interrupt_reach_a_running_turn_and_its_subagents(agent):
 
     asyncio.run(run())
     agent.assert_usage_is_exact()
+
+
+def test_a_steer_during_a_model_request_loses_no_usage(agent):
+    released = threading.Event()
+    agent.model.script = lambda request: released.wait(60) and Say("done")
+
+    async def run():
+        async with agent.running() as driver:
+            turn = asyncio.create_task(driver.run_turn("go"))
+            await until(lambda: agent.model.requests)
+            steer = asyncio.create_task(driver.steer("use tabs"))
+            await asyncio.sleep(0.3)  # the result must be the same however soon Codex takes it
+            released.set()
+            assert await asyncio.gather(turn, steer) == ["done", True]
+
+    asyncio.run(run())
+    assert agent.model.requests[-1].prompt == "use tabs"
+    agent.assert_usage_is_exact()
+
+
+def test_the_default_model_calls_tools_from_javascript_under_the_same_rules(agent):
+    agent.configure(replace=('model = "scripted"', ""))
+    config = agent.configure(replace=('trust_level = "trusted"', ""))
+    code = """await tools.mcp__callboard__board_one({});
+        await tools.exec_command({cmd: "touch a"});
+        await tools.exec_command({cmd: "touch b"});"""
+    agent.script(Call("exec", javascript=code))
+    agent.answers.put_nowait(Permission(False))
+
+    async def run():
+        async with agent.running(allow=("Bash(touch a)",)) as driver:
+            assert await driver.run_turn("go") == "done"
+
+    asyncio.run(run())
+    assert agent.asked == [("Bash", "touch b")]
+    assert [path.name for path in agent.settings.cwd.glob("?")] == ["a"]
+    assert {each.model for each in agent.usage} == {agent.model.requests[0].body["model"]}
+    assert "trusted" not in config.read_text()
 
 
 def test_a_rate_limit_is_retried_later_and_a_bad_model_is_named(agent):
