@@ -12,12 +12,14 @@ from attrs import frozen
 
 from . import events as ev
 from .activity import activity_of, job_status, waiting_on
+from .budgets import BudgetExceeded
 from .card import Card, Inbound, Policy
 from .config import Budget, Config, Group
-from .jobs import StateChange
+from .jobs import JobTerms, StateChange
 from .messages import OPERATOR, Letter, Message, Reason, handed_out
 from .oracle.catalog import Catalog
 from .outcomes import DeadLetter, Held, Peer, Pin, Refusal
+from .router.recent_sends import key_name
 from .session import handover
 from .session.mailbox import Mailbox, MailboxEntry
 from .session.store import Store
@@ -377,6 +379,17 @@ class BoardView:
         statuses = filter(None, map(self.job, ids))
         return sorted(statuses, key=lambda status: (status.started, len(status.id), status.id))
 
+    def job_terms(self, id: str) -> JobTerms | None:
+        """What a running job was started with."""
+        running = self._router.jobs.running.get(id)
+        return running.terms if running else None
+
+    def running_job_with_key(self, starter: str, prefix: str) -> str | None:
+        """The latest that was started with a key that begins so."""
+        name, keys = key_name(starter, prefix), reversed(self._router.keys.items())
+        ids = (used.outcome.id for key, used in keys if key.startswith(name))
+        return next(filter(self._router.jobs.is_running, ids), None)
+
     def job_home(self, id: str) -> str | None:
         """The other node that it was started on."""
         running, ended = self._router.jobs.running.get(id), self._router.jobs.ended.get(id)
@@ -429,6 +442,12 @@ class BoardView:
         owner = self._router if alias is None else self._sessions[alias]
         budget = self.config.budget if alias is None else self._sessions[alias].budget
         return (budget, owner.spending.used(budget, now)) if budget else None
+
+    def spent_budget(self, alias: str | None, now: float) -> BudgetExceeded | None:
+        """A session's budget, or with no alias the board's, if it is spent."""
+        owner = self._router if alias is None else self._sessions[alias]
+        budget = self.config.budget if alias is None else self._sessions[alias].budget
+        return owner.spending.exceeded(budget, now) if budget else None
 
     def sizes(self) -> dict[str, int]:
         members, sessions = self._directory.members, self._sessions.values()

@@ -43,6 +43,10 @@ class ServedBoard:
     async def query(self, read: Callable[[BoardView], _T]) -> _T:
         return await self._drive(self._operations.query(read))
 
+    def read(self, read: Callable[[BoardView], _T]) -> _T:
+        """`query` from any thread. It does not wait, so what it sees may not be in the log yet."""
+        return self._operations.query_uncommitted(read)
+
     async def join(self, command: cmd.Join) -> AsyncSession:
         """A session that follows, and has no handler."""
         session: AsyncSession = await self._drive(self._operations.join_with(command, None, True))

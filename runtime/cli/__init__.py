@@ -29,6 +29,7 @@ COMMANDS = {
     "report": "report",
     "export": "export",
     "prune": "prune",
+    "up": "up",
     "serve": "serve",
     "down": "down",
     "token": "token",

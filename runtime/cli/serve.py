@@ -3,10 +3,11 @@
 import os
 import shlex
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 from typer import Option
@@ -120,8 +121,6 @@ def serve(
 ) -> None:
     """Serve a board to agents over MCP, until SIGTERM or Ctrl-C."""
     import asyncio
-    import logging
-    import warnings
 
     from callboard.files.agents import load_agents
     from callboard.project.home import Home
@@ -131,11 +130,7 @@ def serve(
     from callboard.server import serve
     from callboard.server.cluster_options import ClusterOptions
 
-    logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("callboard").addFilter(
-        lambda record: not record.getMessage().startswith(_SAID_IN_WORDS)
-    )
-    warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
+    report_warnings()
     if agents := load_agents(config):
         print_error(
             f"warning: serve does not run the config's agents ({listed(agents)}). "
@@ -144,13 +139,13 @@ def serve(
     folder = Home.find(home)
     options = serve.Options(
         config=config,
-        log=_absolute(log or folder.log),
+        log=absolute(log or folder.log),
         durability=durability.value,
         host=host,
         port=port,
         tools=tools,
-        tls_cert=tls_cert and _absolute(tls_cert),
-        tls_key=tls_key and _absolute(tls_key),
+        tls_cert=tls_cert and absolute(tls_cert),
+        tls_key=tls_key and absolute(tls_key),
         allow_host=allow_host or [],
         allow_origin=allow_origin or [],
         lease=lease,
@@ -161,31 +156,50 @@ def serve(
             cluster=cluster,
             node=node,
             board=board,
-            nats_creds=nats_creds and _absolute(nats_creds),
-            nats_ca=nats_ca and _absolute(nats_ca),
-            nats_cert=nats_cert and _absolute(nats_cert),
-            nats_key=nats_key and _absolute(nats_key),
+            nats_creds=nats_creds and absolute(nats_creds),
+            nats_ca=nats_ca and absolute(nats_ca),
+            nats_cert=nats_cert and absolute(nats_cert),
+            nats_key=nats_key and absolute(nats_key),
         ),
     )
     asyncio.run(serve.serve(options, folder, print_error, partial(_greet, folder)))
 
 
-def _absolute(path: Path) -> Path:
+def report_warnings(*unwanted: str) -> None:
+    """Print Python's warnings and the logger's, except those that start with an `unwanted`."""
+    import logging
+    import warnings
+
+    class ToCurrentStderr(logging.Handler):  # a live display replaces `sys.stderr`
+        def emit(self, record: logging.LogRecord) -> None:
+            with suppress(OSError):
+                print_error(self.format(record))
+
+    logging.basicConfig(
+        format="%(levelname)s %(message)s", level=logging.WARNING, handlers=[ToCurrentStderr()]
+    )
+    logging.getLogger("callboard").addFilter(
+        lambda record: not record.getMessage().startswith((*_SAID_IN_WORDS, *unwanted))
+    )
+    warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
+
+
+def absolute(path: Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
 def _greet(home: "Home", server: "ServerInfo") -> None:
     print_line(f"Serving {server.url}/mcp")
-    print_line(f"Console: {_console_link(home, server)}")
+    print_line(f"Console: {console_link(home, server, sys.stdout)}")
     print_line(f"Log: {server.log}")
     print_line("Add an agent with: callboard token ALIAS")
 
 
-def _console_link(home: "Home", server: "ServerInfo") -> str:
+def console_link(home: "Home", server: "ServerInfo", shown_on: TextIO) -> str:
     """Only a terminal is shown a secret: any other output may well be kept as a log."""
     from callboard.project.tokens import Kind, TokenStore
 
-    if not sys.stdout.isatty():
+    if not shown_on.isatty():
         return f"{server.url}/console (sign in with a token from: callboard token --operator)"
     secret = TokenStore(home).issue(OPERATOR, Kind.OPERATOR, seconds=_CONSOLE_SECONDS)
     return f"{server.url}/console#token={secret}"

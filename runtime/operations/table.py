@@ -187,11 +187,14 @@ class OperatorOperations:
         yield from finish(alias)
 
     def query(self, read: Callable[["BoardView"], _T]) -> Operation[_T]:
-        with self.engine.lock:
-            self.engine.catch_up()
-            found = read(self.engine.view)
+        found = self.query_uncommitted(read)
         yield from self.engine.committed()
         return found
+
+    def query_uncommitted(self, read: Callable[["BoardView"], _T]) -> _T:
+        with self.engine.lock:
+            self.engine.catch_up()
+            return read(self.engine.view)
 
     def _do(self, command: cmd.Command) -> Operation[Any]:
         with self.engine.lock:

@@ -14,12 +14,12 @@ class UnsupportedSystem(CallboardError, ImportError):
     pass
 
 
-def require_extra(*more: str) -> None:
+def require_extra(*more: str, extra: str = "mcp") -> None:
     modules = ("mcp", "prometheus_client", "starlette", "uvicorn", *more)
     if missing := [name for name in modules if find_spec(name) is None]:
         raise MissingExtra(
-            f"serving agents needs the mcp extra ({', '.join(missing)} not found): "
-            "in callboard's source folder, run pip install '.[mcp]'"
+            f"serving agents needs the {extra} extra ({', '.join(missing)} not found): "
+            f"in callboard's source folder, run pip install '.[{extra}]'"
         )
     if (found := version("mcp")).startswith("1."):
         raise MissingExtra(

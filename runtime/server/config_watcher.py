@@ -1,7 +1,7 @@
 """Keeps a served board's config the same as its file, and says what a config cannot do here."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from callboard.files.config import load_config
 from callboard.files.load import Field, load
 
 _POLL_SECONDS = 0.25
+
+Warnings = Callable[[Config], Iterable[str]]
 
 
 def warnings_about(config: Config) -> Iterator[str]:
@@ -29,8 +31,9 @@ def warnings_about(config: Config) -> Iterator[str]:
 class Reloader:
     """Make it before the config is first read, so that no edit falls between the two."""
 
-    def __init__(self, path: Path, report: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, report: Callable[[str], None], warnings: Warnings) -> None:
         self._path = path
+        self._warnings = warnings
         self._report = report
         self._files = [path]
         self._note_catalog()
@@ -58,7 +61,7 @@ class Reloader:
         if config != ServedBoard(board).view.config:
             await board.configure(config)
         self._report(f"reloaded {self._path}")
-        for warning in warnings_about(config):
+        for warning in self._warnings(config):
             self._report(warning)
         if (ServedBoard(board).view.config.catalog is not None) != had_catalog:
             self._report("warning: agents' tool list is fixed: restart to add or drop the catalog")

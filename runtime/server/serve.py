@@ -1,11 +1,11 @@
-"""`callboard serve`, from taking the state folder to a clean stop."""
+"""The server of `callboard serve` and `up`, from taking the state folder to a clean stop."""
 
 import asyncio
 import os
 import signal
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,7 +24,7 @@ from callboard.views.views import Views
 from . import listener
 from .app import App, create_app
 from .cluster_options import ClusterOptions
-from .config_watcher import Reloader, warnings_about
+from .config_watcher import Reloader, Warnings, warnings_about
 from .http.guards import AllowedHosts
 from .user_tools import import_setup, run_setup
 
@@ -66,6 +66,21 @@ class Options:
             yield str(config_file(self.config) or self.config)
 
 
+@frozen
+class Server:
+    board: AsyncRuntime
+    info: ServerInfo
+    _tasks: list[asyncio.Task[None]]
+
+    async def until(self, stop: asyncio.Event) -> None:
+        """Returns early if the server fails. Leaving `running` then raises why."""
+        stopped = asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([stopped, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopped.cancel()
+
+
 async def serve(
     options: Options, home: Home, report: Report, on_listening: Callable[[ServerInfo], None]
 ) -> None:
@@ -73,8 +88,27 @@ async def serve(
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running(options, home, report) as server:
+        on_listening(server.info)
+        await server.until(stop)
+
+
+@asynccontextmanager
+async def running(
+    options: Options,
+    home: Home,
+    report: Report,
+    *,
+    workers: int = 32,
+    close_seconds: float = 10,
+    warnings: Warnings = warnings_about,
+) -> AsyncIterator[Server]:
+    """Serves until the block ends. Handlers then have `close_seconds` to finish.
+
+    `warnings` is given the config, and each one that is reloaded.
+    """
     path = config_file(options.config)
-    reloader = Reloader(path, report) if path else None
+    reloader = Reloader(path, report, warnings) if path else None
     config = None if options.config is None else load_config(options.config)
     setup = import_setup(options.tools) if options.tools else None
     if isinstance(setup, Views) and config and config.catalog:
@@ -104,6 +138,7 @@ async def serve(
             config,
             log=options.log,
             durability=options.durability,
+            workers=workers,
             cluster=cluster,
             node=options.clustering.node,
             tracer_provider=tracer_provider,
@@ -119,36 +154,34 @@ async def serve(
                 max_request_bytes=options.max_request_bytes,
                 requests_per_minute=options.requests_per_minute or None,
             )
-            for warning in warnings_about(ServedBoard(board).view.config):
+            for warning in warnings(ServedBoard(board).view.config):
                 report(warning)
             async with app:
                 with home.announcing(info):
-                    on_listening(info)
-                    await _run(board, app, sock, options, reloader, stop)
+                    async with _serving(board, app, sock, options, reloader) as tasks:
+                        yield Server(board, info, tasks)
+            await board.close(close_seconds)
 
 
-async def _run(
-    board: AsyncRuntime,
-    app: App,
-    sock: socket.socket,
-    options: Options,
-    reloader: Reloader | None,
-    stop: asyncio.Event,
-) -> None:
+@asynccontextmanager
+async def _serving(
+    board: AsyncRuntime, app: App, sock: socket.socket, options: Options, reloader: Reloader | None
+) -> AsyncIterator[list[asyncio.Task[None]]]:
+    """Gives the tasks that end only if something has failed."""
     web = listener.WebServer(app, options.tls_cert, options.tls_key)
     serving = asyncio.create_task(web.serve([sock]))
-    stopped = ServedBoard(board).raise_when_stopped()
-    watches = [asyncio.create_task(stop.wait()), asyncio.create_task(stopped)]
+    watches = [asyncio.create_task(ServedBoard(board).raise_when_stopped())]
     if reloader:
         watches.append(asyncio.create_task(reloader.run(board)))
-    done, _ = await asyncio.wait([serving, *watches], return_when=asyncio.FIRST_COMPLETED)
-    for watch in watches:
-        watch.cancel()
-    app.drain()
-    web.should_exit = True
-    await serving
-    for task in done:
-        task.result()
+    try:
+        yield [serving, *watches]
+    finally:
+        done = [watch for watch in watches if not watch.cancel()]
+        app.drain()
+        web.should_exit = True
+        await serving
+        for task in done:
+            task.result()
 
 
 def _tracing(options: Options) -> AbstractContextManager[Any]:

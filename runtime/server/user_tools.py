@@ -34,7 +34,7 @@ def import_setup(spec: str) -> Setup:
             f"--tools takes module:function or module:views, such as shop:views, not {spec!r}"
         )
     sys.path.insert(0, os.getcwd())
-    with _blaming(f"--tools could not import {module}"):
+    with blaming(f"--tools could not import {module}"):
         setup: Setup | None = getattr(importlib.import_module(module), name, None)
     if not (isinstance(setup, Views) or callable(setup)):
         raise BadArgument(f"--tools: the module {module} has no function {name}, nor such a Views")
@@ -45,7 +45,7 @@ async def run_setup(setup: Setup, board: AsyncRuntime) -> None:
     if isinstance(setup, Views):
         await board.mount(setup)
         return
-    with _blaming("the function of --tools failed"):
+    with blaming("the function of --tools failed"):
         if inspect.iscoroutinefunction(setup):
             await setup(board)
         else:
@@ -55,7 +55,7 @@ async def run_setup(setup: Setup, board: AsyncRuntime) -> None:
 
 
 @contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def blaming(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

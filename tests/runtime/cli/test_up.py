@@ -1,0 +1,335 @@
+"""`callboard up`, as a process of its own, with agents that are Python functions."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import termios
+import threading
+from contextlib import suppress
+
+import psutil
+import pytest
+from serving import PATIENCE, callboard, environment, eventually
+
+from callboard.project.home import FOLDER, Home
+
+pytestmark = pytest.mark.integration
+
+HANDLERS = """
+import time
+from pathlib import Path
+
+def note(session, message):
+    with open("calls", "a") as calls:
+        calls.write(f"{session.alias} {message.body}\\n")
+
+def lead(session, message):
+    note(session, message)
+    print("chatter")
+    session.once("model", lambda: session.charge(10, 0.5))
+    return "led " + session.ask("worker", message.body).body
+
+async def worker(session, message):
+    note(session, message)
+    await session.charge(5, 0.25)
+    if message.body == "fail":
+        raise ValueError("no model is called gpt-0")
+    return message.body.upper()
+
+def slow(session, message):
+    note(session, message)
+    session.once("model", lambda: session.charge(10, 0.5))
+    while message.body.startswith("slow") and not Path("go").exists():
+        if message.body != "slow and deaf":
+            session.check()
+        time.sleep(0.02)
+    return f"did {message.body}"
+
+def answers_early(session, message):
+    session.send("worker", "afterwards", delay=0.3)
+    return "early" if message.sender == "operator" else None
+
+def quiet(session, message):
+    note(session, message)
+
+def asks(session, message):
+    answers = []
+    for command, timeout in (("rm \\x1b[2J[red]x", 60), ("late", 0.5), ("elsewhere", 60)):
+        data = {"permission": {"tool": "Bash", "summary": command, "arguments": {}}}
+        try:
+            answers.append(session.ask("operator", command, data=data, timeout=timeout).body)
+        except TimeoutError:
+            answers.append("unanswered")
+    answers.append(session.ask("operator", "Which colour?").body)
+    return ",".join(answers)
+"""
+STAR = {"groups": {"team": {"topology": "star", "lead": "lead"}}}
+
+
+class Up:
+    def __init__(self, folder, arguments, terminal):
+        self._shown = b""
+        self.keys, other_end = pty.openpty() if terminal else os.pipe()
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "callboard", "up", "--port=0", *arguments],
+            cwd=folder,
+            env=environment(TERM="xterm", COLUMNS="200", LINES="30"),
+            stdin=other_end if terminal else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=other_end,
+            text=True,
+        )
+        os.close(other_end)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with suppress(OSError):
+            while data := os.read(self.keys, 65536):
+                self._shown += data
+
+    @property
+    def shown(self):
+        return self._shown.decode(errors="replace")
+
+    def sees(self, pattern):
+        eventually(lambda: re.search(pattern, self.shown) or not self._reader.is_alive(), pattern)
+        found = re.search(pattern, self.shown)
+        assert found, self.shown
+        return found
+
+    def ends(self, status):
+        self.output = self.process.communicate(timeout=PATIENCE)[0]
+        self._reader.join(PATIENCE)
+        assert self.process.returncode == status, self.shown
+        assert "Traceback" not in self.shown
+        return self
+
+    @property
+    def job(self):
+        return self.sees(r"(?:Started|Resuming) (m\d+)")[1]
+
+    @property
+    def json(self):
+        return json.loads(self.output)
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.runs = []
+        (folder / "crew.py").write_text(HANDLERS)
+
+    def write(self, config=None, **agents):
+        agents = {
+            alias: {"run": "python", "handler": f"crew:{each}"} if isinstance(each, str) else each
+            for alias, each in agents.items()
+        }
+        (self.folder / "team.yaml").write_text(json.dumps({**(config or {}), "agents": agents}))
+
+    def up(self, *arguments, terminal=False):
+        self.runs.append(Up(self.folder, arguments, terminal))
+        return self.runs[-1]
+
+    def command(self, *arguments):
+        done = callboard(self.folder, *arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    @property
+    def calls(self):
+        path = self.folder / "calls"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def interrupted(self, *arguments, how=signal.SIGINT):
+        before, up = len(self.calls), self.up(*arguments)
+        up.sees("cost 0.5000 so far")
+        assert len(self.calls) > before
+        up.process.send_signal(how)
+        return up.ends(-how if how == signal.SIGKILL else 1)
+
+
+@pytest.fixture
+def project(tmp_path):
+    Home(tmp_path / FOLDER).create()
+    project = Project(tmp_path)
+    yield project
+    for up in project.runs:
+        up.process.kill()
+        up.process.wait()
+        up.process.stdout.close()
+        os.close(up.keys)
+
+
+def test_a_task_goes_to_the_lead_and_runs_anew_once_it_is_done(project):
+    project.write(STAR, lead="lead", worker="worker")
+    first = project.up("--task", "ship\tit").ends(0)
+    assert first.output == "led SHIP\tIT\n"
+    assert re.search(r"Console: http://127\.0\.0\.1:\d+/console \(", first.shown)
+    assert f"{first.job} done: turns 3, tokens 15, cost 0.75." in first.shown
+    second = project.up("--task", "ship\tit", "--json").ends(0).json
+    assert second.pop("job") != first.job
+    assert second == {
+        "state": "done",
+        "reason": None,
+        "result": "led SHIP\tIT",
+        "turns": 3,
+        "tokens": 15,
+        "cost": 0.75,
+    }
+
+
+def test_it_ends_with_the_job_and_not_with_its_answer(project):
+    project.write(lead="answers_early", worker="quiet")
+    assert project.up("--task", "x", "--to", "lead").ends(0).output == "early\n"
+    assert project.calls == ["worker afterwards"]
+
+
+def test_a_failed_job_says_why(project):
+    project.write(worker="worker")
+    up = project.up("--task", "fail", "--json").ends(1)
+    assert (up.json["state"], up.json["reason"], up.json["result"]) == ("failed", "failed", None)
+    assert "no model is called gpt-0" in up.shown.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("flag", "reason"), [("--budget", "budget"), ("--deadline", "deadline")])
+def test_the_tasks_own_limit_ends_it(project, flag, reason):
+    project.write(solo="slow")
+    ended = project.up("--task", "slow", flag, "0.4", "--json").ends(1).json
+    assert (ended["state"], ended["reason"]) == ("failed", reason)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_the_same_task_resumes_its_job(project, how):
+    project.write(solo="slow")
+    first = project.interrupted("--task", "slow", "--budget", "2", how=how)
+    assert how == signal.SIGKILL or "The job is kept. Run the same command" in first.shown
+    (project.folder / "go").touch()
+    second = project.up("--task", "slow", "--budget", "9", "--json").ends(0)
+    assert (second.json["job"], second.json["cost"]) == (first.job, 0.5)
+    assert "It keeps its budget of 2" in second.shown
+
+
+def test_a_lower_budget_on_resuming_stops_the_run_and_keeps_the_job(project):
+    project.write(solo="slow")
+    project.interrupted("--task", "slow")
+    ended = project.up("--task", "slow", "--budget", "0.5", "--json").ends(1).json
+    assert (ended["state"], ended["reason"], len(project.calls)) == ("running", "budget", 1)
+
+
+def test_a_second_signal_exits_at_once(project):
+    project.write(solo="slow")
+    up = project.up("--task", "slow and deaf")
+    up.sees("so far")
+    up.process.send_signal(signal.SIGINT)
+    up.sees("Stopping")
+    up.process.send_signal(signal.SIGINT)
+    assert "Stopped at once" in up.ends(1).shown
+
+
+def test_other_jobs_wait_for_a_plain_up_which_serves_the_operators_commands(project):
+    project.write(solo="slow", second="quiet", third="quiet")
+    first = project.interrupted("--task", "slow", "--to", "solo", how=signal.SIGTERM)
+    (project.folder / "go").touch()
+    other = project.up("--task", "other", "--to", "solo").ends(0)
+    assert f'not run beside this task: {first.job} (to solo: "slow")' in other.shown
+    assert project.calls == ["solo slow", "solo other"]
+
+    plain = project.up()
+    plain.sees(f"{first.job} has ended: done")
+    assert project.command("start", "solo", "more", "--wait") == "did more\n"
+    assert "callboard down" in project.up().ends(2).shown
+    assert psutil.Process(plain.process.pid).memory_info().rss < 150e6
+    project.command("down")
+    assert plain.ends(0).output == ""
+
+
+@pytest.mark.parametrize("whose", ["board", "worker"])
+def test_a_spent_budget_keeps_the_job_for_a_higher_one(project, whose):
+    def write(cost):
+        budget = {"budget": {"cost": cost}}
+        limit = budget if whose == "board" else {"sessions": {"worker": budget}}
+        project.write(STAR | limit, lead="lead", worker="worker")
+
+    write(0.5 if whose == "board" else 0)
+    first = project.up("--task", "x", "--json").ends(1)
+    spent_at_the_start = project.up("--task", "x", "--json").ends(1)
+    for ended in (first.json, spent_at_the_start.json):
+        assert (ended["job"], ended["state"], ended["reason"]) == (first.job, "running", "budget")
+    write(5)
+    ended = project.up("--task", "x", "--json").ends(0).json
+    assert (ended["job"], ended["result"], ended["cost"]) == (first.job, "led X", 0.75)
+
+
+def test_a_task_is_not_started_on_a_spent_budget(project):
+    project.write({"budget": {"cost": 0}}, worker="worker")
+    up = project.up("--task", "x", "--json").ends(1)
+    assert (up.json["job"], up.json["reason"]) == (None, "budget")
+    assert "Raise that in the file" in up.shown
+
+
+def test_a_rolling_budget_is_waited_for(project):
+    project.write(STAR | {"budget": {"cost": 0.5, "per_seconds": 2}}, lead="lead", worker="worker")
+    up = project.up("--task", "x").ends(0)
+    assert up.output == "led X\n"
+    assert "s for it to free" in up.shown
+
+
+def test_plain_lines_say_how_to_answer_from_another_shell(project):
+    project.write(solo="asks")
+    up = project.up("--task", "x")
+    for text in (r"rm \\x1b.*", "elsewhere", r"Which colour\?"):
+        project.command(*up.sees(rf"\| .*{text}\n.*: callboard (send .*?m\d+)")[1].split())
+    assert up.ends(0).output == "yes,unanswered,yes,TEXT\n"
+    assert "\x1b" not in up.shown
+
+
+def test_a_terminal_asks_and_drops_the_questions_that_are_over(project):
+    project.write(solo="asks")
+    up = project.up("--task", "x", terminal=True)
+    up.sees(r"/console#token=")
+    up.sees(r"solo +.*waiting on operator")
+    up.sees(r"\): Bash: rm \\x1b\[2J\[red\]x\s+.*Allow it")
+    os.write(up.keys, b"n\x7fy\n")
+    id = up.sees(r"solo \((m\d+)\): Bash: elsewhere")[1]
+    os.write(up.keys, b"half typed")
+    up.sees("half typed")
+    project.command("send", "solo", "not that", "--reply-to", id)
+    up.sees(f"no longer waits for an answer to {id}")
+    up.sees("Your answer")
+    os.write(up.keys, "grün\n".encode())
+    assert up.ends(0).output == "yes,unanswered,not that,grün\n"
+    assert "\x1b[2J" not in up.shown
+    assert termios.tcgetattr(up.keys)[3] & termios.ECHO
+
+
+def test_an_agent_of_an_earlier_file_is_named_and_an_alias_with_a_token_is_refused(project):
+    project.write(STAR, lead="lead", worker="worker")
+    project.up("--task", "x").ends(0)
+    project.write(worker="worker")
+    assert "lead was run by an earlier file" in project.up("--task", "y").ends(0).shown
+    project.command("token", "worker")
+    assert "callboard token --revoke worker" in project.up().ends(2).shown
+
+
+@pytest.mark.parametrize(
+    ("agents", "arguments", "words"),
+    [
+        ({}, [], "has no agents"),
+        ({"a": "quiet"}, ["missing.yaml"], "callboard init"),
+        ({"a": "quiet"}, ["--budget", "1"], "give --task too"),
+        ({"a": "quiet"}, ["--task", " "], "--task is empty"),
+        ({"a": "quiet"}, ["--task", "x", "--budget", "nan"], "--budget"),
+        ({"a": "quiet"}, ["--task", "x", "--to", "b"], "give --to one of a"),
+        ({"a": "quiet", "b": "quiet"}, ["--task", "x"], "with --to, one of a, b"),
+        ({"a": "absent"}, [], "crew has no function absent"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(project, agents, arguments, words):
+    project.write(**agents)
+    assert words in project.up(*arguments).ends(2).shown
+    assert os.listdir(project.folder / FOLDER) == [".gitignore"]
