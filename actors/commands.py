@@ -162,6 +162,22 @@ class Remember(Command):
 
 
 @frozen
+class Note(Command):
+    """Something that an agent did, for the log alone."""
+
+    kind: str
+    text: str
+    cause: str | None = None
+
+
+@frozen
+class ChangeState(Command):
+    """Changes to a session's state that hold whatever becomes of the message in hand."""
+
+    changes: tuple[StateChange, ...]
+
+
+@frozen
 class Check(Command):
     """May the session go on working on its `cause`? The result is a `Refusal` if not."""
 

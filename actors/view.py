@@ -284,6 +284,11 @@ class BoardView:
         entry = handover.next_for_handler(self._mailbox(alias), reserved)
         return entry.letter.message.id if entry else None
 
+    def may_join_turn(self, alias: str, job: str | None) -> Iterator[Mail]:
+        mailbox = self._mailbox(alias)
+        entries = handover.may_join_turn(mailbox, job, self._router.jobs.is_running)
+        return (_mail(mailbox, entry) for entry in entries)
+
     def retry_delay(self, alias: str, id: str, retries: int) -> float | None:
         entry = self._mailbox(alias).get(id)
         return handover.retry_delay(entry, retries) if entry else None

@@ -7,7 +7,7 @@ from .. import commands as cmd
 from .. import events as ev
 from ..budgets import nanos
 from ..jobs import JobReport
-from ..messages import CALLBOARD, OPERATOR
+from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR
 from ..protocol import CheckDeadlines, CheckHalt, Review
 from . import jobs
 from .context import RouterContext, Routine, routines
@@ -90,6 +90,19 @@ def _execute(context: RouterContext, run: cmd.Execute) -> None:
         thread=cause.thread if cause else None,
         job=cause.job if cause else None,
         values=run.values,
+    )
+
+
+@routines(cmd.Note)
+def _note(context: RouterContext, note: cmd.Note) -> Routine[None]:
+    cause = (yield from context.find_send(note.alias, note.cause)) if note.cause else None
+    context.emit(
+        ev.Noted,
+        note.alias,
+        kind=note.kind,
+        text=note.text[:MOST_NOTED_CHARACTERS],
+        thread=cause.thread if cause else None,
+        job=cause.job if cause else None,
     )
 
 

@@ -126,6 +126,11 @@ def _remember(session: SessionContext, remember: cmd.Remember, now: float) -> No
         )
 
 
+@receives(cmd.ChangeState)
+def _change_state(session: SessionContext, change: cmd.ChangeState, now: float) -> None:
+    session.emit(ev.StateChanged, changes=change.changes)
+
+
 @receives(cmd.Fail)
 def _fail(session: SessionContext, fail: cmd.Fail, now: float) -> None:
     if entry := session.state.mailbox.get(fail.id):

@@ -50,6 +50,24 @@ def of_next_job(
             yield entry
 
 
+def may_join_turn(
+    mailbox: Mailbox, job: str | None, is_running: Callable[[str | None], bool]
+) -> Iterator[MailboxEntry]:
+    """The waiting mail that a turn for `job` can take too: that job's, and steer mail of no job."""
+    delayed: set[str] = set()
+    for entry in mailbox.visible():
+        message = entry.letter.message
+        if not entry.letter.wakes or message.id in mailbox.running or message.thread in delayed:
+            continue
+        if entry.due is not None or is_suspect(entry):
+            if not entry.letter.is_notice:
+                delayed.add(message.thread)
+            continue
+        own = message.job if is_running(message.job) else None
+        if own == (job if is_running(job) else None) or (not own and message.id in mailbox.steer):
+            yield entry
+
+
 def retry_delay(entry: MailboxEntry, retries: int) -> float | None:
     """The seconds until a message that has just failed is tried again, or `None` for never."""
     if entry.failures >= retries:

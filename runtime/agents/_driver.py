@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Protocol
 from attrs import field, frozen
 
 from callboard.actors.errors import CallboardError
+from callboard.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
 MCP_SERVER = "callboard"  # the name under which a program knows the board's tools
-TOKEN_VARIABLE = "CALLBOARD_AGENT_BEARER"
+TOKEN_VARIABLE = RUN_AGENT_TOKEN_VARIABLE
 
 
 class ProgramUnavailable(CallboardError):

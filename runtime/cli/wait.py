@@ -1,6 +1,7 @@
 """`callboard wait`: block until an agent has mail to read."""
 
 import math
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from typer.core import TyperCommand
 from callboard.actors.errors import BadArgument, CallboardError
 from callboard.actors.names import session_alias_of
 from callboard.clients.program import Program
+from callboard.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
 from .live_options import HomeOption
 from .mcp import AliasOption
@@ -57,6 +59,8 @@ def wait(
         if timeout is not None and math.isnan(timeout):
             raise BadArgument("--timeout must be a number of seconds")
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        if hook and RUN_AGENT_TOKEN_VARIABLE in os.environ:
+            return  # this project's hook, in an agent whose mail and usage are already dealt with
         if hook:
             _wake(home, session_alias_of(alias), program, deadline)
         else:

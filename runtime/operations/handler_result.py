@@ -1,12 +1,12 @@
 """From what a handler returned or raised to the command that records it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, RetryLater
-from callboard.actors.messages import Message
+from callboard.actors.messages import Letter, Message
 from callboard.actors.outcomes import FinalText, Reply
 from callboard.base import validation
 
@@ -29,6 +29,21 @@ def finish_of(alias: str, message: Message, value: object) -> cmd.Finish:
     finish = cmd.Finish(alias, id, validation.text("the handler's reply", value.body))
     provisional = not validation.flag("final", value.final)
     return evolve(finish, data=validation.plain_json(value.data), provisional=provisional)
+
+
+def ending_of_joined(
+    ending: cmd.Command, joined: Sequence[Letter], first: Letter | None, wrote_to: Collection[str]
+) -> Iterator[cmd.Command]:
+    """The mail that joined a turn ends as its first message does."""
+    answered = {first.message.sender} if first and not first.returned else set()
+    for letter in joined:
+        id, sender = letter.message.id, letter.message.sender
+        if isinstance(ending, cmd.Finish):
+            # A sender of several messages gets the text once, unless it awaits several answers.
+            yield evolve(ending, id=id, changes=(), told=sender in wrote_to or sender in answered)
+            answered |= set() if letter.returned else {sender}
+        elif isinstance(ending, cmd.Fail | cmd.Postpone):
+            yield evolve(ending, id=id)
 
 
 def postponement_of(alias: str, call: HandlerCall, error: BaseException) -> cmd.Postpone | None:

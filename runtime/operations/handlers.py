@@ -8,13 +8,13 @@ from attrs import define, evolve
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, SessionClosed
 from callboard.actors.messages import Message, Reason
-from callboard.actors.outcomes import Refusal
+from callboard.actors.outcomes import FinalText, Refusal
 from callboard.base.logger import logger, where
 from callboard.engine.effects import CallFailed, CallUserCode, Cancel, Driver, Operation, Signal
 from callboard.engine.engine import Engine
 from callboard.engine.timers import Countdown
 
-from .handler_result import describe, finish_of, postponement_of
+from .handler_result import describe, ending_of_joined, finish_of, postponement_of
 from .live_session import Handler, HandlerCall, SessionHandle, handling, inside_once
 from .tracing import Tracing, end_process
 
@@ -31,6 +31,7 @@ class HandlerLoop:
     cancel: Cancel | None = None  # stops whatever it is doing or waiting for
     call: HandlerCall | None = None  # the one that is running now
     countdown: Countdown | None = None
+    timeout: float = 0  # the seconds that it counts down
     cancel_timeout: Cancel | None = None
     retrying: str | None = None  # the id of the message that it waits to try again
     depth: int = 0  # see `effects.Depth`
@@ -105,6 +106,12 @@ class HandlerRunner:
                 if loop.countdown.stand_still(any(map(self._view.is_paused, sides))):
                     self._set_timeout(loop, loop.call, loop.countdown)
 
+    def limit_time(self, call: HandlerCall, seconds: float) -> None:
+        """Give a running call a timeout, if its handler has none."""
+        for loop in self.loops.get(call.handle.alias if call.handle else "", ()):
+            if loop.call is call and loop.handler.timeout is None:
+                self._start_countdown(loop, call, seconds)
+
     def _next_id(self, handle: SessionHandle) -> str | None:
         loops = self.loops.get(handle.alias, ())
         retrying = [loop.retrying for loop in loops if loop.retrying]
@@ -150,6 +157,8 @@ class HandlerRunner:
                         args = handle.session, message
                         value = yield CallUserCode(handler.function, args, handler.is_async)
                     result = finish_of(handle.alias, message, value)
+                    if call.joined and isinstance(value, FinalText):
+                        call.wrote_to = value.wrote_to
                     if call.span:
                         result = evolve(result, trace=call.span.trace)
                     texts = None if call.state is None else call.state.changed_texts()
@@ -190,11 +199,14 @@ class HandlerRunner:
             self._suspects.add(loop)
         loop.call = HandlerCall(self._engine, handle, message.id, message.job)
         if loop.handler.timeout is not None:
-            loop.countdown = Countdown(self._engine.timers, loop.handler.timeout)
-            self._set_timeout(loop, loop.call, loop.countdown)
+            self._start_countdown(loop, loop.call, loop.handler.timeout)
         if loop.handler.concurrency > 1:
             self.start_if_mail(handle)
         return message
+
+    def _start_countdown(self, loop: HandlerLoop, call: HandlerCall, seconds: float) -> None:
+        loop.countdown, loop.timeout = Countdown(self._engine.timers, seconds), seconds
+        self._set_timeout(loop, call, loop.countdown)
 
     def _set_timeout(self, loop: HandlerLoop, call: HandlerCall, countdown: Countdown) -> None:
         if loop.cancel_timeout:
@@ -204,7 +216,7 @@ class HandlerRunner:
 
     def _clear_call(self, loop: HandlerLoop) -> None:
         if loop.call:
-            loop.call.current, loop.call = False, None
+            loop.call.current, loop.call, loop.countdown = False, None, None
         if loop.cancel_timeout:
             loop.cancel_timeout()
         if self._suspects or self._parked:
@@ -225,6 +237,7 @@ class HandlerRunner:
             return False
         self._clear_call(loop)
         if call.ended_job:  # its task may have been cancelled, so the next message gets a new one
+            self._end_joined(call, cmd.Postpone(handle.alias, call.id))
             self._retire(loop)
             return False
         wait = self._record(loop, call, result, texts)
@@ -260,19 +273,29 @@ class HandlerRunner:
         except BadArgument as raised:
             result = raised
         if command:
-            self._engine.execute(command)
+            self._end_call(call, command)
             return None
         assert isinstance(result, BaseException)
         closed_under_it = loop.handle.ending is not None and isinstance(result, SessionClosed)
         wait = self._view.retry_delay(alias, call.id, loop.handler.retries)
         again = closed_under_it or wait is not None
         logger.warning("handler_failed", alias=alias, id=call.id, again=again, **where(result))
-        self._engine.execute(
-            cmd.Fail(
-                alias, id=call.id, reason=Reason.FAILED, detail=describe(result), final=not again
-            )
-        )
+        self._end_call(call, cmd.Fail(alias, call.id, Reason.FAILED, describe(result), not again))
         return wait
+
+    def _end_call(self, call: HandlerCall, ending: cmd.Command) -> None:
+        # The first message goes last: while it is in hand, its turn's work is not yet quiet.
+        if call.joined:
+            self._end_joined(call, ending)
+        self._engine.execute(ending)
+
+    def _end_joined(self, call: HandlerCall, ending: cmd.Command) -> None:
+        first, *joined = (self._view.find_mail(ending.alias, id) for id in (call.id, *call.joined))
+        letters = [mail.letter for mail in joined if mail]
+        for each in ending_of_joined(
+            ending, letters, first.letter if first else None, call.wrote_to
+        ):
+            self._engine.execute(each)
 
     def _retire(self, loop: HandlerLoop) -> None:
         self._end(loop)
@@ -286,9 +309,9 @@ class HandlerRunner:
                 return
             alias = loop.handle.alias
             logger.warning("handler_timed_out", alias=alias, id=call.id)
-            detail = f"the handler took more than {loop.handler.timeout:g} s"
+            detail = f"the handler took more than {loop.timeout:g} s"
             call.timed_out = True
-            self._engine.execute(cmd.Fail(alias, id=call.id, reason=Reason.TIMEOUT, detail=detail))
+            self._end_call(call, cmd.Fail(alias, call.id, Reason.TIMEOUT, detail))
             for asked in self._view.asks_of(alias, call.id):
                 self._engine.execute(cmd.Withdraw(alias, asked))
             self._retire(loop)

@@ -4,3 +4,4 @@ LEASE_SECONDS = 120.0
 MAX_REQUEST_BYTES = 2 << 20  # room for the default `body_bytes`, escaped as JSON at its worst
 REQUESTS_PER_MINUTE = 6000
 MOST_CHARGES = 200  # in one request
+RUN_AGENT_TOKEN_VARIABLE = "CALLBOARD_AGENT_BEARER"  # set only in a program that callboard runs

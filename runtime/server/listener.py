@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from callboard.actors.errors import BadArgument
 
-from .app import App
 from .http.connections import Acceptor
 
 _GRACE_SECONDS = 5
@@ -79,7 +79,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 class WebServer(uvicorn.Server):
-    def __init__(self, app: App, certificate: Path | None, key: Path | None) -> None:
+    def __init__(self, app: ASGIApp, certificate: Path | None, key: Path | None) -> None:
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         super().__init__(
             uvicorn.Config(

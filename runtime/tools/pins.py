@@ -20,7 +20,7 @@ def list_pins(pins: list[Pin], room: int) -> dict[str, Any]:
     room -= size_of({"pins": [], "more_pins": len(pins), "pins_note": _OWN_WORDS + _HOW_TO_READ})
     shown = []
     for pin in pins:
-        if (size := size_of(_entry(pin, "")) + _CUT_SIZE + len(", ")) > room:
+        if (size := size_of(pin_entry(pin, "")) + _CUT_SIZE + len(", ")) > room:
             break
         room -= size
         shown.append(pin)
@@ -31,7 +31,7 @@ def list_pins(pins: list[Pin], room: int) -> dict[str, Any]:
     is_whole = all(bodies.get(pin) == pin.body for pin in pins)
     return present(
         pins=[
-            _entry(pin, bodies[pin]) | present(more_characters=len(pin.body) - len(bodies[pin]))
+            pin_entry(pin, bodies[pin]) | present(more_characters=len(pin.body) - len(bodies[pin]))
             for pin in shown
         ],
         more_pins=len(pins) - len(shown),
@@ -47,17 +47,17 @@ def read_pin(pins: list[Pin], find: str, offset: int, sizes: Sizes) -> ToolResul
         return {"ok": True, "pin_names": list(by_name)}
     if (pin := by_name.get(name)) is None:
         return failure("not_found", f"You see no such pin. In that group: {listed(by_name)}.")
-    body = head(pin.body[offset:], sizes.page - size_of(_entry(pin, "")))
+    body = head(pin.body[offset:], sizes.page - size_of(pin_entry(pin, "")))
     end = offset + len(body)
     return {
         "ok": True,
-        "pins": [_entry(pin, body)],
+        "pins": [pin_entry(pin, body)],
         "pins_note": _OWN_WORDS,
         **present(next_offset=end < len(pin.body) and end),
     }
 
 
-def _entry(pin: Pin, body: str) -> dict[str, Any]:
+def pin_entry(pin: Pin, body: str) -> dict[str, Any]:
     return {
         "group": pin.group,
         "name": pin.name,

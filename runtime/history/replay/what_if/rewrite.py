@@ -32,7 +32,7 @@ def causes_of(command: cmd.Command) -> list[str]:
     ids: tuple[str | None, ...] = ()
     if isinstance(command, cmd.Send):
         ids = command.handling, command.cause
-    elif isinstance(command, cmd.Charge | cmd.Check):
+    elif isinstance(command, cmd.Charge | cmd.Check | cmd.Note):
         ids = (command.cause,)
     elif isinstance(command, cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone | cmd.Relay):
         ids = (command.id,)
@@ -60,7 +60,7 @@ def with_causes(
         return command
     (letter,) = letters.values()
     message = letter.message
-    if isinstance(command, cmd.Charge | cmd.Check):
+    if isinstance(command, cmd.Charge | cmd.Check | cmd.Note):
         return evolve(command, cause=message.id)
     if isinstance(command, cmd.Relay):
         return cmd.Relay(command.alias, message.id, message.body, message.data)

@@ -78,7 +78,7 @@ class WhatIfReplay:
         self._recorded.count(record.events)
         if isinstance(command, cmd.Enlist | cmd.Learn | cmd.Arrive | cmd.Settle):
             raise BadArgument(_ONE_NODE)
-        if isinstance(command, cmd.Remember):  # no handler runs here, to be given the result
+        if isinstance(command, cmd.Remember | cmd.ChangeState):  # no handler runs here to read it
             return
         if isinstance(command, cmd.Tick):
             self._ticks.append(record)

@@ -1,0 +1,177 @@
+"""One turn of a run agent: its mail, what it may do meanwhile, and what stops it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
+from callboard.actors.messages import Message, Reason
+from callboard.actors.outcomes import FinalText
+from callboard.adapters._loop import in_task, on_thread
+from callboard.api.session import Session
+from callboard.operations.turn import TurnOperations
+from callboard.tools.results import MCP_SIZES, ToolResult, failure
+
+from ._driver import Driver, Permission, ProgramCrashed, ToolUse
+from ._permissions import ask_operator
+from ._prompts import prompt
+
+_T = TypeVar("_T")
+_INTERRUPT_SECONDS = 10  # a program that takes longer is ended
+
+
+class Turn:
+    """Make it in the handler's context. What it does belongs to the handler's message and job."""
+
+    def __init__(self, session: Session, message: Message) -> None:
+        self.message = message
+        self.operations = TurnOperations(session._operations)
+        self._session = session
+        self._context = copy_context()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._driver: Driver | None = None
+        self._stopping = asyncio.Event()
+        self._why_stopped: Exception | None = None
+        self._steering = asyncio.Lock()
+        self._has_new_tool_call = False
+        self._wrote_to: frozenset[str] = frozenset()
+
+    async def run(self, driver: Driver, text: str) -> FinalText:
+        self._driver = driver
+        working = asyncio.create_task(driver.run_turn(text))
+        stopping = self._spawn(self._stopping.wait())
+        self._spawn(self._watch(steers=True))
+        try:
+            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                self._spawn(driver.interrupt())
+                if not (await asyncio.wait([working], timeout=_INTERRUPT_SECONDS))[0]:
+                    raise ProgramCrashed(f"it did not stop in {_INTERRUPT_SECONDS} s")
+            if (final := working.result()) is None:
+                self.raise_if_stopped()
+                raise ProgramCrashed("its turn was interrupted, and not by callboard")
+            # Mail that it saw at the last moment is answered too.
+            async with asyncio.timeout(_INTERRUPT_SECONDS), self._steering:
+                return FinalText(final, self._wrote_to)
+        finally:
+            for task in (working, *self._tasks):
+                task.cancel()
+            await asyncio.gather(working, *self._tasks, return_exceptions=True)
+
+    async def unless_stopped(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Wait for what comes before the turn, such as its program's start."""
+        working = asyncio.create_task(work)
+        stopping, watching = (
+            self._spawn(self._stopping.wait()),
+            self._spawn(self._watch(steers=False)),
+        )
+        try:
+            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (working, stopping, watching):
+                task.cancel()
+            await asyncio.gather(working, stopping, watching, return_exceptions=True)
+        if working.cancelled() or not working.exception():
+            self.raise_if_stopped()
+        return working.result()
+
+    def stop(self, why: Exception) -> None:
+        self._why_stopped = self._why_stopped or why
+        self._stopping.set()
+
+    def raise_if_stopped(self) -> None:
+        if self._why_stopped:
+            raise self._why_stopped
+
+    async def check(self) -> None:
+        """Stop the turn if the session is not to go on."""
+        if not self.operations.is_wanted():
+            self.stop(Halted(Reason.TIMEOUT, "the turn took too long"))
+        try:
+            await self._in_context(in_task(self._session._operations.check()))
+        except SessionClosed:
+            self.stop(RetryLater(0))  # which keeps its mail, and uses up no retry
+        except CallboardError as error:
+            self.stop(error)
+
+    async def note_request_ended(self) -> None:
+        """A request that called no tool is the last, and its answer is kept whatever it cost."""
+        if self._has_new_tool_call:
+            self._has_new_tool_call = False
+            await self.check()
+
+    async def note_tool_call(self) -> None:
+        self._has_new_tool_call, self._wrote_to = True, frozenset()
+        await self.check()
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        """One of the board's tools."""
+        await self.note_tool_call()
+        try:
+            self.raise_if_stopped()
+            result = await self.run_tool(name, arguments)
+        except (CallboardError, RetryLater) as error:
+            self.stop(error)
+            return failure("halted", f"{error} End your turn.")
+        verdicts = result.get("recipients", {})
+        self._wrote_to = frozenset(a for a, v in verdicts.items() if v["status"] != "refused")
+        if self._steering.locked():  # that mail is on its way into this turn
+            result.pop("steer_waiting", None)
+        return result
+
+    async def run_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        result: ToolResult = await self._in_context(
+            on_thread(lambda: self._session._call_tool(name, arguments, MCP_SIZES))
+        )
+        return result
+
+    async def ask_permission(self, use: ToolUse, timeout: float | None) -> Permission:
+        question = ask_operator(self._session._operations, use, uuid4().hex[:8], timeout)
+        asking = self._spawn(in_task(question))
+        try:
+            await asyncio.wait([asking])
+        finally:
+            asking.cancel()
+        if asking.cancelled() or asking.exception():
+            return Permission(False, "The turn ended before the operator had answered.")
+        return asking.result()
+
+    def steer_soon(self, text: str, then: Callable[[], Awaitable[None]]) -> None:
+        self._spawn(self._steer(text, then))
+
+    async def _steer(self, text: str, then: Callable[[], Awaitable[None]]) -> None:
+        """`then` is called if the text got into the turn."""
+        async with self._steering:
+            with suppress(CallboardError):  # `run` hears of it too
+                if self._driver and await self._driver.steer(text):
+                    await then()
+
+    async def _watch(self, *, steers: bool) -> None:
+        offered: set[str] = set()
+        try:
+            while not self._why_stopped:
+                if mail := await in_task(self.operations.next_change(offered)):
+                    offered.update(message.id for message in mail)
+                    if steers:
+                        self._offer(mail)
+                else:
+                    await self.check()
+        except CallboardError as error:
+            self.stop(error)
+
+    def _offer(self, mail: list[Message]) -> None:
+        """Mail that comes too late for this turn stays in the mailbox, for the next."""
+        self.steer_soon(prompt(mail, mid_turn=True), lambda: in_task(self.operations.take(mail)))
+
+    def _in_context(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        return asyncio.create_task(coroutine, context=self._context.copy())
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """A task that ends with the turn."""
+        task = self._in_context(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

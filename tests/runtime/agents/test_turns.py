@@ -1,0 +1,263 @@
+"""The rules that every run agent follows, whichever program it is."""
+
+import asyncio
+import urllib.error
+
+import pytest
+from hosting import PATIENCE, Watch
+from scripted_driver import ScriptedAgent, call_tool
+
+import callboard
+from callboard import AsyncRuntime, JobFailed, Runtime, events
+from callboard.agents import ProgramCrashed, TurnFailed
+from callboard.agents._driver import ToolUse
+
+
+def bodies(prompt):
+    return [message["body"] for message in prompt["messages"]]
+
+
+async def echo(program, prompt):
+    await program.request(10)
+    return " + ".join(bodies(prompt))
+
+
+async def hang_at_first(program, prompt):
+    if not prompt["messages"][0].get("redelivered") and bodies(prompt) != ["next"]:
+        await asyncio.Event().wait()
+    return "done"
+
+
+def test_a_turn_gets_all_of_one_jobs_mail_and_no_others(board, lead):
+    agent = ScriptedAgent(echo)
+    board.join("db").close()
+
+    def fan_out(session, message):
+        for body in "ab":
+            session.send("db", f"{message.body}{body}")
+
+    board.join("api", on_message=lambda s, m: None if m.reply_to else fan_out(s, m))
+    lead.start("api", "1"), lead.start("api", "2")
+    board.settle()
+    board.join("db", on_message=agent)
+    board.settle()
+    assert [bodies(agent.next_prompt()) for _ in range(2)] == [["1a", "1b"], ["2a", "2b"]]
+    # One answer for each turn, and not one for each message.
+    assert board.usage().sessions["api"].turns == 2 + 2
+
+
+def test_each_awaited_message_of_a_turn_is_answered(board, lead, watch):
+    board.join("db").close()
+    lead.send("db", "a"), board.operator.send("db", "b")
+    board.join("db", on_message=ScriptedAgent(echo))
+    board.settle()
+    assert [m.body for m in lead.inbox()] == [m.body for m in board.operator.inbox()] == ["a + b"]
+    assert board.peers()[0].waiting == 0
+
+
+def test_a_lead_that_delegates_answers_last(tmp_path):
+    heard = []
+
+    async def leading(program, prompt):
+        if prompt["messages"][0]["source"] == "operator":
+            assert [peer["alias"] for peer in prompt["board"]["peers"]] == ["a", "b"]
+            await program.call("peer_send", to="#team", message="look")
+            return "waiting"
+        assert "board" not in prompt
+        heard.extend(bodies(prompt))
+        return f"heard {len(heard)}"
+
+    config = {"groups": {"team": {"topology": "star", "lead": "lead"}}}
+    with Runtime(config, log=tmp_path / "b.db") as board:
+        for alias, script in (("a", echo), ("b", echo), ("lead", leading)):
+            board.join(alias, groups=["team"], on_message=ScriptedAgent(script))
+        job = board.operator.start("lead", "go")
+        assert job.result(PATIENCE).body == "heard 2"
+        assert job.status().usage.tokens == 20
+    assert callboard.replay(tmp_path / "b.db").ok
+
+
+def test_it_works_under_asyncio():
+    async def main():
+        async with AsyncRuntime() as board:
+            await board.join("db", on_message=ScriptedAgent(echo))
+            return (await board.operator.ask("db", "hello")).body
+
+    assert asyncio.run(main()) == "hello"
+
+
+def test_a_budget_stops_a_turn_that_calls_tools_for_ever(board, lead):
+    async def loop(program, prompt):
+        while True:
+            await program.request(100, "Bash")
+
+    board.join("db", on_message=ScriptedAgent(loop))
+    job = lead.start("db", "go", budget={"tokens": 250})
+    with pytest.raises(JobFailed) as failed:
+        job.result(PATIENCE)
+    board.settle()
+    assert (failed.value.reason, job.status().usage.tokens) == ("budget", 300)
+
+
+def test_an_answer_is_kept_if_its_last_request_spends_the_budget(board, lead):
+    board.join("db", on_message=ScriptedAgent(echo))
+    assert lead.start("db", "go", budget={"tokens": 5}).result(PATIENCE).body == "go"
+
+
+def test_a_pause_interrupts_and_a_resume_goes_on(board, lead, watch):
+    board.join("db", on_message=(agent := ScriptedAgent(hang_at_first)))
+    job = lead.start("db", "go")
+    agent.next_prompt()
+    board.pause("db")
+    watch.wait(events.Postponed)
+    board.resume("db")
+    assert job.result(PATIENCE).body == "done"
+    assert len(agent.runs) == 1
+
+
+def test_a_cancel_gives_back_the_steer_mail_of_no_job(board, lead, watch):
+    board.join("db", on_message=(agent := ScriptedAgent(hang_at_first)))
+    job = lead.start("db", "go")
+    agent.next_prompt()
+    board.operator.send("db", "careful", mode="steer")
+    watch.wait(events.Started, 2)
+    job.cancel()
+    assert bodies(agent.next_prompt()) == ["careful"]
+    assert [m.body for m in board.operator.inbox(PATIENCE)] == ["done"]
+
+
+def test_steer_mail_joins_the_turn(board, lead):
+    async def listening(program, prompt):
+        return bodies(await program.steered.get())[0]
+
+    board.join("db", on_message=(agent := ScriptedAgent(listening)))
+    job = lead.start("db", "go")
+    agent.next_prompt()
+    board.operator.send("db", "use sqlite", mode="steer")
+    assert job.result(PATIENCE).body == "use sqlite"
+    board.settle()
+    assert agent.prompts.empty()
+
+
+def test_steer_mail_that_comes_too_late_is_the_next_prompt(board, lead):
+    async def deaf(program, prompt):
+        if bodies(prompt) == ["go"]:
+            program.takes_steer = False
+            await asyncio.to_thread(lead.send, "db", "late", mode="steer")
+
+        return "ok"
+
+    board.join("db", on_message=(agent := ScriptedAgent(deaf)))
+    lead.send("db", "go")
+    assert [bodies(agent.next_prompt()) for _ in range(2)] == [["go"], ["late"]]
+
+
+def test_a_timeout_interrupts_the_turn(board, lead, clock):
+    board.join("db", on_message=(agent := ScriptedAgent(hang_at_first, timeout=60)))
+    lead.send("db", "go")
+    agent.next_prompt()
+    clock.advance(61)
+    assert lead.ask("db", "next").body == "done"
+    assert [each.reason for each in board.dead_letters()] == ["timeout"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [
+        ("Yes.", "True "),
+        ("use make", "False The operator refused, saying: use make"),
+        (None, "False The operator did not answer in 30 s"),
+    ],
+)
+def test_a_permission_is_a_question_to_the_operator(board, lead, clock, watch, answer, told):
+    async def asking(program, prompt):
+        permission = await program.listener.ask_permission(ToolUse(name="Bash", summary="rm x"))
+        return f"{permission.granted} {permission.reason}"
+
+    board.join("db", on_message=ScriptedAgent(asking, permission_timeout=30))
+    job = lead.start("db", "go")
+    (question,) = board.operator.inbox(PATIENCE)
+    assert (question.job, question.data["permission"]["summary"]) == (job.id, "rm x")
+    if answer:
+        board.operator.send("db", answer, reply_to=question)
+    else:
+        clock.advance(31)
+    assert job.result(PATIENCE).body.startswith(told)
+    board.settle()
+    (note,) = [each for each in watch.of(events.Noted) if each.kind == "permission"]
+    assert note.text.startswith("granted" if answer == "Yes." else "refused")
+
+
+def test_an_idle_program_stops_with_its_token_and_keeps_its_conversation(board, lead, clock, watch):
+    board.join("db", on_message=(agent := ScriptedAgent(echo, idle=60)))
+    assert not agent.runs
+    lead.ask("db", "a")
+    first = agent.runs[0]
+    assert call_tool(first.url, first.token, "peer_list", {})["reason"] == "halted"
+    clock.advance(61)
+    assert "without mail" in watch.wait(events.Noted, 2).text
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        call_tool(first.url, first.token, "peer_list", {})
+    lead.ask("db", "b")
+    assert [(run.resumed, run.closed) for run in agent.runs] == [(None, True), ("c1", False)]
+
+
+def test_a_conversation_outlasts_a_first_turn_that_never_ended(tmp_path):
+    agent = ScriptedAgent(hang_at_first)
+    with Runtime(log=tmp_path / "b.db") as board:
+        session = board.join("db", on_message=agent)
+        id = board.operator.start("db", "go").id
+        agent.next_prompt()
+        session.close()
+    with Runtime(log=tmp_path / "b.db") as board:
+        board.join("db", on_message=agent)
+        assert board.job(id).result(PATIENCE).body == "done"
+    assert [run.resumed for run in agent.runs] == [None, "c1"]
+
+
+def test_a_crashing_program_is_restarted_and_then_its_mail_is_dead_lettered(board, lead, clock):
+    async def crashing(program, prompt):
+        raise ProgramCrashed("out of memory")
+
+    watch = Watch(board)
+    board.join("db", on_message=(agent := ScriptedAgent(crashing)))
+    lead.send("db", "go")
+    for count, delay in enumerate((0.5, 1, 2), 1):
+        assert watch.wait(events.Postponed, count).until == pytest.approx(clock() + delay)
+        clock.advance(delay)
+    assert watch.wait(events.DeadLettered).detail.endswith("out of memory")
+    assert len(agent.runs) == 4
+
+
+def test_a_failed_turn_fails_all_its_mail(board, lead):
+    async def failing(program, prompt):
+        raise TurnFailed("no such model")
+
+    board.join("db").close()
+    lead.send("db", "a"), lead.send("db", "b")
+    board.join("db", on_message=ScriptedAgent(failing))
+    board.settle()
+    assert sorted(each.message.body for each in board.dead_letters()) == ["a", "b"]
+
+
+def test_pins_come_when_they_change_and_after_a_compaction(board, lead):
+    async def script(program, prompt):
+        if bodies(prompt) != ["compact"]:
+            return "ok"
+        await program.listener.compacted()
+        return (await program.steered.get())["pins"][0]["body"]
+
+    def pin(text):
+        board.operator.send("#team", text, pin="schema", mode="context")
+
+    lead.update(groups=["team"])
+    pin("v1")
+    board.join("db", groups=["team"], on_message=(agent := ScriptedAgent(script)))
+    lead.ask("db", "a"), lead.ask("db", "b")
+    assert agent.next_prompt()["pins"][0]["body"] == "v1"
+    assert "pins" not in agent.next_prompt()
+    pin("v2")
+    lead.ask("db", "c")
+    changed = agent.next_prompt()
+    assert (bodies(changed), "body" in changed["pins"][0]) == (["v2", "c"], False)
+    assert lead.ask("db", "compact").body == "v2"
