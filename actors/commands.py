@@ -128,6 +128,7 @@ class Ack(Command):
 @frozen
 class Start(Command):
     id: str
+    without_notes: bool = False  # they wait for the next message
 
 
 @frozen

@@ -289,6 +289,13 @@ class BoardView:
         entries = handover.may_join_turn(mailbox, job, self._router.jobs.is_running)
         return (_mail(mailbox, entry) for entry in entries)
 
+    def notes_for(self, alias: str, id: str) -> list[Message]:
+        """The notes that would go with this message if it were handed over now."""
+        mailbox, is_running = self._mailbox(alias), self._router.jobs.is_running
+        entry = mailbox.get(id)
+        ids = handover.notes_for(mailbox, entry, is_running) if entry else ()
+        return [mailbox.queue[each].handed_out() for each in ids]
+
     def retry_delay(self, alias: str, id: str, retries: int) -> float | None:
         entry = self._mailbox(alias).get(id)
         return handover.retry_delay(entry, retries) if entry else None

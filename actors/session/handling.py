@@ -13,7 +13,7 @@ from ..protocol import (
 )
 from .context import SessionContext, receives
 from .expiry import set_alarm_for
-from .handover import of_next_job
+from .handover import notes_for, of_next_job
 from .mailbox import MailboxEntry
 from .pausing import tell_paused
 
@@ -67,20 +67,13 @@ def _start(session: SessionContext, start: cmd.Start, now: float) -> None:
     mailbox = session.state.mailbox
     entry = mailbox.get(start.id)
     if entry and _may_hand_over(session, entry):
-        notes = _notes_for(session, entry) if mailbox.notes else ()
+        takes_notes = mailbox.notes and not start.without_notes
+        notes = notes_for(mailbox, entry, session.jobs.is_running) if takes_notes else ()
         session.emit(ev.Started, id=start.id, notes=notes)
         message = entry.handed_out()
         if notes:
             message = evolve(message, notes=tuple(mailbox.queue[id].handed_out() for id in notes))
         session.dispatcher.result = message
-
-
-def _notes_for(session: SessionContext, entry: MailboxEntry) -> tuple[str, ...]:
-    """The notes of a running job go only with that job's mail."""
-    mailbox, own = session.state.mailbox, entry.letter.message.job
-    jobs = ((id, mailbox.queue[id].letter.message.job) for id in mailbox.notes)
-    fitting = (id for id, job in jobs if job == own or not session.jobs.is_running(job))
-    return tuple(id for id in fitting if not mailbox.is_in_handler(id))
 
 
 @receives(cmd.Finish)

@@ -50,6 +50,16 @@ def of_next_job(
             yield entry
 
 
+def notes_for(
+    mailbox: Mailbox, entry: MailboxEntry, is_running: Callable[[str | None], bool]
+) -> tuple[str, ...]:
+    """The notes of a running job go only with that job's mail."""
+    own = entry.letter.message.job
+    jobs = ((id, mailbox.queue[id].letter.message.job) for id in mailbox.notes)
+    fitting = (id for id, job in jobs if job == own or not is_running(job))
+    return tuple(id for id in fitting if not mailbox.is_in_handler(id))
+
+
 def may_join_turn(
     mailbox: Mailbox, job: str | None, is_running: Callable[[str | None], bool]
 ) -> Iterator[MailboxEntry]:

@@ -1,8 +1,10 @@
 """What a handler needs to give a model several messages in one turn, and to stop it midway."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
+
+from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.messages import Message, Mode
@@ -36,17 +38,21 @@ class TurnOperations:
 
     def take_waiting_mail(self) -> Operation[list[Message]]:
         with self._engine.lock:
-            taken = self._take(self._joinable())
+            started = [self._take(cmd.Start(self._alias, each.id)) for each in self._joinable()]
         yield from self._engine.committed()
-        return taken
+        return [message for message in started if message]
 
-    def take(self, messages: Iterable[Message]) -> Operation[None]:
+    def take(self, shown: Iterable[Message]) -> Operation[None]:
+        """Take what `next_change` gave, once the model has it. Later notes stay in the mailbox."""
         with self._engine.lock:
-            self._take(messages)
+            for message in shown:
+                notes = {note.id for note in self._engine.view.notes_for(self._alias, message.id)}
+                unseen = notes - {note.id for note in message.notes}
+                self._take(cmd.Start(self._alias, message.id, without_notes=bool(unseen)))
         yield from self._engine.committed()
 
     def next_change(self, offered: Collection[str]) -> Operation[list[Message]]:
-        """Wait for steer mail, and give it. Gives none if the turn may have to stop."""
+        """Wait for steer mail, and give it with its notes. Gives none if the turn may have to stop."""
         engine, call, handle = self._engine, self._call, self._session.handle
 
         def steer_mail() -> list[Message]:
@@ -60,7 +66,7 @@ class TurnOperations:
             wait.signal = handle.mail  # so that new mail wakes it too
             yield from engine.until(lambda: must_stop() or steer_mail(), wait.signal, NEVER)
         with engine.lock:
-            mail = [] if must_stop() else steer_mail()
+            mail = [] if must_stop() else list(self._with_notes(steer_mail()))
         yield from engine.committed()
         return mail
 
@@ -74,13 +80,20 @@ class TurnOperations:
             found.append(mail.message)
         return found
 
-    def _take(self, messages: Iterable[Message]) -> list[Message]:
-        taken, call = [], self._call
-        for each in messages:
-            if call.current and (message := self._engine.execute(cmd.Start(self._alias, each.id))):
-                call.joined += (message.id,)
-                taken.append(message)
-        return taken
+    def _with_notes(self, messages: Iterable[Message]) -> Iterator[Message]:
+        """Each note goes with the first message that it fits."""
+        given: set[str] = set()
+        for message in messages:
+            fitting = self._engine.view.notes_for(self._alias, message.id)
+            notes = tuple(note for note in fitting if note.id not in given)
+            given.update(note.id for note in notes)
+            yield evolve(message, notes=notes)
+
+    def _take(self, start: cmd.Start) -> Message | None:
+        message: Message | None = self._engine.execute(start) if self._call.current else None
+        if message:
+            self._call.joined += (message.id,)
+        return message
 
 
 def note(session: SessionOperations, kind: str, text: str, cause: str | None) -> Operation[None]:

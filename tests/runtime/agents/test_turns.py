@@ -261,3 +261,34 @@ def test_pins_come_when_they_change_and_after_a_compaction(board, lead):
     changed = agent.next_prompt()
     assert (bodies(changed), "body" in changed["pins"][0]) == (["v2", "c"], False)
     assert lead.ask("db", "compact").body == "v2"
+
+
+def test_the_notes_that_go_with_steer_mail_are_shown(board, lead):
+    async def listening(program, prompt):
+        return " ".join(bodies(await program.steered.get()))
+
+    board.join("db", on_message=(agent := ScriptedAgent(listening)))
+    job = lead.start("db", "go")
+    agent.next_prompt()
+    lead.send("db", "note", mode="context"), lead.send("db", "steer", mode="steer")
+    assert job.result(PATIENCE).body == "note steer"
+    board.settle()
+    assert board.peers()[0].waiting == 0
+
+
+def test_a_note_that_comes_while_steer_mail_goes_in_is_kept(board, lead):
+    async def script(program, prompt):
+        async def slow_steer(text):
+            await asyncio.to_thread(lead.send, "db", "note", mode="context")
+            program.steered.put_nowait(text)
+            return True
+
+        if bodies(prompt) == ["go"]:
+            program.steer = slow_steer
+            await asyncio.to_thread(lead.send, "db", "steer", mode="steer")
+            await program.steered.get()
+        return " ".join(bodies(prompt))
+
+    board.join("db", on_message=ScriptedAgent(script))
+    lead.ask("db", "go")
+    assert lead.ask("db", "next").body == "note next"
