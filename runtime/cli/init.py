@@ -54,7 +54,7 @@ _CODER = """
     prompt: Do the part that you are given, and test it. {finish}
     {worktree}
     # You are asked before it does anything that needs permission, unless it is listed here.
-    # allow: [Edit, Write, "Bash(pytest *)"]
+    # allow: [Edit, Write, "Bash(pytest *)"{commit_rules}]
 """
 
 
@@ -105,11 +105,15 @@ def _team(file: str, programs: list[str], worktrees: bool) -> str:
     if worktrees:
         finish = "Commit it, and say what you did."
         worktree = "worktree: true  # its own checkout and branch, which you merge"
+        commit_rules = ', "Bash(git add *)", "Bash(git commit *)"'
     else:
         finish = "Then say what you did."
         worktree = "# worktree: true  # its own checkout and branch, once this is a git repository"
+        commit_rules = ""
     coders = "".join(
-        _CODER.format(alias=alias, run=run, finish=finish, worktree=worktree)
+        _CODER.format(
+            alias=alias, run=run, finish=finish, worktree=worktree, commit_rules=commit_rules
+        )
         for alias, run in (("coder-1", programs[0]), ("coder-2", programs[-1]))
     )
     return _TEAM.format(file=file, budget=_BUDGET, lead=programs[0], coders=coders)

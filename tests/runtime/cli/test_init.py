@@ -70,6 +70,15 @@ def test_the_keys_that_are_commented_out_are_valid(run):
     assert (agents["lint"].handler, agents["coder-1"].allow[0]) == ("checks:lint", "Edit")
 
 
+def test_the_suggested_rules_let_a_coder_commit_as_it_is_told_to(run, tmp_path):
+    make_repository(tmp_path)
+    run("init")
+    TEAM.write_text(TEAM.read_text().replace("# allow:", "allow:"))
+    coder = load_agents(TEAM)["coder-1"]
+    assert "Commit it" in coder.prompt
+    assert {"Bash(git add *)", "Bash(git commit *)"} <= set(coder.allow)
+
+
 def test_init_never_overwrites(run):
     TEAM.write_text("mine")
     status, out = run("init")
