@@ -13,6 +13,7 @@ from callboard.actors.view import BoardView
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.base.terminal import safe
+from callboard.project.home import Home
 
 from . import live_table
 from .gate import Gate
@@ -30,7 +31,9 @@ def say(line: str) -> None:
 
 
 class Display:
-    def __init__(self, runtime: AsyncRuntime, gate: Gate, job: Callable[[], str | None]) -> None:
+    def __init__(
+        self, runtime: AsyncRuntime, home: Home, gate: Gate, job: Callable[[], str | None]
+    ) -> None:
         self._runtime = runtime
         self._board = ServedBoard(runtime)
         self._job = job
@@ -39,7 +42,7 @@ class Display:
         self._live = Live(console=console, auto_refresh=False, transient=True) if is_live else None
         self._keyboard = Keyboard(self._take_line) if is_live else None
         self._progress = Progress(gate, say, every_step=not is_live)
-        self._questions = Questions(runtime, asked_here=is_live)
+        self._questions = Questions(runtime, home, asked_here=is_live)
         self._asking: Message | None = None  # the question that is on the screen
         self._answer: tuple[Message, str] | None = None
         self._drawn: object = None

@@ -1,11 +1,13 @@
 """The operator's mail, and the questions among it whose askers still wait."""
 
+import shlex
 from collections.abc import Iterator
 
 from callboard.actors.messages import OPERATOR, Message
 from callboard.actors.view import BoardView
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
+from callboard.project.home import Home
 
 _SHORT_ANSWERS = {"y": "yes", "yes": "yes", "n": "no"}
 
@@ -15,11 +17,12 @@ def is_permission(message: Message) -> bool:
 
 
 class Questions:
-    def __init__(self, runtime: AsyncRuntime, *, asked_here: bool) -> None:
+    def __init__(self, runtime: AsyncRuntime, home: Home, *, asked_here: bool) -> None:
         """Without `asked_here`, each question comes with how to answer it from another shell."""
         self.open: dict[str, Message] = {}
         self._runtime = runtime
         self._board = ServedBoard(runtime)
+        self._home = home
         self._asked_here = asked_here
         self._shown = {mail.message.id for mail in self._board.read(lambda v: v.mail(OPERATOR))}
 
@@ -57,7 +60,7 @@ class Questions:
             elif message.id not in self._shown:
                 yield f"{message.sender} wrote to you ({message.id}):"
                 yield from _indented(message.body)
-                yield f"  To reply: {_reply_command(message, 'TEXT')}"
+                yield f"  To reply: {self._reply_command(message, 'TEXT')}"
             self._shown.add(message.id)
 
     def _question(self, message: Message) -> Iterator[str]:
@@ -65,17 +68,17 @@ class Questions:
             asked = message.data["permission"]
             yield f"{message.sender} asks permission ({message.id}):"
             yield from _indented(f"{asked.get('tool')}: {asked.get('summary')}")
-            how = f"  To allow it: {_reply_command(message, 'yes')}  (any other text refuses)"
+            how = f"  To allow it: {self._reply_command(message, 'yes')}  (any other text refuses)"
         else:
             yield f"{message.sender} asks you ({message.id}):"
             yield from _indented(message.body)
-            how = f"  To answer: {_reply_command(message, 'TEXT')}"
+            how = f"  To answer: {self._reply_command(message, 'TEXT')}"
         if not self._asked_here:
             yield how
 
-
-def _reply_command(message: Message, text: str) -> str:
-    return f"callboard send {message.sender} {text} --reply-to {message.id}"
+    def _reply_command(self, message: Message, text: str) -> str:
+        home = "" if self._home.is_nearest else f" --home {shlex.quote(str(self._home.path))}"
+        return f"callboard send {message.sender} {text} --reply-to {message.id}{home}"
 
 
 def _indented(text: str) -> Iterator[str]:

@@ -67,7 +67,9 @@ class TeamRun:
             return await job.ending()
         if not job and (left := board.read(lambda view: list(unfinished(view)))):
             say(f"Going on with {', '.join(left)}.")
-        self._display = display = Display(runtime, gate, lambda: job.job if job else None)
+        self._display = display = Display(
+            runtime, self._home, gate, lambda: job.job if job else None
+        )
         async with display.showing():
             tasks = [asyncio.create_task(display.keep_current())]
             try:

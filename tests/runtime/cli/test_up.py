@@ -214,6 +214,17 @@ def test_the_same_task_resumes_its_job(project, how):
     assert "It keeps its budget of 2" in second.shown
 
 
+def test_an_agent_that_is_interrupted_while_it_asks_has_not_failed(project):
+    project.write(STAR, lead="lead", worker="slow")
+    first = project.up("--task", "slow")
+    first.sees("worker: tokens")
+    project.command("down")
+    assert "dead letter" not in first.ends(1).shown
+    (project.folder / "go").touch()
+    ended = project.up("--task", "slow", "--json").ends(0).json
+    assert (ended["job"], ended["result"], ended["cost"]) == (first.job, "led did slow", 1)
+
+
 def test_a_lower_budget_on_resuming_stops_the_run_and_keeps_the_job(project):
     project.write(solo="slow")
     project.interrupted("--task", "slow")
@@ -281,9 +292,9 @@ def test_a_rolling_budget_is_waited_for(project):
 
 def test_plain_lines_say_how_to_answer_from_another_shell(project):
     project.write(solo="asks")
-    up = project.up("--task", "x")
+    up = project.up("--task", "x", "--home", "elsewhere")
     for text in (r"rm \\x1b.*", "elsewhere", r"Which colour\?"):
-        project.command(*up.sees(rf"\| .*{text}\n.*: callboard (send .*?m\d+)")[1].split())
+        project.command(*up.sees(rf"\| .*{text}\n.*: callboard (send .*? --home \S+)\s")[1].split())
     assert up.ends(0).output == "yes,unanswered,yes,TEXT\n"
     assert "\x1b" not in up.shown
 
@@ -333,3 +344,23 @@ def test_bad_input_is_refused_before_anything_is_written(project, agents, argume
     project.write(**agents)
     assert words in project.up(*arguments).ends(2).shown
     assert os.listdir(project.folder / FOLDER) == [".gitignore"]
+
+
+def test_a_missing_program_is_reported_once_for_all_its_agents(project):
+    missing = {"run": "codex", "command": [str(project.folder / "no-codex")]}
+    project.write(a=missing, b=missing)
+    (line,) = project.up().ends(2).shown.splitlines()
+    assert line.startswith("a, b: ")
+    assert "no-codex" in line
+    assert os.listdir(project.folder / FOLDER) == [".gitignore"]
+
+
+@pytest.mark.parametrize("module", ["acp", "uvicorn"])
+def test_a_missing_extra_is_named(project, module):
+    project.write(a={"run": "claude"})
+    code = f"import sys, callboard.cli; sys.modules[{module!r}] = None; callboard.cli.main(['up'])"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=project.folder, env=environment(), capture_output=True
+    )
+    assert done.returncode == 2
+    assert b"pip install '.[agents]'" in done.stderr
