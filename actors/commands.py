@@ -219,6 +219,7 @@ class Fail(Command):
     reason: Reason
     detail: str
     final: bool = True
+    turn: bool = False  # a model's turn, begun by this message
 
 
 @frozen

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from .budgets import BudgetExceeded
-from .commands import Finish
+from .commands import Fail, Finish
 from .events import Decided, Verdict
 from .messages import Letter, Reason
 from .outcomes import Delivery
@@ -127,6 +127,14 @@ class NotifySender:
     reason: Reason
     detail: str
     last: bool = False  # `alias` has no more mail from that sender
+
+
+@frozen
+class TurnLost:
+    """A model's turn has failed for good, so it will give no final text."""
+
+    fail: Fail
+    letter: Letter
 
 
 @frozen

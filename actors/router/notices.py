@@ -110,6 +110,15 @@ def tell_sender(
     )
 
 
+def unfinished(context: RouterContext, reply: Letter, reason: Reason, detail: str) -> Routine[None]:
+    """Tell the recipient of a provisional reply that no conclusion will come."""
+    alias, to, id = reply.message.sender, reply.message.to, reply.cause or ""
+    question = context.state.recent_sends.get(id)
+    body = f"{alias} could not finish its answer to {id}: {detail.rstrip('.')}. {_DEAD_ADVICE}"
+    key = question.ask_key if question else None
+    yield from _send_notice(context, _notice(context, to, id, reply, reason, alias, body, key))
+
+
 def unanswered(context: RouterContext, alias: str, ask: Letter) -> Routine[None]:
     body = (
         f"{alias} handled the message without answering. A handler answers by returning a str, "

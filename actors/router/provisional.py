@@ -5,8 +5,8 @@ from attrs import evolve
 from .. import commands as cmd
 from .. import events as ev
 from ..messages import OPERATOR, Letter, Reason
-from ..protocol import ListWaiting, ReviewWork
-from . import jobs
+from ..protocol import ListWaiting, ReviewWork, TurnLost
+from . import jobs, notices
 from .context import RouterContext, Routine, routines
 from .deferral import admit
 from .letters import Origin, build_letter
@@ -31,10 +31,7 @@ def keep(context: RouterContext, send: cmd.Send, letter: Letter, handled: Letter
 def replace_earlier(context: RouterContext, send: cmd.Send, letter: Letter) -> list[Letter]:
     """Give the session's provisional replies in the job or thread this content. Returns them."""
     state, message = context.state, letter.message
-    scope = state.work.scope_for(message.job, message.thread)
-    earlier = (
-        [e for e in provisional_in(state, scope) if e.message.sender == send.alias] if scope else []
-    )
+    earlier = _kept_from(state, send.alias, letter)
     for old in earlier:
         to, cause = old.message.to, state.recent_sends.get(old.cause or "")
         found = route(state.directory, send.alias, to)
@@ -50,6 +47,22 @@ def replace_earlier(context: RouterContext, send: cmd.Send, letter: Letter) -> l
         context.emit(ev.Deferred, send.alias, letter=new, provisional=True)
         context.emit(ev.DeferralEnded, send.alias, id=old.message.id, reason=Reason.COALESCED)
     return earlier
+
+
+def _kept_from(state: RouterState, alias: str, beside: Letter) -> list[Letter]:
+    """The session's provisional replies in that letter's job or thread."""
+    scope = state.work.scope_for(beside.message.job, beside.message.thread)
+    return [e for e in provisional_in(state, scope) if e.message.sender == alias] if scope else []
+
+
+@routines(TurnLost)
+def _withdraw_earlier(context: RouterContext, lost: TurnLost) -> Routine[None]:
+    """Otherwise "I have asked the others" would go out as the conclusion."""
+    fail = lost.fail
+    for old in _kept_from(context.state, fail.alias, lost.letter):
+        if old.message.id in context.state.deferred:  # a notice may have ended the job
+            context.emit(ev.DeferralEnded, fail.alias, id=old.message.id, reason=fail.reason)
+            yield from notices.unfinished(context, old, fail.reason, fail.detail)
 
 
 def add(context: RouterContext, letter: Letter) -> Routine[None]:

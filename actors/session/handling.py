@@ -10,6 +10,7 @@ from ..protocol import (
     EndIfSpent,
     HandlerReturned,
     Review,
+    TurnLost,
 )
 from .context import SessionContext, receives
 from .expiry import set_alarm_for
@@ -129,6 +130,8 @@ def _fail(session: SessionContext, fail: cmd.Fail, now: float) -> None:
     if entry := session.state.mailbox.get(fail.id):
         if fail.final:
             session.dead_letter(entry.letter, fail.reason, fail.detail)
+            if fail.turn:
+                session.router.tell(TurnLost(fail, entry.letter))
         else:
             session.emit(ev.Requeued, id=fail.id, detail=fail.detail)
             if session.state.mailbox.paused and entry.pausable and not entry.pause_told:

@@ -287,6 +287,8 @@ class HandlerRunner:
         # The first message goes last: while it is in hand, its turn's work is not yet quiet.
         if call.joined:
             self._end_joined(call, ending)
+        if call.is_turn and isinstance(ending, cmd.Fail):
+            ending = evolve(ending, turn=True)
         self._engine.execute(ending)
 
     def _end_joined(self, call: HandlerCall, ending: cmd.Command) -> None:

@@ -77,6 +77,7 @@ class HandlerCall:
     current: bool = True  # nor timed out, nor been replaced: what it returns will count
     ended_job: Refusal | None = None  # its message was withdrawn with its job
     timed_out: bool = False
+    is_turn: bool = False  # a model's turn, which answers with a `FinalText`
     joined: tuple[str, ...] = ()  # further mail that its turn has taken
     wrote_to: frozenset[str] = frozenset()  # of its `FinalText`
     told_to_halt: bool = False  # by `check`, so its message is to come back

@@ -25,6 +25,7 @@ class TurnOperations:
     def __init__(self, session: SessionOperations) -> None:
         call = handling_in(session.engine)
         assert call
+        call.is_turn = True
         self._session, self._call = session, call
         self._engine, self._alias = session.engine, session.alias
 

@@ -292,3 +292,23 @@ def test_a_note_that_comes_while_steer_mail_goes_in_is_kept(board, lead):
     board.join("db", on_message=ScriptedAgent(script))
     lead.ask("db", "go")
     assert lead.ask("db", "next").body == "note next"
+
+
+def test_a_job_fails_if_its_lead_cannot_conclude(tmp_path):
+    async def leading(program, prompt):
+        if bodies(prompt) != ["go"]:
+            raise TurnFailed("out of credit")
+        await program.call("peer_send", to="a", message="look")
+        return "waiting"
+
+    with Runtime(log=tmp_path / "b.db") as board:
+        board.join("a", on_message=(worker := ScriptedAgent(echo)))
+        board.join("lead", on_message=ScriptedAgent(leading))
+        with pytest.raises(JobFailed, match="out of credit"):
+            board.operator.start("lead", "go").result(PATIENCE)
+        board.settle()
+        assert worker.prompts.qsize() == 1
+        with pytest.raises(callboard.AskFailed, match="out of credit"):
+            board.operator.ask("lead", "go", timeout=PATIENCE)
+    assert callboard.replay(tmp_path / "b.db").ok
+    assert callboard.replay(tmp_path / "b.db", config={}).difference_count == 0
