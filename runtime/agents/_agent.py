@@ -1,10 +1,11 @@
 """Keeps one session's program running while it has mail: its start, idle stop and restarts."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import Context
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message
@@ -19,7 +20,7 @@ from ._prompts import instructions
 from ._turn import Turn
 from ._worktrees import branch_of, open_worktree, role_with_branch
 
-RESTART_DELAYS = (0.5, 1, 2)  # seconds, for each crash in a row
+RESTART_DELAYS = (0.5, 1, 2)  # seconds, for each crash on one message
 _START_SECONDS = 120
 
 
@@ -27,6 +28,7 @@ _START_SECONDS = 120
 class Options:
     driver: type[Driver]
     settings: Settings
+    secrets: Mapping[str, str] = field(repr=False)  # the variables that `env` gave
     worktree: bool
     timeout: float | None
     idle: float | None
@@ -41,7 +43,7 @@ class Agent:
         self._turn: Turn | None = None
         self._one_turn = asyncio.Lock()  # it has one conversation
         self._idling: asyncio.Task[None] | None = None
-        self._crashes = 0
+        self._crashes: dict[str, int] = {}  # by the id of the message that is to come back
 
     def is_over(self) -> bool:
         return bool(self._session and self._session.engine.stopped and not self._program)
@@ -79,17 +81,16 @@ class Agent:
         except ProgramCrashed as crash:
             await self._stop(f"crashed: {crash}")
             turn.raise_if_stopped()
-            self._crashes += 1
-            if self._crashes <= len(RESTART_DELAYS):
-                raise RetryLater(RESTART_DELAYS[self._crashes - 1]) from crash
-            self._crashes = 0
+            if (earlier := self._crashes.pop(turn.message.id, 0)) < len(RESTART_DELAYS):
+                self._crashes[turn.message.id] = earlier + 1
+                raise RetryLater(RESTART_DELAYS[earlier]) from crash
             raise
         except (Halted, RetryLater, TurnFailed):
             raise
         except BaseException:
             await self._stop("stopped after an error")
             raise
-        self._crashes = 0
+        self._crashes.pop(turn.message.id, None)
         return result
 
     async def _start(self, turn: Turn, session: SessionOperations) -> Program:
@@ -104,7 +105,7 @@ class Agent:
                 await in_task(session.update(role=told))
         settings = evolve(settings, instructions=instructions(alias, branch, settings.instructions))
         program = self._program = Program(
-            session, options.driver, settings, options.permission_timeout
+            session, options.driver, settings, options.secrets, options.permission_timeout
         )
         try:
             await asyncio.wait_for(program.start(turn.message.id), _START_SECONDS)

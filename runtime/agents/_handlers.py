@@ -65,6 +65,7 @@ class _Handler:
         self._options = Options(
             driver=driver,
             settings=settings,
+            secrets=dict(env or {}),
             worktree=validation.flag("worktree", worktree),
             timeout=validation.seconds("timeout", timeout),
             idle=validation.seconds("idle", idle),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,7 @@ from callboard.tools.results import ToolResult, failure
 from ._driver import TOKEN_VARIABLE, Driver, ModelUsage, Permission, Settings, ToolUse
 from ._endpoint import Caller, endpoint
 from ._prompts import prompt
+from ._secrets import hidden_in_errors
 from ._turn import Turn
 
 _CONVERSATION = "callboard.conversation"  # a key of the session's state
@@ -37,10 +39,12 @@ class Program:
         session: SessionOperations,
         driver: type[Driver],
         settings: Settings,
+        secrets: Mapping[str, str],
         permission_timeout: float | None,
     ) -> None:
         self.session = session
         self._driver_class, self._settings = driver, settings
+        self._secrets = dict(secrets)
         self._permission_timeout = permission_timeout
         self._driver: Driver | None = None
         self._token = ""
@@ -57,10 +61,12 @@ class Program:
         self._cause = cause
         has_catalog, stored = await in_task(query(self.session, self._read_board))
         url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
+        self._secrets[TOKEN_VARIABLE] = self._token
         env = {**self._settings.env, TOKEN_VARIABLE: self._token}
         self._driver = self._driver_class(evolve(self._settings, env=env), self)
         conversation = stored.pop("id", None)
-        await self._driver.start(url, conversation if stored == self._place else None)
+        with hidden_in_errors(self._secrets):
+            await self._driver.start(url, conversation if stored == self._place else None)
 
     async def run(self, turn: Turn) -> object:
         assert self._driver
@@ -71,7 +77,8 @@ class Program:
             board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
             text = prompt(mail, pins=pins, known_pins=self._known_pins, board=board)
             self._knows_board, self._known_pins = True, {pin.id for pin in pins}
-            return await turn.run(self._driver, text)
+            with hidden_in_errors(self._secrets):
+                return await turn.run(self._driver, text)
         except BaseException:
             self._known_pins = set()  # the prompt may not have reached it
             raise

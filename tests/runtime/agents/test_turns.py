@@ -10,7 +10,7 @@ from scripted_driver import ScriptedAgent, call_tool
 import callboard
 from callboard import AsyncRuntime, JobFailed, Runtime, events
 from callboard.agents import ProgramCrashed, TurnFailed
-from callboard.agents._driver import ToolUse
+from callboard.agents._driver import TOKEN_VARIABLE, ToolUse
 
 
 def bodies(prompt):
@@ -312,3 +312,34 @@ def test_a_job_fails_if_its_lead_cannot_conclude(tmp_path):
             board.operator.ask("lead", "go", timeout=PATIENCE)
     assert callboard.replay(tmp_path / "b.db").ok
     assert callboard.replay(tmp_path / "b.db", config={}).difference_count == 0
+
+
+def test_other_mail_does_not_keep_a_crashing_message_alive(board, lead, clock, watch):
+    async def script(program, prompt):
+        if bodies(prompt) == ["poison"]:
+            raise ProgramCrashed("out of memory")
+        return "ok"
+
+    board.join("db", on_message=ScriptedAgent(script))
+    lead.start("db", "poison")
+    for count in (1, 2, 3):
+        watch.wait(events.Postponed, count)
+        lead.ask("db", f"fine {count}")
+        clock.advance(2)
+    assert watch.wait(events.DeadLettered).message.body == "poison"
+
+
+@pytest.mark.parametrize("kind", [ProgramCrashed, TurnFailed])
+def test_a_programs_errors_bring_no_env_or_token_to_the_log(board, lead, clock, watch, kind):
+    async def failing(program, prompt):
+        raise kind(f"bad key {program.settings.env['KEY']} for {program.token} at level 1")
+
+    board.join("db", on_message=ScriptedAgent(failing, env={"KEY": "sk-123456", "DEBUG": "1"}))
+    lead.send("db", "go")
+    for count in (1, 2, 3) if kind is ProgramCrashed else ():
+        watch.wait(events.Postponed, count)
+        clock.advance(2)
+    assert watch.wait(events.DeadLettered).detail.endswith(
+        f"bad key $KEY for ${TOKEN_VARIABLE} at level 1"
+    )
+    assert not any("sk-123456" in note.text for note in watch.of(events.Noted))
