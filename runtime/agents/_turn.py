@@ -164,7 +164,13 @@ class Turn:
 
     def _offer(self, mail: list[Message]) -> None:
         """Mail that comes too late for this turn stays in the mailbox, for the next."""
-        self.steer_soon(prompt(mail, mid_turn=True), lambda: in_task(self.operations.take(mail)))
+
+        async def take() -> None:
+            # What it wrote to them before is no answer to this.
+            self._wrote_to -= {message.sender for message in mail}
+            await in_task(self.operations.take(mail))
+
+        self.steer_soon(prompt(mail, mid_turn=True), take)
 
     def _in_context(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         return asyncio.create_task(coroutine, context=self._context.copy())

@@ -343,3 +343,16 @@ def test_a_programs_errors_bring_no_env_or_token_to_the_log(board, lead, clock, 
         f"bad key $KEY for ${TOKEN_VARIABLE} at level 1"
     )
     assert not any("sk-123456" in note.text for note in watch.of(events.Noted))
+
+
+def test_steer_mail_is_answered_though_the_turn_wrote_to_its_sender_before(board, lead):
+    async def script(program, prompt):
+        await program.call("peer_send", to="lead", message="half done")
+        await asyncio.to_thread(lead.send, "db", "which half?", mode="steer")
+        await program.steered.get()
+        return "the first"
+
+    board.join("db", on_message=ScriptedAgent(script))
+    lead.send("db", "go")
+    board.settle()
+    assert [m.body for m in lead.inbox()] == ["half done", "the first"]
