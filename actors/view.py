@@ -280,8 +280,10 @@ class BoardView:
         entry = handover.next_waking(self._mailbox(alias))
         return entry.letter.message.id if entry else None
 
-    def next_for_handler(self, alias: str, reserved: Collection[str] = ()) -> str | None:
-        entry = handover.next_for_handler(self._mailbox(alias), reserved)
+    def next_for_handler(
+        self, alias: str, retrying: Collection[str] = (), skipped_jobs: Collection[str] = ()
+    ) -> str | None:
+        entry = handover.next_for_handler(self._mailbox(alias), retrying, skipped_jobs)
         return entry.letter.message.id if entry else None
 
     def may_join_turn(self, alias: str, job: str | None) -> Iterator[Mail]:

@@ -18,15 +18,19 @@ def next_waking(mailbox: Mailbox) -> MailboxEntry | None:
     return None
 
 
-def next_for_handler(mailbox: Mailbox, reserved: Collection[str]) -> MailboxEntry | None:
-    """Within a thread, mail goes in order and one at a time. `reserved` mail awaits a retry."""
+def next_for_handler(
+    mailbox: Mailbox, retrying: Collection[str], skipped_jobs: Collection[str]
+) -> MailboxEntry | None:
+    """Within a thread, mail goes in order and one at a time."""
     if len(mailbox.queue) == len(mailbox.notes) and not mailbox.steer:
         return None
     busy: set[str] = set()
-    if mailbox.running or reserved:
-        taken = filter(None, map(mailbox.get, (*mailbox.running, *reserved)))
+    if mailbox.running or retrying:
+        taken = filter(None, map(mailbox.get, (*mailbox.running, *retrying)))
         busy = {entry.letter.message.thread for entry in taken}
     for entry in mailbox.visible():
+        if skipped_jobs and entry.letter.message.job in skipped_jobs:
+            continue
         if entry.letter.wakes and entry.letter.message.thread not in busy:
             if entry.due is None:
                 return entry

@@ -67,7 +67,9 @@ class Process:
         except BaseException as error:
             await watchdog.end_processes()
             if isinstance(error, OSError | ValueError):
-                raise ProgramUnavailable(f"cannot run {command[0]} in {cwd}: {error}") from None
+                raise ProgramUnavailable(
+                    f"cannot run {command[0]} in {cwd}: {error.strerror}"
+                ) from None
             raise
         return cls(Path(command[0]).name, transport, streams, watchdog)
 

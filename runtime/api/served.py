@@ -37,6 +37,10 @@ class ServedBoard:
         """The number of the last record that is in the log."""
         return self._engine.journal.committed if self._engine.journal else 0
 
+    def skip_jobs(self, ids: frozenset[str]) -> None:
+        """No handler gets their mail in this run. Call it before any has joined."""
+        self._operations.live.handlers.skipped_jobs = ids
+
     def has_ended(self, session: AsyncSession) -> bool:
         return session._operations.handle.ending is not None
 

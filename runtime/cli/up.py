@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from callboard.team.members import Members
     from callboard.team.task import Ending
 
+# The progress lines say these in words.
+_SHOWN_AS_PROGRESS = ("closed_while_busy", "handler_timed_out", "late_handler_result_ignored")
+
 
 def up(
     config: Annotated[
@@ -88,7 +91,7 @@ def up(
         max_request_bytes=MAX_REQUEST_BYTES,
         requests_per_minute=REQUESTS_PER_MINUTE,
     )
-    report_warnings("event='closed_while_busy'")
+    report_warnings(*(f"event='{name}'" for name in _SHOWN_AS_PROGRESS))
     with redirect_stdout(sys.stderr):  # what a Python agent prints is not the answer
         members, job = members_of(file), None
         if text is not None:
@@ -124,6 +127,7 @@ def _task_text(
 
 def _greet(home: "Home", server: "ServerInfo") -> None:
     print_error(f"Console: {console_link(home, server, sys.stderr)}")
+    print_error(f"Log: {server.log}")
 
 
 def _print_branches(members: "Members") -> None:

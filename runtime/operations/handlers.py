@@ -49,6 +49,7 @@ class HandlerRunner:
     def __init__(self, engine: Engine, driver: Driver, changed: Signal, tracing: Tracing) -> None:
         self.loops: dict[str, list[HandlerLoop]] = {}
         self.count = 0
+        self.skipped_jobs: frozenset[str] = frozenset()  # their mail waits for a later run
         self._engine = engine
         self._view = engine.view
         self._driver = driver
@@ -115,7 +116,7 @@ class HandlerRunner:
     def _next_id(self, handle: SessionHandle) -> str | None:
         loops = self.loops.get(handle.alias, ())
         retrying = [loop.retrying for loop in loops if loop.retrying]
-        return self._view.next_for_handler(handle.alias, retrying)
+        return self._view.next_for_handler(handle.alias, retrying, self.skipped_jobs)
 
     def _is_current(self, loop: HandlerLoop) -> bool:
         return loop in self.loops.get(loop.handle.alias, ())

@@ -52,7 +52,7 @@ def stall_of(
     view: BoardView,
     job: JobStatus,
     refused: Mapping[str, Owners],
-    set_aside: Collection[str],
+    skipped_jobs: Collection[str],
     now: float,
 ) -> Spent | None:
     """If budgets are all that the job waits for, the one that frees first.
@@ -67,7 +67,7 @@ def stall_of(
         own = last_to_free(view, (None, alias), now)
         found = [own]
         for mail in view.mail(alias):
-            if mail.message.job in set_aside:
+            if mail.message.job in skipped_jobs:
                 continue
             if spent := last_to_free(view, refused.get(mail.message.id, ()), now):
                 found.append(spent)

@@ -1,4 +1,4 @@
-"""Wraps each agent's handler, to put off the mail that is not to be handled now."""
+"""Wraps each agent's handler, to put off its mail at a stop, or while a budget is spent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,11 +20,9 @@ class Gate:
     """Mail that it puts off stays in its mailbox, and costs no turn and no retry."""
 
     def __init__(self, board: ServedBoard) -> None:
-        self.set_aside: frozenset[str] = frozenset()  # the jobs that are not to run
         self.refused: dict[str, budgets.Owners] = {}  # by message: the budgets that it waits for
         self.stopping = False
         self._board = board
-        self._mail_set_aside: set[str] = set()
 
     def around(self, handler: Handler) -> Handler:
         def plain(session: Any, message: Message) -> Any:
@@ -46,12 +44,11 @@ class Gate:
         return awaited if is_async_function(handler) else plain
 
     def has_put_off(self, id: str) -> bool:
-        return self.stopping or id in self.refused or id in self._mail_set_aside
+        return self.stopping or id in self.refused
 
     def _admit(self, message: Message) -> None:
-        if self.stopping or message.job in self.set_aside:
-            self._mail_set_aside.add(message.id)
-            raise RetryLater(_LOOK_AGAIN_SECONDS)
+        if self.stopping:
+            raise RetryLater(0)
         # Running the handler again only to be refused again would repeat what it has paid for.
         if owners := self.refused.get(message.id):
             if self._board.read(lambda view: budgets.spent_budgets(view, owners, self._now())):

@@ -102,6 +102,7 @@ class TaskRun:
         self._stopped_for: tuple[str, str] = Reason.INTERRUPTED, "It was interrupted."
         self._advice = _GO_ON
         self._said: object = None
+        self._other_jobs: frozenset[str] = frozenset()
 
     def prepare(self) -> bool:
         """Call it before any agent joins. False if the job is not to go on at all."""
@@ -141,7 +142,8 @@ class TaskRun:
     def _prepare(self, view: BoardView) -> bool:
         self.job = id = self._unfinished_job(view)
         running = (job.id for job in view.jobs(ended=False))
-        self._gate.set_aside = frozenset(job for job in running if _root_of(view, job) != id)
+        self._other_jobs = frozenset(job for job in running if _root_of(view, job) != id)
+        self._board.skip_jobs(self._other_jobs)
         if others := list(unfinished(view, but=id)):
             self._say(
                 f"Unfinished, and not run beside this task: {', '.join(others)}. Go on with one "
@@ -195,8 +197,8 @@ class TaskRun:
             return False
         if self._is_over_lower_budget(view, job):
             return False
-        gate = self._gate
-        if spent := budgets.stall_of(view, job, gate.refused, gate.set_aside, self._board.now()):
+        refused = self._gate.refused
+        if spent := budgets.stall_of(view, job, refused, self._other_jobs, self._board.now()):
             return self._waits_for(spent)
         for alias in job.waiting_on:
             if view.is_paused(alias):
