@@ -12,10 +12,13 @@ from ._driver import MCP_SERVER, Settings, ToolUse
 
 BOARD_TOOLS = f"mcp__{MCP_SERVER}"
 _READING_TOOLS = ("Read", "Glob", "Grep")  # An ask rule would cover the project's own files too.
+_OTHER_EDITING_TOOLS = ("Write", "NotebookEdit")
 
 
 def approved_rules(settings: Settings) -> list[str]:
-    return [BOARD_TOOLS, *settings.allow]
+    # Claude Code's `Edit(PATH)` covers all its tools that edit, but its bare `Edit` only one.
+    any_edit = not {"Edit", "Edit(*)"}.isdisjoint(settings.allow)
+    return [BOARD_TOOLS, *settings.allow, *(_OTHER_EDITING_TOOLS if any_edit else ())]
 
 
 def chooses_permission_mode(settings: Settings) -> bool:
