@@ -155,6 +155,14 @@ trust_level = "trusted"
         return {"CODEX_HOME": str(folder), "SCRIPTED_KEY": _KEY}
 
 
+class CodexAcp(Codex):
+    name = "codex-acp"
+
+    def _configure(self):
+        # In its default mode, a model reviews each permission, and callboard is not asked.
+        return super()._configure() | {"INITIAL_AGENT_MODE": "read-only", "NO_BROWSER": "1"}
+
+
 class Terminal:
     """A command in a tmux server of its own."""
 
