@@ -53,7 +53,7 @@ class TurnOperations:
         yield from self._engine.committed()
 
     def next_change(self, offered: Collection[str]) -> Operation[list[Message]]:
-        """Wait for steer mail, and give it with its notes. Gives none if the turn may have to stop."""
+        """Wait for steer mail, and give it with its notes, or none if the turn may have to stop."""
         engine, call, handle = self._engine, self._call, self._session.handle
 
         def steer_mail() -> list[Message]:
