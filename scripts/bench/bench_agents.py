@@ -1,7 +1,7 @@
 """What `callboard up` adds to Claude Code and Codex: time before the model is called, and memory.
 
-It runs the tests' pinned programs against their scripted model, so it needs the `test` extra, and
-CALLBOARD_TEST_AGENTS set as in .ci/run.
+It runs the tests' pinned programs against their scripted model, so it needs them installed, and
+CALLBOARD_TEST_AGENTS set, as in .ci/run.
 """
 
 import json
@@ -83,7 +83,7 @@ def bare_codex(team: Team, alias: str) -> Callable[[str], None]:
 
 
 def through_up(up: Up, token: str, alias: str, text: str) -> None:
-    up.call(token, "peer_send", to=alias, message=text)
+    up.call(token, "peer_send", to=alias, message=text, new_thread=True)
     page = up.call(token, "peer_inbox", wait=30)
     expect("the answer", [each["body"] for each in page["messages"]], ["done"])
     up.call(token, "peer_inbox", ack=page["cursor"])
