@@ -286,9 +286,11 @@ class BoardView:
         entry = handover.next_for_handler(self._mailbox(alias), retrying, skipped_jobs)
         return entry.letter.message.id if entry else None
 
-    def may_join_turn(self, alias: str, job: str | None) -> Iterator[Mail]:
-        mailbox = self._mailbox(alias)
-        entries = handover.may_join_turn(mailbox, job, self._router.jobs.is_running)
+    def may_join_turn(self, alias: str, id: str) -> Iterator[Mail]:
+        """The mail that can go to a model in one turn with this message."""
+        mailbox, is_running = self._mailbox(alias), self._router.jobs.is_running
+        first = mailbox.get(id)
+        entries = handover.may_join_turn(mailbox, first.letter.message, is_running) if first else ()
         return (_mail(mailbox, entry) for entry in entries)
 
     def notes_for(self, alias: str, id: str) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from ..messages import Letter, Message
 from .mailbox import Mailbox, MailboxEntry
 
 MOST_INTERRUPTIONS = 3  # a message that was in a handler at this many crashes is poison
@@ -65,9 +66,10 @@ def notes_for(
 
 
 def may_join_turn(
-    mailbox: Mailbox, job: str | None, is_running: Callable[[str | None], bool]
+    mailbox: Mailbox, first: Message, is_running: Callable[[str | None], bool]
 ) -> Iterator[MailboxEntry]:
-    """The waiting mail that a turn for `job` can take too: that job's, and steer mail of no job."""
+    """The waiting mail that the turn for `first` can take too: its job's, and steer of no job."""
+    job = first.job if is_running(first.job) else None
     delayed: set[str] = set()
     for entry in mailbox.visible():
         message = entry.letter.message
@@ -77,9 +79,18 @@ def may_join_turn(
             if not entry.letter.is_notice:
                 delayed.add(message.thread)
             continue
-        own = message.job if is_running(message.job) else None
-        if own == (job if is_running(job) else None) or (not own and message.id in mailbox.steer):
+        if is_running(message.job):
+            fits = message.job == job
+        else:
+            fits = message.id in mailbox.steer or (not job and _shares_answer(entry.letter, first))
+        if fits:
             yield entry
+
+
+def _shares_answer(letter: Letter, first: Message) -> bool:
+    """Outside a job, a turn that delegates has its conclusion sent in one thread only."""
+    is_more = letter.message.sender == first.sender and not (letter.ask or letter.answer)
+    return is_more or letter.message.thread == first.thread
 
 
 def retry_delay(entry: MailboxEntry, retries: int) -> float | None:

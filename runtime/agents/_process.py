@@ -67,9 +67,8 @@ class Process:
         except BaseException as error:
             await watchdog.end_processes()
             if isinstance(error, OSError | ValueError):
-                raise ProgramUnavailable(
-                    f"cannot run {command[0]} in {cwd}: {error.strerror}"
-                ) from None
+                why = getattr(error, "strerror", error)
+                raise ProgramUnavailable(f"cannot run {command[0]} in {cwd}: {why}") from None
             raise
         return cls(Path(command[0]).name, transport, streams, watchdog)
 

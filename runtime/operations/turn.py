@@ -74,7 +74,7 @@ class TurnOperations:
     def _joinable(self) -> list[Message]:
         found: list[Message] = []
         room = _MOST_JOINED_BYTES
-        for mail in self._engine.view.may_join_turn(self._alias, self._call.job):
+        for mail in self._engine.view.may_join_turn(self._alias, self._call.id):
             room -= mail.letter.size
             if len(found) >= _MOST_JOINED or (found and room < 0):
                 break

@@ -46,13 +46,13 @@ def test_a_turn_gets_all_of_one_jobs_mail_and_no_others(board, lead):
     assert board.usage().sessions["api"].turns == 2 + 2
 
 
-def test_each_awaited_message_of_a_turn_is_answered(board, lead, watch):
+def test_outside_a_job_a_turn_gets_one_senders_mail(board, lead):
     board.join("db").close()
-    lead.send("db", "a"), board.operator.send("db", "b")
+    lead.send("db", "a"), board.operator.send("db", "b"), lead.send("db", "c")
     board.join("db", on_message=ScriptedAgent(echo))
     board.settle()
-    assert [m.body for m in lead.inbox()] == [m.body for m in board.operator.inbox()] == ["a + b"]
-    assert board.peers()[0].waiting == 0
+    assert [m.body for m in lead.inbox()] == ["a + c"]
+    assert [m.body for m in board.operator.inbox()] == ["b"]
 
 
 def test_a_lead_that_delegates_answers_last(tmp_path):
