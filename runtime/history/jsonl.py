@@ -42,8 +42,9 @@ class _Window(io.RawIOBase):
 class JsonLines:
     """Any number of passes over the bytes that the file had when this was made."""
 
-    def __init__(self, path: Path, file: io.FileIO) -> None:
+    def __init__(self, path: Path, file: io.FileIO, *, quiet: bool = False) -> None:
         self.path = path
+        self._quiet = quiet
         self._file = file
         self._size = os.fstat(file.fileno()).st_size
         self._encoding = json.detect_encoding(file.read(4))
@@ -57,7 +58,7 @@ class JsonLines:
 
     def warn(self, message: str, kind: str = "end") -> None:
         """Only the first of each kind is given, however often the file is read."""
-        if kind not in self._warned:
+        if kind not in self._warned and not self._quiet:
             self._warned.add(kind)
             warnings.warn(message, LogWarning, stacklevel=2)
 
@@ -65,7 +66,51 @@ class JsonLines:
         with as_log_error(self.path, "read"):
             return self._text().read(len(prefix)) == prefix
 
+    def document(self, decoder: json.JSONDecoder, largest: int) -> Any:
+        """The file's one value, or None if it is JSON lines."""
+        lines = self._lines(largest)
+        _, first = next(lines, (0, ""))
+        if not first.startswith(("{", "[")):
+            return None
+        try:
+            value = decoder.decode(first)
+        except json.JSONDecodeError as error:
+            # A line that stops between two tokens is the start of a value of several lines.
+            goes_on = error.pos == len(first) and next(lines, None) is not None
+            if first.startswith("{") and not goes_on:
+                return None
+        except (RecursionError, ValueError):
+            return None  # `values` says what is wrong
+        else:
+            return value if _NOT_TEXT not in first and next(lines, None) is None else None
+        return self._whole(decoder, largest)
+
+    def _whole(self, decoder: json.JSONDecoder, largest: int) -> Any:
+        if self._size > largest:
+            problem = f"it is one JSON document of more than {largest >> 20} MB"
+            raise LogError(f"{self.path}: {problem}. Split it, or save it as JSON lines.")
+        with as_log_error(self.path, "read"):
+            text = self._text().read()
+        if (bad := text.find(_NOT_TEXT)) >= 0:
+            raise self.error(text.count("\n", 0, bad) + 1, _why_not_json("{" + _NOT_TEXT, None))
+        try:
+            return decoder.decode(text)
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            if _stops_early(text.rstrip(), error):
+                cause = "the file is cut off"
+            raise self.error(error.lineno, f"it is not valid JSON ({cause})") from None
+        except RecursionError:
+            raise LogError(f"{self.path}: it is nested too deeply") from None
+        except ValueError as error:
+            raise LogError(f"{self.path}: {error}") from None
+
     def objects(self, decoder: json.JSONDecoder, longest: int) -> Iterator[tuple[int, Json]]:
+        return self.values(decoder, longest, only_objects=True)
+
+    def values(
+        self, decoder: json.JSONDecoder, longest: int, *, only_objects: bool = False
+    ) -> Iterator[tuple[int, Any]]:
         lines = self._lines(longest)
         for number, line in lines:
             try:
@@ -79,7 +124,7 @@ class JsonLines:
                 raise self.error(number, "it is nested too deeply") from None
             except ValueError as error:
                 raise self.error(number, error) from None
-            if _NOT_TEXT in line or not isinstance(value, dict):
+            if _NOT_TEXT in line or (only_objects and not isinstance(value, dict)):
                 raise self.error(number, _why_not_json(line, None))
             yield number, value
 
@@ -102,7 +147,11 @@ class JsonLines:
 
 def _is_cut_short(line: str, error: json.JSONDecodeError) -> bool:
     """The line is the start of an object, and nothing is wrong with it but where it stops."""
-    if not line.startswith("{") or error.msg == "Extra data":
+    return line.startswith("{") and _stops_early(line, error)
+
+
+def _stops_early(line: str, error: json.JSONDecodeError) -> bool:
+    if error.msg == "Extra data":
         return False
     in_string = error.msg.startswith("Unterminated string")
     return in_string or bool(_UNFINISHED_TOKEN.fullmatch(line, error.pos))

@@ -2,9 +2,10 @@
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from pathlib import Path
+from types import MappingProxyType
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import LogError
@@ -23,6 +24,11 @@ class History(ABC):
     is_transcript: bool = False  # another system's messages, which no board's rules decided
     has_times: bool = True  # false for a transcript with no `at`, whose times are made up
     shares_times: bool = False  # some of a transcript's lines have one time, given or borrowed
+    notes: Sequence[str] = ()  # what was inferred or skipped in reading a transcript
+    names: Mapping[str, str] = MappingProxyType({})  # by alias, as written, where that differs
+    not_models: frozenset[str] = frozenset()  # the aliases of people and of code runners
+    infers_causes: bool = False  # a send that is not `is_reply` has a cause that was guessed
+    infers_recipients: bool = False  # some messages named nobody, and went to the whole team
 
     def base(self) -> Board:
         """A fresh copy of the board before the first record."""

@@ -1,1 +1,24 @@
-"""Other systems' transcripts, as records."""
+"""Other systems' transcripts, as records. A format is one small file here, and one row below."""
+
+from collections.abc import Callable, Iterable
+
+from attrs import frozen
+
+from .entries import Entry
+from .input_file import InputFile
+
+
+@frozen
+class Format:
+    name: str  # for --format
+    description: str
+    sniff: Callable[[InputFile], bool]  # by `head` and `document`, which may hold any JSON
+    read: Callable[[InputFile], Iterable[Entry]]  # called once for a file
+
+
+# The first whose `sniff` is true reads the file, so the looser ones come last.
+FORMATS: tuple[Format, ...] = (
+    # Programs' sessions.
+    # Traces and frameworks.
+    # Lists of chat messages.
+)

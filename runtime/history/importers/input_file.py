@@ -1,0 +1,76 @@
+"""A file as a format sees it: one JSON document, or JSON lines, whatever its encoding."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from callboard.actors.errors import LogError
+from callboard.actors.plain_json import Json
+from callboard.history.jsonl import JsonLines
+from callboard.log.sqlite_file import as_log_error
+
+LONGEST_LINE = 1 << 26
+LARGEST_DOCUMENT = 1 << 28
+_HEAD = 50
+# Data frames write a missing value as NaN.
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+
+
+class InputFile:
+    def __init__(self, path: Path, included: set[Path] | None = None) -> None:
+        self.path = path
+        self.included = set[Path]() if included is None else included
+        self.non_objects = 0  # how many values the latest pass over `objects` left out
+
+    @cached_property
+    def document(self) -> Any:
+        """The file's one JSON value. None if it has several lines of JSON."""
+        with self.lines() as lines:
+            return lines.document(_DECODER, LARGEST_DOCUMENT)
+
+    @cached_property
+    def head(self) -> list[Json]:
+        """The first few of `objects`, to tell the format by."""
+        with self.lines(quiet=True) as lines:
+            values = islice(self._values(lines), _HEAD)
+            return [value for _, value in values if isinstance(value, dict)]
+
+    def objects(self) -> Iterator[tuple[int, Json]]:
+        """A stream of the objects in JSON lines or in an array, each with its number.
+
+        A document that is an object gives just that object. Other values are left out, and noted.
+        """
+        self.non_objects = 0
+        with self.lines() as lines:
+            for number, value in self._values(lines):
+                if isinstance(value, dict):
+                    yield number, value
+                else:
+                    self.non_objects += 1
+
+    def sibling(self, path: Path) -> "InputFile":
+        """Another file to look at. Call `include` on it if its entries are read with this one's."""
+        return InputFile(path, self.included)
+
+    def include(self) -> "InputFile":
+        """A folder that has this file will not read it a second time."""
+        self.included.add(self.path.resolve())
+        return self
+
+    def error(self, problem: object, line: int | None = None) -> LogError:
+        return LogError(f"{self.path}{'' if line is None else f', line {line}'}: {problem}")
+
+    @contextmanager
+    def lines(self, *, quiet: bool = False) -> Iterator[JsonLines]:
+        with as_log_error(self.path, "read"), io.FileIO(self.path) as file:
+            yield JsonLines(self.path, file, quiet=quiet)
+
+    def _values(self, lines: JsonLines) -> Iterator[tuple[int, Any]]:
+        if self.document is None:
+            return lines.values(_DECODER, LONGEST_LINE)
+        return enumerate(self.document if isinstance(self.document, list) else [self.document], 1)
