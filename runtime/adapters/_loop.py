@@ -34,9 +34,9 @@ def on_loop(coroutine: Coroutine[Any, Any, _T]) -> _T:
 async def on_thread(function: Callable[[], _T]) -> _T:
     """Each call has a thread of its own: a tool may wait for another agent's calls."""
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(copy_context().run, function)
+    future = asyncio.get_running_loop().run_in_executor(pool, copy_context().run, function)
     pool.shutdown(wait=False)
-    return await asyncio.shield(asyncio.wrap_future(future))
+    return await asyncio.shield(future)
 
 
 async def in_task(operation: Operation[_T]) -> _T:

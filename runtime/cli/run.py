@@ -100,7 +100,8 @@ def comparison_json(results: Mapping[str, "ScenarioResult"], routine: bool) -> d
 def _print_verdict(result: "ScenarioResult", *, skipped: bool) -> None:
     usage = result.usage
     for failure in result.failures:
-        print_line(failure, style="red")
+        for line in str(failure).split("\n"):
+            print_line(line, style="red")
     totals = [counted(usage.turns, "turn"), counted(usage.sends, "send")]
     if refusals := sum(usage.refusals.values()):
         totals.append(counted(refusals, "refusal"))

@@ -26,6 +26,7 @@ class GroupCommitter:
         self.needed = self.committed = writer.board.view.n
         self._writer = writer
         self._engine = engine
+        self._threaded = threaded
         self._fsync = fsync
         self._pending: list[Record] = []
         self._must_sync = False
@@ -61,6 +62,8 @@ class GroupCommitter:
                 self._close_after_write()
 
     def commit_soon(self, n: int, waiter: Waiter) -> None:
+        if not self._threaded:
+            self.commit(n)
         with self._engine.lock:
             if n <= self.committed or self._ended:
                 waiter.wake()

@@ -1,6 +1,6 @@
 """Hands mail to handlers, with their concurrency, retries and timeouts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from attrs import define, evolve
@@ -50,6 +50,8 @@ class HandlerRunner:
         self.loops: dict[str, list[HandlerLoop]] = {}
         self.count = 0
         self.skipped_jobs: frozenset[str] = frozenset()  # their mail waits for a later run
+        # Called with the alias, the message's id and what its handler raised.
+        self.on_failure: list[Callable[[str, str, BaseException], None]] = []
         self._engine = engine
         self._view = engine.view
         self._driver = driver
@@ -281,6 +283,8 @@ class HandlerRunner:
         wait = self._view.retry_delay(alias, call.id, loop.handler.retries)
         again = closed_under_it or wait is not None
         logger.warning("handler_failed", alias=alias, id=call.id, again=again, **where(result))
+        for note in self.on_failure:
+            note(alias, call.id, result)
         self._end_call(call, cmd.Fail(alias, call.id, Reason.FAILED, describe(result), not again))
         return wait
 

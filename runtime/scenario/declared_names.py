@@ -1,6 +1,8 @@
 """The aliases and labels of one scenario file, so that a misspelled one is caught on reading."""
 
 import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from callboard.actors.messages import CALLBOARD, OPERATOR
 from callboard.actors.names import alias_of
@@ -8,7 +10,8 @@ from callboard.files.load import Field, suggestion
 
 
 class DeclaredNames:
-    def __init__(self) -> None:
+    def __init__(self, handlers: Mapping[str, Callable[..., Any]]) -> None:
+        self.handlers = handlers  # by alias: they replace what the file gives
         self.aliases = {OPERATOR: None}
         self.groups: dict[str, None] = {}
         self.labels: dict[str, None] = {}
@@ -42,6 +45,11 @@ class DeclaredNames:
         for node, alias in self._mentions:
             if alias and alias != CALLBOARD and alias not in self.aliases:
                 node.problem(f"{alias!r} never joins: {self._fix(alias)}")
+
+    def check_handlers(self, scenario: Field) -> None:
+        for alias in self.handlers:
+            if alias not in self.aliases:
+                scenario.problem(f"handlers has {alias!r}, which never joins: {self._fix(alias)}")
 
     def _fix(self, alias: str) -> str:
         return f"add it to `sessions`, or {suggestion(alias, self.aliases)}"

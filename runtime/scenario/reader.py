@@ -1,10 +1,16 @@
 """Reads a scenario file. Every mistake that shows without running it is reported at once."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
 from attrs import frozen
 
 from callboard.actors.config import Config
 from callboard.actors.names import session_alias_of
+from callboard.base import validation
 from callboard.files.config import read_config
+from callboard.files.import_handler import checked_handler
 from callboard.files.load import Field, Source, load
 
 from .declared_names import DeclaredNames
@@ -31,18 +37,28 @@ class Scenario:
     groups: tuple[str, ...]  # those that its sessions ever declare
 
 
-def load_scenario(source: Source) -> Scenario:
-    return load(source, _read_scenario, kind="scenario")
+Handlers = Mapping[str, Callable[..., Any]]
 
 
-def _read_scenario(node: Field) -> Scenario:
-    fields, names = node.fields("config", "sessions", required=("steps",)), DeclaredNames()
+def load_scenario(source: Source, handlers: Handlers | None = None) -> Scenario:
+    if not isinstance(handlers, Mapping | None):
+        raise validation.wrong("handlers", handlers, "a mapping of aliases to functions")
+    checked = {
+        session_alias_of(alias): checked_handler(f"the handler of {alias}", function)
+        for alias, function in (handlers or {}).items()
+    }
+    return load(source, partial(_read_scenario, checked), kind="scenario")
+
+
+def _read_scenario(handlers: Handlers, node: Field) -> Scenario:
+    fields, names = node.fields("config", "sessions", required=("steps",)), DeclaredNames(handlers)
     joins = [
         Step(each, board.read_join(alias, each.fields(*board.SESSION_KEYS), names))
         for alias, each in fields["sessions"].entries(session_alias_of).items()
     ]
     steps = [_read_step(each, names) for each in fields["steps"].items()]
     names.check_mentions()
+    names.check_handlers(node)
     return Scenario(read_config(fields["config"]), tuple(joins), tuple(steps), tuple(names.groups))
 
 

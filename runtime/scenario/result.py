@@ -14,28 +14,37 @@ from callboard.history.describe import LogLine
 
 @frozen(kw_only=True)
 class Failure:
-    """An expectation that was not met or, with a `problem`, a step that could not be done."""
+    """An expectation that was not met or, with a `problem`, a step that could not be done.
+
+    `traceback` has what real handlers raised since the failure before, or where one blocked.
+    """
 
     where: str
     line: int | None
     expected: Any = None
     actual: Any = None
     problem: str | None = None
+    traceback: str | None = None
 
     def __str__(self) -> str:
         expected, actual = (json.dumps(v, ensure_ascii=False) for v in (self.expected, self.actual))
-        return safe(f"{self.where}: {self.problem or f'expected {expected}, actual {actual}'}")
+        summary = f"{self.where}: {self.problem or f'expected {expected}, actual {actual}'}"
+        return "\n".join(map(safe, [summary, *(self.traceback or "").splitlines()]))
 
 
 @frozen(kw_only=True)
 class ScenarioResult:
-    """`heard` has all that entered each session's mailbox. `checked` counts the expectations."""
+    """`heard` has all that entered each session's mailbox. `checked` counts the expectations.
+
+    `raised` has the exceptions of real handlers, by alias, whether or not they were expected.
+    """
 
     failures: list[Failure]
     checked: int
     usage: Usage = field(repr=False)
     heard: dict[str, list[Message]] = field(repr=False)
     entries: list[LogLine] = field(repr=False)
+    raised: dict[str, list[BaseException]] = field(factory=dict, repr=False)
     endless: bool = field(default=False, repr=False)
 
     @property

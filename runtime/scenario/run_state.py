@@ -9,6 +9,8 @@ from callboard.actors.board import Record
 from callboard.actors.errors import NotFound
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.outcomes import IN_MAILBOX
+from callboard.api.session import AsyncSession
+from callboard.api.virtual_board import operations_of
 from callboard.engine.effects import Operation
 from callboard.history.describe import LogLine, lines_of
 from callboard.operations.board import RuntimeOperations
@@ -19,18 +21,17 @@ Action: TypeAlias = Callable[["RunState"], Operation[ActualValues | None]]
 
 
 class RunState:
-    def __init__(self, board: RuntimeOperations[SessionOperations]) -> None:
+    def __init__(self, board: RuntimeOperations[AsyncSession]) -> None:
         self.board = board
         self.view = board.engine.view
-        self.sessions = {OPERATOR: board.operator}
+        self.sessions = {OPERATOR: operations_of(board.operator)}
         self.labels: dict[str, str] = {}
         self.heard: defaultdict[str, list[Message]] = defaultdict(list)
         self.entries: list[LogLine] = []
-        self.events = 0
+        self.with_real_handler: set[str] = set()
         board.engine.on_record.append(self.observe)
 
     def observe(self, record: Record) -> None:
-        self.events += len(record.events)
         # An `execute` step writes a line of its own, with more in it.
         self.entries.extend(line for line in lines_of(record) if line.kind != "execution")
         for event in record.events:

@@ -1,7 +1,6 @@
 """Runs a scenario's steps on the real runtime, moving a virtual clock from timer to timer."""
 
 import os
-from math import inf
 from typing import Any
 
 from callboard.actors import commands as cmd
@@ -12,18 +11,19 @@ from callboard.actors.errors import CallboardError, ConfigError, LogError, Runti
 from callboard.actors.messages import CALLBOARD
 from callboard.actors.names import listed
 from callboard.actors.revisions import LATEST
-from callboard.api.assemble import open_runtime
-from callboard.engine.drivers.virtual_time import InlineDriver, Task
+from callboard.api.virtual_board import REAL_TIMEOUT, Stuck, VirtualBoard
+from callboard.base import validation
+from callboard.engine.drivers.virtual_time import Task
 from callboard.engine.effects import Operation
 from callboard.files.config import ConfigSource, load_config
 from callboard.files.load import Field, Source
 
 from . import actual_values
-from .reader import Scenario, Step, load_scenario
+from .reader import Handlers, Scenario, Step, load_scenario
 from .result import Failure, ScenarioResult
 from .run_state import Action, ActualValues, RunState
 
-MOST_EVENTS = 100_000  # in one step
+_MOST_TRACEBACKS = 3  # in one failure
 
 
 def run_scenario(
@@ -32,44 +32,50 @@ def run_scenario(
     *,
     check: bool | None = None,
     log: str | os.PathLike[str] | None = None,
+    handlers: Handlers | None = None,
+    real_timeout: float | None = REAL_TIMEOUT,
 ) -> ScenarioResult:
     """Run a scenario, from a file or a mapping. One that is wrongly written raises `ConfigError`.
 
     `config` replaces the scenario's own, and then expectations are skipped unless `check` is true.
-    `log` names a new file to record the run in.
+    `log` names a new file to record the run in. `handlers` gives sessions real handlers, by alias,
+    each of which may run for `real_timeout` real seconds between its waits.
     """
-    scenario = load_scenario(path)
+    real_timeout = validation.seconds("real_timeout", real_timeout)
+    scenario = load_scenario(path, handlers)
     settings = scenario.config if config is None else load_config(config)
-    return perform(scenario, settings, check=config is None if check is None else check, log=log)
+    check = config is None if check is None else check
+    return perform(scenario, settings, check=check, log=log, real_timeout=real_timeout)
 
 
 def perform(
-    scenario: Scenario, config: Config, *, check: bool, log: str | os.PathLike[str] | None = None
+    scenario: Scenario,
+    config: Config,
+    *,
+    check: bool,
+    log: str | os.PathLike[str] | None = None,
+    real_timeout: float | None = REAL_TIMEOUT,
 ) -> ScenarioResult:
     if log is not None:
         if os.path.lexists(os.path.expanduser(log)):
             raise LogError(f"{log} already exists: a scenario starts a new log, so name a new file")
         # Try the joins without a log first, so that one that fails leaves no file.
-        _Run(config, check, None).perform(scenario.joins, ())
-    return _Run(config, check, log).perform(scenario.joins, scenario.steps)
-
-
-class _Stuck(Exception):
-    """The step can never end."""
+        _Run(VirtualBoard(config), config, check).perform(scenario.joins, ())
+    board = VirtualBoard(config, log=log, real_timeout=real_timeout)
+    return _Run(board, config, check).perform(scenario.joins, scenario.steps)
 
 
 class _Run:
-    def __init__(self, config: Config, check: bool, log: str | os.PathLike[str] | None) -> None:
-        self.driver = driver = InlineDriver()
-        session_classes = (lambda operations: operations,) * 2
-        logging: dict[str, Any] = {} if log is None else {"log": log, "durability": "process"}
-        self.run = RunState(open_runtime(config, driver, driver.timers, session_classes, **logging))
+    def __init__(self, board: VirtualBoard, config: Config, check: bool) -> None:
+        self.board = board
+        self.run = RunState(board.operations)
+        self.errors_shown = 0
         self.check = check
         self.checked = 0
         self.endless = False
         self.failures: list[Failure] = []
         # The first record was made before anyone could listen.
-        at = driver.clock()
+        at = board.driver.clock()
         configured = ev.Configured(at=at, alias=CALLBOARD, config=config, revision=LATEST)
         self.run.observe(Record(1, at, cmd.Configure(CALLBOARD, config, LATEST), (configured,)))
 
@@ -79,18 +85,23 @@ class _Run:
             errors = [(join.node.where, self._act(join).error) for join in joins]
             if problems := [f"{where}: {error}" for where, error in errors if error]:
                 raise ConfigError("\n".join(problems))
-            if all(map(self._step, steps)) and (busy := run.board.live.handlers.loops):
+            if all(map(self._step, steps)) and (busy := self.board.busy()):
                 advice = "end with a `settle:` step to let that finish"
-                run.note("busy", f"still at work: {listed(sorted(busy))}; {advice}")
+                run.note("busy", f"still at work: {listed(busy)}; {advice}")
             usage = run.view.usage()
         finally:
-            self._close()
+            self.board.close()
+        raised: dict[str, list[BaseException]] = {}
+        for each in self.board.errors:
+            if each.alias in run.with_real_handler:
+                raised.setdefault(each.alias, []).append(each.error)
         return ScenarioResult(
             failures=self.failures,
             checked=self.checked,
             usage=usage,
             heard={alias: run.heard[alias] for alias in sorted(run.sessions)},
             entries=run.entries,
+            raised=raised,
             endless=self.endless,
         )
 
@@ -100,8 +111,9 @@ class _Run:
         if step.action:
             try:
                 task = self._act(step)
-            except _Stuck as stuck:
-                return self._give_up(step.node, str(stuck))
+            except Stuck as stuck:
+                self.endless = stuck.endless
+                return self._give_up(step.node, str(stuck), stuck.stack)
             found = task.value or {}
             if error := task.error:
                 description = f"{type(error).__name__}: {error}"
@@ -120,45 +132,30 @@ class _Run:
             value = check.find(self.run, found)
             actual = None if value is None else view(value)
             if actual != expected:
-                node = check.node
-                self.failures.append(
-                    Failure(where=node.where, line=node.line, expected=expected, actual=actual)
-                )
+                self._fail(check.node, expected=expected, actual=actual)
         return True
 
     def _act(self, step: Step) -> Task[ActualValues]:
-        """Do the step, moving the clock only while it waits, then all else that is due."""
         assert step.action
-        driver, run = self.driver, self.run
-        task = driver.start(_values_of(step.action, run))
-        run.events = 0
-        while run.events <= MOST_EVENTS:
-            if driver.run_next():
-                continue
-            if task.done:
-                if task.error and not _is_misuse(task.error):
-                    raise task.error
-                return task
-            if (at := driver.timers.next_on_clock()) == inf:
-                raise _Stuck("it waits for something that can never happen: give it a `timeout`")
-            driver.move_to(at)
-            run.events += 1
-        self.endless = True
-        raise _Stuck(
-            f"stopped after {MOST_EVENTS:,} events in this one step, with no end in sight: "
-            "set limits.hops, limits.thread_turns or a budget, or give the looping rule `times`"
-        )
+        task = self.board.run(_values_of(step.action, self.run))
+        if task.error and not _is_misuse(task.error):
+            raise task.error
+        return task
 
-    def _give_up(self, node: Field, problem: str) -> bool:
-        self.failures.append(Failure(where=node.where, line=node.line, problem=problem))
+    def _give_up(self, node: Field, problem: str, stack: str | None = None) -> bool:
+        self._fail(node, stack, problem=problem)
         return False
 
-    def _close(self) -> None:
-        self.driver.stop()
-        closing = self.driver.start(self.run.board.close(0))
-        self.driver.run_next()
-        if closing.error:
-            raise closing.error
+    def _fail(self, node: Field, stack: str | None = None, **details: Any) -> None:
+        new, self.errors_shown = self.board.errors[self.errors_shown :], len(self.board.errors)
+        real = [each for each in new if each.alias in self.run.with_real_handler]
+        # One for each message, since a retry mostly repeats it.
+        by_message = {(each.alias, each.id): each for each in real}.values()
+        parts = [*map(str, list(by_message)[:_MOST_TRACEBACKS]), *([stack] if stack else [])]
+        traceback = "\n".join(parts) or None
+        self.failures.append(
+            Failure(where=node.where, line=node.line, traceback=traceback, **details)
+        )
 
 
 def _values_of(action: Action, run: RunState) -> Operation[ActualValues]:

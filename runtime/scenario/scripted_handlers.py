@@ -8,6 +8,8 @@ from attrs import frozen
 from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.messages import Message
 from callboard.actors.outcomes import Reply
+from callboard.api.session import Session
+from callboard.api.virtual_board import operations_of
 from callboard.engine.effects import Operation
 from callboard.files.load import Field, Fields
 from callboard.operations.session import SessionOperations
@@ -102,7 +104,7 @@ def read_failure(node: Field) -> str | None:
 
 def handler_of(
     rules: list[Rule],
-) -> Callable[[SessionOperations, Message], Operation[Reply | None]]:
+) -> Callable[[Session, Message], Operation[Reply | None]]:
     """Each handler counts `times` afresh. Mail that no rule matches is just acknowledged."""
     fired = [0] * len(rules)
     # A message that comes back after a halt or a state conflict gets the same rule, uncounted.
@@ -115,12 +117,12 @@ def handler_of(
                 return rule
         return None
 
-    def handle(session: SessionOperations, message: Message) -> Operation[Reply | None]:
+    def handle(session: Session, message: Message) -> Operation[Reply | None]:
         rule = resumable.pop(message.id, None) or first_match(message)
         if rule is None:
             return None
         try:
-            yield from _fire(rule, session, message)
+            yield from _fire(rule, operations_of(session), message)
         except Halted:
             resumable[message.id] = rule
             raise

@@ -1,1 +1,1 @@
-"""The three ways to run an operation: on a thread, on an event loop, and in virtual time."""
+"""The ways to run an operation: on a thread, on an event loop, and in virtual time."""

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -42,7 +42,7 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def _call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
     if running_loop() is loop:
         callback()
     else:
@@ -58,7 +58,7 @@ async def _woken(waiter: Waiter) -> None:
         if not future.done():
             future.set_result(None)
 
-    waiter.on_wake = lambda: _call_on(loop, resolve)
+    waiter.on_wake = lambda: call_on(loop, resolve)
     if not waiter.woken:
         await future
 
@@ -89,6 +89,21 @@ async def wait_for(request: Request) -> Any:
         return await _run_in_thread(request.work)
     assert isinstance(request, Waiter)
     return await _woken(request)
+
+
+async def drive_with(operation: Operation[_T], perform: Callable[[Request], Awaitable[Any]]) -> _T:
+    resume: Callable[[Any], Request] = operation.send
+    value: Any = None
+    while True:
+        try:
+            request = resume(value)
+        except StopIteration as end:
+            result: _T = end.value
+            return result
+        try:
+            resume, value = operation.send, await perform(request)
+        except BaseException as error:
+            resume, value = operation.throw, _as_failure(error)
 
 
 class LoopDriver:
@@ -143,37 +158,24 @@ class LoopDriver:
         chain = TaskChain(operation, lost, context.copy(), wait_for, self._tasks)
         # An eager task factory would run the handler inside the command that woke it.
         is_eager = loop.get_task_factory() is not None
-        _call_on(loop, partial(loop.call_soon, chain.start) if is_eager else chain.start)
-        return lambda: _call_on(loop, chain.cancel)
+        call_on(loop, partial(loop.call_soon, chain.start) if is_eager else chain.start)
+        return lambda: call_on(loop, chain.cancel)
 
     async def drive(self, operation: Operation[_T]) -> _T:
         self._operations += 1
         its_turn_to_yield = not self._operations % _OPERATIONS_PER_YIELD
-        result = await self._run(operation)
+        result = await drive_with(operation, self._perform)
         # Only afterwards, so that sends started in order stay in order.
         if its_turn_to_yield and not isinstance(result, Owned):
             await asyncio.sleep(0)
         return result
 
-    async def _run(self, operation: Operation[_T]) -> _T:
-        resume: Callable[[Any], Request] = operation.send
-        value: Any = None
-        while True:
-            try:
-                request = resume(value)
-            except StopIteration as end:
-                result: _T = end.value
-                return result
-            resume, value = operation.send, None
-            try:
-                if not isinstance(request, CallUserCode):
-                    value = await wait_for(request)
-                elif request.is_async:
-                    value = await request.function(*request.args)
-                else:
-                    value = await self._call_in_pool(request)
-            except BaseException as error:
-                resume, value = operation.throw, _as_failure(error)
+    async def _perform(self, request: Request) -> Any:
+        if not isinstance(request, CallUserCode):
+            return await wait_for(request)
+        if request.is_async:
+            return await request.function(*request.args)
+        return await self._call_in_pool(request)
 
     async def _call_in_pool(self, call: CallUserCode) -> Any:
         done = Waiter()

@@ -53,13 +53,16 @@ class LoopBridge:
                 awaitable.close()
             raise _LoopEnded("its event loop is closed")
         self._future = future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+        try:
+            return self._result_of(future)
+        except CancelledError:
+            if future.cancelled():
+                raise _LoopEnded("its event loop is shutting down") from None
+            raise
+
+    def _result_of(self, future: Future[_T]) -> _T:
         with place_given_up():
-            try:
-                return future.result()
-            except CancelledError:
-                if future.cancelled():
-                    raise _LoopEnded("its event loop is shutting down") from None
-                raise
+            return future.result()
 
     def cancel(self) -> None:
         if self._future:
@@ -84,17 +87,17 @@ def call(request: CallUserCode) -> Any:
 
 
 def drive(operation: Operation[_T]) -> _T:
-    return _drive(operation, _perform)
+    return drive_with(operation, _perform)
 
 
 def drive_in_background(operation: Operation[None], lost: Callable[[], None]) -> None:
     try:
-        _drive(operation, _perform_in_background)
+        drive_with(operation, _perform_in_background)
     except _LoopEnded:
         lost()
 
 
-def _drive(operation: Operation[_T], perform: Callable[[Request], Any]) -> _T:
+def drive_with(operation: Operation[_T], perform: Callable[[Request], Any]) -> _T:
     resume: Callable[[Any], Request] = operation.send
     value: Any = None
     while True:

@@ -56,7 +56,7 @@ class InlineDriver:
 
     def start(self, operation: Operation[_T]) -> Task[_T]:
         """Queue an operation. The task holds its value or its exception, once it is done."""
-        task = Task(_flattened(operation))
+        task = Task(self._flattened(operation))
         self._ready.append(task)
         return task
 
@@ -74,9 +74,16 @@ class InlineDriver:
         self.clock._now = max(self.clock(), at)
 
     def _spawn(self, operation: Operation[None], lost: Callable[[], None], depth: Depth) -> Cancel:
-        task = Task(_flattened(operation, in_background=True))
+        task = Task(self._flattened(operation, in_background=True))
         self._ready.append(task)
-        return lambda: setattr(task, "done", True)
+        return lambda: self._cancel(task)
+
+    def _cancel(self, task: Task[Any]) -> None:
+        task.done = True
+
+    def _call(self, call: CallUserCode) -> Operation[Any]:
+        yield from ()
+        return call.function(*call.args)
 
     def _advance(self, task: Task[Any]) -> None:
         try:
@@ -91,29 +98,29 @@ class InlineDriver:
             if waiter.woken:
                 self._ready.append(task)
 
-
-def _flattened(operation: Operation[_T], *, in_background: bool = False) -> Operation[_T]:
-    """The same operation with calls and commits done on the spot, so that only waits are left."""
-    resume: Callable[[Any], Request] = operation.send
-    value: Any = None
-    while True:
-        try:
-            request = resume(value)
-        except StopIteration as end:
-            result: _T = end.value
-            return result
-        resume, value = operation.send, None
-        try:
-            if isinstance(request, CallUserCode):
-                value = request.function(*request.args)
-                if inspect.isgenerator(value):
-                    value = yield from _flattened(cast(Operation[Any], value))
-            elif isinstance(request, Commit):
-                request.journal.commit(request.n)
-            elif isinstance(request, RunInThread):
-                value = request.work()
-            else:
-                yield request
-        except Exception as error:
-            failed = in_background and isinstance(request, CallUserCode)
-            resume, value = operation.throw, CallFailed(error) if failed else error
+    def _flattened(self, operation: Operation[_T], *, in_background: bool = False) -> Operation[_T]:
+        """The same operation with calls and commits done on the spot, leaving only waits."""
+        resume: Callable[[Any], Request] = operation.send
+        value: Any = None
+        while True:
+            try:
+                request = resume(value)
+            except StopIteration as end:
+                result: _T = end.value
+                return result
+            resume, value = operation.send, None
+            try:
+                if isinstance(request, CallUserCode):
+                    value = yield from self._call(request)
+                    if inspect.isgenerator(value):
+                        value = yield from self._flattened(cast(Operation[Any], value))
+                elif isinstance(request, Commit):
+                    request.journal.commit(request.n)
+                elif isinstance(request, RunInThread):
+                    value = request.work()
+                else:
+                    yield request
+            except Exception as error:
+                failed = in_background and isinstance(request, CallUserCode)
+                wrap = failed and not isinstance(error, CallFailed)
+                resume, value = operation.throw, CallFailed(error) if wrap else error

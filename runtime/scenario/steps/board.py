@@ -1,11 +1,16 @@
 """Steps that change who is there, the config, or the time."""
 
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from callboard.actors.errors import BadArgument
 from callboard.actors.names import group_of, session_alias_of
+from callboard.api.virtual_board import operations_of
 from callboard.engine.effects import Operation
 from callboard.files.config import read_config, read_inbound
+from callboard.files.import_handler import import_handler
 from callboard.files.load import Field, Fields
 from callboard.scenario.arguments import read_seconds
 from callboard.scenario.declared_names import DeclaredNames
@@ -15,7 +20,8 @@ from callboard.scenario.scripted_handlers import handler_of, read_rule
 from .registry import fields_of, step_kind
 
 _CARD_KEYS = ("title", "role", "skills", "groups")
-SESSION_KEYS = (*_CARD_KEYS, "inbound", "on_message", "retries", "timeout", "follow", "concurrency")
+_HANDLER_KEYS = ("on_message", "handler", "retries", "timeout", "concurrency")
+SESSION_KEYS = (*_CARD_KEYS, "inbound", "follow", *_HANDLER_KEYS)
 
 
 def read_join(alias: str, fields: Fields, names: DeclaredNames) -> Action:
@@ -30,15 +36,30 @@ def read_join(alias: str, fields: Fields, names: DeclaredNames) -> Action:
     if not fields["timeout"].is_null:
         options["timeout"] = read_seconds(fields["timeout"], positive=True)
     rules = [read_rule(each, names) for each in fields["on_message"].items()]
-    has_handler = not fields["on_message"].is_null
-    if options["concurrency"] > 1 and not has_handler:
+    has_rules, names_handler = not fields["on_message"].is_null, not fields["handler"].is_null
+    if has_rules and names_handler:
+        fields["handler"].problem("a session has one handler: keep `handler` or `on_message`")
+    real = names.handlers.get(alias) or (_import(fields["handler"]) if names_handler else None)
+    if options["concurrency"] > 1 and not (has_rules or names_handler or real):
         fields["concurrency"].problem("concurrency is that of a handler: add `on_message`")
 
     def join(run: RunState) -> Operation[None]:
-        handler = handler_of(rules) if has_handler else None
-        run.sessions[alias] = yield from run.board.join(alias, on_message=handler, **options)
+        handler = real or (handler_of(rules) if has_rules else None)
+        if real:
+            run.with_real_handler.add(alias)
+        session = yield from run.board.join(alias, on_message=handler, **options)
+        run.sessions[alias] = operations_of(session)
 
     return join
+
+
+def _import(node: Field) -> Callable[..., Any] | None:
+    spec = node.text()
+    try:
+        return None if node.failed else import_handler(spec, [node.folder, Path()])
+    except BadArgument as error:
+        node.problem(str(error))
+        return None
 
 
 def _read_card(fields: Fields, names: DeclaredNames) -> dict[str, Any]:

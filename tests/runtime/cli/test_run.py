@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from callboard.cli import main
-from callboard.scenario import runner
 
 TEAM = str(Path(__file__).parents[3] / "scripts" / "scenarios" / "star-team.yaml")
 HELLO = (
@@ -90,7 +89,7 @@ def test_message_text_reaches_the_terminal_as_text(run):
 
 
 def test_an_endless_run_prints_only_its_start(run, monkeypatch):
-    monkeypatch.setattr(runner, "MOST_EVENTS", 1000)
+    monkeypatch.setattr("callboard.api.virtual_board.MOST_EVENTS", 1000)
     code, out, _ = run(
         text="config: {limits: {hops: null, thread_turns: null, rate_per_minute: null}}\n"
         "sessions: {a: &polite {on_message: {reply: thanks}}, b: *polite}\n"

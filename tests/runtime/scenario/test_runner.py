@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 from callboard import ConfigError, LogError, Runtime
-from callboard.scenario import runner
 from callboard.testing import run_scenario
 
 SCENARIOS = sorted((Path(__file__).parents[3] / "scripts" / "scenarios").glob("*.yaml"))
@@ -82,7 +81,7 @@ def test_expectations_leave_no_trace_in_the_log(play, tmp_path):
     "rule", ["{on_message: {reply: thanks}}", "{retries: 1000000000, on_message: {fail: true}}"]
 )
 def test_a_scenario_that_never_ends_is_stopped(play, monkeypatch, rule):
-    monkeypatch.setattr(runner, "MOST_EVENTS", 500)
+    monkeypatch.setattr("callboard.api.virtual_board.MOST_EVENTS", 500)
     result = play(f"""
         config: {{limits: {{hops: null, thread_turns: null, rate_per_minute: null}}}}
         sessions: {{a: {rule}, b: {rule}}}
