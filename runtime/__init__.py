@@ -69,6 +69,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
         Difference as Difference,
         Replay as Replay,
         ReplayState as ReplayState,
+        LostAnswer as LostAnswer,
         Unheard as Unheard,
         WhatIf as WhatIf,
     )
@@ -130,6 +131,7 @@ _NAMES_BY_MODULE = {
         "Difference",
         "Replay",
         "ReplayState",
+        "LostAnswer",
         "Unheard",
         "WhatIf",
     ),

@@ -58,9 +58,29 @@ class Unheard:
 
 
 @frozen(kw_only=True)
-class WhatIf:
-    """What another config changes. The counts are exact, and `unheard` lists the first 100."""
+class LostAnswer:
+    """An ask or a job that `answerer` answered in the record. `body` is the question's start."""
 
+    kind: Literal["ask", "job"]
+    id: str
+    asker: str
+    to: str
+    answerer: str
+    body: str
+    reason: str
+    needs: str | None = None  # for `ask_failed`, the lost ask or job that its handler waited for
+
+
+@frozen(kw_only=True)
+class WhatIf:
+    """What another config changes. The counts are exact, and each list has the first 100."""
+
+    answers_lost: int = 0  # asks and jobs that were answered in the record, and would not be now
+    asks_lost: int = 0
+    jobs_lost: int = 0
+    answers_recorded: int = 0
+    lost: tuple[LostAnswer, ...] = ()
+    lost_by_reason: Mapping[str, int] = field(factory=dict)
     unheard: tuple[Unheard, ...]
     unheard_by: Mapping[str, int]  # by alias: the messages it would not have had
     unknown_by: Mapping[str, int]  # by alias: new waking mail, whose answers nobody can know

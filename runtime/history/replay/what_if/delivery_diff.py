@@ -16,7 +16,7 @@ from callboard.history.replay.result import MOST_LISTED, Unheard
 
 # How much is remembered: one for each entry, each waiting command and each kilobyte of content.
 WINDOW = 100_000
-_EXCERPT = 200
+EXCERPT = 200
 
 
 @frozen
@@ -79,6 +79,10 @@ class DeliveryDiff:
         """The entry for a recorded id that `alias` refers to, if the two sides disagree on it."""
         return self._by_id.get((alias, id)) or self._by_id.get(("", id))
 
+    def why_missing(self, alias: str, id: str) -> str | None:
+        missing = self._by_id.get((alias, id))
+        return missing.loss.reason if missing and missing.loss else None
+
     def may_be_forgotten(self, id: str) -> bool:
         return _age(id) <= self._latest_forgotten
 
@@ -101,7 +105,7 @@ class DeliveryDiff:
                 id=letter.root or message.id,
                 origin=message.origin,
                 to=message.to,
-                body=message.body[:_EXCERPT],
+                body=message.body[:EXCERPT],
                 aliases=(alias,),
                 reason=reason,
             )

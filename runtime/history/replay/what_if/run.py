@@ -23,6 +23,7 @@ from callboard.actors.usage import UsageTable
 from callboard.history.replay.compare import FEWEST_THREADS, decisions, difference
 from callboard.history.replay.result import MOST_LISTED, Difference, WhatIf
 
+from .answers import Answers
 from .delivery_diff import DeliveryDiff, RecordedCommand, root_of
 from .event_queries import (
     Arrivals,
@@ -62,6 +63,7 @@ class WhatIfReplay:
         self._queue: deque[cmd.Command | RecordedCommand] = deque()
         self._ticks: list[Record] = []
         self._deliveries = DeliveryDiff(self._acknowledge)
+        self._answers = Answers(self._deliveries.why_missing)
         self._newly_held = NewlyHeld()
         self._asks = OpenAsks(base.view)
         self._jobs = RecordedJobs(base.view)
@@ -98,8 +100,14 @@ class WhatIfReplay:
 
     def finish(self) -> Json:
         self._run_alarms(self._ticks[-1].at if self._ticks else self._now)
-        deliveries = self._deliveries
+        deliveries, answers = self._deliveries, self._answers
         summary = WhatIf(
+            lost=answers.close(),
+            answers_lost=answers.lost_by.total(),
+            asks_lost=answers.lost_by["ask"],
+            jobs_lost=answers.lost_by["job"],
+            answers_recorded=answers.recorded,
+            lost_by_reason=dict(answers.reasons.most_common()),
             unheard=deliveries.close(),
             unheard_by=dict(sorted(deliveries.unheard_by.items())),
             unknown_by=dict(sorted((+deliveries.unknown_by).items())),
@@ -144,6 +152,7 @@ class WhatIfReplay:
             self._queue += self._jobs.cancellations((), events)
             self._on_new_mail(events, arrivals(events))
             self._queue += self._asks.note((), events)
+            self._answers.note((), events)
 
     def _run_alarms(self, now: float) -> None:
         """Run this board's own alarms, and compare them with the recorded ones."""
@@ -266,6 +275,7 @@ class WhatIfReplay:
             self._mirror_departures(recorded)
         else:
             self._on_new_mail(recorded, {}, recorded)
+        self._answers.note(recorded, replayed or ())
         for alias, id in departures(recorded):
             self._removed.pop(alias, self._id_here(alias, id))
         for alias, letter in self._jobs.release(recorded):
