@@ -329,6 +329,11 @@ class BoardView:
         ask = self._router.asks.get(id)
         return ask.recipient if ask else None
 
+    def job_awaited_by(self, id: str) -> str | None:
+        """The job, if the wait with this id is for a job's result."""
+        ask = self._router.asks.get(id)
+        return ask.job if ask else None
+
     def kept_reply(self, alias: str, key: str | None) -> KeptReply | None:
         used = self._router.used_key(alias, key)
         if used is None or used.reply is None:

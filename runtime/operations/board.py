@@ -1,6 +1,7 @@
 """What the owner of a runtime can do. `Runtime` and `AsyncRuntime` wrap these."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from attrs import evolve
@@ -18,7 +19,7 @@ from callboard.actors.view import BoardView
 from callboard.base import validation
 from callboard.base.logger import logger
 from callboard.engine.effects import Operation, RunInThread
-from callboard.engine.timers import Deadline
+from callboard.engine.timers import NEVER, Deadline
 from callboard.files.config import ConfigSource, load_config, load_inbound
 from callboard.views.mcp_servers import McpServers
 from callboard.views.views import Views
@@ -28,6 +29,7 @@ from .live_board import LiveBoard
 from .live_session import Handler, SessionHandle, handling_in
 from .session import SessionOperations
 from .table import OperatorOperations
+from .waiting_handlers import all_wait_for_a_person, none_can_finish
 
 _S = TypeVar("_S")  # the class of session that `join` gives
 
@@ -191,12 +193,19 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             yield from self.query(lambda _: self.live.subscribers.add(callback, is_async, spawn))
         )
 
-    def settle(self, timeout: float | None = None) -> Operation[None]:
-        """Return once no handler or subscriber is running or due, or raise `TimeoutError`."""
+    def settle(
+        self, timeout: float | None = None, *, allow_waiting: bool = False
+    ) -> Operation[None]:
+        """Return once no handler or subscriber is running or due, or raise `TimeoutError`.
+
+        With `allow_waiting`, a handler that only waits for a person does not count as running.
+        """
         live, engine = self.live, self.engine
         deadline = engine.timers.after(validation.seconds("timeout", timeout))
         live.forbid_in_handler("settle()", "call it from the code that owns the runtime")
-        if not (yield from engine.until(self._is_idle, live.work_finished, deadline)):
+        allow_waiting = validation.flag("allow_waiting", allow_waiting)
+        only_waiting = partial(all_wait_for_a_person, live) if allow_waiting else None
+        if not (yield from self._until_idle(deadline, only_waiting)):
             busy = ", ".join(sorted(live.handlers.loops)) or "a subscriber"
             raise TimeoutError(f"still busy after {timeout:g} s: {busy}")
         yield from engine.committed()
@@ -218,7 +227,8 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
     def _close(self, deadline: Deadline) -> Operation[None]:
         live, engine = self.live, self.engine
         try:
-            yield from engine.until(self._is_idle, live.work_finished, deadline)
+            only_waiting = None if deadline == NEVER else partial(none_can_finish, live, deadline)
+            yield from self._until_idle(deadline, only_waiting)
             yield from live.network.drain(deadline)
         except RuntimeStopped:
             pass
@@ -232,6 +242,24 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         if engine.journal:
             yield RunInThread(engine.journal.close)
             engine.raise_unreported_log_failure()
+
+    def _until_idle(
+        self, deadline: Deadline, only_waiting: Callable[[], bool] | None
+    ) -> Operation[bool]:
+        live, engine = self.live, self.engine
+        if only_waiting is None:
+            return (yield from engine.until(self._is_idle, live.work_finished, deadline))
+
+        def is_quiet() -> bool:
+            return self._is_idle() or (not live.subscribers.busy and only_waiting())
+
+        with engine.lock:
+            live.handlers.watchers += 1
+        try:
+            return (yield from engine.until(is_quiet, live.work_finished, deadline))
+        finally:
+            with engine.lock:
+                live.handlers.watchers -= 1
 
     def _is_idle(self) -> bool:
         """True if no handler or subscriber is running, other than the caller."""

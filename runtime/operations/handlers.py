@@ -49,6 +49,7 @@ class HandlerRunner:
     def __init__(self, engine: Engine, driver: Driver, changed: Signal, tracing: Tracing) -> None:
         self.loops: dict[str, list[HandlerLoop]] = {}
         self.count = 0
+        self.watchers = 0  # callers that wait until every handler waits, and so hear of each change
         self.skipped_jobs: frozenset[str] = frozenset()  # their mail waits for a later run
         # Called with the alias, the message's id and what its handler raised.
         self.on_failure: list[Callable[[str, str, BaseException], None]] = []
@@ -115,6 +116,10 @@ class HandlerRunner:
             if loop.call is call and loop.handler.timeout is None:
                 self._start_countdown(loop, call, seconds)
 
+    def tell_watchers(self) -> None:
+        if self.watchers:
+            self._changed.fire()
+
     def _next_id(self, handle: SessionHandle) -> str | None:
         loops = self.loops.get(handle.alias, ())
         retrying = [loop.retrying for loop in loops if loop.retrying]
@@ -138,7 +143,7 @@ class HandlerRunner:
         self.count -= 1
         self._parked.pop(loop, None)
         self._clear_call(loop)
-        if self.count <= 1:  # `close` may be waiting from inside the last one
+        if self.count <= 1 or self.watchers:  # `close` may be waiting from inside the last one
             self._changed.fire()
 
     def _serve(self, loop: HandlerLoop) -> Operation[None]:
@@ -201,6 +206,7 @@ class HandlerRunner:
         if suspect:
             self._suspects.add(loop)
         loop.call = HandlerCall(self._engine, handle, message.id, message.job)
+        loop.call.on_wait = self.tell_watchers
         if loop.handler.timeout is not None:
             self._start_countdown(loop, loop.call, loop.handler.timeout)
         if loop.handler.concurrency > 1:

@@ -92,6 +92,7 @@ class LiveBoard:
         for event in record.events:
             if react := _reacts.get(type(event)):
                 react(self, event)
+        self.handlers.tell_watchers()
 
     @_reacts(ev.Decided, ev.Released, ev.Retried, ev.Resumed, ev.Due)
     def _mail(self, event: ev.Event) -> None:

@@ -1,5 +1,7 @@
 """The in-memory state of a joined session, and of the handler call that is running."""
 
+import asyncio
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from hashlib import blake2b
@@ -11,6 +13,7 @@ from callboard.actors.errors import Halted, SessionClosed
 from callboard.actors.events import AskEnded
 from callboard.actors.messages import Letter, Reason, step_key
 from callboard.actors.outcomes import Refusal
+from callboard.engine.drivers.asyncio_loop import running_loop
 from callboard.engine.effects import Signal, Spawn
 from callboard.engine.engine import Engine
 
@@ -52,6 +55,7 @@ class SessionHandle:
     # By address and job, the asks that are waiting for the rate limit, oldest first.
     rate_queues: dict[tuple[str, str | None], dict["Wait", None]] = Factory(dict)
     ending: str | None = None  # how the session ended, in words for `SessionClosed`
+    readers: set[int] = Factory(set)  # the first two callers that read the operator's inbox
     leaving: bool = False  # it leaves once its handlers have returned
 
     def check(self) -> None:
@@ -83,6 +87,8 @@ class HandlerCall:
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     span: "Span | None" = None
+    open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
+    on_wait: Callable[[], None] | None = None  # called under the lock as it starts to wait
     _uses: dict[str, int] | None = None
     _steps: int = 0
 
@@ -112,6 +118,12 @@ class HandlerCall:
 
 handling: ContextVar[HandlerCall | None] = ContextVar("callboard_handling", default=None)
 inside_once: ContextVar[str] = ContextVar("callboard_inside_once", default="")
+
+
+def caller() -> int:
+    """A number for the task that is running, or else for the thread."""
+    task = asyncio.current_task() if running_loop() else None
+    return id(task) if task else threading.get_ident()
 
 
 def handling_in(engine: object) -> HandlerCall | None:

@@ -41,7 +41,9 @@ def once(
         return recorded[0]
 
     outer = inside_once.get()
-    inside_once.set(f"{use}/")
+    inside_once.set(inner := f"{use}/")
+    with engine.lock:
+        call.open_once += (inner,)
     try:
         value = yield CallUserCode(
             function if is_async else _called, () if is_async else (function,), is_async
@@ -49,6 +51,10 @@ def once(
         if isinstance(value, _ToAwait):  # as from a lambda, which holds no thread while it waits
             value = yield CallUserCode(lambda: value.awaitable, (), True)
     finally:
+        with engine.lock:
+            call.open_once = tuple(each for each in call.open_once if each != inner)
+            if call.on_wait:  # a wait may be all that is left
+                call.on_wait()
         inside_once.set(outer)
 
     text = validation.json_text(f"the result of once({name!r})", value)

@@ -22,7 +22,7 @@ from . import ask
 from .execute import execute, kept_path
 from .job import JobOperations
 from .live_board import LiveBoard
-from .live_session import HandlerCall, SessionHandle, handling
+from .live_session import HandlerCall, SessionHandle, caller, handling
 from .once import once
 from .session_state import ReadOnlyState, StateTransaction
 from .wait import Wait
@@ -242,6 +242,10 @@ class SessionOperations:
 
     def read(self, wait: float | None, read: cmd.Read) -> Operation[list[Message]]:
         handle, engine = self.handle, self.engine
+        if self.alias == OPERATOR:
+            with engine.lock:
+                if len(handle.readers) < 2:
+                    handle.readers.add(caller())
         if wait != 0:
             self.live.forbid_in_handler("inbox(wait=...)", "return, and the next message will come")
             yield from engine.until(

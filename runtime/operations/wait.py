@@ -7,7 +7,7 @@ from callboard.engine.effects import Operation, Signal
 from callboard.engine.engine import Engine
 from callboard.engine.timers import NEVER, Countdown, Deadline
 
-from .live_session import HandlerCall, SessionHandle
+from .live_session import HandlerCall, SessionHandle, inside_once
 
 
 class Wait:
@@ -26,6 +26,8 @@ class Wait:
         self.signal = Signal()
         self.call = call
         self.sides: Callable[[], Iterable[str | None]] = tuple
+        self.ready: Callable[[], object] | None = None  # what it waits for, inside `until`
+        self.inside_once = inside_once.get()
         self._engine = engine
         self._handle = handle
         self._countdown = Countdown(engine.timers, timeout)
@@ -50,6 +52,15 @@ class Wait:
     def has_timed_out(self) -> bool:
         return self._countdown.is_over()
 
+    def is_blocked(self, past: Deadline | None) -> bool:
+        """It has nothing to go on with, and its timeout is not before `past`."""
+        own = self._countdown.deadline
+        if past and (own.real < past.real or own.on_clock < past.on_clock):
+            return False
+        return self.ready is not None and not (
+            self.ready() or self.is_cut_short() or self.has_timed_out()
+        )
+
     def note_change(self) -> None:
         """Call it under the lock when its condition, or a pause, may have changed."""
         view = self._engine.view
@@ -64,6 +75,7 @@ class Wait:
             with engine.lock:
                 engine.catch_up()
                 self.note_change()
+                self.ready = None
                 if ready():
                     return True
                 self.check()
@@ -71,7 +83,9 @@ class Wait:
                     return False
                 if engine.timers.passed(sooner):
                     return True
-                deadline = countdown.deadline
+                deadline, self.ready = countdown.deadline, ready
+                if self.call and self.call.on_wait:
+                    self.call.on_wait()
 
             def has_changed(deadline: Deadline = deadline) -> object:
                 return ready() or self.is_cut_short() or countdown.deadline is not deadline

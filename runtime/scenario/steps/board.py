@@ -113,6 +113,9 @@ def _wait(node: Field, names: DeclaredNames) -> Action:
 
 @step_kind("settle")
 def _settle(node: Field, names: DeclaredNames) -> Action:
-    limit = node.fields("timeout")["timeout"] if node.is_mapping else node
+    limit, allow_waiting = node, False
+    if node.is_mapping:
+        fields = node.fields("timeout", "allow_waiting")
+        limit, allow_waiting = fields["timeout"], fields["allow_waiting"].flag()
     timeout = None if limit.is_null else read_seconds(limit)
-    return lambda run: run.board.settle(timeout)
+    return lambda run: run.board.settle(timeout, allow_waiting=allow_waiting)
