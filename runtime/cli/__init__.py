@@ -28,6 +28,7 @@ COMMANDS = {
     "usage": "usage",
     "report": "report",
     "export": "export",
+    "extract": "extract",
     "prune": "prune",
     "up": "up",
     "serve": "serve",

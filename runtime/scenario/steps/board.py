@@ -12,6 +12,7 @@ from callboard.engine.effects import Operation
 from callboard.files.config import read_config, read_inbound
 from callboard.files.import_handler import import_handler
 from callboard.files.load import Field, Fields
+from callboard.operations.turn import store_now
 from callboard.scenario.arguments import read_seconds
 from callboard.scenario.declared_names import DeclaredNames
 from callboard.scenario.run_state import Action, RunState
@@ -83,6 +84,19 @@ def _update(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", *_CARD_KEYS)
     alias, card = names.actor(fields["alias"]), _read_card(fields, names)
     return lambda run: run.session(alias).update(**card)
+
+
+@step_kind("state")
+def _state(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields(required=("alias", "set"))
+    alias = names.actor(fields["alias"])
+    values = {key: each.json() for key, each in fields["set"].entries().items()}
+
+    def store(run: RunState) -> Operation[None]:
+        for key, value in values.items():
+            yield from store_now(run.session(alias), key, value)
+
+    return store
 
 
 def _departure(verb: str, node: Field, names: DeclaredNames) -> Action:

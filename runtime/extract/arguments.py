@@ -1,0 +1,97 @@
+"""Recorded commands, messages and configs, as a scenario writes them."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from attrs import asdict
+
+from callboard.actors import commands as cmd
+from callboard.actors.card import Inbound, Policy
+from callboard.actors.config import Config, Group, SessionConfig
+from callboard.actors.messages import Letter, Mode, step_of
+from callboard.actors.plain_json import Json
+
+_MATCHED_CHARACTERS = 60
+
+
+def given(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value not in (None, (), [], {})}
+
+
+def kind_of(send: cmd.Send) -> str:
+    if isinstance(send, cmd.AskAll):
+        return "ask_all"
+    return "start" if send.starts else "ask" if send.ask else "send"
+
+
+def of_send(send: cmd.Send) -> Json:
+    asks_all = isinstance(send, cmd.AskAll)
+    to = list(send.aliases) if isinstance(send, cmd.AskAll) and send.aliases else send.to
+    return {
+        "to": to,
+        "body": send.body,
+        **({} if send.data is None else {"data": send.data}),
+        **given(
+            mode=None if send.mode is Mode.FOLLOWUP else send.mode.value,
+            new_thread=(send.new_thread and not (send.starts or asks_all)) or None,
+            key=None if step_of(send.key) else send.key,
+            need=getattr(send, "need", None),
+            budget=_changed(send.budget),
+            deadline=send.deadline,
+            delay=send.delay,
+            expires=send.expires,
+            force=send.force or None,
+            pin=send.pin,
+        ),
+    }
+
+
+def of_charge(charge: cmd.Charge) -> Json:
+    return {"tokens": charge.tokens, **given(cost=charge.cost or None, model=charge.model)}
+
+
+def filter_for(letter: Letter, others: Iterable[Letter]) -> Json:
+    """The sender, and enough of the body to tell it from that sender's other mail."""
+    sender, body = letter.message.sender, letter.message.body
+    if letter.is_notice:  # its words have ids, which differ from run to run
+        return {"from": sender}
+    rivals = {each.message.body for each in others if each.message.sender == sender} - {body}
+    start = body[:_MATCHED_CHARACTERS].partition("\n")[0]
+    is_whole = not start or any(rival.startswith(start) for rival in rivals)
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", body if is_whole else start)
+    return {"from": sender, "match": f"^{escaped}\\Z" if is_whole else f"^{escaped}"}
+
+
+def of_inbound(inbound: Inbound | None) -> Json | None:
+    if inbound is None:
+        return None
+    senders = {p.value: [name for name, own in inbound.rules.items() if own == p] for p in Policy}
+    return given(default=inbound.default.value, **senders)
+
+
+def of_config(config: Config, aliases: Iterable[str], groups: Iterable[str]) -> Json:
+    """What differs from the defaults, and bears on these sessions and groups."""
+    sessions = {alias: config.sessions[alias] for alias in aliases if alias in config.sessions}
+    topology = config.default_topology
+    return given(
+        limits=_changed(config.limits),
+        budget=_changed(config.budget),
+        groups={name: _of_group(config.groups[name]) for name in groups if name in config.groups},
+        sessions={alias: _of_session(session) for alias, session in sessions.items()},
+    ) | ({} if topology == "mesh" else {"default_topology": topology})
+
+
+def _of_session(session: SessionConfig) -> Json:
+    inbound, budget = of_inbound(session.inbound), _changed(session.budget)
+    return given(inbound=inbound, budget=budget, limits=session.limits)
+
+
+def _of_group(group: Group) -> Json:
+    values = {"topology": group.topology} | _changed(group)
+    return values | ({"fanout": group.fanout} if values.pop("own_fanout", False) else {})
+
+
+def _changed(settings: Any) -> Json:
+    defaults = asdict(type(settings)()) if settings else {}
+    return {key: value for key in defaults if (value := getattr(settings, key)) != defaults[key]}

@@ -1,0 +1,122 @@
+"""The part of a log that belongs to one job, with its children, or to one thread."""
+
+import json
+from typing import Any
+
+from attrs import Factory, define
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.card import Card
+from callboard.actors.config import Config
+from callboard.actors.errors import BadArgument, NotFound
+from callboard.actors.messages import Letter
+from callboard.actors.outcomes import IN_MAILBOX
+from callboard.actors.view import BoardView
+from callboard.history import History
+
+
+@define
+class Excerpt:
+    """`config` and `states` are as they were when its first message was sent."""
+
+    id: str
+    is_job: bool
+    config: Config = Factory(Config)
+    states: dict[str, dict[str, Any]] = Factory(dict)
+    cards: dict[str, Card] = Factory(dict)
+    joins: dict[str, ev.Joined] = Factory(dict)
+    records: list[Record] = Factory(list)
+    letters: dict[str, Letter] = Factory(dict)
+    heard: dict[str, list[Letter]] = Factory(dict)
+    waits_ended: dict[str, float] = Factory(dict)  # by the id of an ask or a job
+    jobs: set[str] = Factory(set)
+    answer: Letter | None = None
+    ending: ev.JobEnded | None = None
+    reconfigured: bool = False
+
+    @property
+    def first(self) -> Letter:
+        return self.letters[self.id]
+
+    def holds(self, letter: Letter) -> bool:
+        message = letter.message
+        if not self.is_job and message.thread == self.id:
+            return True
+        return message.id == self.id or not self.jobs.isdisjoint((message.job, letter.parent_job))
+
+
+def read_excerpt(history: History, id: str, *, is_job: bool) -> Excerpt:
+    if history.is_transcript:
+        raise BadArgument(f"{history.path} is a transcript, and has no handlers' work: give a log")
+    excerpt, board, reconfigured = Excerpt(id, is_job), history.base(), False
+    for record in history.records():
+        if excerpt.letters or _begins(record, id, is_job):
+            if not excerpt.letters:
+                _note_start(excerpt, board.view)
+            if _take(excerpt, record):
+                excerpt.records.append(record)
+                excerpt.reconfigured = reconfigured
+            reconfigured |= isinstance(record.command, cmd.Configure)
+        for event in record.events:
+            if isinstance(event, ev.Joined) and event.alias not in excerpt.heard:
+                excerpt.joins[event.alias] = event
+                if excerpt.letters:
+                    excerpt.cards[event.alias] = event.card
+        if not excerpt.letters:
+            board.restore(record)
+    if id not in excerpt.letters:
+        pruned = ", or its start was pruned" if history.pruned else ""
+        raise NotFound(
+            f"{history.path} has no {'job' if is_job else 'thread'} {id!r}{pruned}: "
+            "give the id of its first message, which `callboard log` shows"
+        )
+    return excerpt
+
+
+def _begins(record: Record, id: str, is_job: bool) -> bool:
+    if is_job:
+        return any(isinstance(e, ev.JobStarted) and e.terms.id == id for e in record.events)
+    mail = (e.message for e in record.events if isinstance(e, ev.MailEvent))
+    return any(message.id == message.thread == id for message in mail)
+
+
+def _note_start(excerpt: Excerpt, view: BoardView) -> None:
+    excerpt.config = view.config
+    for peer in view.peers():
+        excerpt.cards[peer.alias] = peer.card
+        texts = {key: view.state_text(peer.alias, key)[0] for key in view.state_keys(peer.alias)}
+        excerpt.states[peer.alias] = {key: json.loads(text) for key, text in texts.items() if text}
+
+
+def _take(excerpt: Excerpt, record: Record) -> bool:
+    """Note what the record has of the excerpt. False if that is nothing."""
+    command, letters = record.command, excerpt.letters
+    taken = any(getattr(command, key, None) in letters for key in ("id", "job"))
+    for event in record.events:
+        if isinstance(event, ev.MailEvent) and excerpt.holds(event.letter):
+            taken = True
+            _take_mail(excerpt, event)
+        elif isinstance(event, ev.AskEnded) and event.id in letters:
+            excerpt.waits_ended[event.id] = event.at
+        elif isinstance(event, ev.JobEnded) and event.id in excerpt.jobs:
+            taken = True
+            excerpt.waits_ended.setdefault(event.id, event.at)
+            if event.id == excerpt.id:
+                excerpt.ending = event
+    return taken or (isinstance(command, cmd.Charge) and command.cause in letters)
+
+
+def _take_mail(excerpt: Excerpt, event: ev.MailEvent) -> None:
+    letter, message = event.letter, event.message
+    excerpt.letters.setdefault(message.id, letter)
+    if letter.starts:
+        excerpt.jobs.add(message.id)
+    if isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
+        excerpt.heard.setdefault(event.alias, []).append(letter)
+    if isinstance(event, ev.Answered | ev.JobAnswered):
+        question = message.reply_to or letter.cause or ""
+        excerpt.waits_ended[question] = event.at
+        if question == excerpt.id:
+            excerpt.answer = letter
