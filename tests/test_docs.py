@@ -142,3 +142,30 @@ def test_a_failing_example_is_reported_at_its_line(tmp_path):
     assert result.returncode == 1
     assert 'page.md", line 11' in result.stderr
     assert "ValueError: saved" in result.stderr
+
+
+@pytest.mark.integration
+def test_a_failed_job_becomes_a_test_that_the_fix_passes_with_no_model_call(tmp_path):
+    page = ROOT / "docs/testing.md"
+
+    def python(*words):
+        command = [sys.executable, "-B", "-m", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+
+    assert run_page(page, tmp_path).returncode == 0
+    broken, fixed = (block.content for block in blocks(page) if '"team.py"' in block.info)
+
+    (tmp_path / "team.py").write_text(broken)
+    failing = python("pytest", "test_pear.py")
+    assert (failing.returncode, "1 failed" in failing.stdout) == (1, True), failing.stdout
+    for line in fenced(page, "text failure")[0].splitlines():
+        assert line in failing.stdout
+
+    (tmp_path / "team.py").write_text(fixed)
+    passing = python("pytest", "test_pear.py")
+    assert (passing.returncode, "1 passed" in passing.stdout) == (0, True), passing.stdout
+
+    command, _, shown = fenced(page, "console differs")[0].removeprefix("$ ").partition("\n")
+    differing = python(*shlex.split(command))
+    assert (differing.returncode, differing.stdout[: len(shown)]) == (1, shown)
+    assert (tmp_path / "bill.txt").read_text() == "one call\n"

@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "check",
     "fragments": "fragments",
     "replay": "replay",
+    "rerun": "rerun",
     "log": "log",
     "usage": "usage",
     "report": "report",

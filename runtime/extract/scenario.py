@@ -102,7 +102,9 @@ def _aliases(excerpt: Excerpt, groups: set[str]) -> list[str]:
 def _session(excerpt: Excerpt, alias: str, rules: RuleWriter) -> Json:
     card = {key: value for key, value in asdict(excerpt.cards[alias]).items() if value}
     on_message, joined = rules.rules_of(alias), excerpt.joins.get(alias)
-    session = card | arguments.given(inbound=arguments.of_inbound(joined.inbound if joined else None))
+    session = card | arguments.given(
+        inbound=arguments.of_inbound(joined.inbound if joined else None)
+    )
     if not on_message:
         return session
     if joined and joined.concurrency > 1:

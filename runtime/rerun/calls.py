@@ -1,0 +1,162 @@
+"""The running handlers: each waits for its place in the log, and is compared with what is there."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from attrs import evolve
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.errors import SessionClosed
+from callboard.actors.messages import Message, step_of
+from callboard.engine.effects import Operation, unawaited
+from callboard.engine.timers import NEVER
+from callboard.operations.live_board import LiveBoard
+from callboard.operations.live_session import HandlerCall, SessionHandle, handling
+
+from .call import NotRecorded, RerunCall
+from .findings import Findings
+from .numbered_engine import NumberedEngine
+from .recording import Mail, RecordedCall, Recording, Step, action_of, cuts_short, sends_mail
+from .session import RerunOperations
+
+
+class Calls:
+    def __init__(
+        self,
+        live: LiveBoard,
+        engine: NumberedEngine,
+        recording: Recording,
+        handlers: Mapping[str, Callable[..., Any]],
+        findings: Findings,
+    ) -> None:
+        self.running: dict[Mail, RerunCall] = {}
+        self.latest: dict[Mail, RerunCall] = {}
+        self.taken: set[int] = set()  # the records that have been dealt with
+        self.withdrawn: set[int] = set()  # records to come, of asks that were given up
+        self.reached = 0  # the record whose turn it is
+        self._live, self._engine, self._recording = live, engine, recording
+        self._handlers, self._findings = handlers, findings
+        for alias in handlers:
+            self._connect(alias)
+        engine.on_record.append(self._react)
+
+    def launch(self, alias: str, message: Message, recorded: RecordedCall | None) -> RerunCall:
+        mail, function, driver = (alias, message.id), self._handlers[alias], self._live.driver
+        handle = self._live.handles.get(alias) or self._connect(alias)
+        call = HandlerCall(self._engine, handle, message.id, message.job)
+        run = RerunCall(mail, message, call, recorded, self._recording.steps.get(mail, []))
+        self.running[mail] = self.latest[mail] = run
+        is_async = driver.is_async(function)
+        serving = run.serve(function, handle.session, is_async)
+        run.cancel = driver.spawner(is_async)(serving, lambda: None, unawaited)
+        return run
+
+    def stop(self, mail: Mail) -> None:
+        self.running.pop(mail).stop()
+
+    def wait_for_turn(self, call: HandlerCall, command: cmd.Command) -> Operation[int]:
+        run, action = self._run_of(call), action_of(command)
+        assert action
+        run.uses[action] += 1
+        step = run.same_step(action, self.taken)
+        is_keyed = getattr(command, "key", None) is not None  # so it may repeat and send nothing
+        if not (step or is_keyed or action.kind == "charge" or run.is_repeat(action)):
+            step = run.similar_step(action, self.taken)
+            if step is None:
+                yield from self._park_if_cut_short(run)
+        if step is None:
+            return 0
+        yield from self._until_reached(run, step)
+        run.granted = step
+        return self._recording.replies_awaited[f"m{step.record.n}"]
+
+    def recorded_result(self, call: HandlerCall, use: str) -> Operation[Any]:
+        run, (alias, id) = self._run_of(call), self._run_of(call).mail
+        if kept := self._engine.view.remembered(alias, id, use):
+            return kept[0]
+        steps = [step for step in run.steps if (step.action.kind, step.action.to) == ("once", use)]
+        if not any(step.call is run.recorded for step in steps):
+            yield from self._park_if_cut_short(run)
+            steps = steps if self._findings.has_left_the_record(run) else []
+        if not steps:
+            run.missing_result = use
+            problem = f"the log has no result of once({use.rpartition('#')[0]!r}) for {id}"
+            self._findings.note(f"{alias}: {problem}, so its function was not called.")
+            raise NotRecorded(f"{problem}, and a rerun never calls its function")
+        yield from self._until_reached(run, steps[0])
+        remember = steps[0].record.command
+        assert isinstance(remember, cmd.Remember)
+        return deepcopy(remember.result)
+
+    def execute(self, command: cmd.Command) -> Any:
+        """A command from today's code. It gets the number of the record that it stands for."""
+        if isinstance(command, cmd.Withdraw | cmd.AwaitJob):
+            numbers = self._recording.waits.get(command, ())
+            n = next((n for n in numbers if n not in self.taken), None)
+            if n and n > self.reached and isinstance(command, cmd.Withdraw):
+                self.withdrawn.add(n)  # sooner, it might take back mail that was then handled
+                return None
+            self.taken.update([n] if n else [])
+            return self._engine.execute_as(n, command)[0]
+        call, action = handling.get(), action_of(command)
+        run = self.running.get((command.alias, call.id)) if call else None
+        if run is None or action is None:
+            return self._engine.execute_as(None, command)[0]
+        granted, run.granted = run.granted, None
+        is_granted = granted and granted.record.n not in self.taken
+        step = granted if is_granted and granted and granted.action.resembles(action) else None
+        step = step or run.same_step(action, self.taken)  # as when an ask waits for the rate limit
+        if step and isinstance(command, cmd.Send) and step_of(command.key):
+            command = evolve(command, key=command.key if step.use else None)  # format 1 had none
+        result, record = self._engine.execute_as(step.record.n if step else None, command)
+        if record:
+            self.taken.add(record.n)
+            self._compare(run, step, record)
+        return result
+
+    def _compare(self, run: RerunCall, step: Step | None, record: Record) -> None:
+        actual, recorded = action_of(record.command), step.action if step else None
+        if actual != recorded and sends_mail(record):
+            self._findings.add(run, recorded, actual)
+
+    def _run_of(self, call: HandlerCall) -> RerunCall:
+        call.check()
+        run = self.running.get((call.handle.alias if call.handle else "", call.id))
+        if run is None or run.call is not call:
+            raise SessionClosed("this call of the handler is over")
+        return run
+
+    def _until_reached(self, run: RerunCall, step: Step) -> Operation[None]:
+        run.awaited.add(step)
+        try:
+            yield from self._until(run, lambda: self.reached >= step.record.n)
+        finally:
+            run.awaited.discard(step)
+
+    def _park_if_cut_short(self, run: RerunCall) -> Operation[None]:
+        """The log cannot say what a call would have gone on to do."""
+        if run.recorded and run.recorded.was_cut_short:
+            run.parked = True
+            yield from self._until(run, lambda: self._findings.has_left_the_record(run))
+            run.parked = False
+
+    def _until(self, run: RerunCall, ready: Callable[[], bool]) -> Operation[None]:
+        yield from self._engine.until(lambda: ready() or not run.call.current, run.signal, NEVER)
+        run.call.check()
+
+    def _connect(self, alias: str) -> SessionHandle:
+        handle = self._live.handles[alias] = SessionHandle(alias)
+        is_async = self._live.driver.is_async(self._handlers[alias])
+        handle.session = RerunOperations(self._live, handle, self).public_session(is_async)
+        return handle
+
+    def _react(self, record: Record) -> None:
+        for event in record.events:
+            if isinstance(event, ev.Restarted | ev.Stopped):
+                for alias in self._handlers.keys() & self._live.handles.keys():
+                    self._live.handles.pop(alias).end("is closed")
+            for mail in [mail for mail in self.running if cuts_short(event, mail)]:
+                self.stop(mail)

@@ -1,0 +1,35 @@
+import pytest
+from hosting import PATIENCE
+from scripted_models import HANDLERS, Script
+
+from callboard import Runtime
+from callboard.extract.scenario import extract_scenario
+from callboard.history import open_history
+from callboard.testing import rerun, run_scenario
+
+
+@pytest.mark.parametrize("handler", HANDLERS)
+def test_a_frameworks_agent_is_unchanged_and_calls_no_model_or_tool(tmp_path, handler):
+    log, looked_up = tmp_path / "team.db", []
+
+    def look_up() -> str:
+        """Look it up."""
+        looked_up.append(True)
+        return "found"
+
+    steps = ("look_up", {}), ("peer_send", {"to": "b", "message": "go"}), "asked b", "all done"
+    with Runtime(log=log) as board:
+        board.join("a", on_message=handler(Script(*steps), tools=[look_up]))
+        board.join("b", on_message=handler(Script("b done")))
+        job = board.operator.start("a", "ship it")
+        job.result(PATIENCE)
+    unused = Script()
+    result = rerun(log, {"a": handler(unused, tools=[look_up]), "b": handler(unused)})
+    assert result.ok, str(result)
+    assert (result.answer.body, unused.seen, looked_up) == ("all done", [], [True])
+    assert result.jobs[job.id].usage.tokens == 550
+
+    with open_history(log) as history:
+        extracted = extract_scenario(history, job.id, is_job=True)
+    (tmp_path / "job.yaml").write_text(extracted.text)
+    assert (extracted.notes, run_scenario(tmp_path / "job.yaml").failures) == ([], [])
