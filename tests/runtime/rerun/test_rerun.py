@@ -294,3 +294,33 @@ def test_the_command_exits_with_1_on_a_difference(log, capsys, monkeypatch):
     assert command("rerun", log, "--handler", f"db={__name__}:db", "--json") == 1
     assert json.loads(capsys.readouterr().out)["answer"]["body"] == "0"
     assert command("rerun", log, "--handler", "db") == 2
+
+
+@pytest.mark.parametrize("end", ["timeout", "deadline", "cancelled"])
+def test_a_job_that_was_cut_short_is_unchanged(log, clock, end):
+    def asker(session, message):
+        return session.ask("operator", "ok?").body
+
+    timeout, deadline = (20 if end == each else None for each in ("timeout", "deadline"))
+    with Runtime(log=log, clock=clock) as board:
+        board.join("lead", on_message=asker, timeout=timeout)
+        job = board.operator.start("lead", "go", deadline=deadline)
+        board.operator.inbox(wait=PATIENCE)
+        clock.advance(20)
+        job.cancel()
+    assert assert_unchanged(log, {"lead": asker}).jobs[job.id].reason == end
+    fixed = rerun(log, {"lead": lambda session, message: "no need to ask"})
+    assert (fixed.state, fixed.answer.body) == ("done", "no need to ask")
+
+
+def test_an_ask_that_waited_for_the_rate_limit_is_unchanged(log, clock):
+    def asker(session, message):
+        return "".join(session.ask("db", body).body for body in ("apples", "pears"))
+
+    with Runtime({"limits": {"rate_per_minute": 1}}, log=log, clock=clock) as board:
+        board.join("lead", on_message=asker)
+        board.join("db", on_message=db)
+        job = board.operator.start("lead", "go")
+        eventually(lambda: board.usage().refusals)
+        eventually(lambda: clock.advance(7) or job.status().ended)
+    assert assert_unchanged(log, {"lead": asker, "db": db}).answer.body == "30"
