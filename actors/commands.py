@@ -78,6 +78,7 @@ class Send(Command):
     force: bool = False
     trace: str | None = None  # the context of its span, which no rule looks into
     pin: str | None = None
+    wakes: tuple[str, ...] | None = None  # only these; its other recipients get it as context
 
 
 @frozen

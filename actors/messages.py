@@ -146,6 +146,7 @@ class Letter:
     concurrent: bool = False  # an ask whose sender may handle other mail meanwhile
     stored_in: int | None = None  # it was emptied, and the record with this number has it whole
     trace: str | None = None  # the context of the span that sent it, or else its cause's
+    wakes_only: tuple[str, ...] | None = None  # its other recipients get it as context
 
     def emptied(self) -> "Letter":
         return evolve(self, digest="", gist=None, message=evolve(self.message, body="", data=None))

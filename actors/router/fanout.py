@@ -6,7 +6,7 @@ from attrs import evolve
 
 from .. import events as ev
 from ..jobs import JobTerms
-from ..messages import OPERATOR, Letter, Reason, Status
+from ..messages import OPERATOR, Letter, Mode, Reason, Status
 from ..outcomes import IN_MAILBOX, Delivery, Outcome
 from ..protocol import Availability, CountLoad, Offer, WouldAccept
 from ..session.recent_mail import MINUTE
@@ -109,7 +109,10 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
     for alias in recipients:
         if may_run_out and deliveries:  # the last verdict may have spent the board's budget
             offer = evolve(offer, board_exceeded=context.board_exceeded())
-        delivery = yield alias, offer
+        if letter.wakes_only is None or alias in letter.wakes_only:
+            delivery = yield alias, offer
+        else:
+            delivery = yield alias, evolve(offer, letter=letter.with_mode(Mode.CONTEXT))
         deliveries.append(delivery)
         if letter.answer and delivery.status in IN_MAILBOX:
             asks.note_reply(context, alias, offer)

@@ -134,6 +134,7 @@ def build_letter(
         part=part,
         concurrent=asker is not None and asker.concurrency > 1,
         trace=send.trace or (earlier.trace if earlier else None),
+        wakes_only=send.wakes,
     )
 
 

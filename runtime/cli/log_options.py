@@ -16,18 +16,26 @@ from callboard.actors.errors import BadArgument
 from callboard.base.times import parse_time, shown
 from callboard.files.config import ConfigSource
 from callboard.history import History, LogWarning, open_history
+from callboard.history.importers import FORMATS
 
 from .output import print_error
 
 TIME_HELP = "epoch seconds, ISO 8601 (UTC if it has no zone), or an age such as 7d"
 
 LogsArgument = Annotated[
-    list[str], typer.Argument(metavar="LOG...", help="Logs, exports or plain transcripts.")
+    list[str], typer.Argument(metavar="LOG...", help="Logs, exports, transcripts or their folders.")
 ]
 MembersOption = Annotated[
     str | None,
+    typer.Option("--config", metavar="CONFIG", help="For a transcript: its groups' `members`."),
+]
+FormatOption = Annotated[
+    str | None,
     typer.Option(
-        "--config", metavar="CONFIG", help="For a plain transcript: its groups' `members`."
+        "--format",
+        metavar="FORMAT",
+        help=f"A transcript's format: {', '.join(known.name for known in FORMATS)}. "
+        "Default: told by its content.",
     ),
 ]
 SinceOption = Annotated[
@@ -72,24 +80,30 @@ def plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def opened(logs: Sequence[str], config: ConfigSource) -> Iterator[list[History]]:
+def opened(
+    logs: Sequence[str], config: ConfigSource, *, format: str | None = None
+) -> Iterator[list[History]]:
     with plain_warnings(), ExitStack() as stack:
-        histories = [stack.enter_context(open_history(log, config=config)) for log in logs]
+        histories = [
+            stack.enter_context(open_history(log, config=config, format=format)) for log in logs
+        ]
         for one, other in combinations(histories, 2):
             if os.path.samefile(one.path, other.path):
                 raise BadArgument(f"{other.path} is given twice, and would be counted twice")
+        if format is not None and not any(history.is_transcript for history in histories):
+            print_error("warning: --format is only for transcripts, and changes nothing here")
         yield histories
 
 
 @contextmanager
 def reading(
-    logs: Sequence[str], config: str | None, period: Period = ALL_TIME
+    logs: Sequence[str], config: str | None, period: Period = ALL_TIME, *, format: str | None = None
 ) -> Iterator[list[History]]:
     """For a command whose --config does nothing but give a transcript its members."""
-    with opened(logs, config) as histories:
+    with opened(logs, config, format=format) as histories:
         for history in histories:
             if period != ALL_TIME and not history.has_times:
                 raise BadArgument(f"{history.path} has no times: leave out --since and --until")
         if config is not None and not any(history.is_transcript for history in histories):
-            print_error("warning: --config is only for plain transcripts, and changes nothing here")
+            print_error("warning: --config is only for transcripts, and changes nothing here")
         yield histories

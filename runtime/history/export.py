@@ -34,6 +34,13 @@ def export_lines(history: History, records: Iterable[Record]) -> Iterator[str]:
     header: Json = {"format": NAME, "version": codec.FORMAT, "records": history.total}
     if history.is_transcript:
         header["transcript"] = "timed" if history.has_times else "untimed"
+        header["imported"] = {
+            "notes": list(history.notes),
+            "names": dict(history.names),
+            "not_models": sorted(history.not_models),
+            "infers_causes": history.infers_causes,
+            "infers_recipients": history.infers_recipients,
+        }
     if history.pruned:
         header |= {"pruned": history.pruned, "base": history.base().snapshot()}
     yield _to_line(header)
@@ -59,6 +66,17 @@ class ExportedHistory(History):
             raise lines.error(number, "the header is damaged: export the log again")
         self.is_transcript = "transcript" in header
         self.has_times = header.get("transcript") != "untimed"
+        try:
+            self._adopt(header.get("imported", {}))
+        except (AttributeError, TypeError):
+            raise lines.error(number, "the header is damaged: export the log again") from None
+
+    def _adopt(self, imported: Json) -> None:
+        self.notes = tuple(map(str, imported.get("notes", ())))
+        self.names = {alias: str(name) for alias, name in imported.get("names", {}).items()}
+        self.not_models = frozenset(map(str, imported.get("not_models", ())))
+        self.infers_causes = bool(imported.get("infers_causes"))
+        self.infers_recipients = bool(imported.get("infers_recipients"))
 
     def base(self) -> Board:
         if not self.pruned:

@@ -66,6 +66,14 @@ class JsonLines:
         with as_log_error(self.path, "read"):
             return self._text().read(len(prefix)) == prefix
 
+    def first_object(self, longest: int) -> Json:
+        """It is empty if the first line is anything else."""
+        try:
+            value = json.loads(next(self._lines(longest), (0, ""))[1])
+        except (LogError, RecursionError, ValueError):
+            return {}
+        return value if isinstance(value, dict) else {}
+
     def document(self, decoder: json.JSONDecoder, largest: int) -> Any:
         """The file's one value, or None if it is JSON lines."""
         lines = self._lines(largest)
@@ -83,9 +91,9 @@ class JsonLines:
             return None  # `values` says what is wrong
         else:
             return value if _NOT_TEXT not in first and next(lines, None) is None else None
-        return self._whole(decoder, largest)
+        return self.whole(decoder, largest)
 
-    def _whole(self, decoder: json.JSONDecoder, largest: int) -> Any:
+    def whole(self, decoder: json.JSONDecoder, largest: int) -> Any:
         if self._size > largest:
             problem = f"it is one JSON document of more than {largest >> 20} MB"
             raise LogError(f"{self.path}: {problem}. Split it, or save it as JSON lines.")
@@ -99,6 +107,8 @@ class JsonLines:
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
             if _stops_early(text.rstrip(), error):
                 cause = "the file is cut off"
+            elif error.msg == "Extra data":
+                cause = f"it has several values of several lines. {_ONE_A_LINE}, as `jq -c .` does"
             raise self.error(error.lineno, f"it is not valid JSON ({cause})") from None
         except RecursionError:
             raise LogError(f"{self.path}: it is nested too deeply") from None

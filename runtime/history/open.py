@@ -1,11 +1,11 @@
-"""Telling a log from an export from a plain transcript."""
+"""Telling a log from an export from a transcript."""
 
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 
-from callboard.actors.config import Config
 from callboard.actors.errors import LogError
 from callboard.actors.events import Event
 from callboard.files.config import ConfigSource, load_config
@@ -13,36 +13,50 @@ from callboard.log.sqlite_file import BlankLog, NotADatabase, as_log_error
 from callboard.log.store import LogPath, Reader, path_of
 
 from . import export
-from .importers import jsonl_messages
+from .importers.detect import format_named, survey_of
+from .importers.jsonl_messages import LONGEST_LINE
 from .importers.to_records import TranscriptHistory
 from .jsonl import JsonLines
 from .source import History
 from .sqlite_log import StoredHistory
 
+_MOST_IN_MEMORY = 1 << 24
 
-def read_log(path: LogPath, *, config: ConfigSource = None) -> Iterator[Event]:
-    """Yield each event of a log, an export or a plain transcript, in order.
 
-    `config` gives the `members` of a transcript's groups. The file is opened at the first event,
-    read as a stream up to the end it had then, and never changed. A file that cannot be read raises
-    `LogError`; a torn last line is a `LogWarning`.
+def read_log(
+    path: LogPath, *, config: ConfigSource = None, format: str | None = None
+) -> Iterator[Event]:
+    """Yield each event of a log, an export, a transcript or a folder of transcripts, in order.
+
+    `config` gives the `members` of a transcript's groups, and `format` names its format, which is
+    otherwise told by its content. The file is opened at the first event, read as a stream up to
+    the end it had then, and never changed. A file that cannot be read raises `LogError`; a torn
+    last line is a `LogWarning`.
     """
-    with open_history(path, config=config) as history:
+    with open_history(path, config=config, format=format) as history:
         for record in history.records():
             yield from record.events
 
 
 @contextmanager
-def open_history(path: LogPath, *, config: ConfigSource = None) -> Iterator[History]:
-    """`config` matters only to a plain transcript, and only its groups' `members`."""
+def open_history(
+    path: LogPath, *, config: ConfigSource = None, format: str | None = None
+) -> Iterator[History]:
+    """`config` and `format` matter only to a transcript, and of the config only its groups."""
     file, settings = path_of(path), load_config(config)
+    chosen = None if format is None else format_named(format)
     with ExitStack() as stack:
-        yield _open(file, settings, stack)
+        history = None if file.is_dir() else _open_own(file, stack)
+        if history is None:
+            scratch = stack.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY))
+            history = TranscriptHistory(survey_of(file, chosen, scratch), settings)
+        yield history
 
 
-def _open(path: Path, config: Config, stack: ExitStack) -> History:
+def _open_own(path: Path, stack: ExitStack) -> History | None:
+    """A log or an export."""
     with as_log_error(path, "read"):
-        if path.exists() and not (path.is_file() or path.is_dir()):
+        if path.exists() and not path.is_file():
             raise LogError(f"{path} is a pipe or a device: save it to a file, and give that")
     try:
         return StoredHistory(stack.enter_context(Reader(path)))
@@ -54,11 +68,11 @@ def _open(path: Path, config: Config, stack: ExitStack) -> History:
         pass
     with as_log_error(path, "read"):
         lines = JsonLines(path, stack.enter_context(io.FileIO(path)))
-    kind = export if lines.opens_with(export.OPENING) else jsonl_messages
-    for number, first in lines.objects(kind.DECODER, kind.LONGEST_LINE):
-        if first.get("format") == export.NAME:
-            return export.ExportedHistory(lines, number, first)
-        if {"n", "command", "events"} <= first.keys():
-            raise lines.error(number, "this is an export without its header line: put that back")
-        break
-    return TranscriptHistory(lines, config)
+    is_export = lines.opens_with(export.OPENING)
+    keys = {} if is_export else lines.first_object(LONGEST_LINE)
+    if is_export or keys.get("format") == export.NAME:
+        for number, header in lines.objects(export.DECODER, export.LONGEST_LINE):
+            return export.ExportedHistory(lines, number, header)
+    elif {"n", "command", "events"} <= keys.keys():
+        raise lines.error(1, "this is an export without its header line: put that back")
+    return None

@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import LogError
+from callboard.actors.usage import UsageTable
 
 
 class LogWarning(UserWarning):
@@ -33,6 +34,14 @@ class History(ABC):
     def base(self) -> Board:
         """A fresh copy of the board before the first record."""
         return Board()
+
+    def name_of(self, address: str) -> str:
+        """An alias or a #group as the file writes it, for display."""
+        return self.names.get(address, address)
+
+    def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable | None:
+        """A period's usage, if it can be counted without the records."""
+        return None
 
     def damaged(self, problem: str) -> LogError:
         return LogError(f"{self.path} is damaged: {problem}")

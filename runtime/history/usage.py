@@ -35,6 +35,8 @@ class UsageReport:
         usage, identity = self._pruned_usage(history, base), base.identity
         if self.table == "jobs":
             self._prepare_for_jobs(history, base, usage)
+        if quick := history.quick_usage(self.since, self.until, threads=self.table == "threads"):
+            usage, records = quick, ()
         for record in records:
             if record.at >= self.until:
                 break

@@ -1,15 +1,14 @@
-"""Who is who in a plain transcript: its names as aliases, and its addressees as addresses."""
+"""Who is who in a transcript: an alias for each name, and the name to show for each alias."""
 
 import re
-import reprlib
 import unicodedata
 from collections.abc import Iterable
+from hashlib import blake2b
 
 from callboard.actors.config import Config, Group
-from callboard.actors.errors import BadArgument
-from callboard.actors.messages import CALLBOARD, OPERATOR
 
 _LONGEST_ALIAS = 64
+_SUFFIX_BYTES = 3
 
 
 def _unaccented(name: str) -> str:
@@ -17,101 +16,69 @@ def _unaccented(name: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
+def _identity(name: str) -> str:
+    """The same for one name in any case, and however its accents are encoded."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+
+
+def _suffixed(stem: str, name: str) -> str:
+    suffix = blake2b(_identity(name).encode(errors="replace"), digest_size=_SUFFIX_BYTES)
+    return f"{stem[: _LONGEST_ALIAS - 2 * _SUFFIX_BYTES - 1] or 'name'}-{suffix.hexdigest()}"
+
+
 def fold(name: str) -> str:
-    """Web Surfer is `web-surfer`, and José is `jose`."""
+    """Web Surfer is `web-surfer`, and José is `jose`. A name in another script gets a digest."""
     words = re.split(r"[^a-z0-9_-]+", _unaccented(name))
     alias = "-".join(filter(None, (word.strip("-") for word in words)))
-    if not 0 < len(alias) <= _LONGEST_ALIAS:
-        raise BadArgument(
-            f"the name {reprlib.repr(name)} does not fold to an alias, which is 1 to "
-            f"{_LONGEST_ALIAS} of a-z 0-9 _ -: rename it"
-        )
-    return alias
+    return alias if 0 < len(alias) <= _LONGEST_ALIAS else _suffixed(alias, name)
+
+
+def is_same_name(one: str, other: str) -> bool:
+    return _identity(one) == _identity(other)
 
 
 def shared_members(configs: Iterable[Config]) -> Config:
     """For several what-ifs: each group's members, from the first config that lists them."""
     groups: dict[str, Group] = {}
     for config in configs:
-        groups = {name: group for name, group in config.groups.items() if group.members} | groups
+        for name, group in config.groups.items():
+            if name not in groups or not groups[name].members:
+                groups[name] = group
     return Config(groups=groups)
 
 
-class AliasMap:
-    def __init__(self, config: Config) -> None:
-        self.groups = {
-            name: group.members for name, group in config.groups.items() if group.members
-        }
-        self.first_lines: dict[str, int] = {}  # by address
-        self._spellings: dict[str, str] = {}  # by address
-        self._addresses: dict[str, str] = {}  # by spelling
+class AliasMap(dict[str, str]):
+    """By name as written, its address: an alias, or a group with its `#`."""
 
-    def sessions(self) -> dict[str, tuple[str, ...]]:
-        """Every alias that must join, with its groups. A member may never have sent anything."""
-        groups: dict[str, tuple[str, ...]] = {a: () for a in self.first_lines if a[0] != "#"}
-        for name, members in self.groups.items():
-            for alias in members:
-                groups[alias] = (*groups.get(alias, ()), name)
-        groups.pop(OPERATOR, None)
-        return groups
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.written: dict[str, str] = {}  # by address, in order of appearance
+        self._reserved = frozenset(reserved)
+        self._by_identity: dict[str, str] = {}
 
-    def misspelt(self) -> dict[str, str]:
-        """By address, each spelling that lost letters in the folding, as Łukasz does."""
+    def __missing__(self, name: str) -> str:
+        spelling = unicodedata.normalize("NFC", name.strip().removeprefix("@"))
+        spelling = spelling.encode(errors="replace").decode()
+        address = self._by_identity.get(identity := _identity(spelling))
+        if address is None:
+            address = self._by_identity[identity] = self._new_address(spelling)
+            self.written.setdefault(address, spelling)
+        self[name] = address
+        return address
+
+    def _new_address(self, name: str) -> str:
+        if name.startswith("#"):  # a group is the config's, so two spellings of it are one group
+            return f"#{fold(name[1:])}"
+        alias = fold(name)
+        while alias in self.written or alias in self._reserved:
+            alias = _suffixed(alias, alias + name)
+        return alias
+
+    def hard_to_guess(self) -> dict[str, str]:
+        """By alias, the names whose alias lost letters or gained a digest."""
         return {
             address: name
-            for address, name in self._spellings.items()
-            if any(letter.isalnum() and not letter.isascii() for letter in _unaccented(name))
+            for address, name in self.written.items()
+            if address.removeprefix("#") != fold(name.removeprefix("#"))
+            or not any(letter.isalnum() for letter in name)
+            or any(letter.isalnum() and not letter.isascii() for letter in _unaccented(name))
         }
-
-    def sender(self, name: str, line: int) -> str:
-        if name.startswith("#"):
-            raise BadArgument(f"`from` is the group {reprlib.repr(name)}: name who sent it")
-        return self._address(name, line)
-
-    def sends(self, sender: str, names: tuple[str, ...], line: int) -> dict[str, tuple[str, ...]]:
-        """The address of each send that a line stands for, with the aliases that it reached.
-
-        Many systems spell a broadcast out. A list of just the other members of a group is one
-        send to that group, so that another topology has something to change.
-        """
-        addresses = dict.fromkeys(self._address(name, line) for name in names)
-        if len(addresses) > 1:
-            addresses.pop(sender, None)
-        if len(addresses) > 1:
-            for name, members in self.groups.items():
-                if addresses.keys() == set(members) - {sender}:
-                    addresses = {f"#{name}": None}
-                    break
-        sends: dict[str, tuple[str, ...]] = {}
-        reached = {sender}
-        for address in sorted(addresses, key=lambda address: address[0] != "#"):
-            if address[0] == "#":
-                sends[address] = tuple(a for a in self.groups[address[1:]] if a != sender)
-                reached.update(sends[address])
-            elif address not in reached:
-                sends[address] = (address,)
-        return sends or {sender: ()}
-
-    def _address(self, name: str, line: int) -> str:
-        if address := self._addresses.get(name):
-            return address
-        spelling = unicodedata.normalize("NFC", name.removeprefix("@"))
-        address = f"#{fold(name)}" if name.startswith("#") else fold(name)
-        if address == CALLBOARD:
-            raise BadArgument(f"the name {reprlib.repr(name)} is reserved: rename it")
-        if address[0] == "#" and address[1:] not in self.groups:
-            raise BadArgument(
-                f"a transcript does not say who is in {address}. Give a config (--config) that "
-                f"has groups: {{{address[1:]}: {{members: [...]}}}}"
-            )
-        # A group is the config's, so two spellings of it cannot be two groups.
-        earlier = self._spellings.setdefault(address, spelling)
-        if earlier != spelling and address[0] != "#":
-            raise BadArgument(
-                f"{reprlib.repr(name)} collides with {reprlib.repr(earlier)} of line "
-                f"{self.first_lines[address]}: both fold to {address}. Spell them alike if they "
-                "are the same, or else rename one."
-            )
-        self.first_lines.setdefault(address, line)
-        self._addresses[name] = address
-        return address

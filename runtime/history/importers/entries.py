@@ -35,6 +35,7 @@ class ModelCall:
     speaker: str
     input: int = 0  # with the cached tokens
     output: int = 0
+    unsplit: int = 0  # more tokens, which the file does not split into input and output
     cache_read: int = 0
     cache_write: int = 0
     model: str | None = None

@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing import Any
 from callboard.actors.errors import LogError
 from callboard.actors.plain_json import Json
 from callboard.history.jsonl import JsonLines
+from callboard.history.source import LogWarning
 from callboard.log.sqlite_file import as_log_error
 
 LONGEST_LINE = 1 << 26
@@ -26,6 +28,7 @@ class InputFile:
         self.path = path
         self.included = set[Path]() if included is None else included
         self.non_objects = 0  # how many values the latest pass over `objects` left out
+        self._warned: set[str] = set()
 
     @cached_property
     def document(self) -> Any:
@@ -63,7 +66,19 @@ class InputFile:
         return self
 
     def error(self, problem: object, line: int | None = None) -> LogError:
-        return LogError(f"{self.path}{'' if line is None else f', line {line}'}: {problem}")
+        return LogError(f"{self._place(line)}: {problem}")
+
+    def warn(self, kind: str, problem: str, line: int | None = None) -> None:
+        """Only the first of each kind is given."""
+        if kind not in self._warned:
+            self._warned.add(kind)
+            warnings.warn(f"{self._place(line)}: {problem}", LogWarning, stacklevel=2)
+
+    def _place(self, line: int | None) -> str:
+        if line is None:
+            return str(self.path)
+        is_array = isinstance(vars(self).get("document"), list)
+        return f"{self.path}, {'item' if is_array else 'line'} {line}"
 
     @contextmanager
     def lines(self, *, quiet: bool = False) -> Iterator[JsonLines]:

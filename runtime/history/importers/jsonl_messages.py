@@ -1,8 +1,10 @@
-"""One line of a plain transcript, as another system wrote it."""
+"""The plain form: `from`, `to` and `body`, as JSON lines or an array."""
 
 import json
 import re
 import reprlib
+from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -13,26 +15,19 @@ from callboard.actors.plain_json import Json
 from callboard.base import validation
 from callboard.base.times import Moment, moment_of
 
+from . import plain_usage
+from .entries import Entry, Message, Skipped
+from .input_file import LARGEST_DOCUMENT, InputFile
+
 LONGEST_LINE = 1 << 24
+_MOST_LAYOUTS = 1000
+_SEVERAL_NAMES = re.compile(r"[,;|]|^\s*\[")
 
 _BODY_KEYS = ("body", "content", "text")
 # The first of each that has a value is used.
 _TIME_KEYS = ("at", "timestamp", "createdat", "ts")
 _REPLY_KEYS = ("replyto", "inreplyto")
 _KEYS = frozenset(("from", "to", "id", *_BODY_KEYS, *_TIME_KEYS, *_REPLY_KEYS))
-
-
-@frozen(kw_only=True)
-class Line:
-    """Names are as the file spells them."""
-
-    sender: str
-    to: tuple[str, ...]
-    body: str
-    data: Any
-    moment: Moment | None
-    id: str | None
-    reply_to: str | None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
@@ -53,27 +48,114 @@ def _constant(name: str) -> None:
 DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_constant)
 
 
-def read_line(entry: Json) -> Line:
-    """Raises `BadArgument`, to which the caller adds the line's number."""
-    pairs = [(key, value) for spelled, value in entry.items() if (key := _key(spelled)) in _KEYS]
-    fields = _without_repeats(pairs)
+def sniff(file: InputFile) -> bool:
+    return any(_keys_of(first) >= {"from", "to"} for first in file.head[:1])
+
+
+def is_attempt(file: InputFile) -> bool:
+    """It is in no known format, and what is wrong is best said in terms of this one."""
+    return not file.head or bool(_keys_of(file.head[0]) & {"from", "to", "body"})
+
+
+def read(file: InputFile) -> Iterator[Entry]:
+    layouts: dict[tuple[str, ...], _Layout] = {}
+    unused: Counter[str] = Counter()
+    has_zone = None
+    for number, entry in _objects(file):
+        if (layout := layouts.get(keys := tuple(entry))) is None:
+            if len(layouts) >= _MOST_LAYOUTS:
+                layouts.clear()
+            layout = layouts[keys] = _Layout.of(keys)
+        try:
+            message, moment = _message(entry, layout, number)
+        except BadArgument as error:
+            raise file.error(error, number) from None
+        if moment and moment.has_zone is not has_zone:
+            if has_zone is not None:
+                problem = "some times have a zone and some have none."
+                file.warn("zone", f"{problem} Those with none are taken as UTC.", number)
+            has_zone = moment.has_zone
+        if layout.usage:
+            fields = {_key(key): entry[key] for key in layout.usage}
+            yield from plain_usage.call_in(fields, message.sender, message.at)
+        for key in layout.unused:
+            if key in unused or len(unused) < _MOST_LAYOUTS:
+                unused[key] += 1
+        yield message
+    for key, count in unused.items():
+        yield Skipped(f"values of the key {reprlib.repr(key)}", count)
+
+
+def _objects(file: InputFile) -> Iterator[tuple[int, Json]]:
+    with file.lines() as lines:
+        if file.document is None or lines.first_object(LONGEST_LINE):
+            yield from lines.objects(DECODER, LONGEST_LINE)
+            return
+        document = lines.whole(DECODER, LARGEST_DOCUMENT)
+    for number, entry in enumerate(document if isinstance(document, list) else [document], 1):
+        if not isinstance(entry, dict):
+            raise file.error("it is not a JSON object", number)
+        yield number, entry
+
+
+def _keys_of(entry: Json) -> set[str]:
+    return set(map(_key, entry))
+
+
+@frozen(kw_only=True)
+class _Layout:
+    """Which of a line's keys mean what. Most lines of a file have the same keys."""
+
+    spellings: dict[str, str]  # by key; it is empty if the line spells one key in two ways
+    bodies: tuple[str, ...]
+    times: tuple[str, ...]
+    replies: tuple[str, ...]
+    usage: tuple[str, ...]
+    unused: tuple[str, ...]
+
+    @classmethod
+    def of(cls, keys: tuple[str, ...]) -> "_Layout":
+        known = [(_key(spelled), spelled) for spelled in keys if _key(spelled) in _KEYS]
+        found = dict(known)
+
+        def spelled(wanted: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(found[key] for key in wanted if key in found)
+
+        return cls(
+            spellings=found if len(found) == len(known) else {},
+            bodies=spelled(_BODY_KEYS),
+            times=spelled(_TIME_KEYS),
+            replies=spelled(_REPLY_KEYS),
+            usage=tuple(key for key in keys if _key(key) in plain_usage.KEYS),
+            unused=tuple(key for key in keys if _key(key) not in (*_KEYS, *plain_usage.KEYS)),
+        )
+
+
+def _message(entry: Json, layout: _Layout, number: int) -> tuple[Message, Moment | None]:
+    if not (keys := layout.spellings):
+        _without_repeats([(_key(key), value) for key, value in entry.items() if _key(key) in _KEYS])
+        keys = {_key(key): key for key in entry}
     for key in ("from", "to"):
-        if _is_missing(fields.get(key)):
+        if key not in keys or _is_missing(entry[keys[key]]):
             raise BadArgument(
-                f"`{key}` is {'empty' if key in fields else 'missing'}. Each line of a transcript "
+                f"`{key}` is {'empty' if key in keys else 'missing'}. Each line of a transcript "
                 "needs `from`, `to` (a name, a list of names or #group) and `body`."
             )
-    body, data = _content(fields)
-    when, reply_to = _first(fields, _TIME_KEYS), _first(fields, _REPLY_KEYS)
-    return Line(
-        sender=_label("from", fields["from"]),
-        to=_addressees(fields["to"]),
+    body, data = _content(entry, layout.bodies)
+    when, reply_to = _first(entry, layout.times), _first(entry, layout.replies)
+    id = entry[keys["id"]] if "id" in keys else None
+    moment = None if when is None else moment_of(when)
+    message = Message(
+        sender=_label("from", entry[keys["from"]]),
+        to=_addressees(entry[keys["to"]]),
         body=body,
         data=data,
-        moment=None if when is None else moment_of(when),
-        id=None if _is_missing(fields.get("id")) else _label("id", fields["id"]),
+        at=moment.at if moment else None,
+        id=None if _is_missing(id) else _label("id", id),
         reply_to=None if reply_to is None else _label("reply_to", reply_to),
+        line=number,
     )
+    return message, moment
 
 
 @lru_cache(maxsize=256)
@@ -82,15 +164,20 @@ def _key(spelled: str) -> str:
 
 
 def _is_missing(value: object) -> bool:
-    return value is None or value == [] or (isinstance(value, str) and not value.strip())
+    return not value.strip() if isinstance(value, str) else value is None or value == []
 
 
 def _first(fields: Json, keys: tuple[str, ...]) -> Any:
-    return next((fields[key] for key in keys if not _is_missing(fields.get(key))), None)
+    for key in keys:
+        if not _is_missing(fields[key]):
+            return fields[key]
+    return None
 
 
 def _label(key: str, value: object) -> str:
     """A name or an id. 7, 7.0 and "7" are the same one."""
+    if isinstance(value, str) and (text := value.strip()):
+        return text
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if _is_missing(value) or type(value) not in (str, int, float):
@@ -99,16 +186,19 @@ def _label(key: str, value: object) -> str:
 
 
 def _addressees(value: object) -> tuple[str, ...]:
-    if isinstance(value, str) and re.search(r"[,;|]|^\s*\[", value):
+    if isinstance(value, str) and _SEVERAL_NAMES.search(value):
         raise BadArgument(
             f"`to` is {reprlib.repr(value)}, which may be one name or several: "
             'write a list, such as ["a", "b"]'
         )
-    return tuple(_label("to", name) for name in (value if isinstance(value, list) else [value]))
+    if isinstance(value, list):
+        return tuple(_label("to", name) for name in value)
+    return (_label("to", value),)
 
 
-def _content(fields: Json) -> tuple[str, Any]:
-    given = [key for key in _BODY_KEYS if key in fields]
+def _content(fields: Json, given: tuple[str, ...]) -> tuple[str, Any]:
+    if len(given) == 1 and isinstance(text := fields[given[0]], str) and text.isascii():
+        return text, None
     if not given:
         raise BadArgument("`body` is missing: give the message as `body`, `content` or `text`")
     found = {key: parts for key in given if (parts := _parts(key, fields[key])) != ("", None)}

@@ -1,193 +1,121 @@
-"""A plain transcript as records: its lines are played on a board that has no limits.
+"""A transcript as records: its messages are played on a board that has no limits.
 
-So every addressee takes every message, as in the system that wrote it, and the records are ones
-that the real actors decided. A first pass checks the whole file and finds who must join.
+So the records are ones that the real actors decided, and they replay exactly. They are:
+
+- One `Configure`, and a `Join` for each speaker, whose title is its name as written.
+- For each message, one `Send`, and at once an `Ack` by each recipient. Only a list of names that
+  is no whole group is several sends.
+- For each model call, one `Charge`, before the message that it wrote.
+
+Recipients. A message that names nobody goes to #team, whose members are all the speakers unless
+the config lists them. `Send.wakes` has just the next speaker, and the rest get the message as
+context, which costs no turn. Mail to a person or a code runner (`History.not_models`) wakes nobody
+either. A speaker who is alone sends to the operator.
+
+Causes. A stated `reply_to` is a cause with `is_reply`. Any other send, and every charge, has as
+its cause the latest mail that its speaker got. A person's message has that cause too, but starts
+a new thread. In the plain form a send has only the cause that its line states.
 """
 
-import reprlib
 from collections.abc import Iterator
 from itertools import islice
 
 import attrs
-from attrs import frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors.board import Board, Record
 from callboard.actors.config import Config, Group, Limits
-from callboard.actors.errors import BadArgument, LogError
-from callboard.actors.messages import CALLBOARD, OPERATOR
+from callboard.actors.errors import LogError
+from callboard.actors.messages import CALLBOARD
 from callboard.actors.revisions import LATEST
-from callboard.base.times import Moment, shown
-from callboard.history.jsonl import JsonLines
+from callboard.actors.usage import UsageTable
 from callboard.history.source import History
 
-from . import jsonl_messages
-from .aliases import AliasMap
-
-# Lines with no times are this far apart, so that a what-if invents no `rate` or `duplicate`.
-UNTIMED_GAP = 60.0
-_EVERYONE = ("all", "everyone", "everybody", "broadcast")
-_NOBODY = ("n-a", "none", "null", "nan", "undefined")
-_MOST_SKEW = 60.0  # between the clocks of a transcript's writers
-
-
-@frozen
-class _ParsedLine:
-    number: int
-    line: jsonl_messages.Line
-    sender: str
-    sends: dict[str, tuple[str, ...]]
+from .notes import notes_of
+from .steps import UNTIMED_GAP as UNTIMED_GAP
+from .steps import ChargeStep, Mail, SendStep, steps_of
+from .survey import Survey
+from .tally import tally
+from .team import Team
 
 
 class TranscriptHistory(History):
     is_transcript = True
 
-    def __init__(self, lines: JsonLines, config: Config) -> None:
-        self.path = lines.path
-        self._lines = lines
-        self._aliases = AliasMap(config)
-        self._first: Moment | None = None
-        self._answered: set[str] = set()  # the ids that some line replies to
-        self._remember = Limits().remember or 0
-        self.total = self._first_pass()
-        self.has_times = self._first is not None
+    def __init__(self, survey: Survey, config: Config) -> None:
+        self.path = survey.file.path
+        if not (survey.addressings or survey.calls):
+            raise LogError(f"{self.path} has no messages")
+        self._survey = survey
+        self._team = team = Team(survey, config)
+        self.total = 1 + len(team.sessions()) + survey.calls
+        for addressing, count in survey.addressings.items():
+            self.total += count * sum(1 + len(r.recipients) for r in team.routes[addressing])
+        self.has_times = survey.first_at is not None
+        self.shares_times = survey.shares_times
+        self.notes = tuple(notes_of(survey, team))
+        self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
+        self.not_models = frozenset(survey.not_models)
+        self.infers_causes = not survey.is_plain
+        self.infers_recipients = bool(survey.next_speakers)
 
     def records(self, until: int | None = None) -> Iterator[Record]:
-        return islice(self._to_records(), None if until is None else max(until, 0))
+        return islice(self._records(), None if until is None else max(until, 0))
 
-    def _parsed_lines(self) -> Iterator[_ParsedLine]:
-        for number, entry in self._lines.objects(
-            jsonl_messages.DECODER, jsonl_messages.LONGEST_LINE
-        ):
-            try:
-                line = jsonl_messages.read_line(entry)
-                sender = self._aliases.sender(line.sender, number)
-                sends = self._aliases.sends(sender, line.to, number)
-            except BadArgument as error:
-                raise self._lines.error(number, error) from None
-            yield _ParsedLine(number, line, sender, sends)
+    def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable | None:
+        if not all(route.recipients for each in self._team.routes.values() for route in each):
+            return None  # only the board knows what comes of a refusal
+        return tally(steps_of(self._survey, self._team), since, until, threads=threads)
 
-    def _first_pass(self) -> int:
-        """Make the checks that span lines, and count the records."""
-        sends = acks = 0
-        places: dict[str, int] = {}  # by id: how many sends came before its thread was last seen
-        senders = set()
-        latest: Moment | None = None
-        for parsed in self._parsed_lines():
-            number, line = parsed.number, parsed.line
-            if line.moment:
-                self._check_time(number, line.moment, latest)
-                self._first = self._first or line.moment
-            if latest and not (line.moment and line.moment.at > latest.at):
-                self.shares_times = True
-            else:
-                latest = line.moment
-            self._check_membership(parsed)
-            place, sends = sends, sends + len(parsed.sends)
-            if line.reply_to is not None:
-                if line.reply_to not in places:
-                    raise self._lines.error(
-                        number,
-                        f"`reply_to` is {reprlib.repr(line.reply_to)}, which is the `id` of no "
-                        "earlier line. Put that message first, or leave `reply_to` out.",
-                    )
-                self._answered.add(line.reply_to)
-                self._remember = max(self._remember, sends - places[line.reply_to])
-                if not any(parsed.sends.values()):  # a reply to it will go to its cause
-                    place = places[line.reply_to]
-            if line.id in places:
-                problem = f"an earlier line has the `id` {reprlib.repr(line.id)} too"
-                raise self._lines.error(number, f"{problem}: give each line its own")
-            if line.id is not None:
-                places[line.id] = place
-            senders.add(parsed.sender)
-            acks += sum(map(len, parsed.sends.values()))
-        if not sends:
-            raise LogError(f"{self.path} has no messages")
-        self._check_names(senders)
-        return 1 + len(self._aliases.sessions()) + sends + acks
+    def _records(self) -> Iterator[Record]:
+        board = Board()
+        for command, at in self._commands():
+            result, record = board.execute(command, at)
+            if record is None:
+                raise self.damaged(f"a board cannot play it ({result})")
+            yield record
 
-    def _check_time(self, number: int, moment: Moment, latest: Moment | None) -> None:
-        if latest and moment.has_zone != latest.has_zone:
-            problem = "some times have a zone and some have none. Those with none are taken as UTC."
-            self._lines.warn_at(number, "zone", problem)
-        if latest and (early := latest.at - moment.at) > 0:
-            problem = f"its time, {shown(moment.at)}, is {early:g} s before an earlier line's"
-            if early > _MOST_SKEW:
-                advice = "Sort the lines by time, give each time a zone, or leave the times out."
-                raise self._lines.error(number, f"{problem}. {advice}")
-            self._lines.warn_at(number, "order", f"{problem}. Such a line takes that later time.")
-
-    def _check_membership(self, parsed: _ParsedLine) -> None:
-        for to in parsed.sends:
-            if to[0] == "#" and parsed.sender not in (*self._aliases.groups[to[1:]], OPERATOR):
-                problem = f"{parsed.sender} is not among the config's `members` of {to}"
-                self._lines.warn_at(
-                    parsed.number, "outsider", f"{problem}, so hears none of its mail"
-                )
-
-    def _check_names(self, senders: set[str]) -> None:
-        aliases = self._aliases
-        members = set[str]().union(*aliases.groups.values())
-        for alias, number in aliases.first_lines.items():
-            is_silent = alias not in senders
-            if alias in members:
+    def _commands(self) -> Iterator[tuple[cmd.Command, float]]:
+        at = self._survey.first_at or 0.0
+        yield cmd.Configure(CALLBOARD, self._config(), LATEST), at
+        for alias, groups in self._team.sessions().items():
+            yield cmd.Join(alias, title=self.names.get(alias), groups=groups), at
+        for step in steps_of(self._survey, self._team):
+            if isinstance(step, ChargeStep):
+                yield _charge(step), step.at
                 continue
-            if alias in _NOBODY:
-                problem = f"the name {alias} looks like a missing value: give a real name"
-            elif is_silent and alias in aliases.groups:
-                problem = f"`to` names {alias}, who never sends. For the group, write #{alias}."
-            elif is_silent and alias in _EVERYONE:
-                problem = (
-                    f"`to` names {alias}, who never sends. For a broadcast, list the names, or "
-                    f"write #{alias} and give that group's `members` in a config (--config)."
-                )
-            else:
-                continue
-            raise self._lines.error(number, problem)
-        for address, name in aliases.misspelt().items():
-            problem = f"{reprlib.repr(name)} has letters that an alias cannot, so it is {address}"
-            self._lines.warn_at(aliases.first_lines[address], "letters", problem)
+            for send in step:
+                yield _send(send), send.at
+            for send in step:
+                for alias in send.route.recipients:
+                    yield cmd.Ack(alias, (f"m{send.mail.n}",)), send.at
 
     def _config(self) -> Config:
         lifted = dict.fromkeys(attrs.fields_dict(Limits))
         return Config(
-            limits=Limits(**lifted | {"remember": self._remember}),
-            groups={name: Group(members=members) for name, members in self._aliases.groups.items()},
+            limits=Limits(**lifted | {"remember": self._survey.remember}),
+            groups={name: Group(members=members) for name, members in self._team.groups.items()},
         )
 
-    def _to_records(self) -> Iterator[Record]:
-        board = Board()
-        at = self._first.at if self._first else 0.0
 
-        def run(command: cmd.Command) -> Record:
-            result, record = board.execute(command, at)
-            if record is None:
-                raise LogError(f"{self.path} changed while it was being read ({result}): try again")
-            return record
+def _id(mail: Mail | None) -> str | None:
+    return f"m{mail.n}" if mail else None
 
-        yield run(cmd.Configure(CALLBOARD, self._config(), LATEST))
-        for alias, groups in self._aliases.sessions().items():
-            yield run(cmd.Join(alias, groups=groups))
 
-        # By a line's id: the copy that each recipient got, and under "" the one for anyone else.
-        copies: dict[str | None, dict[str, str]] = {}
-        for index, parsed in enumerate(self._parsed_lines()):
-            line, sender = parsed.line, parsed.sender
-            if line.moment:
-                at = max(at, line.moment.at)
-            elif not self.has_times:
-                at = index * UNTIMED_GAP
-            answered = copies.get(line.reply_to, {})
-            cause = answered.get(sender) or answered.get("")
-            got: list[tuple[str, str]] = []
-            for to, recipients in parsed.sends.items():
-                send = cmd.Send(
-                    sender, to=to, body=line.body, data=line.data, cause=cause, is_reply=bool(cause)
-                )
-                yield (record := run(send))
-                got += [(alias, f"m{record.n}") for alias in recipients]
-            for alias, id in got:
-                yield run(cmd.Ack(alias, (id,)))
-            if line.id in self._answered:
-                copies[line.id] = {**dict(got), "": got[0][1]} if got else answered
+def _charge(step: ChargeStep) -> cmd.Charge:
+    return cmd.Charge(
+        step.speaker, tokens=step.tokens, cost=step.cost, model=step.model, cause=_id(step.cause)
+    )
+
+
+def _send(step: SendStep) -> cmd.Send:
+    return cmd.Send(
+        step.sender,
+        to=step.route.to,
+        body=step.body,
+        data=step.data,
+        cause=_id(step.cause),
+        is_reply=step.is_reply,
+        new_thread=step.cause is not None and step.mail.thread == step.mail.n,
+        wakes=None if step.woken == step.route.recipients else step.woken,
+    )

@@ -78,13 +78,10 @@ def test_the_case_of_keys_changes_nothing(file, spell):
         ({"from": None}, "`from` is empty"),
         ({"from": "#team"}, "is the group"),
         ({"from": "callboard"}, "reserved"),
-        ({"from": "研究"}, "does not fold"),
-        ({"from": "web surfer"}, "collides with 'Web Surfer' of line 1"),
         ({"to": []}, "`to` is empty"),
         ({"to": ["a", None]}, "must be text or a number"),
         ({"to": "a, b"}, "write a list"),
         ({"to": "All"}, "For a broadcast"),
-        ({"to": "#team"}, "members"),
         ({"TO": "other"}, "two values"),
         ({"text": "other"}, "`body` and `text` differ"),
         ({"body": "\ud800"}, "lone surrogate"),
@@ -110,8 +107,9 @@ def test_a_doubtful_line_is_an_error_before_any_event(file, change, cause):
     ("content", "cause"),
     [
         (CLEAN.replace("\u2028", "").encode("cp1252"), "line 1: .*not UTF-8"),
-        (json.dumps([FIRST]).encode(), "line 1: .*JSON array"),
-        (json.dumps(FIRST, indent=1).encode(), "line 1: .*several lines"),
+        (json.dumps([FIRST, 1]).encode(), "item 2: .*not a JSON object"),
+        (json.dumps([FIRST, SECOND]).encode()[:-9], "line 1: .*cut off"),
+        (json.dumps(FIRST, indent=1).encode() * 2, "line 7: .*several lines"),
         (b'\n{"from": "a", "to": "b"}', "line 2: `body` is missing"),
         (b'{"from": "a\n' + CLEAN.encode(), "line 1: .*not valid JSON"),
         (CLEAN.encode() + b'{"from": "a",}', "line 3: .*not valid JSON"),
@@ -144,7 +142,6 @@ def test_a_last_line_torn_at_any_byte_is_one_warning(file, encoding):
     [
         ({"at": "2026-01-01T00:00:07"}, "taken as UTC", ("b", START + 7)),
         ({"at": START - 60}, "60 s before", ("b", START)),
-        ({"from": "Łukasz"}, "so it is ukasz", ("ukasz", START)),
         ({"from": "x", "to": "#team"}, "x is not among", ("x", START)),
     ],
 )

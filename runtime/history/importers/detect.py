@@ -1,0 +1,114 @@
+"""Choosing a file's format, and reading a file or a folder with it."""
+
+import os
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from attrs import evolve
+
+from callboard.actors.errors import BadArgument, LogError
+from callboard.actors.names import listed
+
+from . import FORMATS, PLAIN, Format, jsonl_messages
+from .entries import Entry, Message, Skipped, by_time
+from .input_file import InputFile
+from .spool import Spool
+from .survey import Survey
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+def format_named(name: str) -> Format:
+    for known in FORMATS:
+        if known.name == str(name).strip().lower():
+            return known
+    raise BadArgument(f"there is no format {reprlib.repr(name)}. {_known_formats()}")
+
+
+def _known_formats() -> str:
+    width = max(len(known.name) for known in FORMATS)
+    rows = (f"  {known.name:{width}}  {known.description}" for known in FORMATS)
+    return "\n".join(("The known formats are:", *rows))
+
+
+def survey_of(path: Path, format: Format | None, scratch: IO[bytes]) -> Survey:
+    file = InputFile(path)
+    if path.is_dir():
+        survey = Survey(file, scratch, is_plain=False)
+        survey.read(_folder_entries(file, format, scratch))
+        return survey
+    chosen = format or _detect(file) or (PLAIN if jsonl_messages.is_attempt(file) else None)
+    if chosen is None:
+        problem = f"{path} is not a callboard log, an export, or a transcript in a known format"
+        raise LogError(f"{problem}. If it is one of these, give --format. {_known_formats()}")
+    survey = Survey(file, scratch, is_plain=chosen is PLAIN)
+    survey.read(_entries(file, chosen))
+    if format and not (survey.addressings or survey.calls):
+        raise LogError(f"{path} has no messages in the format {format.name}: leave out --format")
+    return survey
+
+
+def _detect(file: InputFile) -> Format | None:
+    return next((known for known in FORMATS if known.sniff(file)), None)
+
+
+def _entries(file: InputFile, format: Format) -> Iterator[Entry]:
+    try:
+        yield from format.read(file)
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
+        # Any JSON may be in any place of another system's file.
+        raise file.error(f"it does not have the shape of {format.name} ({error!r})") from error
+    yield Skipped("values that are not JSON objects", file.non_objects)
+
+
+def _folder_entries(
+    folder: InputFile, format: Format | None, scratch: IO[bytes]
+) -> Iterator[Entry]:
+    """Only reading a file tells which others it brings, so each is read before any is merged."""
+    spools: dict[Path, Spool[Entry]] = {}
+    unknown: dict[Path, str] = {}
+    brought: set[Path] = set()
+    for path in _files_in(folder.path):
+        real, file = path.resolve(), InputFile(path, set(brought))
+        if real in brought or real in spools:
+            continue
+        try:
+            chosen = _detect(file) if format is None else format if format.sniff(file) else None
+        except LogError as error:
+            file.warn("left out", f"it was left out of the folder. {error}")
+            chosen = None
+        if chosen is None:
+            unknown[real] = str(path.relative_to(folder.path))
+            continue
+        spools[real] = spool = Spool[Entry](scratch)
+        for entry in _entries(file, chosen):
+            if isinstance(entry, Message):
+                spool.add(_within(len(spools), entry), len(entry.body))
+            else:
+                spool.add(entry)
+        brought |= file.included - {real}
+    if not spools:
+        problem = f"{folder.path} is a folder with no transcript in it"
+        raise LogError(f"{problem}: give a log's own file, or a transcript. {_known_formats()}")
+    yield from by_time(spool for path, spool in spools.items() if path not in brought)
+    if names := [name for path, name in unknown.items() if path not in brought]:
+        yield Skipped(f"files in no known format, namely {listed(names)}", len(names))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """A session's file comes before the files in its subfolders."""
+    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+    wanted = (p for p in paths if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
+    return sorted(filter(Path.is_file, wanted), key=lambda path: (len(path.parts), path))
+
+
+def _within(file_number: int, message: Message) -> Message:
+    """An id means something only in its own file."""
+    return evolve(
+        message,
+        id=message.id and f"{file_number} {message.id}",
+        reply_to=message.reply_to and f"{file_number} {message.reply_to}",
+        line=None,
+    )
