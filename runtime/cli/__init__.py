@@ -27,6 +27,7 @@ COMMANDS = {
     "rerun": "rerun",
     "log": "log",
     "usage": "usage",
+    "audit": "audit",
     "report": "report",
     "export": "export",
     "extract": "extract",

@@ -1,0 +1,1 @@
+"""Finding the spending that bought nothing, with no model."""

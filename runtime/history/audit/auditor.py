@@ -1,0 +1,213 @@
+"""The audit of one log, fed a record at a time. It keeps only the latest messages."""
+
+import json
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.budgets import nanos
+from callboard.actors.config import Config
+from callboard.actors.messages import OPERATOR, Letter
+from callboard.actors.outcomes import IN_MAILBOX
+from callboard.history.source import History
+
+from . import broadcasts, empty, loops
+from .after_answer import AfterAnswer
+from .mail import WINDOW, Mail, Recent, Spent
+from .repeats import Repeats
+from .totals import Totals
+from .wording import gist_of, is_question
+
+# The estimate for a log with no tokens: each turn reads a prompt and its message.
+PROMPT_TOKENS = 1000
+BYTES_PER_TOKEN = 4
+_MOST_CHAT_BYTES = 400_000  # about what a model keeps of a long chat
+_EXAMPLE_CHARACTERS = 200
+
+
+class Auditor:
+    """`feed` it each of the history's records, call `finish`, and give it to `summary.audit_of`."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.total = Spent()
+        self.totals = Totals()
+        self.configs: list[Config] = []  # the first two that were in force
+        self._mail: Recent[str, Mail] = Recent()
+        self._count = 0
+        self._last_received: Recent[str, Mail] = Recent()
+        self._unanswered: Recent[tuple[str, str], Mail] = Recent()  # by recipient and sender
+        self._last_sent: Recent[str, Mail] = Recent()
+        self._last_call: Recent[str, Spent] = Recent()
+        self._chat_bytes = 0
+        self._stopped = False
+        self._repeats = Repeats(has_times=history.has_times)
+        self._broadcasts = broadcasts.Broadcasts()
+        self._after_answer = AfterAnswer()
+
+    def feed(self, record: Record) -> None:
+        for event in record.events:
+            if isinstance(event, ev.Verdict):
+                self._decided(event)
+            elif isinstance(event, ev.Sent | ev.Arrived):
+                self._sent(event.letter, record.at)
+            elif isinstance(event, ev.Acked):
+                for id in event.ids:
+                    if mail := self._mail.get(id):
+                        mail.read = True
+            elif isinstance(event, ev.Charged):
+                self._charged(event, record.command)
+            else:
+                self._other(event)
+
+    def finish(self) -> None:
+        for mail in self._mail.values():
+            self._close(mail, may_be_in_hand=not self._stopped)
+        self._mail.clear()
+
+    def _other(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Executed | ev.StateChanged) or (
+            isinstance(event, ev.Noted) and event.kind == "tool"
+        ):
+            self._broadcasts.worked(event.alias)
+        elif isinstance(event, ev.Dropped | ev.DeadLettered):
+            if mail := self._mail.get(event.message.id):
+                mail.lost = True
+        elif isinstance(event, ev.JobAnswered) and event.message.job:
+            self._acts_on(event.letter)
+            self._after_answer.answered(event.message.job, gist_of(event.message.body))
+        elif isinstance(event, ev.Refused | ev.Deferred):
+            self._acts_on(event.letter)
+        elif isinstance(event, ev.Stopped | ev.Restarted):
+            self._stopped = isinstance(event, ev.Stopped)
+        elif isinstance(event, ev.Configured) and event.config not in self.configs:
+            self.configs = [*self.configs, event.config][:2]
+
+    def _acts_on(self, letter: Letter) -> None:
+        if cause := self._mail.get(letter.cause or letter.led_by or ""):
+            cause.acted_on = True
+
+    def _sent(self, letter: Letter, at: float) -> None:
+        message = letter.message
+        if message.id in self._mail:
+            return
+        self._count += 1
+        if not letter.wakes or letter.is_notice:
+            self._acts_on(letter)
+            return
+        words = gist_of(message.body)
+        mail = self._mail_of(letter, words, at)
+        # Mail to the operator wakes no model, a pin is read later, and a timer is meant to recur.
+        if message.to in (OPERATOR, message.sender) or message.pin or letter.starts:
+            mail.acted_on = message.pin is not None
+            mail.idle = None
+        else:
+            self._repeats.find_earlier(mail, words)
+            empty.judge(mail)
+            self._repeats.judge(mail)
+            self._after_answer.judge(mail, message.body, words)
+            loops.judge(mail)
+        self._broadcasts.sent(mail)
+        self._last_sent.put(mail.sender, mail)
+        mail.written = self._last_call.pop(mail.sender, None)
+        if mail.in_chat:
+            self._chat_bytes = min(self._chat_bytes + letter.size, _MOST_CHAT_BYTES)
+            _take_turn(mail)
+        self._mail[mail.id] = mail
+        if len(self._mail) > WINDOW:
+            self._close(self._mail.popitem(last=False)[1], may_be_in_hand=False)
+
+    def _mail_of(self, letter: Letter, words: list[str], at: float) -> Mail:
+        message = letter.message
+        body = message.body
+        data = 0 if message.data is None else hash(json.dumps(message.data, sort_keys=True))
+        mail = Mail(
+            id=message.id,
+            number=self._count,
+            at=at,
+            sender=message.sender,
+            to=message.to,
+            job=message.job,
+            hops=message.hops,
+            start=body[:_EXAMPLE_CHARACTERS],
+            digest=letter.digest,
+            gist=hash((data, *words)),
+            data=data,
+            length=len(words),
+            needs_answer=letter.ask
+            or letter.starts
+            or is_question(body)
+            or empty.seeks_approval(body),
+            idle=None,
+            cause=letter.cause or letter.led_by,
+            names_cause=message.reply_to is not None,
+            in_chat=self.history.infers_recipients,
+            by_model=message.sender not in self.history.not_models,
+        )
+        mail.prompt = self._prompt_of(mail)
+        variety = empty.idle_variety(message, (message.to.lstrip("#"),))
+        if variety and not (letter.ask or is_question(body)):
+            mail.needs_answer = letter.starts
+            if not empty.is_an_answer(mail, variety):
+                mail.idle, mail.gist = variety, 0
+        return mail
+
+    def _prompt_of(self, mail: Mail) -> Mail | None:
+        """With no cause: the sender's fresh mail, or else what it has not answered."""
+        unanswered = self._unanswered.pop((mail.sender, mail.to), None)
+        if mail.cause:
+            return self._mail.get(mail.cause)
+        received, sent = self._last_received.get(mail.sender), self._last_sent.get(mail.sender)
+        if unanswered and unanswered.needs_answer and mail.length <= 3:
+            return unanswered
+        if received and (sent is None or received.number > sent.number):
+            return received
+        return unanswered
+
+    def _decided(self, event: ev.Verdict) -> None:
+        if event.status not in IN_MAILBOX:
+            return
+        alias = event.alias
+        read = max(event.letter.size, self._chat_bytes)
+        estimate = event.turns * (PROMPT_TOKENS + read // BYTES_PER_TOKEN)
+        spent = Spent(turns=event.turns, estimate=estimate)
+        self.total.add(spent)
+        mail = self._mail.get(event.message.id)
+        if mail is None:  # a note or a notice
+            self._repeats.heard(alias, self._count)
+            return
+        mail.delivered = True
+        if event.turns:
+            mail.spent.setdefault(alias, Spent()).add(spent)
+        self._last_received.put(alias, mail)
+        self._unanswered.put((alias, mail.sender), mail)
+        self._repeats.delivered(mail, alias)
+        self._broadcasts.delivered(mail, alias)
+
+    def _charged(self, event: ev.Charged, command: cmd.Command) -> None:
+        spent = Spent(tokens=event.tokens, nanos=nanos(event.cost))
+        self.total.add(spent)
+        mail = self._mail.get(command.cause or "") if isinstance(command, cmd.Charge) else None
+        # A transcript's figures are for writing a message, not for reading one.
+        if self.history.is_transcript and not (mail and _keeps_turn(mail)):
+            self._last_call.put(event.alias, spent)
+        elif mail and event.alias in mail.spent:
+            mail.spent[event.alias].add(spent)
+
+    def _close(self, mail: Mail, *, may_be_in_hand: bool) -> None:
+        broadcasts.judge(mail, may_be_in_hand=may_be_in_hand)
+        self.totals.add(mail)
+        mail.prompt = mail.earlier = None  # or a chain of them would keep the whole log in memory
+
+
+def _take_turn(mail: Mail) -> None:
+    """A chat calls its next speaker whatever was said, so a turn counts for what it wrote."""
+    prompt = mail.prompt
+    if prompt and not _keeps_turn(prompt) and (turn := prompt.spent.pop(mail.sender, None)):
+        mail.written = mail.written or Spent()
+        mail.written.add(turn)
+
+
+def _keeps_turn(mail: Mail) -> bool:
+    """A person or a code runner takes no turn, so its waste is the turn that it causes."""
+    return mail.waste is not None and not mail.by_model

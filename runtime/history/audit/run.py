@@ -1,0 +1,56 @@
+"""From files to an `Audit`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+from callboard.actors.board import Record
+from callboard.actors.config import Config
+from callboard.files.config import ConfigSource, load_config
+from callboard.history import History, open_history
+from callboard.history.replay.result import Replay
+from callboard.history.replay.run import replay_records
+from callboard.log.store import LogPath
+
+from .auditor import Auditor
+from .result import Audit
+from .suggest import suggestions
+from .summary import audit_of
+
+Progress = Callable[[Iterable[Record], int | None, str], AbstractContextManager[Iterable[Record]]]
+
+
+def audit(
+    log: LogPath, *, config: ConfigSource = None, format: str | None = None, what_if: bool = True
+) -> Audit:
+    """Find the loops, repeats, empty messages and unanswered broadcasts in a log, with no model.
+
+    `config` and `format` are as for `read_log`. With `what_if=False` the log is not replayed,
+    which is quicker, and no finding has a `config`. The file is not changed.
+    """
+    settings = load_config(config)
+    with open_history(log, config=settings, format=format) as history:
+        return audit_histories([history], settings, what_if=what_if)
+
+
+def audit_histories(
+    histories: Sequence[History],
+    config: Config,
+    *,
+    what_if: bool,
+    progress: Progress = lambda records, total, label: nullcontext(records),
+) -> Audit:
+    def replay(history: History, tried: Config) -> Replay:
+        with progress(history.records(), history.total, "trying a config") as records:
+            return replay_records(history, records, tried, None)
+
+    auditors, suggested = [], {}
+    for history in histories:
+        auditors.append(auditor := Auditor(history))
+        with progress(history.records(), history.total, "auditing") as records:
+            for record in records:
+                auditor.feed(record)
+        auditor.finish()
+        if what_if:
+            suggested[auditor] = suggestions(auditor, config, partial(replay, history))
+    return audit_of(auditors, suggested)

@@ -1,0 +1,168 @@
+"""What the audit flags, and what it leaves alone."""
+
+import json
+import random
+
+import pytest
+
+import callboard
+from callboard.history import open_history
+from callboard.history.audit.auditor import Auditor
+from callboard.history.audit.summary import audit_of
+
+TASKS = [
+    "Please review src/{area}/{n}.py and report any problem with error handling.",
+    "Run the {area} test suite on build {n}, then tell me which tests fail and why they do.",
+    "请检查{area}模块的第{n}号工单",
+    "Проверь, пожалуйста, заявку {n} в модуле {area}.",
+]
+RESULTS = ["Done.", "LGTM", "Checked {n}: no problem in {area}.", "Build {n} has 2 failures."]
+AREAS = ["billing", "search", "auth", "export"]
+
+
+def line(sender, to, body, **more):
+    return {"from": sender, "to": to, "body": body, **more}
+
+
+def written(tmp_path, lines):
+    path = tmp_path / "log.jsonl"
+    path.write_text("".join(json.dumps(each) + "\n" for each in lines), "utf-8")
+    return path
+
+
+def found(tmp_path, *lines):
+    result = callboard.audit(written(tmp_path, [line(*each) for each in lines]), what_if=False)
+    return [(finding.kind, finding.count) for finding in result.findings]
+
+
+def clean_lines(linked):
+    """3,000 sends: templated tasks, several under way at once, and stock answers."""
+    chance, lines = random.Random(14), []
+    for batch in range(500):
+        lead, answers = f"lead{batch % 2}", []
+        for n in range(batch * 3, batch * 3 + 3):
+            worker, fields = f"w{chance.randrange(6)}", {"n": n, "area": chance.choice(AREAS)}
+            lines.append(line(lead, worker, chance.choice(TASKS).format(**fields), id=f"t{n}"))
+            link = {"reply_to": f"t{n}"} if linked else {}
+            answers.append(line(worker, lead, chance.choice(RESULTS).format(**fields), **link))
+        lines += chance.sample(answers, 3)
+    return lines
+
+
+def loop_lines(aliases, rounds, linked, body="Over to you, {to}: is the plan ready?"):
+    lines = []
+    for n in range(rounds * len(aliases)):
+        sender, to = aliases[n % len(aliases)], aliases[(n + 1) % len(aliases)]
+        link = {"reply_to": f"{aliases[0]}{n - 1}"} if linked and n else {}
+        lines.append(line(sender, to, body.format(to=to, n=n), id=f"{aliases[0]}{n}", **link))
+    return lines
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_a_clean_log_has_no_finding(tmp_path, linked):
+    result = callboard.audit(written(tmp_path, clean_lines(linked)))
+    assert result.findings == ()
+    assert result.turns == 3000
+    assert len(result.pairs) == 10
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_planted_loops_and_repeats_are_found_among_3000_sends(tmp_path, linked):
+    lines = clean_lines(linked)
+    planted = [
+        loop_lines(["ann", "bob"], 10, linked),
+        loop_lines(["cy", "di", "ed"], 5, linked),
+        [line("nag", "w1", "Send me the figures for the third quarter.")] * 6,
+    ]
+    for each in planted:
+        for n, entry in enumerate(each):
+            lines.insert(1000 + 25 * n, entry)
+    result = callboard.audit(written(tmp_path, lines), what_if=False)
+    assert [(f.kind, set(f.aliases), f.turns) for f in result.findings] == [
+        ("loop", {"ann", "bob"}, 18),
+        ("loop", {"cy", "di", "ed"}, 12),
+        ("repeat", {"nag", "w1"}, 5),
+    ]
+    assert result.share == pytest.approx(35 / 3041, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        "Send me the report on the billing outage of last week",
+        "Reminder: please send me the report on the billing outage of last week!",
+        "Send me the full report on the billing outage of last week (attempt 2)",
+    ],
+)
+def test_exact_and_near_repeats(tmp_path, again):
+    first = "Send me the report on the billing outage of last week"
+    assert found(tmp_path, ("a", "b", first), ("a", "b", again)) == [("repeat", 1)]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "Do deploy build 41 of the billing service to the staging cluster",
+        "Do deploy build 40 of the search service to the staging cluster",
+        "Do not deploy build 40 of the billing service to the staging cluster",
+    ],
+)
+def test_one_word_can_make_another_message(tmp_path, other):
+    first = "Do deploy build 40 of the billing service to the staging cluster"
+    assert found(tmp_path, ("a", "b", first), ("a", "b", other)) == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["", " ... ", "TERMINATE", "Thanks!", "谢谢", "ok, got it", '{"type": "idle_notification"}'],
+)
+def test_empty_messages(tmp_path, body):
+    assert found(tmp_path, ("a", "b", "The total is 42."), ("b", "a", body)) == [("empty", 1)]
+
+
+def test_an_ok_that_was_asked_for_is_an_answer(tmp_path):
+    assert found(tmp_path, ("a", "b", "Shall I drop the table?"), ("b", "a", "ok")) == []
+
+
+def test_talk_after_the_answer(tmp_path):
+    talk = [
+        ("a", "#team", "What is the capital of Peru?"),
+        ("b", "#team", "FINAL ANSWER: the capital of Peru is Lima."),
+        ("c", "#team", "The capital of Peru is Lima."),
+    ]
+    assert found(tmp_path, *talk) == [("empty", 1)]
+    assert found(tmp_path, *talk[:2], ("c", "#team", "That is wrong: it is Cusco.")) == []
+
+
+def test_a_broadcast_is_waste_only_if_nobody_acts_on_it(tmp_path):
+    start = [("b", "#team", "Who has the key?"), ("c", "#team", "It is in the vault.")]
+    news = [("a", "d", "Rotate key 7."), ("d", "a", "Rotated."), ("a", "#team", "Key 7 is new.")]
+    assert found(tmp_path, *start, *news) == [("unanswered_broadcast", 1)]
+    assert found(tmp_path, *start, *news, ("b", "a", "I have reloaded it.")) == []
+
+
+def test_a_suggested_config_saves_turns_and_loses_no_answer(tmp_path):
+    path = written(tmp_path, loop_lines(["ann", "bob"], 20, linked=True))
+    [finding] = callboard.audit(path).findings
+    tried = callboard.replay(path, finding.config)
+    assert tried.what_if.answers_lost == 0
+    assert tried.turns.replayed < tried.turns.recorded / 2
+    assert "limits.hops" in finding.advice
+
+
+def test_no_limit_is_suggested_that_would_cut_useful_talk(tmp_path):
+    useful = loop_lines(["cy", "di"], 20, True, "Here is draft {n}, with your changes.")
+    path = written(tmp_path, loop_lines(["ann", "bob"], 20, True) + useful)
+    assert [(f.kind, f.config) for f in callboard.audit(path).findings] == [("loop", None)]
+
+
+def test_feeding_records_gives_the_same_audit(tmp_path):
+    path = written(tmp_path, loop_lines(["ann", "bob"], 5, linked=False))
+    with open_history(path) as history:
+        auditor = Auditor(history)
+        for record in history.records():
+            auditor.feed(record)
+        auditor.finish()
+    result = audit_of([auditor])
+    assert result.findings
+    assert result == callboard.audit(path, what_if=False)
