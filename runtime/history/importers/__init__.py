@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from attrs import frozen
 
-from . import jsonl_messages
+from . import autogen, chat_list, jsonl_messages, langchain, openai_agents, otel, otel_console
 from .entries import Entry
 from .input_file import InputFile
 
@@ -26,8 +26,27 @@ PLAIN = Format(
 
 # The first whose `sniff` is true reads the file, so the looser ones come last.
 FORMATS: tuple[Format, ...] = (
+    # It is neither one JSON value nor JSON lines, which the other formats take for granted.
+    Format(
+        "otel-console", "OpenTelemetry's ConsoleSpanExporter", otel_console.sniff, otel_console.read
+    ),
     PLAIN,
     # Programs' sessions.
     # Traces and frameworks.
+    Format("otel", "OpenTelemetry: OTLP, Tempo, Jaeger, SDK dumps", otel.sniff, otel.read),
+    Format("autogen", "AutoGen results and team states", autogen.sniff, autogen.read),
+    Format("langchain", "LangChain and LangGraph messages", langchain.sniff, langchain.read),
+    Format(
+        "openai-agents",
+        "OpenAI Agents SDK items and run states",
+        openai_agents.sniff,
+        openai_agents.read,
+    ),
     # Lists of chat messages.
+    Format(
+        "chat",
+        "messages with a `name` or `role`: AG2, Magentic-One",
+        chat_list.sniff,
+        chat_list.read,
+    ),
 )

@@ -1,0 +1,191 @@
+"""Any list of messages with a `name` or a `role`: AG2, Magentic-One, OpenAI, Anthropic."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import chain, groupby, pairwise
+
+from callboard.actors.plain_json import Json
+
+from . import chat_fields as chat
+from .chat_fields import first_of, name_in, object_of, objects_in
+from .chat_items import Item, has_items, items_of
+from .entries import (
+    Entry,
+    Inferred,
+    Member,
+    Message,
+    ModelCall,
+    Skipped,
+    time_of,
+)
+from .input_file import InputFile
+
+_NAME_KEYS = ("name", "speaker", "agent", "agent_name", "sender", "author", "source")
+_TEXT_KEYS = ("content", "text", "message", "parts")
+_TIME_KEYS = ("timestamp", "created_at", "createdAt", "time", "ts", "at", "created")
+# Magentic-One writes "Orchestrator (-> WebSurfer)" and "Orchestrator (thought)".
+_ROLE = re.compile(r"(.+?) \((?:(?:->|→) ?(.+)|(thought|termination condition))\)")
+_CONSOLE_END = "SCENARIO.PY COMPLETE !#!#"
+
+
+def sniff(file: InputFile) -> bool:
+    return has_items(file, _is_message)
+
+
+def read(file: InputFile) -> Iterator[Entry]:
+    @cache
+    def names() -> set[str]:
+        found = (item for item in items_of(file, _is_message) if isinstance(item, Item))
+        return {name_in(item.fields, *_NAME_KEYS) for item in found} - {""}
+
+    skipped: dict[str, int] = {}
+
+    def items() -> Iterator[Item]:
+        for item in items_of(file, _is_message):
+            if isinstance(item, Item):
+                yield item
+            else:
+                skipped[item.what] = skipped.get(item.what, 0) + item.count
+
+    for _, group in groupby(items(), key=lambda item: id(item.holder)):
+        yield from _holder_entries(group, names)
+    yield from (Skipped(what, count) for what, count in skipped.items())
+
+
+def _holder_entries(items: Iterator[Item], names: Callable[[], set[str]]) -> Iterator[Entry]:
+    """One chat, with what the object around it says."""
+    first = next(items)
+    entries = _chat(chain([first.fields], (item.fields for item in items)), names)
+    yield from _with_totals(entries, first.holder)
+    yield from (Member(name=name) for name in object_of(first.holder.get("system_prompt")))
+
+
+def _is_message(fields: Json) -> bool:
+    if "from" in fields:
+        return "value" in fields  # ShareGPT. Without `value` it is the plain form.
+    if "role" in fields and ("tool_calls" in fields or "function_call" in fields):
+        return True
+    return any(key in fields for key in _TEXT_KEYS) and bool(name_in(fields, "role", *_NAME_KEYS))
+
+
+def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entry]:
+    asked_by: dict[str, str] = {}
+    for item, following in pairwise(chain(items, [object_of(None)])):
+        role, name = name_in(item, "role", "from"), name_in(item, *_NAME_KEYS)
+        value = first_of(item, *_TEXT_KEYS, "value", "refusal")
+        value = object_of(value).get("content", value)  # AG2's logs put a message in `message`.
+        # In AG2 one agent sends a tool call, and another runs it and sends the result.
+        sends_call, sends_result = "tool_responses" in following, "tool_responses" in item
+        if role in ("tool", "function") and not sends_result:
+            yield Skipped(chat.TOOL_RESULTS)
+            continue
+        if role in ("system", "developer") and not name:
+            yield Skipped(chat.SYSTEM_PROMPTS)
+            continue
+        if sends_call and not name and len(others := names() - {name_in(following, "name")}) == 1:
+            [name] = others
+            yield Inferred("who made the unnamed tool calls: the one who did not run them")
+        sender, to, aside = name or role, _recipients(item), None
+        if found := _ROLE.fullmatch(sender):
+            sender, aside = found[1], found[3]
+            to = (found[2],) if found[2] else to
+            asked_by.update(dict.fromkeys(to, sender))
+        elif sender in asked_by and not to:
+            to = (asked_by.pop(sender),)
+            yield Inferred("that an answer goes to the orchestrator that asked for it")
+        at = time_of(first_of(item, *_TIME_KEYS))
+        if call := _call(sender, item, at):
+            yield call
+        else:
+            yield from chat.no_model(sender)
+        if aside:
+            is_thought = aside == "thought"
+            yield Skipped("thoughts, which can be model calls" if is_thought else "stop notices")
+            continue
+        content = chat.content_of(value)
+        body, tools = (
+            content.text,
+            objects_in(item.get("tool_calls") or [item.get("function_call")]),
+        )
+        if sends_call:
+            body = body or "\n".join(map(_call_text, tools))
+        else:
+            content.left_out += [chat.TOOL_CALLS] * len(tools)
+        if not following and _CONSOLE_END in body:
+            body = _without_console(body)
+            yield Skipped("console outputs after the last message")
+        yield from content.skipped()
+        if body or not content.left_out:
+            yield Message(sender=sender, body=body, to=to, at=at)
+
+
+def _recipients(item: Json) -> tuple[str, ...]:
+    value = first_of(item, "to", "recipient", "receiver", "target")
+    names = (
+        name_in({"to": each}, "to") for each in (value if isinstance(value, list) else [value])
+    )
+    return tuple(name for name in names if name.lower() not in ("", "all", "*"))
+
+
+def _call(sender: str, item: Json, at: float | None) -> ModelCall | None:
+    usage = first_of(item, "usage", "token_usage", "usage_metadata", "models_usage", "tokens")
+    if not isinstance(usage, dict):
+        has_counts = "input_tokens" in item or "prompt_tokens" in item
+        usage = item if has_counts else usage and {"total_tokens": usage}
+    return chat.call_of(sender, usage, model=name_in(item, "model"), cost=item.get("cost"), at=at)
+
+
+def _call_text(call: Json) -> str:
+    function = object_of(call.get("function", call))
+    return f"{name_in(function, 'name')}({function.get('arguments', '')})"
+
+
+def _without_console(body: str) -> str:
+    """Magentic-One's benchmark prints after the last message, and its logs join the two."""
+    body = body.partition(_CONSOLE_END)[0]
+    return (body.rpartition("\nFINAL ANSWER:")[0] or body).rstrip()
+
+
+def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
+    """Shares out the totals of a whole chat, such as the `cost` of AG2's ChatResult."""
+    cost = object_of(holder.get("cost"))
+    models = object_of(cost.get("usage_including_cached_inference", cost))
+    by_model = (chat.call_of("", usage, model=model) for model, usage in models.items())
+    totals = list(filter(None, by_model)) or list(filter(None, [_call("", holder, None)]))
+    if not totals:
+        yield from entries
+        return
+    listed = list(entries)
+    people = {each.name for each in listed if isinstance(each, Member) and not each.is_model}
+    sends = [(place, each) for place, each in enumerate(listed) if isinstance(each, Message)]
+    if any(isinstance(each, ModelCall) for each in listed):
+        yield from listed
+        return
+    yield Inferred("each message's tokens and cost, as an equal share of the chat's total")
+    # The first message is the task, which no model wrote.
+    written = [send for send in sends[1:] if send[1].sender not in people] or sends
+    ranks = {place: rank for rank, (place, _) in enumerate(written)}
+    for place, entry in enumerate(listed):
+        if isinstance(entry, Message) and place in ranks:
+            yield _share(totals, entry, ranks[place], len(ranks))
+        yield entry
+
+
+def _share(totals: list[ModelCall], message: Message, rank: int, count: int) -> ModelCall:
+    def part(amounts: Iterable[int]) -> int:
+        each, spare = divmod(sum(amounts), count)
+        return each + (rank < spare)
+
+    costs = [total.cost for total in totals if total.cost is not None]
+    return ModelCall(
+        speaker=message.sender,
+        input=part(total.input for total in totals),
+        output=part(total.output for total in totals),
+        unsplit=part(total.unsplit for total in totals),
+        cache_read=part(total.cache_read for total in totals),
+        cache_write=part(total.cache_write for total in totals),
+        model=totals[0].model if len(totals) == 1 else None,
+        cost=sum(costs) / count if costs else None,
+        at=message.at,
+    )

@@ -1,0 +1,132 @@
+"""LangChain's messages in each of their wrappings, alone or in a LangGraph state or stream."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from attrs import evolve
+
+from callboard.actors.plain_json import Json
+
+from . import chat_fields as chat
+from .chat_fields import first_of, name_in, object_of
+from .chat_items import Item, has_items, items_of
+from .entries import Entry, Inferred, Member, Message, Skipped, count_of
+from .input_file import InputFile
+
+_NOT_SENT = {
+    "tool": chat.TOOL_RESULTS,
+    "function": chat.TOOL_RESULTS,
+    "system": chat.SYSTEM_PROMPTS,
+    "developer": chat.SYSTEM_PROMPTS,
+    "remove": "removals of messages",
+}
+_KINDS = frozenset(("human", "ai", "chat", "generic", *_NOT_SENT))
+# In a stream, a key around `messages` is the name of a node, unless it is one of these.
+_STATE_KEY = re.compile(r"(.*_)?(values|state|data|payload|inputs?|outputs?|results?|response)")
+_AS_TEXT = re.compile(r"content=.* additional_kwargs=\{", re.DOTALL)
+
+
+def sniff(file: InputFile) -> bool:
+    is_own = has_items(file, lambda fields: _unwrap(fields)[0] in ("human", "ai", "chat"))
+    return is_own or _is_saved_as_text(file)
+
+
+def read(file: InputFile) -> Iterator[Entry]:
+    if _is_saved_as_text(file):
+        raise file.error(
+            "its LangChain messages were saved with str(), which leaves out their types. "
+            "Save them with langchain_core.messages.messages_to_dict."
+        )
+    seen: set[tuple[str, int]] = set()
+    is_stream = not isinstance(file.document, dict)
+    items = items_of(file, lambda fields: _unwrap(fields)[0] in _KINDS)
+    for chunk_id, group in groupby(items, key=_chunk_id):
+        for item in [_joined(group)] if chunk_id else group:
+            if isinstance(item, Skipped):
+                yield item
+                continue
+            kind, fields = _unwrap(item.fields)
+            # Each state of a stream or a history has all the earlier messages again.
+            if message_id := name_in(fields, "id"):
+                identity = message_id, hash((kind, chat.content_of(fields["content"]).text))
+                if identity in seen:
+                    yield Skipped("second copies of messages")
+                    continue
+                seen.add(identity)
+            yield from _entries(kind, fields, _node_of(item) if is_stream else "")
+
+
+def _is_saved_as_text(file: InputFile) -> bool:
+    lists = (file.document, *(value.get("messages") for value in file.head))
+    firsts = (each[0] for each in lists if each and isinstance(each, list))
+    return any(isinstance(first, str) and _AS_TEXT.match(first) for first in firsts)
+
+
+def _chunk_id(item: Item | Skipped) -> str:
+    fields = {} if isinstance(item, Skipped) else _unwrap(item.fields)[1]
+    return name_in(fields, "id") if fields.get("type") == "AIMessageChunk" else ""
+
+
+def _joined(chunks: Iterable[Item | Skipped]) -> Item:
+    """The message that was streamed in these chunks."""
+    items = [chunk for chunk in chunks if isinstance(chunk, Item)]
+    parts = [_unwrap(item.fields)[1] for item in items]
+    fields = {key: value for part in parts for key, value in part.items() if value}
+    fields["content"] = "".join(chat.content_of(part["content"]).text for part in parts)
+    usages = [object_of(part.get("usage_metadata")) for part in parts]
+    if any(usages):
+        fields["usage_metadata"] = fields["usage_metadata"] | {
+            key: sum(count_of(usage.get(key)) for usage in usages)
+            for key in ("input_tokens", "output_tokens", "total_tokens")
+        }
+    return evolve(items[0], fields=fields)
+
+
+def _node_of(item: Item) -> str:
+    if place := name_in(item.holder, "langgraph_checkpoint_ns", "langgraph_node"):
+        return place.partition(":")[0]
+    return item.path[-2] if len(item.path) > 1 and not _STATE_KEY.fullmatch(item.path[-2]) else ""
+
+
+def _unwrap(item: Json) -> tuple[str, Json]:
+    """The kind of message, such as "ai", and its fields."""
+    kind, fields, path = name_in(item, "type"), item, item.get("id")
+    if "lc" in item and isinstance(path, list) and path:
+        kind, fields = str(path[-1]), object_of(item.get("kwargs"))
+    elif isinstance(item.get("data"), dict):
+        fields = item["data"]
+    if "content" not in fields:
+        return "", fields
+    return kind.removesuffix("Chunk").removesuffix("Message").lower(), fields
+
+
+def _entries(kind: str, fields: Json, node: str) -> Iterator[Entry]:
+    kind = name_in(fields, "role") or kind if kind in ("chat", "generic") else kind
+    if kind in _NOT_SENT:
+        yield Skipped(_NOT_SENT[kind])
+        return
+    extra = object_of(fields.get("additional_kwargs"))
+    metadata = object_of(fields.get("response_metadata"))
+    sender = name_in(fields, "name") or name_in(extra, "name")
+    if not sender and kind == "ai" and node:
+        sender = node
+        yield Inferred("the names of unnamed speakers, from the nodes that wrote their messages")
+    # Graphs pass one agent's answer to the next as a named human message.
+    if not sender and kind in ("human", "user"):
+        yield Member(name=kind, is_model=False)
+    sender = sender or kind
+    usage = fields.get("usage_metadata") or first_of(
+        metadata, "token_usage", "tokenUsage", "usage", "usage_metadata"
+    )
+    if call := chat.call_of(sender, usage, model=name_in(metadata, "model_name", "model")):
+        yield call
+    content = chat.content_of(fields["content"])
+    yield from content.skipped()
+    calls = chat.objects_in(fields.get("tool_calls") or extra.get("tool_calls"))
+    if calls and chat.TOOL_CALLS not in content.left_out:
+        yield Skipped(chat.TOOL_CALLS, len(calls))
+    if content.text:
+        yield Message(sender=sender, body=content.text)
+    elif not calls and not content.left_out:
+        yield Skipped("messages with no content")

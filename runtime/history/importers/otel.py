@@ -1,0 +1,165 @@
+"""OpenTelemetry traces. A trace has no messages, so each model call's output is one."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from attrs import define, evolve
+
+from callboard.actors.plain_json import Json
+
+from . import otel_attributes as attributes
+from .chat_fields import name_in
+from .entries import Entry, Inferred, Message, ModelCall, Skipped
+from .input_file import InputFile
+from .otel_spans import Span, spans_in
+
+_UNNAMED = "agent"
+
+
+@define(kw_only=True, eq=False)
+class _Node:
+    """The little that is kept of a span until its parent, which is written later, has been read."""
+
+    id: str
+    parent_key: tuple[str, str]
+    kind: str
+    agent: str
+    fallback_name: str
+    call: ModelCall | None
+    output: str
+    response_id: str
+    start: float | None
+    end: float | None
+    parent: "_Node | None" = None
+    repeats_inner: bool = False  # a span within it has the same call
+    in_call: bool = False  # a span around it has tokens
+
+
+def sniff(file: InputFile) -> bool:
+    return any(True for value in file.head for _ in spans_in(value))
+
+
+def read(file: InputFile) -> Iterator[Entry]:
+    return entries_of(file, (value for _, value in file.objects()))
+
+
+def entries_of(file: InputFile, values: Iterable[Json]) -> Iterator[Entry]:
+    nodes = {(span.trace, span.id): _node(span) for value in values for span in spans_in(value)}
+    ordered = _parents_first(nodes)
+    _mark_repeats(ordered)
+    calls = sorted(filter(_is_call, ordered), key=lambda node: node.end or node.start or 0.0)
+    if not calls:
+        raise file.error(
+            f"none of its {len(nodes)} spans is a model call. Record the trace with an "
+            "instrumentation that writes gen_ai or OpenInference attributes."
+        )
+    calls = list(_without_twins(calls))
+    spellings: dict[str, str] = {}
+    for node in calls:
+        if not node.agent:
+            yield Inferred(
+                "the speaker of calls outside any agent's span, from the node or service"
+            )
+        name = node.agent or node.fallback_name or _UNNAMED
+        yield from _entries(node, spellings.setdefault(re.sub(r"[\s_-]", "", name).lower(), name))
+    repeats = sum(node.call is not None for node in ordered) - sum(bool(n.call) for n in calls)
+    others = len(nodes) - len(calls) - repeats
+    counts = {
+        "spans that repeat other spans' tokens": repeats,
+        "spans that are no model call": others,
+    }
+    yield from (Skipped(what, count) for what, count in counts.items() if count)
+
+
+def _node(span: Span) -> _Node:
+    kind, call = attributes.kind_of(span), attributes.call_of(span)
+    may_speak = call is not None or kind == "model"
+    service = "" if span.service.startswith("unknown_service") else span.service
+    return _Node(
+        id=span.id,
+        parent_key=(span.trace, span.parent),
+        kind=kind,
+        agent=attributes.agent_of(span),
+        fallback_name=attributes.node_of(span) or service if may_speak else "",
+        call=call,
+        output=attributes.output_of(span) if may_speak else "",
+        response_id=name_in(span.attributes, "gen_ai.response.id"),
+        start=span.start,
+        end=span.end,
+    )
+
+
+def _parents_first(nodes: dict[tuple[str, str], _Node]) -> list[_Node]:
+    """Also gives each span its parent, and what it takes from it."""
+    ordered: list[_Node] = []
+    seen: set[_Node] = set()
+    for start in nodes.values():
+        line: list[_Node] = []
+        node: _Node | None = start
+        while node is not None and node not in seen:
+            seen.add(node)
+            line.append(node)
+            node = nodes.get(node.parent_key)
+        parent = None if node in line else node  # Broken ids can form a cycle.
+        for child in reversed(line):
+            if parent is not None:
+                _inherit(child, parent)
+            ordered.append(parent := child)
+    return ordered
+
+
+def _inherit(child: _Node, parent: _Node) -> None:
+    child.parent = parent
+    child.agent = child.agent or parent.agent
+    child.in_call = parent.in_call or parent.call is not None
+    inner, outer = child.call, parent.call
+    if inner and outer and (inner.input, inner.output) == (outer.input, outer.output):
+        child.output = child.output or parent.output
+        cost = outer.cost if inner.cost is None else inner.cost
+        child.call = evolve(inner, model=inner.model or outer.model, cost=cost)
+
+
+def _mark_repeats(ordered: list[_Node]) -> None:
+    # Google's ADK runs tools and other agents within the span of the call that asked for them.
+    # Tokens beneath those belong to other calls.
+    has_any: set[_Node] = set()
+    has_own: set[_Node] = set()
+    for node in reversed(ordered):
+        node.repeats_inner = node in (has_own if node.kind == "model" else has_any)
+        if node.parent is not None and (_is_call(node) or node in has_any):
+            has_any.add(node.parent)
+            if node.kind not in ("agent", "tool") and (_is_call(node) or node in has_own):
+                has_own.add(node.parent)
+
+
+def _is_call(node: _Node) -> bool:
+    # A streamed call often has no tokens.
+    is_uncounted = node.kind == "model" and not node.in_call
+    return not node.repeats_inner and (node.call is not None or is_uncounted)
+
+
+def _without_twins(calls: list[_Node]) -> Iterator[_Node]:
+    """Two instrumentations may record one call side by side, with the same response id."""
+    ends: dict[tuple[str, str], float] = {}
+    for node in calls:
+        key = (node.parent_key[0], node.response_id)
+        if node.call and node.response_id and node.start and node.end:
+            if node.start < ends.get(key, 0.0):
+                continue
+            ends[key] = node.end
+        yield node
+
+
+def _entries(node: _Node, speaker: str) -> Iterator[Entry]:
+    if node.call:
+        yield evolve(node.call, speaker=speaker)
+    else:
+        yield Skipped("token counts that a model call's span lacks")
+    if node.kind == "embedding":
+        yield Skipped("embeddings, whose tokens are counted")
+        return
+    if not node.output:
+        yield Skipped("texts that a model call's span lacks")
+    # The span's id keeps calls with no recorded text from passing as empty or repeated messages.
+    data = None if node.output else {"span": node.id}
+    yield Message(sender=speaker, body=node.output, data=data, at=node.end or node.start)
