@@ -13,9 +13,19 @@ from callboard.base.times import shown
 from callboard.history import History, in_order
 from callboard.history.describe import lines_of
 from callboard.history.filters import Filter, JobFilter
+from callboard.history.source import notes_of_all
 from callboard.history.sqlite_log import StoredHistory
+from callboard.history.written_names import address_of, as_written
 
-from .log_options import LogsArgument, MembersOption, Period, SinceOption, UntilOption, reading
+from .log_options import (
+    FormatOption,
+    LogsArgument,
+    MembersOption,
+    Period,
+    SinceOption,
+    UntilOption,
+    reading,
+)
 from .output import print_error, print_json, print_line
 from .progress import progress
 
@@ -57,6 +67,7 @@ def log(
         bool, typer.Option("--verbose", "-v", help="Also show reads, handler starts and acks.")
     ] = False,
     config: MembersOption = None,
+    format: FormatOption = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON Lines, with whole bodies.")
     ] = False,
@@ -81,6 +92,8 @@ def log(
                 if not in_job.passes(line, index) or is_early or not wanted.passes(line):
                     continue
                 count += 1
+                if history.names:
+                    line = as_written(line, history.names)
                 if as_json:
                     print_json({"log": str(history.path)} | line.to_json(), indent=None)
                 else:
@@ -89,7 +102,12 @@ def log(
                     print_line(f"{when}{where}{line}")
         return count
 
-    with reading(logs, config, period) as histories:
+    with reading(logs, config, period, format=format) as histories:
+        if names := [pair for history in histories for pair in history.names.items()]:
+            aliases = [address_of(word, names) for word in alias or ()]
+            wanted = Filter.of(aliases, group or (), thread or (), status or (), routine=verbose)
+        for note in notes_of_all(histories):
+            print_error(f"note: {note}")
         live = [_followable(history) for history in histories] if follow else []
         for history in histories:
             if history.pruned and period.since <= (end := history.base().view.at):

@@ -11,10 +11,11 @@ from callboard.actors.errors import BadArgument
 from callboard.files.config import load_config
 from callboard.history import in_order
 from callboard.history.describe import counted
+from callboard.history.source import notes_of_all
 from callboard.report.page import report_page
 from callboard.report.page_data import report_of, what_if
 
-from .log_options import LogsArgument, opened
+from .log_options import FormatOption, LogsArgument, opened
 from .output import JsonFlag, print_json, print_line
 from .progress import progress
 
@@ -34,19 +35,21 @@ def report(
             "--config",
             metavar="CONFIG",
             help="Also show what the run would have cost under this file or ready-made config. "
-            "For a plain transcript, it also gives the groups' `members`.",
+            "For a transcript, it also gives the groups' `members`.",
         ),
     ] = None,
+    format: FormatOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write one HTML page of the team, its threads and its costs. It opens offline."""
     output = Path(os.path.expanduser(output))
     _check_output(output, [*logs, *filter(None, [config])])
     settings = load_config(config)
-    with opened(logs, settings) as histories:
+    with opened(logs, settings, format=format) as histories:
         total = sum(history.total or 0 for history in histories)
         with progress(in_order(h.records() for h in histories), total, "reading") as placed:
             data = report_of(histories, placed)
+        data["notes"] = [*notes_of_all(histories), *data["notes"]]
         what_ifs: list[dict[str, Any]] = []
         for history in histories if config else ():
             with progress(history.records(), history.total, "replaying") as records:

@@ -12,7 +12,7 @@ from callboard.actors.usage import UsageRow
 from callboard.history.usage import UsageReport
 
 from .live_options import HomeOption
-from .log_options import MembersOption, Period, SinceOption, UntilOption, reading
+from .log_options import FormatOption, MembersOption, Period, SinceOption, UntilOption, reading
 from .output import JsonFlag, print_json, print_line, print_table
 from .progress import progress
 
@@ -34,7 +34,7 @@ def usage(
         list[str] | None,
         typer.Argument(
             metavar="LOG...",
-            help="Logs, exports or plain transcripts. Default: the running server's log.",
+            help="Logs, exports or transcripts. Default: the running server's log.",
         ),
     ] = None,
     by: Annotated[
@@ -47,13 +47,14 @@ def usage(
         typer.Option("--top", metavar="N", min=1, help="Show only the N most expensive rows."),
     ] = None,
     config: MembersOption = None,
+    format: FormatOption = None,
     home: HomeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show where the turns, tokens and money went, the most expensive first."""
     period = Period.of(since, until)
     report = UsageReport(f"{by}s", period.since, period.until)
-    with reading(logs or [_log_of_server(home)], config, period) as histories:
+    with reading(logs or [_log_of_server(home)], config, period, format=format) as histories:
         for history in histories:
             with progress(history.records(), history.total, "counting") as records:
                 report.count(history, records, alone=len(histories) == 1)
@@ -71,10 +72,14 @@ def usage(
                 "other": rest.fields(),
                 "notes": report.notes,
             }
+            | ({"names": report.names} if report.names else {})
         )
         return
     other = "(other)" if len(rows) < len(report.rows) else f"(no {by})"
-    _print_rows(by, rows, other, rest, report.total)
+    sign = "#" if by is By.GROUP else ""
+    names = report.names if by in (By.SESSION, By.GROUP) else {}
+    named = [(names.get(sign + name, sign + name), row) for name, row in rows]
+    _print_rows(by, named, other, rest, report.total)
     for note in report.notes:
         print_line()
         print_line(note)
@@ -93,7 +98,7 @@ def _print_rows(
     by: By, rows: list[tuple[str, UsageRow]], other: str, rest: UsageRow, total: UsageRow
 ) -> None:
     columns = _MODEL_COLUMNS if by is By.MODEL else _COLUMNS
-    named = [(f"#{name}" if by is By.GROUP else name, row) for name, row in rows]
+    named = list(rows)
     if rest.nanos or rest.tokens or (by is not By.MODEL and rest != UsageRow()):
         named.append((other, rest))
     named.append(("(total)", total))

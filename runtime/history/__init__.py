@@ -1,4 +1,4 @@
-"""Records from a log, its export or a plain transcript, and what reads them. Private."""
+"""Records from a log, its export or a transcript, and what reads them. Private."""
 
 from .open import open_history, read_log
 from .source import History, LogWarning, in_order

@@ -39,6 +39,10 @@ class History(ABC):
         """An alias or a #group as the file writes it, for display."""
         return self.names.get(address, address)
 
+    def placed_notes(self, *, alone: bool) -> list[str]:
+        """Among several files' notes, each starts with its own file."""
+        return [note if alone else f"{self.path}: {note}" for note in self.notes]
+
     def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable | None:
         """A period's usage, if it can be counted without the records."""
         return None
@@ -49,6 +53,10 @@ class History(ABC):
     @abstractmethod
     def records(self, until: int | None = None) -> Iterator[Record]:
         """A new stream from the start, up to and with the record numbered `until`."""
+
+
+def notes_of_all(histories: Sequence[History]) -> list[str]:
+    return [note for each in histories for note in each.placed_notes(alone=len(histories) == 1)]
 
 
 def in_order(streams: Iterable[Iterable[Record]]) -> Iterator[tuple[Record, int]]:

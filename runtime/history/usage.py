@@ -11,6 +11,7 @@ from callboard.actors.usage import UsageRow, UsageTable, by_cost_descending, tot
 from callboard.actors.view import BoardView
 from callboard.base.times import shown
 
+from .importers.aliases import is_same_name
 from .source import History
 
 
@@ -22,6 +23,7 @@ class UsageReport:
     total: UsageRow = Factory(UsageRow)
     rows: dict[str, UsageRow] = Factory(dict)
     notes: list[str] = Factory(list)
+    names: dict[str, str] = Factory(dict)  # as a transcript writes them, by alias or #group
     _parents: dict[str, str] = Factory(dict)  # of child jobs
     _nodes: set[str] = Factory(set)  # whose logs were counted
     _reported: dict[str, UsageRow] = Factory(dict)  # for jobs, by the node that reported it
@@ -31,6 +33,7 @@ class UsageReport:
 
         A cluster node's do not: they are unique, and a thread that crosses nodes is one thread.
         """
+        self.notes += history.placed_notes(alone=alone)
         base = history.base().view
         usage, identity = self._pruned_usage(history, base), base.identity
         if self.table == "jobs":
@@ -54,9 +57,20 @@ class UsageReport:
         prefix = f"{history.path}:" if has_ids and not (alone or identity) else ""
         self._parents |= {prefix + job: prefix + parent for job, parent in usage.parents.items()}
         rows = _top_jobs(usage) if self.table == "jobs" else getattr(usage, self.table)
+        keys = self._add_names(history)
         for name, row in rows.items():
-            if (kept := self.rows.setdefault(prefix + name, row)) is not row:
+            key = keys.get(name, name) if self.table == "sessions" else prefix + name
+            if (kept := self.rows.setdefault(key, row)) is not row:
                 kept.add(row)
+
+    def _add_names(self, history: History) -> dict[str, str]:
+        """Two files may give one alias to different names. The later gets its path as a prefix."""
+        keys = {}
+        for alias, name in history.names.items():
+            if alias[0] != "#" and not is_same_name(self.names.get(alias, name), name):
+                keys[alias] = f"{history.path}:{alias}"
+            self.names.setdefault(keys.get(alias, alias), name)
+        return keys
 
     def finish(self) -> None:
         """Call it after the last log. Only a child job's own node knows its parent."""

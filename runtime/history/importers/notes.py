@@ -31,7 +31,8 @@ def _inferred(survey: Survey, team: Team) -> Iterator[str]:
             how = "the operator, since nobody else speaks"
         yield f"the recipients of {counted(count, 'message')} ({how})"
     if groups := [f"#{name}" for name in team.inferred if f"#{name}" in used]:
-        yield f"the members of {listed(groups)} (every speaker)"
+        written = (survey.aliases.written.get(group, group) for group in groups)
+        yield f"the members of {listed(written)} (every speaker)"
     if (survey.calls or not survey.is_plain) and survey.replies < len(survey.last_reply) - 1:
         whose = "the causes of model calls" if survey.is_plain else "causes"
         yield f"{whose} (the speaker's latest mail)"

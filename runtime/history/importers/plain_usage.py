@@ -51,15 +51,19 @@ def call_in(fields: Json, speaker: str, at: float | None) -> Iterator[ModelCall 
 
 
 def _first(counts: Json, *names: str) -> Any:
-    return next((counts[name] for name in names if counts.get(name) is not None), None)
+    for name in names:
+        if (value := counts.get(name)) is not None:
+            return value
+    return None
 
 
 def _count(counts: Json, *names: str) -> int:
-    return count_of(_amount(_first(counts, *names)))
+    value = _first(counts, *names)
+    return 0 if value is None else int(_amount(value) or 0)
 
 
 def _amount(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
+    if isinstance(value, bool) or not isinstance(value, (int, float, str)):
         return None
     try:
         amount = float(value.strip().removeprefix("$") if isinstance(value, str) else value)

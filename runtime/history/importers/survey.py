@@ -4,8 +4,9 @@ import reprlib
 from array import array
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from importlib.util import find_spec
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from callboard.actors.config import Limits
 from callboard.actors.errors import BadArgument
@@ -17,6 +18,9 @@ from .aliases import AliasMap
 from .entries import Entry, Member, Message, ModelCall, Skipped
 from .input_file import InputFile
 from .spool import Spool
+
+if TYPE_CHECKING:
+    from .price_list import PriceList
 
 NO_REPLY = -1
 _MOST_SKEW = 60.0  # between the clocks of a transcript's writers
@@ -53,7 +57,6 @@ class Survey:
         self._latest: float | None = None
         self._waiting: str | None = None  # who sent the message whose next speaker is not known
         self._addressings: dict[Addressing, Addressing] = {}  # by the names as written
-        self._can_price = find_spec("genai_prices") is not None
 
     def read(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -179,23 +182,23 @@ class Survey:
         cost = self._price(call, model) if call.cost is None else call.cost
         self.rows.add((call.at, speaker, tokens, cost, model))
 
+    @cached_property
+    def _prices(self) -> "PriceList | None":
+        if find_spec("genai_prices") is None:
+            return None
+        from .price_list import PriceList
+
+        return PriceList()
+
     def _price(self, call: ModelCall, model: str | None) -> float:
         if model is None:
             why = "no model is named"
         elif call.unsplit:
             why = "input and output are not told apart"
-        elif not self._can_price:
+        elif self._prices is None:
             why = "prices need the extra `prices`"
         else:
-            from callboard.base.prices import price
-
-            cost = price(
-                model,
-                input=max(call.input, call.cache_read + call.cache_write),
-                output=call.output,
-                cache_read=call.cache_read,
-                cache_write=call.cache_write,
-            )
+            cost = self._prices.cost_of(call, model)
             if cost is not None:
                 self.priced += 1
                 return cost

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from callboard.actors.budgets import nanos
-from callboard.actors.messages import OPERATOR
+from callboard.actors.messages import OPERATOR, Reason
 from callboard.actors.usage import UsageRow, UsageTable, total_of
 
 from .steps import ChargeStep, Mail, SendStep
@@ -32,6 +32,15 @@ def tally(
             continue
         for send in step:
             if not since <= send.at < until:
+                continue
+            if not send.route.recipients:
+                mail = send.mail
+                reason = Reason.NO_RECIPIENTS if mail.group else Reason.SELF_SEND
+                rows = [sessions[send.sender]]
+                if threads and mail.thread != mail.n:
+                    rows.append(by_thread[f"m{mail.thread}"])
+                for row in rows:
+                    row.add(UsageRow(refusals={str(reason): 1}))
                 continue
             size = len(send.body.encode())
             if send.data is not None:

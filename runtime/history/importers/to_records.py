@@ -62,9 +62,7 @@ class TranscriptHistory(History):
     def records(self, until: int | None = None) -> Iterator[Record]:
         return islice(self._records(), None if until is None else max(until, 0))
 
-    def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable | None:
-        if not all(route.recipients for each in self._team.routes.values() for route in each):
-            return None  # only the board knows what comes of a refusal
+    def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable:
         return tally(steps_of(self._survey, self._team), since, until, threads=threads)
 
     def _records(self) -> Iterator[Record]:

@@ -1,0 +1,30 @@
+"""A transcript's names as it writes them, in what a person reads and types."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve
+
+from .describe import LogLine
+from .importers.aliases import is_same_name
+
+# A quoted text is matched whole, so that the words in it stay as they are.
+_QUOTED_OR_WORD = re.compile(r'"(?:\\.|[^"\\])*"|#?[\w-]+(?:[./:][\w-]+)*')
+
+
+def as_written(line: LogLine, names: Mapping[str, str]) -> LogLine:
+    """Only `text` changes. The other fields keep their aliases."""
+
+    def shown(match: re.Match[str]) -> str:
+        word = match[0]
+        return names.get(word, word) if word[0] == "#" or word in aliases else word
+
+    aliases = () if line.kind == "join" else line.aliases  # a join gives the alias and the name
+    return evolve(line, text=_QUOTED_OR_WORD.sub(shown, line.text))
+
+
+def address_of(word: str, names: Sequence[tuple[str, str]]) -> str:
+    """The alias of a name that is typed as it is written. Any other word stays as it is."""
+    if any(word == alias for alias, _ in names):
+        return word
+    return ",".join(alias for alias, name in names if is_same_name(word.strip(), name)) or word
