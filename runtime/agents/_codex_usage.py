@@ -7,6 +7,8 @@ import json
 from datetime import datetime
 from pathlib import Path
 
+from callboard.base.program_usage import Fields, codex_usage
+
 from ._driver import ModelUsage
 
 
@@ -32,23 +34,22 @@ class UsageReader:
 
     def _usage(self, line: bytes) -> ModelUsage | None:
         try:
-            record = json.loads(line)
+            record = Fields(json.loads(line))
         except ValueError:  # Codex was killed as it wrote this line
             return None
-        payload = record["payload"]
+        usage = codex_usage(record)
         # A transcript also has what earlier runs used, and a subagent's may copy its parent's.
         if (
-            record["type"] != "token_usage_record"
-            or payload["thread_id"] != self._thread
-            or datetime.fromisoformat(record["timestamp"]) < self._since
+            usage is None
+            or record.get("payload", "thread_id") != self._thread
+            or (record.at or 0) < self._since.timestamp()
         ):
             return None
-        counts = payload["usage"]
         return ModelUsage(
-            model=payload.get("model"),
-            input=counts["input_tokens"],
-            output=counts["output_tokens"],
-            cache_read=counts.get("cached_input_tokens", 0),
-            cache_write=counts.get("cache_write_input_tokens", 0),
-            key=payload.get("response_id") or None,
+            model=usage.model,
+            input=usage.input,
+            output=usage.output,
+            cache_read=usage.cache_read,
+            cache_write=usage.cache_write,
+            key=usage.id,
         )

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from attrs import frozen
 
+from callboard.base.program_usage import codex_usage
+
 from .transcript import Line, ModelCall
 
 
@@ -18,15 +20,9 @@ class Turn:
 def model_calls(lines: Iterable[Line]) -> list[ModelCall]:
     calls: dict[str, ModelCall] = {}
     for line in lines:
-        if line.get("type") == "token_usage_record" and (id := line.text("payload", "response_id")):
-            calls[id] = ModelCall(
-                id=id,
-                model=line.text("payload", "model"),
-                # Cached input is inside the input, and reasoning inside the output.
-                tokens=line.count("payload", "usage", "input_tokens")
-                + line.count("payload", "usage", "output_tokens"),
-                at=line.at,
-                start=line.start,
+        if (usage := codex_usage(line)) and usage.id:
+            calls[usage.id] = ModelCall(
+                id=usage.id, model=usage.model, tokens=usage.tokens, at=line.at, start=line.start
             )
     return list(calls.values())
 

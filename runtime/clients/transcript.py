@@ -2,40 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from attrs import frozen
 
+from callboard.base.program_usage import Fields
+
 
 @frozen(kw_only=True)
-class Line:
+class Line(Fields):
     start: int  # in bytes
     end: int
-    value: dict[str, Any]  # empty if the line is not a JSON object
-
-    def get(self, *keys: str) -> Any:
-        """The value under nested keys, or `None`. These formats change with each release."""
-        value: Any = self.value
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
-
-    def text(self, *keys: str) -> str | None:
-        value = self.get(*keys)
-        return value if isinstance(value, str) and value else None
-
-    def count(self, *keys: str) -> int:
-        value = self.get(*keys)
-        return value if type(value) is int and value > 0 else 0
-
-    @property
-    def at(self) -> float | None:
-        try:
-            return datetime.fromisoformat(self.text("timestamp") or "").timestamp()
-        except ValueError:
-            return None
 
 
 @frozen(kw_only=True)
@@ -60,5 +37,5 @@ def read_lines(path: Path, offset: int = 0) -> Iterator[Line]:
                     return
                 value = None
             end = offset + len(raw)
-            yield Line(start=offset, end=end, value=value if isinstance(value, dict) else {})
+            yield Line(start=offset, end=end, value=value)
             offset = end

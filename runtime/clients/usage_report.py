@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attrs import Factory, define
 
+from callboard.base.program_usage import claude_subagent_files
 from callboard.project.client import NoServer
 from callboard.project.defaults import MOST_CHARGES
 from callboard.project.home import Home
@@ -54,7 +55,7 @@ class UsageReporter:
             for name, progress in record.transcripts.items():
                 files = [Path(name)]
                 if progress.program is Program.CLAUDE:
-                    files += claude_transcript.subagent_files(files[0])
+                    files += claude_subagent_files(files[0])
                 for path in files:
                     with suppress(FileNotFoundError):  # not written yet, or cleaned up
                         self._send_file(path, progress)
