@@ -17,7 +17,9 @@ class Fields:
         """The value under nested keys, or `None`."""
         value = self.value
         for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
+            if type(value) is not dict:
+                return None
+            value = value.get(key)
         return value
 
     def part(self, *keys: str) -> "Fields":

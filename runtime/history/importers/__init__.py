@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterable
 
 from attrs import frozen
 
-from . import autogen, chat_list, jsonl_messages, langchain, openai_agents, otel, otel_console
+from . import (
+    autogen,
+    chat_list,
+    claude_code,
+    claude_inbox,
+    codex,
+    jsonl_messages,
+    langchain,
+    openai_agents,
+    otel,
+    otel_console,
+)
 from .entries import Entry
 from .input_file import InputFile
 
@@ -32,6 +43,9 @@ FORMATS: tuple[Format, ...] = (
     ),
     PLAIN,
     # Programs' sessions.
+    Format("claude-code", "a Claude Code session", claude_code.sniff, claude_code.read),
+    Format("claude-inbox", "a Claude Code team's inbox", claude_inbox.sniff, claude_inbox.read),
+    Format("codex", "a Codex rollout", codex.sniff, codex.read),
     # Traces and frameworks.
     Format("otel", "OpenTelemetry: OTLP, Tempo, Jaeger, SDK dumps", otel.sniff, otel.read),
     Format("autogen", "AutoGen results and team states", autogen.sniff, autogen.read),

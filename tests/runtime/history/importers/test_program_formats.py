@@ -1,0 +1,316 @@
+"""Claude Code's and Codex's files. The samples are the pinned programs' own, trimmed."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from model_api import Call, ModelApi, Say
+from real_agents import ClaudeCode, Codex
+from recordings import cli
+
+from callboard.actors.commands import Charge, Send
+from callboard.history.open import open_history
+
+SAMPLES = Path(__file__).with_name("program_samples")
+# What the scripted model served, less the team's two calls that Claude Code wrote nowhere.
+SERVED = {"claude": 16263, "claude-team": 17535 - 1260 - 1269, "codex-v1": 12465, "codex-v2": 12465}
+
+
+class Imported:
+    def __init__(self, path):
+        with open_history(path) as history:
+            commands = [record.command for record in history.records()]
+            self.notes = " ".join(history.notes)
+        self.calls = [each for each in commands if isinstance(each, Charge)]
+        self.messages = [each for each in commands if isinstance(each, Send)]
+        self.sends = [(m.alias, m.to, m.data["type"] if m.data else m.body) for m in self.messages]
+        self.tokens = sum(call.tokens for call in self.calls)
+
+
+def write(path, *lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def moment(second):
+    return f"2026-01-01T00:00:{second:06.3f}Z"
+
+
+def claude(second, kind, content, call=None, output=1, **fields):
+    message = {"role": kind, "content": content}
+    if call:
+        message |= {
+            "id": call,
+            "model": "m",
+            "usage": {"input_tokens": 100, "output_tokens": output},
+        }
+    line = {"type": kind, "sessionId": "s", "uuid": f"u{second}", "timestamp": moment(second)}
+    return line | {"message": message, **fields}
+
+
+def tool(id, tool_name, **given):
+    return [{"type": "tool_use", "id": id, "name": tool_name, "input": given}]
+
+
+def codex(second, kind, **payload):
+    if kind in ("session_meta", "turn_context"):
+        return {"timestamp": moment(second), "type": kind, "payload": payload}
+    return {"timestamp": moment(second), "type": "event_msg", "payload": {"type": kind, **payload}}
+
+
+def totals(second, total, last):
+    info = {
+        "total_token_usage": {"input_tokens": total},
+        "last_token_usage": {"input_tokens": last},
+    }
+    return codex(second, "token_count", info=info)
+
+
+def first_file(sample):
+    return min((SAMPLES / sample).glob("*.jsonl"))
+
+
+@pytest.mark.parametrize("sample", SERVED)
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: ("\n" + text.replace("\n", " \n\n").rstrip()).encode(),
+    ],
+    ids=["as written", "bom and crlf", "utf-16", "blank lines"],
+)
+def test_a_folder_has_each_served_call_once(sample, save, tmp_path):
+    folder = shutil.copytree(SAMPLES / sample, tmp_path / "copy")
+    for path in folder.rglob("*.json*"):
+        path.write_bytes(save(path.read_text()))
+    found = Imported(folder)
+    assert found.tokens == SERVED[sample]
+    assert {call.model for call in found.calls} in ({"scripted"}, {"claude-opus-5-6"})
+    assert found.sends == Imported(SAMPLES / sample).sends
+
+
+def test_a_claude_session_brings_its_subagents_and_its_compaction():
+    found = Imported(first_file("claude"))
+    assert found.tokens == 14994
+    assert found.sends[:10] == [
+        ("user", "assistant", "Begin."),
+        ("assistant", "general-purpose", "Count the files."),
+        ("general-purpose", "assistant", "Three files."),
+        ("assistant", "checker", "Check the docs."),
+        ("checker", "assistant", "The docs are fine."),
+        ("checker", "assistant", "Docs checked."),
+        ("assistant", "checker", "Look again."),
+        ("checker", "assistant", "Still fine."),
+        ("assistant", "user", "All done."),
+        ("assistant", "user", "Noted."),
+    ]
+
+
+def test_a_session_copied_alone_keeps_its_subagents_reports(tmp_path):
+    found = Imported(Path(shutil.copy(first_file("claude"), tmp_path)))
+    assert Counter(found.sends) == Counter(Imported(first_file("claude")).sends)
+    assert "files are missing" in found.notes
+
+
+def test_mail_in_its_senders_file_and_its_recipients_is_one_send():
+    assert Counter(s for s in Imported(first_file("claude-team")).sends if "checker" in s) == {
+        ("team-lead", "checker", "Check the docs."): 1,
+        ("checker", "team-lead", "The docs are fine."): 1,
+        ("team-lead", "checker", "Look again."): 1,
+        ("checker", "team-lead", "idle_notification"): 2,
+    }
+
+
+def test_a_call_has_its_last_output_count_and_a_failed_send_is_none(tmp_path):
+    lines = [
+        claude(1, "assistant", tool("t1", "SendMessage", to="nobody", message="Hi"), "a"),
+        claude(2, "user", [{"type": "tool_result", "tool_use_id": "t1", "is_error": True}]),
+        claude(3, "assistant", tool("t2", "SendMessage", to="bob", message="Hi"), "a"),
+        claude(4, "assistant", tool("t3", "SendMessage", to="bob", message="Hi"), "a", 50),
+    ]
+    found = Imported(write(tmp_path / "s.jsonl", *lines, *lines))
+    assert [call.tokens for call in found.calls] == [150]
+    assert found.sends == [("assistant", "bob", "Hi")] * 2
+
+
+def test_inline_sidechains_are_told_apart_by_their_parents(tmp_path):
+    lines = [
+        claude(1, "assistant", tool("t1", "Task", prompt="A?", subagent_type="Explore"), "a"),
+        claude(2, "assistant", tool("t2", "Task", prompt="B?", subagent_type="Explore"), "a"),
+        claude(3, "user", "B?", isSidechain=True),
+        claude(4, "user", "A?", isSidechain=True),
+        claude(5, "assistant", "B.", "b", isSidechain=True, parentUuid="u3"),
+        claude(6, "assistant", "A.", "c", isSidechain=True, parentUuid="u4"),
+        claude(7, "user", [{"type": "tool_result", "tool_use_id": "t1", "content": "A."}]),
+    ]
+    assert Imported(write(tmp_path / "s.jsonl", *lines)).sends == [
+        ("assistant", "explore", "A?"),
+        ("assistant", "explore-2", "B?"),
+        ("explore-2", "assistant", "B."),
+        ("explore", "assistant", "A."),
+    ]
+
+
+def test_subagents_beside_a_session_come_only_with_their_own(tmp_path):
+    for id, session in (("a", "s"), ("b", "other")):
+        line = claude(2, "assistant", "Hi", id, isSidechain=True, agentId=id, sessionId=session)
+        write(tmp_path / f"agent-{id}.jsonl", line)
+    found = Imported(write(tmp_path / "s.jsonl", claude(1, "user", "Go")))
+    assert [call.alias for call in found.calls] == ["subagent"]
+
+
+@pytest.mark.parametrize("place", [59, 60], ids=["before a resume", "last"])
+def test_a_torn_line_is_a_warning(place, tmp_path):
+    lines = [json.dumps(claude(second, "user", "Go")) for second in range(60)]
+    lines.insert(place, lines[0][:40])
+    (path := tmp_path / "s.jsonl").write_text("\n".join(lines))
+    with pytest.warns(Warning, match=f"line {place + 1}.*torn"):
+        assert len(Imported(path).sends) == 60
+
+
+def test_what_the_program_wrote_is_marked_and_a_queued_prompt_is_noted(tmp_path):
+    error = claude(4, "assistant", "API Error")
+    error["message"]["model"] = "<synthetic>"
+    queued = {"type": "queued_command", "prompt": "And hurry."}
+    lines = [
+        claude(1, "user", "So far...", isCompactSummary=True),
+        claude(2, "user", "A reminder.", isMeta=True),
+        {"type": "attachment", "sessionId": "s", "attachment": queued},
+        error,
+    ]
+    found = Imported(write(tmp_path / "s.jsonl", *lines))
+    assert found.sends == [
+        ("user", "assistant", "compaction_summary"),
+        ("assistant", "user", "notice"),
+    ]
+    assert "typed during a turn" in found.notes
+
+
+def test_a_teams_inboxes_are_merged_by_time(tmp_path):
+    def mail(second, sender, text):
+        return {"from": sender, "text": text, "timestamp": moment(second), "read": True}
+
+    idle = json.dumps({"type": "idle_notification"})
+    write(tmp_path / "inboxes/lead.json", [mail(4, "ann", idle), mail(2, "ann", "Done.")])
+    write(tmp_path / "inboxes/ann.json", [mail(1, "lead", "Go."), mail(3, "lead", "Thanks.")])
+    write(tmp_path / "inboxes/bob.json", [])
+    assert Imported(tmp_path).sends == [
+        ("lead", "ann", "Go."),
+        ("ann", "lead", "Done."),
+        ("lead", "ann", "Thanks."),
+        ("ann", "lead", "idle_notification"),
+    ]
+
+
+@pytest.mark.parametrize(("sample", "child"), [("codex-v1", "mencius"), ("codex-v2", "counter")])
+def test_a_rollout_brings_its_subagents(sample, child):
+    found = Imported(first_file(sample))
+    assert found.tokens == SERVED[sample]
+    assert found.sends == [
+        ("user", "agent", "Begin."),
+        ("agent", child, "Count the files."),
+        (child, "agent", "Three files."),
+        ("agent", child, "Look again."),
+        (child, "agent", "Three files."),
+        ("agent", "user", "All done."),
+        ("user", "agent", "Again."),
+        ("agent", "user", "Noted."),
+    ]
+
+
+def test_an_older_fork_repeats_nothing_and_a_total_may_begin_again(tmp_path):
+    shared = [
+        codex(1, "session_meta", id="p"),
+        codex(1, "turn_context", model="m"),
+        codex(1, "user_message", message="Go"),
+        totals(2, 100, 100),
+        totals(2, 100, 100),
+    ]
+    parent = write(
+        tmp_path / "2026/01/01/p.jsonl", *shared, totals(9, 300, 200), totals(20, 400, 400)
+    )
+    source = {"subagent": {"thread_spawn": {"parent_thread_id": "p"}}}
+    write(
+        tmp_path / "2026/01/02/c.jsonl",
+        codex(3, "session_meta", id="c", forked_from_id="p", source=source),
+        *(line | {"timestamp": moment(3)} for line in shared),
+        codex(6, "agent_message", message="Done"),
+        totals(6, 150, 50),
+    )
+    write(tmp_path / "2026/01/02/other.jsonl", codex(1, "session_meta", id="o"), totals(2, 7, 7))
+    found = Imported(parent)
+    calls = [(call.alias, call.tokens, call.model) for call in found.calls]
+    assert calls == [
+        ("agent", 100, "m"),
+        ("subagent", 50, "m"),
+        ("agent", 200, "m"),
+        ("agent", 400, "m"),
+    ]
+    assert found.sends == [("user", "agent", "Go"), ("subagent", "agent", "Done")]
+
+
+def usage_after_every_command(path, tmp_path):
+    for command in (["log"], ["replay"], ["report", "-o", tmp_path / "report.html"]):
+        done = cli(*command, path)
+        assert done.code == 0, (path, done.err)
+    return cli("usage", path, "--json").json
+
+
+@pytest.mark.parametrize("sample", SERVED)
+def test_every_command_reads_a_sample(sample, tmp_path):
+    assert usage_after_every_command(SAMPLES / sample, tmp_path)["tokens"] == SERVED[sample]
+
+
+def test_other_peoples_files_give_their_totals(tmp_path):
+    if not (folder := os.environ.get("CALLBOARD_TEST_TRANSCRIPTS")):
+        pytest.skip("set CALLBOARD_TEST_TRANSCRIPTS to a folder of transcripts")
+    expected = json.loads(Path(folder, "expected.json").read_text())
+    names = [name for name in expected if name.startswith(("claude-", "codex-"))]
+    assert names
+    for name in names:
+        usage, want = usage_after_every_command(Path(folder, name), tmp_path), expected[name]
+        assert usage["tokens"] == (want["input_tokens"] or 0) + (want["output_tokens"] or 0), name
+        sends = {alias: row["sends"] for alias, row in usage["sessions"].items() if row["sends"]}
+        assert sends == want["per_speaker"], name
+
+
+def delegate_in_claude(request):
+    if "Count the files" in request.prompt:
+        return Say("Three files.")
+    task = {"description": "count", "prompt": "Count the files.", "run_in_background": False}
+    return Say("All done.") if request.calls else Call("Agent", **task)
+
+
+def delegate_in_codex(request):
+    if "Count the files" in request.prompt:
+        return Say("Three files.")
+    if not request.calls:
+        return Call("spawn_agent", message="Count the files.", fork_context=True)
+    if len(request.calls) == 1 and "<subagent_notification>" not in request.prompt:
+        return Call("wait_agent", targets=[json.loads(request.result)["agent_id"]])
+    return Say("All done.")
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    ("program", "script", "arguments", "pattern"),
+    [
+        (ClaudeCode, delegate_in_claude, ["-p"], ".claude/projects/*/*.jsonl"),
+        (Codex, delegate_in_codex, ["exec", "--skip-git-repo-check"], ".codex/sessions/**/*.jsonl"),
+    ],
+)
+def test_a_real_run_imports_the_tokens_served(program, script, arguments, pattern, tmp_path):
+    with ModelApi(script) as model, program(model, "lead", tmp_path) as agent:
+        done = agent.run(*arguments, "Begin.")
+        assert "All done." in done.stdout, done.stderr
+        found = Imported(min(agent.home.glob(pattern)))
+    assert found.tokens == model.tokens("lead")
+    assert len({call.alias for call in found.calls}) == 2
+    bodies = [message.body for message in found.messages]
+    assert bodies == ["Begin.", "Count the files.", "Three files.", "All done."]
