@@ -5,9 +5,11 @@ from collections.abc import Callable
 from callboard.actors.names import listed
 from callboard.history.describe import counted
 
+from .mail import PEOPLE
 from .totals import Tally
 
 _SILENCE = "a handler returns None, and a prompt says to end the turn without a message"
+_FOR_PEOPLE = "Each message from a person costs a turn too: send one only with something new in it."
 _TEXTS = {
     "loop": (
         "{who} went round a loop: {messages} after its first round.",
@@ -15,8 +17,8 @@ _TEXTS = {
     ),
     "repeat": (
         "{who} sent {to} {messages} that said the same as an earlier one.",
-        "Have {who} send it once and wait for the answer with `ask`. "
-        "If it retries, give the send a `key`, so that a retry delivers nothing.",
+        "Have {who} send it once and wait for the answer with `ask`, and change its request if "
+        "the answer is no use. If it retries, give the send a `key`, so that it is delivered once.",
     ),
     "blank": (
         "{who} sent {messages} with no content.",
@@ -63,4 +65,4 @@ def summary_and_advice(tally: Tally, name: Callable[[str], str]) -> tuple[str, s
         )
         for text in _TEXTS[tally.waste.variety]
     )
-    return summary, advice
+    return summary, _FOR_PEOPLE if PEOPLE.issuperset(tally.senders) else advice

@@ -111,11 +111,24 @@ class Auditor:
         self._last_sent.put(mail.sender, mail)
         mail.written = self._last_call.pop(mail.sender, None)
         if mail.in_chat:
+            self._take_turn(mail)
             self._chat_bytes = min(self._chat_bytes + letter.size, _MOST_CHAT_BYTES)
-            _take_turn(mail)
         self._mail[mail.id] = mail
         if len(self._mail) > WINDOW:
             self._close(self._mail.popitem(last=False)[1], may_be_in_hand=False)
+
+    def _take_turn(self, mail: Mail) -> None:
+        """A chat calls its next speaker whatever was said, so a turn counts for what it wrote."""
+        prompt = mail.prompt
+        if prompt is None or _keeps_turn(prompt):
+            return
+        turn = prompt.spent.pop(mail.sender, None)
+        if turn is None and mail.waste and mail.by_model:  # it spoke twice running
+            turn = Spent(turns=1, estimate=_estimate(self._chat_bytes))
+            self.total.add(turn)
+        if turn:
+            mail.written = mail.written or Spent()
+            mail.written.add(turn)
 
     def _mail_of(self, letter: Letter, words: list[str], at: float) -> Mail:
         message = letter.message
@@ -168,8 +181,7 @@ class Auditor:
         if event.status not in IN_MAILBOX:
             return
         alias = event.alias
-        read = max(event.letter.size, self._chat_bytes)
-        estimate = event.turns * (PROMPT_TOKENS + read // BYTES_PER_TOKEN)
+        estimate = event.turns * _estimate(max(event.letter.size, self._chat_bytes))
         spent = Spent(turns=event.turns, estimate=estimate)
         self.total.add(spent)
         mail = self._mail.get(event.message.id)
@@ -200,12 +212,8 @@ class Auditor:
         mail.prompt = mail.earlier = None  # or a chain of them would keep the whole log in memory
 
 
-def _take_turn(mail: Mail) -> None:
-    """A chat calls its next speaker whatever was said, so a turn counts for what it wrote."""
-    prompt = mail.prompt
-    if prompt and not _keeps_turn(prompt) and (turn := prompt.spent.pop(mail.sender, None)):
-        mail.written = mail.written or Spent()
-        mail.written.add(turn)
+def _estimate(bytes_read: int) -> int:
+    return PROMPT_TOKENS + bytes_read // BYTES_PER_TOKEN
 
 
 def _keeps_turn(mail: Mail) -> bool:

@@ -18,7 +18,9 @@ _PHRASES = {
         awaiting instructions|awaiting further instructions|waiting for the next task|heartbeat|
         let me know if you need anything|let me know if you need anything else|待命|待機中""",
     "thanks": """thanks|thank you|thx|ty|cheers|much appreciated|appreciated|appreciate it|
-        you're welcome|you are welcome|no problem|my pleasure|anytime|any time|happy to help|
+        you're welcome|you are welcome|you're most welcome|you are most welcome|no thank you|
+        you're very welcome|you are very welcome|likewise|same to you|glad i could help|
+        no problem|no worries|my pleasure|anytime|any time|happy to help|
         glad to help|great work|great job|good job|nice work|well done|bye|goodbye|take care|
         have a great day|have a nice day|🙏|gracias|muchas gracias|de nada|merci|merci beaucoup|
         de rien|danke|danke schön|vielen dank|grazie|obrigado|obrigada|dziękuję|dzięki|teşekkürler|
@@ -38,9 +40,15 @@ _VARIETIES = {
     for phrase in phrases.split("|")
 }
 _MOST_WORDS = max(map(len, _VARIETIES))
+# As in "Thanks for the quick review!", where what is thanked for ends the clause.
+_THANKS_FOR = re.compile(
+    r"\b(?:thanks|thank you)(?: so much| very much| again)? for (?:the|your|[a-z]+ing)"
+    r"(?: (?!but\b|now\b)[a-z]+){0,2}(?=[.,!]|$)",
+    re.IGNORECASE,
+)
 _APPROVAL = re.compile(
-    r"\b(confirm|approv|acknowledge|permission|sign.off|go.ahead|shall i|may i|should i|unless you"
-    r"|propos|review|reply with|say ok|подтверд|можно)|确认|批准|確認|承認",
+    r"\b((confirm|approv|acknowledg|review)(?!ed)|permission|sign.off|go.ahead|shall i|may i"
+    r"|should i|unless you|propos|reply with|say ok|подтверд|можно)|确认|批准|確認|承認",
     re.IGNORECASE,
 )
 
@@ -59,7 +67,7 @@ def idle_variety(message: Message, names: tuple[str, ...]) -> str | None:
         return None
     if not body.strip(" .…\u200b"):
         return "blank"
-    words, found = words_of(body), set()
+    words, found = words_of(_THANKS_FOR.sub("thanks", body)), set()
     while words:
         for size in range(min(len(words), _MOST_WORDS), 0, -1):
             if (variety := _VARIETIES.get(tuple(words[:size]))) is not None:

@@ -21,6 +21,7 @@ class Repeats:
         self._said: Recent[tuple[str, str, int], Mail] = Recent()
         self._latest: Recent[tuple[str, str], list[tuple[Mail, str]]] = Recent()
         self._news: Recent[str, int] = Recent()  # by alias: the number of its last useful mail
+        self._last_on: Recent[tuple[str, str], int] = Recent()  # by route: its last mail's number
         self._owed: Recent[tuple[str, str], int] = Recent()  # the answers that one owes another
 
     def find_earlier(self, mail: Mail, words: list[str]) -> None:
@@ -45,9 +46,10 @@ class Repeats:
         if mail.earlier and not mail.waste and not self._has_reason(mail, mail.earlier):
             mail.waste = Waste("repeat", "repeat", mail.key)
         route = mail.sender, mail.to
+        self._last_on.put(route, mail.number)
         if owed := self._owed.get(route):
             self._owed[route] = owed - 1
-        elif not mail.waste:
+        elif not (mail.waste or _follows_repeat(mail)):
             back = mail.to, mail.sender
             self._owed.put(back, self._owed.get(back, 0) + 1)
 
@@ -59,7 +61,20 @@ class Repeats:
         """`alias` learnt something after the message of this number was sent."""
         self._news.put(alias, number)
 
+    def _asks_again(self, mail: Mail, earlier: Mail) -> bool:
+        """A request is made again before any answer, or in detail straight after a useless one."""
+        is_request = mail.needs_answer or mail.start.casefold().startswith("please")
+        if not is_request or self._owed.get((mail.sender, mail.to)):
+            return False
+        if self._last_on.get((mail.to, mail.sender), 0) < earlier.number:
+            return not (mail.names_cause or mail.to.startswith("#") or earlier.acted_on)
+        answer = mail.prompt
+        is_next = answer is not None and answer.prompt is earlier and answer.sender == mail.to
+        return is_next and mail.length > _STOCK_WORDS
+
     def _has_reason(self, mail: Mail, earlier: Mail) -> bool:
+        if self._asks_again(mail, earlier):
+            return False
         prompt = mail.prompt
         is_new_cause = mail.cause and mail.cause != earlier.cause and not (prompt and prompt.waste)
         if is_new_cause and (mail.names_cause or mail.length < _LONG_WORDS):
@@ -72,6 +87,10 @@ class Repeats:
             return False
         is_pooled = bool(prompt and prompt.to.startswith("#") and prompt.sender == mail.to)
         return is_pooled or bool(self._owed.get((mail.sender, mail.to)))
+
+
+def _follows_repeat(mail: Mail) -> bool:
+    return bool(mail.prompt and mail.prompt.waste and mail.prompt.waste.kind == "repeat")
 
 
 def _is_near(length: int, text: str, words: list[str]) -> bool:

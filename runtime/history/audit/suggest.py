@@ -41,7 +41,7 @@ def suggestions(
             saved = int(result.turns.recorded - result.turns.replayed)
             advice = (
                 f"Or set limits.{limit} to {json.dumps(value)}: in the what-if, that saves "
-                f"{counted(saved, 'turn')} and loses no answer."
+                f"{counted(saved, 'turn')}, loses no answer and stops only flagged messages."
             )
             found |= {waste: ({"limits": {limit: value}}, advice) for waste in removed}
     return found

@@ -1,7 +1,9 @@
 """What the audit flags, and what it leaves alone."""
 
 import json
+import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ import callboard
 from callboard.history import open_history
 from callboard.history.audit.auditor import Auditor
 from callboard.history.audit.summary import audit_of
+from callboard.testing import run_scenario
 
 TASKS = [
     "Please review src/{area}/{n}.py and report any problem with error handling.",
@@ -114,7 +117,16 @@ def test_one_word_can_make_another_message(tmp_path, other):
 
 @pytest.mark.parametrize(
     "body",
-    ["", " ... ", "TERMINATE", "Thanks!", "谢谢", "ok, got it", '{"type": "idle_notification"}'],
+    [
+        "",
+        " ... ",
+        "TERMINATE",
+        "Thanks!",
+        "谢谢",
+        "ok, got it",
+        "Thanks for the quick review!",
+        '{"type": "idle_notification"}',
+    ],
 )
 def test_empty_messages(tmp_path, body):
     assert found(tmp_path, ("a", "b", "The total is 42."), ("b", "a", body)) == [("empty", 1)]
@@ -166,3 +178,77 @@ def test_feeding_records_gives_the_same_audit(tmp_path):
     result = audit_of([auditor])
     assert result.findings
     assert result == callboard.audit(path, what_if=False)
+
+
+def test_thanks_with_a_request_is_not_empty(tmp_path):
+    assert found(tmp_path, ("a", "b", "Thanks for the patch, now merge it.")) == []
+
+
+def test_thanks_for_an_approval_is_empty(tmp_path):
+    assert found(tmp_path, ("a", "b", "Approved."), ("b", "a", "Thanks!")) == [("empty", 1)]
+
+
+def test_a_detailed_request_made_again_after_its_answer_is_a_repeat(tmp_path):
+    order = (
+        "Please open the archive and export all daily figures from June 2020 to June 2023 as CSV."
+    )
+    talk = [("a", "b", order), ("b", "a", "I opened the menu."), ("a", "b", order)]
+    talk += [("b", "a", "I clicked on it."), ("a", "b", order)]
+    assert found(tmp_path, *talk) == [("repeat", 2)]
+
+
+def test_a_long_stock_answer_to_a_new_request_is_no_repeat(tmp_path):
+    answer = "I ran all checks on this change and found no problem at all, so review it and merge."
+    talk = [("a", "b", "Check 1."), ("b", "a", answer), ("a", "b", "Check 2."), ("b", "a", answer)]
+    assert found(tmp_path, *talk) == []
+
+
+def test_no_limit_is_suggested_that_would_lose_an_answer(tmp_path):
+    nag = [{"send": {"from": "lead", "to": "db", "body": "Rebuild the index."}}, {"wait": 100}]
+    poll = [{"ask": {"from": "lead", "to": "api", "body": "How many orders?"}}, {"wait": 100}]
+    sessions = {"lead": {}, "db": {}, "api": {"on_message": [{"reply": "There are 7."}]}}
+    assert run_scenario(
+        {"sessions": sessions, "steps": nag * 4 + poll * 2}, log=tmp_path / "team.db"
+    ).ok
+    [finding] = callboard.audit(tmp_path / "team.db").findings
+    assert (finding.kind, finding.count) == ("repeat", 3)
+    tried = callboard.replay(tmp_path / "team.db", {"limits": {"duplicate_seconds": 360}})
+    assert tried.what_if.answers_lost
+    assert finding.config is None
+
+
+def chat_findings(tmp_path, *turns):
+    path = tmp_path / "chat.json"
+    path.write_text(json.dumps([{"role": "user", "name": n, "content": c} for n, c in turns]))
+    return [(f.kind, f.aliases[0], f.turns, f.config) for f in callboard.audit(path).findings]
+
+
+@pytest.mark.parametrize("last", ["writer", "critic"])
+def test_a_chats_last_stop_word_costs_the_turn_that_wrote_it(tmp_path, last):
+    turns = [("critic", "Write a title."), ("writer", "Version two is out"), (last, "TERMINATE")]
+    assert chat_findings(tmp_path, *turns) == [("empty", last, 1, None)]
+
+
+def test_a_loop_in_a_chat_counts_each_turn_once(tmp_path):
+    turns = [("writer", "Is the plan ready?"), ("critic", "Send me the plan first.")] * 4
+    assert chat_findings(tmp_path, *turns) == [("loop", "writer", 6, None)]
+
+
+@pytest.mark.parametrize(
+    ("sample", "kinds"),
+    [
+        ("ag2-chat-history/scripted-group-chat.json", ["empty"] * 3),
+        ("whowhen-ag2/1.json", ["empty"]),
+        ("whowhen-magentic/12.json", []),
+        ("whowhen-magentic/13.json", ["repeat"] * 3),
+    ],
+)
+def test_other_systems_logs(sample, kinds):
+    if not (folder := os.environ.get("CALLBOARD_TEST_TRANSCRIPTS")):
+        pytest.skip("CALLBOARD_TEST_TRANSCRIPTS is not set")
+    assert [finding.kind for finding in callboard.audit(Path(folder, sample)).findings] == kinds
+
+
+def test_an_unanswered_question_is_a_repeat_whatever_came_between(tmp_path):
+    nag = ("a", "b", "Where are the figures?")
+    assert found(tmp_path, nag, ("c", "a", "Build 7 passed."), nag) == [("repeat", 1)]
