@@ -178,8 +178,8 @@ def _why_not_json(line: str, error: json.JSONDecodeError | None) -> str:
         return f"it starts an object of several lines. {_ONE_A_LINE}, as `jq -c .` does."
     if error is None or not line.startswith("{"):
         return (
-            "it is not a JSON object. A file that is not a callboard log must be an export or a "
-            "transcript, with one JSON object a line."
+            f"it is not a JSON object, but starts {line[:20]!r}. A file that is not a callboard "
+            "log must be an export or a transcript, with nothing but JSON in it."
         )
     cause = error.msg.removesuffix(" at")
     return f"it is not valid JSON ({cause} at column {error.colno}). {_ONE_A_LINE}."

@@ -39,7 +39,7 @@ def survey_of(path: Path, format: Format | None, scratch: IO[bytes]) -> Survey:
         survey = Survey(file, scratch, is_plain=False)
         survey.read(_folder_entries(file, format, scratch))
         return survey
-    chosen = format or _detect(file) or (PLAIN if jsonl_messages.is_attempt(file) else None)
+    chosen = format or _format_of(file)
     if chosen is None:
         problem = f"{path} is not a callboard log, an export, or a transcript in a known format"
         raise LogError(f"{problem}. If it is one of these, give --format. {_known_formats()}")
@@ -48,6 +48,16 @@ def survey_of(path: Path, format: Format | None, scratch: IO[bytes]) -> Survey:
     if format and not (survey.addressings or survey.calls):
         raise LogError(f"{path} has no messages in the format {format.name}: leave out --format")
     return survey
+
+
+def _format_of(file: InputFile) -> Format | None:
+    try:
+        return _detect(file) or (PLAIN if jsonl_messages.is_attempt(file) else None)
+    except LogError as error:
+        with file.lines(quiet=True) as lines:
+            if lines.opens_with("{") or lines.opens_with("["):
+                raise  # damaged JSON, whose format is not the problem
+        raise LogError(f"{error}\n{_known_formats()}") from None
 
 
 def _detect(file: InputFile) -> Format | None:

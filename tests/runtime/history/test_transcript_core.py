@@ -191,7 +191,8 @@ def test_an_unknown_format_lists_the_known_ones(file, command, monkeypatch):
     assert cli(command, file, "--format", "plain").code == 0
     by_name = cli(command, file, "--format", "nonesuch")
     by_content = cli(command, write_lines(file, {"colour": "red"}))
-    for ran in (by_name, by_content):
+    file.write_text("from,to,body\na,b,hi\n")
+    for ran in (by_name, by_content, cli(command, file)):
         assert ran.code == 2
         assert all(f"  {known.name} " in ran.err for known in FORMATS)
 
