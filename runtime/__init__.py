@@ -72,6 +72,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
         Replay as Replay,
         ReplayState as ReplayState,
         LostAnswer as LostAnswer,
+        Range as Range,
         Unheard as Unheard,
         WhatIf as WhatIf,
     )
@@ -134,6 +135,7 @@ _NAMES_BY_MODULE = {
         "Replay",
         "ReplayState",
         "LostAnswer",
+        "Range",
         "Unheard",
         "WhatIf",
     ),

@@ -63,6 +63,8 @@ def _several_json(results: Mapping[str, Replay]) -> dict[str, Any]:
     runs = {name: result.to_json() for name, result in results.items()}
     return {
         "ok": True,
+        "answers_lost": {name: run["what_if"]["answers_lost"] for name, run in runs.items()},
+        "verdicts": {name: run["what_if"]["verdict"] for name, run in runs.items()},
         "turns": {
             "recorded": next(iter(results.values())).turns.recorded,
             "replayed": {name: result.turns.replayed for name, result in results.items()},
@@ -77,6 +79,9 @@ def _several_json(results: Mapping[str, Replay]) -> dict[str, Any]:
 
 
 def _print(results: Mapping[str, Replay]) -> None:
+    for name, result in results.items():
+        if result.what_if:
+            _print_verdict(name, result.what_if)
     if notes := dict.fromkeys(note for result in results.values() for note in result.notes):
         for note in notes:
             print_line(note, style="yellow")
@@ -92,6 +97,28 @@ def _print(results: Mapping[str, Replay]) -> None:
         if result.state:
             under = f" under {name}" if result.what_if else ""
             _print_state(f"State after command {result.position}{under}", result.state)
+
+
+def _print_verdict(name: str, what_if: WhatIf) -> None:
+    print_line(f"{name}: {what_if.summary}", style="bold red" if what_if.answers_lost else "bold")
+    if shown := what_if.lost[:_MOST_SHOWN]:
+        rows = [
+            (
+                each.kind,
+                each.id,
+                f"needs {each.needs}" if each.needs else each.reason,
+                each.answerer,
+                f"{each.asker} to {each.to}: {quoted(each.body)}",
+            )
+            for each in shown
+        ]
+        print_table(("lost", "id", "why", "answered by", "question"), rows, indent=2)
+        if more := what_if.answers_lost - len(shown):
+            print_line(f"  ... and {more:,} more. In all: {_by_alias(what_if.lost_by_reason)}")
+        print_line("  Any lower figure below comes with that loss.")
+    for doubt in what_if.doubts.values():
+        print_line(f"  {doubt}")
+    print_line()
 
 
 def _print_exact(result: Replay) -> None:
@@ -152,7 +179,13 @@ def _print_table(results: Mapping[str, Replay]) -> None:
     for measure in ("sends", "tokens", "cost"):
         add(measure, [getattr(run, measure) for run in runs])
     what_ifs = [run.what_if for run in runs if run.what_if]
+    for measure in ("turns", "tokens", "cost"):
+        spans = [what_if.ranges[measure] for what_if in what_ifs]
+        if any(span.low != span.high for span in spans):
+            highs = [span.high for span in spans]
+            rows.append([f"{measure}, high estimate", *cells([None] * len(runs), highs)])
     for label, counts in (
+        ("answers lost", [what_if.answers_lost for what_if in what_ifs]),
         ("dropped sends", [what_if.dropped_sends for what_if in what_ifs]),
         ("unheard", [what_if.unheard_count for what_if in what_ifs]),
         ("unknown answers", [what_if.unknown_answers for what_if in what_ifs]),
@@ -180,6 +213,9 @@ def _print_what_if(name: str, what_if: WhatIf) -> None:
             f"  Nobody can know the answers to {counted(what_if.unknown_answers, 'new message')} "
             f"({_by_alias(what_if.unknown_by)}), so the real cost may be higher."
         )
+    if what_if.moved_tasks:
+        tasks = counted(what_if.moved_tasks, "pool task")
+        print_line(f"  {tasks} would go to another member, at the same cost.")
     if what_if.newly_held:
         print_line(f"  {counted(what_if.newly_held, 'more message')} would wait for the operator.")
     for alias, groups in what_if.forbidden.items():

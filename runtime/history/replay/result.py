@@ -11,6 +11,7 @@ from callboard.actors.plain_json import Json
 from callboard.actors.usage import Usage
 
 MOST_LISTED = 100
+Verdict = Literal["loses_answers", "cannot_tell", "saves", "costs_more", "no_change"]
 
 
 @frozen(kw_only=True)
@@ -19,6 +20,14 @@ class Compared:
 
     recorded: float = 0
     replayed: float = 0
+
+
+@frozen(kw_only=True)
+class Range:
+    """An estimate of a figure that a what-if cannot know exactly."""
+
+    low: float
+    high: float
 
 
 @frozen(kw_only=True)
@@ -76,11 +85,19 @@ class WhatIf:
     """What another config changes. The counts are exact, and each list has the first 100."""
 
     answers_lost: int = 0  # asks and jobs that were answered in the record, and would not be now
+    verdict: Verdict = "cannot_tell"
+    summary: str = ""  # the verdict in words
+    doubts: Mapping[str, str] = field(factory=dict)  # by kind: why the log cannot tell
     asks_lost: int = 0
     jobs_lost: int = 0
     answers_recorded: int = 0
     lost: tuple[LostAnswer, ...] = ()
     lost_by_reason: Mapping[str, int] = field(factory=dict)
+    answers_delayed: int = 0  # by a second or more, in the queue of a pool's member
+    longest_delay: float = 0
+    moved_tasks: int = 0  # pool tasks that another member would do
+    ranges: Mapping[str, Range] = field(factory=dict)  # of `cost`, `tokens` and `turns`
+    undone: Mapping[str, float] = field(factory=dict)  # the same, of work that is dropped or stuck
     unheard: tuple[Unheard, ...]
     unheard_by: Mapping[str, int]  # by alias: the messages it would not have had
     unknown_by: Mapping[str, int]  # by alias: new waking mail, whose answers nobody can know
@@ -137,7 +154,7 @@ class Replay(Comparison):
         if self.what_if:
             fields["what_if"]["unheard_count"] = self.what_if.unheard_count
             fields["what_if"]["unknown_answers"] = self.what_if.unknown_answers
-        return {"ok": self.ok, **plain(fields)}
+        return {"ok": self.ok, "what_if": None} | dict(plain(fields))  # what breaks comes first
 
 
 def plain(value: Any) -> Any:

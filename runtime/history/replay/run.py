@@ -16,6 +16,7 @@ from .compare import FEWEST_THREADS, compare_usage
 from .exact import ExactReplay
 from .result import Replay, ReplayState
 from .what_if.run import WhatIfReplay
+from .what_if.verdict import judged
 
 
 def replay(log: LogPath, config: ConfigSource = None, until: int | None = None) -> Replay:
@@ -56,7 +57,7 @@ def replay_records(
     notes = _notes(history, config, compared["groups"], compared["reasons"])
     if until is not None and until > position:
         notes.append(f"There is no command {until}: the last is {position}.")
-    return Replay(
+    result = Replay(
         commands=position - history.pruned,
         position=position,
         state=None if until is None else _state(run.board.view, at),
@@ -64,6 +65,7 @@ def replay_records(
         **compared,
         **findings,
     )
+    return result if exact else judged(result, history, config or Config())
 
 
 def _notes(

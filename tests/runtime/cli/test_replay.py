@@ -58,7 +58,8 @@ def test_a_what_if_exits_0_and_says_who_would_not_have_heard_what(run):
 def test_several_configs_share_one_table(run):
     args = ("team.db", "--config", "star", "--config", "mesh")
     table = rows(run(*args)[1])
-    assert table[:3] == [
+    top = table.index(["recorded", "star", "mesh"])
+    assert table[top : top + 3] == [
         ["recorded", "star", "mesh"],
         ["turns", "3", "1", "3"],
         ["#team", "2", "1", "2"],
@@ -66,6 +67,34 @@ def test_several_configs_share_one_table(run):
     report = json.loads(run(*args, "--json")[1])
     assert report["turns"] == {"recorded": 3, "replayed": {"star": 1, "mesh": 3}}
     assert report["runs"]["star"]["what_if"]["unheard_count"] == 2
+
+
+def test_a_what_if_leads_with_the_answers_that_it_loses(run, tmp_path):
+    with recording("asks.db", db=lambda session, message: "yes") as team:
+        team.lead.ask("db", "ready?")
+    (tmp_path / "shut.yaml").write_text("sessions: {db: {inbound: refuse}}")
+    args = ("asks.db", "--config", "shut.yaml")
+    out = run(*args)[1]
+    assert out.startswith("shut.yaml: Loses 1 of 1 answer: 1 ask.\n")
+    assert 'lead to db: "ready?"' in out.splitlines()[2]
+    assert ["answers", "lost", "1"] in rows(out)
+    assert ["turns,", "high", "estimate", "2"] in rows(out)
+    report = json.loads(run(*args, "--json")[1])
+    assert list(report)[:2] == ["ok", "what_if"]
+    assert list(report["what_if"].items())[:2] == [
+        ("answers_lost", 1),
+        ("verdict", "loses_answers"),
+    ]
+    assert report["what_if"]["ranges"]["turns"] == {"low": 0, "high": 2}
+    both = json.loads(run(*args, "--config", "mesh", "--json")[1])
+    assert both["answers_lost"] == {"shut.yaml": 1, "mesh": 0}
+    assert both["verdicts"] == {"shut.yaml": "loses_answers", "mesh": "no_change"}
+
+
+def test_a_what_if_says_why_a_log_cannot_tell(run):
+    first, why = run("team.db", "--config", "star")[1].splitlines()[:2]
+    assert first == "star: This log cannot tell what the config would do."
+    assert "No ask or job was answered" in why
 
 
 def test_until_shows_who_was_online_and_their_mail(run):

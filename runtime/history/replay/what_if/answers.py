@@ -1,13 +1,13 @@
 """The asks and jobs that were answered in the record, and whether they still are."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from attrs import Factory, define, evolve
 
 from callboard.actors import events as ev
-from callboard.actors.messages import Letter
+from callboard.actors.messages import Letter, Message
 from callboard.history.replay.result import MOST_LISTED, LostAnswer
 
 from .delivery_diff import EXCERPT, WINDOW, stem_of
@@ -50,6 +50,7 @@ class Answers:
         self._open: OrderedDict[str, _Question] = OrderedDict()
         self._came: OrderedDict[_Key, None] = OrderedDict()  # and the record has not had yet
         self._setbacks: OrderedDict[str, str] = OrderedDict()  # by question: what went wrong here
+        self._kept: OrderedDict[_Key, _Question] = OrderedDict()  # answered on both sides
         self._doubts: OrderedDict[_Key, _Doubt] = OrderedDict()
         self._needed_by: OrderedDict[_Key, list[_Doubt]] = OrderedDict()  # alias and its message
 
@@ -64,15 +65,24 @@ class Answers:
         for key, letter in _answers(recorded):
             if question := self._open.pop(letter.message.reply_to or "", None):
                 self._compare(key, question, letter)
-        for table in (self._open, self._came, self._setbacks, self._needed_by):
+        for table in (self._open, self._came, self._setbacks, self._kept, self._needed_by):
             while len(table) > WINDOW:
                 table.popitem(last=False)
         while len(self._doubts) > WINDOW:
             self._count(*self._doubts.popitem(last=False))
 
-    def lose(self, id: str, reason: str) -> None:
-        """The answer to this open question will not count, though the replay may give it."""
-        self._setbacks[f"!{id}"] = reason
+    def lose(self, answers: Iterable[tuple[Message, str]]) -> None:
+        """The replay gave these answers, but each has a reason why it does not count."""
+        for answer, reason in answers:
+            key = _key_of(answer)
+            if question := self._kept.pop(key, None):
+                self._doubts[key] = _Doubt(question, reason, came=False)
+            elif doubt := self._doubts.get(key):
+                doubt.reason, doubt.came = reason, False
+
+    def note_setback(self, id: str, reason: str) -> None:
+        """If this question gets no answer, that is why."""
+        self._setbacks.setdefault(id, reason)
 
     def close(self) -> tuple[LostAnswer, ...]:
         while self._doubts:
@@ -120,19 +130,19 @@ class Answers:
     def _compare(self, key: _Key, question: _Question, answer: Letter) -> None:
         self.recorded += 1
         answerer, id = answer.message.sender, question.id
-        came, forced = key in self._came, self._setbacks.pop(f"!{id}", None)
+        came = key in self._came
         self._came.pop(key, None)
         needs = self._needed_by.pop((answerer, id), [])
-        if came and not (needs or forced):
+        if came and not needs:
+            self._kept[key] = question
             return
         reason = (
-            forced
-            or self._why_missing(answerer, id)
+            self._why_missing(answerer, id)
             or self._setbacks.get(id)
             or self._why_missing(question.asker, answer.message.id)
             or "dropped"
         )
-        doubt = self._doubts[key] = _Doubt(question, reason, came and not forced, needs)
+        doubt = self._doubts[key] = _Doubt(question, reason, came, needs)
         if question.handling and not question.is_part:
             self._needed_by.setdefault((question.asker, question.handling), []).append(doubt)
 
@@ -163,5 +173,8 @@ class Answers:
 def _answers(events: Events) -> Iterator[tuple[_Key, Letter]]:
     for event in events:
         if isinstance(event, ev.Answered | ev.JobAnswered):
-            message = event.message
-            yield (stem_of(message.reply_to or ""), message.sender), event.letter
+            yield _key_of(event.message), event.letter
+
+
+def _key_of(answer: Message) -> _Key:
+    return stem_of(answer.reply_to or ""), answer.sender

@@ -10,13 +10,15 @@ from collections.abc import Callable, Hashable
 
 from attrs import Factory, define, evolve, frozen
 
-from callboard.actors.commands import Command
-from callboard.actors.messages import Letter
+from callboard.actors.budgets import nanos
+from callboard.actors.commands import Charge, Command
+from callboard.actors.messages import OPERATOR, Letter
 from callboard.history.replay.result import MOST_LISTED, Unheard
 
 # How much is remembered: one for each entry, each waiting command and each kilobyte of content.
 WINDOW = 100_000
 EXCERPT = 200
+_TURN_PAID = ("paused", "expired", "moved")  # such mail was in a mailbox here too
 
 
 @frozen
@@ -47,6 +49,7 @@ class OnlyRecorded:
     id: str
     root: Hashable
     loss: Unheard | None  # what to report if it never comes
+    wakes: bool = False
     weight: int = 1
     came_as: Letter | None = None
     waiting: list[RecordedCommand] = Factory(list)
@@ -65,6 +68,7 @@ class DeliveryDiff:
         self.unheard_by: Counter[str] = Counter()
         self.unknown_by: Counter[str] = Counter()
         self.dropped_sends = 0
+        self.undone: Counter[str] = Counter()  # turns, tokens and nanos
         self._on_forget = on_forget
         self._unheard: dict[tuple[str, str], Unheard] = {}
         self._by_id: dict[tuple[str, str], OnlyRecorded] = {}
@@ -109,7 +113,8 @@ class DeliveryDiff:
                 aliases=(alias,),
                 reason=reason,
             )
-        missing = self._by_id[alias, message.id] = OnlyRecorded(alias, message.id, root, loss)
+        missing = OnlyRecorded(alias, message.id, root, loss, letter.wakes and alias != OPERATOR)
+        self._by_id[alias, message.id] = missing
         self._keep(missing)
         if extra := self._extra.get((alias, root)):
             self._forget(extra)
@@ -200,7 +205,13 @@ class DeliveryDiff:
 
     def _count_as_lost(self, missing: OnlyRecorded) -> None:
         self.dropped_sends += sum(each.is_send for each in missing.waiting)
-        if loss := missing.loss:
+        loss = missing.loss
+        if not (loss and loss.reason == "not_routed"):  # only that spares work on purpose
+            self.undone["turns"] += bool(loss and missing.wakes and loss.reason not in _TURN_PAID)
+            for each in missing.waiting:
+                if isinstance(charge := each.command, Charge):
+                    self.undone.update(tokens=charge.tokens, nanos=nanos(charge.cost))
+        if loss:
             self.unheard_by[missing.alias] += 1
             if listed := self._unheard.get(key := (loss.id, loss.reason)):
                 self._unheard[key] = evolve(listed, aliases=(*listed.aliases, missing.alias))

@@ -77,6 +77,8 @@ def with_causes(
             is_reply=True,
             withheld=command.withheld,
         )
+    if isinstance(command, cmd.Finish) and command.turn == command.id:
+        return evolve(command, id=message.id, turn=message.id)
     return evolve(command, id=message.id)
 
 

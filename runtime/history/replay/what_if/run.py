@@ -14,6 +14,7 @@ from attrs import evolve
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Board, Record
+from callboard.actors.budgets import cost_of
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import CALLBOARD, Letter
@@ -24,6 +25,7 @@ from callboard.history.replay.compare import FEWEST_THREADS, decisions, differen
 from callboard.history.replay.result import MOST_LISTED, Difference, WhatIf
 
 from .answers import Answers
+from .delays import Delays
 from .delivery_diff import DeliveryDiff, RecordedCommand, root_of
 from .event_queries import (
     Arrivals,
@@ -43,6 +45,8 @@ from .open_asks import OpenAsks
 from .recorded_jobs import RecordedJobs
 from .removed_mail import RemovedMail
 from .rewrite import causes_of, with_causes, without_state
+from .stand_ins import StandIns
+from .tighter_budgets import TighterBudgets
 
 _ONE_NODE = (
     "this is the log of one node of a board, and a what-if cannot know what the other nodes "
@@ -64,6 +68,9 @@ class WhatIfReplay:
         self._ticks: list[Record] = []
         self._deliveries = DeliveryDiff(self._acknowledge)
         self._answers = Answers(self._deliveries.why_missing)
+        self._stand_ins = StandIns()
+        self._delays = Delays(self._stand_ins.aliases)
+        self._budgets = TighterBudgets(base.view, config)
         self._newly_held = NewlyHeld()
         self._asks = OpenAsks(base.view)
         self._jobs = RecordedJobs(base.view)
@@ -91,16 +98,18 @@ class WhatIfReplay:
         elif self._ticks or self.board.alarms:
             self._run_alarms(record.at)
         self._now = record.at
-        adapted = self._adapt(record)
+        adapted = self._adapt(self._stand_ins.reword(record))
         result, events = self._execute(adapted, record.n) if adapted else (None, None)
         self._reconcile(record, record.events, events, result)
         is_refused = any(isinstance(event, ev.Refused) for event in events or ())
-        if is_refused and isinstance(command, cmd.Send) and command.handling:
-            self._keep_back_removed(command.alias, command.handling)  # the handler is halted
+        if adapted and is_refused and isinstance(command, cmd.Send) and command.handling:
+            self._keep_back_removed(adapted.alias, command.handling)  # the handler is halted
+        self._answers.lose(self._delays.too_late())
 
     def finish(self) -> Json:
         self._run_alarms(self._ticks[-1].at if self._ticks else self._now)
         deliveries, answers = self._deliveries, self._answers
+        answers.lose(self._delays.too_late(is_last=True))
         summary = WhatIf(
             lost=answers.close(),
             answers_lost=answers.lost_by.total(),
@@ -114,6 +123,14 @@ class WhatIfReplay:
             dropped_sends=self._dropped + deliveries.dropped_sends,
             newly_held=self._newly_held.count,
             forbidden=self._forbidden,
+            answers_delayed=self._delays.count,
+            longest_delay=self._delays.longest,
+            moved_tasks=self._stand_ins.moved_tasks,
+            undone={
+                "cost": cost_of(deliveries.undone["nanos"]),
+                "tokens": deliveries.undone["tokens"],
+                "turns": deliveries.undone["turns"],
+            },
         )
         return {
             "kind": "what_if",
@@ -131,6 +148,7 @@ class WhatIfReplay:
         result, record = self.board.execute(command, self._now, n)
         events = record.events if record else ()
         self._removed.note(events)
+        self._delays.note(events, self._now)
         return result, events
 
     def _enqueue(self, command: cmd.Command) -> None:
@@ -176,6 +194,10 @@ class WhatIfReplay:
             self._keep_back_removed(reader, id)
             if session and session.paused:
                 self._keep_back_paused(reader, id)
+        if isinstance(command, cmd.Charge) and command.cause:
+            self._halt_past_budget(alias, command.cause)
+        if isinstance(command, cmd.Finish) and command.turn:
+            command = evolve(command, turn=self._turn_here(command, command.turn))
         if causes_of(command):
             is_send = has_send(record.events, alias)
             return self._adapt_to_causes(RecordedCommand(command, record.n, is_send))
@@ -204,6 +226,10 @@ class WhatIfReplay:
             return id
         return missing.came_as.message.id if missing.came_as else None
 
+    def _turn_here(self, finish: cmd.Finish, first: str) -> str:
+        """A turn whose first message has not come here begins with the one that it finishes."""
+        return self._id_here(finish.alias, first) or finish.id
+
     def _adapt_to_causes(self, recorded: RecordedCommand) -> cmd.Command | None:
         command, alias = recorded.command, recorded.command.alias
         letters: dict[str, Letter] = {}
@@ -228,6 +254,14 @@ class WhatIfReplay:
         if entry and entry.pausable and not entry.seen:
             self._deliveries.take_back(alias, id, entry.letter, "paused")
 
+    def _halt_past_budget(self, alias: str, id: str) -> None:
+        """A handler is taken to `check()` before each model call that it is charged for."""
+        mail = self._view.find_mail(alias, self._id_here(alias, id) or "")
+        if mail and mail.in_handler and self._budgets.halts(alias, mail.letter, self._now):
+            self._execute(cmd.Postpone(alias, mail.message.id), next(self._own_numbers))
+            self._deliveries.take_back(alias, id, mail.letter, "")
+            self._answers.note_setback(id, "budget")
+
     def _keep_back_removed(self, alias: str, id: str) -> None:
         """Nothing more comes of mail that the record works on, if it has been removed here."""
         removal = self._removed.pop(alias, self._id_here(alias, id))
@@ -249,11 +283,15 @@ class WhatIfReplay:
     ) -> None:
         """`replayed` is `None` for a command that was not run."""
         self._position = record.n
+        self._budgets.note(recorded)
+        if recorded != replayed:
+            self._note_difference(record, recorded, replayed or ())
+        recorded, aligned = self._stand_ins.align(recorded, replayed or ())
+        replayed = None if replayed is None else aligned
         self._jobs.note_starts(recorded)
         self._queue += self._jobs.cancellations(recorded, replayed or ())
         if recorded != replayed:
             events = replayed or ()
-            self._note_difference(record, recorded, events)
             theirs, ours = arrivals(recorded), arrivals(events)
             if isinstance(record.command, cmd.Retry) and theirs and ours:
                 ours = theirs  # the same dead letter, though its id may differ
