@@ -45,7 +45,8 @@ def first_of(fields: Json, *keys: str) -> Any:
 def name_in(fields: Json, *keys: str) -> str:
     """The first name under these keys, or "". An object stands for its own `name`."""
     for key in keys:
-        value = fields.get(key)
+        if (value := fields.get(key)) is None:
+            continue
         if isinstance(value, dict):
             value = value.get("name")
         if type(value) in (str, int) and (name := str(value).strip()):
@@ -84,6 +85,8 @@ class Content:
 
 def content_of(value: object) -> Content:
     """An image or a file leaves its type in the text, as in "[image]"."""
+    if isinstance(value, str):
+        return Content([value])
     content = Content()
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, dict):
@@ -144,7 +147,7 @@ def call_of(
     if not (given or output or unsplit or price):
         return None
     found = first_of(counts, "input_token_details", "input_tokens_details", "prompt_tokens_details")
-    details = next(iter(objects_in(found)), object_of(found))
+    details = next(iter(objects_in(found)), object_of(found)) if found else {}
     return ModelCall(
         speaker=speaker,
         input=given,
@@ -159,4 +162,7 @@ def call_of(
 
 
 def _count(counts: Json, *keys: str) -> int:
-    return count_of(first_of(counts, *keys))
+    for key in keys:
+        if (value := counts.get(key)) is not None:
+            return count_of(value)
+    return 0

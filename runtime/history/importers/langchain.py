@@ -64,8 +64,10 @@ def _is_saved_as_text(file: InputFile) -> bool:
 
 
 def _chunk_id(item: Item | Skipped) -> str:
-    fields = {} if isinstance(item, Skipped) else _unwrap(item.fields)[1]
-    return name_in(fields, "id") if fields.get("type") == "AIMessageChunk" else ""
+    if isinstance(item, Skipped):
+        return ""
+    fields = object_of(item.fields.get("kwargs")) or item.fields
+    return name_in(_unwrap(fields)[1], "id") if fields.get("type") == "AIMessageChunk" else ""
 
 
 def _joined(chunks: Iterable[Item | Skipped]) -> Item:
