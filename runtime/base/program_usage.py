@@ -34,8 +34,12 @@ class Fields:
         return value if isinstance(value, str) and value else None
 
     def count(self, *keys: str) -> int:
+        """A file that went through another tool may have 12 as 12.0, or as text."""
         value = self.get(*keys)
-        return value if type(value) is int and value > 0 else 0
+        try:
+            return max(int(value), 0) if type(value) in (int, float, str) else 0
+        except (ValueError, OverflowError):
+            return 0
 
     @property
     def at(self) -> float | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -82,8 +83,10 @@ def first_file(sample):
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: ("\n" + text.replace("\n", " \n\n").rstrip()).encode(),
+        lambda text: re.sub(r'(_tokens": ?\d+)', r"\1.0", text).encode(),
+        lambda text: re.sub(r'(_tokens": ?)(\d+)', r'\1"\2"', text).encode(),
     ],
-    ids=["as written", "bom and crlf", "utf-16", "blank lines"],
+    ids=["as written", "bom and crlf", "utf-16", "blank lines", "floats", "numbers as text"],
 )
 def test_a_folder_has_each_served_call_once(sample, save, tmp_path):
     folder = shutil.copytree(SAMPLES / sample, tmp_path / "copy")
