@@ -91,7 +91,8 @@ def test_the_notes_say_what_was_priced_and_what_was_left_out(file):
     inferred, unpriced, skipped = report["notes"]
     assert "the prices of 1 model call" in inferred
     assert "'home-made' has no known price (1)" in unpriced
-    assert "the key 'mood' (1)" in skipped and "`tokens` values that have no token count" in skipped
+    assert "the key 'mood' (1)" in skipped
+    assert "`tokens` values that have no token count" in skipped
     assert skipped in cli("log", file).err
     assert skipped in cli("report", file, "-o", file.with_suffix(".html")).out
 
