@@ -1,6 +1,6 @@
 """Other systems' transcripts, as records. A format is one small file here, and one row below."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from attrs import frozen
 
@@ -26,6 +26,8 @@ class Format:
     description: str
     sniff: Callable[[InputFile], bool]  # by `head` and `document`, which may hold any JSON
     read: Callable[[InputFile], Iterable[Entry]]  # called once for a file
+    # For files that repeat each other. It gets all of a folder's whose formats have this reader.
+    read_together: Callable[[Sequence[InputFile]], Iterable[Entry]] | None = None
 
 
 PLAIN = Format(
@@ -43,9 +45,21 @@ FORMATS: tuple[Format, ...] = (
     ),
     PLAIN,
     # Programs' sessions.
-    Format("claude-code", "a Claude Code session", claude_code.sniff, claude_code.read),
-    Format("claude-inbox", "a Claude Code team's inbox", claude_inbox.sniff, claude_inbox.read),
-    Format("codex", "a Codex rollout", codex.sniff, codex.read),
+    Format(
+        "claude-code",
+        "a Claude Code session",
+        claude_code.sniff,
+        claude_code.read,
+        claude_code.read_together,
+    ),
+    Format(
+        "claude-inbox",
+        "a Claude Code team's inbox",
+        claude_inbox.sniff,
+        claude_inbox.read,
+        claude_code.read_together,
+    ),
+    Format("codex", "a Codex rollout", codex.sniff, codex.read, codex.read_together),
     # Traces and frameworks.
     Format("otel", "OpenTelemetry: OTLP, Tempo, Jaeger, SDK dumps", otel.sniff, otel.read),
     Format("autogen", "AutoGen results and team states", autogen.sniff, autogen.read),

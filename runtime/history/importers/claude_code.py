@@ -43,7 +43,7 @@ def read(file: InputFile) -> Iterator[Entry]:
 
 def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
     """Sessions and inboxes, with nothing that several of them have counted twice."""
-    inboxes = [file for file in files if claude_inbox.sniff(file)]
+    inboxes = [file for file in files if claude_inbox.sniff(file.sibling(file.path))]
     index = Index(file for file in files if file not in inboxes)
     reader = _Reader(index)
     for agent in index.agents:

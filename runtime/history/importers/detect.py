@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -80,6 +80,7 @@ def _folder_entries(
     spools: dict[Path, Spool[Entry]] = {}
     unknown: dict[Path, str] = {}
     brought: set[Path] = set()
+    together: dict[Callable[[Sequence[InputFile]], Iterable[Entry]], list[InputFile]] = {}
     for path in _files_in(folder.path):
         real, file = path.resolve(), InputFile(path, set(brought))
         if real in brought or real in spools:
@@ -92,6 +93,10 @@ def _folder_entries(
         if chosen is None:
             unknown[real] = str(path.relative_to(folder.path))
             continue
+        if chosen.read_together:
+            # A new InputFile, so that a large folder's `head`s are not all kept.
+            together.setdefault(chosen.read_together, []).append(InputFile(path, folder.included))
+            continue
         spools[real] = spool = Spool[Entry](scratch)
         for entry in _entries(file, chosen):
             if isinstance(entry, Message):
@@ -99,10 +104,12 @@ def _folder_entries(
             else:
                 spool.add(entry)
         brought |= file.included - {real}
-    if not spools:
+    if not (spools or together):
         problem = f"{folder.path} is a folder with no transcript in it"
         raise LogError(f"{problem}: give a log's own file, or a transcript. {_known_formats()}")
-    yield from by_time(spool for path, spool in spools.items() if path not in brought)
+    alone = [spool for path, spool in spools.items() if path not in brought]
+    yield from by_time([*alone, *(read(files) for read, files in together.items())])
+    brought |= folder.included
     if names := [name for path, name in unknown.items() if path not in brought]:
         yield Skipped(f"files in no known format, namely {listed(names)}", len(names))
 

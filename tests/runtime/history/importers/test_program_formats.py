@@ -113,6 +113,8 @@ def test_a_claude_session_brings_its_subagents_and_its_compaction():
         ("assistant", "user", "All done."),
         ("assistant", "user", "Noted."),
     ]
+    with_fork = [("user", "assistant", "Again."), ("assistant", "user", "Noted.")]
+    assert Imported(SAMPLES / "claude").sends == found.sends + with_fork
 
 
 def test_a_session_copied_alone_keeps_its_subagents_reports(tmp_path):
@@ -128,6 +130,28 @@ def test_mail_in_its_senders_file_and_its_recipients_is_one_send():
         ("team-lead", "checker", "Look again."): 1,
         ("checker", "team-lead", "idle_notification"): 2,
     }
+
+
+def test_mail_in_two_sessions_and_an_inbox_is_one_send(tmp_path):
+    folder = shutil.copytree(SAMPLES / "claude-team", tmp_path / "team")
+    mail = {"from": "checker", "timestamp": "2026-12-26T12:45:42Z", "read": True}
+    inbox = [mail | {"text": "The docs are fine."}, mail | {"text": "Only here."}]
+    write(folder / "inboxes/team-lead.json", inbox)
+    write(folder / "inboxes/checker.json", [])
+    assert Counter(send for send in Imported(folder).sends if "checker" in send) == {
+        ("team-lead", "checker", "Check the docs."): 1,
+        ("checker", "team-lead", "The docs are fine."): 1,
+        ("checker", "team-lead", "Only here."): 1,
+        ("team-lead", "checker", "Look again."): 1,
+        ("checker", "team-lead", "idle_notification"): 2,
+    }
+
+
+def test_a_call_that_two_sessions_of_a_folder_have_counts_once(tmp_path):
+    for session in ("first", "fork"):
+        write(tmp_path / f"{session}.jsonl", claude(1, "assistant", "Hi", "a", sessionId=session))
+    found = Imported(tmp_path)
+    assert (found.tokens, len(found.sends)) == (101, 1)
 
 
 def test_a_call_has_its_last_output_count_and_a_failed_send_is_none(tmp_path):
