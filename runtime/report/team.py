@@ -49,11 +49,23 @@ class Team:
         )
         views: dict[tuple[int, str], Json] = {}
         sessions = [self._session(alias, views) for alias in ranked[: self._limits.sessions]]
+        groups = self._groups(sessions)
+        addresses = [each["alias"] for each in sessions] + [f"#{each['name']}" for each in groups]
         return {
             "session_count": len(ranked),
             "sessions": sessions,
-            "groups": self._groups(sessions),
+            "groups": groups,
+            "names": self._names(addresses),
             "views": {view["key"]: view for view in views.values()},
+        }
+
+    def _names(self, addresses: Sequence[str]) -> dict[str, str]:
+        """As a transcript writes them, where that differs from the address."""
+        return {
+            address: _clipped(name)
+            for source in reversed(self._sources)
+            for address in addresses
+            if (name := source.history.name_of(address)) != address
         }
 
     def _best_source(self, alias: str) -> Source:

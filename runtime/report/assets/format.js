@@ -26,6 +26,9 @@ function spent(usage) {
   return dotted(counted(usage.turns, "turn"), ...charged);
 }
 
+/** An alias or a #group as its transcript writes it. For display only: keys keep the address. */
+const nameOf = (address) => (Object.hasOwn(data.names, address) ? data.names[address] : address);
+
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 
 const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };

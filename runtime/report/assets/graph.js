@@ -127,7 +127,7 @@ function edge({ from, to, count, isLink, isActive }, heaviest, hasHead) {
       "data-key": `${from.alias} ${to.alias}`,
       class: [isBetweenGroups && "between", (chosen.step === null ? isOwn : isActive) && "active"],
     },
-    svg("title", `${from.alias} → ${to.alias}: ${counted(count, "message")}`),
+    svg("title", `${nameOf(from.alias)} → ${nameOf(to.alias)}: ${counted(count, "message")}`),
     svg("path.line", {
       d: `M${point(from.x, from.y)}Q${point(via.x, via.y)} ${short(tip + head)}`,
       "stroke-width": thickness.toFixed(1),
@@ -154,7 +154,7 @@ function node(place, { presence, waiting, held, turns }, isLead) {
     svg(
       "title",
       dotted(
-        alias,
+        nameOf(alias),
         isLead && "lead",
         state,
         counted(turns, "turn"),
@@ -170,7 +170,7 @@ function node(place, { presence, waiting, held, turns }, isLead) {
 }
 
 function nodeName({ alias, radius, angle, label, room = LONGEST_NAME }, isLead) {
-  const name = clipped(alias, Math.max(4, Math.min(LONGEST_NAME, Math.floor(room))));
+  const name = clipped(nameOf(alias), Math.max(4, Math.min(LONGEST_NAME, Math.floor(room))));
   const gap = radius + (isLead ? 9 : 5);
   if (label === "below" || label === "above") {
     return svg(

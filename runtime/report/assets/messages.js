@@ -6,13 +6,13 @@ function messageHead(message, to = message.to) {
   const remarks = dotted(
     message.ask && "ask",
     message.mode,
-    message.origin && `relayed from ${message.origin}`,
+    message.origin && `relayed from ${nameOf(message.origin)}`,
     message.reply_to && `re ${message.reply_to}`,
     message.hops && `hop ${message.hops}`,
   );
   return h(
     "div.head",
-    h("span", h("b", message.from), " → ", h("bdi", to)),
+    h("span", h("b", h("bdi", nameOf(message.from))), " → ", h("bdi", nameOf(to))),
     h("span.muted", remarks),
     h("span.muted.stamp", dotted(message.id, when(message.at))),
   );
@@ -42,7 +42,7 @@ function verdicts(message) {
     String(message.verdicts[alias]),
   );
   const lines = [...alike.values()].map((who) =>
-    verdictLine(who.join(", "), message.verdicts[who[0]]),
+    verdictLine(who.map(nameOf).join(", "), message.verdicts[who[0]]),
   );
   return h("ul.verdicts", lines);
 }

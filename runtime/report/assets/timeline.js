@@ -88,7 +88,7 @@ function showMailboxes({ levels }) {
       h(
         "th",
         { scope: "row" },
-        h("div.clip", alias),
+        h("div.clip", nameOf(alias)),
         h("div.clip.next", message && `${message.from}: ${clipped(message.body, 80)}`),
       ),
       h("td.waiting", { class: !waiting && "zero" }, number(waiting)),
