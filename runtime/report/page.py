@@ -14,6 +14,7 @@ _SCRIPTS = (
     "dom.js",
     "format.js",
     "state.js",
+    "address.js",
     "headline.js",
     "messages.js",
     "queues.js",

@@ -9,6 +9,7 @@ function showAll(update) {
   showTeam();
   showThreads();
   showSessions();
+  openAddress();
 }
 
 actions.theme = () => {

@@ -145,6 +145,7 @@ function showThread() {
 function filterBy(values) {
   for (const name of ["text", "alias", "group", "status"]) filters[name].value = values[name] ?? "";
   showThreads();
+  updateAddress("threads");
   byId("threads").scrollIntoView();
   byId("thread").focus({ preventScroll: true });
 }
@@ -152,6 +153,7 @@ function filterBy(values) {
 actions.chooseThread = ({ key }) => {
   chosen.thread = key;
   showThreads();
+  updateAddress("threads");
   byId("thread").scrollTop = 0;
   byId("thread").scrollIntoView({ block: "nearest" });
 };
@@ -167,8 +169,23 @@ actions.moreThreads = () => {
 };
 
 byId("filters").addEventListener("submit", (event) => event.preventDefault());
-byId("filters").addEventListener("input", () => {
+byId("filters").addEventListener("input", ({ target }) => {
   Object.assign(chosen, { thread: null, threadsShown: THREADS_A_PAGE });
   showThreads();
+  updateAddress("threads", { replace: target === filters.text });
   byId("thread-list").scrollTop = 0;
 });
+
+const FILTERS = ["text", "alias", "group", "status", "order"];
+inAddress.threads = {
+  names: ["thread", ...FILTERS],
+  values: () => ({
+    thread: known.threads.get(chosen.thread)?.id,
+    ...Object.fromEntries(FILTERS.map((name) => [name, filters[name].value])),
+  }),
+  restore(values) {
+    for (const name of FILTERS) filters[name].value = values[name] ?? "";
+    chosen.thread = data.threads.find(({ id }) => id === values.thread)?.key;
+    showThreads();
+  },
+};
