@@ -8,10 +8,11 @@ from string import Template
 
 from callboard.actors.plain_json import Json
 
-_STYLES = ("base.css", "parts.css", "graph.css")
+_STYLES = ("base.css", "parts.css", "desk.css", "graph.css")
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
     "dom.js",
+    "pointer.js",
     "format.js",
     "state.js",
     "address.js",

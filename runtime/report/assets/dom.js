@@ -27,11 +27,13 @@ function nodesOf(parts) {
 
 /** Make `parent` hold `parts`, keeping the nodes it can, and so focus, selection and scroll. */
 function show(parent, ...parts) {
+  const nodes = nodesOf(parts);
+  if (mustWait(parent, nodes)) return;
   const keyOf = (node) => node.dataset?.key;
   const old = [...parent.childNodes];
   const keyed = new Map(old.filter(keyOf).map((node) => [keyOf(node), node]));
   const unkeyed = old.filter((node) => !keyOf(node)).values();
-  const wanted = nodesOf(parts).map((node) => {
+  const wanted = nodes.map((node) => {
     const match = keyOf(node) ? keyed.get(keyOf(node)) : unkeyed.next().value;
     keyed.delete(keyOf(node));
     return match?.nodeName === node.nodeName ? update(match, node) : node;

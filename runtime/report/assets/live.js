@@ -48,6 +48,7 @@ function signIn(token) {
 
 function signOut(problem) {
   following.abort();
+  stopDrawingSteadily();
   localStorage.removeItem(TOKEN_KEY);
   showSignedIn(false);
   byId("page").hidden = byId("nav").hidden = byId("waiting").hidden = true;
@@ -88,7 +89,7 @@ async function follow(signal) {
       }
       showConnection("Live", "good");
       if (update) {
-        showAll(update);
+        drawSteadily(() => showAll(update));
         showAddresses();
         seen = { run: update.run, after: update.n };
       }
@@ -120,11 +121,13 @@ function showAddresses() {
 
 /** Do one thing as the operator and say how it went. It gives the server's answer, if one came. */
 async function act(path, body, done) {
+  expectChange(true);
   try {
     const answer = await call(path, body);
     tell(answer.text ? `${answer.id} ${answer.text}` : done, answer.ok);
     return answer;
   } catch (error) {
+    expectChange(false);
     tell(
       error.status ? error.message : "The server did not answer. Try again once it is back.",
       false,
