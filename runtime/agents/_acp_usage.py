@@ -33,14 +33,25 @@ class UsageMeter:
             return None
         self._counting = self._counted
         read, write = usage.cached_read_tokens or 0, usage.cached_write_tokens or 0
+        input, output = _input_and_output(usage)
         # Agents differ on whether cached and thought tokens are counted apart. The total tells.
-        apart = max(0, usage.total_tokens - usage.input_tokens - usage.output_tokens)
+        apart = max(0, usage.total_tokens - input - output)
         cached = read + write if apart >= read + write else 0
         return ModelUsage(
             model=self.model,
-            input=usage.input_tokens + cached,
-            output=usage.output_tokens + min(apart - cached, usage.thought_tokens or 0),
+            input=input + cached,
+            output=output + min(apart - cached, usage.thought_tokens or 0),
             cache_read=read,
             cache_write=write,
             cost=0.0 if self._counted else None,
         )
+
+
+def _input_and_output(usage: Usage) -> tuple[int, int]:
+    """Only the total is required. What it leaves is input, unless that is the one reported."""
+    input: int | None = usage.input_tokens
+    output: int | None = usage.output_tokens
+    if input is None:
+        output = (usage.thought_tokens or 0) if output is None else output
+        return max(0, usage.total_tokens - output), output
+    return input, max(0, usage.total_tokens - input) if output is None else output

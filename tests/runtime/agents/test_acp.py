@@ -126,6 +126,15 @@ def test_cached_and_thought_tokens_count_once(total, expected):
     assert (usage.input, usage.output) == expected
 
 
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [({}, (12, 0)), ({"inputTokens": 9}, (9, 3)), ({"outputTokens": 2}, (10, 2))],
+)
+def test_a_count_that_is_left_out_comes_from_the_total(counts, expected):
+    usage = UsageMeter().end_prompt(Usage.model_validate({"totalTokens": 12} | counts))
+    assert (usage.input, usage.output) == expected
+
+
 @in_loop
 async def test_instructions_come_first_and_again_after_a_compaction(tmp_path):
     async with started(scripted(tmp_path, instructions="Be brief.")) as (driver, heard):
