@@ -8,7 +8,7 @@ from string import Template
 
 from callboard.actors.plain_json import Json
 
-_STYLES = ("base.css", "parts.css", "desk.css", "graph.css")
+_STYLES = ("base.css", "parts.css", "desk.css", "graph.css", "jobs.css")
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
     "dom.js",
@@ -25,6 +25,8 @@ _SCRIPTS = (
     "timeline.js",
     "threads.js",
     "sessions.js",
+    "jobs.js",
+    "job_controls.js",
     "live.js",
     "main.js",
 )

@@ -10,6 +10,7 @@ from callboard.base.times import shown
 from callboard.history import History
 from callboard.history.replay.run import replay_records
 
+from .jobs import Jobs
 from .queues import queues
 from .size_limits import REPORT, SizeLimits
 from .sources import Source, summed
@@ -34,7 +35,8 @@ class PageData:
         ]
         self._began: float | None = None
         self._team = Team(sources, limits)
-        self._threads = Threads(sources, limits)
+        self._jobs = Jobs(sources, limits)
+        self._threads = Threads(sources, limits, self._jobs.threads)
         self._timeline = Timeline(sources, limits)
 
     def add(self, record: Record, place: int = 0) -> None:
@@ -46,6 +48,7 @@ class PageData:
         self._timeline.advance(self.step)
         source.apply(record)
         self._timeline.note(record, self.step)
+        self._jobs.note(source, record)
         self._threads.note(source, record, self.step)
         self._team.note(record.events)
 
@@ -65,6 +68,7 @@ class PageData:
             "ended": max(source.view.at for source in sources),
             "usage": summed(source.usage.total for source in sources),
             "budget": self._budget(),
+            "jobs": self._jobs.to_json(),
             "queues": queues(sources, self._limits),
             "threads": self._threads.to_json(after),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),

@@ -14,6 +14,8 @@ class SizeLimits:
     body: int = 4_000  # characters
     queue: int = 100  # of each: held mail, dead letters, the operator's mail
     queue_body: int = 20_000
+    jobs: int = 500  # of each: running, and ended
+    job_answer: int = 1_000  # characters, for when its thread is left out
     sessions: int = 500
     edges: int = 4_000
     frames: int = 400
@@ -23,7 +25,9 @@ class SizeLimits:
 
 REPORT = SizeLimits()
 # The console is sent again and again, by a server that runs for months.
-LIVE = SizeLimits(mail=1_500_000, edges=2_000, frames=200, frame_cells=20_000, usage_rows=100_000)
+LIVE = SizeLimits(
+    mail=1_500_000, jobs=200, edges=2_000, frames=200, frame_cells=20_000, usage_rows=100_000
+)
 
 
 def message_json(letter: Letter, longest: int) -> Json:
@@ -34,6 +38,7 @@ def message_json(letter: Letter, longest: int) -> Json:
         "origin": message.origin != message.sender and message.origin,
         "mode": message.mode is not Mode.FOLLOWUP and message.mode,
         "reply_to": message.reply_to,
+        "job": message.job,
         "hops": message.hops,
         "ask": letter.ask,
         "data": data[:longest],

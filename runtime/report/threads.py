@@ -1,6 +1,6 @@
 """Threads, with each recipient's verdict. Past the size limit, only notable ones are kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from attrs import Factory, define
@@ -38,7 +38,13 @@ class _Thread:
 
 
 class Threads:
-    def __init__(self, sources: Sequence[Source], limits: SizeLimits) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        limits: SizeLimits,
+        of_jobs: Callable[[], list[tuple[str, str]]],
+    ) -> None:
+        self._of_jobs = of_jobs
         self._sources = sources
         self._limits = limits
         self._kept: dict[tuple[str, str], _Thread] = {}
@@ -92,14 +98,15 @@ class Threads:
         return limited[:_LEADING] + others[:_LEADING] + limited[_LEADING:] + others[_LEADING:]
 
     def _drop_threads(self) -> None:
-        """Four lists take turns to choose, so that no kind of thread crowds out the others."""
+        """Five lists take turns to choose, so that no kind of thread crowds out the others."""
         latest = sorted(self._kept.values(), key=lambda thread: -thread.changed)
         costliest = sorted(latest, key=lambda thread: by_cost_descending(self._rows(thread)))
         limited = [thread for thread in costliest if thread.limit]
         has_problem = [thread for thread in latest if thread.has_problem]
+        of_jobs = filter(None, map(self._kept.get, self._of_jobs()))
         chosen: set[_Thread] = set()
         room = self._limits.mail * 9 // 10
-        for turn in zip_longest(costliest, limited, latest, has_problem):
+        for turn in zip_longest(costliest, of_jobs, limited, latest, has_problem):
             for thread in turn:
                 if thread and thread not in chosen and (thread.weight <= room or not chosen):
                     chosen.add(thread)

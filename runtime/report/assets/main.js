@@ -4,6 +4,7 @@ function showAll(update) {
   adopt(update);
   byId("page").hidden = byId("nav").hidden = false;
   showHeadline();
+  showJobs();
   showQueues();
   showWhatIfs();
   showTeam();

@@ -1,0 +1,112 @@
+// Starting and cancelling a job, as the operator.
+
+const ALLOWANCES = ["cost", "tokens", "turns"];
+const jobForm = byId("start-job");
+const jobFields = jobForm.elements;
+// It outlives an edit: if a try that got no answer did arrive, the server then says so.
+let unansweredStartKey = null;
+
+function openJobForm() {
+  jobForm.hidden = false;
+  jobFields.to.focus();
+}
+
+function closeJobForm() {
+  jobForm.reset();
+  jobForm.hidden = true;
+  unansweredStartKey = null;
+  show(byId("start-job-problem"));
+}
+
+function jobRequest() {
+  const given = ALLOWANCES.filter((name) => jobFields[name].value);
+  const budget = Object.fromEntries(given.map((name) => [name, jobFields[name].valueAsNumber]));
+  return {
+    to: jobFields.to.value.trim(),
+    body: jobFields.body.value,
+    budget: given.length ? budget : null,
+    deadline: jobFields.minutes.value ? 60 * jobFields.minutes.valueAsNumber : null,
+  };
+}
+
+async function startJob() {
+  unansweredStartKey ??= `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+  show(byId("start-job-problem"));
+  jobFields.all.disabled = true;
+  const answer = await act("start", { ...jobRequest(), key: unansweredStartKey }, "Started");
+  jobFields.all.disabled = false;
+  if (!answer) return;
+  unansweredStartKey = null;
+  if (!answer.id) {
+    actions.dismiss();
+    return show(byId("start-job-problem"), whyNotStarted(answer));
+  }
+  tell(`The job ${answer.id} has started`, true);
+  closeJobForm();
+  actions.chooseJob({ key: `:${answer.id}` });
+}
+
+const whyNotStarted = ({ reason, detail }) =>
+  reason === "key_conflict"
+    ? "Your earlier try did start its job, before you changed this form. Press Start to start this one as well."
+    : `Not started (${reason}): ${detail}`;
+
+/** Its first message, if the form can send the same again. */
+function wholeRequestOf(job) {
+  const first = known.messages.get(`${job.scope}:${job.id}`);
+  return first && !first.cut && !first.data && !job.parent && !job.home ? first : null;
+}
+
+actions.newJob = openJobForm;
+actions.discardJob = closeJobForm;
+
+actions.startJobAgain = ({ job: key }) => {
+  const job = jobWithKey(key);
+  const { to, body } = wholeRequestOf(job);
+  closeJobForm();
+  jobFields.to.value = to;
+  jobFields.body.value = body;
+  for (const { name, limit } of job.budget) {
+    jobFields[name].value = limit * (job.reason === "budget" ? 2 : 1);
+  }
+  if (job.deadline !== null) {
+    const minutes = ((job.deadline - job.started) / 60) * (job.reason === "deadline" ? 2 : 1);
+    jobFields.minutes.value = Number(minutes.toPrecision(3));
+  }
+  openJobForm();
+};
+
+/** The question is modal and is drawn once, so no update can change the job that it is about. */
+actions.askToCancelJob = ({ job: key }) => {
+  const job = jobWithKey(key);
+  show(
+    byId("cancel-job"),
+    h("h3.lead", { id: "cancel-job-title" }, `Cancel the job ${job.id}?`),
+    h("p.note", jobParties(job), ": ", h("bdi", job.request)),
+    h(
+      "p",
+      "Its mail is withdrawn, its handlers are stopped, and its child jobs end too. It cannot be resumed.",
+    ),
+    h(
+      "div.actions",
+      button("button", "keepJob", {}, "Keep it running"),
+      button("button.harmful", "cancelJob", { id: job.id }, `Cancel ${job.id}`),
+    ),
+  );
+  byId("cancel-job").showModal();
+};
+actions.keepJob = () => byId("cancel-job").close();
+actions.cancelJob = ({ id }) => {
+  byId("cancel-job").close();
+  act("cancel", { id }, `The job ${id} has ended`);
+};
+
+// The second click of a double click on "Cancel job…" lands in the question, and is no answer.
+byId("cancel-job").addEventListener("click", (event) => {
+  if (event.detail > 1) event.stopPropagation();
+});
+byId("cancel-job").addEventListener("close", ({ target }) => target.open || show(target));
+jobForm.addEventListener("submit", (event) => {
+  event.preventDefault();
+  startJob();
+});

@@ -1,0 +1,245 @@
+// The list of jobs, and one job with its terms, its answer and its conversation.
+
+const JOBS_A_PAGE = 50;
+const JOB_TONES = { running: "running", done: "good", failed: "bad", cancelled: "warn" };
+Object.assign(chosen, { job: null, isJobPicked: false, jobsShown: JOBS_A_PAGE });
+
+const jobWithKey = (key) => data.jobs.items.find((job) => job.key === key);
+const childrenOf = ({ id, scope }) =>
+  data.jobs.items.filter((job) => job.parent === id && job.scope === scope);
+
+function showJobs() {
+  const { counts, items } = data.jobs;
+  const total = sum(Object.values(counts));
+  // The open job stays open when the list is reordered, so that Cancel keeps its meaning.
+  chosen.job ??= items[0]?.key ?? null;
+  byId("jobs").hidden = byId("jobs-link").hidden = !(isLive || total || chosen.job);
+  byId("new-job").hidden = !isLive;
+  const states = Object.entries(counts).map(([state, n]) => n && `${number(n)} ${state}`);
+  show(byId("job-count"), dotted(...states));
+  show(byId("jobs-left-out"), total > items.length && jobsLeftOut(total, items.length));
+  const shown = items.filter((job, place) => place < chosen.jobsShown || job.key === chosen.job);
+  const unshown = items.length - shown.length;
+  show(
+    byId("job-list"),
+    shown.map(jobRow),
+    unshown > 0 &&
+      button("button.row.link", "moreJobs", { key: "more" }, `Show more (${number(unshown)} left)`),
+    !total && empty(isLive ? "No job has been started yet." : "This log has no jobs."),
+  );
+  showJob();
+}
+
+const jobsLeftOut = (total, kept) =>
+  h(
+    "p.note",
+    withCode(
+      `Only ${number(kept)} of ${number(total)} jobs are here: the latest and the costliest, ` +
+        "running or not, and the latest failures. `callboard log LOG --job ID` shows any job.",
+    ),
+  );
+
+function jobChip({ state, reason }) {
+  return chip(reason && reason !== state ? `${state}: ${reason}` : state, JOB_TONES[state]);
+}
+
+const jobParties = (job) => [h("b", job.starter), job.recipient && [" → ", job.recipient]];
+
+function jobRow(job) {
+  const share = largest(job.budget.map(({ used, limit }) => (limit ? used / limit : 1)));
+  const row = button(
+    "button.row",
+    "chooseJob",
+    { key: job.key },
+    h(
+      "span.head",
+      h("span.clip", jobParties(job)),
+      h("span.muted.stamp", dotted(job.parent && `child of ${job.parent}`, job.id)),
+    ),
+    h("span.clip.gist", job.request),
+    h(
+      "span.facts",
+      jobChip(job),
+      h("span.muted", spent(job)),
+      job.budget.length > 0 &&
+        h("span", { class: budgetTone(share) }, `${Math.floor(100 * share)}% of budget`),
+    ),
+    job.waiting_count > 0 && h("span.clip.waits", `waits on ${job.waiting_on.join(", ")}`),
+  );
+  row.ariaCurrent = job.key === chosen.job;
+  return row;
+}
+
+function showJob() {
+  const job = jobWithKey(chosen.job);
+  byId("job").hidden = !chosen.job;
+  if (!job) return show(byId("job"), chosen.job && missingJob(chosen.job.split(":").at(-1)));
+  const mayCancel = isLive && job.state === "running" && !job.home;
+  show(
+    byId("job"),
+    h(
+      "div.heading",
+      h("h3.lead", `Job ${job.id} `, jobChip(job)),
+      mayCancel && button("button", "askToCancelJob", { job: job.key }, "Cancel job…"),
+    ),
+    h("div", { "data-key": "ending" }, jobEnding(job)),
+    h("dl.fields", { "data-key": "facts" }, jobFacts(job)),
+    h("div.answer", { "data-key": `answer ${job.key}` }, jobAnswer(job)),
+    h("div.conversation", { "data-key": `conversation ${job.key}` }, jobConversation(job)),
+  );
+}
+
+const missingJob = (id) =>
+  h(
+    "p.note",
+    withCode(
+      `The job ${id} is not on this page. If the log has it, \`callboard log LOG --job ${id}\` shows it.`,
+    ),
+  );
+
+/** Why it has no answer and, where a limit is why, the way on. */
+function jobEnding(job) {
+  if (!job.detail) return null;
+  const hitLimit = job.reason === "budget" || job.reason === "deadline";
+  const label = job.reason === "budget" ? "twice the budget" : "twice the time";
+  return h(
+    "div.note.ending",
+    h("p.detail-text", job.detail),
+    hitLimit && h("p", "An ended job cannot be given more. A new one starts from the beginning."),
+    isLive &&
+      hitLimit &&
+      wholeRequestOf(job) &&
+      button("button.link", "startJobAgain", { job: job.key }, `Start again with ${label}…`),
+  );
+}
+
+function jobFacts(job) {
+  const children = childrenOf(job).reverse();
+  const moreChildren = job.child_count - children.length;
+  const moreAwaited = job.waiting_count - job.waiting_on.length;
+  const took = data.timed && job.ended !== null && `took ${duration(job.ended - job.started)}`;
+  const facts = {
+    Started: dotted(
+      `by ${job.starter}`,
+      job.home && `on node ${job.home}, whose log has the whole job`,
+      when(job.started),
+      took,
+    ),
+    "Waits on": job.waiting_count > 0 && [
+      h("ul.awaited", job.waiting_on.map(awaitedSession)),
+      moreAwaited > 0 && h("p.muted", `… and ${number(moreAwaited)} more`),
+    ],
+    Spent: `${spent(job)}${job.child_count ? ", with its child jobs" : ""}`,
+    Budget: job.budget.length > 0 ? job.budget.map(allowance) : job.recipient && "none of its own",
+    Deadline:
+      job.deadline !== null &&
+      dotted(when(job.deadline), `${duration(job.deadline - job.started)} after its start`),
+    Parent: job.parent && jobLink(job.scope, job.parent),
+    Children: job.child_count > 0 && [
+      h("ul.children", children.map(childJobLine)),
+      moreChildren > 0 && h("p.muted", `${counted(moreChildren, "child job")} left out`),
+    ],
+  };
+  return Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)]);
+}
+
+const jobLink = (scope, id) => button("button.link", "chooseJob", { key: `${scope}:${id}` }, id);
+
+function childJobLine(job) {
+  const gist = h("bdi.muted", `${job.recipient ?? ""}: ${clipped(job.request, 60)}`);
+  return h("li", jobLink(job.scope, job.id), " ", jobChip(job), " ", gist);
+}
+
+function awaitedSession(alias) {
+  if (alias === "operator") return h("li", h("a", { href: "#attention" }, alias));
+  const session = known.sessions.get(alias);
+  const obstacle = session?.paused ? "paused" : session?.status === "offline" && "offline";
+  return h(
+    "li",
+    session ? button("button.link", "openSession", { alias }, alias) : alias,
+    obstacle && [" ", chip(obstacle, "warn")],
+  );
+}
+
+/** The job keeps the start of its answer, in case the page has left its thread out. */
+function jobAnswer({ scope, answer }) {
+  if (!answer) return null;
+  return [h("h4", "Answer"), messageBody(known.messages.get(`${scope}:${answer.id}`) ?? answer)];
+}
+
+/** Its own messages and its descendants', each with its thread, in the order of the log. */
+function jobMessages(job) {
+  const family = new Map([[job.id, job]]);
+  for (const member of family.values()) {
+    for (const child of childrenOf(member)) family.set(child.id, child);
+  }
+  return data.threads
+    .filter(({ scope }) => scope === job.scope)
+    .flatMap((thread) =>
+      thread.messages.filter((m) => family.has(m.job)).map((message) => ({ thread, message })),
+    )
+    .sort((a, b) => a.message.step - b.message.step || byName(a.message.id, b.message.id));
+}
+
+function jobConversation(job) {
+  const entries = jobMessages(job);
+  const sent = entries.filter(({ message }) => message.from !== "callboard" && !message.refusal);
+  const missing = job.sends - sent.length;
+  const hasSeveral = entries.some(({ thread }) => thread !== entries[0].thread);
+  return [
+    h("h4", "Conversation"),
+    missing > 0 &&
+      h(
+        "p.note",
+        withCode(
+          `This page lacks ${number(missing)} of its ${counted(job.sends, "send")}. \`callboard log LOG --job ${job.id}\` shows those that the log has.`,
+        ),
+      ),
+    entries.map(({ thread, message }, place) =>
+      h(
+        "article.message",
+        { "data-key": message.id },
+        hasSeveral && thread !== entries[place - 1]?.thread && threadChange(job, thread, message),
+        messageHead(message),
+        messageBody(message),
+        verdicts(message),
+      ),
+    ),
+  ];
+}
+
+function threadChange(job, thread, message) {
+  return h(
+    "p.muted.place",
+    button("button.link", "openThread", { thread: thread.key }, `thread ${thread.id}`),
+    message.job !== job.id && [" · child job ", jobLink(job.scope, message.job)],
+  );
+}
+
+actions.chooseJob = ({ key }) => {
+  Object.assign(chosen, { job: key, isJobPicked: true });
+  showJobs();
+  updateAddress("jobs");
+  byId("job").scrollTop = 0;
+  byId("job").scrollIntoView({ block: "nearest" });
+};
+actions.moreJobs = () => {
+  chosen.jobsShown += 4 * JOBS_A_PAGE;
+  showJobs();
+};
+
+/** An id alone names a job, unless an earlier one in the list, from another board, shares it. */
+const keyOfJob = (name) =>
+  data.jobs.items.find(({ id, key }) => id === name || key === name)?.key ?? `:${name}`;
+
+inAddress.jobs = {
+  names: ["job"],
+  values() {
+    const id = chosen.isJobPicked && chosen.job.split(":").at(-1);
+    return { job: id && (keyOfJob(id) === chosen.job ? id : chosen.job) };
+  },
+  restore({ job }) {
+    Object.assign(chosen, { job: job ? keyOfJob(job) : null, isJobPicked: Boolean(job) });
+    showJobs();
+  },
+};

@@ -1,0 +1,208 @@
+"""Jobs, with their terms and what became of them. Their messages are those of the threads."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from heapq import nlargest
+from itertools import chain, islice, zip_longest
+
+from attrs import Factory, define
+
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.dispatcher import TypeRegistry
+from callboard.actors.jobs import JobState, JobTerms
+from callboard.actors.messages import Reason
+from callboard.actors.plain_json import Json
+from callboard.actors.usage import JobStatus, UsageRow
+
+from .size_limits import SizeLimits, message_json
+from .sources import Source, summed
+
+_notes = TypeRegistry()
+_Key = tuple[str, str]  # a scope, and an id in it
+_LONGEST_REQUEST, _LONGEST_DETAIL = 200, 2_000
+_MOST_LISTED = 50  # of one job's threads, and of those it waits on
+_SPARE = 10  # times the limit may pile up, so that choosing among them is rare
+
+
+@define(eq=False)
+class _Job:
+    source: Source
+    id: str
+    starter: str
+    started: float
+    parent: str | None
+    usage: UsageRow  # the source's own row, which goes on counting
+    terms: JobTerms | None = None  # a pruned log has none for a job that had ended
+    recipient: str | None = None
+    request: str = ""
+    answer: Json | None = None
+    state: JobState = JobState.RUNNING
+    reason: Reason | None = None
+    detail: str = ""
+    ended: float | None = None
+    children: int = 0
+    threads: dict[str, None] = Factory(dict)
+
+    @property
+    def key(self) -> _Key:
+        return self.source.scope, self.id
+
+
+class Jobs:
+    def __init__(self, sources: Sequence[Source], limits: SizeLimits) -> None:
+        self._sources = sources
+        self._limits = limits
+        self._running: dict[_Key, _Job] = {}
+        self._ended: dict[_Key, _Job] = {}
+        self._endings: Counter[str] = Counter()
+        for source in sources:
+            for status in source.view.jobs():
+                self._add_from_before_pruning(source, status)
+
+    def note(self, source: Source, record: Record) -> None:
+        for event in record.events:
+            if note := _notes.get(type(event)):
+                note(self, source, event)
+
+    def to_json(self) -> Json:
+        counts = {JobState.RUNNING: len(self._running), **self._endings}
+        return {
+            "counts": {state: counts.get(state, 0) for state in JobState},
+            "items": [_json(job) for job in self._shown()],
+        }
+
+    def threads(self) -> list[_Key]:
+        """Those that the shown jobs' conversations need, the most needed first."""
+        return [(job.source.scope, id) for job in self._shown() for id in job.threads]
+
+    def _shown(self) -> list[_Job]:
+        """Running, then failed, then the rest, and the latest first in each."""
+        most, running = self._limits.jobs, self._running.values()
+        chosen = _in_turns(most, reversed(running), nlargest(most, running, key=_cost))
+        return sorted([*chosen, *self._notable_ended()], key=_urgency, reverse=True)
+
+    def _notable_ended(self) -> list[_Job]:
+        most, latest = self._limits.jobs, list(reversed(self._ended.values()))
+        return _in_turns(
+            most,
+            (job for job in latest if job.state is JobState.FAILED),
+            latest,
+            nlargest(most, latest, key=_cost),
+            (job for job in latest if job.parent and (job.key[0], job.parent) in self._running),
+        )
+
+    def _find(self, source: Source, id: str | None) -> _Job | None:
+        if id is None:
+            return None
+        key = source.scope, id
+        return self._running.get(key) or self._ended.get(key)
+
+    def _add(self, source: Source, given: JobTerms | JobStatus, terms: JobTerms | None) -> _Job:
+        usage = source.usage.job_row(given.id) or UsageRow()
+        recipient = terms.recipient if terms else None
+        job = _Job(
+            source, given.id, given.starter, given.started, given.parent, usage, terms, recipient
+        )
+        if job.key not in self._running and (parent := self._find(source, job.parent)):
+            parent.children += 1
+        self._running[job.key] = job
+        return job
+
+    def _add_from_before_pruning(self, source: Source, status: JobStatus) -> None:
+        job = self._add(source, status, source.view.job_terms(status.id))
+        if status.ended is not None:
+            job.state, job.reason, job.detail = status.state, status.reason, status.detail
+            self._end(job, status.ended)
+
+    def _end(self, job: _Job, at: float) -> None:
+        job.ended = at
+        self._ended[job.key] = self._running.pop(job.key)
+        self._endings[job.state] += 1
+        if len(self._ended) > _SPARE * self._limits.jobs:
+            kept = set(self._notable_ended())
+            self._ended = {key: each for key, each in self._ended.items() if each in kept}
+
+    @_notes(ev.JobStarted)
+    def _started(self, source: Source, event: ev.JobStarted) -> None:
+        self._add(source, event.terms, event.terms)
+
+    @_notes(ev.JobJoined)
+    def _joined(self, source: Source, event: ev.JobJoined) -> None:
+        """The log of the node that started it, where that is given too, knows more than this."""
+        has_home = any(each.node == event.terms.home for each in self._sources)
+        if not (has_home or self._find(source, event.terms.id)):
+            self._add(source, event.terms, event.terms)
+
+    @_notes(ev.Sent, ev.Arrived, ev.Refused)
+    def _sent(self, source: Source, event: ev.MailEvent) -> None:
+        message = event.message
+        if job := self._find(source, message.job):
+            if len(job.threads) < _MOST_LISTED:
+                job.threads[message.thread] = None
+            if message.id == job.id:
+                job.request = message.body[:_LONGEST_REQUEST]
+
+    @_notes(ev.Rerouted)
+    def _rerouted(self, source: Source, event: ev.Rerouted) -> None:
+        if job := self._find(source, event.id):
+            job.recipient = event.alias
+
+    @_notes(ev.JobAnswered)
+    def _answered(self, source: Source, event: ev.JobAnswered) -> None:
+        if job := self._find(source, event.message.reply_to):
+            job.answer = message_json(event.letter, self._limits.job_answer)
+
+    @_notes(ev.JobEnded)
+    def _job_ended(self, source: Source, event: ev.JobEnded) -> None:
+        job = self._running.get((source.scope, event.id))
+        if job and job.source is source:
+            job.state, job.reason, job.detail = event.state, event.reason, event.detail
+            self._end(job, event.at)
+
+
+def _urgency(job: _Job) -> tuple[bool, bool, float, int, str]:
+    is_running, has_failed = job.state is JobState.RUNNING, job.state is JobState.FAILED
+    return is_running, has_failed, job.started, len(job.id), job.id
+
+
+def _cost(job: _Job) -> tuple[int, int, int]:
+    return job.usage.nanos, job.usage.tokens, job.usage.turns
+
+
+def _in_turns(most: int, *rankings: Iterable[_Job]) -> list[_Job]:
+    """The rankings take turns to choose, so that no kind of job crowds out the others."""
+    turns = zip_longest(*(islice(ranking, most) for ranking in rankings))
+    return list(dict.fromkeys(filter(None, chain.from_iterable(turns))))[:most]
+
+
+def _json(job: _Job) -> Json:
+    scope, terms, usage = job.source.scope, job.terms, summed([job.usage])
+    status = job.source.view.job(job.id) if job.state is JobState.RUNNING else None
+    waiting_on = status.waiting_on if status else ()
+    budget = terms.budget if terms else None
+    return usage | {
+        "key": f"{scope}:{job.id}",
+        "id": job.id,
+        "scope": scope,
+        "starter": job.starter,
+        "recipient": job.recipient,
+        "home": terms.home if terms else None,
+        "request": job.request,
+        "answer": job.answer,
+        "state": job.state,
+        "reason": job.reason,
+        "detail": job.detail[:_LONGEST_DETAIL],
+        "started": job.started,
+        "ended": job.ended,
+        "deadline": terms.deadline if terms else None,
+        "budget": [
+            {"name": name, "used": usage[name], "limit": limit}
+            for name in ("cost", "tokens", "turns")
+            if (limit := getattr(budget, name, None)) is not None
+        ],
+        "waiting_on": waiting_on[:_MOST_LISTED],
+        "waiting_count": len(waiting_on),
+        "parent": job.parent,
+        "child_count": job.children,
+    }
