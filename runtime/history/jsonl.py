@@ -21,6 +21,10 @@ _NOT_TEXT = "\udfff"
 codecs.register_error("callboard.mark", lambda error: (_NOT_TEXT, error.end))
 _UNFINISHED_TOKEN = re.compile(rf"[\w.+\-\\{_NOT_TEXT}]{{0,6}}")
 _ONE_A_LINE = "Write one JSON object a line"
+_START = 1 << 16
+_FIRST_OBJECT = re.compile(r'\s*\{ *\n[ \t]+"')
+# After a bracket, a comma or a key, it would be a part of a larger value.
+_LATER_OBJECT = re.compile(r'[^\[,\s](?<!":) *\n+\ufeff?\{ *\n[ \t]+"')
 
 
 class _Window(io.RawIOBase):
@@ -84,7 +88,7 @@ class JsonLines:
             value = decoder.decode(first)
         except json.JSONDecodeError as error:
             # A line that stops between two tokens is the start of a value of several lines.
-            goes_on = error.pos == len(first) and next(lines, None) is not None
+            goes_on = error.pos == len(first) and _continue_a_value(lines)
             if first.startswith("{") and not goes_on:
                 return None
         except (RecursionError, ValueError):
@@ -138,6 +142,67 @@ class JsonLines:
                 raise self.error(number, _why_not_json(line, None))
             yield number, value
 
+    def intact_values(self, decoder: json.JSONDecoder, longest: int) -> Iterator[tuple[int, Any]]:
+        """Leaves out torn lines anywhere, as a program leaves them that is killed and resumed."""
+        first_torn = torn = number = 0
+        for index, (number, line) in enumerate(self._lines(longest)):
+            try:
+                value = decoder.decode(line)
+            except json.JSONDecodeError as error:
+                if not index and not line.startswith("{"):
+                    raise self.error(number, _why_not_json(line, error)) from None
+                first_torn, torn = first_torn or number, torn + 1
+                continue
+            except RecursionError:
+                raise self.error(number, "it is nested too deeply") from None
+            except ValueError as error:
+                raise self.error(number, error) from None
+            if _NOT_TEXT in line:
+                raise self.error(number, _why_not_json(line, None))
+            yield number, value
+        if torn:
+            which = "the last line" if first_torn == number else "the line"
+            more = f", with {torn - 1:,} more" if torn > 1 else ""
+            self.warn_at(first_torn, "end", f"{which} is torn, and was left out{more}")
+
+    def has_indented_objects(self) -> bool:
+        """They follow one another, or other output, as `jq .` and console exporters print them."""
+        with as_log_error(self.path, "read"):
+            start = self._text().read(_START)
+            if _LATER_OBJECT.search(start):
+                return True
+            if not _FIRST_OBJECT.match(start):
+                return False
+            lines = map(str.rstrip, self._text())
+            if "}" not in lines:
+                return False
+            # Within one value, only a comma or a closing bracket can follow that brace.
+            return next(filter(None, lines), "}").lstrip()[0] not in ",]}"
+
+    def indented_objects(self, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+        """Each runs from a bare `{` to a bare `}`. A line of other output is given as None."""
+        block: list[str] = []
+        with as_log_error(self.path, "read"):
+            for number, line in enumerate(self._text(), 1):
+                line = line.rstrip().removeprefix("\ufeff")
+                if block or line == "{":
+                    block.append(line)
+                elif line:
+                    yield number, None
+                if block and line == "}":
+                    first = number - len(block) + 1
+                    yield first, self._indented_object(decoder, "\n".join(block), first)
+                    block.clear()
+        if block:
+            self.warn(f"{self.path}: the last object is cut off, and was left out")
+
+    def _indented_object(self, decoder: json.JSONDecoder, text: str, first: int) -> Any:
+        try:
+            return decoder.decode(text.replace(_NOT_TEXT, "\ufffd"))
+        except (RecursionError, ValueError) as error:
+            problem = "this object is not valid JSON. Give its writer a file of its own."
+            raise self.error(first + getattr(error, "lineno", 1) - 1, problem) from None
+
     def _text(self) -> io.TextIOWrapper:
         window = io.BufferedReader(_Window(self._file, self._size), 1 << 16)
         return io.TextIOWrapper(window, self._encoding, errors="callboard.mark")
@@ -153,6 +218,13 @@ class JsonLines:
                 # Files joined with `cat` have a BOM in the middle.
                 if line := line.removeprefix("\ufeff").strip():
                     yield number, line
+
+
+def _continue_a_value(lines: Iterator[tuple[int, str]]) -> bool:
+    """Within one value, no object follows another without a comma."""
+    second, third = (next(lines, (0, ""))[1] for _ in range(2))
+    is_whole = second.startswith("{") and second.endswith("}")
+    return bool(second) and not (is_whole and third[:1] in ("", "{"))
 
 
 def _is_cut_short(line: str, error: json.JSONDecodeError) -> bool:

@@ -14,7 +14,6 @@ from . import (
     langchain,
     openai_agents,
     otel,
-    otel_console,
 )
 from .entries import Entry
 from .input_file import InputFile
@@ -39,10 +38,6 @@ PLAIN = Format(
 
 # The first whose `sniff` is true reads the file, so the looser ones come last.
 FORMATS: tuple[Format, ...] = (
-    # It is neither one JSON value nor JSON lines, which the other formats take for granted.
-    Format(
-        "otel-console", "OpenTelemetry's ConsoleSpanExporter", otel_console.sniff, otel_console.read
-    ),
     PLAIN,
     # Programs' sessions.
     Format(
@@ -61,6 +56,7 @@ FORMATS: tuple[Format, ...] = (
     ),
     Format("codex", "a Codex rollout", codex.sniff, codex.read, codex.read_together),
     # Traces and frameworks.
+    Format("otel-console", "OpenTelemetry's ConsoleSpanExporter", otel.sniff_console, otel.read),
     Format("otel", "OpenTelemetry: OTLP, Tempo, Jaeger, SDK dumps", otel.sniff, otel.read),
     Format("autogen", "AutoGen results and team states", autogen.sniff, autogen.read),
     Format("langchain", "LangChain and LangGraph messages", langchain.sniff, langchain.read),

@@ -7,7 +7,7 @@ from callboard.actors.plain_json import Json
 from . import chat_fields as chat
 from .chat_fields import name_in, object_of, objects_in
 from .chat_items import has_items, items_of
-from .entries import Entry, Member, Message, Skipped, time_of
+from .entries import Entry, Member, Message, Skipped, time_of, unreadable_counts
 from .input_file import InputFile
 
 _NOT_SENT = {
@@ -109,6 +109,7 @@ def _entries(items: Iterable[Json], seen: set[str]) -> Iterator[Entry]:
 def _entry(item: Json) -> Iterator[Entry]:
     kind, sender = name_in(item, "type"), name_in(item, "source") or "assistant"
     at, value = time_of(item.get("created_at")), item.get("content")
+    yield from unreadable_counts(item.get("models_usage"))
     if call := chat.call_of(sender, item.get("models_usage"), at=at):
         yield call
     if kind == "UserInputRequestedEvent":

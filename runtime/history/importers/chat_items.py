@@ -1,8 +1,6 @@
 """Finds a chat's items in a file: bare, as lines, or in a list under some key."""
 
-import json
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 from attrs import frozen
 
@@ -10,12 +8,10 @@ from callboard.actors.plain_json import Json
 
 from .chat_fields import object_of
 from .entries import Skipped
-from .input_file import LONGEST_LINE, InputFile
+from .input_file import InputFile
 
 _USUAL_KEYS = ("messages", "history", "chat_history", "message_thread", "conversation", "items")
 _DEEPEST = 7
-_HEAD = 50
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _NO_MESSAGE = Skipped("entries that are no message")
 _NO_HOLDER: Json = {}
 
@@ -30,21 +26,13 @@ class Item:
 
 
 def has_items(file: InputFile, is_item: IsItem) -> bool:
-    return any(_search(value, is_item) for value in islice(_values(file, quiet=True), _HEAD))
+    return any(_search(value, is_item) for value in file.first_values)
 
 
 def items_of(file: InputFile, is_item: IsItem) -> Iterator[Item | Skipped]:
-    for value in _values(file):
+    """A line may be an array too: a whole chat, or a tuple from a stream."""
+    for _, value in file.values():
         yield from _search(value, is_item) or [_NO_MESSAGE]
-
-
-def _values(file: InputFile, *, quiet: bool = False) -> Iterator[object]:
-    """Unlike `file.objects` this has arrays too: a whole chat, or a tuple from a stream."""
-    if file.document is not None:
-        yield from file.document if isinstance(file.document, list) else [file.document]
-        return
-    with file.lines(quiet=quiet) as lines:
-        yield from (value for _, value in lines.values(_DECODER, LONGEST_LINE))
 
 
 def _search(

@@ -18,6 +18,7 @@ from .entries import (
     ModelCall,
     Skipped,
     time_of,
+    unreadable_counts,
 )
 from .input_file import InputFile
 
@@ -95,6 +96,7 @@ def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entr
             to = (asked_by.pop(sender),)
             yield Inferred("that an answer goes to the orchestrator that asked for it")
         at = time_of(first_of(item, *_TIME_KEYS))
+        yield from unreadable_counts(_usage(item))
         if call := _call(sender, item, at):
             yield call
         else:
@@ -128,11 +130,16 @@ def _recipients(item: Json) -> tuple[str, ...]:
     return tuple(name for name in names if name.lower() not in ("", "all", "*"))
 
 
-def _call(sender: str, item: Json, at: float | None) -> ModelCall | None:
+def _usage(item: Json) -> object:
     usage = first_of(item, "usage", "token_usage", "usage_metadata", "models_usage", "tokens")
     if not isinstance(usage, dict):
         has_counts = "input_tokens" in item or "prompt_tokens" in item
         usage = item if has_counts else usage and {"total_tokens": usage}
+    return usage
+
+
+def _call(sender: str, item: Json, at: float | None) -> ModelCall | None:
+    usage = _usage(item)
     return chat.call_of(sender, usage, model=name_in(item, "model"), cost=item.get("cost"), at=at)
 
 
@@ -153,6 +160,7 @@ def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
     models = object_of(cost.get("usage_including_cached_inference", cost))
     by_model = (chat.call_of("", usage, model=model) for model, usage in models.items())
     totals = list(filter(None, by_model)) or list(filter(None, [_call("", holder, None)]))
+    yield from unreadable_counts(models or _usage(holder))
     if not totals:
         yield from entries
         return

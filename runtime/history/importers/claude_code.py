@@ -12,7 +12,7 @@ from callboard.base.program_usage import Fields
 
 from . import claude_inbox
 from .claude_index import LEAD, SPAWN_TOOLS, WANTED, Agent, Index, call_key, tool_calls
-from .entries import Entry, Inferred, Member, Message, Skipped
+from .entries import Entry, Inferred, Member, Message, Remark, Skipped, unreadable_counts
 from .input_file import InputFile
 from .program_files import USER, digest, lines_with, merged, model_call, text_of
 
@@ -102,6 +102,9 @@ class _Reader:
             yield Skipped("lines that a resumed or forked session repeats")
             return
         self._seen.add(key)
+        yield from unreadable_counts(
+            line.get("message", "usage") or line.get("attachment", "came", "usage")
+        )
         if kind == "assistant":
             yield from self._said(agent, line, text)
         elif text.strip():
@@ -163,7 +166,8 @@ class _Reader:
         elif note.get("isMeta"):
             yield Skipped("notices from the program")
         elif line.get("attachment") and (not agent.parent or origin == "human"):
-            yield Skipped("prompts that were typed during a turn, and joined it")
+            yield Member(name=USER, is_model=False)
+            yield Remark(speaker=USER, kind="prompt", text=text, at=line.at)
         elif not agent.parent or origin == "human":
             yield Message(sender=USER, to=(agent.name,), body=text, at=line.at)
         elif not (is_first and agent.has_spawn):

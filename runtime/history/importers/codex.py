@@ -8,7 +8,7 @@ from attrs import evolve
 from callboard.base.program_usage import CallUsage, Fields, codex_counts, codex_usage
 
 from .codex_threads import Thread, name_of_path, threads_of
-from .entries import Entry, Member, Message, Skipped
+from .entries import Entry, Member, Message, Skipped, unreadable_counts
 from .input_file import InputFile
 from .program_files import USER, digest, lines_with, merged, model_call, text_of
 
@@ -61,6 +61,10 @@ class _Reader:
             if line.get("type") == "turn_context":
                 self._model = line.text("payload", "model") or self._model
             usage = self._usage(line)
+            if not is_copy:
+                yield from unreadable_counts(
+                    line.get("payload", "usage") or line.get("payload", "info")
+                )
             if is_copy:
                 copied += 1
             elif usage and usage.tokens:

@@ -70,7 +70,9 @@ def _entries(file: InputFile, format: Format) -> Iterator[Entry]:
     except (AttributeError, LookupError, TypeError, RecursionError) as error:
         # Any JSON may be in any place of another system's file.
         raise file.error(f"it does not have the shape of {format.name} ({error!r})") from error
-    yield Skipped("values that are not JSON objects", file.non_objects)
+    is_printed = file.has_indented_objects
+    what = "lines of other output" if is_printed else "values that are not JSON objects"
+    yield Skipped(what, file.non_objects)
 
 
 def _folder_entries(

@@ -5,6 +5,7 @@ leaves out, and says so in the notes.
 """
 
 import heapq
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,9 @@ from attrs import frozen
 
 from callboard.actors.errors import BadArgument
 from callboard.base.times import moment_of
+
+UNREADABLE_COUNTS = "token counts that are no whole number"
+_COUNT_KEY = re.compile(r"tokens$|token_?count|^cache_(read|creation)$", re.IGNORECASE)
 
 
 @frozen(kw_only=True)
@@ -44,6 +48,16 @@ class ModelCall:
 
 
 @frozen(kw_only=True)
+class Remark:
+    """Something said that is no send and starts no turn. `kind` is one word, such as "prompt"."""
+
+    speaker: str
+    kind: str
+    text: str
+    at: float | None = None
+
+
+@frozen(kw_only=True)
 class Member:
     """A member who may never speak, or one who is no model. It may be yielded at any point."""
 
@@ -66,7 +80,7 @@ class Inferred:
     what: str
 
 
-Entry = Message | ModelCall | Member | Skipped | Inferred
+Entry = Message | ModelCall | Remark | Member | Skipped | Inferred
 
 
 def time_of(value: object) -> float | None:
@@ -83,6 +97,19 @@ def count_of(value: object) -> int:
         return max(int(value), 0) if isinstance(value, int | float | str) else 0
     except (ValueError, OverflowError):
         return 0
+
+
+def unreadable_counts(usage: object) -> list[Skipped]:
+    """Notes each count in a call's usage, such as "N/A", that `count_of` can only take as 0."""
+    if not isinstance(usage, dict):
+        return [Skipped(UNREADABLE_COUNTS)] if usage and isinstance(usage, str) else []
+    found = []
+    for key, value in usage.items():
+        if isinstance(value, dict):
+            found += unreadable_counts(value)
+        elif value and not count_of(value) and value != "0" and _COUNT_KEY.search(key):
+            found.append(Skipped(UNREADABLE_COUNTS))
+    return found
 
 
 def by_time(streams: Iterable[Iterable[Entry]]) -> Iterator[Entry]:

@@ -1,4 +1,4 @@
-"""A file as a format sees it: one JSON document, or JSON lines, whatever its encoding."""
+"""A file as a format sees it: one JSON document or a series of values, whatever its encoding."""
 
 import io
 import json
@@ -31,30 +31,54 @@ class InputFile:
         self._warned: set[str] = set()
 
     @cached_property
+    def has_indented_objects(self) -> bool:
+        with self.lines() as lines:
+            return lines.has_indented_objects()
+
+    @cached_property
     def document(self) -> Any:
-        """The file's one JSON value. None if it has several lines of JSON."""
+        """The file's one JSON value. None if it has several."""
+        if self.has_indented_objects:
+            return None
         with self.lines() as lines:
             return lines.document(_DECODER, LARGEST_DOCUMENT)
 
     @cached_property
+    def first_values(self) -> list[Any]:
+        """The first few of `values`, to tell the format by."""
+        values = (value for _, value in self.values(quiet=True) if value is not None)
+        return list(islice(values, _HEAD))
+
+    @cached_property
     def head(self) -> list[Json]:
-        """The first few of `objects`, to tell the format by."""
-        with self.lines(quiet=True) as lines:
-            values = islice(self._values(lines), _HEAD)
-            return [value for _, value in values if isinstance(value, dict)]
+        """The objects among `first_values`."""
+        return [value for value in self.first_values if isinstance(value, dict)]
+
+    def values(
+        self, decoder: json.JSONDecoder = _DECODER, *, quiet: bool = False
+    ) -> Iterator[tuple[int, Any]]:
+        """A stream of lines, of indented objects or of an array's items, each with its number.
+
+        A document that is an object gives just that object. A torn line is left out, with a
+        warning. `decoder` is only for lines.
+        """
+        if (document := self.document) is not None:
+            yield from enumerate(document if isinstance(document, list) else [document], 1)
+            return
+        with self.lines(quiet=quiet) as lines:
+            if self.has_indented_objects:
+                yield from lines.indented_objects(_DECODER)
+            else:
+                yield from lines.intact_values(decoder, LONGEST_LINE)
 
     def objects(self) -> Iterator[tuple[int, Json]]:
-        """A stream of the objects in JSON lines or in an array, each with its number.
-
-        A document that is an object gives just that object. Other values are left out, and noted.
-        """
+        """The objects among `values`. The rest are left out, and noted."""
         self.non_objects = 0
-        with self.lines() as lines:
-            for number, value in self._values(lines):
-                if isinstance(value, dict):
-                    yield number, value
-                else:
-                    self.non_objects += 1
+        for number, value in self.values():
+            if isinstance(value, dict):
+                yield number, value
+            else:
+                self.non_objects += 1
 
     def sibling(self, path: Path) -> "InputFile":
         """Another file to look at. Call `include` on it if its entries are read with this one's."""
@@ -84,8 +108,3 @@ class InputFile:
     def lines(self, *, quiet: bool = False) -> Iterator[JsonLines]:
         with as_log_error(self.path, "read"), io.FileIO(self.path) as file:
             yield JsonLines(self.path, file, quiet=quiet)
-
-    def _values(self, lines: JsonLines) -> Iterator[tuple[int, Any]]:
-        if self.document is None:
-            return lines.values(_DECODER, LONGEST_LINE)
-        return enumerate(self.document if isinstance(self.document, list) else [self.document], 1)

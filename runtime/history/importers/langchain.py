@@ -11,7 +11,7 @@ from callboard.actors.plain_json import Json
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of
 from .chat_items import Item, has_items, items_of
-from .entries import Entry, Inferred, Member, Message, Skipped, count_of
+from .entries import Entry, Inferred, Member, Message, Skipped, count_of, unreadable_counts
 from .input_file import InputFile
 
 _NOT_SENT = {
@@ -82,6 +82,8 @@ def _joined(chunks: Iterable[Item | Skipped]) -> Item:
             key: sum(count_of(usage.get(key)) for usage in usages)
             for key in ("input_tokens", "output_tokens", "total_tokens")
         }
+        # Each chunk's own usage stays within the sum, so that what is unreadable in it is noted.
+        fields["usage_metadata"]["chunks"] = {str(n): usage for n, usage in enumerate(usages)}
     return evolve(items[0], fields=fields)
 
 
@@ -121,6 +123,7 @@ def _entries(kind: str, fields: Json, node: str) -> Iterator[Entry]:
     usage = fields.get("usage_metadata") or first_of(
         metadata, "token_usage", "tokenUsage", "usage", "usage_metadata"
     )
+    yield from unreadable_counts(usage)
     if call := chat.call_of(sender, usage, model=name_in(metadata, "model_name", "model")):
         yield call
     content = chat.content_of(fields["content"])

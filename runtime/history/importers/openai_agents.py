@@ -10,7 +10,7 @@ from callboard.actors.plain_json import Json
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of, objects_in
 from .chat_items import has_items, items_of
-from .entries import Entry, Inferred, Member, Message, ModelCall, Skipped
+from .entries import Entry, Inferred, Member, Message, ModelCall, Skipped, unreadable_counts
 from .input_file import InputFile
 
 _UNNAMED = "assistant"
@@ -81,6 +81,7 @@ class _Speakers:
         elif not agent:
             yield Inferred(f"the name {_UNNAMED!r} for the first agent, which the items never name")
         sender = agent or _UNNAMED if role == "assistant" else role
+        yield from unreadable_counts(item.get("usage"))
         if call := chat.call_of(sender, item.get("usage"), model=name_in(item, "model")):
             yield call
         content = chat.content_of(item.get("content"))
@@ -100,6 +101,8 @@ def _state(state: Json) -> Iterator[Entry]:
     items = max(map(objects_in, lists), key=len)
     responses = deque(objects_in(first_of(state, "model_responses", "modelResponses")))
     agent = name_in(state, "current_agent", "currentAgent") or _UNNAMED
+    for holder in (*responses, object_of(state.get("context"))):
+        yield from unreadable_counts(holder.get("usage"))
     calls: list[ModelCall | None] = []
     for item in items:
         raw = object_of(first_of(item, "raw_item", "rawItem"))

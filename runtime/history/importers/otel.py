@@ -1,15 +1,13 @@
 """OpenTelemetry traces. A trace has no messages, so each model call's output is one."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from attrs import define, evolve
 
-from callboard.actors.plain_json import Json
-
 from . import otel_attributes as attributes
 from .chat_fields import name_in
-from .entries import Entry, Inferred, Message, ModelCall, Skipped
+from .entries import Entry, Inferred, Message, ModelCall, Skipped, unreadable_counts
 from .input_file import InputFile
 from .otel_spans import Span, spans_in
 
@@ -39,12 +37,16 @@ def sniff(file: InputFile) -> bool:
     return any(True for value in file.head for _ in spans_in(value))
 
 
+def sniff_console(file: InputFile) -> bool:
+    return file.has_indented_objects and sniff(file)
+
+
 def read(file: InputFile) -> Iterator[Entry]:
-    return entries_of(file, (value for _, value in file.objects()))
-
-
-def entries_of(file: InputFile, values: Iterable[Json]) -> Iterator[Entry]:
-    nodes = {(span.trace, span.id): _node(span) for value in values for span in spans_in(value)}
+    nodes = {}
+    for _, value in file.objects():
+        for span in spans_in(value):
+            nodes[span.trace, span.id] = _node(span)
+            yield from unreadable_counts(attributes.counts_of(span))
     ordered = _parents_first(nodes)
     _mark_repeats(ordered)
     calls = sorted(filter(_is_call, ordered), key=lambda node: node.end or node.start or 0.0)

@@ -79,6 +79,11 @@ def call_of(span: Span) -> ModelCall | None:
     )
 
 
+def counts_of(span: Span) -> Json:
+    prefixes = ("gen_ai.usage.", "llm.token_count.")
+    return {key: value for key, value in span.attributes.items() if key.startswith(prefixes)}
+
+
 def _cost(fields: Json) -> float | None:
     total = chat.cost_of(first_of(fields, "gen_ai.usage.cost", "llm.cost.total", "operation.cost"))
     parts = [chat.cost_of(fields.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")]

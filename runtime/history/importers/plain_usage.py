@@ -5,13 +5,15 @@ from typing import Any
 
 from callboard.actors.plain_json import Json
 
-from .entries import ModelCall, Skipped, count_of
+from .entries import UNREADABLE_COUNTS, ModelCall, Skipped, count_of, unreadable_counts
 
 KEYS = ("tokens", "usage", "cost", "model")
 _INPUT = ("inputtokens", "prompttokens", "input", "prompt")
 _OUTPUT = ("outputtokens", "completiontokens", "output", "completion")
 _TOTAL = ("totaltokens", "total", "tokens")
 _KNOWN = (*_INPUT, *_OUTPUT, *_TOTAL, "cost")
+_CACHED = ("cachereadinputtokens", "cachecreationinputtokens", "cachedinputtokens")
+_COUNTS = frozenset((*_INPUT, *_OUTPUT, *_TOTAL, *_CACHED))
 _LARGEST = 1e15
 
 
@@ -25,6 +27,12 @@ def call_in(fields: Json, speaker: str, at: float | None) -> Iterator[ModelCall 
             found = {"total": _amount(value)}
         if value not in (None, "", {}) and _first(found, *_KNOWN) is None:
             yield Skipped(f"`{key}` values that have no token count")
+        elif isinstance(value, dict):
+            for name, each in found.items():
+                if isinstance(each, dict):
+                    yield from unreadable_counts(each)
+                elif name in _COUNTS and each and _amount(each) is None:
+                    yield Skipped(UNREADABLE_COUNTS)
         counts = found | {name: each for name, each in counts.items() if each is not None}
     cost = _amount(given := counts.get("cost") if fields.get("cost") is None else fields["cost"])
     if cost is None and given not in (None, ""):

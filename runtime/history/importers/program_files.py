@@ -12,10 +12,9 @@ from callboard.actors.errors import LogError
 from callboard.base.program_usage import CallUsage, Fields
 
 from .entries import Entry, ModelCall
-from .input_file import LONGEST_LINE, InputFile
+from .input_file import InputFile
 
 USER = "user"
-_DAMAGED = object()
 
 
 class _Decoder(json.JSONDecoder):
@@ -26,26 +25,14 @@ class _Decoder(json.JSONDecoder):
     def decode(self, s: str, *_: Any) -> Any:
         if s.endswith(("}", "}\n")) and not self._wanted.search(s):
             return None
-        try:
-            return super().decode(s)
-        except json.JSONDecodeError:
-            return _DAMAGED
+        return super().decode(s)
 
 
 def lines_with(
     file: InputFile, wanted: re.Pattern[str], *, quiet: bool = False
 ) -> Iterator[Fields]:
     """A file's lines. One in which `wanted` is not found is not parsed, and has no fields."""
-    if file.document is not None:
-        yield from (Fields(value) for _, value in file.objects())
-        return
-    with file.lines(quiet=quiet) as lines:
-        for number, value in lines.values(_Decoder(wanted), LONGEST_LINE):
-            # A program that was killed as it wrote, and then resumed, leaves one in the middle.
-            if value is _DAMAGED:
-                lines.warn_at(number, "end", "the line is torn. Any such line is left out.")
-            else:
-                yield Fields(value)
+    return (Fields(value) for _, value in file.values(_Decoder(wanted), quiet=quiet))
 
 
 def first_line(file: InputFile) -> Fields:

@@ -46,7 +46,19 @@ class ChargeStep:
     cause: Mail | None
 
 
-def steps_of(survey: Survey, team: Team) -> Iterator[list[SendStep] | ChargeStep]:
+@define
+class NoteStep:
+    n: int
+    at: float
+    speaker: str
+    kind: str
+    text: str
+
+
+Step = list[SendStep] | ChargeStep | NoteStep
+
+
+def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
     """A list has the sends of one message. An `Ack` by each recipient follows it."""
     n, place, index = 1 + len(team.sessions()), 0, 0
     at = survey.first_at or 0.0
@@ -65,6 +77,10 @@ def steps_of(survey: Survey, team: Team) -> Iterator[list[SendStep] | ChargeStep
             at = row[0] if row[0] > at else at
         elif survey.first_at is None:
             at = index * UNTIMED_GAP
+        if row[1] is None:
+            n += 1
+            yield NoteStep(n, at, *row[2:])
+            continue
         if isinstance(row[1], str):
             n += 1
             charge = ChargeStep(at, row[1], row[2], row[3], row[4], prompt_of(row[1]))

@@ -15,7 +15,7 @@ from callboard.base import validation
 from callboard.base.times import shown
 
 from .aliases import AliasMap
-from .entries import Entry, Member, Message, ModelCall, Skipped
+from .entries import Entry, Member, Message, ModelCall, Remark, Skipped
 from .input_file import InputFile
 from .spool import Spool
 
@@ -29,6 +29,7 @@ Addressing = tuple[str, tuple[str, ...]]  # a sender, and the addresses that it 
 # These are plain tuples because there may be millions, and each goes through the spool.
 # A message: its time, addressing, body, data, and the index of the message that it replies to.
 # A model call: its time, speaker, tokens, cost and model.
+# A remark: its time, None, speaker, kind and text.
 Row = tuple[float | None, Any, Any, Any, Any]
 
 
@@ -47,7 +48,7 @@ class Survey:
         self.remember = Limits().remember or 0  # sends, so that no reply's cause is forgotten
         self.first_at: float | None = None
         self.shares_times = False
-        self.calls = self.replies = self.priced = 0
+        self.calls = self.remarks = self.replies = self.priced = 0
         self.unpriced: Counter[str] = Counter()  # calls, by why
         self.skipped: Counter[str] = Counter()
         self.inferred: dict[str, None] = {}
@@ -67,6 +68,8 @@ class Survey:
                     raise self.file.error(error, entry.line) from None
             elif isinstance(entry, ModelCall):
                 self._call(entry)
+            elif isinstance(entry, Remark):
+                self._remark(entry)
             elif isinstance(entry, Member):
                 alias = self._speaker(entry.name)
                 if not entry.is_model:
@@ -168,6 +171,15 @@ class Survey:
         self._places.append(place)
         self.last_reply.append(NO_REPLY)
         return answered
+
+    def _remark(self, remark: Remark) -> None:
+        if self.first_at is None:
+            self.first_at = remark.at
+        self.remarks += 1
+        text = remark.text.encode(errors="replace").decode()
+        self.rows.add(
+            (remark.at, None, self._speaker(remark.speaker), remark.kind, text), len(text)
+        )
 
     def _call(self, call: ModelCall) -> None:
         speaker = self._speaker(call.speaker)

@@ -8,14 +8,12 @@ from callboard.actors.budgets import nanos
 from callboard.actors.messages import OPERATOR, Reason
 from callboard.actors.usage import UsageRow, UsageTable, total_of
 
-from .steps import ChargeStep, Mail, SendStep
+from .steps import ChargeStep, Mail, NoteStep, Step
 
 _compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
-def tally(
-    steps: Iterable[list[SendStep] | ChargeStep], since: float, until: float, *, threads: bool
-) -> UsageTable:
+def tally(steps: Iterable[Step], since: float, until: float, *, threads: bool) -> UsageTable:
     sessions, groups, by_thread, models = (defaultdict[str, UsageRow](UsageRow) for _ in range(4))
 
     def rows_of(mail: Mail | None) -> list[UsageRow]:
@@ -23,6 +21,8 @@ def tally(
         return [*rows, by_thread[f"m{mail.thread}"]] if mail and threads else rows
 
     for step in steps:
+        if isinstance(step, NoteStep):
+            continue
         if isinstance(step, ChargeStep):
             if since <= step.at < until:
                 rows = [sessions[step.speaker], *rows_of(step.cause)]

@@ -6,6 +6,7 @@ So the records are ones that the real actors decided, and they replay exactly. T
 - For each message, one `Send`, and at once an `Ack` by each recipient. Only a list of names that
   is no whole group is several sends.
 - For each model call, one `Charge`, before the message that it wrote.
+- For each remark, one `Note`.
 
 Recipients. A message that names nobody goes to #team, whose members are all the speakers unless
 the config lists them. `Send.wakes` has just the next speaker, and the rest get the message as
@@ -33,7 +34,7 @@ from callboard.history.source import History
 
 from .notes import notes_of
 from .steps import UNTIMED_GAP as UNTIMED_GAP
-from .steps import ChargeStep, Mail, SendStep, steps_of
+from .steps import ChargeStep, Mail, NoteStep, SendStep, steps_of
 from .survey import Survey
 from .tally import tally
 from .team import Team
@@ -48,7 +49,7 @@ class TranscriptHistory(History):
             raise LogError(f"{self.path} has no messages")
         self._survey = survey
         self._team = team = Team(survey, config)
-        self.total = 1 + len(team.sessions()) + survey.calls
+        self.total = 1 + len(team.sessions()) + survey.calls + survey.remarks
         for addressing, count in survey.addressings.items():
             self.total += count * sum(1 + len(r.recipients) for r in team.routes[addressing])
         self.has_times = survey.first_at is not None
@@ -81,6 +82,9 @@ class TranscriptHistory(History):
         for step in steps_of(self._survey, self._team):
             if isinstance(step, ChargeStep):
                 yield _charge(step), step.at
+                continue
+            if isinstance(step, NoteStep):
+                yield cmd.Note(step.speaker, step.kind, step.text), step.at
                 continue
             for send in step:
                 yield _send(send), send.at

@@ -192,16 +192,17 @@ def test_subagents_beside_a_session_come_only_with_their_own(tmp_path):
     assert [call.alias for call in found.calls] == ["subagent"]
 
 
-@pytest.mark.parametrize("place", [59, 60], ids=["before a resume", "last"])
-def test_a_torn_line_is_a_warning(place, tmp_path):
+@pytest.mark.parametrize("length", [1, 8, 12, 40])
+@pytest.mark.parametrize("place", [0, 1, 20, 59, 60])
+def test_a_torn_line_is_a_warning(place, length, tmp_path):
     lines = [json.dumps(claude(second, "user", "Go")) for second in range(60)]
-    lines.insert(place, lines[0][:40])
+    lines.insert(place, lines[0][:length])
     (path := tmp_path / "s.jsonl").write_text("\n".join(lines))
     with pytest.warns(Warning, match=f"line {place + 1}.*torn"):
         assert len(Imported(path).sends) == 60
 
 
-def test_what_the_program_wrote_is_marked_and_a_queued_prompt_is_noted(tmp_path):
+def test_what_the_program_wrote_is_marked_and_a_queued_prompt_is_shown(tmp_path):
     error = claude(4, "assistant", "API Error")
     error["message"]["model"] = "<synthetic>"
     queued = {"type": "queued_command", "prompt": "And hurry."}
@@ -216,7 +217,7 @@ def test_what_the_program_wrote_is_marked_and_a_queued_prompt_is_noted(tmp_path)
         ("user", "assistant", "compaction_summary"),
         ("assistant", "user", "notice"),
     ]
-    assert "typed during a turn" in found.notes
+    assert 'user (prompt): "And hurry."' in cli("log", tmp_path / "s.jsonl").out
 
 
 def test_a_teams_inboxes_are_merged_by_time(tmp_path):
