@@ -8,8 +8,11 @@ from attrs import evolve
 from .describe import LogLine
 from .importers.aliases import is_same_name
 
-# A quoted text is matched whole, so that the words in it stay as they are.
-_QUOTED_OR_WORD = re.compile(r'"(?:\\.|[^"\\])*"|#?[\w-]+(?:[./:][\w-]+)*')
+# A quoted text is matched whole, so that the words in it stay as they are. So is a figure,
+# since the alias of a name such as "Агент 1" is a number.
+_QUOTED_OR_WORD = re.compile(
+    r'"(?:\\.|[^"\\])*"|\d+ (?:turn|token)s?\b|costing \S+|#?[\w-]+(?:[./:][\w-]+)*'
+)
 
 
 def as_written(line: LogLine, names: Mapping[str, str]) -> LogLine:

@@ -87,7 +87,7 @@ def content_of(value: object) -> Content:
     """An image or a file leaves its type in the text, as in "[image]"."""
     if isinstance(value, str):
         return Content([value])
-    content = Content()
+    content, value = Content(), object_of(value).get("parts", value)  # Gemini nests them.
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, dict):
             _add_part(content, part, is_whole=part is value)
@@ -138,10 +138,11 @@ def call_of(
     output = output or _count(
         counts, "completionTokens", "candidates_token_count", "candidatesTokenCount"
     )
-    read = _count(counts, "cache_read_input_tokens")
-    written = _count(counts, "cache_creation_input_tokens")
+    output += _count(counts, "thoughts_token_count", "thoughtsTokenCount")  # apart in Gemini
+    read = _count(counts, "cache_read_input_tokens", "cacheReadInputTokens")
+    written = _count(counts, "cache_creation_input_tokens", "cacheWriteInputTokens")
     if "prompt_tokens" not in counts:
-        given += read + written  # Anthropic counts cached input apart.
+        given += read + written  # Anthropic and Bedrock count cached input apart.
     total = _count(counts, "total_tokens", "totalTokens")
     unsplit = 0 if given else max(total - output, 0)
     if not (given or output or unsplit or price):

@@ -131,7 +131,9 @@ def _recipients(item: Json) -> tuple[str, ...]:
 
 
 def _usage(item: Json) -> object:
-    usage = first_of(item, "usage", "token_usage", "usage_metadata", "models_usage", "tokens")
+    usage = first_of(
+        item, "usage", "token_usage", "usage_metadata", "usageMetadata", "models_usage", "tokens"
+    )
     if not isinstance(usage, dict):
         has_counts = "input_tokens" in item or "prompt_tokens" in item
         usage = item if has_counts else usage and {"total_tokens": usage}
