@@ -123,8 +123,9 @@ class Auditor:
         if prompt is None or _keeps_turn(prompt):
             return
         turn = prompt.spent.pop(mail.sender, None)
-        if turn is None and mail.waste and mail.by_model:  # it spoke twice running
-            turn = Spent(turns=1, estimate=_estimate(self._chat_bytes))
+        # One who speaks twice running takes one turn, but reads the chat for each message.
+        if turn is None and mail.waste and mail.by_model:
+            turn = Spent(estimate=_estimate(self._chat_bytes))
             self.total.add(turn)
         if turn:
             mail.written = mail.written or Spent()

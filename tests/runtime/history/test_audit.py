@@ -223,10 +223,13 @@ def chat_findings(tmp_path, *turns):
     return [(f.kind, f.aliases[0], f.turns, f.config) for f in callboard.audit(path).findings]
 
 
-@pytest.mark.parametrize("last", ["writer", "critic"])
-def test_a_chats_last_stop_word_costs_the_turn_that_wrote_it(tmp_path, last):
+@pytest.mark.parametrize(("last", "own_turns"), [("writer", 0), ("critic", 1)])
+def test_a_chats_last_stop_word_costs_the_turn_that_wrote_it(tmp_path, last, own_turns):
     turns = [("critic", "Write a title."), ("writer", "Version two is out"), (last, "TERMINATE")]
-    assert chat_findings(tmp_path, *turns) == [("empty", last, 1, None)]
+    assert chat_findings(tmp_path, *turns) == [("empty", last, own_turns, None)]
+    audit = callboard.audit(path := tmp_path / "chat.json")
+    assert audit.findings[0].tokens > 0
+    assert audit.turns == callboard.replay(path).turns.recorded == 1 + own_turns
 
 
 def test_a_loop_in_a_chat_counts_each_turn_once(tmp_path):

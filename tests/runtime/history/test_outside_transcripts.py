@@ -2,7 +2,6 @@
 
 import json
 import os
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -35,8 +34,5 @@ def test_every_command_gives_the_expected_tokens_and_sends(name, tmp_path):
         assert replay[measure]["recorded"] == report[measure] == usage[measure]
 
     audit = cli("audit", path, "--json").json
-    # An audit also counts the turn of one who speaks twice running, which no mail woke.
-    senders = [line["sender"] for line in lines if line["kind"] == "send"]
-    twice = sum(one == other for one, other in pairwise(senders))
-    assert usage["turns"] <= audit["turns"] <= usage["turns"] + twice
+    assert audit["turns"] == usage["turns"]
     assert not tokens or audit["tokens"] == tokens
