@@ -9,7 +9,8 @@ import typer
 from callboard.files.config import load_config
 from callboard.history import in_order, open_history
 from callboard.report.page import report_page
-from callboard.report.page_data import report_of, what_if
+from callboard.report.page_data import report_of
+from callboard.report.what_ifs import what_if
 
 from .output import FAILED, JsonFlag, print_json, print_line
 from .run import comparison_json, print_transcript

@@ -1,22 +1,27 @@
 """`callboard report`: one HTML file that shows a log."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
+from callboard.actors.plain_json import Json
 from callboard.files.config import load_config
-from callboard.history import in_order
+from callboard.history import History, in_order
 from callboard.history.describe import counted
+from callboard.history.importers.aliases import shared_members
 from callboard.history.source import notes_of_all
 from callboard.report.page import report_page
-from callboard.report.page_data import report_of, what_if
+from callboard.report.page_data import report_of
+from callboard.report.what_ifs import is_what_if, short_names, what_if
 
 from .log_options import FormatOption, LogsArgument, opened
-from .output import JsonFlag, print_json, print_line
+from .output import JsonFlag, print_error, print_json, print_line
 from .progress import progress
 
 _SQLITE = b"SQLite format 3"
@@ -27,42 +32,61 @@ _PAGE = b"<!doctype html>"
 def report(
     logs: LogsArgument,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
-    ] = Path("report.html"),
+        str,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The page to write, or - for standard output."
+        ),
+    ] = "report.html",
     config: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             "--config",
             metavar="CONFIG",
             help="Also show what the run would have cost under this file or ready-made config. "
-            "For a transcript, it also gives the groups' `members`.",
+            "Repeat to compare. For a transcript, it also gives the groups' `members`.",
         ),
     ] = None,
     format: FormatOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write one HTML page of the team, its threads and its costs. It opens offline."""
-    output = Path(os.path.expanduser(output))
-    _check_output(output, [*logs, *filter(None, [config])])
-    settings = load_config(config)
-    with opened(logs, settings, format=format) as histories:
+    file = None if output == "-" else Path(os.path.expanduser(output))
+    if file:
+        _check_output(file, [*logs, *(config or ())])
+    elif as_json:
+        raise BadArgument("-o - and --json both need standard output: give -o a file")
+    configs = {name: load_config(name) for name in config or ()}
+    with opened(logs, shared_members(configs.values()), format=format) as histories:
         total = sum(history.total or 0 for history in histories)
         with progress(in_order(h.records() for h in histories), total, "reading") as placed:
             data = report_of(histories, placed)
-        data["notes"] = [*notes_of_all(histories), *data["notes"]]
-        what_ifs: list[dict[str, Any]] = []
-        for history in histories if config else ():
-            with progress(history.records(), history.total, "replaying") as records:
-                what_ifs.append(what_if(history, records, Path(str(config)).name, settings))
-    size = output.write_bytes(report_page(data | {"what_ifs": what_ifs}).encode())
+        data["import_notes"] = notes_of_all(histories)
+        data["what_ifs"] = _what_ifs(histories, configs)
+    page = report_page(data).encode()
+    if file:
+        file.write_bytes(page)
+    else:
+        sys.stdout.buffer.write(page)
+        sys.stdout.buffer.flush()
+    notes = [*data["import_notes"], *data["notes"]]
     if as_json:
-        facts = {"report": str(output), "report_bytes": size, "notes": data["notes"]}
-        print_json(data["usage"] | facts)
+        print_json(data["usage"] | {"report": str(file), "report_bytes": len(page), "notes": notes})
         return
     spent = ", ".join(counted(data["usage"][f"{noun}s"], noun) for noun in ("send", "turn"))
-    print_line(f"Wrote {output} ({spent}, {size / 1000:,.0f} kB)")
-    for note in data["notes"]:
-        print_line(note)
+    say = print_line if file else print_error
+    say(f"Wrote {file or 'the page'} ({spent}, {len(page) / 1000:,.0f} kB)")
+    for note in notes:
+        say(note)
+
+
+def _what_ifs(histories: Sequence[History], configs: Mapping[str, Config]) -> list[Json]:
+    names, runs = short_names(configs), []
+    for history in histories:
+        for path, config in configs.items():
+            if is_what_if(history, config):
+                with progress(history.records(), history.total, "replaying") as records:
+                    runs.append(what_if(history, records, names[path], config))
+    return runs
 
 
 def _check_output(output: Path, inputs: Sequence[str]) -> None:

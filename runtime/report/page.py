@@ -8,7 +8,7 @@ from string import Template
 
 from callboard.actors.plain_json import Json
 
-_STYLES = ("base.css", "parts.css", "desk.css", "graph.css", "jobs.css")
+_STYLES = ("base.css", "parts.css", "desk.css", "graph.css", "jobs.css", "spending.css")
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
     "dom.js",
@@ -20,8 +20,11 @@ _SCRIPTS = (
     "messages.js",
     "queues.js",
     "whatif.js",
+    "findings.js",
+    "models.js",
     "layout.js",
     "graph.js",
+    "axes.js",
     "timeline.js",
     "threads.js",
     "sessions.js",

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from callboard.actors.board import Record
-from callboard.actors.config import Config
 from callboard.actors.names import listed
 from callboard.actors.plain_json import Json
 from callboard.base.times import shown
 from callboard.history import History
-from callboard.history.replay.run import replay_records
 
+from .findings import Findings
 from .jobs import Jobs
+from .models import cost_by_model
 from .queues import queues
 from .size_limits import REPORT, SizeLimits
 from .sources import Source, summed
@@ -39,13 +39,17 @@ class PageData:
         self._threads = Threads(sources, limits, self._jobs.threads)
         self._timeline = Timeline(sources, limits)
 
+    @property
+    def sources(self) -> Sequence[Source]:
+        return self._sources
+
     def add(self, record: Record, place: int = 0) -> None:
         """`place` is the index of the record's history."""
         source = self._sources[place]
         self.step += 1
         if self._began is None:
             self._began = record.at
-        self._timeline.advance(self.step)
+        self._timeline.advance(self.step, record.at)
         source.apply(record)
         self._timeline.note(record, self.step)
         self._jobs.note(source, record)
@@ -69,6 +73,7 @@ class PageData:
             "usage": summed(source.usage.total for source in sources),
             "budget": self._budget(),
             "jobs": self._jobs.to_json(),
+            "models": cost_by_model(sources, self._limits),
             "queues": queues(sources, self._limits),
             "threads": self._threads.to_json(after),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),
@@ -115,13 +120,8 @@ def report_of(
 ) -> Json:
     """`records` come from `in_order`. The caller passes them so that it can show progress."""
     data = PageData(histories, limits)
-    for record, place in records:
+    findings = Findings(data.sources, limits)
+    for record, place in findings.audited(records):
         data.add(record, place)
-    return data.to_json()
-
-
-def what_if(history: History, records: Iterable[Record], name: str, config: Config) -> Json:
-    """As `callboard replay --config --json` gives it, less the single decisions."""
-    result = replay_records(history, records, config, None).to_json()
-    del result["differences"]
-    return result | {"log": history.path.name, "config": name}
+    page = data.to_json()
+    return page | {"audit": findings.to_json(page["threads"])}

@@ -18,6 +18,10 @@ class SizeLimits:
     job_answer: int = 1_000  # characters, for when its thread is left out
     sessions: int = 500
     edges: int = 4_000
+    models: int = 50
+    findings: int = 100
+    finding_threads: int = 8  # links from one finding
+    intervals: int = 200  # of the time axis
     frames: int = 400
     frame_cells: int = 150_000  # figures in all frames together
     usage_rows: int | None = None

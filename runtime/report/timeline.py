@@ -14,6 +14,7 @@ from callboard.history.describe import is_between_nodes, lines_of
 
 from .size_limits import SizeLimits
 from .sources import Source, summed
+from .time_axis import TimeAxis
 
 _ABSENT, _OFFLINE, _ONLINE = range(3)
 _FEWEST_FRAMES = 16
@@ -45,9 +46,11 @@ class Timeline:
         self._cells = 0
         self._changed = {alias for s in sources for alias in s.view.aliases()}
         self._ends = 0
+        self._time_axis = TimeAxis(sources, limits.intervals)
 
-    def advance(self, step: int) -> None:
+    def advance(self, step: int, at: float) -> None:
         """Call before a step's record is applied, while the boards still show the one before."""
+        self._time_axis.advance(at)
         if step <= self._ends:
             return
         self._measure()
@@ -104,6 +107,7 @@ class Timeline:
             "edges": [(places[sender], places[recipient]) for sender, recipient in edges],
             "edge_count": len(known),
             "frames": frames,
+            "intervals": self._time_axis.to_json(),
         }
 
     def _measure(self) -> None:

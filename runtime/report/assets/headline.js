@@ -48,6 +48,13 @@ function showHeadline() {
         queues.dead.count && "bad",
       ),
     ),
+    data.import_notes?.length > 0 &&
+      h(
+        "div.note",
+        { id: "import-notes" },
+        h("b", "Imported from another system"),
+        data.import_notes.map((note) => h("p", withCode(note))),
+      ),
     data.notes.map((note) => h("p.note", withCode(note))),
   );
 }

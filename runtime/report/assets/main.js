@@ -7,6 +7,8 @@ function showAll(update) {
   showJobs();
   showQueues();
   showWhatIfs();
+  showFindings();
+  showModels();
   showTeam();
   showThreads();
   showSessions();

@@ -7,6 +7,7 @@ function showTeam() {
   const groups = data.groups.map(({ name, topology }) => [name, `#${name} (${topology})`]);
   showOptions(byId("graph-group"), [["", "All groups"], ...groups]);
   byId("graph-group").hidden = groups.length < 2;
+  byId("axis").hidden = !data.timed;
   byId("timeline").hidden = byId("mailboxes").hidden = !data.sessions.length;
   showMoment();
 }
@@ -23,10 +24,13 @@ function showMoment() {
       )
     : "The start";
   const stride = step - (frames[place - 1]?.step ?? 0);
-  Object.assign(byId("scrub"), { max: frames.length - 1, value: place, ariaValueText: position });
+  const axis = chosenAxis();
+  const stop = axis.stopOf(place);
+  Object.assign(byId("scrub"), { max: axis.turns.length, value: stop, ariaValueText: position });
   showGraph(board);
   showMailboxes(board);
-  showActivity(place);
+  showActivity(axis, stop);
+  show(byId("scale"), axis.scale);
   show(
     byId("moment"),
     h(
@@ -45,11 +49,7 @@ function showMoment() {
 }
 
 /** A column for each stop: the turns spent in it, and a mark if it had refusals. */
-function showActivity(place) {
-  const { frames } = data.timeline;
-  const growth = (name) =>
-    frames.slice(1).map(({ totals }, before) => totals[name] - frames[before].totals[name]);
-  const turns = growth("turns");
+function showActivity({ turns, refusals }, stop) {
   const most = largest(turns) || 1;
   const columns = (heights, from, to) =>
     heights
@@ -64,11 +64,11 @@ function showActivity(place) {
       "svg",
       { viewBox: `0 0 ${turns.length || 1} 30`, preserveAspectRatio: "none", role: "img" },
       svg("title", "Turns spent at each stop. Red marks refusals."),
-      svg("path.past", { d: columns(heights, 0, place) }),
-      svg("path.future", { d: columns(heights, place, turns.length) }),
+      svg("path.past", { d: columns(heights, 0, stop) }),
+      svg("path.future", { d: columns(heights, stop, turns.length) }),
       svg("path.refused", {
         d: columns(
-          growth("refusals").map((count) => count && 3),
+          refusals.map((count) => count && 3),
           0,
           turns.length,
         ),
@@ -102,8 +102,9 @@ function showMailboxes({ levels }) {
   );
 }
 
-function goTo(place) {
+function goTo(stop) {
   const { frames } = data.timeline;
+  const place = chosenAxis().moveTo(stop);
   chosen.step = place < frames.length - 1 ? frames[place].step : null;
   if (chosen.step === null) pause();
   showMoment();
@@ -118,8 +119,8 @@ function pause() {
 
 actions.play = () => {
   if (player) return pause();
-  const interval = Math.min(600, Math.max(60, PLAY_MILLISECONDS / data.timeline.frames.length));
-  player = setInterval(() => goTo(chosenFrame() + 1), interval);
+  const interval = Math.min(600, Math.max(60, PLAY_MILLISECONDS / chosenAxis().turns.length));
+  player = setInterval(() => goTo(chosenAxis().stopOf(chosenFrame()) + 1), interval);
   byId("play").textContent = "Pause";
   if (chosen.step === null) goTo(0);
 };
@@ -129,6 +130,12 @@ actions.toEnd = () => {
   byId("scrub").focus();
 };
 
+actions.toStop = ({ stop }) => {
+  pause();
+  goTo(Number(stop));
+};
+
+byId("axis").addEventListener("input", showMoment);
 byId("scrub").addEventListener("input", ({ target }) => {
   pause();
   goTo(Number(target.value));

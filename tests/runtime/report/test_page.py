@@ -115,12 +115,12 @@ def test_a_session_shows_its_budget_its_view_and_its_tools(team):
     expect(team.locator('[data-distance="1"] code')).to_have_text(["pay"])
 
 
-def test_a_what_if_shows_the_turns_saved_and_who_would_not_hear(page, record, report, log):
+def test_a_what_if_shows_its_verdict_and_who_would_not_hear(page, record, report, log):
     with record() as board:
         sessions = [board.join(alias, groups=["team"]) for alias in ("api", "db", "lead")]
         sessions[0].send("#team", "index built")
     page.goto(report(log, "--config", "star").as_uri())
-    expect(page.locator("#what-if h3").first).to_have_text("1 turn saved (50%)")
+    expect(page.locator("#what-if h3").first).to_contain_text("This log cannot tell")
     expect(page.locator("#what-if .body")).to_have_text(["index built"])
     expect(page.locator("#what-if .verdicts span").last).to_have_text("db")
 
