@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import acp
 from acp import RequestError, schema
+from acp.connection import StreamEvent
 from attrs import evolve
 from pydantic import ValidationError
 
@@ -142,6 +143,7 @@ class AcpDriver:
             self._process.stdin,
             self._process.stdout,
             use_unstable_protocol=True,
+            observers=[self._keep_usage],
         )
         ours = schema.ClientCapabilities(
             session=schema.ClientSessionCapabilities(compaction=schema.CompactionCapabilities())
@@ -251,12 +253,19 @@ class AcpDriver:
             self._cancel_prompt()  # which withdraws its open questions
             self._prompt = None
             cancelling.cancel()
-        if usage := self._meter.end_prompt(reply.usage):
+        if usage := self._meter.end_prompt(prompt.usage):
             await self._listener.used(usage)
         text = "".join(prompt.text)
         if prompt.failed:
             raise RequestError(0, text.strip() or "its turn failed")
         return reply.stop_reason, text
+
+    def _keep_usage(self, event: StreamEvent) -> None:
+        """Agents put their tokens in a prompt's reply, where the library's model drops them."""
+        match event.message:
+            case {"result": {"stopReason": _, "usage": usage}} if self._prompt:
+                with suppress(ValidationError):
+                    self._prompt.usage = schema.Usage.model_validate(usage)
 
     def _cancel_prompt(self) -> None:
         if self._prompt and not self._prompt.cancelled.done():
@@ -385,6 +394,7 @@ class _Prompt:
         self.cancelled: asyncio.Future[None] = asyncio.Future()
         self.text: list[str] = []  # of its latest message since its latest tool call
         self.failed = False
+        self.usage: schema.Usage | None = None
         self.reported: set[str] = set()
         self._message: str | None = None
         self._calls: dict[str, schema.ToolCallUpdate] = {}
