@@ -1,7 +1,7 @@
 """`callboard replay`: check a log by deciding it again, or ask what another config would do."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -9,22 +9,23 @@ import typer
 from callboard.actors.names import listed
 from callboard.base.times import shown
 from callboard.files.config import load_config
-from callboard.history import open_history
 from callboard.history.describe import counted, quoted
 from callboard.history.importers.aliases import shared_members
 from callboard.history.replay.result import Compared, Comparison, Replay, ReplayState, WhatIf
-from callboard.history.replay.run import replay_records
+from callboard.history.replay.run import replay_records, with_import_details
 
-from .log_options import plain_warnings
+from .log_options import FormatOption, opened
 from .output import FAILED, JsonFlag, presence, print_json, print_line, print_table
 from .progress import progress
 
 _MOST_SHOWN = 20
 
+NameOf = Callable[[str], str]  # an alias or a #group as its file writes it
+
 
 def replay(
     log: Annotated[
-        str, typer.Argument(metavar="LOG", help="A log, an export or a plain transcript.")
+        str, typer.Argument(metavar="LOG", help="A log, an export, a transcript or a folder.")
     ],
     config: Annotated[
         list[str] | None,
@@ -40,21 +41,23 @@ def replay(
             "--until", metavar="N", min=0, help="Stop after command N and show the state."
         ),
     ] = None,
+    format: FormatOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replay a log and compare every decision, or see what another config would have cost."""
     configs = {name: load_config(name) for name in config or ()}
     results: dict[str, Replay] = {}
     # Opened once, so that each config gets the same part of a live log, and the same members.
-    with plain_warnings(), open_history(log, config=shared_members(configs.values())) as history:
+    with opened([log], shared_members(configs.values()), format=format) as (history,):
         for name, settings in configs.items() or [("replayed", None)]:
             with progress(history.records(until), history.total, "replaying") as records:
-                results[name] = replay_records(history, records, settings, until)
+                result = replay_records(history, records, settings, until)
+            results[name] = with_import_details(result, history)
     first, *others = results.values()
     if as_json:
         print_json(_several_json(results) if others else first.to_json())
     else:
-        _print(results)
+        _print(results, history.name_of)
     if not first.ok:
         raise typer.Exit(FAILED)
 
@@ -78,28 +81,28 @@ def _several_json(results: Mapping[str, Replay]) -> dict[str, Any]:
     }
 
 
-def _print(results: Mapping[str, Replay]) -> None:
+def _print(results: Mapping[str, Replay], name_of: NameOf) -> None:
     for name, result in results.items():
         if result.what_if:
-            _print_verdict(name, result.what_if)
+            _print_verdict(name, result.what_if, name_of)
     if notes := dict.fromkeys(note for result in results.values() for note in result.notes):
         for note in notes:
             print_line(note, style="yellow")
         print_line()
     first = next(iter(results.values()))
     if first.what_if:
-        _print_table(results)
+        _print_table(results, name_of)
     else:
         _print_exact(first)
     for name, result in results.items():
         if result.what_if:
-            _print_what_if(name, result.what_if)
+            _print_what_if(name, result.what_if, name_of)
         if result.state:
             under = f" under {name}" if result.what_if else ""
-            _print_state(f"State after command {result.position}{under}", result.state)
+            _print_state(f"State after command {result.position}{under}", result.state, name_of)
 
 
-def _print_verdict(name: str, what_if: WhatIf) -> None:
+def _print_verdict(name: str, what_if: WhatIf, name_of: NameOf) -> None:
     print_line(f"{name}: {what_if.summary}", style="bold red" if what_if.answers_lost else "bold")
     if shown := what_if.lost[:_MOST_SHOWN]:
         rows = [
@@ -107,14 +110,14 @@ def _print_verdict(name: str, what_if: WhatIf) -> None:
                 each.kind,
                 each.id,
                 f"needs {each.needs}" if each.needs else each.reason,
-                each.answerer,
-                f"{each.asker} to {each.to}: {quoted(each.body)}",
+                name_of(each.answerer),
+                f"{name_of(each.asker)} to {name_of(each.to)}: {quoted(each.body)}",
             )
             for each in shown
         ]
         print_table(("lost", "id", "why", "answered by", "question"), rows, indent=2)
         if more := what_if.answers_lost - len(shown):
-            print_line(f"  ... and {more:,} more. In all: {_by_alias(what_if.lost_by_reason)}")
+            print_line(f"  ... and {more:,} more. In all: {_by_count(what_if.lost_by_reason)}")
         print_line("  Any lower figure below comes with that loss.")
     for doubt in what_if.doubts.values():
         print_line(f"  {doubt}")
@@ -148,7 +151,7 @@ def _describe(decision: Mapping[str, Any]) -> str:
     return " ".join([kind, alias, *facts])
 
 
-def _print_table(results: Mapping[str, Replay]) -> None:
+def _print_table(results: Mapping[str, Replay], name_of: NameOf) -> None:
     runs = list(results.values())
     # Configs that give a transcript's groups other members disagree on what was recorded.
     agreed = len({run.turns.recorded for run in runs}) == 1
@@ -173,7 +176,7 @@ def _print_table(results: Mapping[str, Replay]) -> None:
     for measure in ("turns", "refusals"):
         add(measure, [getattr(run, measure) for run in runs], always=True)
         for name, part in parts.items():
-            add(f"  {name}", [getattr(each, measure) for each in part])
+            add(f"  {name_of(name)}", [getattr(each, measure) for each in part])
     for reason in sorted({reason for run in runs for reason in run.reasons}):
         add(f"  ({reason})", [run.reasons.get(reason, Compared()) for run in runs])
     for measure in ("sends", "tokens", "cost"):
@@ -194,7 +197,7 @@ def _print_table(results: Mapping[str, Replay]) -> None:
     print_table(["", *cells(["recorded"] * len(runs), list(results))], rows)
 
 
-def _print_what_if(name: str, what_if: WhatIf) -> None:
+def _print_what_if(name: str, what_if: WhatIf, name_of: NameOf) -> None:
     print_line()
     if not what_if.unheard:
         print_line(f"{name}: everyone would still have heard everything.", style="bold")
@@ -202,16 +205,21 @@ def _print_what_if(name: str, what_if: WhatIf) -> None:
         print_line(f"{name}: who would no longer have heard what", style="bold")
         shown = what_if.unheard[:_MOST_SHOWN]
         rows = [
-            (", ".join(u.aliases), u.reason, u.id, f"{u.origin} to {u.to}: {quoted(u.body)}")
+            (
+                ", ".join(map(name_of, u.aliases)),
+                u.reason,
+                u.id,
+                f"{name_of(u.origin)} to {name_of(u.to)}: {quoted(u.body)}",
+            )
             for u in shown
         ]
         print_table(("who", "why", "id", "message"), rows, indent=2)
         if more := what_if.unheard_count - sum(len(each.aliases) for each in shown):
-            print_line(f"  ... and {more:,} more. In all: {_by_alias(what_if.unheard_by)}")
+            print_line(f"  ... and {more:,} more. In all: {_by_count(what_if.unheard_by, name_of)}")
     if what_if.unknown_answers:
         print_line(
             f"  Nobody can know the answers to {counted(what_if.unknown_answers, 'new message')} "
-            f"({_by_alias(what_if.unknown_by)}), so the real cost may be higher."
+            f"({_by_count(what_if.unknown_by, name_of)}), so the real cost may be higher."
         )
     if what_if.moved_tasks:
         tasks = counted(what_if.moved_tasks, "pool task")
@@ -219,17 +227,17 @@ def _print_what_if(name: str, what_if: WhatIf) -> None:
     if what_if.newly_held:
         print_line(f"  {counted(what_if.newly_held, 'more message')} would wait for the operator.")
     for alias, groups in what_if.forbidden.items():
-        names = ", ".join(f"#{group}" for group in groups)
-        print_line(f"  {alias} may not declare {names}, and joins without.")
+        names = ", ".join(name_of(f"#{group}") for group in groups)
+        print_line(f"  {name_of(alias)} may not declare {names}, and joins without.")
 
 
-def _by_alias(counts: Mapping[str, int]) -> str:
+def _by_count(counts: Mapping[str, int], name_of: NameOf = str) -> str:
     return listed(
-        f"{alias} {counts[alias]:,}" for alias in sorted(counts, key=lambda a: -counts[a])
+        f"{name_of(key)} {counts[key]:,}" for key in sorted(counts, key=lambda k: -counts[k])
     )
 
 
-def _print_state(title: str, state: ReplayState) -> None:
+def _print_state(title: str, state: ReplayState, name_of: NameOf) -> None:
     usage = state.usage
     print_line()
     print_line(f"{title}, at {shown(state.at)}", style="bold")
@@ -240,7 +248,7 @@ def _print_state(title: str, state: ReplayState) -> None:
         figures = (peer.waiting, spent.turns, spent.tokens, spent.cost)
         # A session that has moved to another node keeps what it spent on this one.
         shown_here = figures if not peer.node or any(figures) else (None,) * len(figures)
-        rows.append((peer.alias, status, *shown_here))
+        rows.append((name_of(peer.alias), status, *shown_here))
     waiting = sum(map(len, state.mailboxes.values()))
     rows.append(("(total)", None, waiting, usage.turns, usage.tokens, usage.cost))
     print_table(("session", "status", "waiting", "turns", "tokens", "cost"), rows, indent=2)
@@ -251,7 +259,10 @@ def _print_state(title: str, state: ReplayState) -> None:
     ):
         if mail:
             print_line()
-            rows = [(alias, m.id, m.sender, quoted(m.body)) for alias, m in mail[:_MOST_SHOWN]]
+            rows = [
+                (name_of(alias), m.id, name_of(m.sender), quoted(m.body))
+                for alias, m in mail[:_MOST_SHOWN]
+            ]
             print_table((heading, "id", "from", "message"), rows, indent=2)
             _print_more(len(mail) - _MOST_SHOWN)
 

@@ -10,7 +10,7 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.card import Card
 from callboard.actors.config import Config
-from callboard.actors.errors import BadArgument, NotFound
+from callboard.actors.errors import NotFound
 from callboard.actors.messages import Letter
 from callboard.actors.outcomes import IN_MAILBOX
 from callboard.actors.view import BoardView
@@ -48,8 +48,7 @@ class Excerpt:
 
 
 def read_excerpt(history: History, id: str, *, is_job: bool) -> Excerpt:
-    if history.is_transcript:
-        raise BadArgument(f"{history.path} is a transcript, and has no handlers' work: give a log")
+    history.refuse_transcript("extract")
     excerpt, board, reconfigured = Excerpt(id, is_job), history.base(), False
     for record in history.records():
         if excerpt.letters or _begins(record, id, is_job):

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from callboard.actors.board import Board, Record
-from callboard.actors.errors import LogError
+from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.usage import UsageTable
 
 
@@ -46,6 +46,13 @@ class History(ABC):
     def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable | None:
         """A period's usage, if it can be counted without the records."""
         return None
+
+    def refuse_transcript(self, command: str) -> None:
+        if self.is_transcript:
+            raise BadArgument(
+                f"{self.path} is a transcript, and has no handlers' work to {command}: give a "
+                "runtime's log, or read this one with `callboard log`, `replay` or `audit`"
+            )
 
     def damaged(self, problem: str) -> LogError:
         return LogError(f"{self.path} is damaged: {problem}")

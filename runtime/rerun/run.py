@@ -41,6 +41,7 @@ def rerun(
     settings = None if config is None else load_config(config)
     driver = VirtualDriver(REAL_TIMEOUT)
     with open_history(log) as history:
+        history.refuse_transcript("rerun")
         recording = read_recording(history)
         _check(history, recording, functions, job)
         playback = Playback(history, recording, functions, driver, job=job, config=settings)
@@ -63,8 +64,6 @@ def rerun(
 
 
 def _check(history: History, recording: Recording, handlers: Handlers, job: str | None) -> None:
-    if history.is_transcript:
-        raise BadArgument(f"{history.path} is a transcript, and has no handlers' work: give a log")
     handled = {alias for alias, _ in recording.calls}
     sessions = handled | {alias for alias, _ in recording.delivered} | set(_joined(recording))
     unknown = sorted(handlers.keys() - sessions)

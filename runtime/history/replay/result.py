@@ -142,6 +142,7 @@ class Replay(Comparison):
     what_if: WhatIf | None = None
     state: ReplayState | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
+    names: Mapping[str, str] = field(factory=dict)  # a transcript's names as written, by alias
 
     @property
     def ok(self) -> bool:
@@ -151,6 +152,8 @@ class Replay(Comparison):
     def to_json(self) -> Json:
         """What `callboard replay --json` prints."""
         fields = asdict(self, filter=lambda attribute, _: attribute.name != "threads")
+        if not self.names:
+            del fields["names"]
         if self.what_if:
             fields["what_if"]["unheard_count"] = self.what_if.unheard_count
             fields["what_if"]["unknown_answers"] = self.what_if.unknown_answers

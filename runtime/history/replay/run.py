@@ -2,6 +2,8 @@
 
 from collections.abc import Container, Iterable
 
+from attrs import evolve
+
 from callboard.actors.board import Record
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
@@ -19,18 +21,31 @@ from .what_if.run import WhatIfReplay
 from .what_if.verdict import judged
 
 
-def replay(log: LogPath, config: ConfigSource = None, until: int | None = None) -> Replay:
+def replay(
+    log: LogPath,
+    config: ConfigSource = None,
+    until: int | None = None,
+    *,
+    format: str | None = None,
+) -> Replay:
     """Decide the commands of a log or an export again, and compare. No handler or tool is called.
 
-    With a `config`, it is a what-if under that config. So is the replay of a plain transcript,
+    With a `config`, it is a what-if under that config. So is the replay of a transcript,
     which has no decisions to check: by default, under the default config. `until` is the number of
-    the last command to replay, and puts the state after it in the result. The file is not changed.
+    the last command to replay, and puts the state after it in the result. `format` is as for
+    `read_log`. The file is not changed.
     """
     if until is not None and (type(until) is not int or until < 0):
         raise BadArgument(f"until must be a command's number, such as 12, not {until!r}")
     settings = None if config is None else load_config(config)
-    with open_history(log, config=settings) as history:
-        return replay_records(history, history.records(until), settings, until)
+    with open_history(log, config=settings, format=format) as history:
+        result = replay_records(history, history.records(until), settings, until)
+        return with_import_details(result, history)
+
+
+def with_import_details(result: Replay, history: History) -> Replay:
+    """With a transcript's names, and its notes of what was inferred and skipped."""
+    return evolve(result, notes=(*history.notes, *result.notes), names=dict(history.names))
 
 
 def replay_records(
@@ -74,8 +89,7 @@ def _notes(
     notes = []
     if history.is_transcript and config is None:
         notes.append(
-            "A plain transcript has no decisions to check, so this is a what-if under the "
-            "default config."
+            "A transcript has no decisions to check, so this is a what-if under the default config."
         )
     if not history.has_times:
         notes.append(

@@ -146,3 +146,40 @@ def test_an_export_replays_and_a_torn_one_is_one_plain_warning(run, tmp_path, ca
     status, _, errors = run("team.jsonl", "--config=star", "--config=mesh")
     assert (status, errors.count("\n")) == (0, 1)
     assert errors.startswith("warning: team.jsonl, line 8: the last line is torn")
+
+
+@pytest.fixture
+def chat(tmp_path):
+    lines = [{"name": name, "role": "user", "content": "hi"} for name in ("Łukasz", "研究员", "Bo")]
+    return write_lines(tmp_path / "chat.jsonl", *lines)
+
+
+def test_a_transcript_has_its_notes_and_its_names_as_written(run, chat):
+    result = callboard.replay(chat, "ring", 99, format="chat")
+    assert result.names["ukasz"] == "Łukasz"
+    assert any("#team" in note for note in result.notes)
+    arguments = ("chat.jsonl", "--config=ring", "--until=99", "--format=chat")
+    assert json.loads(run(*arguments, "--json")[1])["names"] == result.names
+    out = run(*arguments)[1]
+    for note in result.notes:
+        assert out.count(note) == 1
+        out = out.replace(note, "")
+    assert "Łukasz to #team" in out
+    assert not result.names.keys() & set(out.replace(",", " ").split())
+
+
+def test_a_format_that_is_named_is_the_one_read(run, chat):
+    status, _, errors = run("chat.jsonl", "--format=plain")
+    assert (status, "`from`" in errors) == (2, True)
+    with pytest.raises(callboard.LogError, match="`from`"):
+        callboard.replay(chat, format="plain")
+
+
+@pytest.mark.parametrize(
+    "command", [("extract", "--thread=m5"), ("rerun", "--handler=bo=os:getenv")]
+)
+def test_what_needs_handlers_refuses_a_transcript(command, chat, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main([*command, str(chat)])
+    assert stop.value.code == 2
+    assert f"is a transcript, and has no handlers' work to {command[0]}" in capsys.readouterr().err
