@@ -16,9 +16,10 @@ from callboard.history import History, in_order
 from callboard.history.describe import counted
 from callboard.history.importers.aliases import shared_members
 from callboard.history.source import notes_of_all
+from callboard.report.file_names import short_names, with_short_names
 from callboard.report.page import report_page
 from callboard.report.page_data import report_of
-from callboard.report.what_ifs import is_what_if, short_names, what_if
+from callboard.report.what_ifs import is_what_if, what_if
 
 from .log_options import FormatOption, LogsArgument, opened
 from .output import JsonFlag, print_error, print_json, print_line
@@ -60,7 +61,8 @@ def report(
         total = sum(history.total or 0 for history in histories)
         with progress(in_order(h.records() for h in histories), total, "reading") as placed:
             data = report_of(histories, placed)
-        data["import_notes"] = notes_of_all(histories)
+        import_notes = notes_of_all(histories)
+        data["import_notes"] = with_short_names(import_notes, histories)
         data["what_ifs"] = _what_ifs(histories, configs)
     page = report_page(data).encode()
     if file:
@@ -68,7 +70,7 @@ def report(
     else:
         sys.stdout.buffer.write(page)
         sys.stdout.buffer.flush()
-    notes = [*data["import_notes"], *data["notes"]]
+    notes = [*import_notes, *data["notes"]]
     if as_json:
         print_json(data["usage"] | {"report": str(file), "report_bytes": len(page), "notes": notes})
         return

@@ -9,6 +9,7 @@ from callboard.history.audit.result import Finding
 from callboard.history.audit.summary import audit_of
 from callboard.history.source import notes_of_all
 
+from .file_names import with_short_names
 from .size_limits import SizeLimits
 from .sources import Source
 
@@ -32,7 +33,9 @@ class Findings:
         audit = audit_of(self._auditors)
         by_log = {str(source.history.path): source for source in self._sources}
         thread_of = {(t["scope"], m["id"]): t for t in threads for m in t["messages"]}
-        shown_elsewhere = notes_of_all([source.history for source in self._sources])
+        histories = [source.history for source in self._sources]
+        shown_elsewhere = set(notes_of_all(histories))
+        notes = [note for note in audit.notes if note not in shown_elsewhere]
         return {
             "count": len(audit.findings),
             "share": audit.share,
@@ -40,7 +43,7 @@ class Findings:
             "estimated": audit.estimated,
             "turns": audit.turns,
             "wasted_turns": sum(finding.turns for finding in audit.findings),
-            "notes": [note for note in audit.notes if note not in shown_elsewhere],
+            "notes": with_short_names(notes, histories),
             "findings": [
                 self._json(finding, by_log[finding.log], thread_of)
                 for finding in audit.findings[: self._limits.findings]

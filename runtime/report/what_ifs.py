@@ -1,8 +1,6 @@
 """The what-ifs of a report."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
-from pathlib import Path
+from collections.abc import Iterable
 
 from attrs import evolve
 
@@ -28,9 +26,3 @@ def is_what_if(history: History, config: Config) -> bool:
         and all(g.members and g == Group(members=g.members) for g in config.groups.values())
     )
     return not (history.is_transcript and only_members)
-
-
-def short_names(paths: Collection[str]) -> dict[str, str]:
-    """A page gets shared, so it names a config's folder only to tell two configs apart."""
-    uses = Counter(Path(path).name for path in paths)
-    return {path: Path(path).name if uses[Path(path).name] == 1 else path for path in paths}

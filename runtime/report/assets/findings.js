@@ -45,7 +45,8 @@ function auditVerdict({ count, share, share_of, estimated, turns, wasted_turns }
   if (!count) return `The audit found no waste in ${counted(turns, "turn")}.`;
   const measure = estimated && share_of === "tokens" ? "estimated tokens" : share_of;
   const inTurns = `${number(wasted_turns)} of ${counted(turns, "turn")}`;
-  return `${counted(count, "finding")}: ${inTurns}, and ${percent(share)} of the ${measure}.`;
+  const spending = share ? `${percent(share)} of the ${measure}` : "nothing charged to them";
+  return `${counted(count, "finding")}: ${inTurns}, and ${spending}.`;
 }
 
 function findingRow(finding) {
@@ -73,7 +74,8 @@ function findingRow(finding) {
 function findingLinks({ threads, count }) {
   const unlinked = count - sum(threads.map((thread) => thread.count));
   if (!threads.length) {
-    return h("p.found-in", withCode("This page leaves them out. `callboard audit` gives their ids."));
+    const advice = "This page leaves these messages out. `callboard audit --json` has their ids.";
+    return h("p.found-in", withCode(advice));
   }
   return h(
     "p.found-in",

@@ -31,6 +31,7 @@ function whatIf(run) {
 /** The replay's own verdict, so that the page never calls a saving what the command does not. */
 function whatIfVerdict({ verdict, summary, doubts, answers_lost, lost, lost_by_reason }) {
   const unlisted = answers_lost - lost.length;
+  const reasons = byCount(lost_by_reason, String);
   return [
     h("h3.lead", { class: VERDICT_TONES[verdict] }, summary),
     answers_lost > 0 && [
@@ -39,20 +40,22 @@ function whatIfVerdict({ verdict, summary, doubts, answers_lost, lost, lost_by_r
         "div.scroll.lost",
         { tabindex: 0, role: "group", "aria-label": "Lost answers" },
         lost.map(lostAnswer),
-        unlisted > 0 &&
-          h("p.muted", `… and ${number(unlisted)} more. In all: ${byCount(lost_by_reason)}.`),
+        unlisted > 0 && h("p.muted", `… and ${number(unlisted)} more. In all: ${reasons}.`),
       ),
     ],
     Object.values(doubts).map((doubt) => h("p.note", doubt)),
   ];
 }
 
+const senderAndAddress = (sender, to) =>
+  h("span", h("b", h("bdi", nameOf(sender))), " → ", h("bdi", nameOf(to)));
+
 function lostAnswer({ kind, id, asker, to, answerer, body, reason, needs }) {
   return h(
     "article.message",
     h(
       "div.head",
-      h("span", h("b", asker), " → ", h("bdi", to)),
+      senderAndAddress(asker, to),
       h("span.muted", kind),
       h("span.muted.stamp", id),
     ),
@@ -62,7 +65,7 @@ function lostAnswer({ kind, id, asker, to, answerer, body, reason, needs }) {
       h(
         "li",
         chip(`lost: ${reason}`, "bad"),
-        h("span", dotted(`${answerer} had answered it`, needs && `it needs ${needs}`)),
+        h("span", dotted(`${nameOf(answerer)} had answered it`, needs && `it needs ${needs}`)),
       ),
     ),
   );
@@ -103,7 +106,7 @@ function comparison(run) {
         answers_recorded > 0 && row("answers", answers, "answers"),
         others.map((name) => row(name, run[name], name)),
         row("turns", run.turns, "turns"),
-        parts.map(([name, part]) => row(name, part.turns)),
+        parts.map(([name, part]) => row(nameOf(name), part.turns)),
       ),
     ),
     Object.values(ranges).some(({ low, high }) => low !== high) &&
@@ -114,10 +117,10 @@ function comparison(run) {
   ];
 }
 
-const byCount = (counts) =>
+const byCount = (counts, label = nameOf) =>
   Object.entries(counts)
     .sort((a, b) => b[1] - a[1])
-    .map(([name, n]) => `${name} ${number(n)}`)
+    .map(([name, n]) => `${label(name)} ${number(n)}`)
     .join(", ");
 
 function price(cost) {
@@ -143,13 +146,17 @@ function price(cost) {
         "article.message",
         h(
           "div.head",
-          h("span", h("b", lost.origin), " → ", h("bdi", lost.to)),
+          senderAndAddress(lost.origin, lost.to),
           h("span.muted.stamp", lost.id),
         ),
         h("p.body", lost.body),
         h(
           "ul.verdicts",
-          h("li", chip(`unheard: ${lost.reason}`, "warn"), h("span", lost.aliases.join(", "))),
+          h(
+            "li",
+            chip(`unheard: ${lost.reason}`, "warn"),
+            h("span", lost.aliases.map(nameOf).join(", ")),
+          ),
         ),
       ),
     ),

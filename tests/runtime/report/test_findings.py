@@ -7,6 +7,7 @@ import sys
 import pytest
 from attrs import evolve
 from playwright.sync_api import expect
+from serving import Served
 
 import callboard
 from callboard.history import in_order, open_history
@@ -160,6 +161,60 @@ def test_an_imported_log_says_what_was_inferred_and_skipped(page, report, cli, t
     expect(page.locator("#axis")).to_be_hidden()
 
 
+@pytest.mark.parametrize("folders", ["a", "ab"])
+def test_a_page_does_not_say_where_its_logs_are_kept(data_of, tmp_path, folders):
+    paths = [tmp_path / folder / "run.json" for folder in folders]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text(json.dumps([{"name": name, "content": "Thanks!"} for name in "xyx"]))
+    data = data_of(*paths)
+    notes = [*data["import_notes"], *data["audit"]["notes"]]
+    names = {"a/run.json", "b/run.json"} if len(paths) > 1 else {"run.json"}
+    assert {note.split()[0] for note in data["audit"]["notes"]} == names
+    assert data["import_notes"]
+    assert str(tmp_path) not in "".join(notes)
+
+
+def test_the_console_follows_cost_by_model_and_the_time_axis(page, tmp_path):
+    with Served(tmp_path, "--log", "team.db") as server:
+        api, _ = server.token("api"), server.token("db")
+        page.goto(f"{server.url}/console#token={server.token('operator')}")
+        server.call(api, "peer_send", to="db", message="ready?")
+        page.get_by_label("Axis").select_option("time")
+        expect(page.locator("#scale")).to_contain_text("1 turn, 1 send")
+        charges = {"charges": [{"tokens": 900, "cost": 2, "model": "large"}]}
+        assert server.request("POST", "/api/charges", api, charges).status == 200
+        expect(page.locator("#models tbody tr > *")).to_have_text(
+            ["large", "900", "2.00", "100.0%"]
+        )
+        expect(page.get_by_label("Axis")).to_have_value("time")
+        expect(page.locator("#findings")).to_be_hidden()
+
+
+def test_a_saving_with_every_answer_kept_is_green(page, report, log):
+    rule = {"match": "job", "send": {"to": "#team", "body": "news"}, "reply": "done"}
+    listener = {"groups": ["team"], "on_message": [{"charge": {"cost": 1}}]}
+    sessions = {"lead": listener, "api": listener | {"on_message": [rule]}, "db": listener}
+    steps = [{"start": {"from": "operator", "to": "api", "body": "job"}}, {"wait": 1}]
+    run_scenario({"sessions": sessions, "steps": steps}, log=log)
+    page.goto(report(log, "--config", "star").as_uri())
+    expect(page.locator("#what-if .good")).to_have_text(
+        "No answer is lost. It lowers cost from 2 to 1."
+    )
+
+
+def test_a_what_if_that_cannot_tell_says_why_and_keeps_the_logs_names(page, report, tmp_path):
+    lines = [{"name": name, "content": f"part {n}"} for n, name in enumerate(["Al", "Bo", "Cy"])]
+    (path := tmp_path / "chat.json").write_text(json.dumps(lines))
+    page.goto(report(path, "--config", "ring").as_uri())
+    expect(page.locator(".verdict h3")).to_contain_text("cannot tell")
+    doubts = callboard.replay(path, "ring").what_if.doubts
+    expect(page.locator(".verdict .note")).to_have_text(list(doubts.values()))
+    expect(page.locator("#what-if .good")).to_have_count(0)
+    expect(page.locator("#what-if .message b").first).to_have_text("Al")
+    expect(page.locator("#what-if .verdicts span").nth(1)).to_have_text("Cy")
+
+
 def test_a_what_if_leads_with_lost_answers_and_calls_nothing_a_saving(
     page, report, asked, tmp_path
 ):
@@ -187,7 +242,7 @@ def test_configs_with_one_file_name_are_told_apart(data_of, asked, tmp_path):
         path.parent.mkdir()
         path.write_text("limits: {hops: 3}")
     runs = data_of(asked, "--config", paths[0], "--config", paths[1])["what_ifs"]
-    assert [run["config"] for run in runs] == [str(path) for path in paths]
+    assert [run["config"] for run in runs] == ["a/team.yaml", "b/team.yaml"]
 
 
 def test_a_what_if_is_readable_on_a_phone(page, report, asked, tmp_path):
