@@ -1,10 +1,12 @@
 // Starting and cancelling a job, as the operator.
 
 const ALLOWANCES = ["cost", "tokens", "turns"];
+const JOB_CONTROLS = "#new-job, :is(#start-job, #cancel-job, #job .heading, #job .ending) button";
 const jobForm = byId("start-job");
 const jobFields = jobForm.elements;
 // It outlives an edit: if a try that got no answer did arrive, the server then says so.
 let unansweredStartKey = null;
+let clickedJobControl = false;
 
 function openJobForm() {
   jobForm.hidden = false;
@@ -43,7 +45,8 @@ async function startJob() {
   }
   tell(`The job ${answer.id} has started`, true);
   closeJobForm();
-  actions.chooseJob({ key: `:${answer.id}` });
+  chosen.expectedJob = `:${answer.id}`;
+  actions.chooseJob({ key: chosen.expectedJob });
 }
 
 const whyNotStarted = ({ reason, detail }) =>
@@ -61,6 +64,10 @@ actions.newJob = openJobForm;
 actions.discardJob = closeJobForm;
 
 actions.startJobAgain = ({ job: key }) => {
+  if (jobFields.body.value) {
+    show(byId("start-job-problem"), "This job is not started yet. Start it or discard it first.");
+    return openJobForm();
+  }
   const job = jobWithKey(key);
   const { to, body } = wholeRequestOf(job);
   closeJobForm();
@@ -96,15 +103,28 @@ actions.askToCancelJob = ({ job: key }) => {
   byId("cancel-job").showModal();
 };
 actions.keepJob = () => byId("cancel-job").close();
-actions.cancelJob = ({ id }) => {
+actions.cancelJob = async ({ id }) => {
   byId("cancel-job").close();
-  act("cancel", { id }, `The job ${id} has ended`);
+  if (!(await act("cancel", { id }, `The job ${id} has ended`))) return;
+  // The server says "ok" for a job that had ended by itself, too.
+  const job = await call(`job?${new URLSearchParams({ id })}`).catch(() => null);
+  if (job?.state === "cancelled") tell(`The job ${id} is cancelled`, true);
+  else if (job) tell(`Not cancelled: the job ${id} had already ended (${job.state}).`, false);
 };
 
-// The second click of a double click on "Cancel job…" lands in the question, and is no answer.
-byId("cancel-job").addEventListener("click", (event) => {
-  if (event.detail > 1) event.stopPropagation();
-});
+// Each of these controls opens or closes something, so a second click would land on another one.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail <= 1) {
+      clickedJobControl = Boolean(event.target.closest(JOB_CONTROLS));
+    } else if (clickedJobControl) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
+);
 byId("cancel-job").addEventListener("close", ({ target }) => target.open || show(target));
 jobForm.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -2,7 +2,12 @@
 
 const JOBS_A_PAGE = 50;
 const JOB_TONES = { running: "running", done: "good", failed: "bad", cancelled: "warn" };
-Object.assign(chosen, { job: null, isJobPicked: false, jobsShown: JOBS_A_PAGE });
+Object.assign(chosen, {
+  job: null,
+  isJobPicked: false,
+  expectedJob: null, // started from this page, and in no update yet
+  jobsShown: JOBS_A_PAGE,
+});
 
 const jobWithKey = (key) => data.jobs.items.find((job) => job.key === key);
 const childrenOf = ({ id, scope }) =>
@@ -73,6 +78,9 @@ function jobRow(job) {
 function showJob() {
   const job = jobWithKey(chosen.job);
   byId("job").hidden = !chosen.job;
+  if (jobWithKey(chosen.expectedJob)) chosen.expectedJob = null;
+  if (chosen.job && chosen.job === chosen.expectedJob)
+    return show(byId("job"), empty("It has started, and will show with the next update."));
   if (!job) return show(byId("job"), chosen.job && missingJob(chosen.job.split(":").at(-1)));
   const mayCancel = isLive && job.state === "running" && !job.home;
   show(
@@ -216,9 +224,18 @@ function threadChange(job, thread, message) {
   );
 }
 
+/** Only the list scrolls, so that the page stays where Back or a link put it. */
+function revealJobRow() {
+  const list = byId("job-list");
+  const row = list.querySelector("[aria-current=true]")?.getBoundingClientRect();
+  const { top, bottom } = list.getBoundingClientRect();
+  if (row) list.scrollTop += Math.min(row.top - top, Math.max(0, row.bottom - bottom));
+}
+
 actions.chooseJob = ({ key }) => {
   Object.assign(chosen, { job: key, isJobPicked: true });
   showJobs();
+  revealJobRow();
   updateAddress("jobs");
   byId("job").scrollTop = 0;
   byId("job").scrollIntoView({ block: "nearest" });
@@ -241,5 +258,6 @@ inAddress.jobs = {
   restore({ job }) {
     Object.assign(chosen, { job: job ? keyOfJob(job) : null, isJobPicked: Boolean(job) });
     showJobs();
+    revealJobRow();
   },
 };

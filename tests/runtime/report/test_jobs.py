@@ -231,8 +231,69 @@ def test_cancel_asks_first_and_keeps_to_its_job_while_the_list_moves(console, se
     assert states(server) == ["running", "running"]
     assert console.locator("#cancel-job .harmful").bounding_box() == place
     press(console, f"Cancel {first}")
+    expect(console.locator("#outcome")).to_contain_text(f"The job {first} is cancelled")
     expect(console.locator("#job h3")).to_have_text(f"Job {first} cancelled")
     assert states(server) == ["cancelled", "running"]
+
+
+def test_cancelling_a_job_that_has_just_ended_says_so(console, server):
+    id = start(server, "be quick")
+    press(console, "Cancel job…")
+    server.call(server.worker, "peer_inbox")
+    server.call(server.worker, "peer_send", to="operator", message="done", reply_to=id)
+    server.call(server.worker, "peer_inbox")
+    expect(console.locator("#job h3")).to_have_text(f"Job {id} done")
+    press(console, f"Cancel {id}")
+    expect(console.locator("#outcome .problem")).to_contain_text("had already ended (done)")
+
+
+def second_click(page, control):
+    """The second half of a double click, with `control` now under the pointer."""
+    control.hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+
+
+def test_a_double_click_acts_once_whatever_comes_under_the_pointer(console, server):
+    press(console, "Start a job…")
+    fill(console, to="worker", body="once")
+    console.get_by_role("button", name="Start", exact=True).dblclick()
+    expect(console.locator("#job .message")).to_contain_text("once")
+    press(console, "Cancel job…")
+    second_click(console, console.locator("#cancel-job .harmful"))
+    expect(console.locator("#cancel-job")).to_be_visible()
+    press(console, "Keep it running")
+    press(console, "Start a job…")
+    fill(console, to="worker", body="a draft")
+    press(console, "Cancel job…")
+    press(console, "Keep it running")
+    second_click(console, console.get_by_role("button", name="Start", exact=True))
+    second_click(console, console.locator("#start-job").get_by_role("button", name="Discard"))
+    expect(console.locator("#start-job [name=body]")).to_have_value("a draft")
+    assert states(server) == ["running"]
+
+
+def test_a_link_opens_a_job_in_the_console_and_back_returns_to_it(page, server):
+    first, second = start(server, "the first"), start(server, "the second")
+    page.goto(f"{server.url}/console#token={server.operator}&job={first}")
+    expect(page.locator("#job h3")).to_have_text(f"Job {first} running")
+    page.locator("#job-list .row", has_text="the second").click()
+    page.reload()
+    expect(page.locator("#job h3")).to_have_text(f"Job {second} running")
+    page.go_back()
+    expect(page.locator("#job h3")).to_have_text(f"Job {first} running")
+    assert page.url.split("&")[0] == f"{server.url}/console#job={first}"
+
+
+def test_a_long_list_of_jobs_is_shown_a_page_at_a_time(page, record, report, log):
+    with record({"limits": {"rate_per_minute": 1000}}) as board:
+        api, _ = board.join("api"), board.join("idler")
+        ids = [api.start("idler", f"task {n}").id for n in range(60)]
+    page.goto(f"{report(log).as_uri()}#job={ids[0]}")
+    expect(page.locator("#job-list [aria-current=true]")).to_contain_text("task 0")
+    expect(page.locator("#job-list [aria-current=true]")).to_be_in_viewport()
+    press(page, "Show more (9 left)")
+    expect(page.locator("#job-list .row")).to_have_count(60)
 
 
 def test_a_job_that_its_budget_ended_is_started_again_with_more(console, server):
@@ -241,6 +302,12 @@ def test_a_job_that_its_budget_ended_is_started_again_with_more(console, server)
     server.call(server.worker, "peer_inbox")
     server.call(server.worker, "peer_send", to="helper", message="help", reply_to=id)
     expect(console.locator("#job .ending")).to_contain_text("Its budget (turns: 1) is spent")
+    press(console, "Start a job…")
+    fill(console, body="a draft")
+    press(console, "Start again with twice the budget…")
+    expect(console.locator("#start-job-problem")).to_contain_text("Start it or discard it first")
+    expect(console.locator("#start-job [name=body]")).to_have_value("a draft")
+    press(console, "Discard")
     press(console, "Start again with twice the budget…")
     expect(console.locator("#start-job [name=body]")).to_have_value("dig")
     press(console, "Start")
