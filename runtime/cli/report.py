@@ -19,6 +19,7 @@ from callboard.history.source import notes_of_all
 from callboard.report.file_names import short_names, with_short_names
 from callboard.report.page import report_page
 from callboard.report.page_data import report_of
+from callboard.report.size_limits import FULL, REPORT
 from callboard.report.what_ifs import is_what_if, what_if
 
 from .log_options import FormatOption, LogsArgument, opened
@@ -47,6 +48,10 @@ def report(
             "Repeat to compare. For a transcript, it also gives the groups' `members`.",
         ),
     ] = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="Keep every message whole, however large the page gets."),
+    ] = False,
     format: FormatOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -60,7 +65,7 @@ def report(
     with opened(logs, shared_members(configs.values()), format=format) as histories:
         total = sum(history.total or 0 for history in histories)
         with progress(in_order(h.records() for h in histories), total, "reading") as placed:
-            data = report_of(histories, placed)
+            data = report_of(histories, placed, FULL if full else REPORT)
         import_notes = notes_of_all(histories)
         data["import_notes"] = with_short_names(import_notes, histories)
         data["what_ifs"] = _what_ifs(histories, configs)

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from callboard.actors.board import Record
+from callboard.actors.events import MailEvent
+from callboard.actors.messages import Letter
 from callboard.history.sqlite_log import StoredHistory
 from callboard.log.store import Reader
 
+from .bodies import Formatter
 from .page import to_text
 from .page_data import PageData
-from .size_limits import LIVE
+from .size_limits import LIVE, UNLIMITED, message_json
 
 _LONGEST_READ_SECONDS = 0.5
 _RECORDS_BETWEEN_PAUSES = 16
@@ -40,6 +43,22 @@ class Feed:
             except BaseException:
                 self._forget()  # the page data may hold half a record
                 raise
+
+    def whole_message(self, id: str, step: int) -> str | None:
+        """JSON for one message, uncut. Mail that waits for the operator needs no `step`."""
+        with self._lock:
+            letter = next((each for each in self._letters(step) if each.message.id == id), None)
+        return letter and to_text(Formatter(LIVE).formatted(message_json(letter, UNLIMITED)))
+
+    def _letters(self, step: int) -> Iterator[Letter]:
+        if self._reader is None or self._reading is None:
+            return
+        history, data, _ = self._reading
+        n = history.pruned + step
+        if 0 < step <= data.step and n > self._reader.span()[0]:
+            for record in self._reader.records(n - 1, n):
+                yield from (e.letter for e in record.events if isinstance(e, MailEvent))
+        yield from data.waiting_letters()
 
     def close(self) -> None:
         with self._lock:

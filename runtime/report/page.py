@@ -8,7 +8,15 @@ from string import Template
 
 from callboard.actors.plain_json import Json
 
-_STYLES = ("base.css", "parts.css", "desk.css", "graph.css", "jobs.css", "spending.css")
+_STYLES = (
+    "base.css",
+    "parts.css",
+    "bodies.css",
+    "desk.css",
+    "graph.css",
+    "jobs.css",
+    "spending.css",
+)
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
     "dom.js",
@@ -17,6 +25,8 @@ _SCRIPTS = (
     "state.js",
     "address.js",
     "headline.js",
+    "markdown.js",
+    "bodies.js",
     "messages.js",
     "queues.js",
     "whatif.js",

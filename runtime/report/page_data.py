@@ -1,17 +1,19 @@
 """Records go in, one at a time and once each. All that the page shows comes out, as JSON."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from callboard.actors.board import Record
+from callboard.actors.messages import Letter
 from callboard.actors.names import listed
 from callboard.actors.plain_json import Json
 from callboard.base.times import shown
 from callboard.history import History
 
+from .bodies import Formatter, cut_notes
 from .findings import Findings
 from .jobs import Jobs
 from .models import cost_by_model
-from .queues import queues
+from .queues import queues, waiting_letters
 from .size_limits import REPORT, SizeLimits
 from .sources import Source, summed
 from .team import Team, budget_use
@@ -34,6 +36,7 @@ class PageData:
             if source.history.pruned
         ]
         self._began: float | None = None
+        self._formatter = Formatter(limits)
         self._team = Team(sources, limits)
         self._jobs = Jobs(sources, limits)
         self._threads = Threads(sources, limits, self._jobs.threads)
@@ -78,7 +81,11 @@ class PageData:
             "threads": self._threads.to_json(after),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),
         }
+        self._formatter.format_page(page)
         return page | {"notes": self._notes(page)}
+
+    def waiting_letters(self) -> Iterator[Letter]:
+        return (letter for source in self._sources for letter in waiting_letters(source))
 
     def _budget(self) -> list[Json]:
         """Each log has a budget of its own, so several have none to show against their sum."""
@@ -100,7 +107,7 @@ class PageData:
             notes.append(
                 f"Only {len(page['threads']):,} threads are here: the costliest, the latest, and "
                 "those that hit a limit or had mail refused, held or lost. The totals count every "
-                "thread, and `callboard log` shows every message."
+                "thread, and `callboard report --full` keeps every message."
             )
         if page["session_count"] > len(page["sessions"]):
             notes.append(
@@ -124,4 +131,5 @@ def report_of(
     for record, place in findings.audited(records):
         data.add(record, place)
     page = data.to_json()
+    page["notes"] += cut_notes(page)
     return page | {"audit": findings.to_json(page["threads"])}

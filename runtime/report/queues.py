@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from callboard.actors.messages import OPERATOR, Letter
 from callboard.actors.plain_json import Json
 
-from .size_limits import SizeLimits, message_json
+from .size_limits import SizeLimits, length_that_fits, message_json
 from .sources import Source
 
 _Item = tuple[Letter, Json]
@@ -18,15 +18,20 @@ def queues(sources: Sequence[Source], limits: SizeLimits) -> Json:
     for name, items_of in (("held", _held), ("dead", _dead), ("inbox", _inbox)):
         items = [(source.scope, *item) for source in sources for item in items_of(source)]
         oldest = heapq.nsmallest(limits.queue, items, key=lambda item: item[1].message.at)
+        fits = length_that_fits((letter.size for _, letter, _ in oldest), limits.queue_mail)
         found[name] = {
             "count": len(items),
             "items": [
-                message_json(letter, limits.queue_body)
+                message_json(letter, max(fits, limits.queue_body))
                 | {"thread": f"{scope}:{letter.message.thread}", **facts}
                 for scope, letter, facts in oldest
             ],
         }
     return found
+
+
+def waiting_letters(source: Source) -> Iterator[Letter]:
+    return (letter for items_of in (_held, _dead, _inbox) for letter, _ in items_of(source))
 
 
 def _held(source: Source) -> Iterator[_Item]:

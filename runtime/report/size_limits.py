@@ -1,5 +1,8 @@
 """How much detail a page holds. Totals are exact whatever these leave out."""
 
+import sys
+from collections.abc import Iterable
+
 from attrs import frozen
 
 from callboard.actors.messages import Letter, Mode
@@ -11,11 +14,13 @@ from callboard.log.codec import to_text
 class SizeLimits:
     mail: int = 4_000_000  # roughly in characters, for all threads together
     thread_messages: int = 300
-    body: int = 4_000  # characters
+    body: int = 4_000  # characters that a body keeps, however full the page is
     queue: int = 100  # of each: held mail, dead letters, the operator's mail
+    queue_mail: int = 500_000  # characters in each of them, before its bodies are cut
     queue_body: int = 20_000
     jobs: int = 500  # of each: running, and ended
     job_answer: int = 1_000  # characters, for when its thread is left out
+    markdown_effort: int = 1_000_000  # see `effort_of`
     sessions: int = 500
     edges: int = 4_000
     models: int = 50
@@ -27,10 +32,28 @@ class SizeLimits:
     usage_rows: int | None = None
 
 
+UNLIMITED = sys.maxsize
 REPORT = SizeLimits()
+FULL = SizeLimits(
+    mail=UNLIMITED,
+    thread_messages=UNLIMITED,
+    body=UNLIMITED,
+    queue=UNLIMITED,
+    queue_mail=UNLIMITED,
+    jobs=UNLIMITED,
+    markdown_effort=UNLIMITED,
+    sessions=UNLIMITED,
+    edges=UNLIMITED,
+)
 # The console is sent again and again, by a server that runs for months.
 LIVE = SizeLimits(
-    mail=1_500_000, jobs=200, edges=2_000, frames=200, frame_cells=20_000, usage_rows=100_000
+    mail=1_500_000,
+    jobs=200,
+    edges=2_000,
+    frames=200,
+    frame_cells=20_000,
+    markdown_effort=150_000,
+    usage_rows=100_000,
 )
 
 
@@ -55,3 +78,26 @@ def message_json(letter: Letter, longest: int) -> Json:
         "to": message.to[:200],
         "body": message.body[:longest],
     } | {name: value for name, value in optional.items() if value}
+
+
+def length_that_fits(lengths: Iterable[int], room: int) -> int:
+    """The most that each text may keep, for all to fit in `room`. Short ones stay whole."""
+    left = sorted(lengths, reverse=True)
+    while left and left[-1] * len(left) <= room:
+        room -= left.pop()
+    return max(0, room // len(left)) if left else UNLIMITED
+
+
+def text_lengths(message: Json) -> tuple[int, int]:
+    return len(message["body"]), len(message.get("data", ""))
+
+
+def cut_message(message: Json, longest: int) -> int:
+    """Shorten what `message_json` made. It gives the number of characters that went."""
+    cut = 0
+    for name in ("body", "data"):
+        if (excess := len(message.get(name, "")) - longest) > 0:
+            message[name] = message[name][:longest]
+            message["cut"] = message.get("cut", 0) + excess
+            cut += excess
+    return cut

@@ -14,7 +14,14 @@ from callboard.actors.outcomes import Delivery
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageRow, by_cost_descending
 
-from .size_limits import SizeLimits, message_json
+from .size_limits import (
+    UNLIMITED,
+    SizeLimits,
+    cut_message,
+    length_that_fits,
+    message_json,
+    text_lengths,
+)
 from .sources import Source, summed
 
 _notes = TypeRegistry()
@@ -49,6 +56,7 @@ class Threads:
         self._limits = limits
         self._kept: dict[tuple[str, str], _Thread] = {}
         self._weight = 0
+        self._longest = UNLIMITED  # body, until the page is full
         self._step = 0
         self._retrying = False
         self._scheduled: dict[tuple[str, str], ev.Deferred] = {}
@@ -61,12 +69,12 @@ class Threads:
             if note := _notes.get(type(event)):
                 note(self, source.scope, event)
         if self._weight > 2 * self._limits.mail:
-            self._drop_threads()
+            self._make_room()
 
     def to_json(self, after: int) -> list[Json | str]:
         """One that is unchanged since step `after` is given as its key."""
         if self._weight > self._limits.mail:
-            self._drop_threads()
+            self._make_room()
         return [
             self._json(thread) if thread.changed > after else _key(thread)
             for thread in self._ranked()
@@ -96,6 +104,18 @@ class Threads:
         limited = [thread for thread in costliest if thread.limit]
         others = [thread for thread in costliest if not thread.limit]
         return limited[:_LEADING] + others[:_LEADING] + limited[_LEADING:] + others[_LEADING:]
+
+    def _make_room(self) -> None:
+        """The longest bodies are cut first. Threads are dropped only if that is not enough."""
+        if self._longest > self._limits.body:
+            messages = [(t, m) for t in self._kept.values() for m in t.messages.values()]
+            lengths = [length for _, message in messages for length in text_lengths(message)]
+            room = self._limits.mail * 9 // 10 - (self._weight - sum(lengths))
+            self._longest = max(self._limits.body, length_that_fits(lengths, room))
+            for thread, message in messages:
+                self._grow(thread, -cut_message(message, self._longest))
+        if self._weight > self._limits.mail:
+            self._drop_threads()
 
     def _drop_threads(self) -> None:
         """Five lists take turns to choose, so that no kind of thread crowds out the others."""
@@ -132,12 +152,12 @@ class Threads:
         messages = thread.messages
         message = messages.get(event.message.id)
         if message is None:
-            message = messages[event.message.id] = message_json(event.letter, self._limits.body)
+            message = messages[event.message.id] = message_json(event.letter, self._longest)
             message |= {"step": self._step, "verdicts": {}}
             self._grow(thread, _weight_of(message))
             while len(messages) > _OPENING + 1 and (
                 len(messages) > self._limits.thread_messages
-                or thread.weight > self._limits.mail // 8
+                or (self._longest <= self._limits.body and thread.weight > self._limits.mail // 8)
             ):
                 self._grow(thread, -_weight_of(messages.pop(list(messages)[_OPENING])))
                 thread.skipped = True

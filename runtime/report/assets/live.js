@@ -50,6 +50,7 @@ function signOut(problem) {
   following.abort();
   stopDrawingSteadily();
   localStorage.removeItem(TOKEN_KEY);
+  wholeMessages.clear();
   showSignedIn(false);
   byId("page").hidden = byId("nav").hidden = byId("waiting").hidden = true;
   byId("sign-in-problem").textContent = problem;

@@ -18,15 +18,6 @@ function messageHead(message, to = message.to) {
   );
 }
 
-function messageBody(message) {
-  return [
-    h("p.body", message.body),
-    message.data && h("pre.data", message.data),
-    message.cut &&
-      h("p.muted", `… and ${counted(message.cut, "more character")}, which the log has.`),
-  ];
-}
-
 function verdictLine(who, [status, reason, detail]) {
   return h(
     "li",

@@ -1,4 +1,4 @@
-"""The console's two routes. Its actions go to the operator's JSON API."""
+"""The console's own routes. Its actions go to the operator's JSON API."""
 
 import asyncio
 from collections.abc import Callable
@@ -45,6 +45,15 @@ class Console:
             if not await self._polls.run(authed_request(request), change):
                 return Response(status_code=204, headers=_PRIVATE)
         text = await asyncio.to_thread(self._feed.update, run, after)
+        return Response(text, media_type="application/json", headers=_PRIVATE)
+
+    async def message(self, request: Request) -> Response:
+        """The whole of a message that an update had to cut."""
+        step = int(query_numbers(request, "id", step=0)["step"])
+        id = request.query_params["id"]
+        text = self._feed and await asyncio.to_thread(self._feed.whole_message, id, step)
+        if not text:
+            raise HttpError(404, "not_found", "the log no longer has it there: reload the page")
         return Response(text, media_type="application/json", headers=_PRIVATE)
 
     async def close(self) -> None:

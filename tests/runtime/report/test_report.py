@@ -95,7 +95,7 @@ def test_sessions_and_text_that_do_not_fit_are_counted(record, log):
         board.join("idle")
         board.join("b")
         board.join("a").send("b", "x" * 30)
-    data = bounded(log, sessions=2, body=10)
+    data = bounded(log, sessions=2, body=10, mail=400)
     assert [session["alias"] for session in data["sessions"]] == ["b", "a"]
     assert "2 costliest of 3 sessions" in data["notes"][0]
     assert data["threads"][0]["messages"][0]["cut"] == 20

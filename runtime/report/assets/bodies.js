@@ -1,0 +1,63 @@
+// What a message says: as text, as Markdown or as its source, and how much of it is missing.
+
+const shownAsSource = new Set();
+const wholeMessages = new Map(); // those that the console has fetched
+
+const bodyKey = (message) => `${message.id} ${message.at}`;
+
+function messageBody(given) {
+  const key = bodyKey(given);
+  const message = wholeMessages.get(key) ?? given;
+  const isSource = shownAsSource.has(key);
+  const notes = nodesOf([
+    message.markdown &&
+      button(
+        "button.link",
+        "toggleSource",
+        { message: key },
+        isSource ? "Show formatted" : "Show source",
+      ),
+    message.unformatted && h("span.muted", "Too much Markdown to format, so this is its source."),
+    message.cut &&
+      h(
+        "span.muted.cut",
+        `… and ${counted(message.cut, "more character")}.`,
+        !isLive && withCode(" `callboard report --full` keeps everything."),
+      ),
+    isLive &&
+      (message.cut || message.unformatted === "page") &&
+      button(
+        "button.link",
+        "showWhole",
+        { message: key, id: given.id, step: given.step },
+        message.cut ? "Show the whole message" : "Format it",
+      ),
+  ]);
+  return [
+    bodyText(message, isSource),
+    message.data && h("pre.data", message.data),
+    notes.length > 0 && h("div.body-notes", notes),
+  ];
+}
+
+function bodyText({ body, markdown, unformatted }, isSource) {
+  if (unformatted || (markdown && isSource)) return h("pre.body.source", body);
+  return markdown ? h("div.body.markdown", markdownNodes(markdown)) : h("p.body", body);
+}
+
+actions.toggleSource = ({ message }) => {
+  if (!shownAsSource.delete(message)) shownAsSource.add(message);
+  showAll(data);
+};
+
+actions.showWhole = async ({ message, id, step = 0 }) => {
+  const { signal } = following;
+  try {
+    const query = new URLSearchParams({ id, step });
+    wholeMessages.set(message, await call(`console/message?${query}`, null, signal));
+    showAll(data);
+  } catch (error) {
+    if (signal.aborted) return;
+    tell(error.status ? error.message : "The server did not answer. Try again.", false);
+  }
+};
