@@ -16,6 +16,7 @@ _STYLES = (
     "graph.css",
     "jobs.css",
     "spending.css",
+    "threads.css",
 )
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
@@ -36,6 +37,9 @@ _SCRIPTS = (
     "graph.js",
     "axes.js",
     "timeline.js",
+    "highlight.js",
+    "thread_filters.js",
+    "conversation.js",
     "threads.js",
     "sessions.js",
     "jobs.js",

@@ -19,6 +19,7 @@ from .sources import Source, summed
 from .team import Team, budget_use
 from .threads import Threads
 from .timeline import Timeline
+from .unthreaded import Unthreaded
 
 
 class PageData:
@@ -40,6 +41,7 @@ class PageData:
         self._team = Team(sources, limits)
         self._jobs = Jobs(sources, limits)
         self._threads = Threads(sources, limits, self._jobs.threads)
+        self._unthreaded = Unthreaded()
         self._timeline = Timeline(sources, limits)
 
     @property
@@ -57,6 +59,7 @@ class PageData:
         self._timeline.note(record, self.step)
         self._jobs.note(source, record)
         self._threads.note(source, record, self.step)
+        self._unthreaded.note(record.events)
         self._team.note(record.events)
 
     def to_json(self, after: int = 0) -> Json:
@@ -79,6 +82,7 @@ class PageData:
             "models": cost_by_model(sources, self._limits),
             "queues": queues(sources, self._limits),
             "threads": self._threads.to_json(after),
+            "unthreaded": self._unthreaded.to_json(),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),
         }
         self._formatter.format_page(page)

@@ -1,7 +1,8 @@
 """Threads, with each recipient's verdict. Past the size limit, only notable ones are kept."""
 
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, pairwise, zip_longest
 
 from attrs import Factory, define
 
@@ -23,13 +24,27 @@ from .size_limits import (
     text_lengths,
 )
 from .sources import Source, summed
+from .verdicts import READ, problem_of, statuses_of
 
 _notes = TypeRegistry()
 _LIMIT_REASONS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT, Reason.FANOUT, Reason.BUDGET)
-_NO_PROBLEM = (Status.DELIVERED, Status.QUEUED, Status.PENDING, Status.SCHEDULED, "moved")
-_LEADING = 5  # of each kind, at the top of the list
 _OPENING = 20  # a long thread keeps these first messages, and then its latest
+_EXAMPLES = 3  # and also the first few that met each problem
 _THREAD_WEIGHT, _MESSAGE_WEIGHT, _VERDICT_WEIGHT = 200, 150, 30
+
+
+@define
+class _Gap:
+    """Messages in a row that a long thread leaves out."""
+
+    count: int = 0
+    sends: int = 0
+    statuses: Counter[str] = Factory(Counter)
+
+    def add(self, other: "_Gap") -> None:
+        self.count += other.count
+        self.sends += other.sends
+        self.statuses.update(other.statuses)
 
 
 @define(eq=False)
@@ -38,10 +53,31 @@ class _Thread:
     id: str
     changed: int = 0  # the last step that touched it
     limit: Reason | None = None
-    has_problem: bool = False  # some of its mail was refused, held or lost
+    problems: dict[str, list[str]] = Factory(dict)  # the first messages that met each
     messages: dict[str, Json] = Factory(dict)
     weight: int = _THREAD_WEIGHT
-    skipped: bool = False
+    gaps: dict[str, _Gap] = Factory(dict)  # by the id of the message before, or "" at the start
+
+    def note_problem(self, problem: str, id: str) -> None:
+        examples = self.problems.setdefault(problem, [])
+        if len(examples) < _EXAMPLES and id not in examples:
+            examples.append(id)
+
+    def remove(self, id: str, before: str) -> Json:
+        if gap := self.gaps.pop(id, None):
+            self.gaps.setdefault(before, _Gap()).add(gap)
+        return self.messages.pop(id)
+
+    def leave_one_out(self) -> Json | None:
+        """The earliest message that may go, which is never the last."""
+        examples = {id for ids in self.problems.values() for id in ids}
+        for before, id in pairwise(islice(self.messages, _OPENING - 1, len(self.messages) - 1)):
+            if id not in examples:
+                message = self.remove(id, before)
+                gap = _Gap(1, _is_send(message), Counter(statuses_of(message)))
+                self.gaps.setdefault(before, _Gap()).add(gap)
+                return message
+        return None
 
 
 class Threads:
@@ -60,10 +96,12 @@ class Threads:
         self._step = 0
         self._retrying = False
         self._scheduled: dict[tuple[str, str], ev.Deferred] = {}
+        self._going_out: tuple[str, str] | None = None  # the id and address of a deferred send
+        self._queued: dict[tuple[str, str, str], str] = {}  # threads, by scope, alias and id
         self.dropped_some = False
 
     def note(self, source: Source, record: Record, step: int) -> None:
-        self._step = step
+        self._step, self._going_out = step, None
         self._retrying = isinstance(record.command, Retry)
         for event in record.events:
             if note := _notes.get(type(event)):
@@ -77,33 +115,32 @@ class Threads:
             self._make_room()
         return [
             self._json(thread) if thread.changed > after else _key(thread)
-            for thread in self._ranked()
+            for thread in self._costliest(self._kept.values())
         ]
 
     def _json(self, thread: _Thread) -> Json:
         usage = summed(self._rows(thread))
         messages = list(thread.messages.values())
-        sent = sum(m["from"] != CALLBOARD and "refusal" not in m for m in messages)
-        return usage | {
-            "key": _key(thread),
-            "id": thread.id,
-            "scope": thread.scope,
-            "limit": thread.limit,
-            "partial": thread.skipped or sent < usage["sends"],
-            "messages": messages,
-        }
+        sent = sum(map(_is_send, messages)) + sum(gap.sends for gap in thread.gaps.values())
+        gaps = {id: {"count": g.count, "statuses": g.statuses} for id, g in thread.gaps.items()}
+        left_out = {"gaps": gaps, "starts_late": sent < usage["sends"]}
+        return (
+            usage
+            | {
+                "key": _key(thread),
+                "id": thread.id,
+                "scope": thread.scope,
+                "limit": thread.limit,
+                "messages": messages,
+            }
+            | {name: value for name, value in left_out.items() if value}
+        )
 
     def _rows(self, thread: _Thread) -> list[UsageRow | None]:
         return [s.usage.threads.get(thread.id) for s in self._sources if s.scope == thread.scope]
 
-    def _ranked(self) -> list[_Thread]:
-        """Those that hit a limit come first, but a flood of them must not bury the costliest."""
-        costliest = sorted(
-            self._kept.values(), key=lambda thread: by_cost_descending(self._rows(thread))
-        )
-        limited = [thread for thread in costliest if thread.limit]
-        others = [thread for thread in costliest if not thread.limit]
-        return limited[:_LEADING] + others[:_LEADING] + limited[_LEADING:] + others[_LEADING:]
+    def _costliest(self, threads: Iterable[_Thread]) -> list[_Thread]:
+        return sorted(threads, key=lambda thread: by_cost_descending(self._rows(thread)))
 
     def _make_room(self) -> None:
         """The longest bodies are cut first. Threads are dropped only if that is not enough."""
@@ -120,9 +157,10 @@ class Threads:
     def _drop_threads(self) -> None:
         """Five lists take turns to choose, so that no kind of thread crowds out the others."""
         latest = sorted(self._kept.values(), key=lambda thread: -thread.changed)
-        costliest = sorted(latest, key=lambda thread: by_cost_descending(self._rows(thread)))
+        costliest = self._costliest(latest)
         limited = [thread for thread in costliest if thread.limit]
-        has_problem = [thread for thread in latest if thread.has_problem]
+        one_of_each = {problem: thread for thread in latest[::-1] for problem in thread.problems}
+        has_problem = [*one_of_each.values(), *(thread for thread in latest if thread.problems)]
         of_jobs = filter(None, map(self._kept.get, self._of_jobs()))
         chosen: set[_Thread] = set()
         room = self._limits.mail * 9 // 10
@@ -154,27 +192,37 @@ class Threads:
         if message is None:
             message = messages[event.message.id] = message_json(event.letter, self._longest)
             message |= {"step": self._step, "verdicts": {}}
+            if self._going_out and self._going_out[0] == event.message.id:
+                message["earlier"] = [[self._going_out[1], Status.SCHEDULED]]
             self._grow(thread, _weight_of(message))
             while len(messages) > _OPENING + 1 and (
                 len(messages) > self._limits.thread_messages
                 or (self._longest <= self._limits.body and thread.weight > self._limits.mail // 8)
             ):
-                self._grow(thread, -_weight_of(messages.pop(list(messages)[_OPENING])))
-                thread.skipped = True
+                if (left_out := thread.leave_one_out()) is None:
+                    break
+                self._grow(thread, -_weight_of(left_out))
         return thread, message
 
     def _set_verdict(
         self, thread: _Thread, message: Json, alias: str, *verdict: str | None
     ) -> None:
-        """A verdict is a status, then perhaps a reason and a detail."""
+        """The verdict that it replaces is kept, less its detail, for the status filter."""
         words = [word and word[: self._limits.body] for word in verdict]
         while not words[-1]:
             words.pop()
         earlier = message["verdicts"].get(alias)
         message["verdicts"][alias] = words
         self._grow(thread, _verdict_weight(words) - (_verdict_weight(earlier) if earlier else 0))
-        if verdict[0] not in _NO_PROBLEM:
-            thread.has_problem = True
+        if earlier and earlier[:2] != words[:2]:
+            self._keep_earlier(thread, message, [alias, *filter(None, earlier[:2])])
+        if problem := problem_of(words):
+            thread.note_problem(problem, message["id"])
+
+    def _keep_earlier(self, thread: _Thread, message: Json, verdict: list[str]) -> None:
+        if verdict not in message.setdefault("earlier", []):
+            message["earlier"].append(verdict)
+            self._grow(thread, _VERDICT_WEIGHT)
 
     def _deliver(self, thread: _Thread, message: Json, delivery: Delivery) -> None:
         detail = delivery.detail if delivery.status is not Status.QUEUED else None
@@ -192,21 +240,42 @@ class Threads:
         before = _weight_of(message)
         message["refusal"] = [event.reason, event.detail]
         self._grow(thread, _weight_of(message) - before)
-        thread.has_problem = True
+        thread.note_problem(event.reason, message["id"])
         if event.reason in _LIMIT_REASONS:
             thread.limit = thread.limit or event.reason
 
     @_notes(ev.Decided)
     def _decided(self, scope: str, event: ev.Decided) -> None:
         self._deliver(*self._message(scope, event), event.delivery)
+        self._note_queued(scope, event)
 
     @_notes(ev.Released, ev.Retried)
     def _released(self, scope: str, event: ev.Verdict) -> None:
         how = "released" if isinstance(event, ev.Released) else "retried"
-        self._set_verdict(*self._message(scope, event), event.alias, event.status, how)
+        thread, message = self._message(scope, event)
+        if event.delivery.reason:
+            self._deliver(thread, message, event.delivery)
+        else:
+            self._set_verdict(thread, message, event.alias, event.status, how)
+        self._note_queued(scope, event)
+
+    def _note_queued(self, scope: str, event: ev.Verdict) -> None:
+        if event.status is Status.QUEUED:
+            self._queued[scope, event.alias, event.message.id] = event.message.thread
+
+    @_notes(ev.Seen, ev.Acked, ev.Started)
+    def _read(self, scope: str, event: ev.Seen | ev.Acked | ev.Started) -> None:
+        if not self._queued:
+            return
+        for id in (event.id, *event.notes) if isinstance(event, ev.Started) else event.ids:
+            thread = self._kept.get((scope, self._queued.pop((scope, event.alias, id), "")))
+            if thread and (message := thread.messages.get(id)):
+                thread.changed = self._step
+                self._set_verdict(thread, message, event.alias, READ)
 
     @_notes(ev.Dropped)
     def _dropped(self, scope: str, event: ev.Dropped) -> None:
+        self._queued.pop((scope, event.alias, event.message.id), None)
         verdict = ("moved",) if event.reason is Reason.MOVED else ("dropped", event.reason)
         self._set_verdict(*self._message(scope, event), event.alias, *verdict)
 
@@ -217,22 +286,28 @@ class Threads:
     @_notes(ev.Deferred)
     def _deferred(self, scope: str, event: ev.Deferred) -> None:
         """A provisional reply is shown only if it is sent, since most are replaced."""
+        self._scheduled[scope, event.message.id] = event
         if not event.provisional:
-            self._scheduled[scope, event.message.id] = event
             self._set_verdict(*self._message(scope, event), event.message.to, Status.SCHEDULED)
 
     @_notes(ev.DeferralEnded)
     def _deferral_ended(self, scope: str, event: ev.DeferralEnded) -> None:
         if (deferred := self._scheduled.pop((scope, event.id), None)) is None:
             return
+        if not event.reason:
+            self._going_out = event.id, deferred.message.to
+        if deferred.provisional:
+            return
         thread, message = self._message(scope, deferred)
         if event.reason:
             self._set_verdict(thread, message, deferred.message.to, "dropped", event.reason)
         else:  # its send follows, and takes its place in the thread then
-            self._grow(thread, -_weight_of(thread.messages.pop(event.id)))
+            before = next(a for a, b in pairwise(["", *thread.messages]) if b == event.id)
+            self._grow(thread, -_weight_of(thread.remove(event.id, before)))
 
     @_notes(ev.DeadLettered)
     def _dead(self, scope: str, event: ev.DeadLettered) -> None:
+        self._queued.pop((scope, event.alias, event.message.id), None)
         self._set_verdict(
             *self._message(scope, event), event.alias, "dead", event.reason, event.detail
         )
@@ -255,6 +330,9 @@ class Threads:
             for delivery in event.deliveries:
                 if message["verdicts"].get(delivery.alias) == [Status.PENDING]:
                     self._deliver(thread, message, delivery)
+            for delivery in event.instead:
+                if delivery.alias not in message["verdicts"]:
+                    self._deliver(thread, message, delivery)
 
     @_notes(ev.Charged)
     def _charged(self, scope: str, event: ev.Charged) -> None:
@@ -270,6 +348,10 @@ def _key(thread: _Thread) -> str:
     return f"{thread.scope}:{thread.id}"
 
 
+def _is_send(message: Json) -> bool:
+    return message["from"] != CALLBOARD and "refusal" not in message
+
+
 def _verdict_weight(words: Sequence[str | None]) -> int:
     return _VERDICT_WEIGHT + len(words[-1] or "")
 
@@ -277,4 +359,5 @@ def _verdict_weight(words: Sequence[str | None]) -> int:
 def _weight_of(message: Json) -> int:
     text = len(message["body"]) + len(message.get("data", ""))
     verdicts = [*message["verdicts"].values(), *filter(None, [message.get("refusal")])]
-    return _MESSAGE_WEIGHT + text + sum(map(_verdict_weight, verdicts))
+    earlier = _VERDICT_WEIGHT * len(message.get("earlier", ()))
+    return _MESSAGE_WEIGHT + text + earlier + sum(map(_verdict_weight, verdicts))

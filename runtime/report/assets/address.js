@@ -8,6 +8,7 @@
  *       names: ["job"],
  *       values: () => ({ job: chosen.job }), // an empty value is left out
  *       restore({ job }) { ... }, // choose that again, and show it; a name may be missing
+ *       reveal() { ... }, // optional: scroll further than the top of the section, for a link
  *     };
  *
  * Call `updateAddress("jobs")` once the reader has changed the values.
@@ -56,7 +57,9 @@ function openAddress() {
   unopenedAddress = null;
   restoreView(hash);
   if (hash) history.replaceState("seen", "", addressOfView(addressSection) || location.pathname);
-  if (addressSection) byId(addressSection).scrollIntoView();
+  if (!addressSection) return;
+  byId(addressSection).scrollIntoView();
+  if (!fieldsOf(hash).has(addressSection)) inAddress[addressSection]?.reveal?.();
 }
 
 addEventListener("popstate", ({ state }) => {

@@ -1,6 +1,6 @@
 // One message: who wrote what to whom, and what each recipient did with it.
 
-const TONES = { delivered: "good", held: "warn", refused: "bad", dead: "bad", dropped: "warn" };
+const TONES = { delivered: "good", read: "good", held: "warn", refused: "bad", dead: "bad", dropped: "warn" };
 
 function messageHead(message, to = message.to) {
   const remarks = dotted(

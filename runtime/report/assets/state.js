@@ -10,7 +10,9 @@ const known = { threads: new Map(), messages: new Map(), sessions: new Map() };
 
 const chosen = {
   step: null, // null is the end, which moves on as a live board does
-  thread: null,
+  thread: null, // { id, scope }
+  filters: {}, // of threads
+  order: null, // null is the page's usual one
   session: null,
   threadsShown: THREADS_A_PAGE,
 };

@@ -1,38 +1,43 @@
-// The list of threads, its filters, and one thread as a conversation.
+// The list of threads, the problems among them, and choosing one.
 
-const STATUSES = ["delivered", "queued", "pending", "scheduled", "held", "refused", "dead", "dropped"];
-const filters = byId("filters").elements;
-let listed = [];
+const PROBLEMS_SHOWN = 3;
+
+let firstListed = null; // the key of the thread that is open until the reader chooses one
+
+const hasSeveralBoards = () => data.threads.some(({ scope }) => scope !== data.threads[0].scope);
+
+/** The id may be that of any message in the thread, as people copy those too. */
+function openedThread() {
+  if (!chosen.thread) return known.threads.get(firstListed);
+  const { id, scope } = chosen.thread;
+  const threads = data.threads.filter((thread) => !scope || thread.scope === scope);
+  return (
+    threads.find((thread) => thread.id === id) ??
+    threads.find((thread) => thread.messages.some((message) => message.id === id))
+  );
+}
+
+function chooseThread(thread) {
+  chosen.thread = thread ? { id: thread.id, scope: thread.scope } : null;
+  conversation.match = 0;
+}
 
 function showThreads() {
-  const options = (all, values, prefix = "") => [
-    ["", all],
-    ...values.map((value) => [value, prefix + value]),
-  ];
-  showOptions(filters.alias, options("Any alias", [...known.sessions.keys()].sort(byName)));
-  showOptions(
-    filters.group,
-    options(
-      "Any group",
-      data.groups.map(({ name }) => name),
-      "#",
-    ),
-  );
-  showOptions(
-    filters.status,
-    options("Any status", [...STATUSES, ...Object.keys(data.usage.refusals)]),
-  );
-  const passes = messageFilter();
-  listed = data.threads.filter((thread) => !passes || thread.messages.some(passes));
-  if (filters.order.value) listed.sort((a, b) => lastStep(b) - lastStep(a));
-  if (!listed.some(({ key }) => key === chosen.thread)) chosen.thread = listed[0]?.key;
+  const filter = threadFilter();
+  const ordered = inOrder(data.threads);
+  const listed = filter ? ordered.filter(filter.thread) : ordered;
+  if (!listed.some(({ key }) => key === firstListed)) firstListed = listed[0]?.key;
+  const opened = openedThread();
+  const rows = listed.filter((thread, place) => place < chosen.threadsShown || thread === opened);
   const total = counted(data.threads.length, "thread");
-  const unshown = listed.length - chosen.threadsShown;
-  show(byId("thread-count"), passes ? `${number(listed.length)} of ${total}` : total);
-  byId("filters").hidden = !data.threads.length;
+  const unshown = listed.length - rows.length;
+  showFilters();
+  show(byId("thread-count"), filter ? `${number(listed.length)} of ${total}` : total);
+  showProblems(ordered.filter((thread) => problemsOf(thread).length));
+  showUnthreaded();
   show(
     byId("thread-list"),
-    listed.slice(0, chosen.threadsShown).map(threadRow),
+    rows.map((thread) => threadRow(thread, thread === opened, filter)),
     unshown > 0 &&
       button(
         "button.row.link",
@@ -42,150 +47,174 @@ function showThreads() {
       ),
     !listed.length &&
       empty(
-        data.threads.length ? "No thread matches these filters." : "Nothing has been sent yet.",
+        data.threads.length
+          ? "No thread in this page matches these filters."
+          : "Nothing has been sent yet.",
       ),
   );
   showThread();
 }
 
-const lastStep = (thread) => thread.messages.at(-1)?.step ?? 0;
+const problemChips = (thread) =>
+  problemsOf(thread).map((problem) => chip(problem, TONES[problem] ?? "bad"));
 
-/** One message must pass every filter. It is null when none is set. */
-function messageFilter() {
-  const [alias, group, status] = ["alias", "group", "status"].map((name) => filters[name].value);
-  const text = filters.text.value.trim().toLowerCase();
-  if (!(alias || group || status || text)) return null;
-  return (message) =>
-    (!alias ||
-      message.from === alias ||
-      message.to === alias ||
-      Object.hasOwn(message.verdicts, alias)) &&
-    (!group || message.to === `#${group}`) &&
-    (!status ||
-      fatesOf(message, alias).some((verdict) => verdict[0] === status || verdict[1] === status)) &&
-    (!text ||
-      message.id === text ||
-      `${message.body}\n${message.data ?? ""}`.toLowerCase().includes(text));
+function whoToWhom({ messages: [first] }) {
+  return h(
+    "span.clip.who",
+    first ? [h("b", first.from), " → ", h("bdi", first.to)] : "Messages left out",
+  );
 }
 
-/** Asked about a recipient, the other recipients' verdicts do not count. */
-function fatesOf(message, alias) {
-  if (message.refusal) return [["refused", ...message.refusal]];
-  return Object.hasOwn(message.verdicts, alias)
-    ? [message.verdicts[alias]]
-    : Object.values(message.verdicts);
+function threadGist(thread, filter) {
+  if (!filter?.pattern) return h("span.clip.gist", clipped(thread.messages[0]?.body ?? "", 120));
+  const text = searchable(thread.messages.find(filter.message)).trim();
+  const gist = h("span.clip.gist", excerpt(text, filter.pattern));
+  highlight(gist, filter.pattern, 5);
+  return gist;
 }
 
-function threadRow(thread) {
-  const first = thread.messages[0];
-  const statuses = new Set(
-    thread.messages.flatMap((message) => fatesOf(message, "").map(([status]) => status)),
-  );
-  const troubles = ["held", "dead", "dropped", !thread.limit && "refused"].filter((status) =>
-    statuses.has(status),
-  );
+function threadRow(thread, isOpen, filter) {
+  const last = thread.messages.at(-1);
+  const time = {
+    newest: last && when(last.at),
+    oldest: last && when(thread.messages[0].at),
+    longest: duration(secondsOf(thread)),
+  }[chosen.order ?? USUAL_ORDER];
   const row = button(
     "button.row",
     "chooseThread",
     { key: thread.key },
-    h(
-      "span.head",
-      h("span.clip", first ? [h("b", first.from), " → ", h("bdi", first.to)] : "Messages left out"),
-      h("span.muted.stamp", thread.id),
-    ),
-    h("span.clip.gist", clipped(first?.body ?? "", 120)),
-    h(
-      "span.facts",
-      h("span.muted", spent(thread)),
-      thread.limit && chip(thread.limit, "bad"),
-      troubles.map((status) => chip(status, TONES[status])),
-    ),
+    h("span.head", whoToWhom(thread), h("span.muted.stamp", dotted(thread.id, time))),
+    threadGist(thread, filter),
+    h("span.facts", h("span.muted", spent(thread)), problemChips(thread)),
   );
-  row.ariaCurrent = thread.key === chosen.thread;
+  row.ariaCurrent = isOpen;
   return row;
 }
 
-function showThread() {
-  const thread = known.threads.get(chosen.thread);
-  byId("thread").hidden = !thread;
-  if (!thread) return show(byId("thread"));
-  const passes = messageFilter();
-  const isLater = (message) => chosen.step !== null && message.step > chosen.step;
-  const scope = data.threads.some((other) => other.scope !== thread.scope) && thread.scope;
+/** Those that hit a limit come first. */
+function showProblems(threads) {
+  const rows = threads
+    .toSorted((a, b) => !a.limit - !b.limit)
+    .slice(0, PROBLEMS_SHOWN)
+    .map((thread) =>
+      button(
+        "button.row",
+        "openProblem",
+        { key: thread.key },
+        h("span.facts", problemChips(thread)),
+        whoToWhom(thread),
+        h("span.clip.muted.opening", clipped(thread.messages[0]?.body ?? "", 160)),
+        h("span.muted.stamp", thread.id),
+      ),
+    );
+  byId("thread-problems").hidden = !threads.length;
   show(
-    byId("thread"),
-    h(
-      "h3.lead",
-      `Thread ${thread.id} `,
-      thread.limit && chip(`hit a limit: ${thread.limit}`, "bad"),
-    ),
-    h("p.muted", dotted(scope, counted(thread.sends, "send"), spent(thread))),
-    thread.partial &&
+    byId("thread-problems"),
+    threads.length > 0 &&
       h(
-        "p.note",
-        withCode(
-          `Some messages are left out here. \`callboard log LOG --thread ${thread.id}\` shows those that the log has.`,
-        ),
+        "div.head",
+        h("h3", `Problems in ${counted(threads.length, "thread")}`),
+        threads.length > rows.length &&
+          button("button.link.stamp", "showStatus", { status: ANY_PROBLEM }, "List them all"),
       ),
-    thread.messages.map((message) =>
-      h(
-        "article.message",
-        {
-          "data-key": `${thread.key} ${message.id}`,
-          class: [isLater(message) && "later", passes?.(message) && "match"],
-        },
-        messageHead(message),
-        messageBody(message),
-        verdicts(message),
-      ),
-    ),
+    rows,
   );
 }
 
-function filterBy(values) {
-  for (const name of ["text", "alias", "group", "status"]) filters[name].value = values[name] ?? "";
+function showUnthreaded() {
+  const { tokens, cost, sessions, session_count: count } = data.unthreaded;
+  const share = (each) => `${each.alias} ${cost ? money(each.cost) : number(each.tokens)}`;
+  const others = count > sessions.length && counted(count - sessions.length, "other");
+  const total = dotted(tokens && counted(tokens, "token"), cost && `cost\u00a0${money(cost)}`);
+  byId("unthreaded").hidden = !total;
+  show(
+    byId("unthreaded"),
+    total && [
+      h("b", `In no thread: ${total}`),
+      ` (${[...sessions.map(share), others].filter(Boolean).join(", ")}).`,
+      " These charges name no message, so they are in the totals but not in this list.",
+    ],
+  );
+}
+
+/** Show a new view and put it in the address. Without a thread, the first that is listed opens. */
+function changeView(filters, thread, options) {
+  Object.assign(chosen, { filters, threadsShown: THREADS_A_PAGE });
+  firstListed = null;
+  chooseThread(thread);
   showThreads();
-  updateAddress("threads");
-  byId("threads").scrollIntoView();
+  chooseThread(openedThread());
+  updateAddress("threads", options);
+  scrollList();
+  scrollPane();
+}
+
+function scrollList() {
+  const list = byId("thread-list");
+  const row = list.querySelector("[aria-current=true]");
+  const below = row ? row.getBoundingClientRect().bottom - list.getBoundingClientRect().top : 0;
+  list.scrollTop = Math.max(0, list.scrollTop + below - list.clientHeight);
+}
+
+function jumpTo(filters, thread) {
+  changeView(filters, thread);
+  byId("filters").scrollIntoView();
+  revealThread();
   byId("thread").focus({ preventScroll: true });
 }
 
 actions.chooseThread = ({ key }) => {
-  chosen.thread = key;
+  chooseThread(known.threads.get(key));
   showThreads();
   updateAddress("threads");
-  byId("thread").scrollTop = 0;
-  byId("thread").scrollIntoView({ block: "nearest" });
+  revealThread();
 };
-actions.openThread = ({ thread }) => {
-  chosen.thread = thread;
-  filterBy({});
+actions.openThread = ({ thread }) => jumpTo({}, known.threads.get(thread));
+actions.openProblem = ({ key }) => jumpTo({ status: ANY_PROBLEM }, known.threads.get(key));
+actions.showStatus = ({ status }) => jumpTo({ status });
+actions.showAlias = ({ alias }) => jumpTo({ alias });
+actions.clearFilters = () => {
+  changeView({}, openedThread());
+  byId("filters").elements.order.focus({ preventScroll: true }); // the button is now disabled
 };
-actions.showStatus = ({ status }) => filterBy({ status });
-actions.showAlias = ({ alias }) => filterBy({ alias });
 actions.moreThreads = () => {
   chosen.threadsShown += 4 * THREADS_A_PAGE;
   showThreads();
 };
 
-byId("filters").addEventListener("submit", (event) => event.preventDefault());
-byId("filters").addEventListener("input", ({ target }) => {
-  Object.assign(chosen, { thread: null, threadsShown: THREADS_A_PAGE });
-  showThreads();
-  updateAddress("threads", { replace: target === filters.text });
-  byId("thread-list").scrollTop = 0;
+byId("filters").addEventListener("input", ({ target: { name, value } }) => {
+  if (name === "order") chosen.order = value === USUAL_ORDER ? null : value;
+  const filters = name === "order" ? chosen.filters : { ...chosen.filters, [name]: value };
+  changeView(filters, null, { replace: name === "text" && Boolean(chosen.filters.text) });
+  // On a phone that would take the field out of sight, and the list shows the match.
+  if (!scrollsWithPage()) revealThread();
+});
+// Enter, in the search field, goes to the match, or from it to the next.
+byId("filters").addEventListener("submit", (event) => {
+  event.preventDefault();
+  actions.moveToMatch({ by: scrollsWithPage() ? 0 : 1 });
 });
 
-const FILTERS = ["text", "alias", "group", "status", "order"];
 inAddress.threads = {
-  names: ["thread", ...FILTERS],
+  names: ["thread", "board", ...FILTERS, "order"],
   values: () => ({
-    thread: known.threads.get(chosen.thread)?.id,
-    ...Object.fromEntries(FILTERS.map((name) => [name, filters[name].value])),
+    thread: chosen.thread?.id,
+    board: hasSeveralBoards() && chosen.thread?.scope,
+    ...chosen.filters,
+    order: chosen.order,
   }),
-  restore(values) {
-    for (const name of FILTERS) filters[name].value = values[name] ?? "";
-    chosen.thread = data.threads.find(({ id }) => id === values.thread)?.key;
+  restore({ thread, board, order, ...rest }) {
+    const given = FILTERS.filter((name) => rest[name]);
+    chosen.filters = Object.fromEntries(given.map((name) => [name, rest[name]]));
+    chosen.order = Object.hasOwn(ORDERS, order) ? order : null;
+    firstListed = null;
+    chooseThread(thread && { id: thread, scope: board });
     showThreads();
+    scrollList();
+    scrollPane();
+  },
+  reveal() {
+    if (chosen.thread || threadFilter()) revealThread();
   },
 };

@@ -80,10 +80,8 @@ def test_play_runs_from_the_start_and_stops_at_the_end(team):
     expect(team.locator("#play")).to_have_text("Play")
 
 
-def test_threads_that_hit_a_limit_come_first_and_then_the_costliest(team):
-    expect(gists(team)).to_have_text(["well done", "the plan", "schema is frozen"])
-    expect(team.locator("#thread")).to_contain_text("refused: hop_limit")
-    gists(team).nth(1).click()
+def test_a_thread_has_each_recipients_verdict(team):
+    expect(gists(team)).to_have_text(["the plan", "well done", "schema is frozen"])
     expect(team.locator("#thread .verdicts li")).to_contain_text(["deliveredapi", "helddb"])
 
 

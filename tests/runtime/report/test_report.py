@@ -66,7 +66,10 @@ def test_a_page_that_leaves_detail_out_says_so_and_keeps_exact_totals(record, lo
     assert totals(data["usage"]) == totals(json.loads(cli("usage", log, "--json")))
     assert f"Only {len(data['threads'])} threads" in data["notes"][0]
     firsts = [thread["messages"][0]["body"] for thread in data["threads"]]
-    assert (firsts[:2], data["threads"][0]["limit"]) == (["thanks 0", "note 7"], "hop_limit")
+    assert (firsts[0], data["threads"][firsts.index("thanks 0")]["limit"]) == (
+        "note 7",
+        "hop_limit",
+    )
     assert "note 299" in firsts
     assert len(firsts) < 30
     assert len(data["timeline"]["frames"]) <= 21
@@ -87,7 +90,9 @@ def test_a_long_thread_keeps_its_opening_and_its_end(record, log):
         loop(board.join("a"), board.join("b"), 49)
     (thread,) = bounded(log, thread_messages=25)["threads"]
     kept = [int(message["body"].split()[1]) for message in thread["messages"]]
-    assert (kept, thread["partial"], thread["turns"]) == ([*range(20), *range(45, 50)], True, 50)
+    assert (kept, thread["turns"]) == ([*range(20), *range(45, 50)], 50)
+    gap = {"count": 25, "statuses": {"delivered": 25}}
+    assert (thread["gaps"], "starts_late" in thread) == ({thread["messages"][19]["id"]: gap}, False)
 
 
 def test_sessions_and_text_that_do_not_fit_are_counted(record, log):
@@ -238,5 +243,5 @@ def test_many_threads_that_hit_a_limit_do_not_bury_the_costliest(record, log, da
             a.send("#team", f"too wide {n}")
     threads = data_of(log)["threads"]
     limits = [thread["limit"] for thread in threads]
-    assert limits == ["fanout"] * 5 + [None] * 5 + ["fanout"] * 2 + [None] * 3
-    assert threads[5]["messages"][0]["body"] == "note 7"
+    assert limits == [None] * 8 + ["fanout"] * 7
+    assert threads[0]["messages"][0]["body"] == "note 7"

@@ -1,0 +1,181 @@
+// One thread as a conversation: its matches, the gaps where messages are left out, and its end.
+
+const MOST_MARKS = 1000;
+const NEAR_THE_END = 40; // pixels
+
+const conversation = { key: null, lastId: null, hasUnseen: false, match: 0, hasMoreMarks: false };
+
+/** On a phone the conversation has no box of its own, and scrolls with the page. */
+const scrollsWithPage = () => getComputedStyle(byId("thread")).overflowY === "visible";
+
+function showThread() {
+  const [pane, thread] = [byId("thread"), openedThread()];
+  const isSame = thread?.key === conversation.key;
+  const lastId = thread?.messages.at(-1)?.id;
+  const hasGrown = isSame && lastId !== conversation.lastId;
+  const filter = threadFilter();
+  const follows = hasGrown && !filter && isAtTheEnd();
+  pane.hidden = !thread && !chosen.thread;
+  Object.assign(conversation, {
+    key: thread?.key ?? null,
+    lastId,
+    hasUnseen: isSame && !follows && (hasGrown || conversation.hasUnseen),
+    match: isSame ? conversation.match : 0,
+  });
+  show(pane, thread ? conversationParts(thread, filter) : chosen.thread && missingThread());
+  if (follows) scrollToEnd();
+  else if (!isSame) scrollPane();
+  showConversationBar();
+}
+
+function missingThread() {
+  const { id } = chosen.thread;
+  const advice = `If the log has it, \`callboard log LOG --thread ${id}\` shows it.`;
+  return h("p.note", `Thread ${id} is not in this page. `, withCode(advice));
+}
+
+function conversationParts(thread, filter) {
+  const scope = hasSeveralBoards() && thread.scope;
+  const gaps = new Map(Object.entries(thread.gaps ?? {}));
+  const gapAfter = (id) => gaps.has(id) && gapMark(thread, id, gaps.get(id), filter);
+  let marksLeft = MOST_MARKS;
+  const messages = thread.messages.map((message) => {
+    const article = conversationMessage(thread, message, filter?.message(message));
+    if (filter?.pattern && article.matches(".match")) {
+      for (const text of article.querySelectorAll(".body, .data")) {
+        marksLeft -= highlight(text, filter.pattern, marksLeft);
+      }
+    }
+    return [article, gapAfter(message.id)];
+  });
+  conversation.hasMoreMarks = marksLeft === 0;
+  return [
+    h(
+      "h3.lead",
+      `Thread ${thread.id} `,
+      thread.limit && chip(`hit a limit: ${thread.limit}`, "bad"),
+    ),
+    h("p.muted", dotted(scope, counted(thread.sends, "send"), spent(thread))),
+    thread.starts_late && h("p.gap", "Earlier messages are left out. ", whereTheRestIs(thread)),
+    gapAfter(""),
+    messages,
+  ];
+}
+
+function conversationMessage(thread, message, isMatch) {
+  const isLater = chosen.step !== null && message.step > chosen.step;
+  const earlier = Map.groupBy(message.earlier ?? [], ([, ...verdict]) => verdict.join(": "));
+  // The usual first steps of mail are worth a line only to a reader who asked for them.
+  const isTold = ([words]) =>
+    words.split(": ").some((word) => PROBLEMS.includes(word) || word === chosen.filters.status);
+  const history = [...earlier]
+    .filter(isTold)
+    .map(([words, all]) => `${words} (${all.map(([who]) => who).join(", ")})`);
+  return h(
+    "article.message",
+    { "data-key": `${thread.key} ${message.id}`, class: [isLater && "later", isMatch && "match"] },
+    messageHead(message),
+    messageBody(message),
+    verdicts(message),
+    history.length > 0 && h("p.earlier", `Earlier: ${history.join(", ")}`),
+  );
+}
+
+const whereTheRestIs = ({ id }) => withCode(`See \`callboard log LOG --thread ${id}\`.`);
+
+function gapMark(thread, after, gap, filter) {
+  const told = Object.entries(gap.statuses)
+    .filter(([word]) => PROBLEMS.includes(word) || word === chosen.filters.status)
+    .map(([word, count]) => `${number(count)} ${word}`);
+  return h(
+    "p.gap",
+    { "data-key": `${thread.key} after ${after}`, class: filter?.gap(gap) && "match" },
+    h("b", `${counted(gap.count, "message")} left out here`),
+    told.length ? ` (${told.join(", ")}). ` : ". ",
+    whereTheRestIs(thread),
+  );
+}
+
+/** Each marked word, or the whole message where no word of it is marked. */
+function matchesInThread() {
+  return [...byId("thread").querySelectorAll(".match")].flatMap((match) => {
+    const marks = [...match.querySelectorAll("mark:not(.continued)")];
+    return marks.length ? marks : [match];
+  });
+}
+
+function showConversationBar() {
+  const matches = matchesInThread();
+  const place = (conversation.match = Math.min(conversation.match, Math.max(0, matches.length - 1)));
+  byId("thread").querySelector(".current")?.classList.remove("current");
+  matches[place]?.classList.add("current");
+  const count = `${number(matches.length)}${conversation.hasMoreMarks ? "+" : ""}`;
+  show(
+    byId("thread-bar"),
+    matches.length > 1 && [
+      h("span.muted", `Match ${number(place + 1)} of ${count}`),
+      button("button.link", "moveToMatch", { key: "previous", by: -1 }, "Previous"),
+      button("button.link", "moveToMatch", { key: "next", by: 1 }, "Next"),
+    ],
+    conversation.hasUnseen &&
+      button("button.link", "showNewMessages", { key: "new" }, "New messages ↓"),
+  );
+}
+
+function isAtTheEnd() {
+  const pane = byId("thread");
+  if (!scrollsWithPage()) {
+    return pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_THE_END;
+  }
+  const { top, bottom } = pane.getBoundingClientRect();
+  return top < innerHeight / 2 && bottom > innerHeight / 2 && bottom < innerHeight + NEAR_THE_END;
+}
+
+function scrollToEnd() {
+  const pane = byId("thread");
+  if (scrollsWithPage()) pane.lastElementChild.scrollIntoView({ block: "nearest" });
+  else pane.scrollTop = pane.scrollHeight;
+}
+
+/** To the current match. Without one, a report starts at the top and a console at the end. */
+function scrollPane() {
+  const pane = byId("thread");
+  const match = matchesInThread()[conversation.match];
+  if (!match) return void (pane.scrollTop = isLive ? pane.scrollHeight : 0);
+  const below = match.getBoundingClientRect().top - pane.getBoundingClientRect().top;
+  pane.scrollTop += below - pane.clientHeight / 3;
+}
+
+/** Scroll the page too, if what `scrollPane` goes to is not in sight. */
+function revealThread() {
+  const pane = byId("thread");
+  scrollPane();
+  const match = matchesInThread()[conversation.match];
+  if (pane.hidden) return byId("filters").scrollIntoView();
+  if (scrollsWithPage()) {
+    const isLong = pane.offsetHeight > innerHeight;
+    const target = match ?? (isLive && isLong ? pane.lastElementChild : pane);
+    return target.scrollIntoView({ block: target.matches("mark") ? "center" : "start" });
+  }
+  const { top, bottom } = (match ?? pane).getBoundingClientRect();
+  if (top < 0 || bottom > innerHeight) byId("filters").scrollIntoView();
+}
+
+actions.moveToMatch = ({ by }) => {
+  const count = matchesInThread().length || 1;
+  conversation.match = (conversation.match + Number(by) + count) % count;
+  showConversationBar();
+  revealThread();
+};
+actions.showNewMessages = () => {
+  scrollToEnd();
+  conversation.hasUnseen = false;
+  showConversationBar();
+};
+
+function noticeTheEnd() {
+  if (!conversation.hasUnseen || !isAtTheEnd()) return;
+  conversation.hasUnseen = false;
+  showConversationBar();
+}
+addEventListener("scroll", noticeTheEnd, { capture: true, passive: true });
