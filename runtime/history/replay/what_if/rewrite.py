@@ -53,6 +53,8 @@ def with_causes(
     if isinstance(command, cmd.AwaitJob):
         mail = view.find_mail(command.alias, id := ids.get(command.handling, command.handling))
         return evolve(command, handling=id) if mail and mail.in_handler else None
+    if isinstance(command, cmd.Finish) and command.turn and not is_send:
+        command = evolve(command, told=True)  # its final text was no reply, however the mail came
     if isinstance(command, cmd.Finish) and command.changes:
         mail = view.find_mail(command.alias, id := ids.get(command.id, command.id))
         return evolve(command, id=id) if mail and mail.in_handler else None
@@ -67,7 +69,7 @@ def with_causes(
     assert isinstance(command, cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone)
     # Mail that came sooner than in the record is already acknowledged, but its reply is still due.
     gone = not (view.find_mail(command.alias, message.id) or letter.is_notice)
-    if gone and isinstance(command, cmd.Finish) and command.reply is not None:
+    if gone and is_send and isinstance(command, cmd.Finish) and command.reply is not None:
         return cmd.Send(
             command.alias,
             to=message.sender,

@@ -46,6 +46,7 @@ from .recorded_jobs import RecordedJobs
 from .removed_mail import RemovedMail
 from .rewrite import causes_of, with_causes, without_state
 from .stand_ins import StandIns
+from .stopped_work import StoppedWork
 from .tighter_budgets import TighterBudgets
 
 _ONE_NODE = (
@@ -75,6 +76,7 @@ class WhatIfReplay:
         self._asks = OpenAsks(base.view)
         self._jobs = RecordedJobs(base.view)
         self._removed = RemovedMail()
+        self._stopped = StoppedWork(base.view)
         self._forbidden: dict[str, tuple[str, ...]] = {}
         self._differences: list[Difference] = []
         self._count = self._dropped = 0
@@ -132,11 +134,16 @@ class WhatIfReplay:
                 "turns": deliveries.undone["turns"],
             },
         )
+        doubts = self._stopped.doubts(
+            new_mail=bool(summary.unknown_answers),
+            moved_tasks=bool(summary.moved_tasks),
+            loses_answers=bool(summary.answers_lost),
+        )
         return {
             "kind": "what_if",
             "differences": self._differences,
             "difference_count": self._count,
-            "what_if": summary,
+            "what_if": evolve(summary, doubts=doubts),
         }
 
     def recorded_usage(self, replayed: UsageTable) -> UsageTable:
@@ -171,6 +178,7 @@ class WhatIfReplay:
             self._on_new_mail(events, arrivals(events))
             self._queue += self._asks.note((), events)
             self._answers.note((), events)
+            self._stopped.note((), events)
 
     def _run_alarms(self, now: float) -> None:
         """Run this board's own alarms, and compare them with the recorded ones."""
@@ -284,6 +292,7 @@ class WhatIfReplay:
         """`replayed` is `None` for a command that was not run."""
         self._position = record.n
         self._budgets.note(recorded)
+        self._stopped.note(recorded, replayed or ())
         if recorded != replayed:
             self._note_difference(record, recorded, replayed or ())
         recorded, aligned = self._stand_ins.align(recorded, replayed or ())

@@ -41,7 +41,7 @@ def _per_turn(session: Comparison, measure: str) -> float:
 
 
 def _doubts(result: Replay, what_if: WhatIf, history: History, config: Config) -> dict[str, str]:
-    doubts = {}
+    doubts = dict(what_if.doubts)  # those that the replay met on its way
     dropped, sends = what_if.dropped_sends, int(result.sends.recorded)
     is_rerouted = what_if.unheard_count or what_if.unknown_answers or what_if.moved_tasks
     if history.infers_recipients and is_rerouted:
@@ -68,12 +68,6 @@ def _doubts(result: Replay, what_if: WhatIf, history: History, config: Config) -
         doubts["delays"] = (
             f"{counted(what_if.answers_delayed, 'answer')} would come up to "
             f"{what_if.longest_delay:,.0f} s later. A log does not say how long each asker waits."
-        )
-    unblocked = sum(max(each.recorded - each.replayed, 0) for each in result.reasons.values())
-    if unblocked and what_if.unknown_answers and what_if.answers_recorded:
-        doubts["new_work"] = (
-            "Mail that was refused in the record would get through. The log does not show the "
-            "work that would follow, which may hold up other answers."
         )
     budgets = [config.budget, *(session.budget for session in config.sessions.values())]
     if what_if.unknown_answers and what_if.answers_recorded and any(budgets):

@@ -4,6 +4,8 @@ import logging
 import random
 from collections import Counter
 
+import pytest
+
 from callboard import replay
 from callboard.actors import events as ev
 from callboard.history import open_history
@@ -114,3 +116,9 @@ def test_a_what_if_says_so_whenever_the_real_run_loses_an_answer(tmp_path, caplo
         seen[bool(lost), bool(what_if.answers_lost)] += 1
     assert seen[True, True] >= 10
     assert seen[False, True] <= seen[False, False] / 4, "too many false alarms"
+
+
+@pytest.mark.parametrize(("seed", "doubt"), [(251, "race"), (521, "refused_asks")])
+def test_a_loss_that_the_log_cannot_show_is_a_doubt(tmp_path, seed, doubt):
+    [what_if] = [w for _, lost, w in trials(tmp_path, [seed]) if lost and not w.answers_lost]
+    assert (what_if.verdict, list(what_if.doubts)) == ("cannot_tell", [doubt])

@@ -145,6 +145,44 @@ def test_new_mail_makes_the_cost_a_range_that_holds_the_real_one(log):
     assert (what_if.verdict, what_if.ranges["cost"]) == ("costs_more", Range(low=1, high=3))
 
 
+@pytest.mark.parametrize(
+    "tight",
+    [
+        {"limits": {"hops": 3}},
+        {"budget": {"cost": 2}},
+        {"sessions": {"a": {"budget": {"turns": 2}}}},
+        {"sessions": {"a": {"inbound": "hold"}}},
+        {"sessions": {"a": {"inbound": "refuse"}}},
+    ],
+)
+def test_work_that_the_record_stopped_has_no_known_cost(log, tight):
+    echo = {"on_message": [{"after": 10, "charge": {"cost": 1}, "reply": "and you?"}]}
+    steps = [{"send": {"from": "a", "to": "b", "body": "hello"}}, {"wait": 100}]
+    run_scenario({"sessions": {"a": echo, "b": echo}, "steps": steps}, tight, log=log)
+    what_if = replay(log, config={}).what_if
+    assert (what_if.verdict, list(what_if.doubts)) == ("cannot_tell", ["new_work"])
+    assert replay(log, config=tight).what_if.verdict == "no_change"
+
+
+def test_a_job_that_would_no_longer_spend_its_budget_is_no_saving(log):
+    team = announcing({})
+    parts = [{"send": {"to": "#team", "body": "news"}}, {"after": 5}]
+    parts += [{"check": True}, {"charge": {"cost": 9}}]
+    team["sessions"]["api"]["on_message"] = [{"match": "job", "do": parts, "reply": "done"}]
+    team["steps"][0]["start"]["budget"] = {"cost": 1.5}
+    team["steps"].append({"wait": 10})
+    run_scenario(team, log=log)
+    what_if = replay(log, config=STAR).what_if
+    assert (what_if.verdict, "new_work" in what_if.doubts) == ("cannot_tell", True)
+
+
+def test_a_session_that_a_budget_would_no_longer_pause_has_no_known_cost(log):
+    with recording(log, {"sessions": {"db": {"budget": {"tokens": 5}}}}) as team:
+        team.lead.send("db", "first")
+        team.db.charge(tokens=5)
+    assert list(replay(log, config={}).what_if.doubts) == ["new_work"]
+
+
 @pytest.mark.parametrize(("budget", "charged", "lost"), [(20, 20, 1), (100, 50, 0)])
 def test_a_handler_is_charged_only_until_a_tighter_budget_halts_it(log, budget, charged, lost):
     def work(session, message):
@@ -180,3 +218,31 @@ def test_a_model_turn_ends_with_the_id_that_its_message_has_here(log, monkeypatc
     replay(log, config=STAR)  # db has the lead's relay, and not the message itself
     ends = [c for c in given if isinstance(c, cmd.Finish | cmd.Fail) and c.alias == "db"]
     assert (relay.id, True if fails else relay.id) in [(c.id, c.turn) for c in ends]
+
+
+@pytest.mark.parametrize(
+    ("final", "replies"),
+    [(FinalText("noted"), 1), (FinalText("noted", frozenset({"lead"})), 0), (FinalText(" "), 0)],
+)
+def test_a_final_text_is_a_reply_only_if_it_was_one_in_the_record(log, final, replies):
+    def turn(session, message):
+        TurnOperations(session._operations)
+        return final
+
+    with recording(log, STAR, db=turn) as team:
+        team.api.send("#team", "frozen")
+        team.lead.relay(*team.lead.inbox())
+    sends = replay(log, config={}).sessions["db"].sends  # db has it before the relay
+    assert (sends.recorded, sends.replayed) == (replies, replies)
+
+
+def test_two_models_do_not_answer_each_others_final_texts(log):
+    def turn(session, message):
+        TurnOperations(session._operations)
+        return FinalText("noted")
+
+    with recording(log, {"sessions": {"db": {"inbound": "hold"}}}, db=turn, api=turn) as team:
+        sent = team.api.send("db", "frozen")
+        team.board.release(sent.id, "db")
+    sends = replay(log, config={}).sessions["api"].sends
+    assert (sends.recorded, sends.replayed) == (1, 1)
