@@ -10,7 +10,7 @@ from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.plain_json import Json
 from callboard.history.describe import counted
-from callboard.history.replay.result import Replay
+from callboard.history.replay.result import Replay, WhatIf
 
 from .auditor import Auditor
 from .mail import Waste
@@ -73,7 +73,7 @@ def _candidates(auditor: Auditor, config: Config) -> Iterator[tuple[str, int, di
 
 def _removes_only_waste(auditor: Auditor, result: Replay, expected_turns: int) -> bool:
     what_if, totals = result.what_if, auditor.totals
-    if what_if is None or what_if.answers_lost:
+    if what_if is None or what_if.answers_lost or _doubts_left(result, what_if):
         return False
     wasted = {id for tally in totals.tallies.values() for id in tally.ids}
     return (
@@ -82,3 +82,11 @@ def _removes_only_waste(auditor: Auditor, result: Replay, expected_turns: int) -
         and all(unheard.id in wasted for unheard in what_if.unheard)
         and all(n <= totals.wasted_turns[alias] for alias, n in what_if.unheard_by.items())
     )
+
+
+def _doubts_left(result: Replay, what_if: WhatIf) -> set[str]:
+    """Less the doubts that the audit settles, since it knows the mail that is stopped for waste."""
+    settled = {"no_asks", "conversation_ends"}
+    if all(each.turns.replayed <= each.turns.recorded for each in result.sessions.values()):
+        settled.add("budget")  # the limit's notices take fewer turns than it saves
+    return what_if.doubts.keys() - settled

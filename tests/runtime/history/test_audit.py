@@ -217,6 +217,17 @@ def test_no_limit_is_suggested_that_would_lose_an_answer(tmp_path):
     assert finding.config is None
 
 
+def test_no_limit_is_suggested_whose_what_if_is_in_doubt(tmp_path):
+    """Without the repeats the mailbox has room for new work, whose cost the log does not have."""
+    nag = [{"send": {"from": "lead", "to": "db", "body": "Rebuild the index."}}, {"wait": 100}]
+    steps = [*nag * 4, {"send": {"from": "lead", "to": "db", "body": "Now migrate every table."}}]
+    team, log = {"sessions": {"lead": {}, "db": {}}, "steps": steps}, tmp_path / "team.db"
+    assert run_scenario(team, {"limits": {"mailbox": 4}}, log=log).ok
+    tried = callboard.replay(log, {"limits": {"mailbox": 4, "duplicate_seconds": 360}}).what_if
+    assert (tried.answers_lost, "new_work" in tried.doubts) == (0, True)
+    assert [(f.kind, f.config) for f in callboard.audit(log).findings] == [("repeat", None)]
+
+
 def chat_findings(tmp_path, *turns):
     path = tmp_path / "chat.json"
     path.write_text(json.dumps([{"role": "user", "name": n, "content": c} for n, c in turns]))
