@@ -84,7 +84,10 @@ class Calls:
         if not steps:
             run.missing_result = use
             problem = f"the log has no result of once({use.rpartition('#')[0]!r}) for {id}"
-            self._findings.note(f"{alias}: {problem}, so its function was not called.")
+            self._findings.note(
+                f"{alias}: {problem}, so its function was not called. Either that `once` is new, "
+                "or it raised, and the log does not keep what."
+            )
             raise NotRecorded(f"{problem}, and a rerun never calls its function")
         yield from self._until_reached(run, steps[0])
         remember = steps[0].record.command

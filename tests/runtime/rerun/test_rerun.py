@@ -267,6 +267,20 @@ def test_a_new_once_fails_the_handler_and_calls_no_model(log, model):
     assert __file__ in result.differences[0].traceback
 
 
+def test_a_difference_from_a_once_that_raised_says_so(log, model):
+    def careful(session, message):
+        try:
+            return session.once("model", model)
+        except OSError:
+            return "the model is down"
+
+    model.answers.append(OSError())
+    record(log, {"db": careful}, "apples")
+    result = rerun(log, {"db": careful})
+    assert "or it raised" in str(result)
+    assert (len(result.differences), model.calls) == (1, 1)
+
+
 def test_another_config_can_make_the_difference(log):
     record(log, {"lead": lead, "db": db}, "apples")
     assert rerun(log, {"lead": lead}, config={"limits": {"fanout": 3}}).ok
