@@ -63,6 +63,15 @@ class Meter:
             return -inf
         return self.times[bisect_right(self.totals, self.total - limit)] + span
 
+    def falls_at(self, now: float, span: float | None) -> float:
+        """When some of what is used now leaves the window."""
+        if span is None:
+            return inf
+        expired = bisect_right(self.times, now - span)
+        last = self.totals[expired - 1] if expired else self.base
+        oldest = bisect_right(self.totals, last)
+        return self.times[oldest] + span if oldest < len(self.times) else inf
+
     def _prune(self, now: float, span: float) -> None:
         if expired := bisect_right(self.times, now - span):
             self.base = self.totals[expired - 1]
@@ -120,6 +129,11 @@ class BudgetMeters:
         if budget is None or budget.turns is None:
             return False
         return self.turns.used(now, budget.per_seconds) >= budget.turns + GRACE_TURNS
+
+    def falls_at(self, budget: Budget, now: float) -> float:
+        meters = (self.turns, budget.turns), (self.tokens, budget.tokens), (self.cost, budget.cost)
+        limited = (meter for meter, limit in meters if limit is not None)
+        return min((meter.falls_at(now, budget.per_seconds) for meter in limited), default=inf)
 
     def used(self, budget: Budget, now: float) -> Budget:
         span = budget.per_seconds

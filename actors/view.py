@@ -6,6 +6,7 @@ On a live board, read it under the engine's lock.
 from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
+from math import inf
 from typing import Any
 
 from attrs import frozen
@@ -463,6 +464,12 @@ class BoardView:
         owner = self._router if alias is None else self._sessions[alias]
         budget = self.config.budget if alias is None else self._sessions[alias].budget
         return (budget, owner.spending.used(budget, now)) if budget else None
+
+    def budget_use_falls_at(self, alias: str | None, now: float) -> float:
+        """When less of a rolling budget will be used than now. It is infinite for any other."""
+        owner = self._router if alias is None else self._sessions[alias]
+        budget = self.config.budget if alias is None else self._sessions[alias].budget
+        return owner.spending.falls_at(budget, now) if budget else inf
 
     def spent_budget(self, alias: str | None, now: float) -> BudgetExceeded | None:
         """A session's budget, or with no alias the board's, if it is spent."""

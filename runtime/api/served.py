@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from callboard.actors import commands as cmd
+from callboard.actors.config import Budget
 from callboard.actors.view import BoardView
 from callboard.engine.effects import Operation, Signal
 from callboard.operations import agent
+from callboard.operations.raise_budget import raise_budget
 from callboard.tools.results import MCP_SIZES, ToolResult
 
 from .runtime import AsyncRuntime
@@ -67,6 +69,9 @@ class ServedBoard:
 
     async def charge(self, alias: str, charges: Iterable[cmd.Charge]) -> None:
         await self._drive(agent.charge(self._operations.live, alias, charges))
+
+    async def raise_budget(self, alias: str | None, wanted: Budget) -> None:
+        await self._drive(raise_budget(self._engine, alias, wanted))
 
     async def raise_when_stopped(self) -> None:
         forever = self._engine.timers.after(None)

@@ -3,12 +3,14 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from math import inf
 from pathlib import Path
 
 from callboard.actors.board import Record
 from callboard.actors.events import MailEvent
 from callboard.actors.messages import Letter
+from callboard.actors.plain_json import Json
 from callboard.history.sqlite_log import StoredHistory
 from callboard.log.store import Reader
 
@@ -20,26 +22,29 @@ from .size_limits import LIVE, UNLIMITED, message_json
 _LONGEST_READ_SECONDS = 0.5
 _RECORDS_BETWEEN_PAUSES = 16
 _PAUSE_SECONDS = 0.0001
+_LEAST_FRESH_SECONDS = 1  # time alone brings no more than one update in this long
 
 
 class Feed:
     """It blocks, so call it on a thread. It costs nothing until it is first asked."""
 
-    def __init__(self, log: Path) -> None:
+    def __init__(self, log: Path, clock: Callable[[], float]) -> None:
         self.run = _new_run()  # changes when the log is read from the start again
         self._log = log
+        self._clock = clock
         self._lock = threading.Lock()
         self._reader: Reader | None = None
         self._reading: tuple[StoredHistory, PageData, Iterator[Record]] | None = None
 
-    def update(self, run: int, after: int) -> str:
-        """JSON for a page that has seen up to record `after` of `run`.
+    def update(self, run: int, after: int, extra: Json | None = None) -> str:
+        """JSON for a page that has seen up to record `after` of `run`, with `extra` added.
 
+        Its `stale_at` is the time from which it is out of date, or 0 if time will not change it.
         While the reading is far behind the log, it has only `n`, `last` and `run`.
         """
         with self._lock:
             try:
-                return self._update(run, after)
+                return self._update(run, after, extra or {})
             except BaseException:
                 self._forget()  # the page data may hold half a record
                 raise
@@ -64,7 +69,7 @@ class Feed:
         with self._lock:
             self._forget()
 
-    def _update(self, run: int, after: int) -> str:
+    def _update(self, run: int, after: int, extra: Json) -> str:
         self._reader = self._reader or Reader(self._log)
         if self._reading is None:
             history = StoredHistory(self._reader)
@@ -78,7 +83,10 @@ class Feed:
         place = {"run": self.run, "n": history.pruned + data.step, "last": self._reader.span()[1]}
         if not finished and run != self.run:
             return to_text(place)
-        return to_text(data.to_json(after - history.pruned if run == self.run else 0) | place)
+        now = self._clock()
+        page = data.to_json(after - history.pruned if run == self.run else 0, now)
+        stale_at = max(data.changes_at(now), now + _LEAST_FRESH_SECONDS)
+        return to_text(page | place | extra | {"stale_at": stale_at if 0 < stale_at < inf else 0})
 
     def _forget(self) -> None:
         reader, self._reader, self._reading, self.run = self._reader, None, None, _new_run()

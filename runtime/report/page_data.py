@@ -60,15 +60,16 @@ class PageData:
         self._jobs.note(source, record)
         self._threads.note(source, record, self.step)
         self._unthreaded.note(record.events)
-        self._team.note(record.events)
+        self._team.note(source, record)
 
-    def to_json(self, after: int = 0) -> Json:
+    def to_json(self, after: int = 0, now: float | None = None) -> Json:
         """It shares parts with this object, so encode it before the next `add`.
 
         A thread that has not changed since step `after` is given as its key alone.
+        `now` is the time on a live board.
         """
         sources = self._sources
-        team = self._team.to_json()
+        team = self._team.to_json(now)
         page = team | {
             "logs": [source.history.path.name for source in sources],
             "step": self.step,
@@ -77,7 +78,7 @@ class PageData:
             "began": self._began,
             "ended": max(source.view.at for source in sources),
             "usage": summed(source.usage.total for source in sources),
-            "budget": self._budget(),
+            "budget": self._budget(now),
             "jobs": self._jobs.to_json(),
             "models": cost_by_model(sources, self._limits),
             "queues": queues(sources, self._limits),
@@ -91,11 +92,15 @@ class PageData:
     def waiting_letters(self) -> Iterator[Letter]:
         return (letter for source in self._sources for letter in waiting_letters(source))
 
-    def _budget(self) -> list[Json]:
+    def changes_at(self, now: float) -> float:
+        """When a live page will be out of date, even with no new record."""
+        return self._team.changes_at(now)
+
+    def _budget(self, now: float | None) -> list[Json]:
         """Each log has a budget of its own, so several have none to show against their sum."""
         if len(self._sources) > 1:
             return []
-        return budget_use(self._sources[0].view, None)
+        return budget_use(self._sources[0].view, None, now)
 
     def _notes(self, page: Json) -> list[str]:
         """What the page leaves out."""

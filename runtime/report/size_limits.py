@@ -22,6 +22,8 @@ class SizeLimits:
     job_answer: int = 1_000  # characters, for when its thread is left out
     markdown_effort: int = 1_000_000  # see `effort_of`
     sessions: int = 500
+    agent_work_entries: int = 60  # one run agent's turns, tool calls and other notes
+    work_entries: int = 1_200  # those of all run agents together
     edges: int = 4_000
     models: int = 50
     findings: int = 100

@@ -1,11 +1,12 @@
 """The sessions, their groups and their tools, as they stand at the end of what was read."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from attrs import asdict
 
 from callboard.actors import events as ev
+from callboard.actors.board import Record
 from callboard.actors.card import Card
 from callboard.actors.config import Budget, Group
 from callboard.actors.messages import CALLBOARD, OPERATOR
@@ -14,6 +15,8 @@ from callboard.actors.topologies import TOPOLOGIES, reach
 from callboard.actors.usage import by_cost_descending, trim
 from callboard.actors.view import BoardView
 
+from .agent_work import AgentWork
+from .send_rates import WINDOW_SECONDS, SendRates
 from .size_limits import SizeLimits
 from .sources import Source, summed
 
@@ -27,13 +30,17 @@ class Team:
     def __init__(self, sources: Sequence[Source], limits: SizeLimits) -> None:
         self._sources = sources
         self._limits = limits
+        self._rates = SendRates()
+        self._work = AgentWork(limits)
         # A board forgets the card of a session that has left.
         self._cards: OrderedDict[str, Card] = OrderedDict(
             (peer.alias, peer.card) for source in sources for peer in source.view.peers()
         )
 
-    def note(self, events: Iterable[ev.Event]) -> None:
-        for event in events:
+    def note(self, source: Source, record: Record) -> None:
+        self._rates.note(record)
+        self._work.note(source, record)
+        for event in record.events:
             if isinstance(event, _CARRY_A_CARD):
                 is_gone = isinstance(event, ev.Learned) and event.node is None
                 if not is_gone:
@@ -41,23 +48,47 @@ class Team:
                     self._cards.move_to_end(event.alias)
                     trim(self._cards, _MOST_CARDS)
 
-    def to_json(self) -> Json:
+    def to_json(self, now: float | None) -> Json:
+        """`now` is the time on a live board. A report has none, and stands at its logs' end."""
+        fast = {} if now is None else self._rates.fast(now)
+        paused = sorted({a for source in self._sources for a in source.view.paused_by_operator()})
         everyone = set(self._cards).union(*(source.usage.sessions for source in self._sources))
         ranked = sorted(
             everyone - {CALLBOARD},
             key=lambda a: (by_cost_descending(s.usage.sessions.get(a) for s in self._sources), a),
         )
         views: dict[tuple[int, str], Json] = {}
-        sessions = [self._session(alias, views) for alias in ranked[: self._limits.sessions]]
+        # Those that the operator may have to act on are kept, however little they cost.
+        urgent = {*fast, *paused}
+        kept = set(sorted(ranked, key=lambda alias: alias not in urgent)[: self._limits.sessions])
+        aliases = [alias for alias in ranked if alias in kept]
+        work = self._work.to_json(aliases)
+        sessions = [
+            self._session(alias, views, now)
+            | {"fast_sends": fast.get(alias), "work": work.get(alias)}
+            for alias in aliases
+        ]
         groups = self._groups(sessions)
         addresses = [each["alias"] for each in sessions] + [f"#{each['name']}" for each in groups]
         return {
             "session_count": len(ranked),
             "sessions": sessions,
+            "paused": [alias for alias in paused if alias in kept or alias == CALLBOARD],
+            "rate_seconds": WINDOW_SECONDS,
             "groups": groups,
             "names": self._names(addresses),
             "views": {view["key"]: view for view in views.values()},
         }
+
+    def changes_at(self, now: float) -> float:
+        """When time alone will next change a rate or the use of a budget."""
+        if self._rates.fast(now):
+            return now
+        return min(
+            source.view.budget_use_falls_at(alias, now)
+            for source in self._sources
+            for alias in (None, *source.view.aliases(local=True))
+        )
 
     def _names(self, addresses: Sequence[str]) -> dict[str, str]:
         """As a transcript writes them, where that differs from the address."""
@@ -75,7 +106,7 @@ class Team:
             key=lambda s: (alias in s.view.aliases(local=True), alias in s.view.aliases()),
         )
 
-    def _session(self, alias: str, views: dict[tuple[int, str], Json]) -> Json:
+    def _session(self, alias: str, views: dict[tuple[int, str], Json], now: float | None) -> Json:
         source, card = self._best_source(alias), self._cards.get(alias, Card())
         member, state = source.view.peer(alias), source.view.session(alias)
         status = "left" if member is None else "online" if member.online else "offline"
@@ -89,11 +120,15 @@ class Team:
             "node": (member and member.node) or source.node,
             "budget": [],
         }
+        if member and not source.history.is_transcript:
+            session["activity"], session["since"] = member.activity, member.since
+            session["waiting_on"] = member.waiting_on[:_MOST_LISTED]
         if state is None or alias == OPERATOR:
             return session
+        session["is_local"] = True
         session["paused"] = state.paused
         session["inbound"] = state.inbound and asdict(state.inbound)
-        session["budget"] = budget_use(source.view, alias)
+        session["budget"] = budget_use(source.view, alias, now)
         if catalog := source.view.config.catalog:
             place = self._sources.index(source), state.path or catalog.start
             if place not in views:
@@ -135,9 +170,9 @@ def _links(group: Group, aliases: Sequence[str]) -> list[tuple[str, str]]:
     return [(sender, other) for sender in members for other in reach(group, members, sender)]
 
 
-def budget_use(view: BoardView, alias: str | None) -> list[Json]:
+def budget_use(view: BoardView, alias: str | None, now: float | None = None) -> list[Json]:
     """What is used of each part of a budget: over its window, if it has one."""
-    budget, used = view.budget(alias, view.at) or (Budget(), Budget())
+    budget, used = view.budget(alias, view.at if now is None else now) or (Budget(), Budget())
     span = budget.per_seconds
     return [
         {"name": name, "used": getattr(used, name), "limit": limit, "per_seconds": span}

@@ -23,6 +23,7 @@ from callboard.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUEST
 from callboard.project.home import Home, ServerInfo
 from callboard.project.tokens import Kind, TokenStore
 
+from .config_status import ConfigStatus
 from .http.auth import Authenticator
 from .http.errors import HttpError, refusal_of, response_to, stopping
 from .http.guards import AllowedHosts, RateLimiter
@@ -96,7 +97,8 @@ class App:
         self._metrics = metrics = Metrics(board, polls)
         self._auth = Authenticator(board, tokens, leases, polls, rates=rates, most_bytes=most_bytes)
         self._endpoint = Endpoint(board, leases, polls, metrics, most_bytes)
-        self._console = console = Console(board.log, board.last_committed, polls)
+        self._config_status = ConfigStatus()
+        self._console = console = Console(board, self._config_status, polls)
         self._task: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._closing = asyncio.Event()

@@ -12,6 +12,8 @@ from callboard.api.served import ServedBoard
 from callboard.files.config import load_config
 from callboard.files.load import Field, load
 
+from .config_status import ConfigStatus
+
 _POLL_SECONDS = 0.25
 
 Warnings = Callable[[Config], Iterable[str]]
@@ -39,7 +41,8 @@ class Reloader:
         self._note_catalog()
         self._loaded = self._stamps()
 
-    async def run(self, board: AsyncRuntime) -> None:
+    async def run(self, board: AsyncRuntime, status: ConfigStatus) -> None:
+        status.path = self._path
         had_catalog = ServedBoard(board).view.config.catalog is not None
         previous = self._loaded
         while True:
@@ -49,15 +52,17 @@ class Reloader:
             if stamps != self._loaded and stamps == previous:
                 await asyncio.to_thread(self._note_catalog)
                 self._loaded = self._stamps()
-                await self._reload(board, had_catalog)
+                await self._reload(board, status, had_catalog)
             previous = stamps
 
-    async def _reload(self, board: AsyncRuntime, had_catalog: bool) -> None:
+    async def _reload(self, board: AsyncRuntime, status: ConfigStatus, had_catalog: bool) -> None:
         try:
             config = await asyncio.to_thread(load_config, self._path)
         except ConfigError as error:
             self._report(f"{self._path} was not reloaded, and the last good config stays:\n{error}")
+            status.set_problem(str(error))
             return
+        status.set_problem(None)
         if config != ServedBoard(board).view.config:
             await board.configure(config)
         self._report(f"reloaded {self._path}")

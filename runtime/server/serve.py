@@ -172,7 +172,7 @@ async def _serving(
     serving = asyncio.create_task(web.serve([sock]))
     watches = [asyncio.create_task(ServedBoard(board).raise_when_stopped())]
     if reloader:
-        watches.append(asyncio.create_task(reloader.run(board)))
+        watches.append(asyncio.create_task(reloader.run(board, app._config_status)))
     try:
         yield [serving, *watches]
     finally:

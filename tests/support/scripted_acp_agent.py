@@ -20,6 +20,14 @@ def record(kind, value):
         print(json.dumps([kind, value]), file=file)
 
 
+def steps_in(text):
+    for line in text.splitlines():
+        if line.startswith("["):
+            yield json.loads(line)
+        elif line.startswith('{"id":'):  # a message, as a run agent is given it
+            yield from steps_in(json.loads(line.removesuffix(",")).get("body", ""))
+
+
 def options(model):
     choices = [{"value": name, "name": name} for name in ("small", "large")]
     option = {"id": "m", "name": "Model", "category": "model", "type": "select"}
@@ -68,7 +76,7 @@ class Agent:
     async def prompt(self, session_id, prompt, **_):
         self.cancelled, self.reply = asyncio.Event(), {"stopReason": "end_turn"}
         record("prompt", prompt[0].text)
-        steps = [json.loads(line) for line in prompt[0].text.splitlines() if line.startswith("[")]
+        steps = list(steps_in(prompt[0].text))
         for name, *arguments in steps or [["say", f"heard: {prompt[0].text}"]]:
             await getattr(self, name)(*arguments)
         return self.reply | ({"stopReason": "cancelled"} if self.cancelled.is_set() else {})

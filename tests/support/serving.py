@@ -185,9 +185,11 @@ class Served(_Server):
 class Embedded(_Server):
     """The app on a board of the test's own. `run` awaits a coroutine on the board's loop."""
 
-    def __init__(self, folder, config=None, *, clock=None, wrap=None, prefix="", **options):
+    def __init__(
+        self, folder, config=None, *, clock=None, log=None, wrap=None, prefix="", **options
+    ):
         self.home = Home(Path(folder) / FOLDER).create()
-        self.board = AsyncRuntime(config, clock=clock)
+        self.board = AsyncRuntime(config, clock=clock, log=log)
         self._listener = listener.listen("127.0.0.1", 0)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}{prefix}"
         self.app = create_app(self.board, home=self.home.path, url=self.url, **options)

@@ -84,7 +84,7 @@ function panel({ group, x, y, width, height }) {
     svg(
       "text",
       { x: x + 16, y: y + 24 },
-      name ? `#${clipped(name, 24)}` : "No group",
+      name ? clipped(nameOf(`#${name}`), 25) : "No group",
       svg("tspan", { dx: 8 }, dotted(topology, all, elsewhere)),
     ),
   );

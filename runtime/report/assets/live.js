@@ -92,7 +92,8 @@ async function follow(signal) {
       if (update) {
         drawSteadily(() => showAll(update));
         showAddresses();
-        seen = { run: update.run, after: update.n };
+        const { run, n, stale_at, config } = update;
+        seen = { run, after: n, stale_at, config: config.version };
       }
       await rest(REST_MILLISECONDS);
     } catch (error) {

@@ -3,6 +3,7 @@
 function showAll(update) {
   adopt(update);
   byId("page").hidden = byId("nav").hidden = false;
+  showAlerts();
   showHeadline();
   showJobs();
   showQueues();
@@ -24,7 +25,7 @@ actions.theme = () => {
 document.addEventListener("click", (event) => {
   const target = event.target.closest("[data-do]");
   // By the second click of a double click, the next message may have moved under the pointer.
-  const isRepeat = event.detail > 1 && target?.closest("#queues");
+  const isRepeat = event.detail > 1 && target?.closest("#queues, .controls");
   if (target && !isRepeat) actions[target.dataset.do]({ ...target.dataset });
 });
 

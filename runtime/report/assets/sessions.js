@@ -1,18 +1,34 @@
 // Every session's spending, and one session's card, budget and tools.
 
+const SESSION_COLUMNS = ["Sends", "Refusals", "Turns", "Tokens", "Cost", "Budget"];
+let shownSession = null; // the card stays with its agent when another becomes the costliest
+
+const firstAgent = () => data.sessions.find(({ status }) => status !== "operator") ?? data.sessions[0];
+
 function showSessions() {
-  const session = known.sessions.get(chosen.session) ?? data.sessions[0];
+  const session =
+    known.sessions.get(chosen.session) ?? known.sessions.get(shownSession) ?? firstAgent();
+  shownSession = session?.status === "operator" ? null : session?.alias;
   byId("session").hidden = !session;
   if (!session) return show(byId("session-list"), empty("No session has joined yet."));
-  const rows = data.sessions.map((each) => sessionRow(each, each === session));
+  const rows = data.sessions
+    .toSorted((a, b) => Boolean(b.fast_sends) - Boolean(a.fast_sends))
+    .map((each) => sessionRow(each, each === session));
   show(
     byId("session-list"),
-    h("table", headings("Session", "Turns", "Tokens", "Cost", "Budget"), h("tbody", rows)),
+    h("table", headings("Session", "Activity", ...SESSION_COLUMNS), h("tbody", rows)),
   );
-  show(byId("session"), sessionCard(session), sessionTools(data.views[session.view]));
+  show(
+    byId("session"),
+    sessionCard(session),
+    agentWork(session.work),
+    sessionTools(data.views[session.view]),
+  );
 }
 
-function sessionRow({ alias, title, turns, tokens, cost, budget }, isChosen) {
+function sessionRow(session, isChosen) {
+  const { alias, title, since, sends, fast_sends, turns, tokens, cost, budget } = session;
+  const refusals = sum(Object.values(session.refusals));
   const share = largest(budget.map(({ used, limit }) => (limit ? used / limit : 1)));
   const figure = (value, text) => h("td", { class: !value && "zero" }, text);
   return h(
@@ -26,8 +42,16 @@ function sessionRow({ alias, title, turns, tokens, cost, budget }, isChosen) {
     h(
       "th",
       { scope: "row" },
-      h("div.clip", h("button.link", { type: "button" }, alias), " ", h("bdi.muted", title)),
+      h("div.clip", h("button.link", { type: "button" }, nameOf(alias)), " ", h("bdi.muted", title)),
     ),
+    h(
+      "td.activity",
+      { title: activityText(session) },
+      activityChip(session),
+      since && h("span.muted", when(since)),
+    ),
+    h("td", { class: fast_sends ? "bad" : !sends && "zero" }, number(sends)),
+    h("td", { class: refusals ? "warn" : "zero" }, number(refusals)),
     figure(turns, number(turns)),
     figure(tokens, number(tokens)),
     figure(cost, money(cost)),
@@ -38,12 +62,13 @@ function sessionRow({ alias, title, turns, tokens, cost, budget }, isChosen) {
 }
 
 function sessionCard(session) {
-  const { alias, status, inbound } = session;
+  const { alias, inbound } = session;
   const leads = (name) => data.groups.some((group) => group.name === name && group.lead === alias);
   const facts = {
+    Activity: activityText(session),
     Role: session.role,
     Skills: session.skills.join(", "),
-    Groups: session.groups.map((name) => `#${name}${leads(name) ? " (lead)" : ""}`).join(", "),
+    Groups: session.groups.map((name) => `${nameOf(`#${name}`)}${leads(name) ? " (lead)" : ""}`).join(", "),
     Node: session.node,
     Inbound:
       inbound &&
@@ -61,12 +86,13 @@ function sessionCard(session) {
   return [
     h(
       "h3.lead",
-      alias,
+      h("bdi", nameOf(alias)),
       " ",
-      status !== alias && chip(status, status === "online" && "good"),
+      activityChip(session),
       " ",
-      session.paused && chip("paused", "bad"),
+      session.paused && session.activity !== "paused" && chip("paused", "bad"),
     ),
+    agentControls(session),
     session.title && h("p.body", session.title),
     h(
       "dl.fields",

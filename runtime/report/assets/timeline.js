@@ -89,7 +89,7 @@ function showMailboxes({ levels }) {
         "th",
         { scope: "row" },
         h("div.clip", nameOf(alias)),
-        h("div.clip.next", message && `${message.from}: ${clipped(message.body, 80)}`),
+        h("div.clip.next", message && `${nameOf(message.from)}: ${clipped(message.body, 80)}`),
       ),
       h("td.waiting", { class: !waiting && "zero" }, number(waiting)),
       h("td", { class: held ? "warn" : "zero" }, number(held)),

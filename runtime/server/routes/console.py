@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from pathlib import Path
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from callboard.api.served import ServedBoard
 from callboard.report.follow import Feed
 from callboard.report.page import console_page
+from callboard.server.config_status import ConfigStatus
 from callboard.server.http.errors import HttpError
 from callboard.server.http.long_polls import Polls, authed_request
 from callboard.server.http.params import query_numbers
@@ -24,9 +25,10 @@ _PRIVATE = {
 
 
 class Console:
-    def __init__(self, log: Path | None, committed: Callable[[], int], polls: Polls) -> None:
-        self._feed = Feed(log) if log else None
-        self._committed = committed
+    def __init__(self, board: ServedBoard, config: ConfigStatus, polls: Polls) -> None:
+        self._feed = Feed(board.log, board.now) if board.log else None
+        self._board = board
+        self._config = config
         self._polls = polls
         self._html, policy = console_page()
         self._headers = _PRIVATE | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
@@ -38,13 +40,16 @@ class Console:
     async def update(self, request: Request) -> Response:
         if self._feed is None:
             raise HttpError(409, "no_log", "the console reads the board's log: open it with log=")
-        query = query_numbers(request, run=0, after=0, wait=0)
+        query = query_numbers(request, run=0, after=0, stale_at=0, config=0, wait=0)
         run, after = int(query["run"]), int(query["after"])
         if run == self._feed.run:
-            change = self._change(after, query["wait"])
+            change = _wait_until(lambda: self._is_outdated(query), query["wait"])
             if not await self._polls.run(authed_request(request), change):
                 return Response(status_code=204, headers=_PRIVATE)
-        text = await asyncio.to_thread(self._feed.update, run, after)
+        status = self._config
+        file = status.path and str(status.path)
+        config = {"file": file, "problem": status.problem, "version": status.version}
+        text = await asyncio.to_thread(self._feed.update, run, after, {"config": config})
         return Response(text, media_type="application/json", headers=_PRIVATE)
 
     async def message(self, request: Request) -> Response:
@@ -60,12 +65,20 @@ class Console:
         if self._feed:
             await asyncio.to_thread(self._feed.close)
 
-    async def _change(self, after: int, wait: float) -> bool:
-        """Looking now and then adds nothing to the cost of a command, as a subscriber would."""
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + wait
-        while self._committed() <= after:
-            if clock() >= deadline:
-                return False
-            await asyncio.sleep(_LOOK_SECONDS)
-        return True
+    def _is_outdated(self, seen: dict[str, float]) -> bool:
+        return (
+            self._board.last_committed() > seen["after"]
+            or 0 < seen["stale_at"] <= self._board.now()
+            or self._config.version != seen["config"]
+        )
+
+
+async def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    """Looking now and then adds nothing to the cost of a command, as a subscriber would."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    while not condition():
+        if clock() >= deadline:
+            return False
+        await asyncio.sleep(_LOOK_SECONDS)
+    return True

@@ -8,10 +8,12 @@ from attrs import asdict, frozen
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from callboard.actors.config import Budget
 from callboard.actors.errors import AskFailed, BadArgument, JobFailed
 from callboard.actors.names import session_alias_of
 from callboard.api.job import AsyncJob
 from callboard.api.runtime import AsyncRuntime
+from callboard.api.served import ServedBoard
 from callboard.base import validation
 from callboard.operations.table import TABLE, Row, outcome_json
 from callboard.server.http.long_polls import Polls, authed_request
@@ -31,6 +33,7 @@ class OperatorApi:
         return [
             *(self._route(row) for row in TABLE.values()),
             ("POST", "/api/peers", self._enrol),
+            ("POST", "/api/budget", self._raise_budget),
             ("POST", "/api/send", self._send),
             ("POST", "/api/start", self._start),
             ("GET", "/api/job", self._job),
@@ -56,6 +59,13 @@ class OperatorApi:
     async def _enrol(self, request: Request) -> JSONResponse:
         fields = await json_fields(request, "alias", optional=("groups",))
         await self._leases.enrol(session_alias_of(fields["alias"]), groups_in(fields))
+        return JSONResponse({"ok": True})
+
+    async def _raise_budget(self, request: Request) -> JSONResponse:
+        fields = await json_fields(request, "budget", optional=("alias",))
+        alias = None if fields.get("alias") is None else session_alias_of(fields["alias"])
+        wanted = validation.job_budget(fields["budget"]) or Budget()
+        await ServedBoard(self._board).raise_budget(alias, wanted)
         return JSONResponse({"ok": True})
 
     async def _send(self, request: Request) -> JSONResponse:

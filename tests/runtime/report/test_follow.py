@@ -17,8 +17,8 @@ def board(record):
 
 
 @pytest.fixture
-def feed(board, log):
-    with closing(Feed(log)) as feed:
+def feed(board, log, clock):
+    with closing(Feed(log, clock)) as feed:
         yield lambda seen=None: json.loads(
             feed.update(*((seen["run"], seen["n"]) if seen else (0, 0)))
         )

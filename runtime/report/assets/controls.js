@@ -1,0 +1,129 @@
+// The operator's controls over an agent or the board: pause, withdraw, and raise a budget.
+// With no alias, a control is the board's.
+
+const controlDialog = byId("control-dialog");
+let confirmed = null; // what submitting the open dialog does
+
+const ownerName = (alias) => (alias ? nameOf(alias) : "the board");
+const ownerData = (alias) => (alias ? { alias } : {});
+const budgetOf = (alias) => (alias ? (known.sessions.get(alias)?.budget ?? []) : data.budget);
+const isPaused = (alias) => data.paused.includes(alias ?? "callboard");
+const isSpent = ({ used, limit }) => used >= limit;
+
+function pauseButton(alias, name = "button") {
+  const [action, label] = isPaused(alias) ? ["resume", "Resume"] : ["pause", "Pause"];
+  return button(`${name}.pause`, action, ownerData(alias), alias ? label : `${label} the board`);
+}
+
+const withdrawButton = (alias) => button("button", "askToWithdraw", { alias }, "Withdraw its mail");
+const raiseButton = (alias, name = "button") =>
+  button(name, "askToRaise", ownerData(alias), alias ? "Raise budget" : "Raise its budget");
+
+function agentControls({ alias, is_local, budget }) {
+  if (!isLive || !is_local) return null;
+  return h(
+    "div.actions.controls",
+    pauseButton(alias),
+    withdrawButton(alias),
+    budget.length > 0 && raiseButton(alias),
+  );
+}
+
+/** `onSubmit` gets the form's fields. Live updates leave an open dialog alone. */
+function openControlDialog(title, parts, label, onSubmit) {
+  confirmed = onSubmit;
+  controlDialog.replaceChildren(
+    h(
+      "form",
+      h("h2", { id: "control-title" }, title),
+      parts,
+      h("p.bad", { id: "control-problem", role: "alert" }),
+      h("div.actions", h("button.primary", label), button("button", "closeControl", {}, "Cancel")),
+    ),
+  );
+  controlDialog.showModal();
+}
+
+function limitField(part) {
+  const { name, used, limit } = part;
+  const isCost = name === "cost";
+  const doubled = 2 * Math.max(limit, used) || 1;
+  const value = isSpent(part) ? (isCost ? Number(doubled.toPrecision(2)) : doubled) : limit;
+  const bounds = { min: limit, step: isCost ? "any" : 1, required: true };
+  return h(
+    "div",
+    h("label", `New limit for ${name}`, h("input", { name, type: "number", value, ...bounds })),
+    h("div.detail", allowance(part)),
+  );
+}
+
+function howLongItLasts(alias) {
+  const key = h("code", alias ? `sessions.${alias}.budget` : "budget");
+  const { file } = data.config;
+  if (!file) return ["It lasts until the board is given a config. To keep it, set ", key, " there."];
+  return [
+    "This does not edit ",
+    h("code", file),
+    ". The file's limits return when it is next saved, or the server restarts. To keep this one, " +
+      "set ",
+    key,
+    " there.",
+  ];
+}
+
+async function raiseBudget(alias, fields) {
+  const budget = Object.fromEntries([...fields].map(([name, text]) => [name, Number(text)]));
+  const stillSpent = budgetOf(alias).find(({ name, used }) => used >= budget[name]);
+  if (stillSpent) {
+    const { name, used } = stillSpent;
+    return show(byId("control-problem"), `Give ${name} more than the ${amount(name, used)} used.`);
+  }
+  controlDialog.close();
+  await act("budget", { alias, budget }, `The budget of ${ownerName(alias)} is raised`);
+}
+
+async function withdraw(alias) {
+  controlDialog.close();
+  const answer = await act("withdraw", { sender: alias }, "Withdrawn");
+  if (answer) tell(`Withdrew ${counted(answer.result, "message")} from ${nameOf(alias)}`, true);
+}
+
+async function resume(alias) {
+  const answer = await act("resume", { alias }, `Resumed ${ownerName(alias)}`);
+  if (alias && answer?.result.includes("callboard"))
+    tell(`${nameOf(alias)} still waits, as the whole board is paused`, false);
+}
+
+Object.assign(actions, {
+  pause: ({ alias }) => act("pause", { alias }, `Paused ${ownerName(alias)}`),
+  resume: ({ alias }) => resume(alias),
+  askToWithdraw: ({ alias }) =>
+    openControlDialog(
+      `Withdraw the mail of ${nameOf(alias)}?`,
+      h(
+        "p",
+        "All that it has sent and nobody has read is removed, and cannot be brought back. ",
+        !isPaused(alias) && !isPaused() && "It is not paused, so it can send more.",
+      ),
+      "Withdraw",
+      () => withdraw(alias),
+    ),
+  askToRaise: ({ alias }) =>
+    openControlDialog(
+      `Raise the budget of ${ownerName(alias)}`,
+      [
+        budgetOf(alias).map(limitField),
+        h("p", "Mail that the budget paused goes on. Mail that it refused must be sent again."),
+        h("p.note", howLongItLasts(alias)),
+      ],
+      "Raise",
+      (fields) => raiseBudget(alias, fields),
+    ),
+  closeControl: () => controlDialog.close(),
+});
+
+controlDialog.addEventListener("submit", (event) => {
+  event.preventDefault();
+  confirmed(new FormData(event.target));
+});
+controlDialog.addEventListener("close", () => controlDialog.open || show(controlDialog));
