@@ -79,6 +79,8 @@ def test_jobs_come_first_with_the_running_and_the_failed_on_top(page, jobs, repo
     assert page.locator("img").count() == 0
     expect(page.get_by_role("button", name="Cancel job")).to_have_count(0)
     expect(page.locator("#new-job")).to_be_hidden()
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_a_job_shows_its_budget_answer_children_and_whole_conversation(page, jobs, report, log):
