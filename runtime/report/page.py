@@ -22,6 +22,7 @@ _STYLES = (
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
     "dom.js",
+    "theme.js",
     "pointer.js",
     "format.js",
     "state.js",
@@ -31,6 +32,7 @@ _SCRIPTS = (
     "bodies.js",
     "messages.js",
     "queues.js",
+    "permissions.js",
     "whatif.js",
     "findings.js",
     "models.js",
@@ -48,6 +50,10 @@ _SCRIPTS = (
     "sessions.js",
     "jobs.js",
     "job_controls.js",
+    "requests.js",
+    "outcome.js",
+    "compose.js",
+    "sign_in.js",
     "live.js",
     "main.js",
 )

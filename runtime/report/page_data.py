@@ -11,6 +11,7 @@ from callboard.history import History
 
 from .bodies import Formatter, cut_notes
 from .findings import Findings
+from .inbox import Inbox
 from .jobs import Jobs
 from .models import cost_by_model
 from .queues import queues, waiting_letters
@@ -38,6 +39,7 @@ class PageData:
         ]
         self._began: float | None = None
         self._formatter = Formatter(limits)
+        self._inbox = Inbox(sources)
         self._team = Team(sources, limits)
         self._jobs = Jobs(sources, limits)
         self._threads = Threads(sources, limits, self._jobs.threads)
@@ -61,6 +63,7 @@ class PageData:
         self._threads.note(source, record, self.step)
         self._unthreaded.note(record.events)
         self._team.note(source, record)
+        self._inbox.note(source, record.events)
 
     def to_json(self, after: int = 0, now: float | None = None) -> Json:
         """It shares parts with this object, so encode it before the next `add`.
@@ -81,7 +84,7 @@ class PageData:
             "budget": self._budget(now),
             "jobs": self._jobs.to_json(),
             "models": cost_by_model(sources, self._limits),
-            "queues": queues(sources, self._limits),
+            "queues": queues(sources, self._inbox, self._limits),
             "threads": self._threads.to_json(after),
             "unthreaded": self._unthreaded.to_json(),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),

@@ -6,32 +6,38 @@ from collections.abc import Iterator, Sequence
 from callboard.actors.messages import OPERATOR, Letter
 from callboard.actors.plain_json import Json
 
+from .inbox import Inbox, inbox_totals
 from .size_limits import SizeLimits, length_that_fits, message_json
 from .sources import Source
 
 _Item = tuple[Letter, Json]
 
 
-def queues(sources: Sequence[Source], limits: SizeLimits) -> Json:
-    """Each has its exact `count`, and its oldest `items`."""
+def queues(sources: Sequence[Source], inbox: Inbox, limits: SizeLimits) -> Json:
+    """Each has its exact `count`, and its first `items`: the oldest, or in the inbox's order."""
     found = {}
-    for name, items_of in (("held", _held), ("dead", _dead), ("inbox", _inbox)):
-        items = [(source.scope, *item) for source in sources for item in items_of(source)]
+    for name, items_of in (("held", _held), ("dead", _dead)):
+        items = [(source, *item) for source in sources for item in items_of(source)]
         oldest = heapq.nsmallest(limits.queue, items, key=lambda item: item[1].message.at)
-        fits = length_that_fits((letter.size for _, letter, _ in oldest), limits.queue_mail)
-        found[name] = {
-            "count": len(items),
-            "items": [
-                message_json(letter, max(fits, limits.queue_body))
-                | {"thread": f"{scope}:{letter.message.thread}", **facts}
-                for scope, letter, facts in oldest
-            ],
-        }
-    return found
+        found[name] = {"count": len(items), "items": _listed(oldest, limits)}
+    mail = inbox.items()
+    first = [(item.source, item.letter, item.facts(limits)) for item in mail[: limits.queue]]
+    listed = {"count": len(mail), "items": _listed(first, limits)}
+    return found | {"inbox": listed | inbox_totals(mail)}
+
+
+def _listed(items: Sequence[tuple[Source, Letter, Json]], limits: SizeLimits) -> list[Json]:
+    fits = length_that_fits((letter.size for _, letter, _ in items), limits.queue_mail)
+    return [
+        message_json(letter, max(fits, limits.queue_body))
+        | {"thread": f"{source.scope}:{letter.message.thread}", **facts}
+        for source, letter, facts in items
+    ]
 
 
 def waiting_letters(source: Source) -> Iterator[Letter]:
-    return (letter for items_of in (_held, _dead, _inbox) for letter, _ in items_of(source))
+    yield from (letter for items_of in (_held, _dead) for letter, _ in items_of(source))
+    yield from (mail.letter for mail in source.view.mail(OPERATOR))
 
 
 def _held(source: Source) -> Iterator[_Item]:
@@ -43,8 +49,3 @@ def _held(source: Source) -> Iterator[_Item]:
 def _dead(source: Source) -> Iterator[_Item]:
     for dead in source.view.dead_lettered():
         yield dead.letter, {"alias": dead.alias, "reason": dead.reason, "detail": dead.detail}
-
-
-def _inbox(source: Source) -> Iterator[_Item]:
-    for entry in source.view.mail(OPERATOR):
-        yield entry.letter, {"alias": OPERATOR}

@@ -114,6 +114,7 @@ class App:
         self._add("POST", "/api/presence", AGENTS, request_response(agent.presence))
         for method, path, handler in OperatorApi(runtime, leases, polls).routes():
             self._add(method, path, {Kind.OPERATOR}, request_response(handler))
+        self._add("GET", "/", None, request_response(console.redirect))
         self._add("GET", "/console", None, request_response(console.page))
         self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
         self._add("GET", "/api/console/message", {Kind.OPERATOR}, request_response(console.message))

@@ -11,7 +11,7 @@ function showHeadline() {
     `${when(data.began, "full")}${length >= 1 ? `, for ${duration(length)}` : ""}`;
   const budget = (name) => data.budget.filter((part) => part.name === name).map(allowance);
   const charged = (name) => (budget(name).length ? budget(name) : perTurn(name));
-  document.title = `${data.logs.join(", ")} · callboard`;
+  document.title = `${titleCount()}${data.logs.join(", ")} · callboard`;
   show(
     byId("headline"),
     h("h1", data.logs.join(", ")),
@@ -21,6 +21,7 @@ function showHeadline() {
     ),
     h(
       "dl.tiles",
+      isLive && waitingTile(),
       tile("turns", "Turns", number(usage.turns), [
         `from ${counted(usage.sends, "send")}`,
         budget("turns"),

@@ -16,12 +16,6 @@ function showAll(update) {
   openAddress();
 }
 
-actions.theme = () => {
-  const root = document.documentElement;
-  const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  root.dataset.theme = (root.dataset.theme ?? usual) === "dark" ? "light" : "dark";
-};
-
 document.addEventListener("click", (event) => {
   const target = event.target.closest("[data-do]");
   // By the second click of a double click, the next message may have moved under the pointer.

@@ -1,46 +1,60 @@
 // The mail that waits for the operator. Only the live console can act on it.
 
 const QUEUES = [
-  [
-    "held",
-    "Held",
-    [
-      ["release", "Release"],
-      ["reject", "Reject"],
-    ],
-  ],
-  ["dead", "Dead letters", [["retry", "Retry"]]],
-  [
-    "inbox",
-    "Mail for the operator",
-    [
-      ["reply", "Reply"],
-      ["acknowledge", "Mark as read"],
-    ],
-  ],
+  ["inbox", "Mail for the operator", inboxChoices],
+  ["held", "Held", () => ({ release: "Release", reject: "Reject" })],
+  ["dead", "Dead letters", () => ({ retry: "Retry" })],
 ];
+const MAIL_STATES = {
+  open: ["waits for your answer", "warn"],
+  answered: ["answered", "good"],
+  lapsed: ["no longer waits", "muted"],
+};
 const QUEUE_PREVIEW = 3;
 const openQueues = new Set();
+const listedMail = new Map(); // what the inbox shows, which may be older than `data`
 
 function showQueues() {
   const waiting = QUEUES.filter(([name]) => data.queues[name].count);
   byId("attention").hidden = !isLive && !waiting.length;
   show(byId("queues"), waiting.length ? waiting.map(queue) : empty("Nothing is waiting for you."));
+  const shown = new Set([...byId("queues").querySelectorAll("[data-id]")].map((e) => e.dataset.id));
+  for (const id of listedMail.keys()) if (!shown.has(id)) listedMail.delete(id);
+  for (const item of data.queues.inbox.items) listedMail.set(item.id, item);
 }
 
-function queue([name, title, choices]) {
-  const { count, items } = data.queues[name];
+/** An open question cannot be marked as read, as its asker would wait on unseen. */
+function inboxChoices({ state, permission }) {
+  if (state === "notice") return { acknowledge: "Mark as read" };
+  if (state !== "open") return { reply: "Reply", acknowledge: "Mark as read" };
+  return permission ? { grant: "Grant", refuse: "Refuse", reply: "Reply" } : { reply: "Reply" };
+}
+
+function queue([name, title, choicesFor]) {
+  const { count, items, open = 0, to_mark: toMark = [] } = data.queues[name];
   const isOpen = openQueues.has(name);
-  const shown = isOpen ? items : items.slice(0, QUEUE_PREVIEW);
+  const preview = Math.max(QUEUE_PREVIEW, open);
+  const shown = isOpen ? items : items.slice(0, preview);
   return h(
     "div.queue",
     { id: `queue-${name}`, "data-key": name },
-    h("h3", title, " ", h("span.muted", number(count))),
+    h(
+      "div.head",
+      h("h3", title, " ", h("span.muted", number(count))),
+      isLive &&
+        toMark.length > 1 &&
+        button(
+          "button.link.stamp",
+          "acknowledgeAll",
+          { ids: toMark.join(" ") },
+          `Mark ${toMark.length === count ? "all" : number(toMark.length)} as read`,
+        ),
+    ),
     h(
       "div.items",
-      shown.map((item) => queueItem(item, choices)),
+      shown.map((item) => queueItem(item, choicesFor(item))),
     ),
-    items.length > QUEUE_PREVIEW &&
+    items.length > preview &&
       button(
         "button.link",
         "toggleQueue",
@@ -49,28 +63,63 @@ function queue([name, title, choices]) {
       ),
     isOpen &&
       count > items.length &&
-      h("p.muted", `These are the oldest ${items.length} of ${number(count)}.`),
+      h("p.muted", `These are the first ${items.length} of ${number(count)}.`),
   );
 }
 
 function queueItem(item, choices) {
-  const { id, alias, from, thread } = item;
+  const { id, alias, from, thread, state } = item;
   return h(
     "article.message",
     { "data-key": `${thread} ${id} ${alias}` },
     messageHead(item, item.to === alias ? alias : `${alias} (${item.to})`),
-    messageBody(item),
+    item.permission ? permissionBody(item) : messageBody(item),
     item.reason && h("ul.verdicts", verdictLine("", ["dead", item.reason, item.detail])),
+    item.answer && h("p.answer.clip.muted", "Answer: ", h("bdi", item.answer)),
     h(
       "div.actions",
       isLive &&
-        choices.map(([action, label]) => button("button", action, { id, alias, from }, label)),
+        Object.entries(choices).map(([action, label]) =>
+          button("button", action, { key: action, id, alias, from }, label),
+        ),
       known.threads.has(thread) && button("button.link", "openThread", { thread }, "See thread"),
+      state in MAIL_STATES && chip(...MAIL_STATES[state]),
     ),
   );
 }
 
-actions.toggleQueue = ({ name }) => {
-  if (!openQueues.delete(name)) openQueues.add(name);
-  showQueues();
-};
+/** What the operator has yet to deal with, as [count, words]. */
+function waitingForOperator() {
+  const { inbox, held, dead } = data.queues;
+  return [
+    [inbox.open, counted(inbox.open, "question")],
+    [inbox.unread, `${number(inbox.unread)} unread`],
+    [held.count, `${number(held.count)} held`],
+    [dead.count, counted(dead.count, "dead letter")],
+  ].filter(([count]) => count);
+}
+
+const waitingCount = () => sum(waitingForOperator().map(([count]) => count));
+const titleCount = () => (isLive && waitingCount() ? `(${number(waitingCount())}) ` : "");
+
+function waitingTile() {
+  const count = waitingCount();
+  const words = waitingForOperator().map(([, text]) => text);
+  const link = count && h("a", { href: "#attention" }, words.join(", "));
+  return tile("waiting", "Waiting for you", number(count), link, count && "warn");
+}
+
+Object.assign(actions, {
+  release: ({ id, alias }) => act("held/release", { id, alias }),
+  reject: ({ id, alias }) => act("held/reject", { id, alias }, `${id} for ${alias} is rejected`),
+  retry: ({ id, alias }) => act("dead/retry", { id, alias }),
+  acknowledge: ({ id }) => act("inbox/ack", { ids: [id] }, `${id} is marked as read`),
+  acknowledgeAll(target) {
+    const ids = target.ids.split(" ");
+    act("inbox/ack", { ids }, `${counted(ids.length, "message")} are marked as read`);
+  },
+  toggleQueue({ name }) {
+    if (!openQueues.delete(name)) openQueues.add(name);
+    showQueues();
+  },
+});

@@ -123,6 +123,7 @@ def test_the_console_fetches_the_whole_of_a_cut_message(page, write, tmp_path, t
         expect(message.locator(".cut")).to_have_count(0)
         assert message.locator(".body").text_content() in bodies
         page.get_by_role("button", name="Sign out").click()
+        expect(page.locator("#sign-in")).to_be_visible()
         assert page.evaluate("wholeMessages.size") == 0
 
 

@@ -1,0 +1,45 @@
+// Doing one thing as the operator, and saying how it went.
+
+let outcomeTimer = null;
+
+/** It gives the server's answer, if one came. Aborting `signal` ends the wait without a word. */
+async function act(path, body, done, signal = following.signal) {
+  expectChange(true);
+  try {
+    const answer = await watched(call(path, body, signal), SLOW_MILLISECONDS, () =>
+      tell("The server is not answering. It may still do this once it is back.", false),
+    );
+    if (answer.ok === false) expectChange(false);
+    tell(answer.text ? `${answer.id} ${answer.text}` : done, answer.ok);
+    return answer;
+  } catch (error) {
+    if (signal.aborted) return null;
+    expectChange(false);
+    tell(
+      error.status ? error.message : "The server did not answer. Try again once it is back.",
+      false,
+    );
+    return null;
+  }
+}
+
+/** Good news fades. Anything else stays until it is dismissed, or the console reconnects. */
+function tell(text, isGood) {
+  clearTimeout(outcomeTimer);
+  show(
+    byId("outcome"),
+    h(
+      "p.card",
+      { class: !isGood && "problem" },
+      h("span", text),
+      button("button.link", "dismiss", {}, "Dismiss"),
+    ),
+  );
+  if (isGood) outcomeTimer = setTimeout(actions.dismiss, 6000);
+}
+
+function clearProblem() {
+  if (byId("outcome").querySelector(".problem")) actions.dismiss();
+}
+
+actions.dismiss = () => show(byId("outcome"));

@@ -1,0 +1,104 @@
+"""The operator's own mail: what is open, what has its answer, and the order to read it in."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from callboard.actors import events as ev
+from callboard.actors.messages import OPERATOR, Letter, Message, Status
+from callboard.actors.plain_json import Json
+
+from .size_limits import SizeLimits
+from .sources import Source
+
+_REPLIES = (ev.Decided, ev.Answered, ev.Forwarded)
+_ANSWER_CHARACTERS = 200
+_MOST_MARKED_AT_ONCE = 5_000
+
+
+@frozen
+class InboxItem:
+    source: Source
+    letter: Letter
+    state: str
+    answer: str | None
+
+    def facts(self, limits: SizeLimits) -> Json:
+        permission = _permission(self.letter.message, limits.queue_body)
+        optional = {"answer": self.answer, "permission": self.letter.ask and permission}
+        return {"alias": OPERATOR, "state": self.state} | {k: v for k, v in optional.items() if v}
+
+
+class Inbox:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self._answers: dict[tuple[Source, str], str] = {}
+
+    def note(self, source: Source, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            if isinstance(event, _REPLIES) and (message := event.letter.message).sender == OPERATOR:
+                refused = isinstance(event, ev.Decided) and event.status is Status.REFUSED
+                if message.reply_to and not refused:
+                    self._answers[source, message.reply_to] = message.body[:_ANSWER_CHARACTERS]
+
+    def items(self) -> list[InboxItem]:
+        """Open questions, the longest waiting first; then the newest mail; then the answered."""
+        letters = {
+            (source, mail.letter.message.id): mail.letter
+            for source in self._sources
+            for mail in source.view.mail(OPERATOR)
+        }
+        self._answers = {key: text for key, text in self._answers.items() if key in letters}
+        items = []
+        for (source, id), letter in letters.items():
+            answer = self._answers.get((source, id))
+            items.append(InboxItem(source, letter, _state(source, letter, answer), answer))
+        items.sort(key=lambda item: item.letter.message.at)
+        asked = [item for item in items if item.state == "open"]
+        rest = [item for item in reversed(items) if item.state != "open"]
+        return asked + sorted(rest, key=lambda item: item.state == "answered")
+
+
+def inbox_totals(items: Sequence[InboxItem]) -> Json:
+    """`to_mark` names what "Mark all as read" takes, so that it spares mail that comes later."""
+    states = Counter(item.state for item in items)
+    to_mark = [item.letter.message.id for item in items if item.state != "open"]
+    return {
+        "open": states["open"],
+        "unread": len(items) - states["open"] - states["answered"],
+        "to_mark": to_mark[:_MOST_MARKED_AT_ONCE],
+    }
+
+
+def _state(source: Source, letter: Letter, answer: str | None) -> str:
+    if letter.is_notice:
+        return "notice"
+    if source.view.asker_of(letter.message.id):
+        return "open"
+    if answer is not None:
+        return "answered"
+    if letter.ask:
+        return "open" if letter.node else "lapsed"  # only its asker's node knows if it still waits
+    return "unread"
+
+
+def _permission(message: Message, longest: int) -> Json | None:
+    """`more` means that the message says something else too, which the operator must see."""
+    asked = message.data.get("permission") if isinstance(message.data, dict) else None
+    if not isinstance(asked, dict):
+        return None
+    tool, summary, arguments = asked.get("tool"), asked.get("summary"), asked.get("arguments")
+    if arguments and not isinstance(arguments, str):
+        arguments = json.dumps(arguments, indent=2, ensure_ascii=False)
+    texts = {"tool": str(tool), "summary": str(summary), "arguments": arguments or ""}
+    if sum(map(len, texts.values())) > longest:
+        return {"tool": _visible(str(tool)[:200]), "summary": "", "more": True}
+    more = message.body != f"May I use {tool}: {summary}\nReply yes or no."
+    return {name: _visible(text) for name, text in texts.items()} | {"more": more}
+
+
+def _visible(text: str) -> str:
+    """An invisible or reordering character could make a command look like another."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,188 @@
+"""Reading and answering the operator's mail in the console of a real server."""
+
+import asyncio
+
+import pytest
+from playwright.sync_api import expect
+from serving import PATIENCE, Embedded
+
+TEAM = {
+    "sessions": {
+        "holds": {"inbound": "hold"},
+        "refuses": {"inbound": "refuse"},
+        "spent": {"budget": {"turns": 0}},
+    }
+}
+
+
+class Desk:
+    """A board, its agents by alias, and its console."""
+
+    def __init__(self, server, page):
+        self.server, self.page, self.run = server, page, server.run
+        self.operator = server.board.operator
+        self.to, self.body = (page.locator(f'#compose [name="{name}"]') for name in ("to", "body"))
+        self.asks = []
+        self._agents = {}
+
+    def __getitem__(self, alias):
+        if alias not in self._agents:
+            self._agents[alias] = self.run(self.server.board.join(alias))
+        return self._agents[alias]
+
+    def tell(self, alias, body):
+        return self.run(self[alias].send("operator", body, new_thread=True))
+
+    def ask(self, alias, body, **options):
+        """The future of the answer."""
+        asking = self[alias].ask("operator", body, new_thread=True, **options)
+        self.asks.append(asyncio.run_coroutine_threadsafe(asking, self.server._loop))
+        return self.asks[-1]
+
+    def mail(self, alias):
+        return self.run(self[alias].inbox())
+
+    def item(self, text):
+        return self.page.locator("#queue-inbox .message", has_text=text)
+
+    def press(self, name, text=None):
+        place = self.item(text) if text else self.page
+        place.get_by_role("button", name=name).first.click()
+        self.page.mouse.move(0, 0)
+
+    def send(self, body=None):
+        if body:
+            self.body.fill(body)
+        self.press("Send")
+        expect(self.page.locator("#outcome")).to_contain_text("delivered")
+        self.press("Dismiss")
+
+
+@pytest.fixture
+def desk(page, tmp_path, log):
+    with Embedded(tmp_path, TEAM, log=log) as server:
+        page.goto(f"{server.url}/console#token={server.token('operator')}")
+        expect(page.locator("#connection")).to_have_text("Live")
+        yield (desk := Desk(server, page))
+        for ask in desk.asks:
+            ask.cancel()
+
+
+def test_each_draft_stays_with_its_question(desk):
+    ship, wipe = desk.tell("api", "may I ship?"), desk.tell("db", "may I wipe?")
+    quote = desk.page.locator("#replying blockquote")
+    desk.press("Reply", "ship")
+    desk.body.fill("yes")
+    desk.press("Reply", "wipe")
+    expect(quote).to_have_text("may I wipe?")
+    expect(desk.body).to_have_value("")
+    desk.body.fill("never")
+    desk.to.fill("api")
+    expect(quote).to_have_count(0)
+    expect(desk.body).to_have_value("")
+    desk.send("hello")
+    for alias, question in ("db", "may I wipe?"), ("api", "may I ship?"):
+        desk.press(f"Draft for {alias}")
+        expect(quote).to_have_text(question)
+        desk.send()
+    got = {alias: [(m.body, m.reply_to) for m in desk.mail(alias)] for alias in ("api", "db")}
+    assert got == {"api": [("hello", None), ("yes", ship.id)], "db": [("never", wipe.id)]}
+    expect(desk.page.locator("#drafts")).to_be_empty()
+
+
+def test_a_reply_wakes_its_asker_after_a_context_send(desk):
+    desk.tell("api", "may I ship?")
+    desk.to.fill("api")
+    desk.page.get_by_label("Mode").select_option("context")
+    desk.send("a note")
+    desk.press("Reply")
+    desk.send("yes")
+    assert {m.body: m.mode for m in desk.mail("api")} == {"a note": "context", "yes": "followup"}
+
+
+def test_a_reply_passes_policies_budgets_and_the_hop_limit(desk):
+    last = desk.run(desk["ping"].send(desk["pong"].alias, "0"))
+    for hop in range(1, 32):
+        sender, to = ("pong", "ping") if hop % 2 else ("ping", "pong")
+        last = desk.run(desk[sender].send(to, str(hop), reply_to=last.id))
+    desk.run(desk["ping"].send("operator", "ping asks", reply_to=last.id))
+    expect(desk.item("ping asks")).to_contain_text("hop 32")
+    for alias in "ping", *TEAM["sessions"]:
+        if alias != "ping":
+            desk.tell(alias, f"{alias} asks")
+        desk.press("Reply", f"{alias} asks")
+        desk.send("go on")
+        assert desk.mail(alias)[-1].body == "go on"
+
+
+def test_a_new_message_passes_a_policy_only_if_the_box_is_ticked(desk):
+    desk.to.fill(desk["refuses"].alias)
+    desk.body.fill("stop")
+    desk.press("Send")
+    expect(desk.page.locator("#outcome")).to_contain_text("refused")
+    (skip := desk.page.get_by_label("Skip budgets")).check()
+    desk.send()
+    assert [m.body for m in desk.mail("refuses")] == ["stop"]
+    expect(skip).not_to_be_checked()
+
+
+def test_an_open_question_comes_before_124_unread_and_outlasts_mark_all(desk):
+    for n in range(124):
+        desk.tell(f"worker{n % 8}", f"report {n}.")
+    answer = desk.ask("api", "may I ship?")
+    desk.tell("db", "latest")
+    page, bodies = desk.page, desk.page.locator("#queue-inbox .body")
+    expect(bodies).to_have_text(["may I ship?", "latest", "report 123."])
+    expect(page).to_have_title("(126) team.db · callboard")
+    expect(page.locator(".tile:has(#total-waiting)")).to_contain_text("1 question, 125 unread")
+    desk.press("Mark 125 as read")
+    expect(bodies).to_have_text(["may I ship?"])
+    desk.press("Reply")
+    desk.send("yes")
+    assert answer.result(PATIENCE).body == "yes"
+    expect(page).to_have_title("team.db · callboard")
+    expect(page.locator("#total-waiting")).to_have_text("0")
+
+
+def test_answered_mail_is_marked_and_goes_last(desk):
+    desk.tell("api", "older")
+    desk.tell("db", "newer")
+    desk.press("Reply", "newer")
+    desk.send("noted")
+    expect(desk.item("newer").locator(".chip")).to_have_text("answered")
+    desk.page.reload()
+    expect(desk.item("newer")).to_contain_text("Answer: noted")
+    expect(desk.page.locator("#queue-inbox .body")).to_have_text(["older", "newer"])
+    desk.press("Mark all as read")
+    expect(desk.page.locator("#queue-inbox")).to_have_count(0)
+
+
+def test_a_notice_offers_no_reply(desk):
+    held = desk.run(desk.operator.send(desk["holds"].alias, "hello"))
+    desk.run(desk.server.board.reject(held.id, "holds"))
+    notice = desk.page.locator("#queue-inbox .actions button:not(.link)")
+    expect(notice).to_have_text(["Mark as read"])
+
+
+def ask_to_use(desk, summary, **options):
+    asked = {"tool": "Bash", "summary": summary, "arguments": {"command": summary}}
+    body = f"May I use Bash: {summary}\nReply yes or no."
+    return desk.ask("holds", body, data={"permission": asked}, **options)
+
+
+def test_a_permission_is_granted_or_refused(desk):
+    for choice, summary, word in ("Grant", "make test", "yes"), ("Refuse", "make clean", "no"):
+        answer = ask_to_use(desk, summary)
+        expect(desk.item(summary)).to_contain_text("Asks to use Bash")
+        desk.press(choice, summary)
+        assert answer.result(PATIENCE).body == word
+        expect(desk.page.get_by_role("button", name="Grant")).to_have_count(0)
+
+
+def test_a_permission_shows_invisible_characters_and_lapses_with_its_ask(desk):
+    answer = ask_to_use(desk, "cat \u202etxt.exe")
+    expect(desk.item("Bash")).to_contain_text("cat \\u202etxt.exe")
+    desk.run(desk.operator.inbox())  # or else the question would be withdrawn
+    answer.cancel()
+    expect(desk.item("Bash").locator(".chip")).to_have_text("no longer waits")
+    expect(desk.page.get_by_role("button", name="Grant")).to_have_count(0)
