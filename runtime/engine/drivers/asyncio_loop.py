@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from callboard.actors.errors import RuntimeStopped
 from callboard.base.validation import is_async_function
@@ -50,15 +51,39 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> 
             loop.call_soon_threadsafe(callback)
 
 
+class _Wakeups:
+    """Futures that are resolved in one callback, since each call into a loop is a system call."""
+
+    def __init__(self, future: asyncio.Future[None]) -> None:
+        self.futures = [future]
+        self.is_closed = False
+
+    def resolve(self) -> None:
+        self.is_closed = True
+        for future in self.futures:
+            if not future.done():
+                future.set_result(None)
+
+
+# Each is kept alive by the loop that has yet to call it.
+_wakeups: WeakValueDictionary[asyncio.AbstractEventLoop, _Wakeups] = WeakValueDictionary()
+
+
+def _resolve_soon(future: asyncio.Future[None]) -> None:
+    loop = future.get_loop()
+    if running_loop() is loop:
+        return _Wakeups(future).resolve()
+    if wakeups := _wakeups.get(loop):
+        wakeups.futures.append(future)  # before the test, so that no lock is needed
+        if not wakeups.is_closed:
+            return None
+    _wakeups[loop] = wakeups = _Wakeups(future)
+    return call_on(loop, wakeups.resolve)
+
+
 async def _woken(waiter: Waiter) -> None:
-    loop = asyncio.get_running_loop()
-    future = loop.create_future()
-
-    def resolve() -> None:
-        if not future.done():
-            future.set_result(None)
-
-    waiter.on_wake = lambda: call_on(loop, resolve)
+    future = asyncio.get_running_loop().create_future()
+    waiter.on_wake = partial(_resolve_soon, future)
     if not waiter.woken:
         await future
 
