@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from . import commands as cmd
 from . import events as ev
@@ -22,6 +22,7 @@ from .session.actor import SessionActor
 from .session.state import SessionState
 from .state import BoardState
 from .usage import trim
+from .values import value
 from .view import BoardView
 
 _SESSION_COMMANDS = session_context.receives
@@ -39,7 +40,7 @@ _ALWAYS_RECORDED = (cmd.Relay,)
 _NEEDS_NO_SESSION = (cmd.Join, cmd.Tick, cmd.Retry, cmd.Learn, cmd.Charge, cmd.Execute, cmd.Resume)
 
 
-@frozen
+@value
 class Record:
     """One command, with its number, its time and all that it decided."""
 

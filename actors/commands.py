@@ -5,8 +5,6 @@ Logs store these by class and field name, so neither is renamed and a new field 
 
 from typing import Any
 
-from attrs import frozen
-
 from .card import Card, Inbound
 from .config import Budget, Config
 from .jobs import StateChange
@@ -14,20 +12,21 @@ from .messages import Letter, Mode, Reason
 from .outcomes import Delivery
 from .remote_header import RemoteHeader
 from .revisions import FIRST
+from .values import value
 
 
-@frozen
+@value
 class Command:
     alias: str  # the session concerned, or `callboard` for the whole board
 
 
-@frozen
+@value
 class Configure(Command):
     config: Config
     revision: int = FIRST  # of the rules, from here on; it never goes back
 
 
-@frozen
+@value
 class Update(Command):
     """`None` keeps a field's stored value."""
 
@@ -37,7 +36,7 @@ class Update(Command):
     groups: tuple[str, ...] | None = None
 
 
-@frozen
+@value
 class Join(Update):
     inbound: Inbound | None = None
     takeover: bool = False
@@ -45,17 +44,17 @@ class Join(Update):
     concurrency: int = 1
 
 
-@frozen
+@value
 class Close(Command):
     pass
 
 
-@frozen
+@value
 class Leave(Command):
     pass
 
 
-@frozen
+@value
 class Send(Command):
     to: str
     body: str
@@ -81,7 +80,7 @@ class Send(Command):
     wakes: tuple[str, ...] | None = None  # only these; its other recipients get it as context
 
 
-@frozen
+@value
 class AskAll(Send):
     """An ask to each of `aliases` or, with none, to each session that the group `to` reaches."""
 
@@ -89,7 +88,7 @@ class AskAll(Send):
     need: int | None = None
 
 
-@frozen
+@value
 class Relay(Command):
     id: str
     body: str | None = None  # given only once the message has left the relayer's mailbox
@@ -97,7 +96,7 @@ class Relay(Command):
     trace: str | None = None
 
 
-@frozen
+@value
 class CheckRate(Command):
     """The seconds until an ask would pass `rate`, or `None` if its fate depends on no rate."""
 
@@ -106,7 +105,7 @@ class CheckRate(Command):
     job: str | None = None
 
 
-@frozen
+@value
 class Withdraw(Command):
     """The asker has stopped waiting. If that is `final`, a handler that is rerun does not ask."""
 
@@ -114,25 +113,26 @@ class Withdraw(Command):
     final: bool = False
 
 
-@frozen
+@value
 class Read(Command):
     limit: int | None = None
     size: int | None = None
     one_job: bool = False  # only the mail of the job that is next
 
 
-@frozen
+@value
 class Ack(Command):
     ids: tuple[str, ...]
 
 
-@frozen
+@value
 class Start(Command):
     id: str
     without_notes: bool = False  # they wait for the next message
+    run: int = 1  # this many messages, at most, may be handed over on this command's commit
 
 
-@frozen
+@value
 class Finish(Command):
     id: str
     reply: str | None = None
@@ -145,7 +145,7 @@ class Finish(Command):
     told: bool = False  # that turn has already written to this message's sender
 
 
-@frozen
+@value
 class Postpone(Command):
     """The handler is to have the message again: in `seconds`, or else when it is not halted."""
 
@@ -153,7 +153,7 @@ class Postpone(Command):
     seconds: float | None = None
 
 
-@frozen
+@value
 class Remember(Command):
     """The result of one use of `once`, while handling message `id`."""
 
@@ -163,7 +163,7 @@ class Remember(Command):
     size: int = 0
 
 
-@frozen
+@value
 class Note(Command):
     """Something that an agent did, for the log alone."""
 
@@ -172,21 +172,21 @@ class Note(Command):
     cause: str | None = None
 
 
-@frozen
+@value
 class ChangeState(Command):
     """Changes to a session's state that hold whatever becomes of the message in hand."""
 
     changes: tuple[StateChange, ...]
 
 
-@frozen
+@value
 class Check(Command):
     """May the session go on working on its `cause`? The result is a `Refusal` if not."""
 
     cause: str | None = None
 
 
-@frozen
+@value
 class AwaitJob(Command):
     """The handler of `handling` waits for a job's answer."""
 
@@ -194,27 +194,27 @@ class AwaitJob(Command):
     handling: str
 
 
-@frozen
+@value
 class Cancel(Command):
     job: str
 
 
-@frozen
+@value
 class Pause(Command):
     """The operator pauses a session, or the whole board."""
 
 
-@frozen
+@value
 class Resume(Command):
     pass
 
 
-@frozen
+@value
 class WithdrawFrom(Command):
     sender: str
 
 
-@frozen
+@value
 class Fail(Command):
     id: str
     reason: Reason
@@ -223,7 +223,7 @@ class Fail(Command):
     turn: bool = False  # a model's turn, begun by this message
 
 
-@frozen
+@value
 class Charge(Command):
     tokens: int = 0
     cost: float = 0.0
@@ -232,12 +232,12 @@ class Charge(Command):
     key: str | None = None
 
 
-@frozen
+@value
 class Navigate(Command):
     path: str
 
 
-@frozen
+@value
 class Execute(Command):
     """A tool was run, or was refused for `reason`. `values` has its arguments and results."""
 
@@ -249,48 +249,48 @@ class Execute(Command):
     values: Any = None
 
 
-@frozen
+@value
 class Look(Command):
     """Ask for the scope of a path, by default the session's own."""
 
     path: str | None = None
 
 
-@frozen
+@value
 class Release(Command):
     id: str
 
 
-@frozen
+@value
 class Reject(Command):
     id: str
 
 
-@frozen
+@value
 class Retry(Command):
     id: str
 
 
-@frozen
+@value
 class Tick(Command):
     """An alarm went off: held mail may have expired, or a pause ended."""
 
 
-@frozen
+@value
 class Restart(Command):
     """The log was reopened."""
 
     revision: int = FIRST
 
 
-@frozen
+@value
 class OffsetClock(Command):
     """The clock went back. From here on, the board's time is its reading plus `offset`."""
 
     offset: float
 
 
-@frozen
+@value
 class Shutdown(Command):
     pass
 
@@ -298,24 +298,24 @@ class Shutdown(Command):
 # On a board of several nodes
 
 
-@frozen
+@value
 class Enlist(Command):
     board: str
     node: str
     log: str  # tells this log from any other that has used the node's name
 
 
-@frozen
+@value
 class Learn(Command):
     """The board's directory says where an alias lives. With no `node`, it is gone."""
 
     node: str | None = None
-    card: Card = Card()  # noqa: RUF009 (frozen)
+    card: Card = Card()
     online: bool = False
     evicted: bool = False
 
 
-@frozen
+@value
 class Arrive(Command):
     node: str
     log: str
@@ -325,7 +325,7 @@ class Arrive(Command):
     floor: int = 0  # its node has the verdicts on all sends below this
 
 
-@frozen
+@value
 class Settle(Command):
     """Another node's verdicts. Recipients that are not among them had it delivered."""
 

@@ -164,10 +164,14 @@ class Acked(Event):
 
 @frozen
 class Started(Event):
-    """A message went to the handler, with these notes."""
+    """A message went to the handler, with these notes.
+
+    The `reserved` messages may follow it there before their own starts are committed.
+    """
 
     id: str
     notes: tuple[str, ...] = ()
+    reserved: tuple[str, ...] = ()
 
 
 @frozen

@@ -1,17 +1,16 @@
 """What the actors tell one another while a command runs. None of it is logged."""
 
-from attrs import frozen
-
 from .budgets import BudgetExceeded
 from .commands import Fail, Finish
 from .events import Decided, Verdict
 from .messages import Letter, Reason
 from .outcomes import Delivery
+from .values import value
 
 # From the router to a session, which replies to each.
 
 
-@frozen
+@value
 class Offer:
     """One ordinary send. The reply is a `Delivery`."""
 
@@ -26,19 +25,19 @@ class Offer:
     ends_backlog: bool = False  # a notice with none of its kind to follow
 
 
-@frozen
+@value
 class WouldAccept:
     """What would become of this offer? The reply is a `Availability`."""
 
     offer: Offer
 
 
-@frozen
+@value
 class CountLoad:
     """The reply is the number of unacknowledged waking messages."""
 
 
-@frozen
+@value
 class Lookup:
     """The reply is a `LookupResult`."""
 
@@ -46,14 +45,14 @@ class Lookup:
     held: bool = False
 
 
-@frozen
+@value
 class WithdrawUnread:
     """Drop a message that nobody has seen. The reply is a `LookupResult`."""
 
     id: str
 
 
-@frozen
+@value
 class CheckDeadlines:
     """Bring expiry and pauses up to date. The reply is an empty `LookupResult`."""
 
@@ -62,12 +61,12 @@ class CheckDeadlines:
     board_exceeded: BudgetExceeded | None = None
 
 
-@frozen
+@value
 class DeadLetterAll:
     """Dead-letter all mail. The reply is an empty `LookupResult`."""
 
 
-@frozen
+@value
 class DropMail:
     """Drop a message of a stopped job, whatever is being done with it. The reply is `None`."""
 
@@ -75,24 +74,24 @@ class DropMail:
     reason: Reason
 
 
-@frozen
+@value
 class WithdrawSent:
     """Drop the unread mail from this sender. The reply is a list of its letters."""
 
     sender: str
 
 
-@frozen
+@value
 class ListWaiting:
     """The reply is the ids of all waking mail, held mail too."""
 
 
-@frozen
+@value
 class ListMovable:
     """The reply is a list of the letters to groups that another member could handle instead."""
 
 
-@frozen
+@value
 class CheckHalt:
     """The reply is the `Refusal` that keeps the session from working on a message, or `None`."""
 
@@ -103,14 +102,14 @@ class CheckHalt:
 # A session's replies.
 
 
-@frozen
+@value
 class Availability:
     delivery: Delivery
     load: int
     last_resort: bool  # it is paused, or has failed lately
 
 
-@frozen
+@value
 class LookupResult:
     letter: Letter | None = None
 
@@ -118,7 +117,7 @@ class LookupResult:
 # Work that a session hands to the router.
 
 
-@frozen
+@value
 class NotifySender:
     """Mail for `alias` is dead, dropped or paused, and its sender must hear."""
 
@@ -129,7 +128,7 @@ class NotifySender:
     last: bool = False  # `alias` has no more mail from that sender
 
 
-@frozen
+@value
 class TurnLost:
     """A model's turn has failed for good, so it will give no final text."""
 
@@ -137,7 +136,7 @@ class TurnLost:
     letter: Letter
 
 
-@frozen
+@value
 class HandlerReturned:
     """A handler returned, and there is a reply to send or an ask to end."""
 
@@ -145,25 +144,25 @@ class HandlerReturned:
     letter: Letter
 
 
-@frozen
+@value
 class EndIfSpent:
     """A message of this job was about to be handed over."""
 
     job: str
 
 
-@frozen
+@value
 class Review:
     """Something has changed that may pause `alias`, or let its pool mail move."""
 
     alias: str
 
 
-@frozen
+@value
 class MovePoolMail:
     alias: str
 
 
-@frozen
+@value
 class ReviewWork:
     """The command is otherwise over: end the jobs, and send the replies, that waited for quiet."""

@@ -65,7 +65,7 @@ _STORED_NAMES: dict[type, str] = {
     SessionState: """alias online own_inbound default_budget path mailbox held
         windows=recent_mail spending last_read failed_at bursts store changed_at""",
     Mailbox: """steer queue notes in_handlers=running paused wholly_paused turns_while_paused
-        turn_charged""",
+        turn_charged reserved""",
     MailboxEntry: """letter seen redelivered failures interruptions pause_told due postponed halted
         results result_bytes""",
     HeldMail: "letter since",

@@ -301,6 +301,9 @@ class BoardView:
         ids = handover.notes_for(mailbox, entry, is_running) if entry else ()
         return [mailbox.queue[each].handed_out() for each in ids]
 
+    def is_reserved(self, alias: str, id: str) -> bool:
+        return id in self._mailbox(alias).reserved
+
     def retry_delay(self, alias: str, id: str, retries: int) -> float | None:
         entry = self._mailbox(alias).get(id)
         return handover.retry_delay(entry, retries) if entry else None

@@ -6,11 +6,10 @@ import reprlib
 from hashlib import blake2b
 from typing import Any
 
-from attrs import frozen
-
 from .. import commands as cmd
 from ..messages import Letter, Message, Mode, Reason
 from ..outcomes import Refusal
+from ..values import value
 from .context import RouterContext, Routine
 from .recent_sends import SendSummary
 from .routing import Route
@@ -19,7 +18,7 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_asci
 _NOT_A_WORD = re.compile(r"[\W_]+")
 
 
-@frozen
+@value
 class Origin:
     """What led to a send."""
 

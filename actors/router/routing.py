@@ -2,17 +2,16 @@
 
 import reprlib
 
-from attrs import frozen
-
 from ..config import Group
 from ..messages import CALLBOARD, OPERATOR, Reason
 from ..names import listed, nearest
 from ..outcomes import Refusal
 from ..topologies import TOPOLOGIES
+from ..values import value
 from .directory import Directory
 
 
-@frozen
+@value
 class Route:
     recipients: tuple[str, ...]
     name: str | None = None  # the group's

@@ -14,7 +14,7 @@ from ..protocol import (
 )
 from .context import SessionContext, receives
 from .expiry import set_alarm_for
-from .handover import notes_for, of_next_job
+from .handover import notes_for, of_next_job, rest_of_run
 from .mailbox import MailboxEntry
 from .pausing import tell_paused
 
@@ -70,7 +70,8 @@ def _start(session: SessionContext, start: cmd.Start, now: float) -> None:
     if entry and _may_hand_over(session, entry):
         takes_notes = mailbox.notes and not start.without_notes
         notes = notes_for(mailbox, entry, session.jobs.is_running) if takes_notes else ()
-        session.emit(ev.Started, id=start.id, notes=notes)
+        reserved = rest_of_run(mailbox, entry, start.run) if start.run > 1 else ()
+        session.emit(ev.Started, start.id, notes, reserved)
         message = entry.handed_out()
         if notes:
             message = evolve(message, notes=tuple(mailbox.queue[id].handed_out() for id in notes))
@@ -88,7 +89,7 @@ def _finish(session: SessionContext, finish: cmd.Finish, now: float) -> None:
             session.emit(ev.Postponed, id=finish.id, why="conflict")
             return
         session.emit(ev.StateChanged, changes=finish.changes)
-    session.emit(ev.Acked, ids=(*mailbox.running.get(finish.id, ()), finish.id))
+    session.emit(ev.Acked, (*mailbox.running.get(finish.id, ()), finish.id))
     letter = entry.letter
     if (finish.reply is not None or letter.ask) and (
         finish.provisional or finish.turn or not letter.is_notice

@@ -1,6 +1,7 @@
 """Which message a handler gets next, when a failed one is tried again, and what is poison."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 
 from ..messages import Letter, Message
 from .mailbox import Mailbox, MailboxEntry
@@ -38,6 +39,23 @@ def next_for_handler(
             if not entry.letter.is_notice or entry.postponed:
                 busy.add(entry.letter.message.thread)
     return None
+
+
+def rest_of_run(mailbox: Mailbox, first: MailboxEntry, most: int) -> tuple[str, ...]:
+    """The mail that may follow `first` with no commit, and so shares the blame for a crash.
+
+    It stops at mail that has been through a crash, or whose fate depends on whether it was started.
+    """
+    ids = []
+    for entry in islice(mailbox.visible(), most):
+        letter, id = entry.letter, entry.letter.message.id
+        if entry is first or not letter.wakes or id in mailbox.running:
+            continue
+        has_terms = letter.ask or letter.starts or letter.expires_at is not None
+        if has_terms or first.interruptions or entry.interruptions or entry.due is not None:
+            break
+        ids.append(id)
+    return tuple(ids[: most - 1])
 
 
 def of_next_job(

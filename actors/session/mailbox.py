@@ -15,12 +15,12 @@ _STEER = Mode.STEER
 @define
 class MailboxEntry:
     letter: Letter
+    due: float | None = None  # it wakes nobody until then
     seen: bool = False  # read, or handed to a handler
     redelivered: bool = False
     failures: int = 0
     interruptions: int = 0
     pause_told: bool = False
-    due: float | None = None  # it wakes nobody until then
     postponed: bool = False  # its handler gave it back, and has not had it again
     halted: bool = False  # it did so because of a pause, so it waits even if it is an answer
     results: dict[str, Any] | None = None  # of `once`, by name and use
@@ -45,6 +45,7 @@ class Mailbox:
     queue: OrderedDict[str, MailboxEntry] = Factory(OrderedDict)  # followup and context mail
     notes: dict[str, None] = Factory(dict)  # the ids of the context mail in `queue`
     running: dict[str, tuple[str, ...]] = Factory(dict)  # the mail in handlers, with its notes
+    reserved: dict[str, None] = Factory(dict)  # it may be in a handler, ahead of the log
     paused: bool = False  # by a budget
     wholly_paused: bool = False  # answers and notices wait too
     turns_while_paused: int = 0  # only those that were charged for
@@ -80,7 +81,7 @@ class Mailbox:
 
     def add(self, letter: Letter) -> None:
         message = letter.message
-        entry = MailboxEntry(letter, due=letter.due)
+        entry = MailboxEntry(letter, letter.due)
         (self.steer if message.mode is _STEER else self.queue)[message.id] = entry
         if not letter.wakes:
             self.notes[message.id] = None
@@ -92,6 +93,8 @@ class Mailbox:
             self.notes.pop(id, None)
         if self.running:
             self.running.pop(id, None)
+        if self.reserved:
+            self.reserved.pop(id, None)
 
     def requeue(self, id: str) -> MailboxEntry | None:
         """Take a message back from its handler."""

@@ -63,12 +63,14 @@ class SessionState:
         self.own_inbound = event.inbound or self.own_inbound
         self.default_budget = event.default_budget
         self.mailbox.running.clear()
+        self.mailbox.reserved.clear()
         for entry in self.mailbox:
             entry.redelivered |= entry.seen
 
     @applies(ev.Closed)
     def _closed(self, event: ev.Closed) -> None:
         self.online, self.changed_at = False, event.at
+        self.mailbox.reserved.clear()
 
     @applies(ev.Stopped, ev.Restarted)
     def _stopped(self, event: ev.Stopped | ev.Restarted) -> None:
@@ -76,6 +78,11 @@ class SessionState:
             self.online, self.changed_at = False, event.at
         crashed = isinstance(event, ev.Restarted) and self.alias not in event.spared
         waiting = event.waiting if isinstance(event, ev.Restarted) else ()
+        if isinstance(event, ev.Restarted):  # their starts may have been lost in a crash
+            for reserved in filter(None, map(self.mailbox.get, self.mailbox.reserved)):
+                reserved.seen = reserved.redelivered = True
+                reserved.interruptions += 1
+        self.mailbox.reserved.clear()
         for id in list(self.mailbox.running):
             entry = self.mailbox.requeue(id)
             if entry and crashed and (self.alias, id) not in waiting:
@@ -186,6 +193,9 @@ class SessionState:
         if not mailbox.running:
             self.changed_at = event.at
         mailbox.running[event.id] = event.notes
+        if event.reserved:
+            mailbox.reserved.update(dict.fromkeys(event.reserved))
+        mailbox.reserved.pop(event.id, None)
         mailbox.turn_charged = False
         if entry := mailbox.get(event.id):
             entry.seen, entry.postponed, entry.halted = True, False, False

@@ -35,9 +35,11 @@ def _accepted(session: SessionContext) -> Delivery:
 @receives(Offer)
 def _decide(session: SessionContext, offer: Offer, now: float) -> None:
     state = session.state
-    if state.budget or offer.past_board_grace:
-        offer = _within_grace(session, offer, now)
     letter = offer.letter
+    is_notice = letter.message.sender == CALLBOARD
+    if (is_notice or letter.paid) and (state.budget or offer.past_board_grace):
+        offer = _within_grace(session, offer, now)
+        letter = offer.letter
     delivery = check_admission(state, offer, now)
     if delivery is None:
         delivery = session.delivered if state.online else _accepted(session)
@@ -45,13 +47,9 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
             delivery = evolve(delivery, detail=_KEPT_AS_NOTE.format(state.alias))
             wake_when_budget_allows(session, offer.board_exceeded, now)
         turns = 1 if letter.wakes and state.alias != OPERATOR and not offer.moved else 0
-        if letter.message.sender == CALLBOARD:
+        if is_notice:
             letter, turns = _take_notice(session, offer, turns, now)
-        session.dispatcher.emit(
-            offer.recorded_as(
-                at=now, alias=state.alias, letter=letter, delivery=delivery, turns=turns
-            )
-        )
+        session.dispatcher.emit(offer.recorded_as(now, state.alias, letter, delivery, turns))
     elif offer.recorded_as is ev.Decided:
         session.emit(ev.Decided, letter=letter, delivery=delivery)
         expire_held(session, now)

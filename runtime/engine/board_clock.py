@@ -11,6 +11,7 @@ from math import inf
 
 from callboard.actors.errors import BadArgument
 
+_NUMBER = (float, int)
 _SMALL_STEP_SECONDS = 5.0  # as time servers make: the board stands still for that long
 # Where real time is no guide, a leap forward that is shorter than this is time passing.
 _LEAST_UNMEASURED_LEAP_SECONDS = 86_400.0
@@ -33,7 +34,7 @@ class BoardClock:
     def __call__(self) -> float:
         with self.lock:
             reading = self._read()
-            if not (isinstance(reading, int | float) and -inf < reading < inf):
+            if not (isinstance(reading, _NUMBER) and -inf < reading < inf):
                 raise BadArgument(f"the clock must give epoch seconds, not {reading!r}")
             read_at = time.monotonic() if self._follows_real_time else None
             now = reading + self.offset

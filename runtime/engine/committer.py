@@ -15,7 +15,7 @@ from .own_threads import start_own_thread
 _BATCH_SECONDS = 0.025
 # Losing one of these to a power cut can only redeliver mail, so none waits for an fsync.
 _MAIL_PROGRESS = (cmd.Read, cmd.Ack, cmd.Start, cmd.Finish)
-_FEWEST_EVENTS_PER_SNAPSHOT = 10_000
+_FEWEST_EVENTS_PER_SNAPSHOT = 50_000
 _HEAVIEST_SNAPSHOT = 3_000_000
 
 
@@ -113,7 +113,7 @@ class GroupCommitter:
         if self._events_since_snapshot < self._snapshot_after and not closing:
             return False
         weight = self._engine.board.snapshot_weight()
-        self._snapshot_after = max(_FEWEST_EVENTS_PER_SNAPSHOT, weight // 2)
+        self._snapshot_after = max(_FEWEST_EVENTS_PER_SNAPSHOT, weight)
         if weight > _HEAVIEST_SNAPSHOT:  # it would not fit in a row, so recovery uses the records
             self._snapshot_after += self._events_since_snapshot
             return False

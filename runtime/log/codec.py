@@ -66,13 +66,19 @@ _writer: Callable[[type], Callable[[Any], Json]] = cache(_make_writer)
 _reader: Callable[[type], Callable[[Json, type], Any]] = cache(_make_reader)
 
 
-def encode(record: Record) -> Json:
-    """All but the record's number and time, which its container holds."""
+def encode(record: Record, *, short: bool = False) -> Json:
+    """All but the record's number and time, which its container holds.
+
+    With `short`, a plain delivery of the first message is only its recipient's alias.
+    """
     command = record.command
     letters: list[Letter] = []
     places: dict[int, int] = {}
-    written = []
+    written: list[Json | str] = []
     for event in record.events:
+        if short and letters and _is_plain_delivery(event, letters[0]):
+            written.append(event.alias)
+            continue
         if isinstance(event, events.Verdict):
             entry = _verdict_json(event)
         else:
@@ -95,9 +101,12 @@ def decode(n: int, at: float, encoded: Json) -> Record:
     """Takes `encoded` apart. Raises one of `MALFORMED` for anything that `encode` never wrote."""
     kind = _COMMANDS[encoded["command"]["type"]]
     command = _reader(kind)(encoded["command"], kind)
-    letters = [_letter(e, command) for e in encoded["messages"]] if "messages" in encoded else ()
-    decoded = []
+    letters = [_letter(e, command) for e in encoded["messages"]] if "messages" in encoded else []
+    decoded: list[events.Event] = []
     for entry in encoded["events"]:
+        if type(entry) is str:
+            decoded.append(events.Decided(at, entry, letters[0], _delivered(entry), 1))
+            continue
         kind = _EVENTS[entry["type"]]
         if kind in _VERDICTS:
             alias, get = entry["alias"], entry.get
@@ -117,6 +126,17 @@ def decode(n: int, at: float, encoded: Json) -> Record:
 
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def _is_plain_delivery(event: events.Event, letter: Letter) -> bool:
+    if type(event) is not events.Decided or event.letter is not letter or event.turns != 1:
+        return False
+    return event.delivery == _delivered(event.alias)
+
+
+@lru_cache(maxsize=1024)
+def _delivered(alias: str) -> Delivery:
+    return Delivery(alias, Status.DELIVERED)
 
 
 def _verdict_json(event: events.Verdict) -> Json:

@@ -1,6 +1,5 @@
 """Records and snapshots in a log's file."""
 
-import json
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -9,11 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
+from pydantic_core import from_json, to_json
+
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.plain_json import Json
 
 from . import codec
+from .rows import from_entry, to_entry
 from .sqlite_file import (
     BlankLog,
     as_log_error,
@@ -87,7 +89,7 @@ class Reader:
         with as_log_error(self.path, "read"):
             row = self._db.execute("SELECT state FROM snapshots WHERE role = ?", [role]).fetchone()
         try:
-            return Board.from_snapshot(json.loads(zlib.decompress(row[0]))) if row else Board()
+            return Board.from_snapshot(from_json(zlib.decompress(row[0]))) if row else Board()
         except (zlib.error, *codec.MALFORMED) as error:
             how = f"its {role} snapshot cannot be read: {error}"
             if role == "latest":
@@ -105,7 +107,7 @@ class Reader:
                 if n != after:
                     raise damaged(self.path, f"command {after} is missing")
                 try:
-                    record = codec.decode(n, float(at), json.loads(entry))
+                    record = from_entry(n, float(at), entry)
                 except codec.MALFORMED as error:
                     raise damaged(self.path, f"command {n} cannot be read: {error!r}") from error
                 yield record
@@ -150,11 +152,7 @@ class Writer(Reader):
 
     def append(self, records: Sequence[Record], state: tuple[int, Json] | None, sync: bool) -> None:
         """One transaction, of records and perhaps the snapshot after the last of them."""
-        values = [
-            value
-            for record in records
-            for value in (record.n, record.at, codec.to_text(codec.encode(record)))
-        ]
+        values = [value for record in records for value in (record.n, record.at, to_entry(record))]
         # SQLite lets go of the GIL at each statement, and a busy thread then keeps it for 5 ms.
         # So there are few statements, of many rows each.
         statements: list[tuple[str, Sequence[object]]] = []
@@ -201,5 +199,5 @@ def _recovered(path: Path) -> Board:
 
 
 def _put_snapshot(role: Role, n: int, encoded: Json) -> tuple[str, Sequence[object]]:
-    packed = zlib.compress(codec.to_text(encoded).encode(), 1)
+    packed = zlib.compress(to_json(encoded), 1)
     return "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", (role, n, packed)

@@ -18,6 +18,11 @@ from .handler_result import describe, ending_of_joined, finish_of, postponement_
 from .live_session import Handler, HandlerCall, SessionHandle, handling, inside_once
 from .tracing import Tracing, end_process
 
+# A start waits for its commit, so that a crash is counted against its message. A quick handler's
+# messages share that wait: one start reserves a run of them.
+_LONGEST_RUN = 64
+_QUICK_SECONDS = 0.01
+
 
 @define(eq=False)
 class HandlerLoop:
@@ -153,8 +158,10 @@ class HandlerRunner:
             with engine.lock:
                 message, call = self._start_next(loop), loop.call
             while message and call:
-                if engine.journal:
+                began = engine.now
+                if engine.journal and not call.in_run:
                     yield from engine.committed()
+                    began = engine.timers.clock()
                 handling.set(call)
                 call.span = self._tracing.process(handle.alias, message)
                 result: cmd.Finish | BaseException | None = None
@@ -180,6 +187,10 @@ class HandlerRunner:
                         end_process(call.span, call, result)
                 with engine.lock:
                     goes_on = self._record_result(loop, call, result, texts)
+                    if engine.journal:
+                        handle.is_quick = (
+                            goes_on and value is None and engine.now - began < _QUICK_SECONDS
+                        )
                     message, call = self._start_next(loop) if goes_on else None, loop.call
         except KeyboardInterrupt:
             self._on_cancelled(loop)
@@ -202,16 +213,26 @@ class HandlerRunner:
             if (suspect or self._suspects or self._parked) and not self._may_start(suspect):
                 self._parked[loop] = suspect
                 return None
-            message = self._engine.execute(cmd.Start(handle.alias, id))
+            in_run = handle.is_quick and self._is_in_committed_run(handle, id)
+            run = _LONGEST_RUN if handle.is_quick and not in_run else 1
+            message = self._engine.execute(cmd.Start(handle.alias, id, False, run))
+            if run > 1:
+                handle.reserved_in = self._view.n
         if suspect:
             self._suspects.add(loop)
         loop.call = HandlerCall(self._engine, handle, message.id, message.job)
         loop.call.on_wait = self.tell_watchers
+        loop.call.in_run = in_run and not message.notes  # a note may be newer than the run
         if loop.handler.timeout is not None:
             self._start_countdown(loop, loop.call, loop.handler.timeout)
         if loop.handler.concurrency > 1:
             self.start_if_mail(handle)
         return message
+
+    def _is_in_committed_run(self, handle: SessionHandle, id: str) -> bool:
+        journal = self._engine.journal
+        is_committed = journal is not None and journal.committed >= handle.reserved_in
+        return is_committed and self._view.is_reserved(handle.alias, id)
 
     def _start_countdown(self, loop: HandlerLoop, call: HandlerCall, seconds: float) -> None:
         loop.countdown, loop.timeout = Countdown(self._engine.timers, seconds), seconds

@@ -56,6 +56,8 @@ class SessionHandle:
     rate_queues: dict[tuple[str, str | None], dict["Wait", None]] = Factory(dict)
     ending: str | None = None  # how the session ended, in words for `SessionClosed`
     readers: set[int] = Factory(set)  # the first two callers that read the operator's inbox
+    is_quick: bool = False  # its handler's last call was brief, and gave nothing to log
+    reserved_in: int = 0  # the record that reserved its latest run
     leaving: bool = False  # it leaves once its handlers have returned
 
     def check(self) -> None:
@@ -84,6 +86,7 @@ class HandlerCall:
     is_turn: bool = False  # a model's turn, which answers with a `FinalText`
     joined: tuple[str, ...] = ()  # further mail that its turn has taken
     wrote_to: frozenset[str] = frozenset()  # of its `FinalText`
+    in_run: bool = False  # it need not wait for its start's commit
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     span: "Span | None" = None

@@ -60,7 +60,7 @@ def measure(plan: Plan) -> Iterator[Result]:
             f"autogen-core {version('autogen-core')}": lambda: asyncio.run(publish(sends)),
         }
     )
-    for figure, target in ((reading, 4), (handling, 1.5)):
+    for figure, target in ((reading, 5), (handling, 1.5)):
         yield Result(
             title=f"{sends:,} broadcasts of 200 bytes to 8 members",
             settings=workload.CONFIG_TEXT,

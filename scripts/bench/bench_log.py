@@ -70,7 +70,7 @@ def senders_to_handlers(sends: int, *, log: Path) -> float:
         heard[session.alias].append(message.body)
 
     async def broadcast() -> float:
-        async with AsyncRuntime(long_logs.CONFIG, log=log) as board:
+        async with AsyncRuntime(workload.CONFIG, log=log) as board:
             lead = await board.join("lead", groups=["team"])
             for alias in heard:
                 await board.join(alias, groups=["team"], on_message=hear)
@@ -147,10 +147,9 @@ def _with_fsync(plan: Plan) -> Iterator[Result]:
         (f"{SENDERS} asyncio senders (the peer is in memory)", handlers, autogen, 1),
     ):
         title = f"{sends:,} broadcasts with fsync, from {who}"
-        settings = long_logs.CONFIG_TEXT if figure is handlers else workload.CONFIG_TEXT
         yield Result(
             title=title,
-            settings=settings,
+            settings=workload.CONFIG_TEXT,
             unit="deliveries/s",
             figure=figure,
             baseline=peer,
@@ -183,13 +182,13 @@ def _long_log(
         (opening,) = plan.interleaved(
             {"Runtime(log=...)": lambda: in_a_new_process(long_logs.reopen, sends, log)}
         )
-        title = (
-            f"a log of {sends:,} settled broadcasts to {to} ({log.stat().st_size / 1e6:,.0f} MB)"
-        )
+        size = Figure("the closed log", (log.stat().st_size / sends / 1000,))
+    title = f"a log of {sends:,} settled broadcasts to {to}"
     result = partial(Result, settings=f'{workload.CONFIG_TEXT}; written with durability="process"')
     yield result(
         title=f"Replay of {title}", unit="deliveries/s", figure=replayed, baseline=live, at_least=1
     )
+    yield result(title=f"Size of {title}", unit="kB a send", figure=size, at_most=2)
     yield result(title=f"Peak memory for {title}", unit="MB", figure=Figure("replay", tuple(peaks)))
     yield result(title=f"Opening {title}", unit="s", figure=opening, at_most=1)
 

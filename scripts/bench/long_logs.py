@@ -10,10 +10,6 @@ from harness import expect
 import callboard
 from callboard import AsyncRuntime, AsyncSession, Message, Runtime
 
-# With a log, each hand-over waits for a commit, so handlers can fall behind a crowd of senders.
-CONFIG = {**workload.CONFIG, "limits": {**workload.RULES["limits"], "mailbox": 10**9}}
-CONFIG_TEXT = f"{workload.CONFIG_TEXT}; limits.mailbox 10^9"
-
 
 def write_with_readers(sends: int, log: Path) -> None:
     workload.read_and_acknowledge(sends, log=log, durability="process")

@@ -26,8 +26,8 @@ def names_under(path, kind, seen):
     elif kind not in seen:
         seen.add(kind)
         fields = [field for field in attrs.fields(attrs.resolve_types(kind)) if field.init]
-        is_frozen = kind.__setattr__ is not object.__setattr__ and kind.__hash__ is not None
-        stored = {f.name: f.name for f in fields} if is_frozen else snapshot.stored_names(kind)
+        is_value = kind.__hash__ is not None
+        stored = {f.name: f.name for f in fields} if is_value else snapshot.stored_names(kind)
         yield f"{path}: {' '.join(sorted(stored.values()))}"
         for field in fields:
             yield from names_under(f"{path}.{stored[field.name]}", field.type, seen)

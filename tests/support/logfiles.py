@@ -9,6 +9,9 @@ from contextlib import closing, contextmanager
 
 from hosting import PATIENCE
 
+from callboard.log import codec
+from callboard.log.rows import from_entry
+
 
 def sql(path, query, *values):
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
@@ -18,7 +21,12 @@ def sql(path, query, *values):
 def logged(path):
     """The type of each committed command."""
     rows = sql(path, "SELECT entry FROM records ORDER BY n")
-    return [json.loads(entry)["command"]["type"] for (entry,) in rows]
+    return [in_full(entry)["command"]["type"] for (entry,) in rows]
+
+
+def in_full(entry):
+    """A row's entry with no short forms, as an export has it."""
+    return json.loads(codec.to_text(codec.encode(from_entry(1, 0.0, entry))))
 
 
 def back_up(path, copy):

@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
+from logfiles import in_full
+
 from callboard import Runtime
 from callboard.testing import ManualClock
 
@@ -29,7 +31,7 @@ def rewrite(path, change, n=None):
     with closing(sqlite3.connect(path)) as db, db:
         for number, text in db.execute("SELECT n, entry FROM records").fetchall():
             if n in (None, number):
-                entry = json.loads(text)
+                entry = in_full(text)
                 change(entry)
                 db.execute("UPDATE records SET entry = ? WHERE n = ?", (json.dumps(entry), number))
 

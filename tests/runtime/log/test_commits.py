@@ -1,11 +1,19 @@
 """Nothing is visible before its commit, commits are shared, and a failed one stops everything."""
 
 import asyncio
-import json
 
 import pytest
 from hosting import Background, Gate, Watch, eventually
-from logfiles import commits_held, connection_of, engine_of, fill_the_disk, logged, run_to_end, sql
+from logfiles import (
+    commits_held,
+    connection_of,
+    engine_of,
+    fill_the_disk,
+    in_full,
+    logged,
+    run_to_end,
+    sql,
+)
 from mailroom import bodies, team
 
 from callboard import AsyncRuntime, LogError, RuntimeStopped, events
@@ -111,7 +119,7 @@ def test_a_handlers_reply_is_fsynced_in_one_record_with_its_ack(open_log, log):
     gate.open()
     board.settle()
     ((entry,),) = sql(log, "SELECT entry FROM records ORDER BY n DESC LIMIT 1")
-    assert [event["type"] for event in json.loads(entry)["events"]] == ["acked", "sent", "decided"]
+    assert [event["type"] for event in in_full(entry)["events"]] == ["acked", "sent", "decided"]
     assert inserts == ["FULL"]
 
 

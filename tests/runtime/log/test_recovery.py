@@ -3,8 +3,10 @@
 import pytest
 from logfiles import back_up, logged, sql
 from mailroom import bodies, fail, notices, reached, take, team, verdict
+from replaying import rewrite
 
 from callboard import BadArgument, ConfigError
+from callboard.engine import committer
 
 CATALOG = {
     "start": "/cart",
@@ -184,7 +186,7 @@ def test_recovery_applies_the_recorded_verdict_and_does_not_decide_again(open_lo
     with open_log() as board:
         team(board, "a b")[0].send("b", "hello")
     sql(log, "DELETE FROM snapshots")
-    sql(log, """UPDATE records SET entry = replace(entry, '"delivered"', '"held"')""")
+    rewrite(log, lambda entry: entry["events"][1].update(status="held"), n=4)
     assert [item.message.body for item in open_log().held()] == ["hello"]
 
 
@@ -207,7 +209,10 @@ def test_time_does_not_go_back_across_a_restart(open_log, reopen, clock):
     assert take(board.join("b")).at == start + 100
 
 
-def test_opening_after_a_crash_reads_only_the_end_of_a_long_history(open_log, log, tmp_path):
+def test_opening_after_a_crash_reads_only_the_end_of_a_long_history(
+    open_log, log, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(committer, "_FEWEST_EVENTS_PER_SNAPSHOT", 10_000)
     board = open_log({"limits": {"rate_per_minute": None, "remember": 50}}, durability="process")
     a, *others = team(board, "a b c d e f g h i")
     for number in range(3000):

@@ -10,6 +10,7 @@ from callboard.actors.board import Board
 from callboard.actors.messages import CALLBOARD, Mode, Reason
 from callboard.files.config import load_config, load_inbound
 from callboard.log import codec
+from callboard.log.rows import from_entry, to_entry
 
 ALIASES = ["a", "b", "c"]
 texts = st.sampled_from(["", "same"]) | st.text(max_size=30)
@@ -123,7 +124,7 @@ def test_records_and_snapshots_survive_json_and_lead_to_the_same_state(data):
     def run(command, at):
         if record := live.execute(command, at)[1]:
             read = codec.decode(record.n, record.at, through_text(codec.encode(record)))
-            assert read == record
+            assert read == record == from_entry(record.n, record.at, to_entry(record))
             assert codec.to_text(codec.encode(read)) == codec.to_text(codec.encode(record))
             recovered.restore(read)
 

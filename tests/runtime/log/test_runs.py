@@ -1,0 +1,122 @@
+"""A quick handler's messages share one commit, and every rule still holds for each of them."""
+
+import pytest
+from logfiles import run_to_end
+
+import callboard
+from callboard import Runtime, events
+from callboard.testing import ManualClock
+
+CONFIG = {"limits": {"rate_per_minute": None}}
+BODIES = [f"task {n}" for n in range(100)]
+
+
+def work_through(log, on_fifth=None, handler=None, **send):
+    """Give a handler a backlog, and return the bodies that it got. Time stands still."""
+    clock, heard = ManualClock(), []
+
+    def hear(session, message):
+        heard.append(message.body)
+        if on_fifth and len(heard) == 5:
+            on_fifth(board, lead)
+        return handler(clock) if handler else None
+
+    with Runtime(CONFIG, log=log, clock=clock, durability="process") as board:
+        lead = board.join("lead")
+        board.join("worker").close()
+        for body in BODIES:
+            lead.send("worker", body, **send)
+        board.join("worker", on_message=hear, retries=0)
+        board.settle()
+    assert not callboard.replay(log).differences
+    return heard
+
+
+def of_kind(log, *kinds):
+    return [event for event in callboard.read_log(log) if isinstance(event, kinds)]
+
+
+def runs_in(log):
+    return [1 + len(event.reserved) for event in of_kind(log, events.Started) if event.reserved]
+
+
+def test_a_quick_handler_gets_runs_and_each_message_has_its_own_events(log):
+    assert work_through(log) == BODIES
+    assert runs_in(log) == [64, 35]
+    ids = [event.message.id for event in of_kind(log, events.Sent)]
+    progress = of_kind(log, events.Started, events.Acked)
+    assert [event.id for event in progress[::2]] == ids
+    assert [event.ids for event in progress[1::2]] == [(id,) for id in ids]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"handler": lambda clock: clock.advance(1) and None},
+        {"handler": lambda clock: "done"},
+        {"expires": 3600},
+    ],
+    ids=["slow", "replying", "mail that expires"],
+)
+def test_others_get_runs_of_one(log, options):
+    assert work_through(log, **options) == BODIES
+    assert runs_in(log) == []
+
+
+def test_steer_mail_goes_ahead_of_the_rest_of_a_run(log):
+    heard = work_through(log, lambda board, lead: lead.send("worker", "stop", mode="steer"))
+    assert heard == [*BODIES[:5], "stop", *BODIES[5:]]
+
+
+def test_a_pause_stops_a_run(log):
+    assert work_through(log, lambda board, lead: board.pause("worker")) == BODIES[:5]
+
+
+def test_the_rest_of_a_run_can_be_withdrawn(log):
+    assert work_through(log, lambda board, lead: board.withdraw(sender="lead")) == BODIES[:5]
+
+
+def test_a_failure_costs_only_its_own_message(log):
+    assert work_through(log, lambda board, lead: 1 / 0) == BODIES
+    assert [event.message.body for event in of_kind(log, events.DeadLettered)] == [BODIES[4]]
+
+
+def test_a_close_in_the_middle_of_a_run_marks_nothing(log):
+    work_through(log, lambda board, lead: board.pause("worker"))
+    with Runtime(log=log) as board:
+        board.resume("worker")
+        mail = board.join("worker").inbox()
+    assert [(m.body, m.redelivered) for m in mail] == [(body, False) for body in BODIES[5:]]
+
+
+POISONED = f"""
+    import os, sys
+    from callboard import Runtime
+    from callboard.testing import ManualClock
+
+    def hear(session, message):
+        print(message.body, message.redelivered, sep=":")
+        if message.body == "task 30":
+            os._exit(9)
+
+    with Runtime({CONFIG}, log=sys.argv[1], clock=ManualClock(), durability="process") as board:
+        lead = board.join("lead")
+        board.join("worker").close()
+        for body in {BODIES}:
+            lead.send("worker", body, key=body)
+        board.join("worker", on_message=hear)
+        board.settle()
+"""
+
+
+def test_poison_in_a_run_is_found_in_three_crashes_and_no_other_mail_is_lost(log):
+    lives = [run_to_end(POISONED, log) for _ in range(4)]
+    assert [status for status, _ in lives] == [9, 9, 9, 0]
+    had = set()
+    for body, redelivered in (line.split(":") for _, lines in lives for line in lines):
+        assert redelivered == "True" or body not in had
+        had.add(body)
+    assert had == set(BODIES)
+    assert runs_in(log)[0] == 64
+    assert [event.message.body for event in of_kind(log, events.DeadLettered)] == ["task 30"]
+    assert not callboard.replay(log).differences
