@@ -8,7 +8,7 @@ from callboard.history.describe import counted
 from .markdown import Tree, effort_of, tree_of
 from .size_limits import SizeLimits
 
-_MOST_EFFORT = 60_000  # for one body: an ordinary document of 256 kB takes about 50,000
+_MOST_EFFORT = 60_000  # for one body: an ordinary document of 256 kB takes about 40,000
 
 
 class Formatter:
@@ -27,6 +27,8 @@ class Formatter:
             self._trees, self._remembered = {}, 0
         for holder, name in _message_lists(page):
             holder[name] = [self.formatted(message) for message in holder[name]]
+        for job in page["jobs"]["items"]:
+            job["answer"] = job["answer"] and self.formatted(job["answer"])
 
     def formatted(self, message: Json) -> Json:
         """With its `markdown`, or with `unformatted` if that would take too long."""

@@ -53,6 +53,7 @@ class Jobs:
     def __init__(self, sources: Sequence[Source], limits: SizeLimits) -> None:
         self._sources = sources
         self._limits = limits
+        self._step = 0
         self._running: dict[_Key, _Job] = {}
         self._ended: dict[_Key, _Job] = {}
         self._endings: Counter[str] = Counter()
@@ -60,7 +61,8 @@ class Jobs:
             for status in source.view.jobs():
                 self._add_from_before_pruning(source, status)
 
-    def note(self, source: Source, record: Record) -> None:
+    def note(self, source: Source, record: Record, step: int) -> None:
+        self._step = step
         for event in record.events:
             if note := _notes.get(type(event)):
                 note(self, source, event)
@@ -151,7 +153,7 @@ class Jobs:
     @_notes(ev.JobAnswered)
     def _answered(self, source: Source, event: ev.JobAnswered) -> None:
         if job := self._find(source, event.message.reply_to):
-            job.answer = message_json(event.letter, self._limits.job_answer)
+            job.answer = message_json(event.letter, self._limits.job_answer) | {"step": self._step}
 
     @_notes(ev.JobEnded)
     def _job_ended(self, source: Source, event: ev.JobEnded) -> None:

@@ -59,7 +59,7 @@ class PageData:
         self._timeline.advance(self.step, record.at)
         source.apply(record)
         self._timeline.note(record, self.step)
-        self._jobs.note(source, record)
+        self._jobs.note(source, record, self.step)
         self._threads.note(source, record, self.step)
         self._unthreaded.note(record.events)
         self._team.note(source, record)

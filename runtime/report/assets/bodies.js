@@ -4,13 +4,35 @@ const shownAsSource = new Set();
 const wholeMessages = new Map(); // those that the console has fetched
 
 const bodyKey = (message) => `${message.id} ${message.at}`;
+const wholeOf = (message) => (wholeMessages.size && wholeMessages.get(bodyKey(message))) || message;
 
-function messageBody(given) {
-  const key = bodyKey(given);
-  const message = wholeMessages.get(key) ?? given;
-  const isSource = shownAsSource.has(key);
+const plainTexts = new WeakMap();
+
+/** Its body as it reads, without the signs of Markdown. */
+function plainText({ body, markdown }) {
+  if (!markdown) return body;
+  if (!plainTexts.has(markdown)) {
+    plainTexts.set(markdown, markdownText(markdown).replace(/\n+/g, "\n").trim());
+  }
+  return plainTexts.get(markdown);
+}
+
+/** A search finds both what is read and what was written. */
+function searchable(given) {
+  const message = wholeOf(given);
+  return `${plainText(message)}\n${message.markdown ? message.body : ""}\n${message.data ?? ""}`;
+}
+
+/** Markdown is shown as its source if only that has a match for `pattern`. */
+function messageBody(given, pattern) {
+  const [key, message] = [bodyKey(given), wholeOf(given)];
+  const isFoundIn = (text) => text.search(pattern) >= 0;
+  const hidesMatch = pattern && isFoundIn(message.body) && !isFoundIn(plainText(message));
+  const isSource = hidesMatch || shownAsSource.has(key);
   const notes = nodesOf([
+    hidesMatch && h("span.muted", "The match is in its source."),
     message.markdown &&
+      !hidesMatch &&
       button(
         "button.link",
         "toggleSource",

@@ -40,7 +40,7 @@ function conversationParts(thread, filter) {
   const gapAfter = (id) => gaps.has(id) && gapMark(thread, id, gaps.get(id), filter);
   let marksLeft = MOST_MARKS;
   const messages = thread.messages.map((message) => {
-    const article = conversationMessage(thread, message, filter?.message(message));
+    const article = conversationMessage(thread, message, filter?.message(message), filter?.pattern);
     if (filter?.pattern && article.matches(".match")) {
       for (const text of article.querySelectorAll(".body, .data")) {
         marksLeft -= highlight(text, filter.pattern, marksLeft);
@@ -62,7 +62,7 @@ function conversationParts(thread, filter) {
   ];
 }
 
-function conversationMessage(thread, message, isMatch) {
+function conversationMessage(thread, message, isMatch, pattern) {
   const isLater = chosen.step !== null && message.step > chosen.step;
   const earlier = Map.groupBy(message.earlier ?? [], ([, ...verdict]) => verdict.join(": "));
   // The usual first steps of mail are worth a line only to a reader who asked for them.
@@ -75,7 +75,7 @@ function conversationMessage(thread, message, isMatch) {
     "article.message",
     { "data-key": `${thread.key} ${message.id}`, class: [isLater && "later", isMatch && "match"] },
     messageHead(message),
-    messageBody(message),
+    messageBody(message, isMatch && pattern),
     verdicts(message),
     history.length > 0 && h("p.earlier", `Earlier: ${history.join(", ")}`),
   );

@@ -4,17 +4,15 @@ const searchPattern = (text) => new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "
 
 /** Wrap up to `most` matches in `mark` elements, and say how many. A match may take several. */
 function highlight(element, pattern, most) {
-  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
-  const nodes = [];
-  while (walker.nextNode()) nodes.push(walker.currentNode);
+  const { nodes, whole } = textNodesIn(element);
   const spans = [];
-  for (const { index, 0: found } of element.textContent.matchAll(pattern)) {
+  for (const { index, 0: found } of whole.matchAll(pattern)) {
     if (spans.length >= most) break;
     spans.push([index, index + found.length]);
   }
-  let [offset, next] = [0, 0];
-  for (const node of nodes) {
-    const [start, end] = [offset, (offset += node.length)];
+  let next = 0;
+  for (const [node, start] of nodes) {
+    const end = start + node.length;
     const text = (from, to) => node.data.slice(from - start, to - start);
     const parts = [];
     let done = start;
@@ -29,6 +27,21 @@ function highlight(element, pattern, most) {
     if (parts.length) node.replaceWith(...nodesOf([parts, text(done, end)]));
   }
   return spans.length;
+}
+
+/** Each with its place in the whole text, where no word runs from one block into the next. */
+function textNodesIn(element) {
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  const nodes = [];
+  let [whole, lastBlock] = ["", null];
+  while (walker.nextNode()) {
+    const node = walker.currentNode;
+    const block = node.parentElement.closest("p, li, pre, th, td, .language");
+    if (block !== lastBlock) whole += "\n";
+    nodes.push([node, whole.length]);
+    [whole, lastBlock] = [whole + node.data, block];
+  }
+  return { nodes, whole };
 }
 
 /** A line of `text` that has the first match near its start. */

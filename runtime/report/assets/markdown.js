@@ -1,10 +1,21 @@
 // Elements from the tree that markdown.py makes. Only the tags and attributes named here exist.
 
 const PLAIN_TAGS = new Set(["p", "blockquote", "ol", "em", "strong", "s", "code", "hr"]);
+const INLINE_TAGS = new Set(["em", "strong", "s", "code"]);
 const LINK_PROTOCOLS = ["http:", "https:", "mailto:"];
 
 const markdownNodes = (tree) =>
   tree.map((node) => (typeof node === "string" ? node : markdownElement(node)));
+
+/** The words that `markdownNodes` shows, with a line for each block. */
+function markdownText(tree) {
+  const textOf = ([tag, { href, src, title, language }, ...children]) => {
+    const text = markdownText(children);
+    if (tag === "a" || tag === "img") return `${text} (${href ?? src}${title ? ` “${title}”` : ""})`;
+    return INLINE_TAGS.has(tag) ? text : `\n${language ?? ""}\n${text}\n`;
+  };
+  return tree.map((node) => (typeof node === "string" ? node : textOf(node))).join("");
+}
 
 function markdownElement([tag, attributes, ...tree]) {
   if (tag === "table") return markdownTable(tree);

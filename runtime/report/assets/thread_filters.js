@@ -65,8 +65,6 @@ function problemsOf(thread) {
   return [thread.limit, ...PROBLEMS.filter((status) => statuses.has(status))].filter(Boolean);
 }
 
-const searchable = (message) => `${message.body}\n${message.data ?? ""}`;
-
 /** Tests by the chosen filters, or null if none is set. One message must pass them all. */
 function threadFilter() {
   const { alias, group, status } = chosen.filters;

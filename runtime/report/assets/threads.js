@@ -65,8 +65,10 @@ function whoToWhom({ messages: [first] }) {
   );
 }
 
+const openingOf = ({ messages: [first] }) => (first ? plainText(first) : "");
+
 function threadGist(thread, filter) {
-  if (!filter?.pattern) return h("span.clip.gist", clipped(thread.messages[0]?.body ?? "", 120));
+  if (!filter?.pattern) return h("span.clip.gist", clipped(openingOf(thread), 120));
   const text = searchable(thread.messages.find(filter.message)).trim();
   const gist = h("span.clip.gist", excerpt(text, filter.pattern));
   highlight(gist, filter.pattern, 5);
@@ -104,7 +106,7 @@ function showProblems(threads) {
         { key: thread.key },
         h("span.facts", problemChips(thread)),
         whoToWhom(thread),
-        h("span.clip.muted.opening", clipped(thread.messages[0]?.body ?? "", 160)),
+        h("span.clip.muted.opening", clipped(openingOf(thread), 160)),
         h("span.muted.stamp", thread.id),
       ),
     );

@@ -1,11 +1,13 @@
 """Long messages and Markdown, in a report and in the console of a real server."""
 
 import json
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 from serving import Served
 
+from callboard.report.follow import Feed
 from callboard.report.size_limits import LIVE, REPORT
 
 NO_LIMITS = {"limits": {"rate_per_minute": None, "hops": None}}
@@ -72,6 +74,7 @@ def test_a_long_message_is_whole_and_searchable_in_a_small_report(page, write, r
     page.goto(report(write("other", LONG)).as_uri())
     page.locator('#filters [name="text"]').fill("needle")
     expect(page.locator("#thread-count")).to_contain_text("1 of 2 threads")
+    expect(page.locator("#thread mark")).to_be_in_viewport()
     assert page.locator("#thread .body").inner_text() == LONG
     assert page.locator("#thread .message").evaluate(SCROLL_BOXES) == []
 
@@ -122,9 +125,26 @@ def test_the_console_fetches_the_whole_of_a_cut_message(page, write, tmp_path, t
         message.get_by_role("button", name="Show the whole message").click()
         expect(message.locator(".cut")).to_have_count(0)
         assert message.locator(".body").text_content() in bodies
+        ending = message.locator(".body").text_content().rpartition("word ")[2]
+        page.locator('#filters [name="text"]').fill(ending)
+        expect(page.locator("#thread mark")).to_have_text(ending)
         page.get_by_role("button", name="Sign out").click()
         expect(page.locator("#sign-in")).to_be_visible()
         assert page.evaluate("wholeMessages.size") == 0
+
+
+def test_the_console_can_fetch_the_whole_of_a_jobs_answer(record, log, clock):
+    answer = "**Done.** " + "word " * 1000
+    with record() as board:
+        worker = board.join("worker")
+        job = board.join("api").start("worker", "go")
+        worker.send("api", answer, reply_to=job.id)
+    with closing(Feed(log, clock)) as feed:
+        while "jobs" not in (data := json.loads(feed.update(0, 0))):
+            pass
+        start = data["jobs"]["items"][0]["answer"]
+        whole = json.loads(feed.whole_message(start["id"], start["step"]))
+    assert (start["markdown"][0][2], whole["body"]) == (["strong", {}, "Done."], answer)
 
 
 def test_only_the_operator_gets_a_whole_message_and_only_one_that_exists(write, tmp_path):
@@ -162,6 +182,29 @@ def test_the_source_of_markdown_can_be_seen(page, write, report):
     assert page.locator("#thread pre.body").text_content() == DOCUMENT
     page.get_by_role("button", name="Show formatted").click()
     expect(page.locator("#thread table")).to_have_count(2)
+
+
+def test_a_search_marks_what_is_read_and_what_was_written(page, write, report):
+    page.set_viewport_size({"width": 390, "height": 800})
+    wide = "| a | b | c | d | owner |\n|-|-|-|-|-|\n| 1 | 2 | 3 | 4 | 5 |"
+    page.goto(
+        report(write("other", f"{DOCUMENT}\n{wide}\n\nd1 [docs](http://x.example/y)")).as_uri()
+    )
+    search, marks = page.locator('#filters [name="text"]'), page.locator("#thread mark")
+    for text, place, marked in [
+        ("line, bold, and", ".markdown p", ["line, ", "bold", ", and"]),
+        ("def pay", ".markdown pre", ["def pay"]),
+        ("**bold**", ".source", ["**bold**"]),
+        ("d1", ".markdown p", ["d1"]),  # and not the cells "build" and "12"
+        ("owner", ".markdown th", ["owner"]),
+        ("x.example", ".markdown a", ["x.example"]),
+    ]:
+        search.fill(text)
+        search.press("Enter")
+        expect(page.locator("#thread-count")).to_contain_text("1 of 2 threads")
+        expect(page.locator(f"#thread {place} mark")).to_have_text(marked)
+        expect(marks).to_have_count(len(marked))
+        expect(marks.first).to_be_in_viewport()
 
 
 def test_hostile_markdown_loads_nothing_and_links_show_where_they_lead(page, write, report):

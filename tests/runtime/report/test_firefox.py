@@ -30,7 +30,7 @@ def test_a_report_opens_and_can_be_searched(tab, record, log, report):
     tab.await_text("#thread-count", "2 threads")
     tab.type('#filters [name="text"]', "build")
     tab.await_text("#thread-count", "1 of 2 threads")
-    tab.await_text("#thread td strong", "build")
+    tab.await_text("#thread td strong mark", "build")
     tab.await_text("#thread .markdown", "<b>as text</b>")
     assert (
         tab.evaluate("getComputedStyle(document.querySelector('#thread td')).padding") == "4px 8px"

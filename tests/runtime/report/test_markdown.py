@@ -10,7 +10,8 @@ from callboard.report.size_limits import REPORT, UNLIMITED, length_that_fits
 
 
 def page_of(*texts):
-    return {"queues": {}, "threads": [{"messages": [{"body": text} for text in texts]}]}
+    thread = {"messages": [{"body": text} for text in texts]}
+    return {"queues": {}, "jobs": {"items": []}, "threads": [thread]}
 
 
 @pytest.mark.parametrize(
