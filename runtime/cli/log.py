@@ -88,7 +88,7 @@ def log(
             is_early = record.at < period.since
             if is_early and not job:
                 continue
-            for line in lines_of(record):
+            for line in lines_of(record, acks=verbose):
                 if not in_job.passes(line, index) or is_early or not wanted.passes(line):
                     continue
                 count += 1

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import asdict, field, frozen
+from attrs import asdict, field, fields_dict, frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
@@ -21,6 +21,8 @@ __all__ = ["LogLine", "counted", "is_between_nodes", "lines_of", "quoted"]
 
 _MOST_QUOTED = 100
 _NO_OUTCOME = "nobody is left to pass it to"
+
+_DELIVERY_FIELDS = tuple(fields_dict(Delivery))
 
 _describers = TypeRegistry()
 
@@ -58,8 +60,11 @@ class LogLine:
 _JSON_FIELDS = ("n", "at", "kind", "alias", "id", "thread", "group", "job", "turns", "text")
 
 
-def lines_of(record: Record) -> Iterator[LogLine]:
-    """A send and all its verdicts make one line. Bookkeeping, such as a used key, makes none."""
+def lines_of(record: Record, *, acks: bool = True) -> Iterator[LogLine]:
+    """A send and all its verdicts make one line. Bookkeeping, such as a used key, makes none.
+
+    Most lines are `acks`, so a reader that skips routine lines is quicker without them.
+    """
     if isinstance(relay := record.command, cmd.Relay) and not record.events:
         text = f"{relay.alias} relays {relay.id}: {_NO_OUTCOME}"
         yield LogLine(
@@ -72,6 +77,8 @@ def lines_of(record: Record) -> Iterator[LogLine]:
             text=text,
         )
     for event in record.events:
+        if not acks and type(event) is ev.Acked:
+            continue
         if describe := _describers.get(type(event)):
             if line := describe(record, event):
                 yield line
@@ -121,6 +128,11 @@ def _line(
     )
 
 
+def _delivery_facts(delivery: Delivery) -> dict[str, Any]:
+    """`asdict` takes several times as long, and there is one for each recipient."""
+    return {name: getattr(delivery, name) for name in _DELIVERY_FIELDS}
+
+
 def _mail(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
     """Who wrote what to whom."""
     letter, message = event.letter, event.message
@@ -161,7 +173,7 @@ def _sent(record: Record, event: ev.MailEvent) -> LogLine:
         outcome = f"answers job {event.message.job}"
         deliveries = deliveries or (Delivery(event.message.to, Status.DELIVERED),)
     text = f"{head}: {outcome} [{counted(turns, 'turn')}]"
-    facts["deliveries"] = [asdict(delivery) for delivery in deliveries]
+    facts["deliveries"] = [_delivery_facts(delivery) for delivery in deliveries]
     kind = "notice" if event.letter.is_notice else "relay" if event.letter.root else "send"
     kind = "arrival" if type(event) is ev.Arrived else kind
     return _line(record, event, kind, text, facts, tuple(d.alias for d in deliveries), turns=turns)
@@ -173,7 +185,7 @@ def _settled(record: Record, event: ev.Settled) -> LogLine | None:
         return None
     deliveries = event.deliveries + event.instead
     text = f"{event.id} is settled for node {event.node}: {Outcome(event.id, '', deliveries)}"
-    facts = {"deliveries": [asdict(delivery) for delivery in deliveries]}
+    facts = {"deliveries": [_delivery_facts(delivery) for delivery in deliveries]}
     about = {"id": event.id, "thread": event.thread, "group": event.group}
     return _line(record, event, "verdict", text, facts, tuple(d.alias for d in deliveries), **about)
 
@@ -203,7 +215,7 @@ def _released(record: Record, event: ev.Verdict) -> LogLine:
     outcome = Outcome(message.id, message.to, (event.delivery,))
     cost = "" if event.status is Status.REFUSED else f" [{counted(event.turns, 'turn')}]"
     text = f"operator {verb} {message.id} {quoted(message.body)}: {outcome}{cost}"
-    facts = {"deliveries": [asdict(event.delivery)]}
+    facts = {"deliveries": [_delivery_facts(event.delivery)]}
     return _line(record, event, kind, text, facts, turns=event.turns)
 
 

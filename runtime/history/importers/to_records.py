@@ -27,6 +27,7 @@ from callboard.actors import commands as cmd
 from callboard.actors.board import Board, Record
 from callboard.actors.config import Config, Group, Limits
 from callboard.actors.errors import LogError
+from callboard.actors.events import Acked
 from callboard.actors.messages import CALLBOARD
 from callboard.actors.revisions import LATEST
 from callboard.actors.usage import UsageTable
@@ -69,9 +70,15 @@ class TranscriptHistory(History):
     def _records(self) -> Iterator[Record]:
         board = Board()
         for command, at in self._commands():
-            result, record = board.execute(command, at)
-            if record is None:
-                raise self.damaged(f"a board cannot play it ({result})")
+            record: Record | None
+            # Most commands are acks, which leave nothing to decide.
+            if isinstance(command, cmd.Ack) and board.view.find_mail(command.alias, command.ids[0]):
+                acked = Acked(at, command.alias, command.ids)
+                board.restore(record := Record(board.view.n + 1, at, command, (acked,)))
+            else:
+                result, record = board.execute(command, at)
+                if record is None:
+                    raise self.damaged(f"a board cannot play it ({result})")
             yield record
 
     def _commands(self) -> Iterator[tuple[cmd.Command, float]]:
