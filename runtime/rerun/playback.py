@@ -15,6 +15,7 @@ from callboard.actors.errors import CallboardError
 from callboard.actors.jobs import StateChange
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Message, Reason
 from callboard.actors.outcomes import IN_MAILBOX
+from callboard.actors.view import KeptReply
 from callboard.engine.drivers.virtual_code import VirtualDriver
 from callboard.history import History
 from callboard.operations.live_board import LiveBoard
@@ -343,6 +344,25 @@ class Playback:
             elif isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
                 self._delivered.add((event.alias, event.message.id))
                 self._observe_mail(event.alias, event.letter)
+            elif isinstance(event, ev.JobAnswered):
+                self._observe_answer(event.alias, event.message.reply_to or "", event.message)
+            elif isinstance(event, ev.AskEnded) and event.reason is not Reason.TIMEOUT:
+                self._observe_answer(event.asker, event.id, None)
+            elif isinstance(event, ev.JobEnded):
+                job, result = self.engine.view.job(event.id), self.engine.view.job_result(event.id)
+                if job and not isinstance(result, KeptReply):
+                    self._observe_answer(job.starter, event.id, None)
+
+    def _observe_answer(self, asker: str, id: str, answer: Message | None) -> None:
+        """An asker that answers from the log hides a broken handler: its job still ends well."""
+        recorded = self._recording.answers.get((asker, id))
+        if not (recorded and self._has_diverged) or asker in self._handlers or asker == OPERATOR:
+            return
+        if answer is None or (answer.body, answer.data) != recorded:
+            self.findings.note(
+                f"{asker} does as it did in the log, although {id} now gets "
+                f"{'another' if answer else 'no'} answer: give the rerun its handler too."
+            )
 
     def _observe_mail(self, alias: str, letter: Letter) -> None:
         message = letter.message

@@ -109,6 +109,7 @@ class Recording:
     steps: dict[Mail, list[Step]] = Factory(dict)
     step_at: dict[int, Step] = Factory(dict)
     delivered: dict[Mail, tuple[str, Any]] = Factory(dict)  # with its body and data
+    answers: dict[Mail, tuple[str, Any]] = Factory(dict)  # by the asker and its ask or job
     dropped: set[Mail] = Factory(set)
     replies_awaited: Counter[str] = Factory(Counter)  # by the id of an `ask_all`
     waits: dict[cmd.Command, list[int]] = Factory(dict)  # where waits began or were given up
@@ -152,6 +153,9 @@ def cuts_short(event: ev.Event, mail: Mail) -> bool:
 
 
 def _note(recording: Recording, command: cmd.Command, event: ev.Event) -> None:
+    if isinstance(event, ev.Answered | ev.JobAnswered):
+        answer = event.message
+        recording.answers[event.alias, answer.reply_to or ""] = answer.body, answer.data
     if isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
         message = event.message
         recording.delivered[event.alias, message.id] = message.body, message.data

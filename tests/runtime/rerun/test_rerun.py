@@ -252,6 +252,27 @@ def test_a_changed_question_gets_the_recorded_answer_with_a_note(log):
     assert "now says something else" in result.notes[0]
 
 
+def starting_lead(session, message):
+    return session.start("db", message.body).result().body
+
+
+@pytest.mark.parametrize(
+    ("asker", "now", "told"),
+    [
+        (lead, lambda session, message: 1 / 0, "no answer"),
+        (lead, lambda session, message: None, "no answer"),
+        (starting_lead, lambda session, message: 1 / 0, "no answer"),
+        (starting_lead, lambda session, message: "4", "another answer"),
+    ],
+)
+def test_an_asker_that_hides_a_broken_handler_gets_a_note(log, asker, now, told):
+    record(log, {"lead": asker, "db": db}, "apples")
+    assert not rerun(log, {"db": db}).notes
+    result = rerun(log, {"db": now})
+    assert (result.ok, result.state) == (False, "done")
+    assert [note for note in result.notes if note.startswith("lead does") and told in note]
+
+
 def test_a_send_that_is_no_longer_made_is_a_difference(log):
     record(log, {"lead": lead, "db": db}, "apples")
     result = rerun(log, {"lead": lambda session, message: "total: 3"})
