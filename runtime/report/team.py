@@ -69,7 +69,7 @@ class Team:
             for alias in aliases
         ]
         groups = self._groups(sessions)
-        addresses = [each["alias"] for each in sessions] + [f"#{each['name']}" for each in groups]
+        addresses = aliases + [f"#{each['name']}" for each in groups]
         return {
             "session_count": len(ranked),
             "sessions": sessions,

@@ -7,10 +7,22 @@ function activityChip({ alias, activity, status }) {
   return status !== alias && chip(status, "muted");
 }
 
-function activityText({ activity, since, waiting_on }) {
+function activityText(session) {
+  const { activity, since } = session;
   if (!activity) return null;
-  const whom = activity === "waiting" ? ` on ${waiting_on.map(nameOf).join(", ")}` : "";
-  return `${activity}${whom}${data.timed && since ? ` since ${when(since)}` : ""}`;
+  return [activity, activityCause(session), data.timed && since && `since ${when(since)}`]
+    .filter(Boolean)
+    .join(" ");
+}
+
+/** Each cause of a pause is ended by a different control. */
+function activityCause({ alias, activity, waiting_on, budget }) {
+  if (activity === "waiting" && waiting_on.length) return `on ${waiting_on.map(nameOf).join(", ")}`;
+  if (activity !== "paused") return null;
+  if (isPaused(alias)) return "by the operator";
+  if (isPaused()) return "with the whole board";
+  if (budget.some(isSpent)) return "by its budget";
+  return data.budget.some(isSpent) && "by the board's budget";
 }
 
 function agentWork(work) {

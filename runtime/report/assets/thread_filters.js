@@ -101,7 +101,7 @@ function showFilters() {
     showOptions(select, isListed ? options : [...options, [value, value]]);
     select.value = value;
   };
-  const named = (values, prefix = "") => values.map((value) => [value, prefix + value]);
+  const named = (values, prefix = "") => values.map((value) => [value, nameOf(prefix + value)]);
   const { text = "", alias, group, status } = chosen.filters;
   const groups = data.groups.map(({ name }) => name);
   const reasons = new Set([
@@ -109,7 +109,7 @@ function showFilters() {
     ...data.threads.flatMap((thread) => [...statusesIn(thread)]),
   ]);
   for (const word of [...STATUSES, ...NOT_REASONS]) reasons.delete(word);
-  const statuses = named([...STATUSES, ...[...reasons].sort()]);
+  const statuses = [...STATUSES, ...[...reasons].sort()].map((word) => [word, word]);
   const orders = Object.entries(ORDERS).filter(([name]) => data.timed || name !== "longest");
   if (form.elements.text.value !== text) form.elements.text.value = text;
   fill("alias", [["", "Any alias"], ...named([...known.sessions.keys()].sort(byName))], alias);

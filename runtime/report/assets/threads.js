@@ -61,7 +61,9 @@ const problemChips = (thread) =>
 function whoToWhom({ messages: [first] }) {
   return h(
     "span.clip.who",
-    first ? [h("b", first.from), " → ", h("bdi", first.to)] : "Messages left out",
+    first
+      ? [h("b", h("bdi", nameOf(first.from))), " → ", h("bdi", nameOf(first.to))]
+      : "Messages left out",
   );
 }
 
@@ -126,7 +128,7 @@ function showProblems(threads) {
 
 function showUnthreaded() {
   const { tokens, cost, sessions, session_count: count } = data.unthreaded;
-  const share = (each) => `${each.alias} ${cost ? money(each.cost) : number(each.tokens)}`;
+  const share = (each) => `${nameOf(each.alias)} ${cost ? money(each.cost) : number(each.tokens)}`;
   const others = count > sessions.length && counted(count - sessions.length, "other");
   const total = dotted(tokens && counted(tokens, "token"), cost && `cost\u00a0${money(cost)}`);
   byId("unthreaded").hidden = !total;

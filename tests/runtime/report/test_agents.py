@@ -1,6 +1,7 @@
 """Watching and stopping agents from the console of a real server, in a browser."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -90,6 +91,7 @@ def test_an_agent_that_sends_8_times_a_second_stands_out_and_is_stopped(page, se
     press(runaway, "Pause")
     expect(runaway).to_contain_text("api is paused")
     assert server.peers()["api"].activity == "paused"
+    expect(row(page, "api").first).to_have_attribute("title", re.compile("paused by the operator"))
     press(runaway, "Withdraw its mail")
     press(page.locator("#control-dialog"), "Withdraw")
     expect(page.locator("#outcome")).to_contain_text("Withdrew 60 messages from api")
@@ -115,7 +117,7 @@ def test_a_paused_board_hands_over_nothing_until_it_is_resumed(page, serve):
     server.run(server.api.send("db", "wait for it"))
     press(page, "Pause the board")
     expect(alert(page, "#board")).to_contain_text("The board is paused")
-    expect(row(page, "db").first).to_contain_text("paused")
+    expect(row(page, "db").first).to_have_attribute("title", re.compile("paused with the whole"))
     assert bodies(server, server.db) == []
     press(page, "Resume the board")
     expect(row(page, "db").first).to_contain_text("idle")
@@ -144,6 +146,8 @@ def test_raising_a_spent_budget_lets_paused_mail_go_on(page, serve, owner):
     server.run(server.db.charge(tokens=150))
     assert bodies(server, server.db) == []
     expect(page.locator("#alerts")).to_contain_text("tokens: 150 of 100")
+    cause = "paused by its budget" if owner == "db" else "paused by the board's budget"
+    expect(row(page, "db").first).to_have_attribute("title", re.compile(cause))
     raise_budget(page, "db" if owner == "db" else "#board", 120)
     expect(page.locator("#control-problem")).to_have_text("Give tokens more than the 150 used.")
     page.get_by_label("New limit for tokens").fill("500")
@@ -277,7 +281,7 @@ def test_a_transcripts_speakers_keep_their_names_and_have_no_controls(page, repo
     line = {"from": "Dr. Ada <L>", "to": "Code Reviewer", "body": "hello"}
     (file := tmp_path / "chat.jsonl").write_text(json.dumps(line))
     page.goto(report(file).as_uri())
-    for part in "#graph", "#mailboxes", "#thread", "#session-list":
+    for part in "#graph", "#mailboxes", "#thread-list", "#thread", "#filters", "#session-list":
         expect(page.locator(part)).to_contain_text("Code Reviewer")
         expect(page.locator(part)).to_contain_text("Dr. Ada <L>")
     expect(page.locator(".controls")).to_have_count(0)
