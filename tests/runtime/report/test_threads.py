@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import recordings
 from attrs import evolve
 from playwright.sync_api import expect
 from serving import Served
@@ -125,13 +126,15 @@ def test_a_match_is_marked_and_in_view_and_nothing_scrolls_inside_it(page, recor
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
-def test_a_match_may_cross_elements(team):
-    marked = team.evaluate("""() => {
-        const text = h("p", "the ", h("b", "big"), " plan, the big plan");
-        highlight(text, searchPattern("e big p"), 10);
-        return [text.textContent, ...[...text.querySelectorAll("mark")].map((m) => m.textContent)];
-    }""")
-    assert marked == ["the big plan, the big plan", "e ", "big", " p", "e big p"]
+def test_formatted_text_is_found_as_it_reads_and_as_it_was_written(page, record, report, log):
+    with record() as board:
+        board.join("a").send("operator", "Run the **big** `plan` now")
+    page.goto(report(log).as_uri())
+    field(page, "text").fill("e big p")
+    expect(page.locator("#thread mark")).to_have_text(["e ", "big", " ", "p"])
+    expect(page.locator("#thread-bar")).to_be_empty()  # one match, in four parts
+    field(page, "text").fill("**big**")
+    expect(page.locator("#thread .source mark")).to_have_text("**big**")
 
 
 def test_a_refusal_in_the_middle_of_a_long_thread_is_found_between_gaps(page, record, report, log):
@@ -162,7 +165,7 @@ def test_a_flood_of_one_problem_does_not_crowd_out_another(record, log):
     assert reasons == {"self_send", "unknown_recipient"}
 
 
-def test_the_status_filter_finds_what_the_log_command_does(page, record, report, log, cli, clock):
+def test_the_status_filter_finds_what_the_log_command_does(page, record, report, log, clock):
     config = {"sessions": {"db": {"inbound": "hold"}, "shy": {"inbound": "refuse"}}}
     with record(config) as board:
         a, *_ = (board.join(alias, groups=["all"]) for alias in ("a", "b", "db", "shy"))
@@ -186,8 +189,9 @@ def test_the_status_filter_finds_what_the_log_command_does(page, record, report,
     assert {"rejected", "failed", "inbound", "unknown_recipient"} < set(offered)
     for status, alias in [(each, "") for each in offered[2:]] + [("held", "b"), ("held", "db")]:
         options = ["--status", status, *(["--alias", alias] if alias else [])]
-        lines = [] if (status, alias) in {("pending", ""), ("held", "b")} else None
-        lines = cli("log", log, "--json", *options).splitlines() if lines is None else lines
+        ran = recordings.cli("log", log, "--json", *options)
+        assert ran.code == 0, ran.err
+        lines = ran.out.splitlines()
         page.goto(f"{url}#status={status}&alias={alias}")
         found = page.evaluate("""() => data.threads.flatMap((thread) =>
             thread.messages.filter(threadFilter().message).map(({ id }) => id))""")
