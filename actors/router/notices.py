@@ -36,7 +36,7 @@ def _notify_sender(context: RouterContext, news: NotifySender) -> Routine[None]:
         return
     fate = "is paused" if news.reason is Reason.PAUSED else "was not handled"
     advice = _ADVICE.get(news.reason, _DEAD_ADVICE)
-    body = f"Your message {message.id} to {news.alias} {fate}: {news.detail.rstrip('.')}. {advice}"
+    body = f"Your message {message.id} to {news.alias} {fate}: {_advised(news.detail, advice)}"
     yield from tell_sender(context, letter, news.alias, news.reason, body, news.last)
     if news.reason in (Reason.REJECTED, Reason.EXPIRED):
         refusal = Refusal(news.reason, f"It was not handled: {news.detail}.")
@@ -114,9 +114,14 @@ def unfinished(context: RouterContext, reply: Letter, reason: Reason, detail: st
     """Tell the recipient of a provisional reply that no conclusion will come."""
     alias, to, id = reply.message.sender, reply.message.to, reply.cause or ""
     question = context.state.recent_sends.get(id)
-    body = f"{alias} could not finish its answer to {id}: {detail.rstrip('.')}. {_DEAD_ADVICE}"
+    body = f"{alias} could not finish its answer to {id}: {_advised(detail, _DEAD_ADVICE)}"
     key = question.ask_key if question else None
     yield from _send_notice(context, _notice(context, to, id, reply, reason, alias, body, key))
+
+
+def _advised(detail: str, advice: str) -> str:
+    """A handler that fails on another's notice has that notice's advice in its own detail."""
+    return f"{detail.removesuffix(advice).rstrip(' .')}. {advice}"
 
 
 def unanswered(context: RouterContext, alias: str, ask: Letter) -> Routine[None]:

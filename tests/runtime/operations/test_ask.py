@@ -1,7 +1,7 @@
 import pytest
 from hosting import PATIENCE, Background, Watch, bodies, echo, failure, waiting
 
-from callboard import Runtime, SessionClosed, events
+from callboard import AskFailed, Runtime, SessionClosed, events
 
 
 def next_mail(session):
@@ -244,3 +244,11 @@ def test_a_session_can_ask_the_operator(board, lead):
     board.operator.send("lead", "yes", reply_to=next_mail(board.operator))
     assert asked.outcome().body == "yes"
     assert waiting(board) == {"lead": 0}
+
+
+def test_a_failure_passed_along_two_asks_gives_its_advice_once(board, lead):
+    board.join("c", on_message=lambda session, message: 1 / 0, retries=0)
+    board.join("b", on_message=lambda session, message: session.ask("c", "go").body, retries=0)
+    with pytest.raises(AskFailed) as raised:
+        lead.ask("b", "go", timeout=PATIENCE)
+    assert raised.value.detail.count("ask the operator to retry") == 1
