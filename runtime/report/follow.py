@@ -53,7 +53,9 @@ class Feed:
         """JSON for one message, uncut. Mail that waits for the operator needs no `step`."""
         with self._lock:
             letter = next((each for each in self._letters(step) if each.message.id == id), None)
-        return letter and to_text(Formatter(LIVE).formatted(message_json(letter, UNLIMITED)))
+        if letter is None:
+            return None
+        return to_text(Formatter(LIVE).formatted(message_json(letter, UNLIMITED)))
 
     def _letters(self, step: int) -> Iterator[Letter]:
         if self._reader is None or self._reading is None:

@@ -60,7 +60,7 @@ class Console:
         """The whole of a message that an update had to cut."""
         step = int(query_numbers(request, "id", step=0)["step"])
         id = request.query_params["id"]
-        text = self._feed and await asyncio.to_thread(self._feed.whole_message, id, step)
+        text = await asyncio.to_thread(self._feed.whole_message, id, step) if self._feed else None
         if not text:
             raise HttpError(404, "not_found", "the log no longer has it there: reload the page")
         return Response(text, media_type="application/json", headers=_PRIVATE)
