@@ -10,7 +10,7 @@ from typing import Self
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Route, Router, request_response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -114,7 +114,7 @@ class App:
         self._add("POST", "/api/presence", AGENTS, request_response(agent.presence))
         for method, path, handler in OperatorApi(runtime, leases, polls).routes():
             self._add(method, path, {Kind.OPERATOR}, request_response(handler))
-        self._add("GET", "/", None, request_response(console.redirect))
+        self._add(None, "/", None, _root)
         self._add("GET", "/console", None, request_response(console.page))
         self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
         self._add("GET", "/api/console/message", {Kind.OPERATOR}, request_response(console.message))
@@ -215,6 +215,12 @@ def _embedded_at(url: str) -> ServerInfo:
 
 async def _healthy(request: Request) -> JSONResponse:
     return JSONResponse({"ok": True})
+
+
+async def _root(scope: Scope, receive: Receive, send: Send) -> None:
+    """A browser goes to the console, by a relative address that holds under a mount path."""
+    route = RedirectResponse("console") if scope["method"] in ("GET", "HEAD") else _no_such_route
+    await route(scope, receive, send)
 
 
 async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:

@@ -104,7 +104,7 @@ const titleCount = () => (isLive && waitingCount() ? `(${number(waitingCount())}
 
 function waitingTile() {
   const count = waitingCount();
-  const words = waitingForOperator().map(([, text]) => text);
+  const words = waitingForOperator().map(([, text]) => text.replace(" ", "\u00a0"));
   const link = count && h("a", { href: "#attention" }, words.join(", "));
   return tile("waiting", "Waiting for you", number(count), link, count && "warn");
 }

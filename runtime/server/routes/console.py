@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, Response
 
 from callboard.api.served import ServedBoard
 from callboard.report.follow import Feed
@@ -32,10 +32,6 @@ class Console:
         self._polls = polls
         self._html, policy = console_page()
         self._headers = _PRIVATE | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
-
-    async def redirect(self, request: Request) -> Response:
-        """The address is relative, so that it holds under a mount path and behind a proxy."""
-        return RedirectResponse("console")
 
     async def page(self, request: Request) -> Response:
         """It holds nothing of the board, so anyone may have it."""

@@ -106,6 +106,7 @@ def test_a_wrong_token_names_the_command_and_a_stale_link_keeps_a_good_one(page,
 
     page.goto(server.url)
     assert page.url == f"{server.url}/console"
+    assert "agents connect to /mcp" in server.request("POST", "/", body={}).text
     for wrong, problem in ("cb_wrong", "does not know"), ("two words", "neither a token"):
         sign_in(wrong)
         expect(page.locator("#sign-in-problem")).to_contain_text(problem)
