@@ -93,7 +93,7 @@ def test_each_draft_stays_with_its_question(desk):
 def test_a_reply_wakes_its_asker_after_a_context_send(desk):
     desk.tell("api", "may I ship?")
     desk.to.fill("api")
-    desk.page.get_by_label("Mode").select_option("context")
+    desk.page.locator('#compose [name="mode"]').select_option("context")
     desk.send("a note")
     desk.press("Reply")
     desk.send("yes")

@@ -115,7 +115,7 @@ def test_it_stays_signed_in_and_misses_nothing_across_a_restart(console, server)
     send(server, "deploy", "while it was away")
     console.context.set_offline(False)
     for _ in "as it is", "reloaded":
-        expect(console.locator("#thread-list .gist")).to_have_text(["before", "while it was away"])
+        expect(console.locator("#thread-list .gist")).to_have_text(["while it was away", "before"])
         expect(console.locator("#connection")).to_have_text("Live")
         console.reload()
 
