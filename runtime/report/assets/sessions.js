@@ -5,6 +5,9 @@ let shownSession = null; // the card stays with its agent when another becomes t
 
 const firstAgent = () => data.sessions.find(({ status }) => status !== "operator") ?? data.sessions[0];
 
+// An imported speaker's title is often its written name, which is shown already.
+const titleOf = ({ alias, title }) => (title === nameOf(alias) ? null : title);
+
 function showSessions() {
   const session =
     known.sessions.get(chosen.session) ?? known.sessions.get(shownSession) ?? firstAgent();
@@ -27,7 +30,8 @@ function showSessions() {
 }
 
 function sessionRow(session, isChosen) {
-  const { alias, title, since, sends, fast_sends, turns, tokens, cost, budget } = session;
+  const { alias, since, sends, fast_sends, turns, tokens, cost, budget } = session;
+  const title = titleOf(session);
   const refusals = sum(Object.values(session.refusals));
   const share = largest(budget.map(({ used, limit }) => (limit ? used / limit : 1)));
   const figure = (value, text) => h("td", { class: !value && "zero" }, text);
@@ -93,7 +97,7 @@ function sessionCard(session) {
       session.paused && session.activity !== "paused" && chip("paused", "bad"),
     ),
     agentControls(session),
-    session.title && h("p.body", session.title),
+    titleOf(session) && h("p.body", session.title),
     h(
       "dl.fields",
       Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)]),

@@ -284,4 +284,5 @@ def test_a_transcripts_speakers_keep_their_names_and_have_no_controls(page, repo
     for part in "#graph", "#mailboxes", "#thread-list", "#thread", "#filters", "#session-list":
         expect(page.locator(part)).to_contain_text("Code Reviewer")
         expect(page.locator(part)).to_contain_text("Dr. Ada <L>")
+    expect(page.locator("#session-list tbody th")).to_have_text(["Code Reviewer", "Dr. Ada <L>"])
     expect(page.locator(".controls")).to_have_count(0)
