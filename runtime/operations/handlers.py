@@ -66,6 +66,7 @@ class HandlerRunner:
         # Mail suspected of crashing the process is handled alone, while other loops are parked.
         self._parked: dict[HandlerLoop, bool] = {}  # true if its own next message is suspected
         self._suspects: set[HandlerLoop] = set()
+        self._suspect_ended_in = 0  # the last record before the latest suspect's result
 
     def start_if_mail(self, handle: SessionHandle) -> None:
         """It starts one loop at most, which calls this again when it has taken its message."""
@@ -159,7 +160,7 @@ class HandlerRunner:
                 message, call = self._start_next(loop), loop.call
             while message and call:
                 began = engine.now
-                if engine.journal and not call.in_run:
+                if engine.journal and not 0 < call.reserved_in <= engine.journal.committed:
                     yield from engine.committed()
                     began = engine.timers.clock()
                 handling.set(call)
@@ -213,8 +214,10 @@ class HandlerRunner:
             if (suspect or self._suspects or self._parked) and not self._may_start(suspect):
                 self._parked[loop] = suspect
                 return None
-            in_run = handle.is_quick and self._is_in_committed_run(handle, id)
-            run = _LONGEST_RUN if handle.is_quick and not in_run else 1
+            # A suspect's ask or result must be in the log before other mail can crash the process.
+            gets_runs = handle.is_quick and not self._suspects
+            is_reserved = gets_runs and self._is_reserved(handle, id)
+            run = _LONGEST_RUN if gets_runs and not is_reserved else 1
             message = self._engine.execute(cmd.Start(handle.alias, id, False, run))
             if run > 1:
                 handle.reserved_in = self._view.n
@@ -222,17 +225,17 @@ class HandlerRunner:
             self._suspects.add(loop)
         loop.call = HandlerCall(self._engine, handle, message.id, message.job)
         loop.call.on_wait = self.tell_watchers
-        loop.call.in_run = in_run and not message.notes  # a note may be newer than the run
+        if is_reserved and not message.notes:  # a note may be newer than the run
+            loop.call.reserved_in = handle.reserved_in
         if loop.handler.timeout is not None:
             self._start_countdown(loop, loop.call, loop.handler.timeout)
         if loop.handler.concurrency > 1:
             self.start_if_mail(handle)
         return message
 
-    def _is_in_committed_run(self, handle: SessionHandle, id: str) -> bool:
-        journal = self._engine.journal
-        is_committed = journal is not None and journal.committed >= handle.reserved_in
-        return is_committed and self._view.is_reserved(handle.alias, id)
+    def _is_reserved(self, handle: SessionHandle, id: str) -> bool:
+        is_recent = handle.reserved_in > self._suspect_ended_in
+        return is_recent and self._view.is_reserved(handle.alias, id)
 
     def _start_countdown(self, loop: HandlerLoop, call: HandlerCall, seconds: float) -> None:
         loop.countdown, loop.timeout = Countdown(self._engine.timers, seconds), seconds
@@ -250,7 +253,9 @@ class HandlerRunner:
         if loop.cancel_timeout:
             loop.cancel_timeout()
         if self._suspects or self._parked:
-            self._suspects.discard(loop)
+            if loop in self._suspects:
+                self._suspects.remove(loop)
+                self._suspect_ended_in = self._view.n
             self.unpark()
 
     def _record_result(

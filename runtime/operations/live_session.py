@@ -86,7 +86,7 @@ class HandlerCall:
     is_turn: bool = False  # a model's turn, which answers with a `FinalText`
     joined: tuple[str, ...] = ()  # further mail that its turn has taken
     wrote_to: frozenset[str] = frozenset()  # of its `FinalText`
-    in_run: bool = False  # it need not wait for its start's commit
+    reserved_in: int = 0  # in a run: once that record is committed, its own start need not be
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     span: "Span | None" = None

@@ -1,5 +1,7 @@
 """A quick handler's messages share one commit, and every rule still holds for each of them."""
 
+import signal
+
 import pytest
 from logfiles import run_to_end
 
@@ -120,3 +122,51 @@ def test_poison_in_a_run_is_found_in_three_crashes_and_no_other_mail_is_lost(log
     assert runs_in(log)[0] == 64
     assert [event.message.body for event in of_kind(log, events.DeadLettered)] == ["task 30"]
     assert not callboard.replay(log).differences
+
+
+BESIDE_A_SUSPECT = f"""
+    import asyncio, os, signal, sys
+    from callboard import AsyncRuntime
+    from callboard.testing import ManualClock
+
+    async def main(life):
+        paused = asyncio.Event()
+
+        async def innocent(session, message):
+            if life != "last":
+                os.kill(os.getpid(), signal.SIGKILL)  # as if by another's fault
+            await board.resume("quick")
+            if sys.argv[3] == "asks":
+                await session.ask("lead", "may I?")
+
+        async def quick(session, message):
+            if message.body == "task 1":
+                await board.pause("quick")
+                paused.set()
+            if message.body == "task 2":
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        async with AsyncRuntime({CONFIG}, log=sys.argv[1], clock=ManualClock()) as board:
+            lead = await board.join("lead")
+            for alias in ("innocent", "quick"):
+                await (await board.join(alias)).close()
+            await lead.send("innocent", "harmless", key="harmless")
+            if life == "last":
+                for n in range(3):
+                    await lead.send("quick", f"task {{n}}")
+                await board.join("quick", on_message=quick)
+                await paused.wait()
+            await board.join("innocent", on_message=innocent)
+            await asyncio.Event().wait()
+
+    asyncio.run(main(sys.argv[2]))
+"""
+
+
+@pytest.mark.parametrize("ending", ["returns", "asks"])
+def test_a_crash_in_a_run_is_not_put_down_to_a_suspect_that_had_its_turn(log, ending):
+    for life in ("first", "second", "last"):
+        assert run_to_end(BESIDE_A_SUSPECT, log, life, ending)[0] == -signal.SIGKILL
+    assert runs_in(log)[0] == 2
+    with Runtime(log=log) as board:
+        assert board.dead_letters() == []
