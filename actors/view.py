@@ -126,6 +126,11 @@ class BoardView:
             waiting_on=waiting_on(self._state, alias),
         )
 
+    def node_of(self, alias: str) -> str | None:
+        """The other node that it lives on."""
+        member = self._directory.members.get(alias)
+        return member.node if member else None
+
     def peers(self) -> list[Peer]:
         return [peer for alias in sorted(self.aliases()) if (peer := self.peer(alias))]
 

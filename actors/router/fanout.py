@@ -105,6 +105,7 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
             len(recipients), budget.turns, budget.per_seconds
         )
     )
+    as_note = letter if letter.wakes_only is None else letter.with_mode(Mode.CONTEXT)
     deliveries: list[Delivery] = []
     for alias in recipients:
         if may_run_out and deliveries:  # the last verdict may have spent the board's budget
@@ -112,7 +113,7 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
         if letter.wakes_only is None or alias in letter.wakes_only:
             delivery = yield alias, offer
         else:
-            delivery = yield alias, evolve(offer, letter=letter.with_mode(Mode.CONTEXT))
+            delivery = yield alias, evolve(offer, letter=as_note)
         deliveries.append(delivery)
         if letter.answer and delivery.status in IN_MAILBOX:
             asks.note_reply(context, alias, offer)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from callboard.actors.errors import RuntimeStopped
@@ -47,6 +48,7 @@ class Connection:
         self._loop = asyncio.new_event_loop()
         self._node = identity.node
         self._stopping = asyncio.Event()
+        self._waking: set[asyncio.Event] = set()
         self._thread = threading.Thread(target=self._run, name="callboard-cluster", daemon=True)
         self._quiet_checks = 0  # consecutive checks in which the directory watch was silent
         self._stale = True  # the directory has changed since `_check` last ran
@@ -61,8 +63,10 @@ class Connection:
         self._thread.join(_SIGN_OFF_SECONDS + 1)
 
     def wake(self, event: asyncio.Event) -> None:
-        if not event.is_set():
-            self._soon(event.set)
+        """Once for many calls, since each call into the loop is a system call."""
+        if not event.is_set() and event not in self._waking:
+            self._waking.add(event)
+            self._soon(partial(self._set, event))
 
     def submit(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -70,6 +74,10 @@ class Connection:
     def config_changed(self) -> None:
         self._stale = True
         self.wake(self.heartbeat.config_changed)
+
+    def _set(self, event: asyncio.Event) -> None:
+        self._waking.discard(event)
+        event.set()
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the loop has ended

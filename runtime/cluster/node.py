@@ -36,6 +36,7 @@ class _Awaited:
     outcome: Outcome
     changed: Signal = Factory(Signal)
     callers: int = 0
+    record: int = 0  # the last that must be committed before the outcome is shown
 
 
 @frozen
@@ -101,6 +102,9 @@ class ClusterNode:
                 self._settling.fire()
                 if awaited := self._awaited.get(event.id):
                     awaited.outcome = event.applied_to(awaited.outcome)
+                    # A delivery is in the other node's log, which gives it again after a crash.
+                    if len(record.events) > 1 or any(d.reason for d in event.deliveries):
+                        awaited.record = record.n
                     awaited.changed.fire()
             elif type(event) in _CARD_EVENTS:
                 connection.cards.mark(event.alias)
@@ -113,6 +117,7 @@ class ClusterNode:
     def wait_for_verdicts(self, outcome: Outcome) -> Operation[Outcome]:
         awaited = self._awaited.setdefault(outcome.id, _Awaited(outcome))
         awaited.callers += 1
+        awaited.record = self._view.n
         return self._wait_for(awaited)
 
     def _wait_for(self, awaited: _Awaited) -> Operation[Outcome]:
@@ -124,7 +129,7 @@ class ClusterNode:
             yield from self._board.until(is_final, awaited.changed, self._verdict_deadline())
         finally:
             outcome = self._board.atomically(self._stop_waiting, awaited)
-        yield from self._board.committed()
+        yield from self._board.committed(awaited.record)
         return outcome
 
     def _stop_waiting(self, awaited: _Awaited) -> Outcome:
@@ -134,8 +139,9 @@ class ClusterNode:
         return awaited.outcome
 
     def _may_answer(self, alias: str) -> bool:
-        member = self._view.peer(alias)
-        return self._is_reachable(member.node or self.name) if member else self._is_connected()
+        if alias not in self._view.aliases():
+            return self._is_connected()
+        return self._is_reachable(self._view.node_of(alias) or self.name)
 
     def _is_reachable(self, node: str) -> bool:
         return self._is_connected() and self._connection.heartbeat.is_alive(node)

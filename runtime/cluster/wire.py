@@ -5,10 +5,10 @@ six times larger and so pass the broker's limit.
 """
 
 import io
-import json
 from collections.abc import Iterable, Iterator
 
 from attrs import frozen
+from pydantic_core import from_json, to_json
 
 from callboard.actors import commands as cmd
 from callboard.actors.events import Forwarded
@@ -17,7 +17,6 @@ from callboard.actors.names import name_of
 from callboard.actors.outcomes import Delivery
 from callboard.actors.plain_json import new_converter
 from callboard.actors.remote_header import RemoteHeader
-from callboard.log.codec import to_text
 
 VERSION = 1
 _BATCH_BYTES = 64 * 1024
@@ -71,13 +70,13 @@ def payloads(node: str, log: str, floor: int, pieces: Iterable[bytes]) -> Iterat
 def read(payload: bytes) -> Batch:
     """Raises one of `codec.MALFORMED` for anything that `payloads` did not make."""
     stream = io.BytesIO(payload)
-    header = json.loads(stream.readline())
+    header = from_json(stream.readline())
     if header["version"] != VERSION:
         raise ValueError("another version of the protocol")
     batch = Batch(name_of(header["node"], "a node's name"), [], [])
     log, floor = str(header["log"]), int(header["floor"])
     while line := stream.readline():
-        entry = json.loads(line)
+        entry = from_json(line)
         if "letter" not in entry:
             batch.receipts.append(_converter.structure(entry, Receipt))
             continue
@@ -102,4 +101,4 @@ def read(payload: bytes) -> Batch:
 
 
 def _line(value: object) -> bytes:
-    return to_text(value).encode() + b"\n"
+    return to_json(value) + b"\n"

@@ -1,10 +1,12 @@
 """Sends whose verdict is late, repeats, and a broker that is away or has lost its data."""
 
 import asyncio
+from contextlib import ExitStack
 
 import pytest
 from brokers import drained, in_step, seen_by
-from hosting import PATIENCE, eventually
+from hosting import PATIENCE, Background, eventually
+from logfiles import back_up, commits_held
 from mailroom import bodies, notices, take, verdict, verdicts
 
 from callboard import AliasTaken, ClusterError, ClusterWarning, events, read_log
@@ -22,6 +24,28 @@ def cut_off(nodes, *boards):
     nodes.broker.kill()
     for board, name in zip(boards, "ab", strict=False):
         eventually(lambda board=board, name=name: not seen_by(board, name).online)
+
+
+def test_a_delivery_that_is_shown_before_its_sender_commits_it_outlasts_a_crash(nodes):
+    a, b = nodes.several("ab")
+    x, y = a.join("x"), b.join("y")
+    in_step(a, b)
+    with ExitStack() as held:
+        with commits_held(nodes.log("b")):
+            sending = Background(x.send, "y", "hi", key="k")
+            eventually(lambda: logged(nodes, "a", events.Forwarded))
+            held.enter_context(commits_held(nodes.log("a")))
+        assert verdict(sending.outcome()) == "delivered"
+        back_up(nodes.log("a"), nodes.log("crashed"))
+    assert not logged(nodes, "crashed", events.Settled)
+    go_down(a, "a", b)
+
+    a = nodes.open("a", log="crashed")
+    drained(a, b)
+    x = a.join("x")
+    again = x.send("y", "hi", key="k")
+    assert (again.repeated, verdict(again), x.inbox()) == (True, "delivered", [])
+    assert bodies(y) == ["hi"]
 
 
 def test_a_send_to_a_node_that_is_down_is_pending_and_holds_its_key(nodes):
