@@ -1,5 +1,8 @@
 """A record as the `entry` of a row, where the commonest records and events have a short form."""
 
+import json
+from typing import Any
+
 from pydantic_core import from_json, to_json
 
 from callboard.actors import commands as cmd
@@ -23,9 +26,16 @@ def to_entry(record: Record) -> str:
     return to_json(codec.encode(record, short=True)).decode()
 
 
+def parse(text: str | bytes) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:  # it reads less than can be written: 4,300 digits, and 200 levels
+        return json.loads(text)
+
+
 def from_entry(n: int, at: float, entry: str) -> Record:
     """Raises one of `codec.MALFORMED` for anything that `to_entry` never wrote."""
-    decoded = from_json(entry)
+    decoded = parse(entry)
     if type(decoded) is not list:
         return codec.decode(n, at, decoded)
     kind, alias, id = decoded

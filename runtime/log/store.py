@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.plain_json import Json
 
 from . import codec
-from .rows import from_entry, to_entry
+from .rows import from_entry, parse, to_entry
 from .sqlite_file import (
     BlankLog,
     as_log_error,
@@ -89,7 +89,7 @@ class Reader:
         with as_log_error(self.path, "read"):
             row = self._db.execute("SELECT state FROM snapshots WHERE role = ?", [role]).fetchone()
         try:
-            return Board.from_snapshot(from_json(zlib.decompress(row[0]))) if row else Board()
+            return Board.from_snapshot(parse(zlib.decompress(row[0]))) if row else Board()
         except (zlib.error, *codec.MALFORMED) as error:
             how = f"its {role} snapshot cannot be read: {error}"
             if role == "latest":

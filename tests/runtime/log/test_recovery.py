@@ -1,11 +1,13 @@
 """Reopening a log gives back the board, by whichever way it is recovered."""
 
+import sys
+
 import pytest
 from logfiles import back_up, logged, sql
 from mailroom import bodies, fail, notices, reached, take, team, verdict
 from replaying import rewrite
 
-from callboard import BadArgument, ConfigError
+from callboard import BadArgument, ConfigError, replay
 from callboard.engine import committer
 
 CATALOG = {
@@ -263,3 +265,16 @@ def test_a_value_is_refused_on_entry_or_else_the_log_can_hold_it(open_log, reope
         assert a.send("b", "still running").ok
     mail = [(m.id, m.data) for m in b.inbox()]
     assert [(m.id, m.data) for m in reopen(board).join("b").inbox()] == mail
+
+
+def test_a_number_of_any_length_that_was_stored_is_read_back(open_log, log):
+    limit = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        with open_log() as board:
+            team(board, "a b")[0].send("b", "the product", data=7**6000)
+        with open_log() as board:
+            assert take(board.join("b")).data == 7**6000
+        assert not replay(log).differences
+    finally:
+        sys.set_int_max_str_digits(limit)
