@@ -49,13 +49,13 @@ def rest_of_run(mailbox: Mailbox, first: MailboxEntry, most: int) -> tuple[str, 
     ids = []
     for entry in islice(mailbox.visible(), most):
         letter, id = entry.letter, entry.letter.message.id
-        if entry is first or not letter.wakes or id in mailbox.running:
+        if entry is first or not letter.wakes or id in mailbox.running or id in mailbox.reserved:
             continue
         has_terms = letter.ask or letter.starts or letter.expires_at is not None
         if has_terms or first.interruptions or entry.interruptions or entry.due is not None:
             break
         ids.append(id)
-    return tuple(ids[: most - 1])
+    return tuple(ids[: max(0, most - 1 - len(mailbox.reserved))])
 
 
 def of_next_job(

@@ -170,3 +170,16 @@ def test_a_crash_in_a_run_is_not_put_down_to_a_suspect_that_had_its_turn(log, en
     assert runs_in(log)[0] == 2
     with Runtime(log=log) as board:
         assert board.dead_letters() == []
+
+
+def test_steer_mail_does_not_make_a_run_longer(log):
+    def steer(board, lead):
+        for number in range(60):
+            lead.send("worker", f"steer {number}", mode="steer")
+
+    work_through(log, steer)
+    reserved = set()
+    for event in of_kind(log, events.Started):
+        assert not reserved & set(event.reserved)
+        reserved = (reserved | set(event.reserved)) - {event.id}
+        assert len(reserved) < 64
