@@ -10,6 +10,7 @@ from callboard.actors import events as ev
 from callboard.actors.jobs import StateChange
 from callboard.actors.protocol import DropMail
 from callboard.actors.router import state, tracking
+from callboard.actors.session import state as session_state
 from callboard.actors.session.context import receives
 from callboard.actors.session.store import Store
 from callboard.actors.usage import UsageTable
@@ -29,6 +30,7 @@ def test_jobs_keep_their_rules_through_crashes():
     counts = sum(map(simulate, range(60)), Counter())
     assert counts["crashes"] > 500
     assert counts["snapshots"] > 100
+    assert counts["hand-overs in runs"] > 50
     for ending in ("done", "cancelled", "deadline", "budget", "no_answer", "interrupted", "left"):
         assert counts[f"jobs: {ending}"]
 
@@ -70,6 +72,20 @@ def a_snapshot_loses_the_deadlines(patch):
     patch.setattr(state.RouterState, "rebuild_timers", lambda _: None)
 
 
+def a_restart_forgets_the_run(patch):
+    stopped = session_state.applies[ev.Restarted]
+
+    def forget(session, event):
+        session.mailbox.reserved.clear()
+        stopped(session, event)
+
+    patch.setitem(session_state.applies, ev.Restarted, forget)
+
+
+def new_mail_joins_a_run(patch):
+    patch.setattr(BoardView, "is_reserved", lambda *_: True)
+
+
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
@@ -81,6 +97,8 @@ def a_snapshot_loses_the_deadlines(patch):
         (a_handler_run_again_sends_again, "repeats the send"),
         (a_handler_is_not_told_that_its_job_has_ended, "a call began after"),
         (a_snapshot_loses_the_deadlines, "replay differs|never ended"),
+        (a_restart_forgets_the_run, "came again with no mark"),
+        (new_mail_joins_a_run, "before its commit|came again with no mark"),
     ],
 )
 def test_the_simulation_catches_a_fault(monkeypatch, fault, complaint):

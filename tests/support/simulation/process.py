@@ -5,11 +5,13 @@ import json
 from contextlib import suppress
 from math import inf
 
+from callboard.actors import events as ev
 from callboard.actors.board import Board
 from callboard.engine.committer import GroupCommitter
 from callboard.engine.drivers.virtual_time import InlineDriver
 from callboard.engine.engine import Engine
 from callboard.log import codec
+from callboard.log.rows import from_entry, to_entry
 from callboard.operations.board import RuntimeOperations
 from callboard.operations.live_board import LiveBoard
 
@@ -27,6 +29,7 @@ class MemoryLog:
 
     def __init__(self, rng):
         self.records = []
+        self.mail = set()  # the id of each message in the records
         self.board = None
         self.commits_left = inf
         self._rng = rng
@@ -49,8 +52,8 @@ class MemoryLog:
         crashes = self.commits_left < 0
         if not crashes or self._rng.random() < 0.5:
             for record in records:
-                entry = json.loads(codec.to_text(codec.encode(record)))
-                self.records.append(codec.decode(record.n, record.at, entry))
+                self.records.append(from_entry(record.n, record.at, to_entry(record)))
+                self.mail.update(e.message.id for e in record.events if isinstance(e, ev.MailEvent))
         if crashes:
             raise Crash
 

@@ -4,13 +4,15 @@ import random
 from collections import Counter
 from contextlib import suppress
 
-from callboard import AskFailed, Halted, NotFound, Reply, RetryLater, SessionClosed
+from callboard import AskFailed, Halted, Mode, NotFound, Reply, RetryLater, SessionClosed
+from callboard.actors import commands as cmd
 
 from .process import Cancelled
 
 READER = "reader"
 COST_PER_TOKEN = 0.001
 EXPECTED = (AskFailed, TimeoutError, NotFound)
+_QUICK = {"quick": True}
 _TOPOLOGIES = [
     {"topology": "star", "lead": "a0"},
     *({"topology": t} for t in ("mesh", "ring", "pool")),
@@ -22,8 +24,8 @@ class PlannedFailure(Exception):
 
 
 class Team:
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, log):
+        self.rng, self._log = rng, log
         self.handlers = [f"a{n}" for n in range(rng.randint(2, 5))]
         self.aliases = [*self.handlers, READER]
         self.addresses = [*self.handlers, *self.aliases, "#pool", "#pool", "#team"]
@@ -33,6 +35,8 @@ class Team:
         self.errors = []  # the runtime would take these for the handler's own failures
         self.finished = {}  # the result of each `once` that has returned
         self.tokens_offered, self.tokens_confirmed = Counter(), Counter()  # by job
+        self.handed_over_in_runs = 0
+        self._had_quick_mail = set()
         self._salt = rng.random()
 
     def _options(self):
@@ -81,9 +85,13 @@ class Team:
     def _handle(self, session, message):
         """The same message always gets the same plan. Only its mishaps differ between tries."""
         assert not session.engine.view.job_ending(message.job), "it began after its job had ended"
+        for each in (message, *message.notes):
+            assert each.id in self._log.mail, f"{each.id} was handed over before its commit"
         plan = random.Random(f"{self._salt} {session.alias} {message.id}")
         state = session.state()
         state["handled"] = [*state.get("handled", []), message.id]
+        if message.data == _QUICK:
+            return self._handle_quickly(session, message)
         depth = message.data.get("depth", 0) if message.data else 0
         for step in range(plan.randint(1, 3)):
             name = f"{session.alias} {message.id} {step}"
@@ -106,6 +114,26 @@ class Team:
         if message.reply_to:
             return plan.choice([None, None, None, Reply(text, final=False)])
         return plan.choice([None, text, text, text, Reply(text, final=False)])
+
+    def send_quick_mail(self, engine, to, mode="followup"):
+        """As a sender on another thread does, which has yet to get its commit."""
+        body = f"quick {self.rng.random()}"
+        with engine.lock:
+            engine.execute(cmd.Send("operator", to, body, data=_QUICK, mode=Mode(mode)))
+
+    def _handle_quickly(self, session, message):
+        """It takes no time and waits for no commit, so its session gets runs."""
+        use = session.alias, message.id
+        is_marked = message.redelivered or use not in self._had_quick_mail
+        assert is_marked, f"{message.id} came again with no mark"
+        self._had_quick_mail.add(use)
+        self.handed_over_in_runs += session._call().reserved_in > 0
+        mishap = self.rng.random()
+        if mishap < 0.2:
+            mode = self.rng.choice(["followup", "steer", "context"])
+            self.send_quick_mail(session.engine, session.alias, mode)
+        elif mishap < 0.25:
+            raise PlannedFailure
 
     def _answer_job(self, session, job, text):
         if status := session.engine.view.job(job):

@@ -41,10 +41,12 @@ def simulate(seed):
 class World:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        self.team, self.log = Team(rng), MemoryLog(rng)
+        self.log = MemoryLog(rng)
+        self.team = Team(rng, self.log)
         self.counts = Counter(seeds=1)
         self._config = load_config(self.team.config)
-        self._acts = deque(rng.choices(list(_ACTS), list(_ACTS.values()), k=rng.randint(8, 24)))
+        acts = _ACTS | {"burst": 20 if seed % 4 == 3 else 0}  # of quick mail, which makes runs
+        self._acts = deque(rng.choices(list(acts), list(acts.values()), k=rng.randint(8, 24)))
         self._crashes, self._most_commits = rng.choice([5, 40, 40]), rng.choice([4, 8, 16])
         self._jobs, self._sessions = [], {}
 
@@ -90,6 +92,7 @@ class World:
 
     def _totals(self):
         self.counts["commands"] = len(self.log.records)
+        self.counts["hand-overs in runs"] = self.team.handed_over_in_runs
         for event in (event for record in self.log.records for event in record.events):
             if isinstance(event, ev.JobEnded):
                 self.counts.update(["jobs", f"jobs: {event.reason or event.state}"])
@@ -132,6 +135,9 @@ class World:
                 self._jobs.append(job.id)
             case "send":
                 yield from board.operator.send(to, body, data=data, force=rng.random() < 0.3)
+            case "burst":
+                for _ in range(rng.randint(3, 10)):
+                    self.team.send_quick_mail(board.engine, to)
             case "cancel" if self._jobs:
                 yield from board.cancel(rng.choice(self._jobs[-3:]))
             case "pause":
