@@ -20,6 +20,12 @@ let unopenedAddress = location.hash; // it waits for the console's first data
 
 const fieldsOf = (hash) => new URLSearchParams(hash.slice(1));
 
+/** Anyone can write a link, so only what looks like an id goes into a command to be copied. */
+function whereElseToLook(option, id) {
+  const advice = ` If the log has it, \`callboard log LOG --${option} ${id}\` shows it.`;
+  return /^\w[\w.@-]*$/.test(id) && withCode(advice);
+}
+
 function addressOfView(section) {
   const fields = (part) => Object.entries(part?.values() ?? {}).filter(([, value]) => value);
   const own = fields(inAddress[section]);

@@ -74,12 +74,13 @@ actions.toggleSource = ({ message }) => {
 
 actions.showWhole = async ({ message, id, step = 0 }) => {
   const { signal } = following;
+  expectChange(true);
   try {
     const query = new URLSearchParams({ id, step });
     wholeMessages.set(message, await call(`console/message?${query}`, null, signal));
-    showAll(data);
+    drawSteadily(() => showAll(data)); // by now the pointer may be on another control
   } catch (error) {
-    if (signal.aborted) return;
-    tell(error.status ? error.message : "The server did not answer. Try again.", false);
+    expectChange(false);
+    if (!signal.aborted) tellFailure(error);
   }
 };

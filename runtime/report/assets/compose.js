@@ -5,8 +5,6 @@ const newMessage = { question: null, to: "", body: "", mode: "followup", force: 
 const replyDrafts = new Map(); // by the id of their question
 let draft = newMessage;
 
-const newKey = () => `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
-
 /** An answer must wake its asker, whatever limits the conversation has met. */
 const replyTo = (question) => ({
   question,
@@ -65,11 +63,11 @@ function showAddresses() {
 
 /** Every try has the same key until the server answers, so only one of them can be delivered. */
 async function sendDraft(sent) {
-  if (sent.attempt && !sent.isUnconfirmed) return; // a double click
+  if (sent.attempt && !sent.isUnconfirmed) return; // its first try is under way
   sent.attempt?.abort();
   const attempt = (sent.attempt = new AbortController());
   const { question, body, mode, force } = sent;
-  const key = (sent.key ??= newKey());
+  const key = (sent.key ??= newIdempotencyKey());
   const message = { to: sent.to.trim(), body, mode, force, key, reply_to: question?.id };
   const doubt = setTimeout(() => {
     sent.isUnconfirmed = true;

@@ -8,7 +8,6 @@ const ownerName = (alias) => (alias ? nameOf(alias) : "the board");
 const ownerData = (alias) => (alias ? { alias } : {});
 const budgetOf = (alias) => (alias ? (known.sessions.get(alias)?.budget ?? []) : data.budget);
 const isPaused = (alias) => data.paused.includes(alias ?? "callboard");
-const isSpent = ({ used, limit }) => used >= limit;
 
 function pauseButton(alias, name = "button") {
   const [action, label] = isPaused(alias) ? ["resume", "Resume"] : ["pause", "Pause"];
@@ -42,6 +41,7 @@ function openControlDialog(title, parts, label, onSubmit) {
     ),
   );
   controlDialog.showModal();
+  controlDialog.querySelector("input, [data-do=closeControl]").focus(); // Enter withdraws nothing
 }
 
 function limitField(part) {

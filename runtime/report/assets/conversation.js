@@ -30,8 +30,8 @@ function showThread() {
 
 function missingThread() {
   const { id } = chosen.thread;
-  const advice = `If the log has it, \`callboard log LOG --thread ${id}\` shows it.`;
-  return h("p.note", `Thread ${id} is not in this page. `, withCode(advice));
+  const words = `Thread ${clipped(id, 60)} is not in this page.`;
+  return h("p.note", words, whereElseToLook("thread", id));
 }
 
 function conversationParts(thread, filter) {

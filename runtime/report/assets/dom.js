@@ -88,6 +88,10 @@ function bar(share, tone) {
   );
 }
 
+/** What is between backticks becomes code. */
+const withCode = (text) =>
+  text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
+
 const empty = (text) => h("p.empty", text);
 const chip = (text, tone) => h("span.chip", { class: tone }, text);
 const headings = (...names) =>

@@ -80,18 +80,3 @@ function tile(name, label, figure, detail, tone) {
 const reasonLink = ([reason, count]) =>
   button("button.link", "showStatus", { status: reason }, `${number(count)} ${reason}`);
 const queueLink = (queue, text) => queue.count > 0 && h("a", { href: "#attention" }, text);
-const withCode = (text) =>
-  text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
-
-function allowance({ name, used, limit, per_seconds }) {
-  const share = limit ? used / limit : 1;
-  const window = per_seconds ? ` per ${duration(per_seconds)}` : "";
-  const digits = { minimumFractionDigits: name === "cost" ? 2 : 0, maximumFractionDigits: 9 };
-  return h(
-    "div.allowance",
-    bar(share, budgetTone(share)),
-    `${name}: ${amount(name, used)} of ${limit.toLocaleString("en", digits)}${window}`,
-  );
-}
-
-const budgetTone = (share) => (share >= 1 ? "bad" : share >= 0.8 ? "warn" : null);

@@ -1,12 +1,10 @@
 // Starting and cancelling a job, as the operator.
 
 const ALLOWANCES = ["cost", "tokens", "turns"];
-const JOB_CONTROLS = "#new-job, :is(#start-job, #cancel-job, #job .heading, #job .ending) button";
 const jobForm = byId("start-job");
 const jobFields = jobForm.elements;
 // It outlives an edit: if a try that got no answer did arrive, the server then says so.
 let unansweredStartKey = null;
-let clickedJobControl = false;
 
 function openJobForm() {
   jobForm.hidden = false;
@@ -32,7 +30,7 @@ function jobRequest() {
 }
 
 async function startJob() {
-  unansweredStartKey ??= `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+  unansweredStartKey ??= newIdempotencyKey();
   show(byId("start-job-problem"));
   jobFields.all.disabled = true;
   const answer = await act("start", { ...jobRequest(), key: unansweredStartKey }, "Started");
@@ -112,19 +110,6 @@ actions.cancelJob = async ({ id }) => {
   else if (job) tell(`Not cancelled: the job ${id} had already ended (${job.state}).`, false);
 };
 
-// Each of these controls opens or closes something, so a second click would land on another one.
-document.addEventListener(
-  "click",
-  (event) => {
-    if (event.detail <= 1) {
-      clickedJobControl = Boolean(event.target.closest(JOB_CONTROLS));
-    } else if (clickedJobControl) {
-      event.preventDefault();
-      event.stopPropagation();
-    }
-  },
-  { capture: true },
-);
 byId("cancel-job").addEventListener("close", ({ target }) => target.open || show(target));
 jobForm.addEventListener("submit", (event) => {
   event.preventDefault();

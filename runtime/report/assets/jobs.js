@@ -51,7 +51,7 @@ function jobChip({ state, reason }) {
 const jobParties = (job) => [h("b", job.starter), job.recipient && [" → ", job.recipient]];
 
 function jobRow(job) {
-  const share = largest(job.budget.map(({ used, limit }) => (limit ? used / limit : 1)));
+  const share = largestShareUsed(job.budget);
   const row = button(
     "button.row",
     "chooseJob",
@@ -98,12 +98,7 @@ function showJob() {
 }
 
 const missingJob = (id) =>
-  h(
-    "p.note",
-    withCode(
-      `The job ${id} is not on this page. If the log has it, \`callboard log LOG --job ${id}\` shows it.`,
-    ),
-  );
+  h("p.note", `The job ${clipped(id, 60)} is not on this page.`, whereElseToLook("job", id));
 
 /** Why it has no answer and, where a limit is why, the way on. */
 function jobEnding(job) {

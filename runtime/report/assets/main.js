@@ -16,13 +16,6 @@ function showAll(update) {
   openAddress();
 }
 
-document.addEventListener("click", (event) => {
-  const target = event.target.closest("[data-do]");
-  // By the second click of a double click, the next message may have moved under the pointer.
-  const isRepeat = event.detail > 1 && target?.closest("#queues, .controls");
-  if (target && !isRepeat) actions[target.dataset.do]({ ...target.dataset });
-});
-
 addEventListener("resize", () => byId("page").hidden || showMoment());
 
 if (isLive) {

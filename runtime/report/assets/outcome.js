@@ -15,10 +15,7 @@ async function act(path, body, done, signal = following.signal) {
   } catch (error) {
     if (signal.aborted) return null;
     expectChange(false);
-    tell(
-      error.status ? error.message : "The server did not answer. Try again once it is back.",
-      false,
-    );
+    tellFailure(error);
     return null;
   }
 }
@@ -36,6 +33,10 @@ function tell(text, isGood) {
     ),
   );
   if (isGood) outcomeTimer = setTimeout(actions.dismiss, 6000);
+}
+
+function tellFailure({ status, message }) {
+  tell(status ? message : "The server did not answer. Try again once it is back.", false);
 }
 
 function clearProblem() {

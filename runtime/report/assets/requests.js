@@ -4,6 +4,8 @@ const SLOW_MILLISECONDS = 3000;
 const GIVE_UP_MILLISECONDS = 60_000;
 const connection = { text: "", tone: null, lateCalls: 0 };
 
+const newIdempotencyKey = () => `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+
 /** The token goes in a header and never in a cookie, so no other site's page can borrow it. */
 async function call(path, body, signal = following.signal) {
   const response = await fetch(`api/${path}`, {

@@ -33,7 +33,7 @@ function sessionRow(session, isChosen) {
   const { alias, since, sends, fast_sends, turns, tokens, cost, budget } = session;
   const title = titleOf(session);
   const refusals = sum(Object.values(session.refusals));
-  const share = largest(budget.map(({ used, limit }) => (limit ? used / limit : 1)));
+  const share = largestShareUsed(budget);
   const figure = (value, text) => h("td", { class: !value && "zero" }, text);
   return h(
     "tr",

@@ -106,19 +106,19 @@ function goTo(stop) {
   const { frames } = data.timeline;
   const place = chosenAxis().moveTo(stop);
   chosen.step = place < frames.length - 1 ? frames[place].step : null;
-  if (chosen.step === null) pause();
+  if (chosen.step === null) stopPlaying();
   showMoment();
   showThread();
 }
 
-function pause() {
+function stopPlaying() {
   clearInterval(player);
   player = null;
   byId("play").textContent = "Play";
 }
 
 actions.play = () => {
-  if (player) return pause();
+  if (player) return stopPlaying();
   const interval = Math.min(600, Math.max(60, PLAY_MILLISECONDS / chosenAxis().turns.length));
   player = setInterval(() => goTo(chosenAxis().stopOf(chosenFrame()) + 1), interval);
   byId("play").textContent = "Pause";
@@ -131,13 +131,13 @@ actions.toEnd = () => {
 };
 
 actions.toStop = ({ stop }) => {
-  pause();
+  stopPlaying();
   goTo(Number(stop));
 };
 
 byId("axis").addEventListener("input", showMoment);
 byId("scrub").addEventListener("input", ({ target }) => {
-  pause();
+  stopPlaying();
   goTo(Number(target.value));
 });
 byId("graph-group").addEventListener("input", showMoment);

@@ -80,3 +80,15 @@ def page(browser):
         page.problems = problems
         yield page
     assert problems == []
+
+
+@pytest.fixture
+def second_click():
+    """The second half of a double click, with `control` now under the pointer."""
+
+    def click(control):
+        control.hover()
+        control.page.mouse.down(click_count=2)
+        control.page.mouse.up(click_count=2)
+
+    return click

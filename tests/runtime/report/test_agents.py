@@ -112,6 +112,40 @@ def test_a_withdrawal_that_is_cancelled_removes_nothing(page, serve):
     assert bodies(server, server.db) == ["keep me"]
 
 
+def test_a_double_click_or_a_held_key_confirms_nothing(page, serve, second_click):
+    server = serve(BUDGETS["db"])
+    server.run(server.api.send("db", "keep me"))
+    dialog = page.locator("#control-dialog")
+    page.locator('#session-list [data-key="api"]').click()
+    press(page.locator("#session"), "Withdraw its mail")
+    second_click(dialog.locator(".primary"))
+    expect(dialog).to_be_visible()
+    press(dialog, "Cancel")
+    press(page.locator("#session"), "Withdraw its mail")
+    page.keyboard.press("Enter")  # the harmless choice has the focus
+    expect(dialog).to_be_hidden()
+    page.locator('#session-list [data-key="db"]').click()
+    page.get_by_role("button", name="Raise budget").focus()
+    for _ in range(2):
+        page.keyboard.down("Enter")
+    expect(dialog).to_be_visible()
+    assert bodies(server, server.db) == ["keep me"]
+
+
+def test_alerts_past_the_first_five_are_a_click_away_and_lead_to_their_agent(page, serve):
+    server = serve()
+    for n in range(7):
+        server.run(server.board.join(f"worker{n}"))
+        server.run(server.board.pause(f"worker{n}"))
+    press(page.locator("#alerts"), "Show 2 more")
+    press(alert(page, "worker6"), "worker6")
+    expect(page.locator("#session h3")).to_contain_text("worker6")
+    press(page.locator("#session"), "Resume")
+    expect(alert(page, "worker6")).to_have_count(0)
+    press(page.locator("#session"), "See its threads")
+    expect(page.locator('#filters [name="alias"]')).to_have_value("worker6")
+
+
 def test_a_paused_board_hands_over_nothing_until_it_is_resumed(page, serve):
     server = serve()
     server.run(server.api.send("db", "wait for it"))

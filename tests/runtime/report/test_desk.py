@@ -49,6 +49,12 @@ def test_nothing_moves_under_the_pointer(console, server):
     expect(console.locator("#behind")).to_be_hidden()
 
 
+def test_the_root_leads_to_the_console(console, server):
+    console.goto(server.url)
+    expect(console).to_have_url(f"{server.url}/console")
+    expect(console.locator("#connection")).to_have_text("Live")
+
+
 def test_mail_that_another_operator_took_stays_until_the_pointer_leaves(console, server):
     for body in "first", "second":
         send(server, "deploy", body)

@@ -90,6 +90,31 @@ def test_each_draft_stays_with_its_question(desk):
     expect(desk.page.locator("#drafts")).to_be_empty()
 
 
+def test_a_double_click_on_send_does_not_send_the_next_draft(desk, second_click):
+    desk.tell("api", "may I ship?")
+    desk.to.fill(desk["db"].alias)
+    desk.body.fill("half a thought")
+    desk.press("Reply")
+    desk.press("New message")
+    expect(desk.body).to_have_value("half a thought")
+    desk.press("Reply")
+    desk.body.fill("yes")
+    desk.press("Send")
+    expect(desk.body).to_have_value("half a thought")
+    second_click(desk.page.get_by_role("button", name="Send"))
+    desk.send("a whole thought")
+    assert [m.body for m in desk.mail("db")] == ["a whole thought"]
+
+
+def test_older_mail_and_its_thread_are_a_click_away(desk):
+    sent = [desk.tell("api", f"report {n}") for n in range(5)]
+    desk.press("Show 2 more")
+    desk.press("See thread", "report 0")
+    expect(desk.page.locator("#thread h3")).to_have_text(f"Thread {sent[0].id}")
+    desk.press("Show fewer")
+    expect(desk.page.locator("#queue-inbox .message")).to_have_count(3)
+
+
 def test_a_reply_wakes_its_asker_after_a_context_send(desk):
     desk.tell("api", "may I ship?")
     desk.to.fill("api")

@@ -110,6 +110,9 @@ def test_the_address_keeps_the_open_job(page, jobs, report, log):
     expect(page.locator("#job h3")).to_contain_text(f"Job {jobs['failed']} ")
     page.goto(f"{report(log).as_uri()}#job=m999")
     expect(page.locator("#job")).to_contain_text("m999 is not on this page")
+    expect(page.locator("#job code")).to_have_text("callboard log LOG --job m999")
+    page.goto(f"{report(log).as_uri()}#job=m9;`echo hi`")
+    expect(page.locator("#job")).to_have_text("The job m9;`echo hi` is not on this page.")
 
 
 def test_a_pruned_log_keeps_its_jobs(jobs, record, clock, cli, data_of, log):
@@ -249,28 +252,21 @@ def test_cancelling_a_job_that_has_just_ended_says_so(console, server):
     expect(console.locator("#outcome .problem")).to_contain_text("had already ended (done)")
 
 
-def second_click(page, control):
-    """The second half of a double click, with `control` now under the pointer."""
-    control.hover()
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
-
-
-def test_a_double_click_acts_once_whatever_comes_under_the_pointer(console, server):
+def test_a_double_click_acts_once_whatever_comes_under_the_pointer(console, server, second_click):
     press(console, "Start a job…")
     fill(console, to="worker", body="once")
     console.get_by_role("button", name="Start", exact=True).dblclick()
     expect(console.locator("#job .message")).to_contain_text("once")
     press(console, "Cancel job…")
-    second_click(console, console.locator("#cancel-job .harmful"))
+    second_click(console.locator("#cancel-job .harmful"))
     expect(console.locator("#cancel-job")).to_be_visible()
     press(console, "Keep it running")
     press(console, "Start a job…")
     fill(console, to="worker", body="a draft")
     press(console, "Cancel job…")
     press(console, "Keep it running")
-    second_click(console, console.get_by_role("button", name="Start", exact=True))
-    second_click(console, console.locator("#start-job").get_by_role("button", name="Discard"))
+    second_click(console.get_by_role("button", name="Start", exact=True))
+    second_click(console.locator("#start-job").get_by_role("button", name="Discard"))
     expect(console.locator("#start-job [name=body]")).to_have_value("a draft")
     assert states(server) == ["running"]
 

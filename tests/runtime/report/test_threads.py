@@ -84,6 +84,9 @@ def test_a_link_to_what_the_page_lacks_says_so(team):
     team.goto(f"{team.url}#thread=m999&status=rate&order=constructor")
     expect(team.locator("#thread")).to_contain_text("Thread m999 is not in this page")
     expect(field(team, "status")).to_have_value("rate")
+    expect(team.locator("#thread code")).to_have_text("callboard log LOG --thread m999")
+    team.goto(f"{team.url.partition('#')[0]}#thread=m9;`echo hi`")
+    expect(team.locator("#thread")).to_have_text("Thread m9;`echo hi` is not in this page.")
 
 
 def test_a_link_tells_apart_the_threads_of_two_boards(page, record, report, log, tmp_path):
