@@ -43,7 +43,7 @@ class PageData:
         self._team = Team(sources, limits)
         self._jobs = Jobs(sources, limits)
         self._threads = Threads(sources, limits, self._jobs.threads)
-        self._unthreaded = Unthreaded()
+        self._unthreaded = Unthreaded(limits)
         self._timeline = Timeline(sources, limits)
 
     @property

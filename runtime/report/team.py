@@ -1,5 +1,6 @@
 """The sessions, their groups and their tools, as they stand at the end of what was read."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -24,6 +25,9 @@ _CARRY_A_CARD = (ev.Joined, ev.Updated, ev.Learned)
 _MOST_CARDS = 100_000
 _LONGEST_TEXT = 500
 _MOST_LISTED = 100
+_REORDERING = re.compile(
+    r"[\u202a-\u202e\u2066-\u2069]"
+)  # these would reverse the text after a name
 
 
 class Team:
@@ -93,7 +97,7 @@ class Team:
     def _names(self, addresses: Sequence[str]) -> dict[str, str]:
         """As a transcript writes them, where that differs from the address."""
         return {
-            address: _clipped(name)
+            address: _clipped(_REORDERING.sub("", name))
             for source in reversed(self._sources)
             for address in addresses
             if (name := source.history.name_of(address)) != address

@@ -311,6 +311,12 @@ def test_a_runaway_is_listed_however_many_sessions_cost_more(tmp_path, log, cloc
         assert (len(shown), shown[-1]["alias"], shown[-1]["fast_sends"]) == (500, "z", 20)
 
 
+def test_a_written_name_cannot_reverse_the_text_after_it(data_of, tmp_path):
+    line = {"from": "Ada\u202e\u2067", "to": "Bob", "body": "hello"}
+    (file := tmp_path / "chat.jsonl").write_text(json.dumps(line))
+    assert sorted(data_of(file)["names"].values()) == ["Ada", "Bob"]
+
+
 def test_a_transcripts_speakers_keep_their_names_and_have_no_controls(page, report, tmp_path):
     line = {"from": "Dr. Ada <L>", "to": "Code Reviewer", "body": "hello"}
     (file := tmp_path / "chat.jsonl").write_text(json.dumps(line))

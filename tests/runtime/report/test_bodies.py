@@ -225,6 +225,15 @@ def test_pathological_markdown_is_shown_as_its_source(page, write, report):
     expect(page.locator("#thread")).to_contain_text("Too much Markdown to format")
 
 
+def test_the_console_formats_on_request_what_it_had_no_time_for(page, write, tmp_path):
+    bodies = [f"# Part {n}\n{'- a: b' * 25_000}" for n in range(3)]
+    with Served(tmp_path, "--log", str(write(*bodies, to="operator"))) as server:
+        page.goto(f"{server.url}/console#token={server.token('operator')}")
+        oldest = page.locator("#queue-inbox .message").last
+        oldest.get_by_role("button", name="Format it").click()
+        expect(oldest.locator(".markdown .title")).to_have_text("Part 0")
+
+
 def test_plain_text_and_json_are_left_as_they_are(write, data_of):
     bodies = ["one\n  two\n\n\nthree", json.dumps({"a_b_": ["<c>"]}), "rm *.py *.js; 2*3*4"]
     assert [("markdown" in m) for m in messages_in(data_of(write(*bodies)))] == [False] * 3

@@ -2,6 +2,7 @@ import json
 from contextlib import closing
 
 import pytest
+from attrs import evolve
 from logfiles import sql
 from serving import Embedded, Served
 
@@ -34,6 +35,15 @@ def test_an_update_reads_no_record_twice_and_repeats_no_thread(board, feed, log)
     old, new = second["threads"]
     assert (old, new["messages"][0]["body"]) == (first["threads"][0]["key"], "new")
     assert second["usage"]["turns"] == 2
+
+
+def test_cost_with_no_thread_keeps_its_total_but_not_every_alias(board, feed, monkeypatch):
+    monkeypatch.setattr(feeding, "LIVE", evolve(feeding.LIVE, usage_rows=2))
+    for alias in "cdef":
+        board.join(alias).charge(tokens=5)
+    unthreaded = feed()["unthreaded"]
+    assert unthreaded["tokens"] == 20
+    assert [each["alias"] for each in unthreaded["sessions"]] == ["e", "f"]
 
 
 def test_a_page_that_followed_another_server_is_given_everything(board, feed):
