@@ -17,8 +17,8 @@ CALLBOARD = [sys.executable, "-m", "callboard"]
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, callboard
 for module in pkgutil.walk_packages(callboard.__path__, "callboard."):
-    # An adapter's private modules import its framework, which is not installed here.
-    if not module.name.endswith("__main__") and ".adapters._" not in module.name:
+    # The plugin imports pytest, and an adapter's private modules its framework. Neither is here.
+    if not module.name.endswith(("__main__", "pytest_plugin")) and ".adapters._" not in module.name:
         importlib.import_module(module.name)
 """
 
