@@ -189,9 +189,8 @@ class HandlerRunner:
                 with engine.lock:
                     goes_on = self._record_result(loop, call, result, texts)
                     if engine.journal:
-                        handle.is_quick = (
-                            goes_on and value is None and engine.now - began < _QUICK_SECONDS
-                        )
+                        is_plain = goes_on and value is None and isinstance(result, cmd.Finish)
+                        handle.is_quick = is_plain and engine.now - began < _QUICK_SECONDS
                     message, call = self._start_next(loop) if goes_on else None, loop.call
         except KeyboardInterrupt:
             self._on_cancelled(loop)

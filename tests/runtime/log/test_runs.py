@@ -56,9 +56,10 @@ def test_a_quick_handler_gets_runs_and_each_message_has_its_own_events(log):
     [
         {"handler": lambda clock: clock.advance(1) and None},
         {"handler": lambda clock: "done"},
+        {"handler": lambda clock: 1 / 0},
         {"expires": 3600},
     ],
-    ids=["slow", "replying", "mail that expires"],
+    ids=["slow", "replying", "failing", "mail that expires"],
 )
 def test_others_get_runs_of_one(log, options):
     assert work_through(log, **options) == BODIES
@@ -76,6 +77,30 @@ def test_a_pause_stops_a_run(log):
 
 def test_the_rest_of_a_run_can_be_withdrawn(log):
     assert work_through(log, lambda board, lead: board.withdraw(sender="lead")) == BODIES[:5]
+
+
+@pytest.mark.parametrize("stop", ["cancel", "budget"])
+def test_a_cancel_or_a_spent_budget_stops_a_run(log, stop):
+    heard = []
+
+    def delegate(session, message):
+        for body in BODIES[:20]:
+            session.send("worker", body)
+
+    def hear(session, message):
+        heard.append(message.body)
+        if len(heard) == 5:
+            board.cancel(job.id) if stop == "cancel" else session.charge(tokens=10)
+
+    config = CONFIG | {"sessions": {"worker": {"budget": {"tokens": 10}}}}
+    with Runtime(config, log=log, clock=ManualClock(), durability="process") as board:
+        board.join("worker").close()
+        board.join("lead", on_message=delegate)
+        job = board.operator.start("lead", "share this out")
+        board.settle()
+        board.join("worker", on_message=hear)
+        board.settle()
+    assert (heard, runs_in(log)) == (BODIES[:5], [19])
 
 
 def test_a_failure_costs_only_its_own_message(log):
