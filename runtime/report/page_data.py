@@ -58,7 +58,7 @@ class PageData:
             self._began = record.at
         self._timeline.advance(self.step, record.at)
         source.apply(record)
-        self._timeline.note(record, self.step)
+        self._timeline.note(source, record, self.step)
         self._jobs.note(source, record, self.step)
         self._threads.note(source, record, self.step)
         self._unthreaded.note(record.events)

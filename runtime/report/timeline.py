@@ -11,6 +11,7 @@ from callboard.actors.messages import CALLBOARD, OPERATOR
 from callboard.actors.outcomes import IN_MAILBOX
 from callboard.actors.plain_json import Json
 from callboard.history.describe import is_between_nodes, lines_of
+from callboard.history.written_names import as_written
 
 from .size_limits import SizeLimits
 from .sources import Source, summed
@@ -62,11 +63,12 @@ class Timeline:
         self._frames.append(_Frame(step, last.at))
         self._ends = step + self.width - 1
 
-    def note(self, record: Record, step: int) -> None:
+    def note(self, source: Source, record: Record, step: int) -> None:
         frame = self._frames[-1]
         frame.step, frame.at = step, record.at
         if self.width == 1:
-            frame.caption = next((e.text[:_LONGEST_CAPTION] for e in lines_of(record)), "")
+            lines = (as_written(line, source.history.names) for line in lines_of(record))
+            frame.caption = next((line.text[:_LONGEST_CAPTION] for line in lines), "")
         for event in record.events:
             self._changed.add(event.alias)
             if isinstance(event, ev.Verdict):

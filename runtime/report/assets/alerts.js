@@ -52,7 +52,7 @@ function boardAlert() {
   return alertRow(
     "#board",
     problems.length ? "warn" : null,
-    problems.length ? h("b", problems.join(" ")) : h("span.muted", dotted(...counts)),
+    problems.length ? h("b", problems.join(" ")) : h("span.muted", counts.some(Boolean) && "Agents: ", dotted(...counts)),
     [pauseButton(), data.budget.length > 0 && raiseButton()],
   );
 }

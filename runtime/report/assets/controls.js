@@ -34,7 +34,7 @@ function openControlDialog(title, parts, label, onSubmit) {
   controlDialog.replaceChildren(
     h(
       "form",
-      h("h2", { id: "control-title" }, title),
+      h("h3.lead", { id: "control-title" }, title),
       parts,
       h("p.bad", { id: "control-problem", role: "alert" }),
       h("div.actions", h("button.primary", label), button("button", "closeControl", {}, "Cancel")),

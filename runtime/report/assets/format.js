@@ -60,7 +60,7 @@ function duration(seconds) {
     ["min", 60],
   ];
   const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
-  return `${number(Number((seconds / size).toPrecision(2)))} ${unit}`;
+  return `${number(Number((seconds / size).toPrecision(2)))}\u00a0${unit}`;
 }
 
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);

@@ -48,7 +48,10 @@ function jobChip({ state, reason }) {
   return chip(reason && reason !== state ? `${state}: ${reason}` : state, JOB_TONES[state]);
 }
 
-const jobParties = (job) => [h("b", job.starter), job.recipient && [" → ", job.recipient]];
+const jobParties = ({ starter, recipient }) => [
+  h("b", h("bdi", nameOf(starter))),
+  recipient && [" → ", h("bdi", nameOf(recipient))],
+];
 
 function jobRow(job) {
   const share = largestShareUsed(job.budget);
@@ -69,7 +72,7 @@ function jobRow(job) {
       job.budget.length > 0 &&
         h("span", { class: budgetTone(share) }, `${Math.floor(100 * share)}% of budget`),
     ),
-    job.waiting_count > 0 && h("span.clip.waits", `waits on ${job.waiting_on.join(", ")}`),
+    job.waiting_count > 0 && h("span.clip.waits", `waits on ${job.waiting_on.map(nameOf).join(", ")}`),
   );
   row.ariaCurrent = job.key === chosen.job;
   return row;
@@ -88,7 +91,7 @@ function showJob() {
     h(
       "div.heading",
       h("h3.lead", `Job ${job.id} `, jobChip(job)),
-      mayCancel && button("button", "askToCancelJob", { job: job.key }, "Cancel job…"),
+      mayCancel && button("button", "askToCancelJob", { job: job.key }, "Cancel job"),
     ),
     h("div", { "data-key": "ending" }, jobEnding(job)),
     h("dl.fields", { "data-key": "facts" }, jobFacts(job)),
@@ -112,7 +115,7 @@ function jobEnding(job) {
     isLive &&
       hitLimit &&
       wholeRequestOf(job) &&
-      button("button.link", "startJobAgain", { job: job.key }, `Start again with ${label}…`),
+      button("button.link", "startJobAgain", { job: job.key }, `Start again with ${label}`),
   );
 }
 
@@ -123,7 +126,7 @@ function jobFacts(job) {
   const took = data.timed && job.ended !== null && `took ${duration(job.ended - job.started)}`;
   const facts = {
     Started: dotted(
-      `by ${job.starter}`,
+      `by ${nameOf(job.starter)}`,
       job.home && `on node ${job.home}, whose log has the whole job`,
       when(job.started),
       took,
@@ -149,7 +152,7 @@ function jobFacts(job) {
 const jobLink = (scope, id) => button("button.link", "chooseJob", { key: `${scope}:${id}` }, id);
 
 function childJobLine(job) {
-  const gist = h("bdi.muted", `${job.recipient ?? ""}: ${clipped(job.request, 60)}`);
+  const gist = h("bdi.muted", `${nameOf(job.recipient ?? "")}: ${clipped(job.request, 60)}`);
   return h("li", jobLink(job.scope, job.id), " ", jobChip(job), " ", gist);
 }
 
@@ -159,7 +162,7 @@ function awaitedSession(alias) {
   const obstacle = session?.paused ? "paused" : session?.status === "offline" && "offline";
   return h(
     "li",
-    session ? button("button.link", "openSession", { alias }, alias) : alias,
+    session ? button("button.link", "openSession", { alias }, nameOf(alias)) : nameOf(alias),
     obstacle && [" ", chip(obstacle, "warn")],
   );
 }

@@ -50,7 +50,7 @@ function markdownTable(sections) {
     h(name, { "data-align": align, "data-label": label }, h("span", markdownNodes(tree)));
   const heads = head.map((each) => cell("th", each));
   const labels = heads.map(({ textContent }) => clipped(textContent, 60));
-  const width = rows.length && (head.length > 8 ? "wider" : head.length > 4 && "wide");
+  const width = rows.length && (head.length > 8 ? "wider" : head.length > 2 && "wide");
   const line = (row) => row.map((each, column) => cell("td", each, labels[column]));
   return h(
     "table",

@@ -2,10 +2,11 @@
 
 function permissionBody(item) {
   const { tool, summary, arguments: given, more } = item.permission;
+  const isOpen = item.state === "open";
   return [
-    h("p.permission", "Asks to use ", h("b", h("bdi", tool))),
+    h("p.permission", isOpen ? "Asks to use " : "Asked to use ", h("b", h("bdi", tool))),
     h("pre.data", summary),
-    given && h("pre.data.arguments", { "aria-label": "Arguments" }, given),
+    isOpen && given && h("pre.data.arguments", { "aria-label": "Arguments" }, given),
     more && messageBody(item),
   ];
 }

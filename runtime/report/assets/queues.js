@@ -17,6 +17,8 @@ const listedMail = new Map(); // what the inbox shows, which may be older than `
 function showQueues() {
   const waiting = QUEUES.filter(([name]) => data.queues[name].count);
   byId("attention").hidden = !isLive && !waiting.length;
+  byId("attention-link").hidden = !isLive;
+  show(byId("attention-link"), "Mail", waitingCount() && [" ", chip(number(waitingCount()), "warn")]);
   show(byId("queues"), waiting.length ? waiting.map(queue) : empty("Nothing is waiting for you."));
   const shown = new Set([...byId("queues").querySelectorAll("[data-id]")].map((e) => e.dataset.id));
   for (const id of listedMail.keys()) if (!shown.has(id)) listedMail.delete(id);
@@ -72,7 +74,7 @@ function queueItem(item, choices) {
   return h(
     "article.message",
     { "data-key": `${thread} ${id} ${alias}` },
-    messageHead(item, item.to === alias ? alias : `${alias} (${item.to})`),
+    messageHead(item, item.to === alias ? alias : `${nameOf(alias)} (${nameOf(item.to)})`),
     item.permission ? permissionBody(item) : messageBody(item),
     item.reason && h("ul.verdicts", verdictLine("", ["dead", item.reason, item.detail])),
     item.answer && h("p.answer.clip.muted", "Answer: ", h("bdi", item.answer)),

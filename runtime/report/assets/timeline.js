@@ -4,7 +4,7 @@ const PLAY_MILLISECONDS = 20_000;
 let player = null;
 
 function showTeam() {
-  const groups = data.groups.map(({ name, topology }) => [name, `#${name} (${topology})`]);
+  const groups = data.groups.map(({ name, topology }) => [name, `${nameOf(`#${name}`)} (${topology})`]);
   showOptions(byId("graph-group"), [["", "All groups"], ...groups]);
   byId("graph-group").hidden = groups.length < 2;
   byId("axis").hidden = !data.timed;

@@ -132,7 +132,8 @@ function price(cost) {
     cost.moved_tasks && `${counted(cost.moved_tasks, "pool task")} would go to another member.`,
     cost.newly_held && `${counted(cost.newly_held, "more message")} would wait for the operator.`,
     ...Object.entries(cost.forbidden).map(
-      ([alias, groups]) => `${alias} may not declare #${groups.join(", #")}, and joins without.`,
+      ([alias, groups]) =>
+        `${nameOf(alias)} may not declare ${groups.map((name) => nameOf(`#${name}`)).join(", ")}, and joins without.`,
     ),
   ];
   return [

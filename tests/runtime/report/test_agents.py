@@ -326,3 +326,4 @@ def test_a_transcripts_speakers_keep_their_names_and_have_no_controls(page, repo
         expect(page.locator(part)).to_contain_text("Dr. Ada <L>")
     expect(page.locator("#session-list tbody th")).to_have_text(["Code Reviewer", "Dr. Ada <L>"])
     expect(page.locator(".controls")).to_have_count(0)
+    expect(page.locator(".caption")).to_contain_text("Code Reviewer")

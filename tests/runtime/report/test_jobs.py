@@ -185,7 +185,7 @@ def press(page, name):
 
 
 def test_the_operator_starts_a_job_and_sees_its_answer(console, server):
-    press(console, "Start a job…")
+    press(console, "Start a job")
     fill(console, to="nobody", body="count the stars", cost="2.5", turns="9", minutes="10")
     press(console, "Start")
     expect(console.locator("#start-job-problem")).to_contain_text("Not started")
@@ -206,7 +206,7 @@ def test_a_start_whose_answer_was_lost_is_safe_to_retry(console, server):
         route.abort()
 
     for count, edit in ((1, None), (2, "count the moons")):
-        press(console, "Start a job…")
+        press(console, "Start a job")
         fill(console, to="worker", body="count the stars", minutes="10")
         console.route("**/api/start", lose_the_answer, times=1)
         press(console, "Start")
@@ -223,13 +223,13 @@ def test_a_start_whose_answer_was_lost_is_safe_to_retry(console, server):
 
 def test_cancel_asks_first_and_keeps_to_its_job_while_the_list_moves(console, server):
     first = start(server, "the first")
-    console.get_by_role("button", name="Cancel job…").dblclick()
+    console.get_by_role("button", name="Cancel job").dblclick()
     expect(console.locator("#cancel-job")).to_contain_text(f"Cancel the job {first}?")
     console.keyboard.press("Escape")
-    press(console, "Cancel job…")
+    press(console, "Cancel job")
     console.keyboard.press("Enter")  # the harmless choice has the focus
     expect(console.locator("#cancel-job")).to_be_hidden()
-    press(console, "Cancel job…")
+    press(console, "Cancel job")
     place = console.locator("#cancel-job .harmful").bounding_box()
     start(server, "the second")
     expect(console.locator("#job-list .gist")).to_have_text(["the second", "the first"])
@@ -243,7 +243,7 @@ def test_cancel_asks_first_and_keeps_to_its_job_while_the_list_moves(console, se
 
 def test_cancelling_a_job_that_has_just_ended_says_so(console, server):
     id = start(server, "be quick")
-    press(console, "Cancel job…")
+    press(console, "Cancel job")
     server.call(server.worker, "peer_inbox")
     server.call(server.worker, "peer_send", to="operator", message="done", reply_to=id)
     server.call(server.worker, "peer_inbox")
@@ -253,17 +253,17 @@ def test_cancelling_a_job_that_has_just_ended_says_so(console, server):
 
 
 def test_a_double_click_acts_once_whatever_comes_under_the_pointer(console, server, second_click):
-    press(console, "Start a job…")
+    press(console, "Start a job")
     fill(console, to="worker", body="once")
     console.get_by_role("button", name="Start", exact=True).dblclick()
     expect(console.locator("#job .message")).to_contain_text("once")
-    press(console, "Cancel job…")
+    press(console, "Cancel job")
     second_click(console.locator("#cancel-job .harmful"))
     expect(console.locator("#cancel-job")).to_be_visible()
     press(console, "Keep it running")
-    press(console, "Start a job…")
+    press(console, "Start a job")
     fill(console, to="worker", body="a draft")
-    press(console, "Cancel job…")
+    press(console, "Cancel job")
     press(console, "Keep it running")
     second_click(console.get_by_role("button", name="Start", exact=True))
     second_click(console.locator("#start-job").get_by_role("button", name="Discard"))
@@ -300,13 +300,13 @@ def test_a_job_that_its_budget_ended_is_started_again_with_more(console, server)
     server.call(server.worker, "peer_inbox")
     server.call(server.worker, "peer_send", to="helper", message="help", reply_to=id)
     expect(console.locator("#job .ending")).to_contain_text("Its budget (turns: 1) is spent")
-    press(console, "Start a job…")
+    press(console, "Start a job")
     fill(console, body="a draft")
-    press(console, "Start again with twice the budget…")
+    press(console, "Start again with twice the budget")
     expect(console.locator("#start-job-problem")).to_contain_text("Start it or discard it first")
     expect(console.locator("#start-job [name=body]")).to_have_value("a draft")
     press(console, "Discard")
-    press(console, "Start again with twice the budget…")
+    press(console, "Start again with twice the budget")
     expect(console.locator("#start-job [name=body]")).to_have_value("dig")
     press(console, "Start")
     expect(console.locator("#job .allowance")).to_have_text("turns: 1 of 2")
