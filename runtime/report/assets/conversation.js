@@ -86,6 +86,7 @@ const whereTheRestIs = ({ id }) => withCode(`See \`callboard log LOG --thread ${
 function gapMark(thread, after, gap, filter) {
   const told = Object.entries(gap.statuses)
     .filter(([word]) => PROBLEMS.includes(word) || word === chosen.filters.status)
+    .sort(([a], [b]) => PROBLEMS.includes(b) - PROBLEMS.includes(a) || byName(a, b))
     .map(([word, count]) => `${number(count)} ${word}`);
   return h(
     "p.gap",
