@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
-from serving import Served
+from serving import Served, eventually
 
 from callboard.report.follow import Feed
 from callboard.report.size_limits import LIVE, REPORT
@@ -131,6 +131,24 @@ def test_the_console_fetches_the_whole_of_a_cut_message(page, write, tmp_path, t
         page.get_by_role("button", name="Sign out").click()
         expect(page.locator("#sign-in")).to_be_visible()
         assert page.evaluate("wholeMessages.size") == 0
+
+
+def test_a_whole_message_that_comes_late_moves_nothing_under_the_pointer(page, write, tmp_path):
+    with Served(tmp_path, "--log", str(write(*overflowing(LIVE), to="operator"))) as server:
+        page.goto(f"{server.url}/console#token={server.token('operator')}")
+        first, second = (page.locator("#queue-inbox .message").nth(n) for n in (0, 1))
+        requests = []
+        page.route("**/api/console/message?*", lambda route: requests.append(route))
+        first.get_by_role("button", name="Show the whole message").click()
+        second.get_by_role("button", name="Reply").hover()
+        server.call(server.token("api"), "peer_send", to="operator", message="newer")
+        expect(page.locator("#behind")).to_be_visible()
+        requests[0].continue_()
+        eventually(lambda: page.evaluate("wholeMessages.size"))
+        assert page.locator("#queue-inbox").get_by_text("newer").count() == 0
+        page.mouse.move(0, 0)
+        expect(first).to_contain_text("newer")
+        expect(second.locator(".cut")).to_have_count(0)
 
 
 def test_the_console_can_fetch_the_whole_of_a_jobs_answer(record, log, clock):
