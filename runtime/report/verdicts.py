@@ -15,11 +15,11 @@ def problem_of(verdict: Sequence[str | None]) -> str | None:
     return verdict[1] if len(verdict) > 1 and verdict[1] else verdict[0]
 
 
-def statuses_of(message: Json) -> set[str]:
+def statuses_of(message: Json) -> list[str]:
     """Every status and reason that it has had, which is what `callboard log --status` finds."""
-    found = {word for verdict in message["verdicts"].values() for word in verdict[:2]}
+    found = [word for verdict in message["verdicts"].values() for word in verdict[:2]]
     for _, *verdict in message.get("earlier", ()):
-        found.update(verdict)
+        found += verdict
     if refusal := message.get("refusal"):
-        found.update(("refused", refusal[0]))
-    return found - {None}
+        found += "refused", refusal[0]
+    return list(dict.fromkeys(filter(None, found)))  # a set's order would differ from run to run
