@@ -135,6 +135,8 @@ model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
+# Or each command makes a /tmp/.git, which other tests' programs take for their project's root.
+sandbox_workspace_write.exclude_slash_tmp = true
 
 [features]
 apps = false
