@@ -6,6 +6,7 @@ from contextlib import suppress
 from callboard.actors import commands as cmd
 from callboard.actors.board import Record
 from callboard.actors.errors import LogError
+from callboard.log.rows import Row, to_entry
 from callboard.log.store import Writer
 
 from .effects import Waiter
@@ -28,7 +29,7 @@ class GroupCommitter:
         self._engine = engine
         self._threaded = threaded
         self._fsync = fsync
-        self._pending: list[Record] = []
+        self._pending: list[Row] = []
         self._must_sync = False
         self._waiters: list[tuple[int, Waiter]] = []
         self._writing = threading.Lock()  # taken before the engine's lock, never after
@@ -41,7 +42,8 @@ class GroupCommitter:
             start_own_thread(self._serve, "callboard-log")
 
     def append(self, record: Record) -> None:
-        self._pending.append(record)
+        # Encoded now: records that outlive their commands keep the garbage collector busy.
+        self._pending.append((record.n, record.at, to_entry(record)))
         self._events_since_snapshot += len(record.events)
         kind = type(record.command)
         if kind not in _MAIL_PROGRESS or len(record.events) > 1:
@@ -95,17 +97,17 @@ class GroupCommitter:
             with self._engine.lock:
                 if self._ended:
                     return
-                records, self._pending = self._pending, []
+                rows, self._pending = self._pending, []
                 sync, self._must_sync = self._must_sync, False
                 board = self._engine.board
                 taken = (board.view.n, board.snapshot()) if self._snapshot_due(closing) else None
-            self._writer.append(records, taken, sync or (closing and self._fsync))
+            self._writer.append(rows, taken, sync or (closing and self._fsync))
         except BaseException as error:
             self._engine.stop(error)
             self._end()
             raise
         with self._engine.lock:
-            self.committed = records[-1].n if records else self.committed
+            self.committed = rows[-1][0] if rows else self.committed
             self._wake(self.committed)
 
     def _snapshot_due(self, closing: bool) -> bool:

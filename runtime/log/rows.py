@@ -11,6 +11,8 @@ from callboard.actors.board import Record
 
 from . import codec
 
+Row = tuple[int, float, str]  # a record's number, time and entry
+
 
 def to_entry(record: Record) -> str:
     """A start or finish with nothing else to it is `[TYPE, ALIAS, ID]`."""

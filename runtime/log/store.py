@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,7 +16,7 @@ from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.plain_json import Json
 
 from . import codec
-from .rows import from_entry, parse, to_entry
+from .rows import Row, from_entry, parse
 from .sqlite_file import (
     BlankLog,
     as_log_error,
@@ -150,16 +151,16 @@ class Writer(Reader):
         finally:
             self._lock.close()
 
-    def append(self, records: Sequence[Record], state: tuple[int, Json] | None, sync: bool) -> None:
+    def append(self, rows: Sequence[Row], state: tuple[int, Json] | None, sync: bool) -> None:
         """One transaction, of records and perhaps the snapshot after the last of them."""
-        values = [value for record in records for value in (record.n, record.at, to_entry(record))]
+        values = list(chain.from_iterable(rows))
         # SQLite lets go of the GIL at each statement, and a busy thread then keeps it for 5 ms.
         # So there are few statements, of many rows each.
         statements: list[tuple[str, Sequence[object]]] = []
         for start in range(0, len(values), 3 * _ROWS_PER_INSERT):
             chunk = values[start : start + 3 * _ROWS_PER_INSERT]
-            rows = ",".join(["(?,?,?)"] * (len(chunk) // 3))
-            statements.append((f"INSERT INTO records VALUES {rows}", chunk))
+            places = ",".join(["(?,?,?)"] * (len(chunk) // 3))
+            statements.append((f"INSERT INTO records VALUES {places}", chunk))
         if state:
             statements.append(_put_snapshot("latest", *state))
         self._transact(statements, sync)
