@@ -108,6 +108,7 @@ async def _run_in_thread(work: Callable[[], _T]) -> _T:
 
 async def wait_for(request: Request) -> Any:
     if isinstance(request, Commit):
+        await asyncio.sleep(0)  # so that the other tasks that are ready share the commit
         request.journal.commit_soon(request.n, waiter := Waiter())
         return await _woken(waiter)
     if isinstance(request, RunInThread):
