@@ -4,6 +4,7 @@ A command imports only its own file. `--help` imports them all, on any system an
 extras, so they import anything optional inside their function.
 """
 
+import gc
 import io
 import sys
 from collections.abc import Iterable
@@ -47,6 +48,10 @@ COMMANDS = {
     "held": "queues",
     "dead": "queues",
 }
+
+# At Python's default of 700, requests that wait for a commit are promoted to the oldest generation,
+# whose collections then slow a busy server.
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 def _app(commands: Iterable[str]) -> typer.Typer:
@@ -112,6 +117,7 @@ def main(args: list[str] | None = None) -> None:
         # Unbuffered lines make a broken pipe show inside the command, not as Python exits.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     words = sys.argv[1:] if args is None else args
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         if words[:1] in (["mcp"], ["codex-mcp"]):
             from .mcp import plain_arguments
