@@ -11,7 +11,7 @@ from callboard.engine.committer import GroupCommitter
 from callboard.engine.drivers.virtual_time import InlineDriver
 from callboard.engine.engine import Engine
 from callboard.log import codec
-from callboard.log.rows import from_entry, to_entry
+from callboard.log.rows import from_entry
 from callboard.operations.board import RuntimeOperations
 from callboard.operations.live_board import LiveBoard
 
@@ -47,12 +47,12 @@ class MemoryLog:
     def snapshot_number(self):
         return self.board.view.n
 
-    def append(self, records, snapshot, sync):
+    def append(self, rows, snapshot, sync):
         self.commits_left -= 1
         crashes = self.commits_left < 0
         if not crashes or self._rng.random() < 0.5:
-            for record in records:
-                self.records.append(from_entry(record.n, record.at, to_entry(record)))
+            for row in rows:
+                self.records.append(record := from_entry(*row))
                 self.mail.update(e.message.id for e in record.events if isinstance(e, ev.MailEvent))
         if crashes:
             raise Crash
