@@ -8,7 +8,7 @@ import io
 from collections.abc import Iterable, Iterator
 
 from attrs import frozen
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from callboard.actors import commands as cmd
 from callboard.actors.events import Forwarded
@@ -17,6 +17,7 @@ from callboard.actors.names import name_of
 from callboard.actors.outcomes import Delivery
 from callboard.actors.plain_json import new_converter
 from callboard.actors.remote_header import RemoteHeader
+from callboard.log.rows import parse
 
 VERSION = 1
 _BATCH_BYTES = 64 * 1024
@@ -70,13 +71,13 @@ def payloads(node: str, log: str, floor: int, pieces: Iterable[bytes]) -> Iterat
 def read(payload: bytes) -> Batch:
     """Raises one of `codec.MALFORMED` for anything that `payloads` did not make."""
     stream = io.BytesIO(payload)
-    header = from_json(stream.readline())
+    header = parse(stream.readline())
     if header["version"] != VERSION:
         raise ValueError("another version of the protocol")
     batch = Batch(name_of(header["node"], "a node's name"), [], [])
     log, floor = str(header["log"]), int(header["floor"])
     while line := stream.readline():
-        entry = from_json(line)
+        entry = parse(line)
         if "letter" not in entry:
             batch.receipts.append(_converter.structure(entry, Receipt))
             continue

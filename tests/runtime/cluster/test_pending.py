@@ -1,6 +1,7 @@
 """Sends whose verdict is late, repeats, and a broker that is away or has lost its data."""
 
 import asyncio
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -46,6 +47,24 @@ def test_a_delivery_that_is_shown_before_its_sender_commits_it_outlasts_a_crash(
     again = x.send("y", "hi", key="k")
     assert (again.repeated, verdict(again), x.inbox()) == (True, "delivered", [])
     assert bodies(y) == ["hi"]
+
+
+@pytest.fixture
+def long_numbers():
+    """Ask for it before `nodes`, which reads the logs as it ends."""
+    limit = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    yield
+    sys.set_int_max_str_digits(limit)
+
+
+def test_a_number_of_any_length_crosses_and_holds_up_no_later_send(long_numbers, nodes):
+    a, b = nodes.several("ab")
+    x, y = a.join("x"), b.join("y")
+    in_step(a, b)
+    assert verdict(x.send("y", "the product", data=7**6000)) == "delivered"
+    assert verdict(x.send("y", "the next")) == "delivered"
+    assert [message.data for message in y.inbox()] == [7**6000, None]
 
 
 def test_a_send_to_a_node_that_is_down_is_pending_and_holds_its_key(nodes):
