@@ -67,9 +67,7 @@ class Meter:
         """When some of what is used now leaves the window."""
         if span is None:
             return inf
-        expired = bisect_right(self.times, now - span)
-        last = self.totals[expired - 1] if expired else self.base
-        oldest = bisect_right(self.totals, last)
+        oldest = bisect_right(self.totals, self.total - self.used(now, span))
         return self.times[oldest] + span if oldest < len(self.times) else inf
 
     def _prune(self, now: float, span: float) -> None:

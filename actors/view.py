@@ -13,7 +13,7 @@ from attrs import frozen
 
 from . import events as ev
 from .activity import activity_of, job_status, waiting_on
-from .budgets import BudgetExceeded
+from .budgets import BudgetExceeded, BudgetMeters
 from .card import Card, Inbound, Policy
 from .config import Budget, Config, Group
 from .jobs import JobTerms, StateChange
@@ -469,21 +469,18 @@ class BoardView:
 
     def budget(self, alias: str | None, now: float) -> tuple[Budget, Budget] | None:
         """A session's budget, or with no alias the board's, and how much of it is used."""
-        owner = self._router if alias is None else self._sessions[alias]
-        budget = self.config.budget if alias is None else self._sessions[alias].budget
-        return (budget, owner.spending.used(budget, now)) if budget else None
+        budget, spending = self._budget_and_spending(alias)
+        return (budget, spending.used(budget, now)) if budget else None
 
     def budget_use_falls_at(self, alias: str | None, now: float) -> float:
         """When less of a rolling budget will be used than now. It is infinite for any other."""
-        owner = self._router if alias is None else self._sessions[alias]
-        budget = self.config.budget if alias is None else self._sessions[alias].budget
-        return owner.spending.falls_at(budget, now) if budget else inf
+        budget, spending = self._budget_and_spending(alias)
+        return spending.falls_at(budget, now) if budget else inf
 
     def spent_budget(self, alias: str | None, now: float) -> BudgetExceeded | None:
         """A session's budget, or with no alias the board's, if it is spent."""
-        owner = self._router if alias is None else self._sessions[alias]
-        budget = self.config.budget if alias is None else self._sessions[alias].budget
-        return owner.spending.exceeded(budget, now) if budget else None
+        budget, spending = self._budget_and_spending(alias)
+        return spending.exceeded(budget, now) if budget else None
 
     def sizes(self) -> dict[str, int]:
         members, sessions = self._directory.members, self._sessions.values()
@@ -517,6 +514,12 @@ class BoardView:
 
     def last_forwarded(self, node: str) -> int:
         return self._router.remote.queue_for(node).last
+
+    def _budget_and_spending(self, alias: str | None) -> tuple[Budget | None, BudgetMeters]:
+        if alias is None:
+            return self.config.budget, self._router.spending
+        session = self._sessions[alias]
+        return session.budget, session.spending
 
     def _mailbox(self, alias: str) -> Mailbox:
         session = self._sessions.get(alias)
