@@ -37,7 +37,8 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
     state = session.state
     letter = offer.letter
     is_notice = letter.message.sender == CALLBOARD
-    if (is_notice or letter.paid) and (state.budget or offer.past_board_grace):
+    may_overrun = is_notice or (letter.paid and not offer.awaited)
+    if may_overrun and (state.budget or offer.past_board_grace):
         offer = _within_grace(session, offer, now)
         letter = offer.letter
     delivery = check_admission(state, offer, now)
@@ -61,8 +62,7 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
 def _within_grace(session: SessionContext, offer: Offer, now: float) -> Offer:
     """Far past a budget's turns, answers and notices are kept as notes, which wake nobody."""
     state, letter = session.state, offer.letter
-    exempt = letter.is_notice or (letter.paid and not offer.awaited)
-    if not exempt or state.alias == OPERATOR or session.dispatcher.superseded.unlimited_overrun:
+    if state.alias == OPERATOR or session.dispatcher.superseded.unlimited_overrun:
         return offer
     if not (offer.past_board_grace or state.spending.past_grace(state.budget, now)):
         return offer
