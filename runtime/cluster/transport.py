@@ -161,9 +161,7 @@ class Transport:
         for node in self._view.pending_counts():
             for sent in [] if self._heartbeat.is_alive(node) else list(self._view.pending(node)):
                 aliases = sent.waybill.recipients
-                if not any(
-                    a == OPERATOR or ((p := self._view.peer(a)) and p.node == node) for a in aliases
-                ):
+                if not any(a == OPERATOR or self._view.node_of(a) == node for a in aliases):
                     verdicts = tuple(_gone(alias, node) for alias in aliases)
                     self._settle(node, sent.waybill.seq, verdicts)
 

@@ -105,7 +105,7 @@ def decode(n: int, at: float, encoded: Json) -> Record:
     decoded: list[events.Event] = []
     for entry in encoded["events"]:
         if type(entry) is str:
-            decoded.append(events.Decided(at, entry, letters[0], _delivered(entry), 1))
+            decoded.append(events.Decided(at, entry, letters[0], _delivery(entry, "delivered"), 1))
             continue
         kind = _EVENTS[entry["type"]]
         if kind in _VERDICTS:
@@ -131,12 +131,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 def _is_plain_delivery(event: events.Event, letter: Letter) -> bool:
     if type(event) is not events.Decided or event.letter is not letter or event.turns != 1:
         return False
-    return event.delivery == _delivered(event.alias)
-
-
-@lru_cache(maxsize=1024)
-def _delivered(alias: str) -> Delivery:
-    return Delivery(alias, Status.DELIVERED)
+    return event.delivery == _delivery(event.alias, "delivered")
 
 
 def _verdict_json(event: events.Verdict) -> Json:
@@ -152,7 +147,11 @@ def _verdict_json(event: events.Verdict) -> Json:
 
 @lru_cache(maxsize=1024)
 def _delivery(
-    alias: str, status: str, reason: str | None, detail: str | None, retry_after: float | None
+    alias: str,
+    status: str,
+    reason: str | None = None,
+    detail: str | None = None,
+    retry_after: float | None = None,
 ) -> Delivery:
     return Delivery(alias, Status(status), Reason(reason) if reason else None, detail, retry_after)
 
