@@ -135,7 +135,9 @@ class AcpDriver:
         settings = self._settings
         if not settings.command:
             raise ProgramUnavailable("an ACP agent needs a `command`, such as [codex-acp]")
-        self._process = await Process.start(settings.command, settings.env, settings.cwd)
+        self._process = await Process.start(
+            settings.command, settings.env, settings.cwd, settings.secrets
+        )
         if self._closed:
             raise await self._process.crash()
         self._connection = acp.connect_to_agent(
@@ -305,7 +307,7 @@ class AcpDriver:
         text = f"{error} {json.dumps(error.data)}" if error.data else str(error)
         if otherwise is TurnFailed and (error.code == 429 or _RATE_LIMIT.search(text)):
             return RetryLater(_RATE_LIMIT_SECONDS)
-        return otherwise(f"{self._name}: {text[:500]}")
+        return otherwise(f"{self._name}: {self._settings.secrets.hide(text)[:500]}")
 
     # The agent calls the next three.
 

@@ -1,11 +1,10 @@
 """Keeps one session's program running while it has mail: its start, idle stop and restarts."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import Context
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message
@@ -28,7 +27,6 @@ _START_SECONDS = 120
 class Options:
     driver: type[Driver]
     settings: Settings
-    secrets: Mapping[str, str] = field(repr=False)  # the variables that `env` gave
     worktree: bool
     timeout: float | None
     idle: float | None
@@ -105,7 +103,7 @@ class Agent:
                 await in_task(session.update(role=told))
         settings = evolve(settings, instructions=instructions(alias, branch, settings.instructions))
         program = self._program = Program(
-            session, options.driver, settings, options.secrets, options.permission_timeout
+            session, options.driver, settings, options.permission_timeout
         )
         try:
             await asyncio.wait_for(program.start(turn.message.id), _START_SECONDS)

@@ -59,7 +59,9 @@ async def start_process(settings: Settings, mcp_url: str, conversation_flag: str
         command.append("--permission-mode=default")
     if settings.model:
         command.append(f"--model={settings.model}")
-    return await Process.start(command, {**settings.env, **_VARIABLES}, settings.cwd)
+    return await Process.start(
+        command, {**settings.env, **_VARIABLES}, settings.cwd, settings.secrets
+    )
 
 
 async def check_program(settings: Settings) -> None:
@@ -71,7 +73,7 @@ async def check_program(settings: Settings) -> None:
             "`npm install -g @anthropic-ai/claude-code`, or set `command` to its path."
         )
     command = [*settings.command, "auth", "status"]
-    process = await Process.start(command, settings.env, settings.cwd)
+    process = await Process.start(command, settings.env, settings.cwd, settings.secrets)
     try:
         process.stdin.close()
         output = await asyncio.wait_for(process.stdout.read(), _CHECK_SECONDS)

@@ -203,7 +203,7 @@ class CodexDriver:
             await self._item_completed(turn, parameters["item"])
         elif method == "error" and thread == self._thread and parameters["willRetry"]:
             # Codex would wait the limit out, and keep the agent busy meanwhile.
-            error = turn_error(parameters["error"], self._model)
+            error = turn_error(parameters["error"], self._model, self._settings.secrets)
             if isinstance(error, RetryLater):
                 turn.error = error
                 await self.interrupt()
@@ -229,7 +229,7 @@ class CodexDriver:
         if thread == self._thread:
             turn.end()
             if result["status"] == "failed":
-                turn.error = turn_error(result["error"] or {}, self._model)
+                turn.error = turn_error(result["error"] or {}, self._model, self._settings.secrets)
             if result["status"] != "completed":
                 await self.interrupt()
 

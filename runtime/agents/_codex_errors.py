@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from callboard.actors.errors import CallboardError, RetryLater
+from callboard.base.hiding import Secrets
 
 from ._driver import TurnFailed
 
@@ -15,7 +16,7 @@ _WAIT_SECONDS = {
 }
 
 
-def turn_error(error: dict[str, Any], model: str) -> CallboardError:
+def turn_error(error: dict[str, Any], model: str, secrets: Secrets) -> CallboardError:
     text = " ".join(filter(None, [error.get("message"), error.get("additionalDetails")]))
     kind, status = error.get("codexErrorInfo"), None
     if isinstance(kind, dict):
@@ -26,7 +27,7 @@ def turn_error(error: dict[str, Any], model: str) -> CallboardError:
         if wait := re.search(r"try again in (\d+(?:\.\d+)?) ?(ms|s)", text):
             return RetryLater(float(wait[1]) / (1000 if wait[2] == "ms" else 1))
         return RetryLater(_WAIT_SECONDS.get(str(kind), 30))
-    failure = f"Codex failed with the model {model}: {text[:500].rstrip('.')}."
+    failure = f"Codex failed with the model {model}: {secrets.hide(text)[:500].rstrip('.')}."
     if kind == "unauthorized" or status == 401:
         return TurnFailed(f"{failure} Run `codex login`, or check its API key.")
     if kind == "modelNotFound" or status == 404 or (model in text and "model" in text):

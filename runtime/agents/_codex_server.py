@@ -25,7 +25,9 @@ class AppServer:
     @classmethod
     async def start(cls, settings: Settings, receive: Receiver) -> Self:
         command = [*settings.command, "app-server"]
-        return cls(await Process.start(command, settings.env, settings.cwd), receive)
+        return cls(
+            await Process.start(command, settings.env, settings.cwd, settings.secrets), receive
+        )
 
     async def initialize(self) -> str:
         """Returns its user agent, which has its version."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 from attrs import field, frozen
 
 from callboard.actors.errors import CallboardError
+from callboard.base.hiding import Secrets
 from callboard.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
 MCP_SERVER = "callboard"  # the name under which a program knows the board's tools
@@ -30,9 +31,15 @@ class Settings:
     command: tuple[str, ...]
     cwd: Path
     env: Mapping[str, str] = field(repr=False)  # the whole environment
+    secret_names: tuple[str, ...] = ()  # the variables whose values no error may show
     model: str | None = None
     instructions: str = ""  # added to the program's own system prompt
     allow: tuple[str, ...] = ()
+
+    @property
+    def secrets(self) -> Secrets:
+        names = (*self.secret_names, TOKEN_VARIABLE)
+        return Secrets((name, self.env[name]) for name in names if name in self.env)
 
 
 @frozen(kw_only=True)

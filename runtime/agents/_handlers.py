@@ -54,6 +54,7 @@ class _Handler:
             command=_command(command) or driver.default_command,
             cwd=Path(cwd or ".").expanduser().resolve(),
             env={**os.environ, **(env or {})},
+            secret_names=tuple(env or ()),
             model=validation.label("model", model),
             instructions=validation.text("prompt", prompt or ""),
             allow=tuple(validation.text("each rule of allow", rule) for rule in allow),
@@ -65,7 +66,6 @@ class _Handler:
         self._options = Options(
             driver=driver,
             settings=settings,
-            secrets=dict(env or {}),
             worktree=validation.flag("worktree", worktree),
             timeout=validation.seconds("timeout", timeout),
             idle=validation.seconds("idle", idle),

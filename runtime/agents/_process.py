@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from callboard.base.hiding import OutputTail, Secrets
+
 from ._driver import ProgramCrashed, ProgramUnavailable
 from ._watchdog import Watchdog
 
 _MOST_LINE_BYTES = 64 * 1024 * 1024
-_KEPT_ERROR_BYTES = 2000
+_KEPT_ERROR_CHARACTERS = 2000
 _EXIT_SECONDS = 2
 
 
@@ -40,20 +42,23 @@ class Process:
         transport: asyncio.SubprocessTransport,
         streams: _Streams,
         watchdog: Watchdog,
+        secrets: Secrets,
     ) -> None:
         assert streams.stdin
         assert streams.stdout
         self.stdin, self.stdout = streams.stdin, streams.stdout
         self.pid = transport.get_pid()
         self._name, self._transport, self._streams = name, transport, streams
-        self._errors = b""
+        self._errors = OutputTail(secrets, _KEPT_ERROR_CHARACTERS)
         self._overdue: asyncio.Future[None] = asyncio.Future()
         watchdog.watch(self.pid)
         self._reading_errors = asyncio.create_task(self._read_errors())
         self._cleaning_up = asyncio.create_task(self._clean_up(watchdog))
 
     @classmethod
-    async def start(cls, command: Sequence[str], env: Mapping[str, str], cwd: Path) -> Self:
+    async def start(
+        cls, command: Sequence[str], env: Mapping[str, str], cwd: Path, secrets: Secrets
+    ) -> Self:
         watchdog = Watchdog()
         try:
             # In a session of its own, so that a terminal's Ctrl-C reaches only callboard.
@@ -70,7 +75,7 @@ class Process:
                 why = getattr(error, "strerror", error)
                 raise ProgramUnavailable(f"cannot run {command[0]} in {cwd}: {why}") from None
             raise
-        return cls(Path(command[0]).name, transport, streams, watchdog)
+        return cls(Path(command[0]).name, transport, streams, watchdog, secrets)
 
     async def wait(self) -> int:
         await asyncio.shield(self._cleaning_up)
@@ -81,7 +86,7 @@ class Process:
     async def crash(self) -> ProgramCrashed:
         """Stop it, and give the error to raise, with the end of its error output."""
         await self.stop()
-        output = " ".join(self._errors.decode(errors="replace").split())[-350:]
+        output = " ".join(self._errors.text().split())[-350:]
         ended = f"{self._name} ended with status {self._transport.get_returncode()}"
         return ProgramCrashed(f"{ended}: {output}" if output else ended)
 
@@ -108,4 +113,4 @@ class Process:
     async def _read_errors(self) -> None:
         assert self._streams.stderr
         while chunk := await self._streams.stderr.read(65536):
-            self._errors = (self._errors + chunk)[-_KEPT_ERROR_BYTES:]
+            self._errors.add(chunk)

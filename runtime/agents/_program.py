@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from attrs import evolve
@@ -20,10 +20,19 @@ from callboard.operations.agent import query
 from callboard.operations.session import SessionOperations
 from callboard.tools.results import ToolResult, failure
 
-from ._driver import TOKEN_VARIABLE, Driver, ModelUsage, Permission, Settings, ToolUse
+from ._driver import (
+    TOKEN_VARIABLE,
+    Driver,
+    ModelUsage,
+    Permission,
+    ProgramCrashed,
+    ProgramUnavailable,
+    Settings,
+    ToolUse,
+    TurnFailed,
+)
 from ._endpoint import Caller, endpoint
 from ._prompts import prompt
-from ._secrets import hidden_in_errors
 from ._turn import Turn
 
 _CONVERSATION = "callboard.conversation"  # a key of the session's state
@@ -39,12 +48,10 @@ class Program:
         session: SessionOperations,
         driver: type[Driver],
         settings: Settings,
-        secrets: Mapping[str, str],
         permission_timeout: float | None,
     ) -> None:
         self.session = session
         self._driver_class, self._settings = driver, settings
-        self._secrets = dict(secrets)
         self._permission_timeout = permission_timeout
         self._driver: Driver | None = None
         self._token = ""
@@ -61,11 +68,11 @@ class Program:
         self._cause = cause
         has_catalog, stored = await in_task(query(self.session, self._read_board))
         url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
-        self._secrets[TOKEN_VARIABLE] = self._token
         env = {**self._settings.env, TOKEN_VARIABLE: self._token}
-        self._driver = self._driver_class(evolve(self._settings, env=env), self)
+        self._settings = evolve(self._settings, env=env)
+        self._driver = self._driver_class(self._settings, self)
         conversation = stored.pop("id", None)
-        with hidden_in_errors(self._secrets):
+        with self._secrets_hidden():
             await self._driver.start(url, conversation if stored == self._place else None)
 
     async def run(self, turn: Turn) -> object:
@@ -77,7 +84,7 @@ class Program:
             board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
             text = prompt(mail, pins=pins, known_pins=self._known_pins, board=board)
             self._knows_board, self._known_pins = True, {pin.id for pin in pins}
-            with hidden_in_errors(self._secrets):
+            with self._secrets_hidden():
                 return await turn.run(self._driver, text)
         except BaseException:
             self._known_pins = set()  # the prompt may not have reached it
@@ -148,6 +155,15 @@ class Program:
         summary = arguments.get("to") or json.dumps(arguments, ensure_ascii=False)
         await self._note("tool", f"{name}: {summary}"[:_MOST_LOGGED_CHARACTERS])
         return await turn.call_tool(name, arguments)
+
+    @contextmanager
+    def _secrets_hidden(self) -> Iterator[None]:
+        """Keeps its token and `env` out of its errors, since those are logged."""
+        try:
+            yield
+        except (ProgramCrashed, ProgramUnavailable, TurnFailed) as error:
+            error.args = (self._settings.secrets.hide(str(error)),)
+            raise
 
     def _read_board(self, view: BoardView) -> tuple[bool, dict[str, str]]:
         stored = view.state_text(self.session.alias, _CONVERSATION)[0]

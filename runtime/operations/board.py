@@ -21,6 +21,7 @@ from callboard.base.logger import logger
 from callboard.engine.effects import Operation, RunInThread
 from callboard.engine.timers import NEVER, Deadline
 from callboard.files.config import ConfigSource, load_config, load_inbound
+from callboard.views.mcp_errors import McpStartError
 from callboard.views.mcp_servers import McpServers
 from callboard.views.views import Views
 
@@ -137,8 +138,10 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             live.mcp_servers.append(servers)
         try:
             replaced = yield from self._mount(views, servers)
-        except Exception:
+        except Exception as error:
             yield from self._close_servers(servers)
+            if isinstance(error, McpStartError) and handling_in(self.engine):
+                raise error.brief from None  # what a handler raises is logged, and told to others
             raise
         except BaseException:  # a cancelled operation cannot wait
             servers.close()

@@ -1,6 +1,7 @@
 """Running a catalog's tools for a session: the effects that the oracle's `execution` asks for."""
 
 import json
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,10 @@ from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.oracle.execute import run
 from callboard.base.jsonable import jsonable
 from callboard.engine.effects import CallUserCode, Operation
+from callboard.views.mcp_errors import McpStartError
+from callboard.views.mcp_tools import McpTool
+
+from .mcp_call import call_mcp_tool
 
 if TYPE_CHECKING:
     from .session import SessionOperations
@@ -83,10 +88,8 @@ def _execute(
             else:
                 session.handle.check()
                 engine.check()
-                function, is_async = bound[request.name]
-                given = session.public_session(is_async), request.step, request.args
                 try:
-                    value = yield CallUserCode(function, given, is_async)
+                    value = yield from _call(session, request, *bound[request.name])
                 except (Halted, RetryLater) as error:
                     if session.in_handler():  # these are for whoever runs the handler
                         failed = run.ExecutionReason.FAILED
@@ -94,6 +97,8 @@ def _execute(
                         _log(session, ran, began, with_values=catalog.log_values)
                         raise
                     request = steps.throw(error)
+                except McpStartError as error:  # the tool has called `mount`
+                    request = steps.throw(error.brief)
                 except Exception as error:
                     request = steps.throw(error)
                 except SystemExit as error:  # a tool must not exit the whole process
@@ -104,6 +109,18 @@ def _execute(
         result: run.Execution = end.value
     yield from engine.committed()
     return result
+
+
+def _call(
+    session: "SessionOperations",
+    request: run.CallTool,
+    function: Callable[..., Any],
+    is_async: bool,
+) -> Operation[Any]:
+    if isinstance(function, McpTool):
+        return (yield from call_mcp_tool(session, function, request))
+    given = session.public_session(is_async), request.step, request.args
+    return (yield CallUserCode(function, given, is_async))
 
 
 def _log(session: "SessionOperations", ran: run.Ran, began: float, *, with_values: bool) -> float:

@@ -2,13 +2,15 @@
 
 import os
 import shlex
-from collections.abc import Mapping
-from urllib.parse import urlsplit
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from attrs import field, frozen
 
 from callboard.actors.errors import BadArgument
 from callboard.base import validation
+from callboard.base.hiding import Secrets
 
 _Pairs = tuple[tuple[str, str], ...]
 
@@ -24,6 +26,24 @@ class McpAddress:
     url: str = field(default="", repr=False)
     headers: _Pairs = field(default=(), repr=False)
 
+    def secrets(self) -> Secrets:
+        # A server that refuses "Bearer abc" may well name only the "abc".
+        tokens = [(name, value.rpartition(" ")[2]) for name, value in self.headers]
+        return Secrets([*self.env, *self.headers, *tokens, *_credentials(self.url)])
+
+
+def _credentials(url: str) -> Iterator[tuple[str, str]]:
+    """Its user, password and query, as written and as the server gets them."""
+    parts = urlsplit(url)
+    user, password = parts.username or "", parts.password or ""
+    if user or password:
+        yield "CREDENTIALS", b64encode(unquote(f"{user}:{password}").encode()).decode()
+    for name, value in (("USER", user), ("PASSWORD", password)):
+        yield from ((name, value), (name, unquote(value)))
+    for pair in parts.query.split("&"):
+        value = pair.split("=", 1)[-1]
+        yield from (("QUERY", value), ("QUERY", unquote_plus(value)))
+
 
 def address_of(server: object, env: object, headers: object) -> McpAddress:
     try:
@@ -37,12 +57,12 @@ def address_of(server: object, env: object, headers: object) -> McpAddress:
                 headers=_pairs("headers", headers),
             )
         else:
-            command = _words(server)
+            command, variables = _words(server), _pairs("env", env)
             address = McpAddress(
-                name=shlex.join(command),
+                name=shlex.join(map(Secrets(variables).hide, command)),
                 short_name=os.path.basename(command[0]),
                 command=command,
-                env=_pairs("env", env),
+                env=variables,
             )
     except BadArgument:
         raise

@@ -1,4 +1,7 @@
-"""The client of one MCP server, which connects again once the server has gone."""
+"""The client of one MCP server, which connects again once the server has gone.
+
+What a call raises goes to a model. So a server's error output goes to the logger instead.
+"""
 
 import os
 import threading
@@ -15,20 +18,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from mcp.types import CallToolResult, TextContent, Tool
 
-from callboard.actors.errors import CallboardError
+from callboard.base.hiding import OutputTail, Secrets
+from callboard.base.logger import logger
 
 from .mcp_address import McpAddress
+from .mcp_errors import McpServerError, McpStartError, McpToolError
 
 START_SECONDS = 60.0
-_MOST_STDERR_BYTES = 1000
-
-
-class McpServerError(CallboardError):
-    """A server did not start, or did not answer."""
-
-
-class McpToolError(CallboardError):
-    """A result with `isError`."""
+_MOST_STDERR_CHARACTERS = 1000
+_SEE_LOGGER = "The host's `callboard` logger has the details"
 
 
 async def hold_connections(*, task_status: TaskStatus[TaskGroup]) -> None:
@@ -43,23 +41,32 @@ class McpClient:
 
     def __init__(self, address: McpAddress, tasks: TaskGroup) -> None:
         self._address, self._tasks = address, tasks
+        self._secrets = address.secrets()
         self._folder = os.getcwd() if address.command else None  # the same at each start
         self._connection: _Connection | None = None
 
     async def list_tools(self) -> list[Tool]:
-        async with self._connected(self._address.name) as connection:
+        async with self._connected() as connection:
             return connection.tools
 
     async def call(self, tool: str, args: dict[str, Any], timeout: float | None) -> Any:
+        """Cancelling it cancels the call at the server."""
         try:
-            result = await self._call(tool, args, timeout)
-        except SessionNotFoundError:  # the server has restarted, and did not run the call
-            result = await self._call(tool, args, timeout)
-        return _value_of(result)
+            try:
+                result = await self._call(tool, args, timeout)
+            except SessionNotFoundError:  # the server has restarted, and did not run the call
+                result = await self._call(tool, args, timeout)
+        except McpStartError as error:
+            raise error.brief from None
+        except McpServerError:
+            raise
+        except Exception as error:  # it may quote the server, or the URL
+            raise McpServerError(self._secrets.hide(f"{type(error).__name__}: {error}")) from None
+        return _value_of(result, self._secrets)
 
     async def _call(self, tool: str, args: dict[str, Any], timeout: float | None) -> CallToolResult:
         name = self._address.short_name
-        async with self._connected(name) as connection:
+        async with self._connected() as connection:
             try:
                 return await connection.client.call_tool(tool, args, timeout)
             except RequestTimeoutError as error:
@@ -68,30 +75,37 @@ class McpClient:
                 ) from error
             except ConnectionClosedError as error:
                 connection.retired = True
+                await connection.log_end(_cause(error))
                 raise McpServerError(
-                    f"the MCP server {name} went away during the call, which may have taken effect"
-                    f"{await connection.stderr.ending()}"
-                ) from error
+                    f"the MCP server {name} went away during the call, which may have taken "
+                    f"effect. {_SEE_LOGGER}"
+                ) from None
             except Exception:
                 # Servers differ in how they say that they have forgotten an HTTP session.
                 connection.retired |= bool(self._address.url)
                 raise
 
+    async def _start_error(self, connection: "_Connection") -> McpStartError:
+        await connection.log_end(connection.failure)
+        address, output = self._address, await connection.stderr.ending()
+        what = "could not be reached" if address.url else "did not start"
+        return McpStartError(
+            f"the MCP server {address.name} {what} ({self._secrets.hide(connection.failure)})"
+            + (f". Its stderr ends: {output}" if output else ""),
+            McpServerError(f"the MCP server {address.short_name} {what}. {_SEE_LOGGER}"),
+        )
+
     @asynccontextmanager
-    async def _connected(self, name: str) -> AsyncIterator["_Connection"]:
+    async def _connected(self) -> AsyncIterator["_Connection"]:
         if self._connection is None or self._connection.retired:
-            self._connection = _Connection(self._address, self._folder)
+            self._connection = _Connection(self._address, self._folder, self._secrets)
             self._tasks.start_soon(self._connection.run)
         connection = self._connection
         connection.users += 1
         try:
             await connection.started.wait()
             if connection.failure:
-                what = "could not be reached" if self._address.url else "did not start"
-                raise McpServerError(
-                    f"the MCP server {name} {what} ({connection.failure})"
-                    f"{await connection.stderr.ending()}"
-                )
+                raise await self._start_error(connection)
             yield connection
         finally:
             connection.users -= 1
@@ -103,12 +117,13 @@ class _Connection:
 
     client: Client
 
-    def __init__(self, address: McpAddress, folder: str | None) -> None:
-        self._address, self._folder = address, folder
+    def __init__(self, address: McpAddress, folder: str | None, secrets: Secrets) -> None:
+        self._address, self._folder, self._secrets = address, folder, secrets
+        self._end_is_logged = False
         self._unused = anyio.Event()
         self.started = anyio.Event()  # or failed to
         self.failure = ""
-        self.stderr = _StderrTail()
+        self.stderr = _StderrTail(secrets)
         self.tools: list[Tool] = []
         self.retired = False  # it takes no new calls, and ends with the last of those it has
         self.users = 0
@@ -116,6 +131,16 @@ class _Connection:
     def end_if_unused(self) -> None:
         if self.retired and not self.users:
             self._unused.set()
+
+    async def log_end(self, cause: str) -> None:
+        """Tell the host why it failed, once however many calls that cut off."""
+        output = await self.stderr.ending()
+        if not self._end_is_logged:
+            self._end_is_logged = True
+            cause = self._secrets.hide(cause)
+            logger.warning(
+                "mcp_server_failed", server=self._address.name, cause=cause, stderr=output
+            )
 
     async def run(self) -> None:
         transport = self._http() if self._address.url else self._stdio()
@@ -174,14 +199,16 @@ class _Connection:
             async for message in read:
                 await send.send(message)
         self.retired = True
+        if self.started.is_set():
+            await self.log_end("its output ended")
         self.end_if_unused()
 
 
 class _StderrTail:
     """The end of what a process has written to stderr."""
 
-    def __init__(self) -> None:
-        self._tail = b""
+    def __init__(self, secrets: Secrets) -> None:
+        self._tail = OutputTail(secrets, _MOST_STDERR_CHARACTERS)
         self._reader: threading.Thread | None = None
 
     def open(self) -> TextIO:
@@ -195,14 +222,12 @@ class _StderrTail:
     def _read(self, descriptor: int) -> None:
         with open(descriptor, "rb", buffering=0) as pipe:
             while chunk := pipe.read(65536):
-                self._tail = (self._tail + chunk)[-_MOST_STDERR_BYTES:]
+                self._tail.add(chunk)
 
     async def ending(self) -> str:
-        """As the end of an error's sentence."""
         if self._reader:  # not for long, since a child of the server may hold the pipe open
             await anyio.to_thread.run_sync(self._reader.join, 1)
-        text = self._tail.decode(errors="replace").strip()
-        return f". Its stderr ends: {text}" if text else ""
+        return self._tail.text()
 
 
 def _cause(error: BaseException) -> str:
@@ -215,10 +240,11 @@ def _cause(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def _value_of(result: CallToolResult) -> Any:
+def _value_of(result: CallToolResult, secrets: Secrets) -> Any:
     texts = [each.text for each in result.content if isinstance(each, TextContent)]
     if result.is_error:
-        raise McpToolError("\n".join(texts) or result.structured_content or "no reason was given")
+        reason = "\n".join(texts) or result.structured_content or "no reason was given"
+        raise McpToolError(secrets.hide(str(reason)))
     if len(texts) < len(result.content):
         return [x.model_dump(mode="json", by_alias=True, exclude_none=True) for x in result.content]
     return "\n".join(texts) if result.structured_content is None else result.structured_content

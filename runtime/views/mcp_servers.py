@@ -23,7 +23,7 @@ _ENDED = "the MCP servers were stopped, because the board closed or mounted othe
 
 
 class McpServers:
-    """Every method blocks, and is safe from any thread."""
+    """Every method is safe from any thread, and all but `begin_call` may block."""
 
     _portal: "BlockingPortal"
 
@@ -55,16 +55,20 @@ class McpServers:
             self._portal = portal
             self._clients = {address: McpClient(address, tasks) for address in addresses}
             lists = {at: portal.start_task_soon(c.list_tools) for at, c in self._clients.items()}
-        return {address: self._result(tools) for address, tools in lists.items()}
+        return {address: self.result(tools) for address, tools in lists.items()}
 
-    def call(self, address: McpAddress, tool: str, args: Any, timeout: float | None) -> Any:
-        with self._lock:
-            if self._closed:
-                raise CallboardError(_ENDED)
-            call = self._portal.start_task_soon(self._clients[address].call, tool, args, timeout)
-        return self._result(call)
+    def begin_call(
+        self, address: McpAddress, tool: str, args: Any, timeout: float | None
+    ) -> Future[Any]:
+        """Cancelling what it gives cancels the call at the server."""
+        if not self._closed:  # `close` holds the lock until the processes have ended
+            with self._lock:
+                if not self._closed:
+                    call = self._clients[address].call
+                    return self._portal.start_task_soon(call, tool, args, timeout)
+        raise CallboardError(_ENDED)
 
-    def _result(self, call: Future[Any]) -> Any:
+    def result(self, call: Future[Any]) -> Any:
         try:
             return call.result()
         except Exception as error:

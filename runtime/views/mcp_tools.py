@@ -1,6 +1,7 @@
 """The tools that one `add_mcp` takes from a server."""
 
 import re
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
@@ -15,6 +16,20 @@ from .mcp_servers import McpServers
 
 if TYPE_CHECKING:
     from mcp.types import Tool
+
+
+@frozen
+class McpTool:
+    """The binding of a server's tool. Unlike a function, it can be stopped while it runs."""
+
+    servers: McpServers
+    address: McpAddress
+    name: str
+    timeout: float | None
+
+    def __call__(self, session: Any, step: Any, args: Any) -> Future[Any]:
+        """It only begins the call. `servers.result` gives its value."""
+        return self.servers.begin_call(self.address, self.name, args, self.timeout)
 
 
 @frozen(kw_only=True)
@@ -42,13 +57,10 @@ class McpSelection:
                 f"the schema of {tool.name} is not valid ({fault[1]}): leave it out with only="
             )
 
-        def call(session: Any, step: Any, args: Any) -> Any:
-            return servers.call(self.address, tool.name, args, self.timeout)
-
         return BoundTool(
             # MCP allows dots in a name, and model providers do not.
             name=self.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", tool.name),
             description=tool.description or "",
             input_schema=without_titles(tool.input_schema),
-            binding=call,
+            binding=McpTool(servers, self.address, tool.name, self.timeout),
         )

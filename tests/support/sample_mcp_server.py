@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
 server = MCPServer("sample")
 
@@ -24,14 +25,22 @@ def secret(context: Context) -> dict[str, str | None]:
 
 @server.tool()
 def die() -> None:
-    print("out of memory", file=sys.stderr, flush=True)
+    print("out of memory, with", os.environ.get("SECRET"), file=sys.stderr, flush=True)
     os._exit(1)
+
+
+@server.tool()
+def refuse(context: Context) -> None:
+    raise ToolError(f"{secret(context)['secret'].split()[-1]} has expired")
 
 
 @server.tool()
 async def hang(mark: str) -> None:
     Path(mark).touch()
-    await anyio.sleep_forever()
+    try:
+        await anyio.sleep_forever()
+    finally:
+        Path(f"{mark}.cancelled").touch()
 
 
 if __name__ == "__main__":

@@ -235,6 +235,7 @@ async def test_each_failure_has_its_own_error(tmp_path):
         for step, error, text in [
             (["fail", -32603, "Rate limit reached"], RetryLater, "60"),
             (["fail", -32603, "too long"], TurnFailed, "too long"),
+            (["fail", -32603, "x" * 496 + "secret"], TurnFailed, r"x\$CAL$"),
             (["end", {"stopReason": "refusal"}], TurnFailed, "refusal"),
             (["fail", -32000, "who?"], ProgramUnavailable, "signed out"),
             (["crash"], ProgramCrashed, "status 3: out of memory"),

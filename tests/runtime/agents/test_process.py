@@ -10,6 +10,7 @@ from hosting import eventually
 
 from callboard.agents._driver import ProgramUnavailable
 from callboard.agents._process import Process
+from callboard.base.hiding import Secrets
 
 # It prints the ids of itself and of children that each got away in another manner. All of them
 # hold its pipes.
@@ -29,8 +30,9 @@ time.sleep(100) if "hidden" in sys.argv else sys.stdin.read()
 HOST = """
 import asyncio, pathlib, sys
 from callboard.agents._process import Process
+from callboard.base.hiding import Secrets
 async def main():
-    process = await Process.start(sys.argv[1:], {}, pathlib.Path.cwd())
+    process = await Process.start(sys.argv[1:], {}, pathlib.Path.cwd(), Secrets())
     print((await process.stdout.readline()).decode(), flush=True)
     await process.wait()
 asyncio.run(main())
@@ -47,7 +49,9 @@ def running(processes):
 
 
 async def start(folder, *arguments):
-    process = await Process.start([sys.executable, "-c", PROGRAM, *arguments], {}, folder)
+    process = await Process.start(
+        [sys.executable, "-c", PROGRAM, *arguments], {}, folder, Secrets()
+    )
     return process, [psutil.Process(int(id)) for id in (await process.stdout.readline()).split()]
 
 
@@ -93,5 +97,17 @@ def test_a_killed_host_leaves_nothing(tmp_path):
 def test_a_missing_program_is_named_and_leaves_no_watchdog(tmp_path):
     before = set(psutil.Process().children())
     with pytest.raises(ProgramUnavailable, match=r"cannot run .*absent"):
-        asyncio.run(Process.start([str(tmp_path / "absent")], {}, tmp_path))
+        asyncio.run(Process.start([str(tmp_path / "absent")], {}, tmp_path, Secrets()))
     assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize("after", [340, 1990])
+def test_a_crash_shows_no_part_of_a_secret_that_is_cut_or_reflowed(tmp_path, after):
+    async def crash():
+        env = {"KEY": "sk-0123  456789-0123456789"}
+        command = ["/bin/sh", "-c", f'echo "$KEY""{"x" * 340}{" " * (after - 340)}" >&2']
+        process = await Process.start(command, env, tmp_path, Secrets(env.items()))
+        await process.wait()
+        return str(await process.crash())
+
+    assert asyncio.run(crash()).endswith(f"status 0: $KEY{'x' * 340}")

@@ -12,7 +12,17 @@ import pytest
 from hosting import PATIENCE
 from serving import eventually
 
-from callboard import AsyncRuntime, BadArgument, CallboardError, Runtime, Views, replay
+from callboard import (
+    AskFailed,
+    AsyncRuntime,
+    BadArgument,
+    CallboardError,
+    Runtime,
+    Views,
+    read_log,
+    replay,
+)
+from callboard.views.mcp_address import address_of
 
 pytestmark = pytest.mark.integration
 SAMPLE = [sys.executable, Path(__file__).parents[2] / "support" / "sample_mcp_server.py"]
@@ -83,7 +93,7 @@ def test_a_server_that_dies_fails_that_call_and_is_started_again(processes):
         lead = board.join("lead")
         first = call(lead, "process_id")["result"]
         run = lead.execute(["die", "process_id"])
-        assert (run.reason, run.ran, "out of memory" in run.error) == ("failed", [], True)
+        assert (run.reason, run.ran, "went away" in run.error) == ("failed", [], True)
         with ThreadPoolExecutor() as pool:
             (second,) = set(pool.map(lambda _: call(lead, "process_id")["result"], range(4)))
         assert second != first
@@ -91,6 +101,66 @@ def test_a_server_that_dies_fails_that_call_and_is_started_again(processes):
         psutil.Process(int(second)).kill()  # between calls, so none need fail
         eventually(lambda: not processes(), "the end of the server")
         assert call(lead, "secret")["result"] == {"secret": "sesame"}
+
+
+KEY = "sk-" + "0123456789" * 4
+
+
+def test_a_dying_servers_output_goes_to_the_logger_alone(tmp_path, caplog):
+    broken = tmp_path / "broken"
+    script = f'[ -e {broken} ] && echo "no room for $SECRET" >&2 && exit 1; exec "$@"'
+    views = Views(log_values=True)
+    views.add_mcp(["sh", "-c", script, "sh", *SAMPLE], view="main", env={"SECRET": KEY})
+    with Runtime(log=tmp_path / "team.db") as board:
+        board.mount(views)
+        board.join("a", on_message=lambda session, message: str(call(session, message.body)))
+        told = board.operator.ask("a", "die", timeout=PATIENCE).body
+        broken.touch()
+        told += board.operator.ask("a", "secret", timeout=PATIENCE).body
+    assert "went away" in told
+    assert "did not start" in told
+    logged = told + str(list(read_log(tmp_path / "team.db")))
+    assert [each for each in ("out of memory", "no room", KEY) if each in logged] == []
+    assert caplog.text.count("stderr='out of memory, with $SECRET'") == 1
+    assert "stderr='no room for $SECRET'" in caplog.text
+    assert KEY not in caplog.text
+
+
+def test_a_server_that_ends_between_calls_is_logged_but_not_one_that_is_stopped(caplog, processes):
+    with Runtime() as board:
+        board.mount(views_of(SAMPLE))
+        processes().pop().kill()
+        eventually(lambda: "mcp_server_failed" in caplog.text, "the warning")
+        assert call(board.join("lead"), "process_id")["ok"]
+    assert caplog.text.count("mcp_server_failed") == 1
+
+
+def test_a_cut_of_a_servers_output_leaves_no_tail_of_a_secret(board, caplog):
+    program = "import os; exit(os.environ['KEY'] + 'x' * 980)"
+    with pytest.raises(CallboardError, match=r"ends: \$KEYx+$") as caught:
+        board.mount(views_of([sys.executable, "-c", program, KEY], env={"KEY": KEY}))
+    assert "6789" not in str(caught.value) + caplog.text
+
+
+def test_a_mount_by_a_handler_or_a_tool_tells_others_nothing_of_the_output(board, lead):
+    def mount_more(session=None, message=None):
+        board.mount(views_of([sys.executable, "-c", "exit('no key'.upper())"]))
+
+    views = Views()
+    views.add(mount_more)
+    board.mount(views)
+    board.join("a", on_message=mount_more)
+    with pytest.raises(AskFailed) as failed:
+        lead.ask("a", "go", timeout=PATIENCE)
+    for told in (failed.value.detail, lead.execute("mount_more").error):
+        assert "did not start" in told
+        assert "NO KEY" not in told
+
+
+def test_a_urls_credentials_are_hidden_in_each_form_that_its_server_sees():
+    secrets = address_of("http://robot:p%40ssword@host/mcp?key=a%2Bb-cd", None, None).secrets()
+    said = "robot p@ssword p%40ssword Basic cm9ib3Q6cEBzc3dvcmQ= a+b-cd a%2Bb-cd"
+    assert secrets.hide(said) == "$USER $PASSWORD $PASSWORD Basic $CREDENTIALS $QUERY $QUERY"
 
 
 def test_mounting_other_views_ends_the_servers_and_their_calls(tmp_path, processes):
@@ -122,8 +192,9 @@ def test_a_url_is_connected_to_again_after_its_server_restarts():
             with subprocess.Popen([*SAMPLE, str(fd)], pass_fds=[fd]) as server:
                 try:
                     if mount:
-                        board.mount(views_of(url, headers={"X-Secret": "sesame"}))
-                    assert call(lead, "secret")["result"] == {"secret": "sesame"}
+                        board.mount(views_of(url, headers={"X-Secret": "Bearer sesame"}))
+                    assert call(lead, "secret")["result"] == {"secret": "Bearer sesame"}
+                    assert "$X-Secret has expired" in call(lead, "refuse")["error"]
                     assert "went away" in call(lead, "die")["error"]
                 finally:
                     server.kill()
