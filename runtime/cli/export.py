@@ -1,10 +1,10 @@
 """`callboard export`: a log as versioned JSON Lines."""
 
-import sys
 from typing import Annotated
 
 import typer
 
+from callboard.base.private_files import private_stdout
 from callboard.history.export import export_lines
 
 from .log_options import FormatOption, MembersOption, reading
@@ -27,5 +27,6 @@ def export(
     ):
         for note in history.notes:
             print_error(f"note: {note}")
+        output = private_stdout()
         for line in export_lines(history, records):
-            sys.stdout.write(f"{line}\n")
+            output.write(f"{line}\n")

@@ -1,12 +1,12 @@
 """`callboard extract`: one job or thread of a log as a scenario."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from callboard.actors.errors import BadArgument
+from callboard.base.private_files import is_stdout, private_stdout, write_private
 from callboard.extract.scenario import extract_scenario
 
 from .log_options import opened
@@ -30,16 +30,18 @@ def extract(
     """Write a scenario that reproduces one job or thread, with its expectations."""
     if (job is None) == (thread is None):
         raise BadArgument("give either --job ID or --thread ID: `callboard log` shows the ids")
+    if output and is_stdout(output):
+        output = None
     with opened([log], None) as (history,):
         if output and output.exists():
             if output.samefile(history.path):
                 raise BadArgument(f"{output} is the log itself: name another file")
-            if not force:
+            if not (force or output.is_fifo() or output.is_char_device()):
                 raise BadArgument(f"{output} exists: name another file, or add --force")
         extracted = extract_scenario(history, job or thread or "", is_job=job is not None)
     for note in extracted.notes:
         print_error(f"not reproduced: {note}")
     if output:
-        output.write_text(extracted.text, "utf-8")
+        write_private(output, extracted.text.encode())
     else:
-        sys.stdout.write(extracted.text)
+        private_stdout().write(extracted.text)

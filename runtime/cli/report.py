@@ -1,7 +1,6 @@
 """`callboard report`: one HTML file that shows a log."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ import typer
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.plain_json import Json
+from callboard.base.private_files import is_stdout, private_stdout, write_private
 from callboard.files.config import load_config
 from callboard.history import History, in_order
 from callboard.history.describe import counted
@@ -56,11 +56,12 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Write one HTML page of the team, its threads and its costs. It opens offline."""
-    file = None if output == "-" else Path(os.path.expanduser(output))
+    path = Path(os.path.expanduser(output))
+    file = None if output == "-" or is_stdout(path) else path
     if file:
         _check_output(file, [*logs, *(config or ())])
     elif as_json:
-        raise BadArgument("-o - and --json both need standard output: give -o a file")
+        raise BadArgument(f"-o {output} and --json both need standard output: give -o a file")
     configs = {name: load_config(name) for name in config or ()}
     with opened(logs, shared_members(configs.values()), format=format) as histories:
         total = sum(history.total or 0 for history in histories)
@@ -71,10 +72,11 @@ def report(
         data["what_ifs"] = _what_ifs(histories, configs)
     page = report_page(data).encode()
     if file:
-        file.write_bytes(page)
+        write_private(file, page)
     else:
-        sys.stdout.buffer.write(page)
-        sys.stdout.buffer.flush()
+        stream = private_stdout().buffer
+        stream.write(page)
+        stream.flush()
     notes = [*import_notes, *data["notes"]]
     if as_json:
         print_json(data["usage"] | {"report": str(file), "report_bytes": len(page), "notes": notes})

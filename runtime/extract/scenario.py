@@ -11,6 +11,7 @@ from callboard.actors import events as ev
 from callboard.actors.errors import CallboardError
 from callboard.actors.messages import CALLBOARD, OPERATOR
 from callboard.actors.plain_json import Json
+from callboard.base.private_files import write_private
 from callboard.history import History
 from callboard.scenario.result import Failure
 from callboard.scenario.runner import run_scenario
@@ -116,7 +117,7 @@ def _failures(scenario: Json) -> list[Failure]:
     """As `callboard run` would find them."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "scenario.yaml")
-        path.write_text(yaml_text(scenario, []), "utf-8")
+        write_private(path, yaml_text(scenario, []).encode())
         return run_scenario(path).failures
 
 
