@@ -20,6 +20,8 @@ from callboard.project.home import FOLDER, Home
 pytestmark = pytest.mark.integration
 
 HANDLERS = """
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -41,13 +43,28 @@ async def worker(session, message):
     return message.body.upper()
 
 def slow(session, message):
-    note(session, message)
     session.once("model", lambda: session.charge(10, 0.5))
+    note(session, message)
     while message.body.startswith("slow") and not Path("go").exists():
         if message.body != "slow and deaf":
             session.check()
         time.sleep(0.02)
     return f"did {message.body}"
+
+def dies(session, message):
+    def reach(point):
+        if point == message.body and not message.redelivered:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def model():
+        reach("before the request")
+        note(session, message)
+        session.charge(10, 0.5)
+        reach("after the charge")
+
+    session.once("model", model)
+    reach("after the step")
+    return "did it"
 
 def answers_early(session, message):
     session.send("worker", "afterwards", delay=0.3)
@@ -147,8 +164,8 @@ class Project:
 
     def interrupted(self, *arguments, how=signal.SIGINT):
         before, up = len(self.calls), self.up(*arguments)
-        up.sees("cost 0.5000 so far")
-        assert len(self.calls) > before
+        # The charge is shown before its `once` has ended, and a kill there runs the step again.
+        eventually(lambda: len(self.calls) > before, "the end of the paid step")
         up.process.send_signal(how)
         return up.ends(-how if how == signal.SIGKILL else 1)
 
@@ -212,6 +229,17 @@ def test_the_same_task_resumes_its_job(project, how):
     second = project.up("--task", "slow", "--budget", "9", "--json").ends(0)
     assert (second.json["job"], second.json["cost"]) == (first.job, 0.5)
     assert "It keeps its budget of 2" in second.shown
+
+
+@pytest.mark.parametrize(
+    ("point", "requests"),
+    [("before the request", 1), ("after the charge", 2), ("after the step", 1)],
+)
+def test_a_killed_job_costs_what_its_requests_did(project, point, requests):
+    project.write(solo="dies")
+    project.up("--task", point).ends(-signal.SIGKILL)
+    ended = project.up("--task", point, "--json").ends(0).json
+    assert (len(project.calls), ended["cost"]) == (requests, 0.5 * requests)
 
 
 def test_an_agent_that_is_interrupted_while_it_asks_has_not_failed(project):
