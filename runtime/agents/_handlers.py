@@ -12,6 +12,8 @@ from callboard.actors.messages import Message
 from callboard.adapters._turn import needs_extra
 from callboard.api.session import Session
 from callboard.base import validation
+from callboard.rerun.program_ban import current_ban
+from callboard.rerun.session import RerunOperations
 
 from . import _loop
 from ._driver import Driver, Settings
@@ -77,7 +79,10 @@ class _Handler:
     def __call__(self, session: Session, message: Message) -> object:
         from ._agent import Agent
 
-        key = session._operations.engine, session.alias
+        operations = session._operations
+        if ban := operations.ban if isinstance(operations, RerunOperations) else current_ban.get():
+            ban.refuse(type(self).__name__)
+        key = operations.engine, session.alias
         with self._lock:
             self._agents = {k: each for k, each in self._agents.items() if not each.is_over()}
             agent = self._agents.get(key) or self._agents.setdefault(key, Agent(self._options))
@@ -86,8 +91,11 @@ class _Handler:
     def check(self) -> str | None:
         """Raise `ProgramUnavailable` if the program is missing or signed out. It calls no model.
 
-        If a cost budget may not be able to stop this agent, it returns why.
+        If a cost budget may not be able to stop this agent, it returns why. A rerun needs no
+        program, so there it checks nothing.
         """
+        if current_ban.get():
+            return None
         options = self._options
         if not options.settings.cwd.is_dir():
             raise BadArgument(f"{options.settings.cwd} is not a folder: make it, or change cwd")

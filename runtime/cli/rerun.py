@@ -10,6 +10,7 @@ import typer
 from callboard.actors.errors import BadArgument
 from callboard.files.import_handler import import_handler
 from callboard.rerun import run
+from callboard.rerun.program_ban import ProgramBan
 
 from .log_options import plain_warnings
 from .output import FAILED, JsonFlag, print_json, print_line
@@ -44,8 +45,10 @@ def rerun(
             raise BadArgument(f"--handler is ALIAS=MODULE:FUNCTION, as in db=team:db, not {each!r}")
         if specs.setdefault(alias, spec) != spec:
             raise BadArgument(f"{alias} is given two handlers: keep one")
+    ban = ProgramBan("importing the handlers", 'put that under `if __name__ == "__main__":`')
     with plain_warnings(), redirect_stdout(sys.stderr):  # what handlers print is not the result
-        handlers = {alias: import_handler(spec, [Path()]) for alias, spec in specs.items()}
+        with ban.in_force():
+            handlers = {alias: import_handler(spec, [Path()]) for alias, spec in specs.items()}
         result = run.rerun(log, handlers, job=job, config=config)
     if as_json:
         print_json(result.to_json())

@@ -15,6 +15,7 @@ from callboard.engine.effects import CallFailed, CallUserCode, Cancel, Operation
 from callboard.operations.handler_result import describe, finish_of, postponement_of
 from callboard.operations.live_session import HandlerCall, handling
 
+from .program_ban import ProgramBan, current_ban
 from .recording import Action, Ending, Mail, RecordedCall, Step
 
 
@@ -29,6 +30,7 @@ class RerunCall:
     call: HandlerCall
     recorded: RecordedCall | None
     steps: list[Step]  # of all the message's recorded hand-overs
+    ban: ProgramBan
     ending: Ending | None = None  # set when it has returned or raised
     error: BaseException | None = None
     missing_result: str | None = None  # the use of `once` that raised `NotRecorded`
@@ -47,6 +49,7 @@ class RerunCall:
     def serve(self, function: Callable[..., Any], session: Any, is_async: bool) -> Operation[None]:
         call, alias = self.call, self.mail[0]
         handling.set(call)
+        current_ban.set(self.ban)
         try:
             value = yield CallUserCode(function, (session, self.message), is_async)
             finish = finish_of(alias, self.message, value)

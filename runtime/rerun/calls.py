@@ -19,6 +19,7 @@ from callboard.operations.live_session import HandlerCall, SessionHandle, handli
 from .call import NotRecorded, RerunCall
 from .findings import Findings
 from .numbered_engine import NumberedEngine
+from .program_ban import ProgramBan
 from .recording import Mail, RecordedCall, Recording, Step, action_of, cuts_short, sends_mail
 from .session import RerunOperations
 
@@ -39,7 +40,10 @@ class Calls:
         self.reached = 0  # the record whose turn it is
         self._live, self._engine, self._recording = live, engine, recording
         self._handlers, self._findings = handlers, findings
+        self.bans: dict[str, ProgramBan] = {}
         for alias in handlers:
+            way_out = f"leave {alias} out of the handlers, and its turns are played from the log"
+            self.bans[alias] = ProgramBan(f"the handler of {alias}", way_out)
             self._connect(alias)
         engine.on_record.append(self._react)
 
@@ -47,7 +51,8 @@ class Calls:
         mail, function, driver = (alias, message.id), self._handlers[alias], self._live.driver
         handle = self._live.handles.get(alias) or self._connect(alias)
         call = HandlerCall(self._engine, handle, message.id, message.job)
-        run = RerunCall(mail, message, call, recorded, self._recording.steps.get(mail, []))
+        steps = self._recording.steps.get(mail, [])
+        run = RerunCall(mail, message, call, recorded, steps, self.bans[alias])
         self.running[mail] = self.latest[mail] = run
         is_async = driver.is_async(function)
         serving = run.serve(function, handle.session, is_async)
@@ -153,7 +158,8 @@ class Calls:
     def _connect(self, alias: str) -> SessionHandle:
         handle = self._live.handles[alias] = SessionHandle(alias)
         is_async = self._live.driver.is_async(self._handlers[alias])
-        handle.session = RerunOperations(self._live, handle, self).public_session(is_async)
+        operations = RerunOperations(self._live, handle, self, self.bans[alias])
+        handle.session = operations.public_session(is_async)
         return handle
 
     def _react(self, record: Record) -> None:

@@ -235,7 +235,8 @@ class Playback:
 
     def _settle_code(self) -> None:
         while self._driver.run_next():
-            pass
+            for ban in self._calls.bans.values():
+                ban.raise_if_refused()
 
     def _settle(self) -> None:
         self._settle_code()
@@ -272,7 +273,7 @@ class Playback:
         alias, letter = self._unrecorded.popleft()
         id, execute = letter.message.id, self.engine.execute_as
         if letter.ask or letter.starts:
-            detail = f"the log has no answer of {alias} to this: give the rerun its handler too"
+            detail = f"the log has no answer of {alias} to this: {self._advice_about(alias)}"
             self.findings.note(f"{id}: {detail}.")
             execute(None, cmd.Start(alias, id))
             execute(None, cmd.Fail(alias, id, Reason.FAILED, detail))
@@ -361,8 +362,14 @@ class Playback:
         if answer is None or (answer.body, answer.data) != recorded:
             self.findings.note(
                 f"{asker} does as it did in the log, although {id} now gets "
-                f"{'another' if answer else 'no'} answer: give the rerun its handler too."
+                f"{'another' if answer else 'no'} answer: {self._advice_about(asker)}."
             )
+
+    def _advice_about(self, alias: str) -> str:
+        """How to learn what a session that answers from the log would do now."""
+        if alias in self._recording.programs:
+            return "it is a program, so only a real run can show what it would do"
+        return "give the rerun its handler too"
 
     def _observe_mail(self, alias: str, letter: Letter) -> None:
         message = letter.message

@@ -111,6 +111,7 @@ class Recording:
     delivered: dict[Mail, tuple[str, Any]] = Factory(dict)  # with its body and data
     answers: dict[Mail, tuple[str, Any]] = Factory(dict)  # by the asker and its ask or job
     dropped: set[Mail] = Factory(set)
+    programs: set[str] = Factory(set)  # the aliases whose handlers ran an agent program
     replies_awaited: Counter[str] = Factory(Counter)  # by the id of an `ask_all`
     waits: dict[cmd.Command, list[int]] = Factory(dict)  # where waits began or were given up
 
@@ -161,6 +162,8 @@ def _note(recording: Recording, command: cmd.Command, event: ev.Event) -> None:
         recording.delivered[event.alias, message.id] = message.body, message.data
     elif isinstance(event, ev.Dropped):
         recording.dropped.add((event.alias, event.message.id))
+    elif isinstance(event, ev.Noted) and event.kind == "program":
+        recording.programs.add(event.alias)
     elif isinstance(event, ev.Answered) and event.awaited and command.alias != event.alias:
         recording.replies_awaited[(event.message.reply_to or "").partition(".")[0]] += 1
 

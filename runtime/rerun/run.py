@@ -30,6 +30,7 @@ def rerun(
 
     All other sessions answer from the record. `once` gives the recorded result and never calls its
     function. `job` limits the rerun to one job and its children, and `config` replaces the log's.
+    A handler that would start an agent program, such as `ClaudeCode`, raises `BadArgument`.
     """
     if not isinstance(handlers, Mapping) or not handlers:
         raise validation.wrong("handlers", handlers, "a mapping such as {'coder': function}")

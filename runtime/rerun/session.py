@@ -18,6 +18,8 @@ from callboard.operations.live_board import LiveBoard
 from callboard.operations.live_session import HandlerCall, SessionHandle
 from callboard.operations.session import SessionOperations
 
+from .program_ban import ProgramBan
+
 
 class Director(Protocol):
     def wait_for_turn(self, call: HandlerCall, command: cmd.Command) -> Operation[int]:
@@ -78,9 +80,12 @@ def _command_for(name: str, alias: str, given: dict[str, Any]) -> cmd.Command:
 
 
 class RerunOperations(SessionOperations):
-    def __init__(self, live: LiveBoard, handle: SessionHandle, director: Director) -> None:
+    def __init__(
+        self, live: LiveBoard, handle: SessionHandle, director: Director, ban: ProgramBan
+    ) -> None:
         super().__init__(live, handle)
         self.director = director
+        self.ban = ban  # for a thread that the handler starts, which has no `current_ban`
 
     send = _in_turn(SessionOperations.send)
     ask = _in_turn(SessionOperations.ask)
