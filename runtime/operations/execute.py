@@ -1,7 +1,6 @@
 """Running a catalog's tools for a session: the effects that the oracle's `execution` asks for."""
 
 import json
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -88,8 +87,13 @@ def _execute(
             else:
                 session.handle.check()
                 engine.check()
+                function, is_async = bound[request.name]
+                given = session.public_session(is_async), request.step, request.args
                 try:
-                    value = yield from _call(session, request, *bound[request.name])
+                    if isinstance(function, McpTool):
+                        value = yield from call_mcp_tool(session, function, request)
+                    else:
+                        value = yield CallUserCode(function, given, is_async)
                 except (Halted, RetryLater) as error:
                     if session.in_handler():  # these are for whoever runs the handler
                         failed = run.ExecutionReason.FAILED
@@ -109,18 +113,6 @@ def _execute(
         result: run.Execution = end.value
     yield from engine.committed()
     return result
-
-
-def _call(
-    session: "SessionOperations",
-    request: run.CallTool,
-    function: Callable[..., Any],
-    is_async: bool,
-) -> Operation[Any]:
-    if isinstance(function, McpTool):
-        return (yield from call_mcp_tool(session, function, request))
-    given = session.public_session(is_async), request.step, request.args
-    return (yield CallUserCode(function, given, is_async))
 
 
 def _log(session: "SessionOperations", ran: run.Ran, began: float, *, with_values: bool) -> float:
