@@ -22,6 +22,7 @@ INTEGRATION_PATHS = [
         "runtime/server",
         "runtime/api/test_process.py",
         "runtime/log/test_interruptions.py",
+        "runtime/log/test_lasting_locks.py",
         "runtime/log/test_sharing.py",
         "runtime/log/test_sigkill.py",
         "runtime/project/test_worktrees.py",

@@ -3,12 +3,13 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from callboard.actors.errors import LogError
 
 from .codec import FORMAT
+from .lasting_locks import ByteRange, LastingLocks
 
 APPLICATION_ID = int.from_bytes(b"CALL")
 _SCHEMA = f"""
@@ -19,6 +20,18 @@ CREATE TABLE records (n INTEGER PRIMARY KEY, at REAL NOT NULL, entry TEXT NOT NU
 CREATE TABLE snapshots (role TEXT PRIMARY KEY, n INTEGER NOT NULL, state BLOB NOT NULL);
 COMMIT;
 """
+_BUSY_SECONDS = 10
+# A dead writer's lasting locks may outlive it by a moment, in a child that is just starting.
+_DEAD_WRITER_SECONDS = 1
+
+# Bytes that SQLite locks, which are part of its file format.
+_FILE_IN_USE = ByteRange(0x4000_0002, 510)  # so nobody else removes the side files
+_INDEX_IN_USE = ByteRange(128, 1)  # of the -shm file, so nobody else empties it
+_INDEX_NOT_REBUILT = ByteRange(122, 1)  # by a reader that finds it in the middle of a commit
+_NO_CHECKPOINT = ByteRange(121, 1)  # which could empty the -wal file under a commit
+_NO_WRITE = ByteRange(120, 1)  # so nobody else empties it under a checkpoint
+# A byte of the .lock file that SQLite leaves alone.
+_ONE_WRITER = ByteRange(0, 1, "exclusive")
 
 
 class NotADatabase(LogError):
@@ -54,11 +67,69 @@ def as_log_error(path: Path, doing: str) -> Iterator[None]:
         raise LogError(f"cannot {doing} {path}: {error.strerror or error}") from error
 
 
-def _connect(path: Path, options: str, timeout: float = 10) -> sqlite3.Connection:
-    uri = f"{path.resolve().as_uri()}?{options}"
-    return sqlite3.connect(
-        uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
+class Connection(sqlite3.Connection):
+    """A connection with the locks that back up SQLite's own."""
+
+    file: Path
+    index: Path
+    locks: LastingLocks
+
+    def committing(self) -> AbstractContextManager[None]:
+        """Every write is made inside this. It keeps SQLite's own checkpoints out too."""
+        return self.locks.holding(self.index, _NO_CHECKPOINT, patience=_BUSY_SECONDS)
+
+    def checkpoint(self) -> bool:
+        """Fold the -wal file into the log. False if some of it has to wait for another try."""
+        with suppress(OSError, sqlite3.Error):  # what was committed is safe in either file
+            with self.locks.holding(self.index, _NO_WRITE, patience=0):
+                busy, pages, folded = self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            return bool(not busy and pages == folded)
+        return False
+
+    def close(self) -> None:
+        super().close()
+        self.locks.release()
+        _remove_side_files(self.file)
+
+
+def _uri(path: Path, options: str) -> str:
+    return f"{path.resolve().as_uri()}?{options}"
+
+
+def _connect_briefly(path: Path, timeout: float = _BUSY_SECONDS) -> closing[sqlite3.Connection]:
+    uri = _uri(path, "mode=rw")
+    return closing(sqlite3.connect(uri, timeout=timeout, isolation_level=None, uri=True))
+
+
+def _connect(
+    path: Path, options: str, locks: LastingLocks, timeout: float = _BUSY_SECONDS
+) -> Connection:
+    db = sqlite3.connect(
+        _uri(path, options),
+        timeout=timeout,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=Connection,
+        uri=True,
     )
+    db.file, db.locks = path.resolve(), locks
+    db.index = Path(f"{db.file}-shm")
+    return db
+
+
+def _remove_side_files(file: Path) -> None:
+    """Only a writable connection does that, and only if it is the last one.
+
+    It would also fold a dead writer's -wal file into the log, so this is for an empty one alone.
+    """
+    with suppress(OSError, sqlite3.Error):
+        if Path(f"{file}-wal").stat().st_size == 0:
+            with _connect_briefly(file, timeout=0) as tidier:
+                tidier.execute("PRAGMA user_version")
+
+
+def _is_wal(db: Connection) -> bool:
+    return bool(db.execute("PRAGMA journal_mode").fetchone()[0] == "wal")
 
 
 def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
@@ -90,54 +161,51 @@ def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
     return False
 
 
-def _look(path: Path) -> tuple[sqlite3.Connection, bool]:
+def _look(path: Path) -> tuple[Connection, bool]:
     if path.is_dir():
         raise LogError(f"{path} is a folder, not a callboard log")
     real = path.resolve(strict=True)
     # With no writer's side file there, and no way to make one, nothing can be writing.
     writable = os.access(real.parent, os.W_OK) or Path(f"{real}-wal").exists()
-    db = _connect(path, "mode=ro" if writable else "immutable=1")
+    db = _connect(path, "mode=ro" if writable else "immutable=1", LastingLocks(writer=False))
     try:
-        return db, _is_blank(db, path)
+        db.locks.take(real, _FILE_IN_USE, patience=_BUSY_SECONDS)
+        blank = _is_blank(db, path)
+        if _is_wal(db):
+            db.locks.take(db.index, _INDEX_IN_USE, patience=_BUSY_SECONDS)
+        else:  # in any other mode, the lock would keep a writer out
+            db.locks.release()
+        return db, blank
     except BaseException:
-        close_reader(db, path)
+        db.close()
         raise
 
 
-def close_reader(db: sqlite3.Connection, path: Path) -> None:
-    """Reading makes side files, which only a writable connection removes.
-
-    That would also fold a dead writer's -wal file into the log, so it is for an empty one alone.
-    """
-    db.close()
-    with suppress(OSError, sqlite3.Error):
-        if Path(f"{path.resolve()}-wal").stat().st_size == 0:
-            with closing(_connect(path, "mode=rw", timeout=0)) as tidier:
-                tidier.execute("PRAGMA user_version")
-
-
-def open_to_read(path: Path) -> sqlite3.Connection:
+def open_to_read(path: Path) -> Connection:
     with as_log_error(path, "read"):
         db, blank = _look(path)
     if blank:
-        close_reader(db, path)
+        db.close()
         raise BlankLog(f"{path} is empty: nothing has been logged to it")
     return db
 
 
-def lock_to_write(path: Path) -> sqlite3.Connection:
+def lock_to_write(path: Path) -> Connection:
     """The lock is an open transaction on a side file, so it ends with its process."""
     with as_log_error(path, "open"):
         if path.exists():
             _is_empty(path)  # raises, so that nothing is made beside a file that is not ours
         name = Path(f"{path.resolve()}.lock")
         _create_private(name)
-        lock = _connect(name, "mode=rw", timeout=0)
+        lock = _connect(name, "mode=rw", LastingLocks(writer=True), timeout=0)
         try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
+            # The second keeps out an older callboard, which asks SQLite for the whole file.
+            lock.locks.take(name, _ONE_WRITER, _FILE_IN_USE, patience=_DEAD_WRITER_SECONDS)
+        except (sqlite3.Error, OSError) as error:
             lock.close()
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            if is_busy or isinstance(error, BlockingIOError):
                 raise LogError(
                     f"{path} is open in another runtime. A log has one writer: close that one, "
                     "or use another file."
@@ -146,26 +214,46 @@ def lock_to_write(path: Path) -> sqlite3.Connection:
         return lock
 
 
-def open_to_write(path: Path) -> sqlite3.Connection:
-    """The caller holds the writer's lock."""
+def open_to_write(path: Path, lock: Connection) -> Connection:
+    """`lock` is from `lock_to_write`. Close it last."""
     with as_log_error(path, "open"):
+        real = path.resolve()
         if not path.exists() or _is_empty(path):
-            _create(path.resolve())
-        db = _connect(path, "mode=rw")
-        db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-            "PRAGMA journal_size_limit = 67108864"
-        )
-        # Each format only adds to the one before, so this is the whole migration.
-        if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
-            db.execute(f"PRAGMA user_version = {FORMAT}")
+            _create(real)
+        _ensure_wal(path)
+        db = _connect(path, "mode=rw", lock.locks)
+        try:
+            db.locks.take(real, _FILE_IN_USE, patience=_BUSY_SECONDS)
+            # The first read makes the index, or rebuilds it after a crash.
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            db.locks.take(db.index, _INDEX_IN_USE, _INDEX_NOT_REBUILT, patience=_BUSY_SECONDS)
+            db.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 0"
+            )
+            # Each format only adds to the one before, so this is the whole migration.
+            with db.committing():
+                if version < FORMAT:
+                    db.execute(f"PRAGMA user_version = {FORMAT}")
+        except BaseException:
+            db.close()
+            raise
         return db
 
 
 def _is_empty(path: Path) -> bool:
     db, blank = _look(path)
-    close_reader(db, path)
+    db.close()
     return blank
+
+
+def _ensure_wal(path: Path) -> None:
+    """A copy that was made with `VACUUM INTO` is in another mode."""
+    with closing(_look(path)[0]) as db:
+        if _is_wal(db):
+            return
+    with _connect_briefly(path) as switcher:
+        switcher.execute("PRAGMA journal_mode = WAL")
 
 
 def _create(path: Path) -> None:
@@ -174,7 +262,7 @@ def _create(path: Path) -> None:
     for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
         leftover.unlink(missing_ok=True)
     _create_private(draft)
-    with closing(_connect(draft, "mode=rw")) as db:
+    with _connect_briefly(draft) as db:
         db.executescript(f"PRAGMA journal_mode = OFF; {_SCHEMA} PRAGMA journal_mode = WAL")
     draft.replace(path)
 

@@ -20,7 +20,6 @@ from .rows import Row, from_entry, parse
 from .sqlite_file import (
     BlankLog,
     as_log_error,
-    close_reader,
     damaged,
     lock_to_write,
     open_to_read,
@@ -32,6 +31,9 @@ LogPath = str | os.PathLike[str]
 Role = Literal["base", "latest"]
 _ROWS_PER_READ = 256
 _ROWS_PER_INSERT = 300
+_PUT_SNAPSHOT = "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)"
+_PAGE_BYTES = 4096
+_BYTES_PER_CHECKPOINT = 1000 * _PAGE_BYTES  # as SQLite's own would be
 
 
 def path_of(log: object) -> Path:
@@ -71,7 +73,7 @@ class Reader:
         self.close()
 
     def close(self) -> None:
-        close_reader(self._db, self.path)
+        self._db.close()
 
     def span(self) -> tuple[int, int]:
         """The number of the last pruned record (or 0), and of the last one."""
@@ -137,11 +139,13 @@ class Writer(Reader):
         self._lock = lock_to_write(self.path)
         try:
             self.board = _recovered(self.path)
-            self._db = open_to_write(self.path)
+            self._db = open_to_write(self.path, self._lock)
         except BaseException:
             self._lock.close()
             raise
         self._syncs = True
+        # Roughly, since the last checkpoint. A crash may have left any number.
+        self._wal_bytes = _BYTES_PER_CHECKPOINT
 
     def close(self) -> None:
         try:
@@ -161,26 +165,35 @@ class Writer(Reader):
             chunk = values[start : start + 3 * _ROWS_PER_INSERT]
             places = ",".join(["(?,?,?)"] * (len(chunk) // 3))
             statements.append((f"INSERT INTO records VALUES {places}", chunk))
+        size = sum(len(entry) for _, _, entry in rows)
         if state:
-            statements.append(_put_snapshot("latest", *state))
+            packed = _packed(state[1])
+            statements.append((_PUT_SNAPSHOT, ("latest", state[0], packed)))
+            size += len(packed)
         self._transact(statements, sync)
+        # A commit also writes again the pages that it adds to.
+        self._wal_bytes += size + 2 * _PAGE_BYTES
+        if self._wal_bytes >= _BYTES_PER_CHECKPOINT and self._db.checkpoint():
+            self._wal_bytes = 0
 
     def drop_through(self, board: Board) -> None:
         """Replace the records that made this board with its state, and give the space back."""
         n = board.view.n
-        statements = [
-            _put_snapshot("base", n, board.snapshot()),
+        statements: list[tuple[str, Sequence[object]]] = [
+            (_PUT_SNAPSHOT, ("base", n, _packed(board.snapshot()))),
             ("DELETE FROM snapshots WHERE role = 'latest' AND n <= ?", [n]),
             ("DELETE FROM records WHERE n <= ?", [n]),
         ]
         self._transact(statements, sync=True)
         with as_log_error(self.path, "compact"):
-            self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+            with self._db.committing():
+                self._db.execute("VACUUM")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def _transact(self, statements: Sequence[tuple[str, Sequence[object]]], sync: bool) -> None:
         if len(statements) > 1:
             statements = [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())]
-        with as_log_error(self.path, "write to"):
+        with as_log_error(self.path, "write to"), self._db.committing():
             if sync != self._syncs:
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 self._syncs = sync
@@ -199,6 +212,5 @@ def _recovered(path: Path) -> Board:
         return reader.board_at(reader.span()[1])
 
 
-def _put_snapshot(role: Role, n: int, encoded: Json) -> tuple[str, Sequence[object]]:
-    packed = zlib.compress(to_json(encoded), 1)
-    return "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", (role, n, packed)
+def _packed(snapshot: Json) -> bytes:
+    return zlib.compress(to_json(snapshot), 1)
