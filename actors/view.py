@@ -351,6 +351,21 @@ class BoardView:
             return KeptReply(used.reply.message.id, handed_out(used.reply.message), 0)
         return self._kept(used.reply.message.id, used.reply.stored_in)
 
+    def replies_by_record(self) -> Iterator[KeptReply]:
+        """Every reply that is, or will be, known only by its record. A prune must keep these."""
+        router = self._router
+        for running in router.jobs.running.values():
+            if running.answer:
+                answer = handed_out(running.answer.message)
+                yield KeptReply(answer.id, answer, running.answer_record)
+        for ended in router.jobs.ended.values():
+            if ended.answer:
+                yield self._kept(ended.answer, ended.answer_record)
+        for keys in (router.keys, *(steps.used for steps in router.steps.values())):
+            for used in keys.values():
+                if used.reply and used.reply.stored_in is not None:
+                    yield self._kept(used.reply.message.id, used.reply.stored_in)
+
     def _kept(self, id: str, record: int) -> KeptReply:
         letter = self._router.kept_replies.letters.get(id)
         return KeptReply(id, handed_out(letter.message) if letter else None, record)

@@ -37,8 +37,8 @@ def prune(
         pruned, last = store.span()
         numbers = range(pruned + 1, last + 1)
         dropped = bisect_left(numbers, cutoff, key=lambda n: next(store.records(n - 1, n)).at)
-        if dropped and isinstance(store, Writer):
-            store.drop_through(store.board_at(pruned + dropped))
+        if isinstance(store, Writer):
+            store.drop_through(pruned + dropped)
     kept, size_after = len(numbers) - dropped, store.path.stat().st_size
     if as_json:
         facts = {"before": cutoff, "dropped": dropped, "kept": kept, "dry_run": dry_run}

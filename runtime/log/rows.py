@@ -8,10 +8,13 @@ from pydantic_core import from_json, to_json
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
+from callboard.actors.messages import Message
+from callboard.actors.plain_json import new_converter
 
 from . import codec
 
 Row = tuple[int, float, str]  # a record's number, time and entry
+_converter = new_converter()
 
 
 def to_entry(record: Record) -> str:
@@ -26,6 +29,14 @@ def to_entry(record: Record) -> str:
         if len(event.ids) == 1 and command == cmd.Finish(alias, id):
             return to_json(("finish", alias, id)).decode()
     return to_json(codec.encode(record, short=True)).decode()
+
+
+def message_to_text(message: Message) -> str:
+    return to_json(_converter.unstructure(message)).decode()
+
+
+def message_from_text(text: str) -> Message:
+    return _converter.structure(parse(text), Message)
 
 
 def parse(text: str | bytes) -> Any:

@@ -1,11 +1,11 @@
-"""Records and snapshots in a log's file."""
+"""Records, snapshots and the replies of pruned records, in a log's file."""
 
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,10 +13,13 @@ from pydantic_core import to_json
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import BadArgument, LogError
+from callboard.actors.events import Answered, JobAnswered
+from callboard.actors.messages import Message
 from callboard.actors.plain_json import Json
+from callboard.actors.view import KeptReply
 
 from . import codec
-from .rows import Row, from_entry, parse
+from .rows import Row, from_entry, message_from_text, message_to_text, parse
 from .sqlite_file import (
     BlankLog,
     as_log_error,
@@ -29,7 +32,9 @@ from .sqlite_file import (
 LogPath = str | os.PathLike[str]
 # `base` is the state before the first record of a pruned log; `latest` is where recovery starts.
 Role = Literal["base", "latest"]
+_Statement = tuple[str, Sequence[object]]
 _ROWS_PER_READ = 256
+_REPLIES_PER_COMMIT = 256
 _ROWS_PER_INSERT = 300
 _PUT_SNAPSHOT = "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)"
 _PAGE_BYTES = 4096
@@ -115,6 +120,22 @@ class Reader:
                     raise damaged(self.path, f"command {n} cannot be read: {error!r}") from error
                 yield record
 
+    def reply(self, kept: KeptReply) -> Message | None:
+        """From its record or, once that has been pruned, from `replies`."""
+        if kept.record > self.span()[0]:
+            (record,) = self.records(kept.record - 1, kept.record)
+            replies = (e.message for e in record.events if isinstance(e, Answered | JobAnswered))
+            return next((reply for reply in replies if reply.id == kept.id), None)
+        with as_log_error(self.path, "read"):
+            # A file of format 1 or 2 has no such table until it is opened for writing.
+            if not self._db.execute("PRAGMA table_info(replies)").fetchall():
+                return None
+            row = self._db.execute("SELECT message FROM replies WHERE id = ?", [kept.id]).fetchone()
+        try:
+            return message_from_text(row[0]) if row else None
+        except codec.MALFORMED as error:
+            raise damaged(self.path, f"the reply {kept.id} cannot be read: {error!r}") from error
+
     def board_at(self, n: int) -> Board:
         """The board after record `n`, from the nearest snapshot. Nothing is decided again."""
         with as_log_error(self.path, "read"):
@@ -160,7 +181,7 @@ class Writer(Reader):
         values = list(chain.from_iterable(rows))
         # SQLite lets go of the GIL at each statement, and a busy thread then keeps it for 5 ms.
         # So there are few statements, of many rows each.
-        statements: list[tuple[str, Sequence[object]]] = []
+        statements: list[_Statement] = []
         for start in range(0, len(values), 3 * _ROWS_PER_INSERT):
             chunk = values[start : start + 3 * _ROWS_PER_INSERT]
             places = ",".join(["(?,?,?)"] * (len(chunk) // 3))
@@ -176,21 +197,41 @@ class Writer(Reader):
         if self._wal_bytes >= _BYTES_PER_CHECKPOINT and self._db.checkpoint():
             self._wal_bytes = 0
 
-    def drop_through(self, board: Board) -> None:
-        """Replace the records that made this board with its state, and give the space back."""
-        n = board.view.n
-        statements: list[tuple[str, Sequence[object]]] = [
-            (_PUT_SNAPSHOT, ("base", n, _packed(board.snapshot()))),
-            ("DELETE FROM snapshots WHERE role = 'latest' AND n <= ?", [n]),
-            ("DELETE FROM records WHERE n <= ?", [n]),
+    def drop_through(self, n: int) -> None:
+        """Replace the records up to `n` with the state after it, and give the space back.
+
+        Of their replies, those that the latest state still refers to are moved to `replies`.
+        """
+        needed = {kept.id: kept for kept in self.board.view.replies_by_record() if kept.record <= n}
+        with as_log_error(self.path, "read"):
+            saved = {id for (id,) in self._db.execute("SELECT id FROM replies")}
+        self._save_replies(kept for id, kept in needed.items() if id not in saved)
+        statements: list[_Statement] = [
+            ("DELETE FROM replies WHERE id = ?", [id]) for id in saved - needed.keys()
         ]
+        if n > self.span()[0]:
+            statements += [
+                (_PUT_SNAPSHOT, ("base", n, _packed(self.board_at(n).snapshot()))),
+                ("DELETE FROM snapshots WHERE role = 'latest' AND n <= ?", [n]),
+                ("DELETE FROM records WHERE n <= ?", [n]),
+            ]
+        if not statements:
+            return
         self._transact(statements, sync=True)
         with as_log_error(self.path, "compact"):
             with self._db.committing():
                 self._db.execute("VACUUM")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
-    def _transact(self, statements: Sequence[tuple[str, Sequence[object]]], sync: bool) -> None:
+    def _save_replies(self, replies: Iterator[KeptReply]) -> None:
+        """A few at a time, since they may not all fit in memory. A crash leaves only copies."""
+        while batch := list(islice(replies, _REPLIES_PER_COMMIT)):
+            # One that an older callboard has pruned may be in memory still, or be gone.
+            messages = filter(None, (kept.message or self.reply(kept) for kept in batch))
+            insert = "INSERT INTO replies VALUES (?, ?)"
+            self._transact([(insert, (m.id, message_to_text(m))) for m in messages], sync=True)
+
+    def _transact(self, statements: Sequence[_Statement], sync: bool) -> None:
         if len(statements) > 1:
             statements = [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())]
         with as_log_error(self.path, "write to"), self._db.committing():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed
-from callboard.actors.events import Answered, AskEnded, JobAnswered
+from callboard.actors.events import AskEnded
 from callboard.actors.messages import (
     MOST_REPLY_BYTES,
     STOPPED_WAITING,
@@ -193,11 +193,7 @@ def _logged_reply(log: Path | None, kept: KeptReply) -> Message | None:
     if log is None:
         return None
     with Reader(log) as reader:
-        records = reader.records(max(kept.record - 1, reader.span()[0]), kept.record)
-        replies = [
-            e.message for r in records for e in r.events if isinstance(e, Answered | JobAnswered)
-        ]
-    return next((reply for reply in replies if reply.id == kept.id), None)
+        return reader.reply(kept)
 
 
 def _rate_wait(outcome: Outcome) -> float | None:

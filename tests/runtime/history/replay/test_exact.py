@@ -163,7 +163,7 @@ def test_a_pruned_log_replays_from_its_base(log):
         team.api.send("#team", "old")
         team.api.send("#team", "new")
     with Writer(log) as writer:
-        writer.drop_through(writer.board_at(5))
+        writer.drop_through(5)
     result = replay(log)
     assert (result.ok, result.commands, pair(result.turns)) == (True, 2, (2, 2))
     assert pair(replay(log, {"groups": {"team": {"topology": "pool"}}}).turns) == (2, 1)
