@@ -250,6 +250,13 @@ class Execute(Command):
 
 
 @value
+class Bind(Command):
+    """The host has functions under these names, so after a restart they are worth waiting for."""
+
+    names: tuple[str, ...]
+
+
+@value
 class Look(Command):
     """Ask for the scope of a path, by default the session's own."""
 

@@ -68,6 +68,13 @@ class Navigated(Event):
 
 
 @frozen
+class Bound(Event):
+    """Functions were bound under these names, for the first time on this board."""
+
+    names: tuple[str, ...]
+
+
+@frozen
 class Executed(Event):
     """A session ran a tool at `path`. With a `reason`, that failed or was refused.
 

@@ -13,6 +13,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from .budgets import BudgetMeters, Meter
 from .messages import Letter
+from .oracle.bound_names import BoundNames
 from .plain_json import Json, new_converter
 from .router.directory import Directory, Member
 from .router.job_table import EndedJob, JobTable, RunningJob
@@ -37,7 +38,8 @@ _STORED_NAMES: dict[type, str] = {
     BoardState: "n at router sessions departed",
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
-        charge_keys steps jobs work deferred operator_paused pins""",
+        charge_keys steps jobs work deferred operator_paused pins bound""",
+    BoundNames: "names since",
     PinTable: "groups size",
     KeptPin: "pin size sender_groups forced released_to",
     Directory: "members picks",

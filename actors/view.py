@@ -18,6 +18,7 @@ from .card import Card, Inbound, Policy
 from .config import Budget, Config, Group
 from .jobs import JobTerms, StateChange
 from .messages import OPERATOR, Letter, Message, Reason, handed_out
+from .oracle.bound_names import BoundNames
 from .oracle.catalog import Catalog
 from .outcomes import DeadLetter, Held, Peer, Pin, Refusal
 from .router.recent_sends import key_name
@@ -103,6 +104,10 @@ class BoardView:
     @property
     def catalog(self) -> Catalog:
         return self.config.catalog or Catalog()
+
+    @property
+    def bound(self) -> BoundNames:
+        return self._router.bound
 
     # Sessions and groups
 

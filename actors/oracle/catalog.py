@@ -5,7 +5,7 @@ Logs store it by field name, so a field is never renamed and a new one has a def
 
 from functools import cached_property
 
-from attrs import frozen
+from attrs import field, frozen
 
 from .definitions import Tool, View
 from .routes import checked_path
@@ -20,6 +20,8 @@ class Catalog:
     views: tuple[View, ...] = ()
     tools: tuple[Tool, ...] = ()
     log_values: bool = False  # each execution is logged with its arguments and results
+    # Whether `mount` made it, and not a config. `None` in a log from before format 3.
+    mounted: bool | None = field(default=None, eq=False)
 
     def scope(self, path: str) -> Scope:
         """The tools that can be called at `path`, then those that their guidance names."""

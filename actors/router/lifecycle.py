@@ -77,6 +77,12 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
     yield from review(context, [charge.alias], charge.alias)
 
 
+@routines(cmd.Bind)
+def _bind(context: RouterContext, bind: cmd.Bind) -> None:
+    if names := context.state.bound.new_among(bind.names):
+        context.emit(ev.Bound, CALLBOARD, names=names)
+
+
 @routines(cmd.Execute)
 def _execute(context: RouterContext, run: cmd.Execute) -> None:
     cause = context.state.recent_sends.get(run.cause or "")

@@ -10,6 +10,7 @@ from ..budgets import BudgetMeters
 from ..config import Config
 from ..dispatcher import TypeRegistry
 from ..messages import CALLBOARD, HANDLER_FAILURES, OPERATOR, Letter, Reason, Status, step_of
+from ..oracle.bound_names import BoundNames
 from ..outcomes import Pin
 from ..revisions import FIRST, SUPERSEDED
 from ..usage import UsageTable, trim
@@ -50,6 +51,7 @@ class RouterState:
     deferred: dict[str, ev.Deferred] = Factory(dict)  # by id
     operator_paused: dict[str, float] = Factory(dict)  # since when, by alias or `callboard`
     pins: PinTable = Factory(PinTable)
+    bound: BoundNames = Factory(BoundNames)
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
@@ -105,6 +107,10 @@ class RouterState:
             summary.unanswered_ask = False
         for member in self.directory.members.values():
             member.budget_paused, member.changed_at = False, 0.0
+
+    @applies(ev.Bound)
+    def _bound(self, event: ev.Bound) -> None:
+        self.bound.add(event.names, event.at)
 
     @applies(ev.ClockOffset)
     def _clock_offset(self, event: ev.ClockOffset) -> None:

@@ -36,6 +36,7 @@ async def on_thread(function: Callable[[], _T]) -> _T:
     pool = ThreadPoolExecutor(1)
     future = asyncio.get_running_loop().run_in_executor(pool, copy_context().run, function)
     pool.shutdown(wait=False)
+    future.add_done_callback(asyncio.Future.exception)  # or asyncio logs one that nobody awaits
     return await asyncio.shield(future)
 
 

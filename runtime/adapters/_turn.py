@@ -19,8 +19,10 @@ from callboard.actors.outcomes import FinalText
 from callboard.actors.view import BoardView
 from callboard.api.session import Session
 from callboard.base.logger import logger
+from callboard.engine.effects import Operation
 from callboard.operations.agent import query
 from callboard.operations.interruption import until_interrupted
+from callboard.operations.tool_waits import before_repeating
 from callboard.tools.peer_inbox import _PEERS_WORDS, _shown
 from callboard.tools.toolset import AgentTool
 
@@ -119,6 +121,7 @@ class Turn:
     async def call_model(self, call: Callable[[], Awaitable[ModelCall]]) -> ModelCall:
         """The call, from the model or from the log."""
         record: dict[str, Any] = {}
+        fresh = record  # it stays empty if the call comes from the log
 
         async def checked() -> dict[str, Any]:
             await in_task(self._session._operations.check())
@@ -137,6 +140,8 @@ class Turn:
         finally:
             if record:  # a response is paid for even if it could not be logged
                 await on_thread(lambda: self._charge(ModelCall(**record["call"]), record["key"]))
+        if not fresh:
+            await self._stopping(before_repeating(self._session._operations, record["call"]))
         return ModelCall(**record["call"])
 
     async def charge_nested(self, call: ModelCall) -> None:
@@ -164,8 +169,11 @@ class Turn:
     async def _once(self, name: str, call: Callable[[], Awaitable[Any]]) -> Any:
         if self.stopped:
             raise self.stopped
+        return await self._stopping(self._session._operations.once(name, lambda: call()))
+
+    async def _stopping(self, operation: Operation[Any]) -> Any:
         try:
-            return await in_task(self._session._operations.once(name, lambda: call()))
+            return await in_task(operation)
         except (Halted, RetryLater) as error:
             self.stopped = error
             raise

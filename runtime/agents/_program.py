@@ -18,6 +18,7 @@ from callboard.base.logger import logger
 from callboard.operations import turn as operations
 from callboard.operations.agent import query
 from callboard.operations.session import SessionOperations
+from callboard.operations.tool_waits import until_mounted
 from callboard.tools.results import ToolResult, failure
 
 from ._driver import (
@@ -66,6 +67,7 @@ class Program:
 
     async def start(self, cause: str) -> None:
         self._cause = cause
+        await in_task(until_mounted(self.session))
         has_catalog, stored = await in_task(query(self.session, self._read_board))
         url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
         env = {**self._settings.env, TOKEN_VARIABLE: self._token}

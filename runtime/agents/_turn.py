@@ -15,7 +15,7 @@ from callboard.api.session import Session
 from callboard.operations.turn import TurnOperations
 from callboard.tools.results import MCP_SIZES, ToolResult, failure
 
-from ._driver import Driver, Permission, ProgramCrashed, ToolUse
+from ._driver import Driver, Permission, ProgramCrashed, ToolUse, TurnFailed
 from ._permissions import ask_operator
 from ._prompts import prompt
 
@@ -53,6 +53,8 @@ class Turn:
             if (final := working.result()) is None:
                 self.raise_if_stopped()
                 raise ProgramCrashed("its turn was interrupted, and not by callboard")
+            if words := self.operations.awaited_tools():
+                raise TurnFailed(f"its program gave up on a call that {words}")
             # Mail that it saw at the last moment is answered too.
             async with asyncio.timeout(_INTERRUPT_SECONDS), self._steering:
                 return FinalText(final, self._wrote_to)

@@ -43,6 +43,10 @@ class ServedBoard:
         """No handler gets their mail in this run. Call it before any has joined."""
         self._operations.live.handlers.skipped_jobs = ids
 
+    def missing_tools(self) -> list[str]:
+        """Those that an earlier run mounted or bound, and this one has not."""
+        return self.read(lambda _: self._operations.live.tools.still_expected())
+
     def has_ended(self, session: AsyncSession) -> bool:
         return session._operations.handle.ending is not None
 

@@ -83,6 +83,7 @@ class _Reader:
             views=tuple(View(name=name, route=route) for name, route in self._routes.items()),
             tools=tuple(tools.values()),
             log_values=top["log_values"].flag(),
+            mounted=False,
         )
 
     def _fields(self, node: Field, *known: str, required: tuple[str, ...]) -> Fields:

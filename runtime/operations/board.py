@@ -11,6 +11,7 @@ from callboard.actors.errors import BadArgument, RuntimeStopped
 from callboard.actors.events import Event
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.names import session_alias_of
+from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import Scope
 from callboard.actors.revisions import LATEST
@@ -30,7 +31,7 @@ from .live_board import LiveBoard
 from .live_session import Handler, SessionHandle, handling_in
 from .session import SessionOperations
 from .table import OperatorOperations
-from .waiting_handlers import all_wait_for_a_person, none_can_finish
+from .waiting_handlers import all_wait_for_a_person, all_wait_for_tools, none_can_finish
 
 _S = TypeVar("_S")  # the class of session that `join` gives
 
@@ -124,9 +125,11 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
     def configure(self, config: ConfigSource) -> Operation[None]:
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
         settings = yield RunInThread(lambda: load_config(config))
-        if settings.catalog is None and self.live.mounted:
-            settings = evolve(settings, catalog=self.live.mounted)
-        yield from self._do(cmd.Configure(CALLBOARD, settings, LATEST))
+        with self.engine.lock:
+            settings = self.live.tools.with_mounted(settings)
+            self.engine.execute(cmd.Configure(CALLBOARD, settings, LATEST))
+            self.live.tools.wake()
+        yield from self.engine.committed()
 
     def mount(self, views: Views) -> Operation[None]:
         """Make these views the board's catalog, bind their tools and start their MCP servers."""
@@ -152,19 +155,29 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
 
     def _mount(self, views: Views, servers: McpServers) -> Operation[McpServers | None]:
         """Gives the servers of the views that these replace."""
-        catalog, functions = yield RunInThread(lambda: views._build(servers))
+        tools = self.live.tools
+        with self.engine.lock:
+            tools.mounts_under_way += 1
+        try:
+            catalog, functions = yield RunInThread(lambda: views._build(servers))
+            return self._adopt(catalog, functions, servers)
+        finally:
+            with self.engine.lock:
+                tools.mounts_under_way -= 1
+                tools.wake()
+
+    def _adopt(
+        self, catalog: Catalog, functions: Mapping[str, Callable[..., Any]], servers: McpServers
+    ) -> McpServers | None:
         bound = {name: (each, self.live.driver.is_async(each)) for name, each in functions.items()}
         with self.engine.lock:
             self.engine.check()
             config = self.engine.view.config
-            if config.catalog != catalog:
+            if config.catalog != catalog or not self.engine.view.catalog.mounted:
                 self.engine.execute(
                     cmd.Configure(CALLBOARD, evolve(config, catalog=catalog), LATEST)
                 )
-            for tool in self.live.mounted.tools if self.live.mounted else ():
-                self.live.bound.pop(tool.name, None)  # else it might be taken for an op's function
-            self.live.mounted = catalog
-            self.live.bound.update(bound)
+            self.live.tools.mount(catalog, bound)
             replaced, self.live.mounted_servers = self.live.mounted_servers, servers
         return replaced
 
@@ -185,7 +198,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         name = validation.text("name", name)
         function = validation.function("function", function, "session", "step", "args")
         binding = function, self.live.driver.is_async(function)
-        yield from self.query(lambda _: self.live.bound.update({name: binding}))
+        yield from self.query(lambda _: self.live.tools.bind(name, binding))
 
     def subscribe(self, callback: Callable[[Event], Any]) -> Operation[Callable[[], None]]:
         """Call back with every logged event from now on. Returns a function that unsubscribes."""
@@ -230,7 +243,11 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
     def _close(self, deadline: Deadline) -> Operation[None]:
         live, engine = self.live, self.engine
         try:
-            only_waiting = None if deadline == NEVER else partial(none_can_finish, live, deadline)
+            only_waiting = (
+                partial(all_wait_for_tools, live)
+                if deadline == NEVER
+                else partial(none_can_finish, live, deadline)
+            )
             yield from self._until_idle(deadline, only_waiting)
             yield from live.network.drain(deadline)
         except RuntimeStopped:

@@ -15,6 +15,7 @@ from callboard.views.mcp_errors import McpStartError
 from callboard.views.mcp_tools import McpTool
 
 from .mcp_call import call_mcp_tool
+from .tool_waits import until_runnable
 
 if TYPE_CHECKING:
     from .session import SessionOperations
@@ -59,10 +60,11 @@ def _execute(
     session: "SessionOperations", refs: object, args: object, wording: dict[str, str]
 ) -> Operation[run.Execution]:
     engine, kept = session.engine, kept_path(session)
+    yield from until_runnable(session, refs, args)
     with engine.lock:
         session.handle.check()
         engine.check()
-        catalog, bound = engine.view.catalog, dict(session.live.bound)
+        catalog, bound = engine.view.catalog, dict(session.live.tools.bound)
     steps, began = run.execution(catalog, refs, args, bound, **wording), engine.timers.clock()
     path = ""  # where the tool that is running began
     try:

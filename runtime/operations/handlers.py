@@ -371,7 +371,8 @@ class HandlerRunner:
 
     def _calls(self) -> Iterator[tuple[str, str]]:
         for alias, loops in self.loops.items():
-            yield from ((alias, loop.call.id) for loop in loops if loop.call)
+            calls = (loop.call for loop in loops if loop.call)
+            yield from ((alias, call.id) for call in calls if not call.awaited_tools())
 
     def _may_start(self, suspect: bool) -> bool:
         return self._view.may_start(suspect, self._calls(), any(self._parked.values()))

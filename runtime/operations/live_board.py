@@ -1,6 +1,5 @@
 """A running board's sessions, handlers and subscribers, and how each event wakes them."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from callboard.actors.config import Config
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.errors import WouldDeadlock
 from callboard.actors.messages import CALLBOARD, Letter, Status
-from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.outcomes import Outcome
 from callboard.actors.revisions import LATEST
 from callboard.engine.effects import Driver, Operation, Signal
@@ -23,6 +21,7 @@ from .handlers import HandlerRunner
 from .live_session import SessionHandle, handling_in
 from .network import Network, NoNetwork
 from .subscribers import Subscribers
+from .toolbox import Toolbox
 from .tracing import Tracer, Tracing
 from .wait import Wait
 
@@ -50,10 +49,9 @@ class LiveBoard:
         self.log: Path | None = None
         self.handles: dict[str, SessionHandle] = {}
         self.job_waits: dict[str, list[Wait]] = {}  # by job
-        self.mounted: Catalog | None = None  # it outlasts a new config that has no tools
+        self.tools = Toolbox(engine)
         self.mcp_servers: list[McpServers] = []  # of every mount, until they have ended
         self.mounted_servers: McpServers | None = None
-        self.bound: dict[str, tuple[Callable[..., Any], bool]] = {}
         engine.on_record.append(self._react)
         engine.on_stop += [self.handlers.stop_all, driver.stop]
 
@@ -63,7 +61,8 @@ class LiveBoard:
         with engine.lock:
             if reopened := engine.view.n > 0:
                 engine.execute(cmd.Restart(CALLBOARD, LATEST))
-            if not reopened or (not keep_stored_config and config != engine.view.config):
+                config = self.tools.reopen(None if keep_stored_config else config)
+            if not reopened or config != engine.view.config:
                 engine.execute(cmd.Configure(CALLBOARD, config, LATEST))
         engine.commit()
 

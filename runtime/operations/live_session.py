@@ -95,6 +95,11 @@ class HandlerCall:
     _uses: dict[str, int] | None = None
     _steps: int = 0
 
+    def awaited_tools(self) -> str:
+        """If it is waiting for `mount` or `bind`, words that say so. Call it under the lock."""
+        waits = self.handle.waits if self.handle else ()
+        return next((w.for_tools for w in waits if w.call is self and w.for_tools), "")
+
     def check(self) -> None:
         if self.job and not (self.current or self.ended_job):  # no message is left to halt it by
             with self.engine.lock:

@@ -37,6 +37,10 @@ class TurnOperations:
         """False once it has timed out, or another join has taken its place."""
         return self._call.current
 
+    def awaited_tools(self) -> str:
+        with self._engine.lock:
+            return self._call.awaited_tools()
+
     def take_waiting_mail(self) -> Operation[list[Message]]:
         with self._engine.lock:
             started = [self._take(cmd.Start(self._alias, each.id)) for each in self._joinable()]

@@ -27,6 +27,7 @@ class Wait:
         self.call = call
         self.sides: Callable[[], Iterable[str | None]] = tuple
         self.ready: Callable[[], object] | None = None  # what it waits for, inside `until`
+        self.for_tools = ""  # if it waits for `mount` or `bind`, words that say so
         self.inside_once = inside_once.get()
         self._engine = engine
         self._handle = handle

@@ -31,6 +31,11 @@ def none_can_finish(live: LiveBoard, deadline: Deadline) -> bool:
     return _all_wait(live, is_away, deadline)
 
 
+def all_wait_for_tools(live: LiveBoard) -> bool:
+    """Or for a handler that does. No tool comes to a board that is closing."""
+    return bool(live.tools.waits) and _all_wait(live, lambda alias: False, None)
+
+
 def _is_offline_here(live: LiveBoard, alias: str) -> bool:
     return alias not in live.handles and alias in live.engine.view.aliases(local=True)
 
@@ -53,7 +58,7 @@ def _all_wait(live: LiveBoard, is_person: Callable[[str], bool], past: Deadline 
         waits = [wait for wait in loop.handle.waits if wait.call is call and wait.ready]
         asks = view.asks_of(loop.handle.alias, call.id)
         return (
-            bool(waits and asks)
+            bool(waits and (asks or call.awaited_tools()))
             and all(wait.is_blocked(past) for wait in waits)
             # An `async` handler may have a model call under way beside its ask.
             and all(any(w.inside_once.startswith(use) for w in waits) for use in call.open_once)

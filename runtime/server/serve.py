@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from attrs import asdict, frozen
 
 from callboard.actors.errors import BadArgument
+from callboard.actors.names import listed
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.files.config import load_config
@@ -145,6 +146,12 @@ async def running(
         ) as board:
             if setup:
                 await run_setup(setup, board)
+            if missing := ServedBoard(board).missing_tools():
+                report(
+                    f"warning: nothing runs {listed(missing)}, which an earlier run had: use "
+                    "`serve --tools`, or take them out of the config's `tools` (`{tools: []}` "
+                    "also drops mounted views)"
+                )
             app = create_app(
                 board,
                 home=home.path,

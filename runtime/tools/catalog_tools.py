@@ -13,6 +13,7 @@ from callboard.base.jsonable import jsonable
 from callboard.engine.effects import Operation
 from callboard.operations import agent
 from callboard.operations.session import SessionOperations
+from callboard.operations.tool_waits import until_mounted, until_runnable
 
 from .remarks import remarks
 from .results import (
@@ -37,6 +38,7 @@ _TOO_LONG = " Too long to repeat, `remaining` lacks each ref's own args: give th
 def get_fragments(
     session: SessionOperations, sizes: Sizes, offset: int = 0, compact: bool = False
 ) -> Operation[ToolResult]:
+    yield from until_mounted(session)
     whole, offset = (yield from session.scope()), int(offset)
     if compact:
         return _compact_page(whole, sizes, offset)
@@ -87,8 +89,12 @@ def exec_actions(
         else ref
         for index, ref in enumerate(refs)
     ]
+    shared = _decoded("args", args)
+    yield from until_runnable(
+        session, refs, shared
+    )  # first, since the catalog may change meanwhile
     catalog, before = yield from agent.query(session, lambda view: _place(view, session.alias))
-    run = yield from session.execute(refs, _decoded("args", args))
+    run = yield from session.execute(refs, shared)
     new: ToolResult = {}
     if run.path != before:
         new = _newly_in_scope(catalog.scope(before), catalog.scope(run.path))

@@ -16,6 +16,7 @@ from callboard.engine.effects import Operation
 from callboard.operations import agent
 from callboard.operations.execute import execute, kept_path
 from callboard.operations.session import SessionOperations
+from callboard.operations.tool_waits import until_mounted, until_runnable
 
 from .catalog_tools import within
 from .remarks import remarks
@@ -31,6 +32,7 @@ def scoped_tools(
 ) -> Operation[list[AgentTool]]:
     """`call` is the session's `call_scoped` method, which either blocks or is awaited."""
     path = None if path is None else checked_path(path) or "/"
+    yield from until_mounted(session)
     catalog, here = yield from agent.query(session, lambda view: _place(view, session, path))
     shown = catalog.scope(here).tools
     horizon = {tool.name: tool for tool in shown if tool.distance}
@@ -65,9 +67,10 @@ def call_scoped(
 ) -> Operation[ToolResult]:
     """With `path`, it runs there and does not move the session."""
     agent.halt_if_job_ended(session)
-    catalog, before = yield from agent.query(session, lambda view: _place(view, session, path))
     # As the ref's own, so that another tool's argument is a fault here, and not passed over.
     ref = {"ref": name, "args": dict(arguments)}
+    yield from until_runnable(session, [ref], None)  # first, since the catalog may change meanwhile
+    catalog, before = yield from agent.query(session, lambda view: _place(view, session, path))
     run = yield from execute(session, [ref], None, path, resume="call it again")
     result: ToolResult = {"ok": True} if run.done else failure(str(run.reason), run.error or "")
     if run.done:

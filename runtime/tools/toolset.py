@@ -10,6 +10,7 @@ from callboard.actors.errors import BadArgument, GroupNotAllowed, WouldDeadlock
 from callboard.engine.effects import Operation
 from callboard.operations import agent
 from callboard.operations.session import SessionOperations
+from callboard.operations.tool_waits import until_mounted
 
 from .catalog_tools import exec_actions, get_fragments
 from .peer_inbox import peer_inbox
@@ -82,6 +83,7 @@ def _run(
 
 def bind_tools(session: SessionOperations, call: _Caller) -> Operation[list[AgentTool]]:
     """`call` is the session's `call_tool` method, which either blocks or is awaited."""
+    yield from until_mounted(session)
     has_catalog = yield from agent.query(session, lambda view: view.config.catalog is not None)
     session.handle.follow = True
     return [agent_tool(tool, call) for tool in definitions(has_catalog)]

@@ -12,7 +12,7 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed, nearest
 from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.definitions import GO_TO, Guidance, Tool, View
-from callboard.actors.oracle.steps import CALL, NAVIGATE
+from callboard.actors.oracle.origin import GO_TO_STEPS
 from callboard.base import validation
 
 from .functions import Binding, BoundTool, tool_of
@@ -165,6 +165,7 @@ class Views:
             views=tuple(View(name=name, route=f"/{name}") for name in self._views),
             tools=tuple(self._tools.values()),
             log_values=self._log_values,
+            mounted=True,
         )
         if not (self._go_to and self._views):
             return catalog, dict(self._bindings)
@@ -185,7 +186,7 @@ class Views:
                 "required": ["view"],
                 "additionalProperties": False,
             },
-            steps=({"op": NAVIGATE, "path": "/{{view}}"}, {"op": CALL}),
+            steps=GO_TO_STEPS,
             atomic=True,
         )
 

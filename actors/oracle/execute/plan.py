@@ -15,7 +15,7 @@ from ..steps import CALL, NAVIGATE
 from ..templates import MISSING, filled, names_in, text_of, value_of
 from .arguments import arguments_for, faults_in
 from .arrival import awaited_route, goto_url
-from .conditions import RETURNS, WHEN, declared, is_bound, is_skipped
+from .conditions import GUARD, RETURNS, WHEN, declared, is_bound, is_skipped
 from .errors import ExecutionReason, quoted, refuse_any
 from .refs import MOST_STEPS, Ref, fragment_named, unknown_ref_detail
 
@@ -55,21 +55,48 @@ def planned(
     index: ScopeIndex, refs: list[Ref], args: dict[str, Any], bound: Collection[str]
 ) -> list[Run]:
     """Raises `ExecutionRefused`. The rules apply in this order."""
-    refuse_any(ExecutionReason.UNKNOWN_REF, _unknown_refs(index, refs))
-    refuse_any(ExecutionReason.BAD_REFS, _too_many_steps(index, refs))
-    runs = _runs(index, refs, args)
-    refuse_any(ExecutionReason.ATOMIC, _split_atomic_tools(runs))
-    _choose_skips(runs, when_is_bound=is_bound(WHEN, index, bound))
-    refuse_any(ExecutionReason.UNBOUND, _choose_functions(index, runs, bound))
+    runs = _laid_out(index, refs, args, bound)
+    refuse_any(ExecutionReason.UNBOUND, _unbound(index, _choose_functions(index, runs, bound)))
     refuse_any(ExecutionReason.BAD_ARGS, _argument_faults(runs))
     refuse_any(ExecutionReason.BAD_ARGS, _choose_destinations(index, runs))
     return runs
 
 
-def _unknown_refs(index: ScopeIndex, refs: list[Ref]) -> Iterator[str]:
-    for ref in refs:
-        if ref.name not in index.tools and not fragment_named(ref.name, index.tools):
-            yield unknown_ref_detail(ref.name, index.tools)
+def functions_needed(
+    index: ScopeIndex, refs: list[Ref], args: dict[str, Any], bound: Collection[str]
+) -> set[str]:
+    """The names that the call would use among `bound`, and those that it lacks.
+
+    Raises `ExecutionRefused` if no function could make it run.
+    """
+    runs = _laid_out(index, refs, args, bound)
+    names = set(_choose_functions(index, runs, bound))
+    for run in runs:
+        names.update(action.function for action in run.actions if action.function)
+        asked = {
+            WHEN: any(action.asks_when for action in run.actions),
+            GUARD: run.whole and declared(run.tool, GUARD),
+            RETURNS: run.reaches_end and declared(run.tool, RETURNS),
+        }
+        names.update(key for key in asked if asked[key] and is_bound(key, index, bound))
+    return names
+
+
+def unknown_refs(index: ScopeIndex, refs: list[Ref]) -> list[str]:
+    names = (ref.name for ref in refs)
+    return [n for n in names if n not in index.tools and not fragment_named(n, index.tools)]
+
+
+def _laid_out(
+    index: ScopeIndex, refs: list[Ref], args: dict[str, Any], bound: Collection[str]
+) -> list[Run]:
+    unknown = (unknown_ref_detail(name, index.tools) for name in unknown_refs(index, refs))
+    refuse_any(ExecutionReason.UNKNOWN_REF, unknown)
+    refuse_any(ExecutionReason.BAD_REFS, _too_many_steps(index, refs))
+    runs = _runs(index, refs, args)
+    refuse_any(ExecutionReason.ATOMIC, _split_atomic_tools(runs))
+    _choose_skips(runs, when_is_bound=is_bound(WHEN, index, bound))
+    return runs
 
 
 def _too_many_steps(index: ScopeIndex, refs: list[Ref]) -> Iterator[str]:
@@ -110,8 +137,8 @@ def _choose_skips(runs: list[Run], *, when_is_bound: bool) -> None:
             action.skipped = not action.asks_when and is_skipped(run.tool, step, action.args)
 
 
-def _choose_functions(index: ScopeIndex, runs: list[Run], bound: Collection[str]) -> Iterator[str]:
-    """Gives each action its function, and yields a detail for each name that has none."""
+def _choose_functions(index: ScopeIndex, runs: list[Run], bound: Collection[str]) -> dict[str, str]:
+    """Gives each action its function. Returns each name that has none, with its first step."""
     unbound: dict[str, str] = {}
     for run in runs:
         if not run.actions and declared(run.tool, RETURNS) and not is_bound(RETURNS, index, bound):
@@ -126,6 +153,10 @@ def _choose_functions(index: ScopeIndex, runs: list[Run], bound: Collection[str]
             action.function = next((name for name in names if name in bound), None)
             if action.function is None and op != NAVIGATE:
                 unbound.setdefault(names[0], f"{run.tool.name}.{action.index}")
+    return unbound
+
+
+def _unbound(index: ScopeIndex, unbound: Mapping[str, str]) -> Iterator[str]:
     mount = "mount its Views again, or " if GO_TO in index.tools else ""
     for name, step in unbound.items():
         yield f"nothing is bound to run {step}: the host must {mount}call bind({name!r}, function)"

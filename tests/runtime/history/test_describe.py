@@ -87,5 +87,6 @@ def test_every_event_is_told_or_is_known_bookkeeping():
         ev.JobAnswered,
         ev.Due,
         ev.ClockOffset,
+        ev.Bound,
         *between_nodes,
     }

@@ -134,6 +134,17 @@ def test_views_are_served_as_the_catalog(tmp_path):
     assert (refused.returncode, "one catalog" in refused.stderr) == (2, True)
 
 
+def test_a_server_that_is_restarted_without_its_tools_says_so(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "from callboard import Views\nviews = Views()\nviews.add(lambda: 1, name='pay')\n"
+    )
+    for _ in range(2):
+        with Served(tmp_path, "star", "--tools", "shop:views") as server:
+            assert "nothing runs" not in server.output
+    with Served(tmp_path, "star") as server:
+        assert "nothing runs pay, which an earlier run had: use `serve --tools`" in server.output
+
+
 def test_commands_reach_a_tls_server_by_its_own_certificate_and_past_any_proxy(tmp_path):
     write_certificate(tmp_path)
     with Served(tmp_path, "--tls-cert", "cert.pem", "--tls-key", "key.pem") as server:
