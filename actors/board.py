@@ -14,13 +14,14 @@ from .messages import CALLBOARD, MOST_REFUSED_REPLY_BYTES, Reason
 from .oracle.actor import OracleActor
 from .plain_json import Json
 from .protocol import ReviewWork
-from .revisions import SUPERSEDED
+from .revisions import LATEST
 from .router.actor import RouterActor
 from .router.letters import encoded
 from .session import context as session_context
 from .session.actor import SessionActor
 from .session.state import SessionState
 from .state import BoardState
+from .upgrades import upgrade
 from .usage import trim
 from .values import value
 from .view import BoardView
@@ -113,8 +114,7 @@ class Board:
 
     def _without_oversized_reply(self, finish: cmd.Finish, reply: str) -> cmd.Finish:
         most, size = self.view.config.limits.body_bytes, sum(map(len, encoded(reply, finish.data)))
-        fits = most is None or size <= max(most, MOST_REFUSED_REPLY_BYTES)
-        if fits or self._dispatcher.superseded.whole_replies_kept:
+        if most is None or size <= max(most, MOST_REFUSED_REPLY_BYTES):
             return finish
         return evolve(finish, reply="", data=None, withheld=finish.withheld or size)
 
@@ -130,6 +130,11 @@ class Board:
             return None
         at, alias = self._dispatcher.pop_alarm()
         return cmd.Tick(alias), max(at, self._state.at)
+
+    def can_decide(self, command: cmd.Command) -> bool:
+        """False for the next command of a log, if an earlier revision of the rules decided it."""
+        moves_to = command.revision if isinstance(command, cmd.Configure | cmd.Restart) else 0
+        return max(self._state.router.revision, moves_to) >= LATEST
 
     def restore(self, record: Record) -> None:
         """Recover by applying what was decided, without deciding again."""
@@ -167,20 +172,10 @@ class Board:
             del self._actors[alias], self._router.sessions[alias]
         else:
             if isinstance(event, ev.Configured | ev.Restarted):
-                self._upgrade(event.revision)
+                upgrade(state, event.revision)
             self._apply_settings()
             for actor in self._actors.values():
                 actor.apply(event)
-
-    def _upgrade(self, revision: int) -> None:
-        """Reset what only the later rules use, since an earlier release's snapshot lacks it.
-
-        Otherwise a recovery and a replay of one log would go on from different states.
-        """
-        if revision > self._state.router.revision:
-            self._state.router.upgrade(revision)
-            for session in self._state.sessions.values():
-                session.upgrade()
 
     def _spawn(self, session: SessionState) -> None:
         actor = SessionActor(
@@ -194,7 +189,6 @@ class Board:
         self._router.sessions[session.alias] = actor.ref
 
     def _apply_settings(self) -> None:
-        self._dispatcher.superseded = SUPERSEDED[self._state.router.revision]
         self._oracle.catalog = self.view.catalog
         for alias, actor in self._actors.items():
             actor.adopt(self.view.config)

@@ -8,7 +8,6 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 import pykka
 
 from .events import Event
-from .revisions import Superseded
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _P = ParamSpec("_P")
@@ -32,7 +31,6 @@ class Dispatcher:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
         self.queue: deque[tuple[DispatchedActor, object]] = deque()
-        self.superseded = Superseded()
         self.now = 0.0
         self.message_id = ""
         self.result: Any = None

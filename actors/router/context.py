@@ -57,7 +57,7 @@ class RouterContext:
         groups_of = state.directory.groups_of
         ask = state.asks.get(message.reply_to) if letter.answer and message.reply_to else None
         awaited = ask is not None and ask.recipient == message.sender
-        if letter.answer and not (awaited or self.dispatcher.superseded.any_text_replies):
+        if letter.answer and not awaited:
             asked = state.recent_sends.get(message.reply_to or "")
             if asked and asked.unanswered_ask and message.sender in asked.had:
                 letter = self._late(letter, asked)

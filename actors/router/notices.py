@@ -29,10 +29,10 @@ def _notify_sender(context: RouterContext, news: NotifySender) -> Routine[None]:
     letter, message = news.letter, news.letter.message
     if letter.is_notice:
         return
-    once = news.reason is Reason.PAUSED and not context.dispatcher.superseded.notice_per_message
     sent = context.state.recent_sends.get(message.id)
     has_moved = sent is not None and news.alias not in sent.had
-    if once and (has_moved or context.state.told_of_pause(message.sender, news.alias)):
+    is_no_news = has_moved or context.state.told_of_pause(message.sender, news.alias)
+    if news.reason is Reason.PAUSED and is_no_news:
         return
     fate = "is paused" if news.reason is Reason.PAUSED else "was not handled"
     advice = _ADVICE.get(news.reason, _DEAD_ADVICE)

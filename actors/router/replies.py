@@ -56,8 +56,7 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
         if not answers:
             return
         found = refusal
-        is_huge = letter.size > MOST_REFUSED_REPLY_BYTES
-        if is_huge and not context.dispatcher.superseded.whole_replies_kept:
+        if letter.size > MOST_REFUSED_REPLY_BYTES:
             letter = letter.emptied()
     elif finish.turn:
         # It is sent at once unless the turn has set other work going.
@@ -84,8 +83,6 @@ def _final_text_answers(context: RouterContext, finish: cmd.Finish, handled: Let
 
 def _is_reply(context: RouterContext, finish: cmd.Finish, handled: Letter) -> bool:
     """Whether to send the text that a handler returned. Each exception here would start a loop."""
-    if context.dispatcher.superseded.any_text_replies:
-        return True
     if handled.message.late or handled.message.sender == finish.alias:
         return False
     if finish.withheld or finish.data is not None or (finish.reply or "").strip():

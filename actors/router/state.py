@@ -12,7 +12,7 @@ from ..dispatcher import TypeRegistry
 from ..messages import CALLBOARD, HANDLER_FAILURES, OPERATOR, Letter, Reason, Status, step_of
 from ..oracle.bound_names import BoundNames
 from ..outcomes import Pin
-from ..revisions import FIRST, SUPERSEDED
+from ..revisions import FIRST
 from ..usage import UsageTable, trim
 from .directory import Directory
 from .job_table import JobTable
@@ -100,13 +100,6 @@ class RouterState:
         self.config = config
         self.directory.adopt(config)
         self.usage.most = config.limits.remember
-
-    def upgrade(self, revision: int) -> None:
-        self.revision, self.pause_told = revision, {}
-        for summary in self.recent_sends.values():
-            summary.unanswered_ask = False
-        for member in self.directory.members.values():
-            member.budget_paused, member.changed_at = False, 0.0
 
     @applies(ev.Bound)
     def _bound(self, event: ev.Bound) -> None:
@@ -322,10 +315,8 @@ class RouterState:
         if event.awaited and (question := self.recent_sends.get(id)):
             question.unanswered_ask = False
         if used := self.unanswered_key(event.alias, event.key, id):
-            used.reply = event.letter
-            if not SUPERSEDED[self.revision].whole_replies_kept:
-                steps = self._steps_of(event.alias, event.key)
-                used.reply = self.kept_replies.keep_for_key(event.letter, self.record, steps)
+            steps = self._steps_of(event.alias, event.key)
+            used.reply = self.kept_replies.keep_for_key(event.letter, self.record, steps)
 
     @applies(ev.AskEnded)
     def _ask_ended(self, event: ev.AskEnded) -> None:

@@ -24,8 +24,6 @@ def _move_pool_mail(context: RouterContext, request: MovePoolMail) -> Routine[No
 
 def move_pool_mail(context: RouterContext, alias: str) -> Routine[None]:
     state = context.state
-    if context.dispatcher.superseded.pool_mail_stays:
-        return
     letters: list[Letter] = []
     if state.is_unavailable(alias) and context.is_local(alias):
         letters = [letter for letter in (yield alias, ListMovable()) if _is_pooled(context, letter)]

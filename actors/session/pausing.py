@@ -66,14 +66,13 @@ def wake_when_budget_allows(
 
 def _pause(session: SessionContext, why: str, check: CheckDeadlines) -> None:
     mailbox = session.state.mailbox
-    counts_turns = check.charged and not session.dispatcher.superseded.unlimited_overrun
     if mailbox.paused:
         spent = mailbox.turns_while_paused >= GRACE_TURNS
-        if counts_turns and spent and not mailbox.wholly_paused:
+        if check.charged and spent and not mailbox.wholly_paused:
             session.emit(ev.Paused, ids=(), wholly=True)
         return
     waiting = [entry for entry in mailbox if entry.pausable]
-    if not (waiting or counts_turns):
+    if not (waiting or check.charged):
         return
     session.router.tell(MovePoolMail(session.state.alias))
     # Mail that the session has in hand may yet be answered, so it is no news to its sender.

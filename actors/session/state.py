@@ -88,10 +88,6 @@ class SessionState:
             if entry and crashed and (self.alias, id) not in waiting:
                 entry.interruptions += 1
 
-    def upgrade(self) -> None:
-        self.bursts, self.mailbox.turns_while_paused, self.mailbox.turn_charged = {}, 0, False
-        self.changed_at = 0.0
-
     @applies(ev.Navigated)
     def _navigated(self, event: ev.Navigated) -> None:
         self.path = event.path

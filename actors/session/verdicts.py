@@ -62,7 +62,7 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
 def _within_grace(session: SessionContext, offer: Offer, now: float) -> Offer:
     """Far past a budget's turns, answers and notices are kept as notes, which wake nobody."""
     state, letter = session.state, offer.letter
-    if state.alias == OPERATOR or session.dispatcher.superseded.unlimited_overrun:
+    if state.alias == OPERATOR:
         return offer
     if not (offer.past_board_grace or state.spending.past_grace(state.budget, now)):
         return offer
@@ -77,19 +77,18 @@ def _take_notice(
 ) -> tuple[Letter, int]:
     """The notice as it enters the mailbox, and what it costs."""
     state, notice = session.state, offer.letter
-    if not session.dispatcher.superseded.notice_per_message:
-        if twin := notices.unread_twin(state.mailbox, notice):
-            session.emit(ev.Dropped, letter=twin.letter, reason=Reason.COALESCED)
-            notice = notices.merged(twin.letter, notice)
-            if twin.letter.wakes:
-                message = evolve(notice.message, mode=twin.letter.message.mode)
-                due = None if offer.ends_backlog else twin.due
-                return evolve(notice, message=message, wakes=True, due=due), 0
-            return notice, turns
-        burst = state.bursts.get(notices.kind_of(notice))
-        many = burst and burst.count >= notices.PROMPT_PER_MINUTE and burst.covers(notice, now)
-        if burst and many and turns and not offer.ends_backlog:
-            notice = evolve(notice, due=burst.at + MINUTE)
+    if twin := notices.unread_twin(state.mailbox, notice):
+        session.emit(ev.Dropped, letter=twin.letter, reason=Reason.COALESCED)
+        notice = notices.merged(twin.letter, notice)
+        if twin.letter.wakes:
+            message = evolve(notice.message, mode=twin.letter.message.mode)
+            due = None if offer.ends_backlog else twin.due
+            return evolve(notice, message=message, wakes=True, due=due), 0
+        return notice, turns
+    burst = state.bursts.get(notices.kind_of(notice))
+    many = burst and burst.count >= notices.PROMPT_PER_MINUTE and burst.covers(notice, now)
+    if burst and many and turns and not offer.ends_backlog:
+        notice = evolve(notice, due=burst.at + MINUTE)
     full = is_full(state) if notice.wakes else has_most_notes(state)
     return _coalesce(session, notice, turns) if full else (notice, turns)
 

@@ -15,7 +15,7 @@ from callboard.actors.messages import Letter, Reason, Status
 from callboard.actors.outcomes import Delivery
 from callboard.actors.plain_json import Json, new_converter
 
-FORMAT = 2
+FORMAT = 3
 
 to_text = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False

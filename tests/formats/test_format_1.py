@@ -119,13 +119,16 @@ def test_a_nodes_log_has_no_what_if(folder):
         callboard.replay(folder / "node.jsonl", config="star")
 
 
-def test_a_log_that_is_opened_becomes_format_2_and_takes_the_latest_rules(board, log):
-    assert sql(log, "PRAGMA user_version") == [(2,)]
+def test_a_log_that_is_opened_becomes_format_3_and_takes_the_latest_rules(board, log):
+    assert sql(log, "PRAGMA user_version") == [(3,)]
     board.join("quiet", on_message=lambda session, message: "")
     board.join("new").send("quiet", "hello")
     board.close()
     assert [e.alias for e in callboard.read_log(log) if isinstance(e, events.Sent)][-1] == "new"
-    assert not callboard.replay(log).differences
+    result = callboard.replay(log)
+    assert not result.differences
+    assert 0 < result.applied < result.commands
+    assert f"An earlier release decided {result.applied} commands" in result.notes[-1]
 
 
 def test_recovery_and_replay_go_on_from_the_same_state(folder):

@@ -63,10 +63,9 @@ def _stop_waiting_for(context: RouterContext, evicted: str, node: str) -> Routin
 @routines(cmd.Arrive)
 def _arrive(context: RouterContext, arrive: cmd.Arrive) -> Routine[None]:
     """The result is each verdict but `delivered`, or `None` if an earlier send is missing."""
-    header, judged_at = arrive.waybill, arrive.letter.judged_at
-    if not context.dispatcher.superseded.judged_on_arrival:
-        # A backlog comes all at once, although its sender kept to the rate.
-        judged_at = min(arrive.letter.message.at, context.dispatcher.now)
+    header = arrive.waybill
+    # A backlog comes all at once, although its sender kept to the rate.
+    judged_at = min(arrive.letter.message.at, context.dispatcher.now)
     letter = evolve(arrive.letter, node=arrive.node, judged_at=judged_at)
     incoming = context.state.remote.log_of(arrive.node, arrive.log)
     if header.seq <= incoming.last:

@@ -1,4 +1,4 @@
-"""Exact replay: the recorded commands, decided replayed and compared."""
+"""Exact replay: the recorded commands, decided again and compared."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -23,10 +23,14 @@ class ExactReplay:
         self._only_recorded = UsageTable(FEWEST_THREADS)
         self._only_replayed = UsageTable(FEWEST_THREADS)
         self._differences: list[Difference] = []
-        self._count = self._knock_on = 0
+        self._count = self._knock_on = self._applied = 0
         self._affected: OrderedDict[str, None] = OrderedDict()
 
     def feed(self, record: Record) -> None:
+        if not self.board.can_decide(record.command):
+            self.board.restore(record)
+            self._applied += 1
+            return
         replayed = self.board.execute(record.command, record.at, record.n)[1]
         events = replayed.events if replayed else ()
         if events != record.events:
@@ -38,6 +42,7 @@ class ExactReplay:
             "differences": self._differences,
             "difference_count": self._count,
             "knock_on": self._knock_on,
+            "applied": self._applied,
         }
 
     def recorded_usage(self, replayed: UsageTable) -> UsageTable:

@@ -11,6 +11,7 @@ from callboard.actors.names import listed
 from callboard.actors.view import BoardView
 from callboard.files.config import ConfigSource, load_config
 from callboard.history import History, open_history
+from callboard.history.describe import counted
 from callboard.history.importers.to_records import UNTIMED_GAP
 from callboard.log.store import LogPath, apply_record
 
@@ -70,6 +71,11 @@ def replay_records(
     replayed.add(before, -1)
     compared = compare_usage(run.recorded_usage(replayed), replayed)
     notes = _notes(history, config, compared["groups"], compared["reasons"])
+    if applied := findings.get("applied"):
+        notes.append(
+            f"An earlier release decided {counted(applied, 'command')}, "
+            "which are applied as recorded and not checked."
+        )
     if until is not None and until > position:
         notes.append(f"There is no command {until}: the last is {position}.")
     result = Replay(

@@ -28,7 +28,7 @@ def test_an_export_holds_all_that_its_log_does(log, before):
 def test_an_export_is_a_header_and_ascii_records(log):
     ran = cli("export", log, "--json")
     header, *records = ran.objects
-    assert header == {"format": "callboard-export", "version": 2, "records": len(records)}
+    assert header == {"format": "callboard-export", "version": 3, "records": len(records)}
     assert (records[0]["n"], records[0]["at"]) == (1, START)
     assert ran.out.isascii()
     assert "\x1b" not in ran.out
@@ -52,8 +52,8 @@ def test_a_transcripts_export_needs_no_config(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda text: text.replace('"version":2', '"version":3'), "line 1: this export has the n"),
-        (lambda text: text.replace('"version":2', '"version":"x"'), "line 1: the header is dam"),
+        (lambda text: text.replace('"version":3', '"version":4'), "line 1: this export has the n"),
+        (lambda text: text.replace('"version":3', '"version":"x"'), "line 1: the header is dam"),
         (lambda text: text.split("\n", 1)[1], "line 1: this is an export without its header"),
         (lambda text: text.replace('{"n":3,', '{"n":4,'), "line 4: command 3 should be here"),
         (lambda text: text.replace('"joined"', '"jumped"'), "line 3: command 2 cannot be read"),

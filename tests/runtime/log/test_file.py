@@ -23,7 +23,7 @@ def closed_log(open_log, log):
 def test_a_log_is_in_wal_mode_and_names_its_application_and_format(closed_log):
     assert sql(closed_log, "PRAGMA journal_mode") == [("wal",)]
     assert sql(closed_log, "PRAGMA application_id") == [(int.from_bytes(b"CALL"),)]
-    assert sql(closed_log, "PRAGMA user_version") == [(2,)]
+    assert sql(closed_log, "PRAGMA user_version") == [(3,)]
 
 
 @pytest.mark.parametrize("touched", [False, True])
@@ -143,7 +143,7 @@ def test_another_programs_database_is_foreign(log, mode, change):
 
 
 def test_a_newer_format_asks_for_an_upgrade(closed_log):
-    sql(closed_log, "PRAGMA user_version = 3")
+    sql(closed_log, "PRAGMA user_version = 4")
     message = refusal(closed_log)
     assert "newer" in message
     assert "upgrade" in message
