@@ -38,7 +38,16 @@ _BOARD_WIDE = {
 }
 # Another topology could give these an effect, so a what-if needs them even when they had none.
 _ALWAYS_RECORDED = (cmd.Relay,)
-_NEEDS_NO_SESSION = (cmd.Join, cmd.Tick, cmd.Retry, cmd.Learn, cmd.Charge, cmd.Execute, cmd.Resume)
+_NEEDS_NO_SESSION = (
+    cmd.Join,
+    cmd.Tick,
+    cmd.Retry,
+    cmd.Learn,
+    cmd.Charge,
+    cmd.Execute,
+    cmd.Resume,
+    cmd.Remember,
+)
 
 
 @value
@@ -99,7 +108,7 @@ class Board:
         result = self._dispatcher.run(
             actor.ref, command, at, f"m{n}{state.router.remote.id_suffix}"
         )
-        while state.router.work.touched:
+        while state.router.needs_review():
             self._dispatcher.deliver(self._router.ref, ReviewWork())
         if not self._events and kind not in _ALWAYS_RECORDED:
             return result, None
@@ -142,7 +151,7 @@ class Board:
         for event in record.events:
             self._emit(event)
         self._events.clear()
-        self._state.router.work.touched.clear()
+        self._state.router.skip_review()
         self._state.n, self._state.at = record.n, record.at
 
     def _emit(self, event: ev.Event) -> None:

@@ -24,6 +24,7 @@ class Command:
 class Configure(Command):
     config: Config
     revision: int = FIRST  # of the rules, from here on; it never goes back
+    run_id: str = ""  # on a new board, as for `Restart`
 
 
 @value
@@ -78,6 +79,7 @@ class Send(Command):
     trace: str | None = None  # the context of its span, which no rule looks into
     pin: str | None = None
     wakes: tuple[str, ...] | None = None  # only these; its other recipients get it as context
+    question: bool = False  # see `Message`
 
 
 @value
@@ -86,6 +88,7 @@ class AskAll(Send):
 
     aliases: tuple[str, ...] = ()
     need: int | None = None
+    only: tuple[str, ...] = ()  # of those, the ones to ask now: it has waited for their rate
 
 
 @value
@@ -103,6 +106,7 @@ class CheckRate(Command):
     to: str
     key: str | None = None
     job: str | None = None
+    starts: bool = False  # it is a child job's start, which waits for room too
 
 
 @value
@@ -161,6 +165,7 @@ class Remember(Command):
     name: str
     result: Any = None
     size: int = 0
+    mark: dict[str, str] | None = None  # tells it from others of its name; no rule looks into it
 
 
 @value
@@ -221,6 +226,7 @@ class Fail(Command):
     detail: str
     final: bool = True
     turn: bool = False  # a model's turn, begun by this message
+    doubted: tuple[str, ...] = ()  # for `changed`: the results that may be another step's
 
 
 @value
@@ -275,7 +281,27 @@ class Reject(Command):
 
 @value
 class Retry(Command):
+    """Of a dead letter. `keep` and `redo` name steps. The log holds the records after `pruned`."""
+
     id: str
+    keep: tuple[str, ...] = ()
+    redo: tuple[str, ...] = ()
+    pruned: int | None = None  # `None` if there is no log
+
+
+@value
+class RetryJob(Retry):
+    """`budget` has the new totals, and `deadline` is in seconds from now."""
+
+    budget: Budget | None = None
+    deadline: float | None = None
+
+
+@value
+class DiscardJob(Command):
+    """Something that a stopped job would need is gone, so it can no longer be retried."""
+
+    job: str
 
 
 @value
@@ -288,6 +314,7 @@ class Restart(Command):
     """The log was reopened."""
 
     revision: int = FIRST
+    run_id: str = ""  # random, and part of the `uid` of each message from here on
 
 
 @value

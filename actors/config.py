@@ -75,6 +75,7 @@ class Config:
     groups: dict[str, Group] = field(factory=dict)
     sessions: dict[str, SessionConfig] = field(factory=dict)
     catalog: Catalog | None = None
+    job_budget: Budget | None = None  # for a job that is started with none, outside any job
 
     def group(self, name: str) -> Group | None:
         """A group's settings, or `None` if no such group may exist."""

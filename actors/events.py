@@ -37,6 +37,7 @@ class MailEvent(Event):
 class Configured(Event):
     config: Config
     revision: int = FIRST
+    run_id: str = ""
 
 
 @frozen
@@ -134,7 +135,7 @@ class Released(Verdict):
 
 @frozen
 class Retried(Verdict):
-    """A dead letter entered the mailbox."""
+    """A dead letter, or mail that the stop of its job had removed, entered the mailbox."""
 
 
 @frozen
@@ -142,12 +143,14 @@ class Dropped(MailEvent):
     """Waiting mail was rejected, expired, withdrawn, or merged into a later notice."""
 
     reason: Reason
+    held: bool = False  # for mail of a stopped job: it was waiting for the operator
 
 
 @frozen
 class DeadLettered(MailEvent):
     reason: Reason
     detail: str
+    doubted: tuple[str, ...] = ()  # for `changed`: the results that may be another step's
 
 
 @frozen
@@ -162,6 +165,11 @@ class Seen(Event):
     """Mail was read for the first time, or again after mail of another job."""
 
     ids: tuple[str, ...]
+
+
+@frozen
+class MovedOn(Event):
+    """A session that follows began new work, so it no longer follows the mail of a stopped job."""
 
 
 @frozen
@@ -256,6 +264,7 @@ class AskEnded(Event):
     key: str | None = None
     retry_after: float | None = None  # another node refused it for its rate
     final: bool = False  # a handler that is rerun is told the same, and does not ask again
+    stale: bool = False  # an earlier run of the handler asked it, and the latest did not
 
 
 @frozen
@@ -273,6 +282,7 @@ class Restarted(Event):
     spared: tuple[str, ...] = ()
     revision: int = FIRST
     waiting: tuple[tuple[str, str], ...] = ()  # also spared: these aliases' messages
+    run_id: str = ""
 
 
 @frozen
@@ -310,6 +320,16 @@ class Remembered(Event):
     name: str
     size: int
     result: Any = None
+    mark: dict[str, str] | None = None
+
+
+@frozen
+class StepsReviewed(Event):
+    """The operator said which results for message `id` to use whatever the code, or to forget."""
+
+    id: str
+    kept: tuple[str, ...] = ()
+    redone: tuple[str, ...] = ()
 
 
 @frozen
@@ -353,14 +373,29 @@ class Deferred(MailEvent):
     due: float | None = None
     provisional: bool = False
     waits_for: tuple[str, ...] = ()
+    turn: bool = False  # it is a model's final text
+
+
+@frozen
+class Queued(Event):
+    """A deferred send is due, and waits in `line` for its recipient: for room, or `until` then."""
+
+    id: str
+    line: str
+    until: float | None = None
 
 
 @frozen
 class DeferralEnded(Event):
-    """A deferred send goes out now or, with a `reason`, never."""
+    """A deferred send goes out now or, with a `reason`, never.
+
+    For a provisional reply, `lost` names the work that it waited for, and that got nowhere.
+    """
 
     id: str
     reason: Reason | None = None
+    lost: tuple[str, ...] = ()
+    detail: str = ""
 
 
 @frozen
@@ -403,7 +438,43 @@ class JobEnded(Event):
     detail: str = ""
 
 
+@frozen
+class JobRetried(Event):
+    """A job that had failed or was cancelled runs again, on these terms."""
+
+    terms: JobTerms
+
+
+@frozen
+class JobDiscarded(Event):
+    """A job that has failed or was cancelled can no longer be retried."""
+
+    id: str
+
+
+@frozen
+class JobChecked(Event):
+    """A handler of `alias` asked for the result of a child job that had failed, and so knows."""
+
+    id: str
+
+
 # On a board of several nodes
+
+
+@frozen
+class Owed(Event):
+    """`node` is to hear when all that its send caused here, in a job or a thread, is quiet.
+
+    Mail for those in `unless` is not waited for. `finished` goes into that report.
+    """
+
+    scope: str
+    id: str
+    node: str
+    seq: int
+    unless: tuple[str, ...] = ()
+    finished: int = 0
 
 
 @frozen
@@ -497,4 +568,5 @@ class Settled(Event):
                 verdicts.get(old.alias, (old,)) if old.status is Status.PENDING else (old,)
             )
         woken = [d for d in deliveries if d.status in IN_MAILBOX and d.alias != OPERATOR]
-        return evolve(outcome, deliveries=tuple(deliveries), turns=len(woken) if self.wakes else 0)
+        turns, answered = len(woken) if self.wakes else 0, any(d.answered for d in deliveries)
+        return evolve(outcome, deliveries=tuple(deliveries), turns=turns, answered=answered)

@@ -30,9 +30,18 @@ class JobTerms:
     trace: str | None = None  # that of its first message
 
 
+@frozen
+class LostWork:
+    """Something that another node's send caused got nowhere, and nobody has made up for it."""
+
+    seq: int
+    reason: Reason
+    detail: str
+
+
 @frozen(kw_only=True)
 class JobReport:
-    """What one node tells another about a job that they share."""
+    """What one node tells another about a job that they share, or a thread outside any job."""
 
     id: str
     finished: int = 0  # how many of the receiver's sends need not be waited for any longer
@@ -47,6 +56,8 @@ class JobReport:
     state: JobState = JobState.RUNNING
     reason: Reason | None = None
     detail: str = ""
+    handled: tuple[int, ...] = ()  # the receiver's sends, by `seq`, whose effects are now quiet
+    lost: tuple[LostWork, ...] = ()
 
 
 @frozen

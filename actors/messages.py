@@ -2,9 +2,10 @@
 
 from copy import deepcopy
 from enum import StrEnum
+from hashlib import blake2b
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 CALLBOARD = "callboard"
 OPERATOR = "operator"
@@ -47,6 +48,7 @@ class Reason(StrEnum):
     REPEAT = "repeat"
     CANNOT_PIN = "cannot_pin"
     PIN_LIMIT = "pin_limit"
+    CANNOT_RETRY = "cannot_retry"
     # One recipient refused it.
     INBOUND = "inbound"
     DUPLICATE = "duplicate"
@@ -59,6 +61,7 @@ class Reason(StrEnum):
     FAILED = "failed"
     TIMEOUT = "timeout"
     INTERRUPTED = "interrupted"
+    CHANGED = "changed"
     CLOSED = "closed"
     LEFT = "left"
     REJECTED = "rejected"
@@ -73,7 +76,8 @@ class Reason(StrEnum):
     DEADLINE = "deadline"
 
 
-HANDLER_FAILURES = (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED)
+HANDLER_FAILURES = (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED, Reason.CHANGED)
+LOOP_LIMITS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT, Reason.REPEAT)
 
 
 @frozen
@@ -96,6 +100,13 @@ class Message:
     late: bool = False  # a reply whose `ask` had stopped waiting
     job: str | None = None
     pin: str | None = None  # the name that it pins its body under or, if that is blank, unpins
+    question: bool = False  # a model asked it, and its job stays open until the reply
+    uid: str = field(default="", eq=False)  # unlike `id`, no other board or restored log has it
+
+    def __attrs_post_init__(self) -> None:
+        if not self.uid:  # it was stored with none
+            facts = f"{self.id} {self.at!r} {self.sender} {self.to}".encode(errors="replace")
+            object.__setattr__(self, "uid", blake2b(facts, digest_size=12).hexdigest())
 
 
 def handed_out(message: Message) -> Message:
@@ -147,6 +158,7 @@ class Letter:
     stored_in: int | None = None  # it was emptied, and the record with this number has it whole
     trace: str | None = None  # the context of the span that sent it, or else its cause's
     wakes_only: tuple[str, ...] | None = None  # its other recipients get it as context
+    waited: bool = False  # it was accepted earlier, so no rate refuses it, and it may queue
 
     def emptied(self) -> "Letter":
         return evolve(self, digest="", gist=None, message=evolve(self.message, body="", data=None))
@@ -159,9 +171,19 @@ class Letter:
         return evolve(self, starts=False, message=evolve(self.message, job=None))
 
     @property
+    def handling(self) -> str | None:
+        """The message that its sender was working on, as far as that is known."""
+        return step_of(self.key) or self.cause or self.led_by
+
+    @property
+    def sent_from_job(self) -> str | None:
+        """Its job or, for a job's first message, that job's parent."""
+        return self.parent_job if self.starts else self.message.job
+
+    @property
     def rate_key(self) -> str:
         """Whose rate it counts towards. Each job has its own."""
-        job = self.parent_job if self.starts else self.message.job
+        job = self.sent_from_job
         return self.message.sender if job is None else f"{self.message.sender} {job}"
 
     def with_mode(self, mode: Mode) -> "Letter":

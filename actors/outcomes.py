@@ -22,6 +22,7 @@ class Delivery:
     reason: Reason | None = None
     detail: str | None = None
     retry_after: float | None = None
+    answered: bool = field(default=False, eq=False)  # see `Outcome`
 
 
 @frozen
@@ -43,6 +44,7 @@ class Outcome:
     repeated: bool = False
     pinned: str | None = None  # the name of the pin that it set
     unpinned: str | None = None
+    answered: bool = False  # it is a reply, and a question that was waiting for it took it
 
     @property
     def ok(self) -> bool:

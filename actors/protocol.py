@@ -21,7 +21,8 @@ class Offer:
     awaited: bool = False
     recorded_as: type[Verdict] = Decided
     past_board_grace: bool = False
-    moved: bool = False  # from another member of its pool, so its turn is paid
+    turn_paid: bool = False  # it was in a mailbox before, and was not handled
+    restored: bool = False  # by a retry of its job, so nothing refuses it
     ends_backlog: bool = False  # a notice with none of its kind to follow
 
 
@@ -48,6 +49,14 @@ class Lookup:
 @value
 class WithdrawUnread:
     """Drop a message that nobody has seen. The reply is a `LookupResult`."""
+
+    id: str
+    read_too: bool = False  # or any that is not in a handler
+
+
+@value
+class AckAnswered:
+    """The session has replied to this question. The reply is `None`."""
 
     id: str
 
@@ -126,6 +135,14 @@ class NotifySender:
     reason: Reason
     detail: str
     last: bool = False  # `alias` has no more mail from that sender
+
+
+@value
+class LeftUnanswered:
+    """`alias` acknowledged a model's question without replying."""
+
+    alias: str
+    letter: Letter
 
 
 @value

@@ -15,3 +15,5 @@ class RemoteHeader:
     recall: bool = False  # it carries no mail, and withdraws the ask that it replies to
     job: JobTerms | None = None
     report: JobReport | None = None  # with this, it carries no mail
+    tracked: bool = False  # its node is to hear when all that it causes is quiet
+    unless: tuple[str, ...] = ()  # they wait for its sender, so mail for them is not waited for

@@ -16,13 +16,16 @@ from .messages import Letter
 from .oracle.bound_names import BoundNames
 from .plain_json import Json, new_converter
 from .router.directory import Directory, Member
-from .router.job_table import EndedJob, JobTable, RunningJob
-from .router.keys import KeptReplies, Steps, UsedKey
+from .router.job_table import EndedJob, JobTable, RunningJob, StoppedJob
+from .router.keys import KeptReplies, UsedKey
+from .router.losses import Loss
 from .router.pin_table import KeptPin, PinTable
 from .router.recent_sends import OpenAsk, SendSummary
 from .router.remote.state import IncomingLog, OutgoingQueue, RemoteState
+from .router.send_lines import SendLines
 from .router.state import RouterState
-from .router.work import OpenWork
+from .router.steps import Question, Shelf, StepResult, Steps
+from .router.work import Debts, OpenWork
 from .session.mailbox import Mailbox, MailboxEntry
 from .session.notices import Burst
 from .session.recent_mail import RecentMail
@@ -31,14 +34,15 @@ from .session.store import Store
 from .state import BoardState
 from .usage import UsageRow, UsageTable
 
-VERSION = 2
+VERSION = 3
 # The name that each attribute is stored under. These never change: after renaming an attribute,
 # write `stored=attribute` here.
 _STORED_NAMES: dict[type, str] = {
     BoardState: "n at router sessions departed",
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
-        charge_keys steps jobs work deferred operator_paused pins bound""",
+        charge_keys steps jobs work deferred operator_paused pins run_id send_lines job_keys
+        shelf bound""",
     BoundNames: "names since",
     PinTable: "groups size",
     KeptPin: "pin size sender_groups forced released_to",
@@ -46,15 +50,24 @@ _STORED_NAMES: dict[type, str] = {
     Member: "card online picked node failed_at concurrency closed budget_paused changed_at",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
-        trace""",
-    UsedKey: "digest outcome reply failure notice ended",
+        trace question withdrawn""",
+    SendLines: "places",
+    UsedKey: "digest outcome reply failure notice ended job",
     KeptReplies: "letters size",
-    Steps: "used reply_bytes",
-    JobTable: "running ended",
+    Steps: """used reply_bytes results result_bytes by_order run questions replaced failed
+        retried_in doubted""",
+    StepResult: "value size record mark in_log kept",
+    Question: "recipient key run",
+    Shelf: "jobs sizes size",
+    Loss: """kind id sender recipient cause reason detail letter is_open behind notices told
+        in_outcome moved_on debt""",
+    Debts: "owed via",
+    JobTable: "running ended retryable with_parent stopped_bytes",
+    StoppedJob: "job record losses awaits_answer mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
-        reported""",
+        reported keys charge_keys shelved unsent retried_at""",
     EndedJob: "starter state started ended reason detail parent home answer answer_record",
-    OpenWork: "scopes",
+    OpenWork: "scopes losses debts",
     Store: "texts versions last_version size",
     OpenAsk: "asker recipient digest blocks key started reply_held handling job at",
     UsageTable: "most total sessions groups threads models jobs running_jobs parents",
@@ -67,9 +80,8 @@ _STORED_NAMES: dict[type, str] = {
     SessionState: """alias online own_inbound default_budget path mailbox held
         windows=recent_mail spending last_read failed_at bursts store changed_at""",
     Mailbox: """steer queue notes in_handlers=running paused wholly_paused turns_while_paused
-        turn_charged reserved""",
-    MailboxEntry: """letter seen redelivered failures interruptions pause_told due postponed halted
-        results result_bytes""",
+        turn_charged reserved losers""",
+    MailboxEntry: "letter seen redelivered failures interruptions pause_told due postponed halted",
     HeldMail: "letter since",
     RecentMail: "digests rates taken",
     Burst: "first at count",
@@ -114,6 +126,8 @@ def encode(state: BoardState) -> Json:
 def decode(encoded: Json) -> BoardState:
     if encoded["version"] == 1:
         encoded = _from_version_1(encoded)
+    if encoded["version"] == 2:
+        encoded = _from_version_2(encoded)
     if encoded["version"] != VERSION:
         raise ValueError(f"a snapshot has version {encoded['version']}")
     try:
@@ -134,7 +148,22 @@ def _from_version_1(encoded: Json) -> Json:
         mailbox["in_handlers"] = {running: notes} if running else {}
         sessions[alias] = session | {"mailbox": mailbox}
     state = encoded["state"] | ({"sessions": sessions} if sessions else {})
-    return encoded | {"version": VERSION, "state": state}
+    return encoded | {"version": 2, "state": state}
+
+
+def _from_version_2(encoded: Json) -> Json:
+    """The results of `once` were then in the mailbox. This takes `encoded` apart."""
+    state = encoded["state"]
+    for alias, session in state.get("sessions", {}).items():
+        mailbox = session.get("mailbox", {})
+        for id, entry in (mailbox.get("steer", {}) | mailbox.get("queue", {})).items():
+            results, size = entry.pop("results", None), entry.pop("result_bytes", 0)
+            if results:
+                every = state.setdefault("router", {}).setdefault("steps", {})
+                steps = every.setdefault(f"{alias} {id}", {})
+                steps["results"] = {use: {"value": value} for use, value in results.items()}
+                steps["result_bytes"] = size
+    return encoded | {"version": 3}
 
 
 def weight(state: BoardState) -> int:
@@ -145,14 +174,17 @@ def weight(state: BoardState) -> int:
     rows += (
         router.kept_replies.size // 256 + 2 * len(router.jobs.ended) + 16 * len(router.jobs.running)
     )
-    rows += sum(8 * len(steps.used) + steps.reply_bytes // 256 for steps in router.steps.values())
+    on_shelf = router.shelf.jobs
+    for name, steps in router.steps.items():
+        rows += (steps.weight() + (0 if name in on_shelf else steps.result_bytes)) // 256
+    rows += (router.shelf.size + router.jobs.stopped_bytes) // 256
     rows += router.pins.size // 256
     letters += [event.letter for event in router.deferred.values()]
     for queue in router.remote.outgoing.values():
         letters += [event.letter for event in queue.pending.values()]
     for session in state.sessions.values():
         rows += 8 + len(session.recent_mail.digests) // 4
-        rows += (session.store.size + sum(entry.result_bytes for entry in session.mailbox)) // 256
+        rows += session.store.size // 256
         letters += [entry.letter for entry in session.mailbox]
         letters += [held.letter for held in session.held.values()]
     return rows + sum(4 + letter.size // 256 for letter in letters)

@@ -4,6 +4,10 @@ An earlier release's snapshot lacks what later rules keep, while applying its re
 some of that. Each step here resets those parts, so that both ways lead to the same state.
 """
 
+from collections import OrderedDict
+
+from .router.state import RouterState
+from .router.steps import Question, Shelf, StepResult, Steps
 from .state import BoardState
 
 
@@ -26,4 +30,33 @@ def _to_2(state: BoardState) -> None:
         session.mailbox.turns_while_paused, session.mailbox.turn_charged = 0, False
 
 
-_STEPS = {2: _to_2}
+def _to_3(state: BoardState) -> None:
+    router, jobs = state.router, state.router.jobs
+    router.keys, router.job_keys = OrderedDict(router.job_keys | router.keys), {}
+    for used in router.keys.values():
+        sent = router.recent_sends.get(used.outcome.id)
+        used.job = jobs.outermost(sent.job if sent else used.outcome.id)
+    jobs.retryable, jobs.with_parent, jobs.stopped_bytes = OrderedDict(), {}, 0
+    for job in jobs.running.values():
+        job.keys, job.charge_keys, job.shelved, job.unsent = [], {}, {}, []
+    router.steps = {
+        name: _by_order(router, steps)
+        for name, steps in router.steps.items()
+        if (steps.used or steps.results) and name not in router.shelf.jobs
+    }
+    router.shelf, router.work.losses = Shelf(), {}
+    for session in state.sessions.values():
+        session.mailbox.losers.clear()
+
+
+def _by_order(router: RouterState, steps: Steps) -> Steps:
+    results = {use: StepResult(result.value) for use, result in steps.results.items()}
+    kept = Steps(steps.used, steps.reply_bytes, results, steps.result_bytes, by_order=True)
+    for key, used in steps.used.items():
+        sent = router.recent_sends.get(used.outcome.id)
+        if sent and sent.unanswered_ask and not (used.reply or used.ended):
+            kept.questions[used.outcome.id] = Question(used.outcome.deliveries[0].alias, key, 0)
+    return kept
+
+
+_STEPS = {2: _to_2, 3: _to_3}

@@ -223,6 +223,12 @@ class UsageTable:
         if event.terms.parent:
             self.parents[event.terms.id] = event.terms.parent
 
+    @_counts(ev.JobRetried)
+    def _job_retried(self, event: ev.JobRetried) -> None:
+        self.running_jobs[event.terms.id] = self.jobs.pop(event.terms.id, UsageRow())
+        if event.terms.parent:
+            self.parents[event.terms.id] = event.terms.parent
+
     @_counts(ev.JobEnded)
     def _job_ended(self, event: ev.JobEnded) -> None:
         if row := self.running_jobs.pop(event.id, None):
@@ -235,8 +241,9 @@ class UsageTable:
 
     @_counts(ev.JobReported)
     def _job_reported(self, event: ev.JobReported) -> None:
-        for row in self._job_rows(event.report.id):
-            row.add(used_in(event.report))
+        used = used_in(event.report)
+        for row in self._job_rows(event.report.id) if used != UsageRow() else ():
+            row.add(used)
 
     @_counts(ev.Sent)
     def _sent(self, event: ev.Sent) -> None:

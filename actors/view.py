@@ -5,6 +5,7 @@ On a live board, read it under the engine's lock.
 
 from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 from math import inf
 from typing import Any
@@ -22,6 +23,8 @@ from .oracle.bound_names import BoundNames
 from .oracle.catalog import Catalog
 from .outcomes import DeadLetter, Held, Peer, Pin, Refusal
 from .router.recent_sends import key_name
+from .router.replies import final_text_reaches
+from .router.steps import Steps
 from .session import handover
 from .session.mailbox import Mailbox, MailboxEntry
 from .session.store import Store
@@ -50,6 +53,23 @@ class KeptReply:
 
     id: str
     message: Message | None
+    record: int
+
+
+@frozen
+class FinishedSteps:
+    """The uses of `once` that have a result for one message, oldest first."""
+
+    marks: dict[str, dict[str, str] | None]
+    kept: tuple[str, ...]  # those that the operator said to use, although the code has changed
+    by_order: bool  # they match by name and order alone
+
+
+@frozen
+class KeptResult:
+    """With a `record`, only the log has the value."""
+
+    value: Any
     record: int
 
 
@@ -292,9 +312,10 @@ class BoardView:
         return entry.letter.message.id if entry else None
 
     def next_for_handler(
-        self, alias: str, retrying: Collection[str] = (), skipped_jobs: Collection[str] = ()
+        self, alias: str, taken: Collection[str] = (), skipped_jobs: Collection[str] = ()
     ) -> str | None:
-        entry = handover.next_for_handler(self._mailbox(alias), retrying, skipped_jobs)
+        mailbox, waits = self._mailbox(alias), partial(self.asks_of, alias)
+        entry = handover.next_for_handler(mailbox, taken, skipped_jobs, waits)
         return entry.letter.message.id if entry else None
 
     def may_join_turn(self, alias: str, id: str) -> Iterator[Mail]:
@@ -366,10 +387,20 @@ class BoardView:
         for ended in router.jobs.ended.values():
             if ended.answer:
                 yield self._kept(ended.answer, ended.answer_record)
-        for keys in (router.keys, *(steps.used for steps in router.steps.values())):
+        for keys in (
+            router.keys,
+            router.job_keys,
+            *(steps.used for steps in router.steps.values()),
+        ):
             for used in keys.values():
                 if used.reply and used.reply.stored_in is not None:
                     yield self._kept(used.reply.message.id, used.reply.stored_in)
+
+    def results_by_record(self) -> Iterator[int]:
+        """The records of the results that waiting mail needs, and that only the log has."""
+        for name, steps in self._router.steps.items():
+            if name not in self._router.shelf.jobs:
+                yield from (result.record for result in steps.results.values() if result.in_log)
 
     def _kept(self, id: str, record: int) -> KeptReply:
         letter = self._router.kept_replies.letters.get(id)
@@ -386,15 +417,30 @@ class BoardView:
         """`callboard` stands for the whole board."""
         return sorted(self._router.operator_paused)
 
-    def remembered(self, alias: str, id: str, name: str) -> tuple[Any] | None:
-        """The recorded result of one use of `once`, in a tuple since it may be `None`."""
-        entry = self._mailbox(alias).get(id)
-        results = (entry.results if entry else None) or {}
-        return (deepcopy(results[name]),) if name in results else None
+    def finished_steps(self, alias: str, id: str) -> FinishedSteps:
+        steps = self._router.steps.get(key_name(alias, id)) or Steps()
+        marks = {use: result.mark for use, result in steps.results.items()}
+        kept = tuple(use for use, result in steps.results.items() if result.kept)
+        return FinishedSteps(marks, kept, steps.by_order)
 
-    def remembered_bytes(self, alias: str, id: str) -> int:
+    def step_result(self, alias: str, id: str, use: str) -> KeptResult | None:
+        steps = self._router.steps.get(key_name(alias, id))
+        if steps is None or (result := steps.results.get(use)) is None:
+            return None
+        return KeptResult(deepcopy(result.value), result.record if result.in_log else 0)
+
+    def result_bytes(self, alias: str, id: str) -> int:
+        steps = self._router.steps.get(key_name(alias, id))
+        return steps.result_bytes if steps else 0
+
+    def is_shelved(self, alias: str, id: str) -> bool:
+        """The message has left the mailbox, and its steps are kept for a retry."""
+        return key_name(alias, id) in self._router.shelf.jobs
+
+    def final_text_reaches(self, alias: str, id: str) -> list[str]:
+        """Who would get the final text of a model's turn on this message."""
         entry = self._mailbox(alias).get(id)
-        return entry.result_bytes if entry else 0
+        return final_text_reaches(self._router, alias, entry.letter) if entry else []
 
     # A session's state
 
@@ -436,7 +482,10 @@ class BoardView:
 
     def running_job_with_key(self, starter: str, prefix: str) -> str | None:
         """The latest that was started with a key that begins so."""
-        name, keys = key_name(starter, prefix), reversed(self._router.keys.items())
+        name, keys = (
+            key_name(starter, prefix),
+            reversed((self._router.job_keys | self._router.keys).items()),
+        )
         ids = (used.outcome.id for key, used in keys if key.startswith(name))
         return next(filter(self._router.jobs.is_running, ids), None)
 
@@ -455,6 +504,10 @@ class BoardView:
                 Reason(ended.reason or otherwise), f"the job {id} has ended. {ended.detail}"
             )
         return Refusal(otherwise, f"the job {id} has ended.")
+
+    def job_may_go_on(self, id: str) -> bool:
+        """It is running, or what a retry of it needs is kept."""
+        return self._router.jobs.unfinished(id) is not None
 
     def job_is_settled(self, id: str) -> bool:
         """It has its answer, or is not running."""

@@ -7,11 +7,17 @@ import pykka
 
 from ..dispatcher import DispatchedActor, Dispatcher
 from ..events import Event
-from . import ask_all, lifecycle, membership, operator, provisional, relay, replies, send  # noqa: F401  # noqa: F401 (they fill the table of routines)
+from . import ask_all, lifecycle, membership, operator, relay, replies, retry, review, send  # noqa: F401 (they fill the table of routines)
 from .context import RouterContext, Routine, routines
+from .loss_tracking import tracks_losses
 from .remote import incoming  # noqa: F401 (they fill the table of routines)
 from .state import RouterState, applies
-from .tracking import tracks
+from .step_tracking import tracks_steps
+from .stop_tracking import tracks_stops
+from .tracking import touch_lines, tracks
+
+_TABLES = (tracks_stops, tracks_steps, applies)
+_APPLIERS = {kind: [t[kind] for t in _TABLES if kind in t] for table in _TABLES for kind in table}
 
 
 class RouterActor(DispatchedActor):
@@ -27,10 +33,15 @@ class RouterActor(DispatchedActor):
     def apply(self, event: Event) -> None:
         if self._pools.orders:
             self._pools.note(event)
-        if apply := applies.get(type(event)):
-            apply(self._state, event)
-        if self._state.work.scopes and (track := tracks.get(type(event))):
-            track(self._state, event)
+        state, kind = self._state, type(event)
+        if state.work.scopes and (track := tracks_losses.get(kind)):
+            track(state, event)
+        for apply in _APPLIERS.get(kind, ()):
+            apply(state, event)
+        if state.work.scopes and (track := tracks.get(kind)):
+            track(state, event)
+        if state.send_lines.lines:
+            touch_lines(state, event)
 
     def on_receive(self, message: object) -> None:
         """`message` is new work, or the reply that the running routine waits for."""

@@ -25,6 +25,8 @@ def _ask_all(context: RouterContext, ask: cmd.AskAll) -> Routine[None]:
         return
 
     aliases = (ask.to,) if whole.pooled else whole.recipients
+    if ask.only:
+        aliases = tuple(alias for alias in aliases if alias in ask.only)
     keys = {alias: ask.key and f"{ask.key}\t{alias}" for alias in aliases}
     used = {alias: state.used_key(ask.alias, key) for alias, key in keys.items()}
     has_enough = ask.need is not None and ask.need <= sum(

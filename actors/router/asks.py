@@ -5,8 +5,10 @@ from ..messages import Reason, step_of
 from ..outcomes import Refusal
 from ..protocol import Offer
 from .context import RouterContext
-from .recent_sends import OpenAsk
+from .recent_sends import OpenAsk, key_name
 from .state import RouterState
+
+_Calls = dict[str, set[str | None]]  # by alias, the messages whose handlers wait
 
 
 def cycle(
@@ -24,20 +26,28 @@ def cycle(
     chain, asks = _waits_from(state, recipient, asker)
     if not chain:
         return None
-    # A call is stuck if it waits for mail that only a stuck call stands in the way of.
-    stuck: dict[str, set[str | None]] = {asker: {handling}}
-    count = 0
-    while count != (count := sum(map(len, stuck.values()))):
-        for id, ask in reversed(asks):
-            asked = ask.job or id
-            if _is_blocked(
-                state, stuck, ask.recipient, _thread_of(state, asked), asked, ask.started
-            ):
-                stuck.setdefault(ask.asker, set()).add(ask.handling)
+    # Take every waiting call to be stuck, and then free those whose mail can be handled after all.
+    stuck = _calls_of(asker, handling, asks)
+    while True:
+        asks = [(id, ask) for id, ask in asks if _is_stuck(state, stuck, id, ask)]
+        if stuck == (stuck := _calls_of(asker, handling, asks)):
+            break
     if not _is_blocked(state, stuck, recipient, thread, question, started=False):
         return None
     detail = f"{' waits for '.join(chain)}, so this ask could never end. Answer first, or use send."
     return Refusal(Reason.ASK_CYCLE, detail)
+
+
+def _calls_of(asker: str, handling: str | None, asks: list[tuple[str, OpenAsk]]) -> _Calls:
+    calls: _Calls = {asker: {handling}}
+    for _, ask in asks:
+        calls.setdefault(ask.asker, set()).add(ask.handling)
+    return calls
+
+
+def _is_stuck(state: RouterState, stuck: _Calls, id: str, ask: OpenAsk) -> bool:
+    asked = ask.job or id
+    return _is_blocked(state, stuck, ask.recipient, _thread_of(state, asked), asked, ask.started)
 
 
 def _waits_from(
@@ -62,7 +72,7 @@ def _waits_from(
 
 def _is_blocked(
     state: RouterState,
-    stuck: dict[str, set[str | None]],
+    stuck: _Calls,
     alias: str,
     thread: str | None,
     id: str | None,
@@ -82,22 +92,25 @@ def _thread_of(state: RouterState, id: str | None) -> str | None:
     return sent.thread if sent else None
 
 
-def note_reply(context: RouterContext, asker: str, offer: Offer) -> None:
-    """An answer has entered `asker`'s mailbox: end the ask, or keep the reply under its key."""
-    message = offer.letter.message
+def note_reply(context: RouterContext, asker: str, offer: Offer) -> bool:
+    """An answer has entered `asker`'s mailbox: end the ask, or keep the reply under its key.
+
+    True if a question was waiting for it, or a handler that is about to be run again.
+    """
+    message, state = offer.letter.message, context.state
     id = message.reply_to or ""
     if offer.awaited:
-        context.emit(
-            ev.Answered, asker, letter=offer.letter, awaited=True, key=context.state.asks[id].key
-        )
-        return
-    summary = context.state.recent_sends.get(id)
-    if (
-        summary
-        and message.sender in summary.had
-        and context.state.unanswered_key(asker, summary.ask_key, id)
-    ):
+        context.emit(ev.Answered, asker, letter=offer.letter, awaited=True, key=state.asks[id].key)
+        return True
+    summary = state.recent_sends.get(id)
+    if summary is None or message.sender not in summary.had:
+        return False
+    if state.unanswered_key(asker, summary.ask_key, id):
+        steps = state.steps.get(key_name(asker, summary.cause or summary.led_by or ""))
+        will_ask = step_of(summary.ask_key) or (steps and id in steps.questions)
         context.emit(ev.Answered, asker, letter=offer.letter, awaited=False, key=summary.ask_key)
+        return bool(will_ask)
+    return summary.question and offer.letter.paid
 
 
 def fail(

@@ -34,6 +34,9 @@ class RouterContext:
     def emit(self, kind: EventType[_P], alias: str, /, *_: _P.args, **fields: _P.kwargs) -> None:
         self.dispatcher.emit(kind(self.dispatcher.now, alias, *_, **fields))
 
+    def uid_of(self, id: str) -> str:
+        return f"{run_id}-{id}" if (run_id := self.state.run_id) else ""
+
     def is_local(self, alias: str) -> bool:
         member = self.state.directory.members.get(alias)
         return member.node is None if member else alias == OPERATOR

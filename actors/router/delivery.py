@@ -2,9 +2,9 @@
 
 from .. import events as ev
 from ..jobs import JobTerms
-from ..messages import OPERATOR, Letter, Reason
+from ..messages import OPERATOR, Letter, Reason, Status
 from ..outcomes import Outcome, Refusal
-from . import jobs, notices, pins
+from . import jobs, notices, pins, questions
 from .context import RouterContext, Routine
 from .fanout import fan_out
 from .limits import within_limits
@@ -63,6 +63,8 @@ def _deliver(
     if letter.answer and outcome.deliveries and (first := outcome.deliveries[0]).reason:
         refusal = Refusal(first.reason, first.detail or "")
         yield from notices.refused(context, letter, cause, refusal)
+    elif letter.answer and outcome.deliveries[0].status is not Status.PENDING:
+        yield from questions.acknowledge(context, letter, cause)
     return outcome
 
 
@@ -86,8 +88,7 @@ def refuse_past_budget(
     awaited = letter.answer and (asked_elsewhere or message.reply_to in context.state.asks)
     if letter.wakes and not awaited:
         turns = 1 if found.pooled else sum(alias != OPERATOR for alias in found.recipients)
-    job = letter.parent_job if letter.starts else message.job
-    if letter.forced or not (over := context.state.jobs.over_budget(job, turns)):
+    if letter.forced or not (over := context.state.jobs.over_budget(letter.sent_from_job, turns)):
         return None
     detail = f"The job {over[0].terms.id} has spent its budget ({over[1]}). Stop work on it."
     outcome = _record_refusal(context, letter, Refusal(Reason.BUDGET, detail))

@@ -47,7 +47,8 @@ def fan_out(
     deliveries = yield from dispatch(context, context.offer(letter), recipients, fallbacks or ())
     topology = found.group.topology if found.group else None
     message = letter.message
-    return Outcome(message.id, message.to, tuple(deliveries), total.turns - before, topology)
+    turns, answered = total.turns - before, letter.answer and deliveries[0].answered
+    return Outcome(message.id, message.to, tuple(deliveries), turns, topology, answered=answered)
 
 
 def reroute(
@@ -67,7 +68,8 @@ def reroute(
 def outcome_of(letter: Letter, deliveries: list[Delivery]) -> Outcome:
     woken = [d for d in deliveries if d.status in IN_MAILBOX and d.alias != OPERATOR]
     turns = len(woken) if letter.wakes else 0
-    return Outcome(letter.message.id, letter.message.to, tuple(deliveries), turns)
+    message, answered = letter.message, any(each.answered for each in deliveries)
+    return Outcome(message.id, message.to, tuple(deliveries), turns, answered=answered)
 
 
 def dispatch(
@@ -114,9 +116,10 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
             delivery = yield alias, offer
         else:
             delivery = yield alias, evolve(offer, letter=as_note)
+        is_reply = letter.answer and delivery.status in IN_MAILBOX
+        if is_reply and asks.note_reply(context, alias, offer):
+            delivery = Delivery(alias, delivery.status, None, delivery.detail, None, True)
         deliveries.append(delivery)
-        if letter.answer and delivery.status in IN_MAILBOX:
-            asks.note_reply(context, alias, offer)
     return deliveries
 
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from attrs import Factory, define, field
 
+from .. import events as ev
 from ..budgets import cost_of, nanos
 from ..config import Budget
 from ..jobs import JobState, JobTerms
 from ..messages import Letter, Reason
 from ..usage import UsageRow, UsageTable
+from .losses import Loss
 
 
 @define
@@ -23,6 +25,13 @@ class RunningJob:
     # By node that has had mail of this job: how many sends it has yet to report as finished.
     unfinished: dict[str, int] = Factory(dict)
     spent: Budget | None = None  # the allowances that those nodes have been told are used up
+    keys: list[str] = Factory(list)  # its own among the router's `job_keys`
+    charge_keys: dict[str, bool] = Factory(dict)
+    shelved: dict[str, bool] = Factory(dict)  # its own among the names on the shelf
+    unsent: list[Letter] = Factory(
+        list
+    )  # its budget refused these, and no handler will resend them
+    retried_at: float | None = None  # when a retry last set its deadline
     # Only for a job that was started on another node:
     reports_to: str | None = None  # the node that waits until this one is quiet
     reported: UsageRow | None = None
@@ -45,9 +54,26 @@ class EndedJob:
 
 
 @define
+class StoppedJob:
+    """All that a retry needs of a job that has failed or was cancelled."""
+
+    job: RunningJob
+    record: int  # the one that stopped it
+    losses: dict[str, Loss]
+    awaits_answer: bool  # a session with no handler has yet to answer its first message
+    mail: list[ev.Dropped] = Factory(list)
+    deferred: list[ev.Deferred] = Factory(list)
+    children: list[str] = Factory(list)  # those that were cancelled with it
+    size: int = 0
+
+
+@define
 class JobTable:
     running: dict[str, RunningJob] = Factory(dict)
     ended: OrderedDict[str, EndedJob] = Factory(OrderedDict)
+    retryable: OrderedDict[str, StoppedJob] = Factory(OrderedDict)
+    with_parent: dict[str, StoppedJob] = Factory(dict)  # retried only with the parent's job
+    stopped_bytes: int = 0
     usage: UsageTable = field(factory=UsageTable, init=False, eq=False)  # the router's
 
     def is_running(self, job: str | None) -> bool:
@@ -64,6 +90,22 @@ class JobTable:
             yield running
             job = running.terms.parent
 
+    def outermost(self, job: str | None) -> str | None:
+        return next((each.terms.id for each in reversed(list(self.lineage(job)))), None)
+
+    def unfinished(self, job: str | None) -> RunningJob | None:
+        """The job, if it is running or may yet be retried."""
+        stopped = self.remains_of(job)
+        return stopped.job if stopped else self.running.get(job or "")
+
+    def remains_of(self, job: str | None) -> StoppedJob | None:
+        return self.retryable.get(job or "") or self.with_parent.get(job or "")
+
+    def being_stopped(self, job: str | None, record: int) -> StoppedJob | None:
+        """The job, if the command in hand has stopped it."""
+        stopped = self.remains_of(job)
+        return stopped if stopped and stopped.record == record else None
+
     def is_spent(self, job: str) -> bool:
         return self.over_budget(job) is not None
 
@@ -71,19 +113,29 @@ class JobTable:
         """The outermost job that has no tokens or cost left, or not these turns, and which."""
         found = None
         for each in self.lineage(job):
-            if budget := each.terms.budget:
-                left = self.left(each)
-                for name in ("tokens", "cost"):
-                    if getattr(left, name) == 0:
-                        found = each, f"{name}: {getattr(budget, name):g}"
-                if left.turns is not None and turns > left.turns:
-                    found = each, f"turns: {budget.turns}"
+            used = self.usage.running_jobs[each.terms.id]
+            if each.terms.budget and (spent := allowance_spent(each.terms.budget, used, turns)):
+                found = each, spent
         return found
 
     def left(self, job: RunningJob) -> Budget:
-        budget, used = job.terms.budget or Budget(), self.usage.running_jobs[job.terms.id]
-        return Budget(
-            turns=budget.turns and max(0, budget.turns - used.turns),
-            tokens=budget.tokens and max(0, budget.tokens - used.tokens),
-            cost=budget.cost and cost_of(max(0, nanos(budget.cost) - used.nanos)),
-        )
+        return _left(job.terms.budget or Budget(), self.usage.running_jobs[job.terms.id])
+
+
+def allowance_spent(budget: Budget | None, used: UsageRow, turns: int) -> str | None:
+    """The part of a job's budget that has no tokens or cost left, or not these turns."""
+    if budget is None:
+        return None
+    left = _left(budget, used)
+    if left.turns is not None and turns > left.turns:
+        return f"turns: {budget.turns}"
+    name = next((name for name in ("cost", "tokens") if getattr(left, name) == 0), None)
+    return name and f"{name}: {getattr(budget, name):g}"
+
+
+def _left(budget: Budget, used: UsageRow) -> Budget:
+    return Budget(
+        turns=budget.turns and max(0, budget.turns - used.turns),
+        tokens=budget.tokens and max(0, budget.tokens - used.tokens),
+        cost=budget.cost and cost_of(max(0, nanos(budget.cost) - used.nanos)),
+    )

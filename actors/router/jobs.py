@@ -6,20 +6,21 @@ from .. import commands as cmd
 from .. import events as ev
 from ..errors import no_such_job
 from ..jobs import JobState
-from ..messages import CALLBOARD, Letter, Reason, Status
+from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..outcomes import Delivery
 from ..protocol import DropMail, EndIfSpent
 from . import asks
 from .context import RouterContext, Routine, routines
 from .job_table import RunningJob
+from .recent_sends import key_name
 from .remote import reports
 from .remote.outgoing import forward
 from .work import ANSWER, ASK, CHILD, DEFERRED, Hold
 
 # A notice with one of these reasons says that the first message will never be handled.
 _FATAL = (
-    *(Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED, Reason.LEFT),
-    *(Reason.REJECTED, Reason.EXPIRED, Reason.WITHDRAWN),
+    *HANDLER_FAILURES,
+    *(Reason.LEFT, Reason.REJECTED, Reason.EXPIRED, Reason.WITHDRAWN),
 )
 _STOPS = (Reason.CANCELLED, Reason.DEADLINE, Reason.BUDGET)
 
@@ -119,13 +120,13 @@ def end_when_quiet(context: RouterContext, job: RunningJob) -> Routine[None]:
 
 
 def end_for_budget(context: RouterContext, job: RunningJob, allowance: str) -> Routine[None]:
-    detail = f"Its budget ({allowance}) is spent. Start it again with a larger one."
+    detail = f"Its budget ({allowance}) is spent. Retry it with a larger one."
     yield from end(context, job, JobState.FAILED, Reason.BUDGET, detail)
 
 
 def end_for_deadline(context: RouterContext, job: RunningJob) -> Routine[None]:
-    seconds = (job.terms.deadline or 0) - job.terms.started
-    detail = f"Its deadline of {seconds:g} s has passed. Start it again with a later one."
+    seconds = (job.terms.deadline or 0) - (job.retried_at or job.terms.started)
+    detail = f"Its deadline of {seconds:g} s has passed. Retry it with a later one."
     yield from end(context, job, JobState.FAILED, Reason.DEADLINE, detail)
 
 
@@ -157,6 +158,9 @@ def _await_job(context: RouterContext, wait: cmd.AwaitJob) -> None:
     """The result is the id of the wait, or a `Refusal` if it could never end."""
     state, job = context.state, context.state.jobs.running.get(wait.job)
     if job is None or job.answer:
+        ended = state.jobs.ended.get(wait.job)
+        if ended and key_name(CHILD, wait.job) in state.work.losses.get(ended.parent or "", ()):
+            context.emit(ev.JobChecked, wait.alias, id=wait.job)
         return
     id, recipient = f"{wait.job}/{wait.alias}/{wait.handling}", job.terms.recipient
     refusal = asks.cycle(state, wait.alias, wait.handling, recipient, wait.job, wait.job)

@@ -23,14 +23,7 @@ class UsedKey:
     failure: str | None = None  # its ask kept killing the process, and the asker has yet to hear
     notice: str | None = None  # the id of the notice that says so
     ended: Reason | None = None  # for a step key: how its ask ended, with `failure` as the detail
-
-
-@define
-class Steps:
-    """The step keys of one message."""
-
-    used: dict[str, UsedKey] = Factory(dict)
-    reply_bytes: int = 0
+    job: str | None = None  # for a user's key: it is not forgotten while this job can go on
 
 
 @define
@@ -49,9 +42,5 @@ class KeptReplies:
             self.size -= self.letters.popitem(last=False)[1].size + _LETTER_BYTES
         return evolve(reply.emptied(), stored_in=record)
 
-    def keep_for_key(self, reply: Letter, record: int, steps: Steps | None) -> Letter:
-        """A step's reply stays whole, since pruning the log must not take it from its handler."""
-        if steps and steps.reply_bytes + reply.size <= MOST_REPLY_BYTES:
-            steps.reply_bytes += reply.size
-            return reply
+    def keep_for_key(self, reply: Letter, record: int) -> Letter:
         return reply if reply.size <= _SMALL_REPLY_BYTES else self.keep(reply, record)

@@ -16,6 +16,7 @@ from .routing import Route
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 _NOT_A_WORD = re.compile(r"[\W_]+")
+_SCHEDULE_SECONDS = 60
 
 
 @value
@@ -44,14 +45,30 @@ def origin_of(context: RouterContext, send: cmd.Send) -> Routine[Origin]:
         return Origin(refusal=unknown_message(send.cause, "Check the id, or leave reply_to out."))
     jobs, own = context.state.jobs, handled.job if handled else None
     named = cause.job if cause and not send.new_thread else None
-    for job in (own, named if send.is_reply and not send.force else None):
+    follows = not (send.is_reply or send.handling)
+    for job in (own, named if follows or (send.is_reply and not send.force) else None):
         if refusal := job_was_stopped(context, job):
             return Origin(cause, job, handled, refusal)
+    if send.is_reply and cause and (refusal := _closed_question(context, send.cause, cause)):
+        return Origin(cause, None, handled, refusal)
     if jobs.is_running(named):
         return Origin(cause, named, handled)
-    if named and not (send.is_reply or send.handling):
+    if named and follows:
         cause = None
     return Origin(cause, own if jobs.is_running(own) else None, handled)
+
+
+def _closed_question(context: RouterContext, id: str | None, sent: SendSummary) -> Refusal | None:
+    """Nothing would act on this reply, though its sender would take a "no" to have counted."""
+    if not sent.is_question:
+        return None
+    if sent.job and not context.state.jobs.is_running(sent.job):
+        detail = f"The job {sent.job} has ended, so its question {id} needs no answer."
+        return job_was_stopped(context, sent.job) or Refusal(Reason.WITHDRAWN, detail)
+    if sent.withdrawn:
+        detail = f"{sent.sender} has withdrawn the question {id}. Read your mail for a newer one."
+        return Refusal(Reason.WITHDRAWN, detail)
+    return None
 
 
 def job_was_stopped(context: RouterContext, job: str | None) -> Refusal | None:
@@ -83,12 +100,15 @@ def build_letter(
     hops, starter, cause_id, answer, paid = 0, sender, None, False, False
     if cause:
         cause_id = send.cause
+    # A session that wakes itself now and then is on a schedule, and not in a loop.
+    if cause and not (send.to == sender and (send.delay or 0) >= _SCHEDULE_SECONDS):
         if not send.new_thread:
             thread, hops, starter = cause.thread, cause.hops + 1, cause.starter
         if wakes and isinstance(found, Route) and not found.pooled:
             answer = found.recipients == (cause.sender,)
         first = sender in cause.had and sender not in cause.answered_by
-        paid = answer and first and not cause.answer and cause.mode != Mode.CONTEXT
+        is_answerable = cause.question or not cause.answer
+        paid = answer and first and is_answerable and cause.mode != Mode.CONTEXT
     if send.starts and origin.handled:  # so that the hop limit ends jobs that start jobs for ever
         hops = origin.handled.hops + 1
     asker = context.state.directory.members.get(sender) if send.blocks else None
@@ -109,6 +129,8 @@ def build_letter(
             reply_to=send.cause if send.is_reply else None,
             job=id if send.starts else job,
             pin=send.pin,
+            question=send.question,
+            uid=context.uid_of(id),
         ),
         size=len(body) + len(data) + send.withheld,
         digest=digest(sender, cause_id or job, body, data),

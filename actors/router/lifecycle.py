@@ -14,7 +14,6 @@ from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
 from .letters import job_was_stopped
 from .notices import trim_dead_letters
-from .recent_sends import key_name
 from .remote import reports
 from .stranded import move_pool_mail, take_stranded_mail
 
@@ -43,7 +42,7 @@ def _everyone(context: RouterContext) -> list[str]:
 
 @routines(cmd.Configure)
 def _configure(context: RouterContext, configure: cmd.Configure) -> Routine[None]:
-    context.emit(ev.Configured, CALLBOARD, config=configure.config, revision=configure.revision)
+    context.emit(ev.Configured, CALLBOARD, configure.config, configure.revision, configure.run_id)
     trim_dead_letters(context)
     yield from review(context, _everyone(context))
     yield from take_stranded_mail(context)
@@ -51,15 +50,15 @@ def _configure(context: RouterContext, configure: cmd.Configure) -> Routine[None
 
 @routines(cmd.Charge)
 def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
-    if charge.key is not None and key_name(charge.alias, charge.key) in context.state.charge_keys:
-        return
-    context.dispatcher.result = True  # it counts
     summary = context.state.recent_sends.get(charge.cause or "")
     if charge.cause and context.is_local(charge.alias):
         summary = yield from context.find_send(charge.alias, charge.cause)
     thread, group, job = (summary.thread, summary.group, summary.job) if summary else (None,) * 3
     if job is None and charge.cause in context.state.jobs.running:
         job = charge.cause
+    if charge.key is not None and context.state.was_charged(charge.alias, charge.key, job):
+        return
+    context.dispatcher.result = True  # it counts
     context.emit(
         ev.Charged,
         charge.alias,
@@ -126,7 +125,10 @@ def _run_timers(context: RouterContext) -> Routine[None]:
     while state.timers and state.timers[0][0] <= now:
         id = heappop(state.timers)[1]
         if job := state.jobs.running.get(id):
-            yield from jobs.end_for_deadline(context, job)
+            if (
+                job.terms.deadline is not None and job.terms.deadline <= now
+            ):  # a retry may have moved it
+                yield from jobs.end_for_deadline(context, job)
         else:
             yield from admit_if_due(context, id)
     jobs.set_alarm(context)
@@ -164,6 +166,7 @@ def _restart(context: RouterContext, restart: cmd.Restart) -> Routine[None]:
         spared=tuple(dict.fromkeys(spared)),
         revision=restart.revision,
         waiting=tuple(dict.fromkeys(waiting)),
+        run_id=restart.run_id,
     )
     yield from _run_timers(context)
     yield from review(context, _everyone(context))

@@ -43,7 +43,7 @@ def within_limits(
             return refusal
     if letter.gist and (refusal := _repeated(state, letter)):
         return refusal
-    if letter.blocks and state.asks:
+    if (letter.blocks or message.question) and state.asks:
         waiting = [alias for alias in found.recipients if state.asks_of.get(alias)]
         cycles = {
             a: cycle

@@ -4,11 +4,11 @@ from .. import commands as cmd
 from .. import events as ev
 from ..messages import CALLBOARD, OPERATOR, STOPPED_WAITING, Letter, Message, Reason, step_of
 from ..outcomes import Refusal
-from ..protocol import NotifySender, Offer, WithdrawUnread
+from ..protocol import LeftUnanswered, NotifySender, Offer, WithdrawUnread
 from . import asks, jobs
 from .context import RouterContext, Routine, routines
 from .recent_sends import SendSummary
-from .remote.outgoing import forward
+from .remote.outgoing import forward, recall
 
 _ADVICE = {
     Reason.PAUSED: (
@@ -16,6 +16,7 @@ _ADVICE = {
         "waits on that budget. Do not resend it."
     ),
     Reason.REJECTED: "Do not resend it.",
+    Reason.CHANGED: "Only the operator can do that.",
     Reason.EXPIRED: "Ask the operator, or send to another session.",
 }
 _DEAD_ADVICE = "Send it to another session, or ask the operator to retry it."
@@ -124,6 +125,11 @@ def _advised(detail: str, advice: str) -> str:
     return f"{detail.removesuffix(advice).rstrip(' .')}. {advice}"
 
 
+@routines(LeftUnanswered)
+def _left_unanswered(context: RouterContext, news: LeftUnanswered) -> Routine[None]:
+    yield from unanswered(context, news.alias, news.letter)
+
+
 def unanswered(context: RouterContext, alias: str, ask: Letter) -> Routine[None]:
     body = (
         f"{alias} handled the message without answering. A handler answers by returning a str, "
@@ -133,7 +139,13 @@ def unanswered(context: RouterContext, alias: str, ask: Letter) -> Routine[None]
     if any(reply.reply_to == ask.message.id for reply in replies):
         return
     summary = context.state.recent_sends.get(ask.message.id)
-    if ask.node and summary and alias not in summary.answered_by:  # so that it may be asked again
+    if ask.message.question:
+        if summary and alias in summary.answered_by:
+            return
+        body = (
+            f"{alias} read your question {ask.message.id}, and gave no answer. Go on without one."
+        )
+    elif ask.node and summary and alias not in summary.answered_by:  # so that it may be asked again
         context.emit(
             ev.AskEnded,
             alias,
@@ -162,7 +174,7 @@ def receive(context: RouterContext, notice: Letter, last: bool = False) -> Routi
     question = context.state.recent_sends.get(id)
     if question and question.gathered:
         return  # an `ask_all` that has returned wakes nobody
-    if not ended and reason not in _ONLY_END_AN_ASK:
+    if not ended and (reason not in _ONLY_END_AN_ASK or (question and question.question)):
         if over := context.state.jobs.over_budget(notice.message.job, to != OPERATOR):
             yield from jobs.end_for_budget(context, *over)
             return
@@ -189,25 +201,7 @@ def _withdraw(context: RouterContext, withdraw: cmd.Withdraw) -> Routine[None]:
     if ask.job:
         pass  # the job goes on, whoever waits for it
     elif node := context.node_of(ask.recipient):
-        data = {"reason": Reason.WITHDRAWN.value, "alias": ask.asker}
-        request = Message(
-            id=context.dispatcher.notice_id(),
-            sender=CALLBOARD,
-            origin=CALLBOARD,
-            to=ask.recipient,
-            body="",
-            at=context.dispatcher.now,
-            thread=id,
-            data=data,
-            reply_to=id,
-        )
-        forward(
-            context,
-            Letter(message=request, size=0, digest="", starter=ask.asker),
-            node,
-            (ask.recipient,),
-            recall=True,
-        )
+        recall(context, node, ask.asker, ask.recipient, id)
     elif context.is_local(ask.recipient) and (yield ask.recipient, WithdrawUnread(id)).letter:
         asks.fail(
             context,
@@ -253,7 +247,8 @@ def _notice(
 ) -> Letter:
     job = failed.message.job
     message = Message(
-        id=context.dispatcher.notice_id(),
+        id=(id := context.dispatcher.notice_id()),
+        uid=context.uid_of(id),
         sender=CALLBOARD,
         origin=CALLBOARD,
         to=to,

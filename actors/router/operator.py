@@ -1,19 +1,14 @@
-"""The operator's commands: held and dead mail, pausing, and withdrawing a sender's mail."""
-
-from attrs import evolve
+"""The operator's commands: held mail, pausing, and withdrawing a sender's mail."""
 
 from .. import commands as cmd
 from .. import events as ev
 from ..errors import NotFound, not_held
 from ..messages import CALLBOARD, OPERATOR, Letter, Reason
-from ..outcomes import Outcome, Refusal
 from ..protocol import Lookup, WithdrawSent
 from . import asks, notices
 from .context import RouterContext, Routine, routines
-from .deferral import admit_if_due
-from .fanout import deliver, dispatch, outcome_of
-from .recent_sends import key_name
-from .remote.outgoing import under_way
+from .deferral import admit_if_due, meant_for
+from .fanout import deliver, outcome_of
 from .stranded import move_pool_mail, take_stranded_mail
 from .tracking import provisional_in
 
@@ -27,36 +22,6 @@ def _release(context: RouterContext, release: cmd.Release) -> Routine[None]:
         yield from move_pool_mail(context, release.alias)
     else:
         context.dispatcher.result = not_held(release.id, release.alias)
-
-
-@routines(cmd.Retry)
-def _retry(context: RouterContext, retry: cmd.Retry) -> Routine[None]:
-    if not (context.is_local(retry.alias) or context.node_of(retry.alias)):
-        context.dispatcher.result = NotFound(
-            f"no session has the alias {retry.alias!r}: check it, or have it join"
-        )
-    elif dead := context.state.dead.get(key_name(retry.alias, retry.id)):
-        if not dead.letter.digest and dead.reason is Reason.TOO_LARGE:
-            detail = "It was too large to keep, so it cannot be sent again. Ask for a shorter one."
-            refusal = Refusal(Reason.TOO_LARGE, detail)
-            context.dispatcher.result = Outcome(retry.id, retry.alias, refusal=refusal)
-            return
-        if not (verdicts := under_way(context, retry.id, retry.alias)):
-            offer = context.offer(_as_retried(context, dead.letter), ev.Retried)
-            verdicts = yield from dispatch(context, offer, (retry.alias,))
-        context.dispatcher.result = outcome_of(dead.letter, verdicts)
-        yield from move_pool_mail(context, retry.alias)
-    else:
-        context.dispatcher.result = NotFound(
-            f"{retry.alias} has no dead letter {retry.id!r}: list them to see what it has"
-        )
-
-
-def _as_retried(context: RouterContext, letter: Letter) -> Letter:
-    """It does not expire again, and is outside its job if that has ended."""
-    if letter.message.job and not context.state.jobs.is_running(letter.message.job):
-        letter = letter.outside_its_job()
-    return letter if letter.expires_at is None else evolve(letter, expires_at=None)
 
 
 @routines(cmd.Pause)
@@ -77,8 +42,8 @@ def _resume(context: RouterContext, resume: cmd.Resume) -> Routine[None]:
             context.dispatcher.result = NotFound(f"no session here has the alias {resume.alias!r}")
         return
     context.emit(ev.OperatorResumed, resume.alias)
-    for id in list(state.deferred):
-        yield from admit_if_due(context, id)
+    for kept in sorted(state.deferred.values(), key=meant_for):
+        yield from admit_if_due(context, kept.message.id)
     state.work.touched |= {s: None for s in state.work.scopes if provisional_in(state, s)}
     yield from take_stranded_mail(context)
 
@@ -95,7 +60,7 @@ def _withdraw_from(context: RouterContext, request: cmd.WithdrawFrom) -> Routine
         withdrawn.append((kept.message.to, kept.letter))
     body = "The operator withdrew it unread. Do not resend it."
     for alias, letter in withdrawn:
-        if letter.ask or letter.starts:
+        if letter.ask or letter.starts or letter.message.question:
             # Another node takes `withdrawn` for the asker's own doing, and would ask again.
             reason = Reason.REJECTED if letter.node else Reason.WITHDRAWN
             yield from notices.tell_sender(context, letter, alias, reason, body)

@@ -1,75 +1,100 @@
-"""What waits for quiet: provisional replies, and then the end of a job."""
+"""Provisional replies: kept until the work behind them is over, and sent only if it was done.
+
+A lead that delegates cannot answer yet, so it returns "I have asked the coder" as provisional. Its
+later turns replace the text. The reply goes out when all that came of its question is quiet.
+
+Quiet is not enough: work is also quiet when a limit or a failure has cut it off. So a reply with
+an open loss behind it (see `loss_tracking.py`) is never sent. If it would have been a job's answer,
+the job fails with the reason. Any other recipient is told that no conclusion will come.
+"""
+
+import json
 
 from attrs import evolve
 
 from .. import commands as cmd
 from .. import events as ev
+from ..jobs import JobState
 from ..messages import OPERATOR, Letter, Reason
-from ..protocol import ListWaiting, ReviewWork, TurnLost
+from ..protocol import ListWaiting, TurnLost
 from . import jobs, notices
 from .context import RouterContext, Routine, routines
 from .deferral import admit
 from .letters import Origin, build_letter
+from .losses import Loss, LossKind
 from .recent_sends import key_name
-from .remote import reports
 from .routing import route
 from .state import RouterState
 from .tracking import provisional_in
-from .work import ASK, DEFERRED, PENDING, Hold
+from .work import ASK, DEFERRED, PENDING, WHOLE_PART, Hold
 
 _MOST_CAUSES_FOLLOWED = 256
+_MOST_QUOTED = 300
 
 
 def keep(context: RouterContext, send: cmd.Send, letter: Letter, handled: Letter) -> Routine[None]:
     earlier = replace_earlier(context, send, letter)
     # An earlier reply stands for this message too, unless someone else waits for one of its own.
     is_news = handled.answer or any(old.message.to == letter.message.to for old in earlier)
-    if not (handled.is_notice or (earlier and is_news and not handled.ask)):
+    if not (
+        handled.is_notice or (earlier and is_news and not (handled.ask or handled.message.question))
+    ):
         yield from add(context, letter)
 
 
-def replace_earlier(context: RouterContext, send: cmd.Send, letter: Letter) -> list[Letter]:
+def replace_earlier(
+    context: RouterContext, send: cmd.Send, letter: Letter, *, turn: bool = False
+) -> list[Letter]:
     """Give the session's provisional replies in the job or thread this content. Returns them."""
     state, message = context.state, letter.message
-    earlier = _kept_from(state, send.alias, letter)
+    earlier = kept_from(state, send.alias, letter)
     for old in earlier:
         to, cause = old.message.to, state.recent_sends.get(old.cause or "")
         found = route(state.directory, send.alias, to)
         id, again = context.dispatcher.notice_id(), evolve(send, to=to, cause=old.cause)
         new = build_letter(context, again, Origin(cause, message.job), found, returned=True, id=id)
         if cause is None:  # the question is long forgotten, so keep what was worked out from it
-            new = evolve(
-                old,
-                size=new.size,
-                message=evolve(old.message, id=id, body=send.body, data=send.data),
+            renewed = evolve(
+                old.message, id=id, uid=new.message.uid, body=send.body, data=send.data
             )
+            new = evolve(old, size=new.size, message=renewed)
         new = evolve(new, led_by=old.led_by)
-        context.emit(ev.Deferred, send.alias, letter=new, provisional=True)
+        context.emit(ev.Deferred, send.alias, letter=new, provisional=True, turn=turn)
         context.emit(ev.DeferralEnded, send.alias, id=old.message.id, reason=Reason.COALESCED)
     return earlier
 
 
-def _kept_from(state: RouterState, alias: str, beside: Letter) -> list[Letter]:
+def kept_from(state: RouterState, alias: str, beside: Letter) -> list[Letter]:
     """The session's provisional replies in that letter's job or thread."""
     scope = state.work.scope_for(beside.message.job, beside.message.thread)
     return [e for e in provisional_in(state, scope) if e.message.sender == alias] if scope else []
 
 
 @routines(TurnLost)
-def _withdraw_earlier(context: RouterContext, lost: TurnLost) -> Routine[None]:
-    """Otherwise "I have asked the others" would go out as the conclusion."""
-    fail = lost.fail
-    for old in _kept_from(context.state, fail.alias, lost.letter):
-        if old.message.id in context.state.deferred:  # a notice may have ended the job
-            context.emit(ev.DeferralEnded, fail.alias, id=old.message.id, reason=fail.reason)
-            yield from notices.unfinished(context, old, fail.reason, fail.detail)
+def _turn_lost(context: RouterContext, lost: TurnLost) -> Routine[None]:
+    """Withdraw a model's provisional replies at once: no later turn would have all of its mail."""
+    state, fail, message = context.state, lost.fail, lost.letter.message
+    name = key_name(fail.alias, message.id)
+    loss = Loss(
+        LossKind.UNHANDLED, message.id, message.sender, fail.alias, None, fail.reason, fail.detail
+    )
+    for old in kept_from(state, fail.alias, lost.letter):
+        if old.message.id in state.deferred:  # a notice may have ended the job
+            yield from _give_up(context, old, {name: loss})
 
 
-def add(context: RouterContext, letter: Letter) -> Routine[None]:
-    message, question = letter.message, letter.led_by or letter.cause or ""
-    is_tracked = context.state.work.scope_for(message.job, message.thread)
+def add(context: RouterContext, letter: Letter, *, turn: bool = False) -> Routine[None]:
+    message, question, work = (
+        letter.message,
+        letter.led_by or letter.cause or "",
+        context.state.work,
+    )
+    scope = work.scope_for(message.job, message.thread)
+    is_tracked = scope and (message.job or provisional_in(context.state, scope))
     waits_for = () if is_tracked else (yield from _under_way(context, message.thread, question))
-    context.emit(ev.Deferred, message.sender, letter=letter, provisional=True, waits_for=waits_for)
+    context.emit(
+        ev.Deferred, message.sender, letter=letter, provisional=True, waits_for=waits_for, turn=turn
+    )
 
 
 def _under_way(context: RouterContext, thread: str, since: str) -> Routine[tuple[str, ...]]:
@@ -81,33 +106,40 @@ def _under_way(context: RouterContext, thread: str, since: str) -> Routine[tuple
             break
         if sent.thread == thread:
             items += [key_name(ASK, id)] if id in state.asks else []
-            for alias in sent.had:
+            for alias in (a for a in sent.had if a != OPERATOR or sent.question):
                 sent_to.setdefault(alias, []).append(id)
     for alias, ids in sent_to.items():
-        if alias != OPERATOR and context.is_local(alias):
+        if context.is_local(alias):
             waiting = yield alias, ListWaiting()
             items += [key_name(alias, id) for id in ids if id in waiting]
     kept = (id for id, event in state.deferred.items() if event.message.thread == thread)
     return (*items, *(key_name(DEFERRED, id) for id in kept))
 
 
-@routines(ReviewWork)
-def _review_work(context: RouterContext, review: ReviewWork) -> Routine[None]:
-    state, touched = context.state, context.state.work.touched
-    scope = next(iter(touched))
-    del touched[scope]
-    if scope not in state.work.scopes:
-        return
-    if reply := _ready_reply(state, scope):
-        yield from admit(context, reply)
-    elif job := state.jobs.running.get(scope):
-        quiet = not any(state.work.scopes[scope].values())
-        if state.remote.identity:
-            reports.report_if_spent(context, job)
-        if job.terms.home:
-            reports.report_progress(context, job, quiet=quiet)
-        elif quiet:
-            yield from jobs.end_when_quiet(context, job)
+def settle_next(context: RouterContext, scope: str) -> Routine[bool]:
+    """Send or withdraw one reply whose work is over. False if there is none."""
+    state = context.state
+    if (reply := _ready_reply(state, scope)) is None:
+        return False
+    lost = {
+        name: loss
+        for name, loss in state.work.losses.get(scope, {}).items()
+        if loss.is_open and (loss.cause is None or _came_of(state, loss.sender, loss.cause, reply))
+    }
+    yield from _give_up(context, reply, lost) if lost else admit(context, reply)
+    return True
+
+
+def _give_up(context: RouterContext, reply: Letter, lost: dict[str, Loss]) -> Routine[None]:
+    message, first = reply.message, next(iter(lost.values()))
+    quoted = json.dumps(message.body[:_MOST_QUOTED], ensure_ascii=False)
+    detail = f"{first} So {message.sender} never concluded. Its provisional reply was {quoted}."
+    if jobs.is_answer(context, reply):
+        job = context.state.jobs.running[message.job or ""]
+        yield from jobs.end(context, job, JobState.FAILED, first.reason, detail)
+    else:
+        context.emit(ev.DeferralEnded, message.sender, message.id, first.reason, (*lost,), detail)
+        yield from notices.unfinished(context, reply, first.reason, detail)
 
 
 def _ready_reply(state: RouterState, scope: str) -> Letter | None:
@@ -115,10 +147,15 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
     replies = provisional_in(state, scope)
     if not replies:
         return None
-    items = state.work.items(scope, least=Hold.WAITING)
+    items = [
+        item
+        for item in state.work.items(scope, least=Hold.WAITING)
+        if not item[1].startswith(WHOLE_PART)
+    ]
     for reply in reversed(replies):
+        id, to = reply.message.id, (reply.message.to,)
         # Its recipient may be waiting for it, with other mail from the replier unread.
-        others = (i for i in items if i[1] != reply.message.id and i[0] != reply.message.to)
+        others = (item for item in items if item[1] != id and not state.is_left_to(to, *item))
         if not state.is_paused(reply.message.sender) and not any(
             holder.startswith(PENDING) or _follows_from(state, id, reply) for holder, id in others
         ):
@@ -129,18 +166,32 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
 
 
 def _follows_from(state: RouterState, id: str, reply: Letter) -> bool:
-    """That message came of the replier's work on its question. If unknown, it is taken to."""
+    """Whether the replier's work on its question caused a message. True if it is forgotten."""
+    if id == (reply.led_by or reply.cause):
+        return False
+    link = _link(state, id)
+    return link is None or _came_of(state, link[0], link[1], reply, is_remote=link[2])
+
+
+def _came_of(
+    state: RouterState, sender: str, cause: str | None, reply: Letter, *, is_remote: bool = False
+) -> bool:
+    """The same, for what `sender` sent because of `cause`."""
     question = reply.led_by or reply.cause
     for _ in range(_MOST_CAUSES_FOLLOWED):
-        if kept := state.deferred.get(id):
-            sender, cause = kept.alias, kept.letter.cause or kept.letter.led_by
-        elif sent := state.recent_sends.get(id):
-            sender, cause = sent.sender, sent.cause or sent.led_by
-        else:
-            return id != question
         if cause == question:
             return sender == reply.message.sender
-        if cause is None or id == question:
+        if cause is None:
             return False
-        id = cause
+        if (link := _link(state, cause)) is None:
+            return not is_remote  # a cause on another node is that node's to report
+        sender, cause, is_remote = link
     return True
+
+
+def _link(state: RouterState, id: str) -> tuple[str, str | None, bool] | None:
+    """A message's sender and cause, and whether it came from another node."""
+    if kept := state.deferred.get(id):
+        return kept.alias, kept.letter.cause or kept.letter.led_by, False
+    sent = state.recent_sends.get(id)
+    return (sent.sender, sent.cause or sent.led_by, sent.node is not None) if sent else None

@@ -30,6 +30,12 @@ class SendSummary:
     gist: str | None = None
     gathered: bool = False  # a question of an `ask_all`
     trace: str | None = None
+    question: bool = False
+    withdrawn: bool = False  # a question that its handler no longer asks
+
+    @property
+    def is_question(self) -> bool:
+        return bool(self.unanswered_ask or self.ask_key or self.question)
 
     @classmethod
     def of(cls, letter: Letter, had: tuple[str, ...]) -> "SendSummary":
@@ -55,6 +61,7 @@ class SendSummary:
             gist=letter.gist,
             gathered=letter.part > 0,
             trace=letter.trace,
+            question=message.question,
         )
 
 

@@ -14,6 +14,7 @@ from .letters import Origin, build_letter
 from .limits import too_large
 from .recent_sends import SendSummary
 from .routing import route
+from .state import RouterState
 
 
 @routines(HandlerReturned)
@@ -22,7 +23,7 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
     has_text = bool(finish.withheld or (finish.reply or "").strip())
     answers = finish.reply is not None and _is_reply(context, finish, handled)
     if finish.turn:
-        answers = answers and _final_text_answers(context, finish, handled)
+        answers = answers and _final_text_answers(state, handled, told=finish.told)
         if has_text and not answers and finish.id == finish.turn:
             message, text = handled.message, (finish.reply or "")[:MOST_NOTED_CHARACTERS]
             context.emit(
@@ -33,8 +34,9 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
                 thread=message.thread,
                 job=message.job,
             )
-    if not (answers or (finish.turn and has_text)):
-        if handled.ask:
+    # Text that is no reply, as to a late message or its own, still replaces a provisional one.
+    if not (answers or (has_text and (finish.turn or finish.provisional))):
+        if handled.ask or handled.message.question:
             yield from notices.unanswered(context, finish.alias, handled)
         return
     to, job = handled.message.sender, handled.message.job
@@ -61,9 +63,13 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
     elif finish.turn:
         # It is sent at once unless the turn has set other work going.
         letter = evolve(letter, led_by=None if finish.turn == finish.id else finish.turn)
-        provisional.replace_earlier(context, send, letter)
+        if not (answers and _is_aside(handled)):
+            provisional.replace_earlier(context, send, letter, turn=True)
         if answers:
-            yield from provisional.add(context, letter)
+            yield from provisional.add(context, letter, turn=True)
+        return
+    elif finish.provisional and not answers:
+        provisional.replace_earlier(context, send, letter)
         return
     elif finish.provisional:
         yield from provisional.keep(context, send, letter, handled)
@@ -74,16 +80,41 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
     context.dispatcher.result = yield from check_and_deliver(context, letter, cause, found)
 
 
-def _final_text_answers(context: RouterContext, finish: cmd.Finish, handled: Letter) -> bool:
-    """Two models that answered each other's final texts would never stop."""
-    job = context.state.jobs.running.get(finish.id)
-    is_awaited = finish.id in context.state.asks or (job is not None and job.answer is None)
-    return is_awaited or not (handled.returned or handled.is_notice or finish.told)
+def final_text_reaches(state: RouterState, alias: str, handled: Letter) -> list[str]:
+    """Who would get the final text of a model's turn on this message."""
+    sender = handled.message.sender
+    answers = _may_be_replied_to(alias, handled) and _final_text_answers(state, handled, told=False)
+    if answers and _is_aside(handled):
+        return [sender]
+    earlier = [reply.message.to for reply in provisional.kept_from(state, alias, handled)]
+    return list(dict.fromkeys([*earlier, *([sender] if answers else [])]))
+
+
+def _final_text_answers(state: RouterState, handled: Letter, *, told: bool) -> bool:
+    """Whether it goes to the sender. Two models that answered each other's would never stop."""
+    message = handled.message
+    job, replied_to = (
+        state.jobs.running.get(message.id),
+        state.recent_sends.get(message.reply_to or ""),
+    )
+    if message.id in state.asks or (job is not None and job.answer is None):
+        return True
+    is_answer = handled.returned or (replied_to is not None and replied_to.question)
+    return not (is_answer or handled.is_notice or told)
+
+
+def _is_aside(handled: Letter) -> bool:
+    """The answer to a question is for its asker alone, and is no conclusion of the model's task."""
+    return handled.ask or handled.message.question
+
+
+def _may_be_replied_to(alias: str, handled: Letter) -> bool:
+    return not (handled.message.late or handled.message.sender == alias)
 
 
 def _is_reply(context: RouterContext, finish: cmd.Finish, handled: Letter) -> bool:
     """Whether to send the text that a handler returned. Each exception here would start a loop."""
-    if handled.message.late or handled.message.sender == finish.alias:
+    if not _may_be_replied_to(finish.alias, handled):
         return False
     if finish.withheld or finish.data is not None or (finish.reply or "").strip():
         return True

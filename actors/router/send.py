@@ -10,7 +10,7 @@ from ..jobs import JobTerms
 from ..messages import Letter, Reason, Status
 from ..outcomes import Outcome, Refusal
 from ..protocol import WithdrawUnread, WouldAccept
-from . import asks, jobs
+from . import asks, jobs, questions, retry
 from .context import RouterContext, Routine, routines
 from .deferral import defer
 from .delivery import check_and_deliver
@@ -23,6 +23,10 @@ from .routing import Route, route
 @routines(cmd.Send)
 def _send(context: RouterContext, send: cmd.Send) -> Routine[None]:
     origin = yield from origin_of(context, send)
+    if send.new_thread and not (send.handling or send.is_reply):
+        followed = context.state.recent_sends.get(send.cause or "")
+        if followed and context.state.jobs.stopped(followed.job):
+            context.emit(ev.MovedOn, send.alias)
     found = route(context.state.directory, send.alias, send.to, to_self=send.delay is not None)
     letter = build_letter(context, send, origin, found)
     context.dispatcher.result = yield from send_letter(context, send, letter, origin, found)
@@ -32,6 +36,8 @@ def send_letter(
     context: RouterContext, send: cmd.Send, letter: Letter, origin: Origin, found: Route | Refusal
 ) -> Routine[Outcome]:
     state = context.state
+    if send.key and send.handling and (send.ask or send.starts):
+        yield from retry.take_up(context, send)
     used = state.used_key(send.alias, send.key) if send.key else None
     refusal = too_large(state, letter)
     if refusal and not (used and used.digest == key_digest(send)):
@@ -61,6 +67,8 @@ def send_letter(
         context.emit(ev.Keyed, send.alias, key=send.key, digest=key_digest(send), outcome=outcome)
     if taker and send.ask:
         _begin_wait(context, send, outcome.id, taker, letter.digest)
+        if send.again:
+            yield from questions.withdraw_replaced(context, send, taker)
     if send.deadline is not None:
         jobs.set_alarm(context)
     return outcome
@@ -81,7 +89,7 @@ def _terms(context: RouterContext, send: cmd.Send, origin: Origin) -> JobTerms:
         starter=send.alias,
         recipient=send.to,
         started=now,
-        budget=send.budget,
+        budget=send.budget or (None if origin.job else context.state.config.job_budget),
         deadline=None if send.deadline is None else now + send.deadline,
         parent=origin.job,
         trace=send.trace or (origin.handled.trace if origin.handled else None),
@@ -137,8 +145,8 @@ def _check_rate(context: RouterContext, check: cmd.CheckRate) -> Routine[None]:
     found = route(context.state.directory, check.alias, check.to)
     if isinstance(found, Refusal) or context.state.used_key(check.alias, check.key):
         return
-    send = cmd.Send(check.alias, check.to, "", again=True)
-    letter = build_letter(context, send, Origin(job=check.job), found)
+    send = cmd.Send(check.alias, check.to, "", again=True, starts=check.starts)
+    letter = evolve(build_letter(context, send, Origin(job=check.job), found), unmetered=False)
     waits = []
     for alias in found.recipients:
         local = context.is_local(alias)
@@ -146,6 +154,6 @@ def _check_rate(context: RouterContext, check: cmd.CheckRate) -> Routine[None]:
         if delivery is None or delivery.reason is None:
             waits = [0.0]
             break
-        if delivery.reason is Reason.RATE and delivery.retry_after:
+        if delivery.reason in (Reason.RATE, Reason.MAILBOX_FULL) and delivery.retry_after:
             waits.append(delivery.retry_after)
     context.dispatcher.result = min(waits, default=None)

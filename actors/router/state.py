@@ -9,18 +9,29 @@ from .. import events as ev
 from ..budgets import BudgetMeters
 from ..config import Config
 from ..dispatcher import TypeRegistry
-from ..messages import CALLBOARD, HANDLER_FAILURES, OPERATOR, Letter, Reason, Status, step_of
+from ..messages import (
+    CALLBOARD,
+    HANDLER_FAILURES,
+    MOST_REPLY_BYTES,
+    OPERATOR,
+    Letter,
+    Reason,
+    Status,
+    step_of,
+)
 from ..oracle.bound_names import BoundNames
 from ..outcomes import Pin
 from ..revisions import FIRST
 from ..usage import UsageTable, trim
 from .directory import Directory
-from .job_table import JobTable
-from .keys import KeptReplies, Steps, UsedKey
+from .job_table import JobTable, RunningJob
+from .keys import KeptReplies, UsedKey
 from .pin_table import KeptPin, PinTable
 from .recent_sends import OpenAsk, SendSummary, key_name
 from .remote.state import RemoteState, note_arrival
-from .work import ASK, OpenWork
+from .send_lines import SendLines
+from .steps import Question, Shelf, Steps
+from .work import ASK, OpenWork, recipient_in, thread_scope
 
 applies = TypeRegistry()
 _REFUSED = Status.REFUSED
@@ -52,10 +63,16 @@ class RouterState:
     operator_paused: dict[str, float] = Factory(dict)  # since when, by alias or `callboard`
     pins: PinTable = Factory(PinTable)
     bound: BoundNames = Factory(BoundNames)
+    run_id: str = field(default="", eq=False)
+    send_lines: SendLines = Factory(SendLines)
+    job_keys: dict[str, UsedKey] = Factory(dict)  # too old for `keys`, but their jobs need them
+    shelf: Shelf = Factory(Shelf)
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
 
+    # What handlers that the command in hand has ended left unanswered: asker, id and question.
+    stale_questions: list[tuple[str, str, Question]] = field(factory=list, init=False, eq=False)
     # A heap of the times of deadlines and delayed sends, each with its id. Some may be stale.
     timers: list[tuple[float, str]] = field(factory=list, init=False, eq=False)
     # It includes every member of a pool that is closed or paused, and has mail from that pool.
@@ -70,7 +87,10 @@ class RouterState:
 
     def rebuild_timers(self) -> None:
         times = [(job.terms.deadline, id) for id, job in self.jobs.running.items()]
-        times += [(event.due, id) for id, event in self.deferred.items()]
+        queued = self.send_lines.places
+        times += [
+            (queued[id].until if id in queued else e.due, id) for id, e in self.deferred.items()
+        ]
         self.timers = sorted((at, id) for at, id in times if at is not None)
 
     def add_timer(self, at: float | None, id: str) -> None:
@@ -79,10 +99,26 @@ class RouterState:
         if len(self.timers) > 2 * (len(self.jobs.running) + len(self.deferred)) + 64:
             self.rebuild_timers()
 
+    def needs_review(self) -> bool:
+        """The command in hand has left something for `ReviewWork`."""
+        return bool(self.work.touched or self.send_lines.touched or self.stale_questions)
+
+    def skip_review(self) -> None:
+        self.work.touched.clear()
+        self.send_lines.touched.clear()
+        self.stale_questions.clear()
+
     def is_paused(self, alias: str) -> bool:
         """By the operator."""
         paused = self.operator_paused
         return bool(paused) and alias != OPERATOR and (alias in paused or CALLBOARD in paused)
+
+    def is_left_to(self, waiters: tuple[str, ...], holder: str, id: str) -> bool:
+        """Whether an item of work is mail that one of these sessions reads only after its wait."""
+        if recipient_in(holder) not in waiters:
+            return False
+        sent = self.recent_sends.get(id)
+        return not (sent and sent.question)
 
     def is_unavailable(self, alias: str) -> bool:
         """Its pool mail should go to another member."""
@@ -93,6 +129,7 @@ class RouterState:
     @applies(ev.Configured)
     def _configured(self, event: ev.Configured) -> None:
         self.adopt(event.config)
+        self.run_id = event.run_id or self.run_id
         self._drop_pins_of_gone_groups()
         self.maybe_stranded.update(filter(self.is_unavailable, self.directory.members))
 
@@ -139,7 +176,9 @@ class RouterState:
         self._drop_pins_of_gone_groups()
 
     @applies(ev.Stopped, ev.Restarted)
-    def _stopped(self, event: ev.Event) -> None:
+    def _stopped(self, event: ev.Stopped | ev.Restarted) -> None:
+        if isinstance(event, ev.Restarted):
+            self.run_id = event.run_id
         for alias in list(self.asks_of):
             self._drop_asks_of(alias)
         for member in self.directory.members.values():
@@ -232,17 +271,38 @@ class RouterState:
     @applies(ev.Keyed)
     def _keyed(self, event: ev.Keyed) -> None:
         used = UsedKey(event.digest, event.outcome)
-        if handling := step_of(event.key):
-            steps = self.steps.setdefault(key_name(event.alias, handling), Steps())
-            steps.used[event.key] = used
+        if not step_of(event.key) and (sent := self.recent_sends.get(event.outcome.id)):
+            used.job = self.jobs.outermost(sent.job)
+        self.put_key(event.alias, event.key, used)
+
+    def put_key(self, alias: str, key: str, used: UsedKey) -> None:
+        if handling := step_of(key):
+            self.steps.setdefault(key_name(alias, handling), Steps()).used[key] = used
         else:
-            self.keys[key_name(event.alias, event.key)] = used
-            trim(self.keys, self.config.limits.remember)
+            self.job_keys.pop(name := key_name(alias, key), None)
+            self.keys[name] = used
+            self._trim_keys()
+
+    def _trim_keys(self) -> None:
+        most = self.config.limits.remember
+        while most is not None and len(self.keys) > most:
+            name, used = self.keys.popitem(last=False)
+            if job := self.jobs.unfinished(used.job):
+                self.job_keys[name] = used
+                job.keys.append(name)
+
+    def release_keys(self, job: RunningJob) -> None:
+        for name in job.keys:
+            if name in self.job_keys and self.job_keys[name].job == job.terms.id:
+                self.keys[name] = self.job_keys.pop(name)
+        self._trim_keys()
 
     def used_key(self, alias: str, key: str | None) -> UsedKey | None:
         if steps := self._steps_of(alias, key):
             return steps.used.get(key or "")
-        return self.keys.get(key_name(alias, key)) if key else None
+        if not key:
+            return None
+        return self.keys.get(name := key_name(alias, key)) or self.job_keys.get(name)
 
     def _steps_of(self, alias: str, key: str | None) -> Steps | None:
         return self.steps.get(key_name(alias, step_of(key) or "")) if self.steps else None
@@ -250,15 +310,8 @@ class RouterState:
     def _free_key(self, alias: str, key: str) -> None:
         if steps := self._steps_of(alias, key):
             del steps.used[key]
-        else:
-            del self.keys[key_name(alias, key)]
-
-    @applies(ev.Acked, ev.Requeued)
-    def _handled(self, event: ev.Acked | ev.Requeued) -> None:
-        """After a failure the steps go too, or a retry could only fail in the same way."""
-        if self.steps:
-            for id in event.ids if isinstance(event, ev.Acked) else (event.id,):
-                self.steps.pop(key_name(event.alias, id), None)
+        elif not self.keys.pop(name := key_name(alias, key), None):
+            del self.job_keys[name]
 
     @applies(ev.Postponed)
     def _postponed(self, event: ev.Postponed) -> None:
@@ -266,7 +319,6 @@ class RouterState:
 
     @applies(ev.Dropped)
     def _dropped(self, event: ev.Dropped) -> None:
-        self.steps.pop(key_name(event.alias, event.message.id), None)
         if event.reason is Reason.MOVED:
             self._forget_recipient(event.letter, event.alias)
 
@@ -316,7 +368,11 @@ class RouterState:
             question.unanswered_ask = False
         if used := self.unanswered_key(event.alias, event.key, id):
             steps = self._steps_of(event.alias, event.key)
-            used.reply = self.kept_replies.keep_for_key(event.letter, self.record, steps)
+            if steps and steps.reply_bytes + event.letter.size <= MOST_REPLY_BYTES:
+                steps.reply_bytes += event.letter.size
+                used.reply = event.letter
+            else:
+                used.reply = self.kept_replies.keep_for_key(event.letter, self.record)
 
     @applies(ev.AskEnded)
     def _ask_ended(self, event: ev.AskEnded) -> None:
@@ -339,11 +395,21 @@ class RouterState:
     @applies(ev.DeadLettered)
     def _dead_lettered(self, event: ev.DeadLettered) -> None:
         self.dead[key_name(event.alias, event.message.id)] = event
-        self.steps.pop(key_name(event.alias, event.message.id), None)
 
     @applies(ev.Discarded)
     def _discarded(self, event: ev.Discarded) -> None:
-        self.dead.pop(key_name(event.alias, event.id), None)
+        self._drop_dead_letter(key_name(event.alias, event.id))
+
+    def _drop_dead_letter(self, name: str) -> None:
+        self.dead.pop(name, None)
+        self.forget_shelved(name)
+
+    def forget_shelved(self, name: str) -> None:
+        """Unless a retry of the dead letter, or of its job, may still need these steps."""
+        jobs = self.shelf.jobs
+        if name in jobs and name not in self.dead and not self.jobs.unfinished(jobs[name]):
+            self.shelf.remove(name)
+            self.steps.pop(name, None)
 
     @applies(ev.Charged)
     def _charged(self, event: ev.Charged) -> None:
@@ -352,6 +418,14 @@ class RouterState:
         if event.key is not None:
             self.charge_keys[key_name(event.alias, event.key)] = True
             trim(self.charge_keys, self.config.limits.remember)
+            if job := self.jobs.unfinished(event.job):
+                job.charge_keys[key_name(event.alias, event.key)] = True
+
+    def was_charged(self, alias: str, key: str, job: str | None) -> bool:
+        name, unfinished = key_name(alias, key), self.jobs.unfinished(job)
+        return name in self.charge_keys or (
+            unfinished is not None and name in unfinished.charge_keys
+        )
 
     @applies(ev.Paused, ev.Resumed)
     def _paused(self, event: ev.Event) -> None:
@@ -396,6 +470,8 @@ class RouterState:
     @applies(ev.Forwarded)
     def _forwarded(self, event: ev.Forwarded) -> None:
         self.remote.forward(event)
+        if event.waybill.tracked and event.waybill.job is None:
+            self.work.scopes.setdefault(thread_scope(event.message.thread), {})
         if event.letter.paid and (cause := self.recent_sends.get(event.letter.cause or "")):
             cause.answered_by += (event.alias,)
 
@@ -431,7 +507,7 @@ class RouterState:
                 self._forget_recipient(letter, delivery.alias)
             # A retry has ended. A returned reply that was refused is dead-lettered anew.
             if self.dead and (letter.returned or not delivery.reason):
-                self.dead.pop(key_name(delivery.alias, event.id), None)
+                self._drop_dead_letter(key_name(delivery.alias, event.id))
         if (used := self.used_key(event.alias, letter.key)) and used.outcome.id == event.id:
             used.outcome = event.applied_to(used.outcome)
             if all(delivery.reason for delivery in used.outcome.deliveries):

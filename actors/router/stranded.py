@@ -47,7 +47,7 @@ def _move(context: RouterContext, alias: str, letter: Letter) -> Routine[None]:
         if members[other].online and not members[other].node
         if other != letter.message.sender and not state.is_unavailable(other)
     )
-    offer = evolve(context.offer(letter), board_exceeded=None, moved=True)
+    offer = evolve(context.offer(letter), board_exceeded=None, turn_paid=True)
     best, fallbacks = yield from pick(context, letter, candidates, offer)
     takes_it = fallbacks is not None and (yield best[0], WouldAccept(offer)).delivery.status
     if takes_it is Status.DELIVERED:

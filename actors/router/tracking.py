@@ -5,11 +5,25 @@ from attrs import asdict, evolve
 from .. import events as ev
 from ..dispatcher import TypeRegistry
 from ..messages import OPERATOR, Letter, Status
-from ..usage import UsageRow, trim, used_in
+from ..usage import UsageRow, used_in
 from .job_table import EndedJob, RunningJob
+from .recent_sends import key_name
 from .remote.state import UNDECIDED
 from .state import RouterState, applies
-from .work import ANSWER, ASK, CHILD, DEFERRED, NODE, PENDING, Hold, thread_scope
+from .stop_tracking import discard, release, trim_stopped
+from .work import (
+    ANSWER,
+    ASK,
+    CHILD,
+    DEFERRED,
+    NODE,
+    PENDING,
+    REMOTE,
+    WHOLE_PART,
+    Debts,
+    Hold,
+    thread_scope,
+)
 
 # Applied after `applies`, and only while some job or thread is being tracked.
 tracks = TypeRegistry()
@@ -52,6 +66,8 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
     state.work.close(event.id)
     state.work.remove(CHILD, event.id)
     _end_waits(state, job, event.at)
+    if event.reason is None:
+        release(state, job)
     ended = state.jobs.ended[event.id] = EndedJob(
         starter=job.terms.starter,
         state=event.state,
@@ -62,7 +78,10 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
         parent=job.terms.parent,
         home=job.terms.home,
     )
-    trim(state.jobs.ended, state.config.limits.remember)
+    most = state.config.limits.remember
+    while most is not None and len(state.jobs.ended) > most:
+        discard(state, state.jobs.ended.popitem(last=False)[0])
+    trim_stopped(state)
     if job.answer and job.terms.home is None:
         ended.answer, ended.answer_record = job.answer.message.id, job.answer_record
         state.kept_replies.keep(job.answer, job.answer_record)
@@ -85,6 +104,47 @@ def _job_reported(state: RouterState, event: ev.JobReported) -> None:
         if event.report.answered:
             state.work.remove(ANSWER, job.terms.id)
     _touch(state, event.report.id)
+    for seq in event.report.handled:
+        _stop_tracking(state, event.report.id, event.node, seq)
+
+
+@applies(ev.Owed)
+def _owed(state: RouterState, event: ev.Owed) -> None:
+    state.work.scopes.setdefault(event.scope, {})
+    debts, name = (
+        state.work.debts.setdefault(event.scope, Debts()),
+        key_name(event.node, str(event.seq)),
+    )
+    debts.owed[name], debts.via[event.id] = event, name
+    state.work.touched[event.scope] = None
+
+
+def _stop_tracking(state: RouterState, scope: str, node: str, seq: int) -> None:
+    if scope in state.work.scopes:
+        for holder, id in state.work.sent_to(scope, node, seq):
+            state.work.remove(holder, id)
+        _close_if_unneeded(state, scope)
+
+
+def _close_if_unneeded(state: RouterState, scope: str) -> None:
+    """A thread is tracked only while a provisional reply or another node may wait for it."""
+    work = state.work
+    if scope not in work.scopes or scope in state.jobs.running or scope in work.debts:
+        return
+    if not (
+        provisional_in(state, scope) or any(h.startswith(REMOTE) for h, _ in work.items(scope))
+    ):
+        work.close(scope)
+
+
+@tracks(ev.Sent, ev.Deferred)
+def _inherit_debt(state: RouterState, event: ev.MailEvent) -> None:
+    if state.work.debts:
+        letter, message = event.letter, event.message
+        debts = state.work.debts.get(letter.sent_from_job or thread_scope(message.thread))
+        causes = letter.handling, letter.cause, letter.led_by
+        if debts and (debt := next((debts.via[id] for id in causes if id in debts.via), None)):
+            debts.via.setdefault(message.id, debt)
 
 
 @applies(ev.Deferred)
@@ -101,13 +161,28 @@ def _deferred(state: RouterState, event: ev.Deferred) -> None:
     state.work.add_for(event.letter, DEFERRED, Hold.WAITING if event.letter.wakes else Hold.NONE)
 
 
+@applies(ev.Queued)
+def _queued(state: RouterState, event: ev.Queued) -> None:
+    state.send_lines.put(event)
+    state.add_timer(event.until, event.id)
+
+
 @applies(ev.DeferralEnded)
 def _deferral_ended(state: RouterState, event: ev.DeferralEnded) -> None:
+    state.send_lines.remove(event.id)
     ended = state.deferred.pop(event.id)
     state.work.remove(DEFERRED, event.id)
-    scope = thread_scope(ended.message.thread)
-    if ended.provisional and scope in state.work.scopes and not provisional_in(state, scope):
-        state.work.close(scope)
+    if ended.provisional:
+        _close_if_unneeded(state, thread_scope(ended.message.thread))
+
+
+def touch_lines(state: RouterState, event: ev.Event) -> None:
+    """Note the lines of deferred sends that this event may let move."""
+    if isinstance(event, ev.Acked | ev.Dropped | ev.DeadLettered | ev.Released):
+        groups = state.directory.groups_of(event.alias)
+        state.send_lines.touch(event.alias, *(f"#{group}" for group in groups))
+    elif isinstance(event, ev.Configured | ev.Joined | ev.Updated | ev.Left | ev.Learned):
+        state.send_lines.touch_all()
 
 
 def provisional_in(state: RouterState, scope: str) -> list[Letter]:
@@ -122,7 +197,8 @@ def provisional_in(state: RouterState, scope: str) -> list[Letter]:
 def _taken(state: RouterState, event: ev.Verdict) -> None:
     letter = event.letter
     if event.status is not Status.REFUSED:
-        holds = letter.wakes and event.alias != OPERATOR
+        holds = letter.wakes or bool(letter.waits_for_budget and letter.message.job)
+        holds = holds and (event.alias != OPERATOR or letter.message.question)
         state.work.add_for(letter, event.alias, Hold.WAITING if holds else Hold.NONE)
         if letter.starts and (job := state.jobs.running.get(letter.message.id)) and not job.answer:
             state.work.add_for(letter, ANSWER)
@@ -183,6 +259,10 @@ def _forwarded(state: RouterState, event: ev.Forwarded) -> None:
     terms, report = event.waybill.job, event.waybill.report
     if report is None:
         state.work.add_for(event.letter, f"{PENDING}{event.node}:{event.waybill.seq}")
+        if event.waybill.tracked:
+            recipients = event.waybill.recipients
+            sole = recipients[0] if len(recipients) == 1 else ""
+            state.work.add_for(event.letter, f"{REMOTE}{event.node}:{event.waybill.seq}:{sole}")
         if (
             event.letter.answer
             and (asked := state.recent_sends.get(event.letter.cause or ""))
@@ -191,8 +271,15 @@ def _forwarded(state: RouterState, event: ev.Forwarded) -> None:
             _release_reader(state, event.letter)
     if terms and (job := state.jobs.running.get(terms.id)):
         job.unfinished[event.node] = count = job.unfinished.get(event.node, 0) + 1
-        if count == 1:
-            state.work.add(terms.id, f"{NODE}{event.node}", event.message.id)
+        if count == 1:  # with no item for this send, the node's whole part stands for it
+            id = WHOLE_PART + terms.id if event.waybill.tracked else event.message.id
+            state.work.add(terms.id, f"{NODE}{event.node}", id)
+    if report and report.handled and (debts := state.work.debts.get(report.id)):
+        for seq in report.handled:
+            del debts.owed[key_name(event.node, str(seq))]
+        if not debts.owed:
+            del state.work.debts[report.id]
+            _close_if_unneeded(state, report.id)
     if report and (job := state.jobs.running.get(report.id)):
         job.spent = report.spent or job.spent
         if job.reported:
@@ -207,6 +294,7 @@ def _settled(state: RouterState, event: ev.Settled) -> None:
     sent = state.recent_sends.get(event.id)
     if sent and event.deliveries[0].reason in UNDECIDED:  # so no report will come
         _count_finished(state, sent.job or "", event.node, 1)
+        _stop_tracking(state, sent.job or thread_scope(sent.thread), event.node, event.seq)
 
 
 def _count_finished(state: RouterState, id: str, node: str, count: int) -> None:

@@ -8,7 +8,9 @@ from enum import IntEnum
 
 from attrs import Factory, define, field
 
+from .. import events as ev
 from ..messages import Letter
+from .losses import Loss
 from .recent_sends import key_name
 
 DEFERRED = "deferred:"  # a send that is kept for later
@@ -16,7 +18,11 @@ ASK = "ask:"  # a question whose asker waits
 ANSWER = "answer:"  # a job's first message, until it is answered or a handler starts on it
 CHILD = "job:"  # a child job
 PENDING = "pending:"  # with a node's name: a send that has no verdict yet
-NODE = "node:"  # with a node's name: its part of a job, under the send that began it
+NODE = "node:"  # with a node's name: its part of a job
+REMOTE = (
+    "remote:"  # with a node's name, a `seq` and any sole recipient: all that a send causes there
+)
+WHOLE_PART = "part:"  # with a job's id, the id of a `NODE` item that no one send stands behind
 
 
 class Hold(IntEnum):
@@ -26,9 +32,19 @@ class Hold(IntEnum):
 
 
 @define
+class Debts:
+    """The sends from other nodes whose effects here are not yet quiet, in one job or thread."""
+
+    owed: dict[str, ev.Owed] = Factory(dict)  # by `key_name(node, seq)`
+    via: dict[str, str] = Factory(dict)  # by a message's id, the one of those that it came of
+
+
+@define
 class OpenWork:
     # By scope, which is a job's id or `thread_scope`, and then by `key_name(holder, id)`.
     scopes: dict[str, dict[str, Hold]] = Factory(dict)
+    losses: dict[str, dict[str, Loss]] = Factory(dict)  # by scope, then by a name of their own
+    debts: dict[str, Debts] = Factory(dict)  # by scope
     _scope_of: dict[str, str] = field(factory=dict, init=False, eq=False)
     # The scopes that the command in hand may have made quiet.
     touched: dict[str, None] = field(factory=dict, init=False, eq=False)
@@ -48,6 +64,14 @@ class OpenWork:
         if scope is not None and scope in self.scopes:
             item = key_name(holder, id)
             self.scopes[scope][item], self._scope_of[item] = hold, scope
+
+    def scope_of(self, holder: str, id: str) -> str | None:
+        return self._scope_of.get(key_name(holder, id))
+
+    def sent_to(self, scope: str, node: str, seq: int | None = None) -> list[tuple[str, str]]:
+        """The items for what this scope's sends, or one of them, cause on another node."""
+        start = f"{REMOTE}{node}:" if seq is None else f"{REMOTE}{node}:{seq}:"
+        return [item for item in self.items(scope) if item[0].startswith(start)]
 
     def hold_of(self, holder: str, id: str) -> Hold | None:
         scope = self._scope_of.get(item := key_name(holder, id))
@@ -72,6 +96,13 @@ class OpenWork:
     def close(self, scope: str) -> None:
         for item in self.scopes.pop(scope):
             del self._scope_of[item]
+        self.losses.pop(scope, None)
+        self.debts.pop(scope, None)
+
+
+def recipient_in(holder: str) -> str:
+    """The alias that has an item, here or on another node."""
+    return holder.rpartition(":")[2] if holder.startswith(REMOTE) else holder
 
 
 def thread_scope(thread: str) -> str:

@@ -1,17 +1,24 @@
-"""Whether a session takes a message. The rules are in order: the first that applies decides."""
+"""Whether a session takes a message. The rules are in order: the first that applies decides.
+
+A bound on a mailbox is there to refuse new work. Work that was accepted earlier must not be lost
+to it, or an overloaded lead would never hear from its coders. So the replies and questions of a
+running job always get in. Its other mail, and a send that was delayed, queue past the bound, by
+as many as `limits.pending`.
+"""
 
 from math import ceil, inf
 
 from ..budgets import BudgetExceeded, Meter
 from ..card import Inbound, Policy
 from ..events import Decided
-from ..messages import CALLBOARD, OPERATOR, Reason, Status
+from ..messages import CALLBOARD, OPERATOR, Letter, Reason, Status
 from ..outcomes import Delivery
 from ..protocol import Offer
 from .recent_mail import MINUTE
 from .state import SessionState
 
 _NOTHING_YET = Meter()
+_ROOM_SECONDS = 1.0  # between the tries of a child job's start that waits for room
 _REFUSE, _HOLD = Policy.REFUSE, Policy.HOLD  # looking a member up on its enum is slow
 
 
@@ -19,7 +26,7 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
     """The verdict that keeps a message out of the mailbox, or `None` to let it in."""
     letter, limits = offer.letter, session.limits
     sender = letter.message.sender
-    if sender == CALLBOARD:
+    if sender == CALLBOARD or offer.restored:
         return None
 
     hold, paid = False, letter.paid or offer.awaited
@@ -33,10 +40,10 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
 
         if limits.duplicate_seconds and not (offer.awaited or letter.again or letter.unmetered):
             taken_at = session.recent_mail.digests.get(letter.digest)
-            if taken_at is not None and sent < taken_at + limits.duplicate_seconds:
+            if taken_at is not None and abs(sent - taken_at) < limits.duplicate_seconds:
                 return _duplicate(session, taken_at + limits.duplicate_seconds - sent)
 
-        if limits.rate_per_minute is not None and not (paid or letter.unmetered):
+        if limits.rate_per_minute is not None and not (paid or letter.unmetered or letter.waited):
             meter = session.recent_mail.rates.get(
                 letter.rate_key if letter.message.job else sender, _NOTHING_YET
             )
@@ -57,11 +64,22 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
             )
         return _held(session)
     if not letter.wakes:
-        if has_most_notes(session):
+        if has_most_notes(session) and not (letter.waits_for_budget and letter.message.job):
             return _full(session, f"{limits.notes} context notes", "it has read them")
-    elif not offer.awaited and is_full(session):
-        return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up")
+    elif not offer.awaited and is_full(session) and not _queues_past_bound(session, letter):
+        wait = _ROOM_SECONDS if letter.starts and letter.parent_job else inf
+        return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up", wait)
     return None
+
+
+def _queues_past_bound(session: SessionState, letter: Letter) -> bool:
+    job, limits = letter.sent_from_job, session.limits
+    if job and (letter.answer or letter.ask or letter.message.question):
+        return True
+    if not (job or letter.waited):
+        return False
+    beyond = session.mailbox.waking() - (limits.mailbox or 0)
+    return limits.pending is None or beyond < limits.pending
 
 
 def is_full(session: SessionState) -> bool:
@@ -127,6 +145,6 @@ def _spent(session: SessionState, exceeded: BudgetExceeded, whose: str, now: flo
     return _refused(session, Reason.BUDGET, detail, wait)
 
 
-def _full(session: SessionState, contents: str, until: str) -> Delivery:
+def _full(session: SessionState, contents: str, until: str, wait: float = inf) -> Delivery:
     detail = f"{session.alias} is at its limit of {contents}. Send again once {until}."
-    return _refused(session, Reason.MAILBOX_FULL, detail)
+    return _refused(session, Reason.MAILBOX_FULL, detail, wait)

@@ -37,8 +37,10 @@ class SessionContext:
     def emit(self, kind: EventType[_P], /, *_: _P.args, **fields: _P.kwargs) -> None:
         self.dispatcher.emit(kind(self.dispatcher.now, self.state.alias, *_, **fields))
 
-    def dead_letter(self, letter: Letter, reason: Reason, detail: str) -> None:
-        self.emit(ev.DeadLettered, letter=letter, reason=reason, detail=detail)
+    def dead_letter(
+        self, letter: Letter, reason: Reason, detail: str, doubted: tuple[str, ...] = ()
+    ) -> None:
+        self.emit(ev.DeadLettered, letter=letter, reason=reason, detail=detail, doubted=doubted)
         self._notify_sender(letter, reason, detail)
 
     def drop(self, letter: Letter, reason: Reason, detail: str) -> None:

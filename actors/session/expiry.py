@@ -27,7 +27,8 @@ def _withdraw_unread(session: SessionContext, request: WithdrawUnread, now: floa
     entry = session.state.mailbox.get(request.id)
     # No answer to an `ask_all` counts after its end, so a question that was put off goes too.
     unstarted = entry and (not entry.seen or (entry.postponed and entry.letter.part))
-    waiting = entry if unstarted else session.state.held.get(request.id)
+    is_idle = request.read_too and request.id not in session.state.mailbox.running
+    waiting = entry if entry and (unstarted or is_idle) else session.state.held.get(request.id)
     if waiting:
         session.emit(ev.Dropped, letter=waiting.letter, reason=Reason.WITHDRAWN)
     session.router.tell(LookupResult(waiting.letter if waiting else None))
@@ -81,8 +82,9 @@ def set_alarm_for(session: SessionContext, *times: float | None) -> None:
 
 @receives(DropMail)
 def _drop_mail(session: SessionContext, request: DropMail, now: float) -> None:
-    if waiting := session.state.mailbox.get(request.id) or session.state.held.get(request.id):
-        session.emit(ev.Dropped, letter=waiting.letter, reason=request.reason)
+    held = session.state.held.get(request.id)
+    if waiting := session.state.mailbox.get(request.id) or held:
+        session.emit(ev.Dropped, letter=waiting.letter, reason=request.reason, held=bool(held))
     session.router.tell(None)
 
 

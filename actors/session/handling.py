@@ -7,8 +7,10 @@ from attrs import evolve
 from .. import commands as cmd
 from .. import events as ev
 from ..protocol import (
+    AckAnswered,
     EndIfSpent,
     HandlerReturned,
+    LeftUnanswered,
     Review,
     TurnLost,
 )
@@ -44,9 +46,24 @@ def _read(session: SessionContext, read: cmd.Read, now: float) -> None:
 def _ack(session: SessionContext, ack: cmd.Ack, now: float) -> None:
     mailbox = session.state.mailbox
     # A handler acknowledges by returning, so that its reply is committed with the ack.
-    ids = [id for id in dict.fromkeys(ack.ids) if mailbox.get(id) and id not in mailbox.running]
+    found = (mailbox.get(id) for id in dict.fromkeys(ack.ids) if id not in mailbox.running)
+    entries = [entry for entry in found if entry]
+    ids = [entry.letter.message.id for entry in entries]
     if ids:
         session.emit(ev.Acked, ids=tuple(ids))
+    for entry in entries:
+        if entry.letter.message.question:
+            session.router.tell(LeftUnanswered(ack.alias, entry.letter))
+
+
+@receives(AckAnswered)
+def _ack_answered(session: SessionContext, request: AckAnswered, now: float) -> None:
+    """Mail that a handler has begun is acknowledged when that returns."""
+    mailbox = session.state.mailbox
+    entry = mailbox.get(request.id)
+    if entry and not (entry.failures or entry.postponed or request.id in mailbox.running):
+        session.emit(ev.Acked, ids=(request.id,))
+    session.router.tell(None)
 
 
 def _may_hand_over(session: SessionContext, entry: MailboxEntry) -> bool:
@@ -91,7 +108,7 @@ def _finish(session: SessionContext, finish: cmd.Finish, now: float) -> None:
         session.emit(ev.StateChanged, changes=finish.changes)
     session.emit(ev.Acked, (*mailbox.running.get(finish.id, ()), finish.id))
     letter = entry.letter
-    if (finish.reply is not None or letter.ask) and (
+    if (finish.reply is not None or letter.ask or letter.message.question) and (
         finish.provisional or finish.turn or not letter.is_notice
     ):
         session.router.tell(HandlerReturned(finish, letter))
@@ -113,12 +130,10 @@ def _postpone(session: SessionContext, postpone: cmd.Postpone, now: float) -> No
 def _remember(session: SessionContext, remember: cmd.Remember, now: float) -> None:
     if session.state.mailbox.get(remember.id):
         session.emit(
-            ev.Remembered,
-            id=remember.id,
-            name=remember.name,
-            size=remember.size,
-            result=remember.result,
+            ev.Remembered, remember.id, remember.name, remember.size, remember.result, remember.mark
         )
+    else:
+        session.router.tell(remember)  # its steps may be on the shelf
 
 
 @receives(cmd.ChangeState)
@@ -130,7 +145,7 @@ def _change_state(session: SessionContext, change: cmd.ChangeState, now: float) 
 def _fail(session: SessionContext, fail: cmd.Fail, now: float) -> None:
     if entry := session.state.mailbox.get(fail.id):
         if fail.final:
-            session.dead_letter(entry.letter, fail.reason, fail.detail)
+            session.dead_letter(entry.letter, fail.reason, fail.detail, fail.doubted)
             if fail.turn:
                 session.router.tell(TurnLost(fail, entry.letter))
         else:

@@ -1,4 +1,10 @@
-"""Which message a handler gets next, when a failed one is tried again, and what is poison."""
+"""Which message a handler gets next, when a failed one is tried again, and what is poison.
+
+Within a thread, mail goes in order and one at a time. Beyond that, two kinds of message run alone.
+One whose handler lost a conflict over state has its session to itself, or quicker handlers could
+beat it for ever. One that may be crashing the process has the whole board, so that no other takes
+the blame. Neither keeps others out while it only waits in an `ask`.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
@@ -21,24 +27,42 @@ def next_waking(mailbox: Mailbox) -> MailboxEntry | None:
 
 
 def next_for_handler(
-    mailbox: Mailbox, retrying: Collection[str], skipped_jobs: Collection[str]
+    mailbox: Mailbox,
+    taken: Collection[str],
+    skipped_jobs: Collection[str],
+    waits: Callable[[str], object],
 ) -> MailboxEntry | None:
-    """Within a thread, mail goes in order and one at a time."""
+    """`taken` is mail that some call is not done with. `waits` tells if one is in an `ask`."""
     if len(mailbox.queue) == len(mailbox.notes) and not mailbox.steer:
         return None
+    ready = _ready(mailbox, taken, skipped_jobs)
+    if not mailbox.losers:
+        return next(ready, None)
+    at_work = [id for id in mailbox.running if not waits(id)]
+    if any(id in mailbox.losers for id in at_work):
+        return None
+    entries = list(ready)
+    if loser := next((e for e in entries if e.letter.message.id in mailbox.losers), None):
+        return None if at_work else loser
+    return entries[0] if entries else None
+
+
+def _ready(
+    mailbox: Mailbox, taken: Collection[str], skipped_jobs: Collection[str]
+) -> Iterator[MailboxEntry]:
+    """The first waking message of each thread that has none in a handler."""
     busy: set[str] = set()
-    if mailbox.running or retrying:
-        taken = filter(None, map(mailbox.get, (*mailbox.running, *retrying)))
-        busy = {entry.letter.message.thread for entry in taken}
+    if mailbox.running or taken:
+        entries = filter(None, map(mailbox.get, (*mailbox.running, *taken)))
+        busy = {entry.letter.message.thread for entry in entries}
     for entry in mailbox.visible():
         if skipped_jobs and entry.letter.message.job in skipped_jobs:
             continue
         if entry.letter.wakes and entry.letter.message.thread not in busy:
             if entry.due is None:
-                return entry
-            if not entry.letter.is_notice or entry.postponed:
+                yield entry
+            if entry.due is None or not entry.letter.is_notice or entry.postponed:
                 busy.add(entry.letter.message.thread)
-    return None
 
 
 def rest_of_run(mailbox: Mailbox, first: MailboxEntry, most: int) -> tuple[str, ...]:
@@ -51,7 +75,9 @@ def rest_of_run(mailbox: Mailbox, first: MailboxEntry, most: int) -> tuple[str, 
         letter, id = entry.letter, entry.letter.message.id
         if entry is first or not letter.wakes or id in mailbox.running or id in mailbox.reserved:
             continue
-        has_terms = letter.ask or letter.starts or letter.expires_at is not None
+        has_terms = (
+            letter.ask or letter.starts or letter.message.question or letter.expires_at is not None
+        )
         if has_terms or first.interruptions or entry.interruptions or entry.due is not None:
             break
         ids.append(id)

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 from attrs import Factory, define, evolve, field
 
@@ -23,8 +22,6 @@ class MailboxEntry:
     pause_told: bool = False
     postponed: bool = False  # its handler gave it back, and has not had it again
     halted: bool = False  # it did so because of a pause, so it waits even if it is an answer
-    results: dict[str, Any] | None = None  # of `once`, by name and use
-    result_bytes: int = 0
 
     def handed_out(self) -> Message:
         message = self.letter.message
@@ -46,6 +43,7 @@ class Mailbox:
     notes: dict[str, None] = Factory(dict)  # the ids of the context mail in `queue`
     running: dict[str, tuple[str, ...]] = Factory(dict)  # the mail in handlers, with its notes
     reserved: dict[str, None] = Factory(dict)  # it may be in a handler, ahead of the log
+    losers: dict[str, None] = Factory(dict)  # the mail whose handler lost a conflict over state
     paused: bool = False  # by a budget
     wholly_paused: bool = False  # answers and notices wait too
     turns_while_paused: int = 0  # only those that were charged for
@@ -95,6 +93,8 @@ class Mailbox:
             self.running.pop(id, None)
         if self.reserved:
             self.reserved.pop(id, None)
+        if self.losers:
+            self.losers.pop(id, None)
 
     def requeue(self, id: str) -> MailboxEntry | None:
         """Take a message back from its handler."""

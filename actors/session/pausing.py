@@ -2,7 +2,7 @@
 
 from .. import events as ev
 from ..budgets import GRACE_TURNS, BudgetExceeded
-from ..messages import OPERATOR, Mode, Reason
+from ..messages import OPERATOR, Letter, Mode, Reason
 from ..outcomes import Refusal
 from ..protocol import (
     CheckDeadlines,
@@ -39,17 +39,25 @@ def _check_deadlines(session: SessionContext, check: CheckDeadlines, now: float)
 
 
 def _wake_for_kept_notes(session: SessionContext, check: CheckDeadlines, now: float) -> None:
-    """One turn is enough, since the other notes come with it."""
+    """One turn for each job is enough, since its other notes come with it."""
     mailbox = session.state.mailbox
     unseen = [
         e.letter for e in mailbox if not (e.seen or mailbox.is_in_handler(e.letter.message.id))
     ]
     kept = [letter for letter in unseen if letter.waits_for_budget]
-    allowed = kept and wake_when_budget_allows(session, check.board_exceeded, now)
-    if allowed and not any(letter.wakes for letter in unseen):
-        session.emit(ev.Dropped, letter=kept[-1], reason=Reason.COALESCED)
-        letter = kept[-1].with_mode(Mode.FOLLOWUP)
-        session.emit(ev.Decided, letter=letter, delivery=session.delivered, turns=1)
+    if not (kept and wake_when_budget_allows(session, check.board_exceeded, now)):
+        return
+
+    def job_of(letter: Letter) -> str | None:
+        return job if session.jobs.is_running(job := letter.message.job) else None
+
+    latest = {job_of(letter): letter for letter in kept}
+    waking = {job_of(letter) for letter in unseen if letter.wakes}
+    for job, note in latest.items():
+        if job not in waking and (job or not waking):
+            session.emit(ev.Dropped, letter=note, reason=Reason.COALESCED)
+            letter = note.with_mode(Mode.FOLLOWUP)
+            session.emit(ev.Decided, letter=letter, delivery=session.delivered, turns=1)
 
 
 def wake_when_budget_allows(

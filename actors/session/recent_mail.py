@@ -35,7 +35,7 @@ class RecentMail:
                 meter = self.rates[key] = Meter()
             else:
                 self.rates.move_to_end(key)
-            meter.add(max([at, *meter.times[-1:]]) if letter.node else at, 1, MINUTE)
+            meter.add(at if letter.judged_at is None else max([at, *meter.times[-1:]]), 1, MINUTE)
 
     def _sweep_digests(self, oldest: float) -> None:
         digests = self.digests

@@ -154,6 +154,10 @@ class SessionState:
                 if entry.letter.wakes:
                     self.last_read = entry.letter
 
+    @applies(ev.MovedOn)
+    def _moved_on(self, event: ev.MovedOn) -> None:
+        self.last_read = None
+
     @applies(ev.Acked)
     def _acked(self, event: ev.Acked) -> None:
         remove = self.mailbox.remove
@@ -201,15 +205,14 @@ class SessionState:
     def _postponed(self, event: ev.Postponed) -> None:
         if entry := self.mailbox.requeue(event.id):
             entry.postponed, entry.due, entry.halted = True, event.until, event.why == "halted"
+            if event.why == "conflict":
+                self.mailbox.losers[event.id] = None
         if not self.mailbox.running:
             self.changed_at = event.at
 
     @applies(ev.Remembered)
     def _remembered(self, event: ev.Remembered) -> None:
         if entry := self.mailbox.get(event.id):
-            entry.results = entry.results or {}
-            entry.results[event.name] = event.result
-            entry.result_bytes += event.size
             entry.interruptions = 0  # it gets further each time, so it is no poison
 
     @applies(ev.StateChanged)

@@ -47,7 +47,7 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
         if not letter.wakes and letter.waits_for_budget:
             delivery = evolve(delivery, detail=_KEPT_AS_NOTE.format(state.alias))
             wake_when_budget_allows(session, offer.board_exceeded, now)
-        turns = 1 if letter.wakes and state.alias != OPERATOR and not offer.moved else 0
+        turns = 1 if letter.wakes and state.alias != OPERATOR and not offer.turn_paid else 0
         if is_notice:
             letter, turns = _take_notice(session, offer, turns, now)
         session.dispatcher.emit(offer.recorded_as(now, state.alias, letter, delivery, turns))
@@ -94,10 +94,11 @@ def _take_notice(
 
 
 def _coalesce(session: SessionContext, notice: Letter, turns: int) -> tuple[Letter, int]:
-    """A full mailbox has room for one more notice. Later ones are merged into the newest."""
+    """A full mailbox has room for one more notice of each job. Later ones merge into the newest."""
     mailbox = session.state.mailbox
     for id, entry in reversed(mailbox.queue.items()):
-        if entry.letter.is_notice and id not in mailbox.running:
+        is_same_job = entry.letter.message.job == notice.message.job
+        if entry.letter.is_notice and is_same_job and id not in mailbox.running:
             session.emit(ev.Dropped, letter=entry.letter, reason=Reason.COALESCED)
             earlier = entry.letter.message.data.get("count", 1)
             message = evolve(
@@ -139,11 +140,11 @@ def _list_waiting(session: SessionContext, request: ListWaiting, now: float) -> 
 
 @receives(ListMovable)
 def _list_movable(session: SessionContext, request: ListMovable, now: float) -> None:
-    """Mail that is unstarted, or that was given back before anything was recorded for it."""
+    """Mail that is unstarted, or that was given back by its handler."""
     movable = [
         evolve(entry.letter, due=entry.due)
         for entry in session.state.mailbox
         if entry.letter.group and entry.letter.wakes
-        if not entry.seen or (entry.postponed and not entry.results)
+        if not entry.seen or entry.postponed
     ]
     session.router.tell(movable)

@@ -169,7 +169,7 @@ class Turn:
     async def _once(self, name: str, call: Callable[[], Awaitable[Any]]) -> Any:
         if self.stopped:
             raise self.stopped
-        return await self._stopping(self._session._operations.once(name, lambda: call()))
+        return await self._stopping(self._session._operations.once_in_order(name, lambda: call()))
 
     async def _stopping(self, operation: Operation[Any]) -> Any:
         try:

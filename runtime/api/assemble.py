@@ -58,6 +58,7 @@ def open_runtime(
             )
         live = LiveBoard(engine, driver, session_classes, tracer)
         live.log = writer.path.absolute() if writer else None
+        live.pruned = writer.span()[0] if writer else None
         live.start(settings, keep_stored_config=config is None)
         if node_settings:
             live.network = node_settings.join(NodeOperations(engine))

@@ -44,6 +44,7 @@ class Job(_Base):
     result = blocking(JobOperations.result)
     status = blocking(JobOperations.status)
     cancel = blocking(JobOperations.cancel)
+    retry = blocking(JobOperations.retry)
 
 
 class AsyncJob(_Base):
@@ -52,6 +53,7 @@ class AsyncJob(_Base):
     result = awaitable(JobOperations.result)
     status = awaitable(JobOperations.status)
     cancel = awaitable(JobOperations.cancel)
+    retry = awaitable(JobOperations.retry)
 
 
 def blocking_job(

@@ -22,6 +22,8 @@ _LARGEST = 10**15
 
 _encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
 _compact = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode
+_lenient = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_decode = json.JSONDecoder(parse_constant=lambda _: None).decode
 _MODES = {mode.value: mode for mode in Mode}
 
 
@@ -124,15 +126,15 @@ def seconds(name: str, value: object) -> float | None:
     return None if value is None or value == math.inf else amount(name, value)
 
 
-def plain_json(value: object) -> Any:
-    """A copy that shares nothing with the caller's value."""
+def plain_json(value: object, *, mend: bool = False) -> Any:
+    """A copy that shares nothing with the caller's value. `mend` makes NaN null, and mends text."""
     if value is None:
         return None
     try:
-        encoded = _encode(value)
+        encoded = mended(_lenient(value)) if mend else _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadArgument(f"data must be plain JSON: {error}") from None
-    copy = json.loads(text("data", encoded))
+    copy = _decode(text("data", encoded))
     if encoded.count("[") + encoded.count("{") > MOST_DATA_DEPTH:
         level = [copy]
         for _ in range(MOST_DATA_DEPTH):
@@ -142,12 +144,22 @@ def plain_json(value: object) -> Any:
     return copy
 
 
-def json_text(name: str, value: object) -> str:
-    """For a value that must come back as it went in, so a key that is not text is refused."""
+def mended(words: str) -> str:
+    """With U+FFFD for half an emoji, as scraped or cut text may have. UTF-8 cannot hold that."""
+    if words.isascii():
+        return words
+    return words.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def json_text(name: str, value: object, *, nan_as_null: bool = False) -> str:
+    """For what a handler has made, so its text is `mended`. A key that is not text is refused."""
     try:
-        encoded = text(name, _compact(value))
+        encoded = (_lenient if nan_as_null else _compact)(value)
+        if nan_as_null and ("NaN" in encoded or "Infinity" in encoded):
+            encoded = _compact(_decode(encoded))
     except (TypeError, ValueError, RecursionError) as error:
         raise BadArgument(f"{name} must be plain JSON: {error}") from None
+    encoded = mended(encoded)
     level = [value] if "{" in encoded or encoded.count("[") > MOST_DATA_DEPTH else []
     for _ in range(MOST_DATA_DEPTH):
         if any(
@@ -172,6 +184,17 @@ def job_budget(value: object) -> Budget | None:
         tokens=None if tokens is None else whole("a budget's tokens", tokens),
         cost=None if cost is None else amount("a budget's cost", cost),
     )
+
+
+def steps(keep: object, redo: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of steps that a retry is given, each as one or as a list."""
+    kept, redone = (
+        () if value is None else _names(name, value, lambda each: text("a step's name", each))
+        for name, value in (("keep", keep), ("redo", redo))
+    )
+    if both := [name for name in kept if name in redone]:
+        raise BadArgument(f"{listed(both)} is in both keep and redo: choose one")
+    return kept, redone
 
 
 def _children(item: object) -> Iterable[object]:

@@ -34,6 +34,10 @@ class _Work:
     depth: Depth
     cancelled: bool = False
 
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.pool._vacate(self)
+
 
 class Pool:
     def __init__(self, size: int, timers: Timers) -> None:
@@ -55,12 +59,7 @@ class Pool:
         with self._changed:
             self._queue.append(job)
             self._staff()
-
-        def cancel() -> None:
-            job.cancelled = True
-            self._vacate(job)
-
-        return cancel
+        return job.cancel
 
     def crowded(self) -> bool:
         return bool(self._queue) and (self._refused or len(self._running) >= self._size)
@@ -162,6 +161,12 @@ class Pool:
 
 def _reserve(busy: int) -> int:
     return min(_MOST_RESERVED, (busy + 1) // 2)
+
+
+def own_place() -> Cancel | None:
+    """On a pool's thread, a function that frees its job's place for good, from any thread."""
+    job: _Work | None = getattr(_here, "job", None)
+    return job.cancel if job else None
 
 
 @contextmanager

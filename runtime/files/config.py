@@ -34,6 +34,7 @@ ConfigSource: TypeAlias = Source | Config | None
 
 _LIMITS = tuple(attrs.fields_dict(Limits))
 _BUDGET_KEYS = tuple(attrs.fields_dict(Budget))
+_JOB_BUDGET_KEYS = ("turns", "tokens", "cost")
 _MAY_BE_ZERO = ("hops", "duplicate_seconds", "notes", "held", "turns", "tokens", "cost")
 
 
@@ -88,7 +89,14 @@ def _load_ready_made(name: str) -> Config:
 
 def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
     fields = node.fields(
-        "limits", "default_topology", "budget", "groups", "sessions", "tools", "agents"
+        "limits",
+        "default_topology",
+        "budget",
+        "job_budget",
+        "groups",
+        "sessions",
+        "tools",
+        "agents",
     )
     default_topology = read_default_topology(fields["default_topology"])
     sessions = fields["sessions"].entries(session_alias_of)
@@ -99,6 +107,7 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         groups=read_groups(fields["groups"], default_topology or "mesh"),
         sessions={alias: _read_session(session) for alias, session in sessions.items()},
         catalog=_read_tools(fields["tools"]),
+        job_budget=_read_budget(fields["job_budget"], _JOB_BUDGET_KEYS),
     )
     return config, read_agents(fields["agents"], config, fields["groups"])
 
@@ -115,8 +124,8 @@ def _read_amount(key: str, node: Field) -> float | None:
     return node.integer(least=0 if key in _MAY_BE_ZERO else 1)
 
 
-def _read_budget(node: Field) -> Budget | None:
-    amounts = _read_amounts(node, _BUDGET_KEYS)
+def _read_budget(node: Field, keys: Iterable[str] = _BUDGET_KEYS) -> Budget | None:
+    amounts = _read_amounts(node, keys)
     if list(amounts) == ["per_seconds"]:
         node.problem("`per_seconds` alone limits nothing: add turns, tokens or cost")
     budget = Budget(**amounts)

@@ -38,12 +38,12 @@ _NAMES = {kind: name for table in (_COMMANDS, _EVENTS) for name, kind in table.i
 _VERDICTS = {kind for kind in _EVENTS.values() if issubclass(kind, events.Verdict)}
 _ABOUT_MAIL = {kind for kind in _EVENTS.values() if issubclass(kind, events.MailEvent)}
 # An event takes these from its record, so that a body or other large value is stored once.
-_SHARED = ("at", "letter", "config", "changes", "result", "values")
+_SHARED = ("at", "letter", "config", "changes", "result", "mark", "values")
 _FROM_COMMAND = {
-    events.Configured: "config",
-    events.StateChanged: "changes",
-    events.Remembered: "result",
-    events.Executed: "values",
+    events.Configured: ("config",),
+    events.StateChanged: ("changes",),
+    events.Remembered: ("result", "mark"),
+    events.Executed: ("values",),
 }
 
 
@@ -119,7 +119,7 @@ def decode(n: int, at: float, encoded: Json) -> Record:
         entry["at"] = at
         if kind in _ABOUT_MAIL:
             entry["letter"] = letters[entry.get("message", 0)]
-        elif name := _FROM_COMMAND.get(kind):
+        for name in _FROM_COMMAND.get(kind, ()):
             entry[name] = getattr(command, name)
         decoded.append(_reader(kind)(entry, kind))
     return Record(n, at, command, tuple(decoded))

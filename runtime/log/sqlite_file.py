@@ -13,6 +13,7 @@ from .lasting_locks import ByteRange, LastingLocks
 
 APPLICATION_ID = int.from_bytes(b"CALL")
 _REPLIES = "CREATE TABLE IF NOT EXISTS replies (id TEXT PRIMARY KEY, message TEXT NOT NULL)"
+_RESULTS = "CREATE TABLE IF NOT EXISTS results (n INTEGER PRIMARY KEY, entry TEXT NOT NULL)"
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {APPLICATION_ID};
@@ -20,6 +21,7 @@ PRAGMA user_version = {FORMAT};
 CREATE TABLE records (n INTEGER PRIMARY KEY, at REAL NOT NULL, entry TEXT NOT NULL);
 CREATE TABLE snapshots (role TEXT PRIMARY KEY, n INTEGER NOT NULL, state BLOB NOT NULL);
 {_REPLIES};
+{_RESULTS};
 COMMIT;
 """
 _BUSY_SECONDS = 10
@@ -236,6 +238,7 @@ def open_to_write(path: Path, lock: Connection) -> Connection:
             # Each format only adds to the one before, so this is the whole migration.
             with db.committing():
                 db.execute(_REPLIES)
+                db.execute(_RESULTS)
                 if version < FORMAT:
                     db.execute(f"PRAGMA user_version = {FORMAT}")
         except BaseException:

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic_core import to_json
 
@@ -136,6 +136,19 @@ class Reader:
         except codec.MALFORMED as error:
             raise damaged(self.path, f"the reply {kept.id} cannot be read: {error!r}") from error
 
+    def step_result(self, n: int) -> Any:
+        """What the `once` of this record gave, from `results` if the record has been pruned."""
+        query = """SELECT entry FROM records WHERE n = ?
+                   UNION ALL SELECT entry FROM results WHERE n = ?"""
+        with as_log_error(self.path, "read"):
+            row = self._db.execute(query, [n, n]).fetchone()
+        if row is None:
+            raise LogError(f"the result of a step, in command {n}, was pruned from {self.path}")
+        try:
+            return parse(row[0])["command"].get("result")
+        except codec.MALFORMED as error:
+            raise damaged(self.path, f"command {n} cannot be read: {error!r}") from error
+
     def board_at(self, n: int) -> Board:
         """The board after record `n`, from the nearest snapshot. Nothing is decided again."""
         with as_log_error(self.path, "read"):
@@ -200,7 +213,8 @@ class Writer(Reader):
     def drop_through(self, n: int) -> None:
         """Replace the records up to `n` with the state after it, and give the space back.
 
-        Of their replies, those that the latest state still refers to are moved to `replies`.
+        Of their replies, those that the latest state still refers to are moved to `replies`, and
+        the results that waiting mail needs to `results`.
         """
         needed = {kept.id: kept for kept in self.board.view.replies_by_record() if kept.record <= n}
         with as_log_error(self.path, "read"):
@@ -210,7 +224,12 @@ class Writer(Reader):
             ("DELETE FROM replies WHERE id = ?", [id]) for id in saved - needed.keys()
         ]
         if n > self.span()[0]:
+            results = to_json([*self.board.view.results_by_record()]).decode()
+            is_needed = "n IN (SELECT value FROM json_each(?))"
+            save = f"INSERT INTO results SELECT n, entry FROM records WHERE n <= ? AND {is_needed}"
             statements += [
+                (f"DELETE FROM results WHERE NOT {is_needed}", [results]),
+                (save, [n, results]),
                 (_PUT_SNAPSHOT, ("base", n, _packed(self.board_at(n).snapshot()))),
                 ("DELETE FROM snapshots WHERE role = 'latest' AND n <= ?", [n]),
                 ("DELETE FROM records WHERE n <= ?", [n]),

@@ -1,7 +1,11 @@
-"""The waiting side of `ask` and `ask_all`."""
+"""The waiting side of `ask`, `ask_all` and a child job's `start`."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
 from pathlib import Path
+
+from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed
@@ -18,7 +22,7 @@ from callboard.actors.messages import (
 from callboard.actors.outcomes import Answers, Outcome
 from callboard.actors.view import KeptReply
 from callboard.engine.effects import Operation, RunInThread
-from callboard.engine.timers import Deadline
+from callboard.engine.timers import NEVER, Deadline
 from callboard.log.store import Reader
 
 from .live_board import LiveBoard
@@ -38,6 +42,12 @@ class _Question:
         self._refused = refusal_of(outcome)
         self._kept = None if self._refused else live.engine.view.kept_reply(handle.alias, key)
         self._pending = PendingAsk()
+        seconds = _seconds_to_wait(outcome)
+        self._retry_at = None if seconds is None else live.engine.timers.after(seconds)
+        if not (self._refused or self._kept or live.engine.view.asker_of(outcome.id)):
+            self._refused = AskFailed(
+                Reason.FAILED, f"{outcome.id} was tried again, and failed again"
+            )
         if not (self._refused or self._kept):
             self._pending = handle.asks.setdefault(outcome.id, self._pending)
         self._pending.waits.append(wait)
@@ -65,10 +75,11 @@ class _Question:
         return isinstance(ended, AskFailed | AskEnded) and ended.reason is Reason.WITHDRAWN
 
     def retry_at(self) -> Deadline | None:
-        """Another node refused it for its rate."""
-        if isinstance(ended := self._result, AskEnded) and ended.retry_after is not None:
-            return self._live.engine.timers.after(ended.retry_after, ended.at)
-        return None
+        """Its recipient, here or on another node, refused it for its rate."""
+        ended = self._pending.result
+        if self._retry_at is None and isinstance(ended, AskEnded) and ended.retry_after is not None:
+            self._retry_at = self._live.engine.timers.after(ended.retry_after, ended.at)
+        return self._retry_at
 
     def result(self) -> Operation[Message | AskFailed | None]:
         """`None` if the time ran out, now or before this handler was run again."""
@@ -76,6 +87,8 @@ class _Question:
             return (yield from whole_reply(self._live, self._kept))
         if isinstance(self._result, Letter):
             return handed_out(self._result.message)
+        if self._retry_at:
+            return None
         failed = (
             AskFailed(self._result.reason, self._result.detail) if self._result else self._refused
         )
@@ -99,14 +112,18 @@ def ask(
                 if wait.call and engine.view.is_paused(handle.alias):
                     continue
                 outcome: Outcome = engine.execute(send)
-                if (seconds := _rate_wait(outcome)) is not None:
+                if (seconds := _seconds_to_wait(outcome)) is not None:
                     place.join()
                     not_before = engine.timers.after(seconds)
                     continue
                 place.leave()
                 question = _Question(live, handle, wait, outcome, send.key)
-            yield from _wait_for(live, handle, wait, [question], need=1)
-            if (not_before := question.retry_at()) is None:
+            with _waiting(live, handle, wait, [question]):
+                yield from engine.committed()
+                has_ended = yield from wait.until(question.is_over)
+                not_before = question.retry_at() if has_ended else None
+            yield from _after_waiting(live, wait)
+            if not_before is None:
                 break
     finally:
         place.leave()
@@ -121,33 +138,88 @@ def ask(
     raise result or TimeoutError(f"no reply from {send.to} in {timeout:g} s: {question.id} {fate}")
 
 
+def start(live: LiveBoard, handle: SessionHandle, wait: Wait, send: cmd.Send) -> Operation[Outcome]:
+    """A handler's `start`, which waits for its recipient's rate and for room."""
+    engine, place, not_before = live.engine, RateQueuePlace(live.engine, handle, wait, send), None
+    try:
+        while True:
+            yield from place.wait(not_before)
+            yield from wait.until_resumed()
+            with engine.lock:
+                engine.catch_up()  # its job's deadline may have passed
+                wait.check()
+                if engine.view.is_paused(handle.alias):
+                    continue
+                sending = live.wait_for_outcome(engine.execute(send))
+            if (seconds := _seconds_to_wait(outcome := (yield from sending))) is None:
+                return outcome
+            not_before = engine.timers.after(seconds)
+    finally:
+        place.leave()
+
+
 def ask_all(
     live: LiveBoard, handle: SessionHandle, wait: Wait, send: cmd.AskAll
 ) -> Operation[Answers]:
-    engine, outcomes = live.engine, None
-    wait.sides = lambda: (handle.alias,)
-    while outcomes is None:
-        yield from wait.until_resumed()
-        with engine.lock:
-            wait.check()
-            if wait.call and engine.view.is_paused(handle.alias):
-                continue
-            outcomes = engine.execute(send)
-            parts = [] if isinstance(outcomes, Outcome) else outcomes
-            questions = {
-                # A pool's member is known only now.
-                (outcome.deliveries[0].alias if outcome.deliveries else alias): _Question(
-                    live, handle, wait, outcome, key
-                )
-                for alias, key, outcome in parts
-                if outcome
-            }
-    yield from _wait_for(live, handle, wait, list(questions.values()), send.need)
-    if isinstance(outcomes, Outcome) and (refused := refusal_of(outcomes)):
-        raise refused
-    results: dict[str, object] = {alias: None for alias, _, outcome in parts if outcome is None}
-    for alias, question in questions.items():
-        results[alias] = yield from question.result()
+    engine = live.engine
+    by_address: dict[str, _Question | None] = {}  # `None` if there were enough answers without it
+    names: dict[str, str] = {}
+    questions: list[_Question] = []
+
+    def retry_times() -> dict[str, Deadline]:
+        return {to: at for to, each in by_address.items() if each and (at := each.retry_at())}
+
+    def has_enough() -> bool:
+        if send.need and sum(each.is_answered() for each in questions) >= send.need:
+            return True
+        return all(each.is_over() for each in questions) and not retry_times()
+
+    def has_news(times: dict[str, Deadline]) -> bool:
+        return has_enough() or retry_times() != times
+
+    def put(command: cmd.AskAll) -> Operation[Outcome | None]:
+        """Gives the outcome that refused all of it, if one did."""
+        while True:
+            yield from wait.until_resumed()
+            with engine.lock:
+                wait.check()
+                if wait.call and engine.view.is_paused(handle.alias):
+                    continue
+                result = engine.execute(command)
+                is_refused = isinstance(result, Outcome)
+                by_address.update(dict.fromkeys(command.only))
+                for to, key, outcome in (
+                    [(a, None, result) for a in command.only] if is_refused else result
+                ):
+                    by_address[to] = question = outcome and _Question(
+                        live, handle, wait, outcome, key
+                    )
+                    # A pool's member is known only now.
+                    names[to] = (
+                        outcome.deliveries[0].alias if outcome and outcome.deliveries else to
+                    )
+                    questions.extend([question] if question else [])
+                return result if is_refused else None
+
+    with _waiting(live, handle, wait, questions):
+        refused = yield from put(send)
+        yield from engine.committed()
+        while True:
+            with engine.lock:
+                times = retry_times()
+            sooner = reduce(Deadline.or_sooner, times.values(), NEVER)
+            in_time = yield from wait.until(partial(has_news, times), sooner)
+            with engine.lock:
+                if has_enough() or not in_time:
+                    break
+            if due := tuple(to for to, at in times.items() if engine.timers.passed(at)):
+                yield from put(evolve(send, only=due, need=None))
+    yield from _after_waiting(live, wait)
+    if refused and (failure := refusal_of(refused)):
+        raise failure
+    results: dict[str, object] = {}
+    for to, question in by_address.items():
+        results[names[to]] = question and (yield from question.result())
     return Answers(
         replies={r.sender: r for r in results.values() if isinstance(r, Message)},
         failed={alias: r for alias, r in results.items() if isinstance(r, AskFailed)},
@@ -155,26 +227,26 @@ def ask_all(
     )
 
 
-def _wait_for(
-    live: LiveBoard, handle: SessionHandle, wait: Wait, questions: list[_Question], need: int | None
-) -> Operation[None]:
-    def has_enough() -> bool:
-        answered = sum(question.is_answered() for question in questions)
-        return bool(need and answered >= need) or all(q.is_over() for q in questions)
-
-    engine, has_ended = live.engine, False
+@contextmanager
+def _waiting(
+    live: LiveBoard, handle: SessionHandle, wait: Wait, questions: list[_Question]
+) -> Iterator[None]:
+    """At its end, those that are still open are given up: for good, unless it ends by an error."""
+    has_ended = False
     try:
-        with engine.lock:
+        with live.engine.lock:
             wait.sides = lambda: (handle.alias, *(question.recipient() for question in questions))
             wait.note_change()
-        yield from engine.committed()
-        yield from wait.until(has_enough)
+        yield
         has_ended = True
     finally:
-        with engine.lock:
+        with live.engine.lock:
             for question in questions:
                 question.stop_waiting(final=has_ended)
-    yield from engine.committed()
+
+
+def _after_waiting(live: LiveBoard, wait: Wait) -> Operation[None]:
+    yield from live.engine.committed()
     yield from wait.until_resumed()
     if wait.call:
         wait.call.check()
@@ -196,10 +268,12 @@ def _logged_reply(log: Path | None, kept: KeptReply) -> Message | None:
         return reader.reply(kept)
 
 
-def _rate_wait(outcome: Outcome) -> float | None:
-    """How long until a refused ask may be sent again. Any refusal but `rate` is final."""
+def _seconds_to_wait(outcome: Outcome) -> float | None:
+    """How long until a refused ask may be sent again, if waiting is all that it needs."""
     first = outcome.deliveries[0] if outcome.deliveries else None
-    return first.retry_after if first and first.reason is Reason.RATE else None
+    return (
+        first.retry_after if first and first.reason in (Reason.RATE, Reason.MAILBOX_FULL) else None
+    )
 
 
 def refusal_of(outcome: Outcome) -> AskFailed | None:

@@ -20,15 +20,24 @@ def finish_of(alias: str, message: Message, value: object) -> cmd.Finish:
     """Raises `BadArgument` for a reply that cannot be sent."""
     id = message.id
     if isinstance(value, FinalText):
-        text = value.text.encode(errors="replace").decode()
-        return cmd.Finish(alias, id, text, turn=id, told=message.sender in value.wrote_to)
+        told = message.sender in value.wrote_to
+        return cmd.Finish(alias, id, _reply_text(value.text), turn=id, told=told)
     if isinstance(value, str):
-        return cmd.Finish(alias, id, validation.text("the handler's reply", value))
+        return cmd.Finish(alias, id, _reply_text(value))
     if not isinstance(value, Reply):
         return cmd.Finish(alias, id)
-    finish = cmd.Finish(alias, id, validation.text("the handler's reply", value.body))
+    finish = cmd.Finish(alias, id, _reply_text(value.body))
     provisional = not validation.flag("final", value.final)
-    return evolve(finish, data=validation.plain_json(value.data), provisional=provisional)
+    return evolve(
+        finish, data=validation.plain_json(value.data, mend=True), provisional=provisional
+    )
+
+
+def _reply_text(value: object) -> str:
+    """It has been paid for, so a flaw in it is mended and not refused."""
+    return validation.text(
+        "the handler's reply", validation.mended(value) if isinstance(value, str) else value
+    )
 
 
 def ending_of_joined(

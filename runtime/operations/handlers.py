@@ -12,10 +12,13 @@ from callboard.actors.outcomes import FinalText, Refusal
 from callboard.base.logger import logger, where
 from callboard.engine.effects import CallFailed, CallUserCode, Cancel, Driver, Operation, Signal
 from callboard.engine.engine import Engine
+from callboard.engine.thread_pool import own_place
 from callboard.engine.timers import Countdown
 
 from .handler_result import describe, ending_of_joined, finish_of, postponement_of
+from .lingering import LingeringCalls
 from .live_session import Handler, HandlerCall, SessionHandle, handling, inside_once
+from .step_marks import Trail, trail
 from .tracing import Tracing, end_process
 
 # A start waits for its commit, so that a crash is counted against its message. A quick handler's
@@ -66,6 +69,7 @@ class HandlerRunner:
         # Mail suspected of crashing the process is handled alone, while other loops are parked.
         self._parked: dict[HandlerLoop, bool] = {}  # true if its own next message is suspected
         self._suspects: set[HandlerLoop] = set()
+        self._lingering = LingeringCalls()
         self._suspect_ended_in = 0  # the last record before the latest suspect's result
 
     def start_if_mail(self, handle: SessionHandle) -> None:
@@ -85,6 +89,8 @@ class HandlerRunner:
                 self._end(loop)
                 if loop.cancel:
                     loop.cancel()
+        if running_too:  # a takeover is the way past a step that hangs
+            self._lingering.forget(alias)
 
     def stop_all(self) -> None:
         self._parked.clear()
@@ -99,6 +105,24 @@ class HandlerRunner:
                 _wake_waits(loop.handle, call)
                 if loop.handler.is_async and loop.cancel:
                     loop.cancel()
+                elif call.give_up_place:
+                    call.give_up_place()
+
+    def may_record(self, call: HandlerCall) -> bool:
+        """Whether what it does now is kept for the next time that its message is handed over."""
+        if call.current or call.handle is None:
+            return call.current
+        alias, view = call.handle.alias, self._view
+        is_kept = view.is_shelved(alias, call.id) or view.find_mail(alias, call.id)
+        return self._lingering.has(alias, call) and bool(is_kept)
+
+    def note_step_ended(self, call: HandlerCall) -> None:
+        self.tell_watchers()  # a wait may be all that is left
+        if call.handle and not call.open_once and self._lingering.has(call.handle.alias, call):
+            if not (call.timed_out and call.active):
+                self._lingering.remove(call.handle.alias, call.id)
+            if not self._engine.stopped:
+                self.start_if_mail(call.handle)
 
     def note_awaited(self, asker: str, handling: str | None, recipient: SessionHandle) -> None:
         """When threads are short, they go first to the handlers that other threads wait for."""
@@ -128,8 +152,10 @@ class HandlerRunner:
 
     def _next_id(self, handle: SessionHandle) -> str | None:
         loops = self.loops.get(handle.alias, ())
-        retrying = [loop.retrying for loop in loops if loop.retrying]
-        return self._view.next_for_handler(handle.alias, retrying, self.skipped_jobs)
+        taken = [loop.retrying for loop in loops if loop.retrying]
+        taken += [loop.call.id for loop in loops if loop.call and loop.call.ended_job]
+        taken += self._lingering.in_a_step(handle.alias)
+        return self._view.next_for_handler(handle.alias, taken, self.skipped_jobs)
 
     def _is_current(self, loop: HandlerLoop) -> bool:
         return loop in self.loops.get(loop.handle.alias, ())
@@ -155,6 +181,7 @@ class HandlerRunner:
     def _serve(self, loop: HandlerLoop) -> Operation[None]:
         engine, handle, handler = self._engine, loop.handle, loop.handler
         inside_once.set("")
+        trail.set(Trail())
         try:
             with engine.lock:
                 message, call = self._start_next(loop), loop.call
@@ -223,7 +250,8 @@ class HandlerRunner:
         if suspect:
             self._suspects.add(loop)
         loop.call = HandlerCall(self._engine, handle, message.id, message.job)
-        loop.call.on_wait = self.tell_watchers
+        loop.call.on_wait, loop.call.give_up_place = self.tell_watchers, own_place()
+        self._lingering.supersede(handle.alias, message.id)
         if is_reserved and not message.notes:  # a note may be newer than the run
             loop.call.reserved_in = handle.reserved_in
         if loop.handler.timeout is not None:
@@ -247,8 +275,10 @@ class HandlerRunner:
         loop.cancel_timeout = self._engine.timers.call(countdown.deadline, time_out)
 
     def _clear_call(self, loop: HandlerLoop) -> None:
-        if loop.call:
-            loop.call.current, loop.call, loop.countdown = False, None, None
+        if call := loop.call:
+            call.current, loop.call, loop.countdown = False, None, None
+            if call.open_once or (call.timed_out and call.active and not loop.handler.is_async):
+                self._lingering.add(loop.handle.alias, call)
         if loop.cancel_timeout:
             loop.cancel_timeout()
         if self._suspects or self._parked:
@@ -268,6 +298,7 @@ class HandlerRunner:
         handle = loop.handle
         if not call.current:
             logger.warning("late_handler_result_ignored", alias=handle.alias)
+            self.note_step_ended(call)
             return False
         self._clear_call(loop)
         if call.ended_job:  # its task may have been cancelled, so the next message gets a new one
@@ -296,6 +327,11 @@ class HandlerRunner:
     ) -> float | None:
         """After a failure that is to be retried, the seconds to wait."""
         alias = loop.handle.alias
+        if call.changed:
+            self._end_call(
+                call, cmd.Fail(alias, call.id, Reason.CHANGED, call.changed, doubted=call.doubted)
+            )
+            return None
         command: cmd.Command | None = None
         try:
             if isinstance(result, BaseException):

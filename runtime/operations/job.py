@@ -1,16 +1,20 @@
 """What can be done with a job. `Job` and `AsyncJob` wrap these."""
 
+from collections.abc import Iterable, Mapping
+
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed, JobFailed, NotFound, no_such_job
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.outcomes import Refusal
 from callboard.actors.usage import JobStatus
+from callboard.actors.view import KeptReply
 from callboard.base import validation
 from callboard.engine.effects import Operation
 
 from .ask import whole_reply
 from .live_board import LiveBoard
 from .live_session import handling_in
+from .table import OperatorOperations
 from .wait import Wait
 
 
@@ -34,22 +38,45 @@ class JobOperations:
             self.engine.execute(cmd.Cancel(CALLBOARD, self.id))
         yield from self.engine.committed()
 
+    def retry(
+        self,
+        *,
+        budget: Mapping[str, float | None] | None = None,
+        deadline: float | None = None,
+        keep: str | Iterable[str] | None = None,
+        redo: str | Iterable[str] | None = None,
+    ) -> Operation[None]:
+        """Go on from where it failed or was cancelled, or raise `AskFailed` if it cannot.
+
+        `budget` has the new totals, and `deadline` counts from now. `keep` names steps whose
+        results to use although the code has changed, and `redo` those to run again.
+        """
+        operator = OperatorOperations(self.live)
+        yield from operator.retry_job(
+            self.id, budget=budget, deadline=deadline, keep=keep, redo=redo
+        )
+
     def result(self, timeout: float | None = None) -> Operation[Message]:
         """The answer to its first message, or raise `JobFailed`. A timeout leaves it running."""
         engine, view = self.engine, self.engine.view
         timeout, call = validation.seconds("timeout", timeout), handling_in(engine)
         call = call if call and call.handle else None  # a subscriber waits as anyone else does
         handle = call.handle if call and call.handle else self.live.handles[OPERATOR]
+        result: KeptReply | Refusal | None = None
+
+        def is_settled() -> bool:
+            nonlocal result  # read at once, since a retry may unsettle it
+            result = view.job_result(self.id) if (settled := view.job_is_settled(self.id)) else None
+            return settled
+
         with Wait(engine, handle, call, timeout) as wait:
             wait_id = self._begin(wait)
             try:
                 yield from engine.committed()
-                ended = yield from wait.until(lambda: view.job_is_settled(self.id))
+                ended = yield from wait.until(is_settled)
             finally:
                 self._end(wait, handle.alias, wait_id)
             yield from wait.until_resumed()
-        with engine.lock:
-            result = view.job_result(self.id) if ended else None
         yield from engine.committed()
         if call:
             call.check()

@@ -1,6 +1,7 @@
 """A running board's sessions, handlers and subscribers, and how each event wakes them."""
 
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from callboard.actors import commands as cmd
@@ -47,6 +48,7 @@ class LiveBoard:
         self.cards = CommittedCards(engine)
         self.network: Network = NoNetwork()
         self.log: Path | None = None
+        self.pruned: int | None = None  # the last record that the log no longer has
         self.handles: dict[str, SessionHandle] = {}
         self.job_waits: dict[str, list[Wait]] = {}  # by job
         self.tools = Toolbox(engine)
@@ -58,12 +60,13 @@ class LiveBoard:
     def start(self, config: Config, *, keep_stored_config: bool) -> None:
         """Log the start of this run. A new board always takes `config`."""
         engine = self.engine
+        run_id = "" if engine.timers.virtual else token_hex(8)  # a scenario runs alike each time
         with engine.lock:
             if reopened := engine.view.n > 0:
-                engine.execute(cmd.Restart(CALLBOARD, LATEST))
+                engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id))
                 config = self.tools.reopen(None if keep_stored_config else config)
             if not reopened or config != engine.view.config:
-                engine.execute(cmd.Configure(CALLBOARD, config, LATEST))
+                engine.execute(cmd.Configure(CALLBOARD, config, LATEST, run_id))
         engine.commit()
 
     def forbid_in_handler(self, call: str, instead: str) -> None:
@@ -151,6 +154,7 @@ class LiveBoard:
     def _asked(self, event: ev.Asked) -> None:
         self.handlers.unpark()
         self._waits_changed(event.alias)
+        self._mail(event)  # others may have been kept out while its handler ran alone
         if recipient := self.handles.get(event.recipient):
             self.handlers.note_awaited(event.alias, event.handling, recipient)
 

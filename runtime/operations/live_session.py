@@ -19,6 +19,7 @@ from callboard.engine.engine import Engine
 
 if TYPE_CHECKING:
     from .session_state import StateTransaction
+    from .step_matching import StepMatcher
     from .tracing import Span
     from .wait import Wait
 
@@ -91,6 +92,10 @@ class HandlerCall:
     state: "StateTransaction | None" = None
     span: "Span | None" = None
     open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
+    matcher: "StepMatcher | None" = None
+    changed: str | None = None  # why it is to fail, whatever it returns: see `Reason.CHANGED`
+    doubted: tuple[str, ...] = ()  # the results that it failed over
+    give_up_place: Callable[[], object] | None = None  # among the `workers`
     on_wait: Callable[[], None] | None = None  # called under the lock as it starts to wait
     _uses: dict[str, int] | None = None
     _steps: int = 0
@@ -106,6 +111,12 @@ class HandlerCall:
                 self.ended_job = self.engine.view.job_ending(self.job, Reason.TIMEOUT)
         if self.ended_job:
             raise Halted(self.ended_job.reason, self.ended_job.detail)
+        if self.changed:
+            raise Halted(Reason.CHANGED, self.changed)
+
+    def is_calling(self) -> bool:
+        """Whether the code that is running now belongs to it: a step may outlive its handler."""
+        return self.active or inside_once.get() in self.open_once
 
     def next_use(self, name: str) -> str | None:
         """A name for this use of `name`, which the same use gets when the handler is run again.
@@ -136,4 +147,4 @@ def caller() -> int:
 
 def handling_in(engine: object) -> HandlerCall | None:
     current = handling.get()
-    return current if current and current.active and current.engine is engine else None
+    return current if current and current.is_calling() and current.engine is engine else None

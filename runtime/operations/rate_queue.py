@@ -59,6 +59,8 @@ class RateQueuePlace:
 
     def _check(self) -> float | None:
         send = self._send
-        check = cmd.CheckRate(send.alias, to=send.to, key=send.key, job=self._name[1])
+        check = cmd.CheckRate(
+            send.alias, to=send.to, key=send.key, job=self._name[1], starts=send.starts
+        )
         seconds: float | None = self._engine.execute(check)
         return seconds

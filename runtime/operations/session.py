@@ -9,7 +9,7 @@ from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, Halted
-from callboard.actors.messages import OPERATOR, Message, Mode
+from callboard.actors.messages import OPERATOR, Message, Mode, step_of
 from callboard.actors.names import group_of, pin_name_of
 from callboard.actors.oracle.execute import run
 from callboard.actors.oracle.routes import checked_path
@@ -25,6 +25,7 @@ from .live_board import LiveBoard
 from .live_session import HandlerCall, SessionHandle, caller, handling
 from .once import once
 from .session_state import ReadOnlyState, StateTransaction
+from .step_marks import Trail, trail
 from .wait import Wait
 
 _S = TypeVar("_S", bound=cmd.Send)
@@ -57,6 +58,7 @@ class SessionOperations:
         expires: float | None = None,
         force: bool = False,
         pin: str | None = None,
+        question: bool = False,
     ) -> Operation[Outcome]:
         """Send to an alias or a `#group`. A refusal is in the outcome, and is never raised.
 
@@ -64,6 +66,8 @@ class SessionOperations:
         that. The operator's `force` skips budgets, thread limits and inbound policies.
 
         With `pin`, the group keeps the body under that name. A blank body unpins.
+
+        A `question` keeps its job open until the reply, or until a notice says that none will come.
         """
         named = None if reply_to is None else validation.message_id("reply_to", reply_to)
         if validation.flag("force", force) and self.alias != OPERATOR:
@@ -86,8 +90,11 @@ class SessionOperations:
                 expires=validation.seconds("expires", expires),
                 force=force,
                 pin=None if pin is None else pin_name_of(pin),
+                question=validation.flag("question", question),
             ),
         )
+        if send.question and send.mode is Mode.CONTEXT:
+            raise BadArgument("a question must wake its reader: leave out mode, or question")
         yield from self.live.network.look_up(send.to)
         outcome = yield from self.live.tracing.send(send, partial(self._send_now, call))
         if call and outcome.refusal:
@@ -123,6 +130,7 @@ class SessionOperations:
         data: Any = None,
         timeout: float | None = 300,
         need: int | None = None,
+        new_thread: bool = False,
         key: str | None = None,
     ) -> Operation[Answers]:
         """Ask a `#group` or several aliases, until all or `need` have answered or time is up.
@@ -133,6 +141,7 @@ class SessionOperations:
         address, aliases = validation.recipients(to)
         need = None if need is None else validation.whole("need", need, 1)
         fields = self._question(call, body, data, key)
+        fields["new_thread"] = validation.flag("new_thread", new_thread)
         send = self._keyed(
             call, cmd.AskAll(self.alias, to=address, aliases=aliases, need=need, **fields)
         )
@@ -172,7 +181,12 @@ class SessionOperations:
             ),
         )
         yield from self.live.network.look_up(send.to)
-        outcome = yield from self.live.tracing.send(send, partial(self._send_when_resumed, call))
+        if call is None:
+            outcome = yield from self.live.tracing.send(send, partial(self._send_now, None))
+        else:
+            with Wait(self.engine, self.handle, call, None) as wait:
+                starting = partial(ask.start, self.live, self.handle, wait)
+                outcome = yield from self.live.tracing.send(send, starting)
         if refused := ask.refusal_of(outcome):
             if call:
                 call.check()
@@ -201,19 +215,29 @@ class SessionOperations:
         yield from self.engine.committed()
         return [pin for pin in pins if address in (None, pin.group)]
 
-    def once(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
-        """Run `function()` and log its JSON result against the message being handled.
+    def once(self, name: str, function: Callable[..., Any], *args: Any) -> Operation[Any]:
+        """Run `function(*args)` and log its JSON result against the message being handled.
 
-        If that message is handed over again, the nth use of `name` gives the nth result.
+        If that message is handed over again, this step gets that result and runs nothing. With
+        `args`, which are JSON, it is known by its name and those, so its code may change freely.
         """
         name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
         if not callable(function):
-            raise validation.wrong("function", function, "a function of no arguments")
+            raise validation.wrong("function", function, "a function, to call with args")
+        return (yield from once(self.live, self.alias, self._step_call(), name, function, args))
+
+    def once_in_order(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
+        """`once` for an adapter: the nth use of a name gets the nth result."""
+        return (
+            yield from once(self.live, self.alias, self._step_call(), name, function, by_order=True)
+        )
+
+    def _step_call(self) -> HandlerCall:
         if (call := self._call()) is None:
             raise BadArgument(
                 "once needs a message to log against: call it in the session's handler"
             )
-        return (yield from once(self.live, self.alias, call, name, function))
+        return call
 
     def check(self) -> Operation[None]:
         """Call it before a model call. It raises `Halted` if the session is not to go on."""
@@ -363,6 +387,10 @@ class SessionOperations:
     def in_handler(self) -> bool:
         return self._call() is not None
 
+    def in_turn(self) -> bool:
+        """The caller is a model's turn, whose final text is its answer."""
+        return (call := self._call()) is not None and call.is_turn
+
     def cause(self) -> str | None:
         """The message that what the caller does now is put down to."""
         return self._cause(self._call())
@@ -420,27 +448,38 @@ class SessionOperations:
 
     def _keyed(self, call: HandlerCall | None, send: _S) -> _S:
         """A handler's send gets a key of its own, so that running it again repeats nothing."""
-        if call is None or send.key is not None or not call.current:
+        if call is None:
             return send
-        content = (
-            send.to,
-            send.body,
-            json.dumps(send.data, sort_keys=True),
-            str(send.mode),
-            send.cause,
-            *([send.pin] if send.pin else []),
-        )
-        return evolve(
-            send,
-            key=call.key_for(
-                (*content, send.ask, send.starts, send.new_thread, isinstance(send, cmd.AskAll))
-            ),
-        )
+        if send.key is None and (call.current or self._may_record(call)):
+            content = (
+                *(
+                    send.to,
+                    send.body,
+                    json.dumps(send.data, sort_keys=True),
+                    str(send.mode),
+                    send.cause,
+                ),
+                *([send.pin] if send.pin else []),
+                *(send.ask, send.starts, send.new_thread, isinstance(send, cmd.AskAll)),
+                *(["question"] if send.question else []),
+            )
+            send = evolve(send, key=call.key_for(content))
+        came = trail.get()
+        # Without its count, which identical sends in two branches may get in either order.
+        sent = send.key.rpartition("#")[0] if send.key and step_of(send.key) else send.key
+        trail.set(Trail(came.entry, came.after, sent or ""))
+        return send
+
+    def _may_record(self, call: HandlerCall) -> bool:
+        with self.engine.lock:
+            return self.live.handlers.may_record(call)
 
     def _call(self) -> HandlerCall | None:
         """The caller, if it is this session's handler."""
         current = handling.get()
-        return current if current and current.active and current.handle is self.handle else None
+        return (
+            current if current and current.handle is self.handle and current.is_calling() else None
+        )
 
     def _cause(self, call: HandlerCall | None) -> str | None:
         if call:

@@ -6,13 +6,13 @@ it imports the engine only for type checking.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
 from callboard.actors import commands as cmd
-from callboard.actors.errors import AliasTaken
+from callboard.actors.errors import AliasTaken, AskFailed
 from callboard.actors.jobs import JobState
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.names import alias_of, session_alias_of
@@ -115,11 +115,44 @@ class OperatorOperations:
         yield from self._do(cmd.Reject(*_mail(id, alias)))
 
     @_row("dead/retry")
-    def retry(self, id: Message | str, alias: str) -> Operation[Outcome]:
-        """Put a dead letter back in the mailbox. If that is refused, it stays a dead letter."""
+    def retry(
+        self,
+        id: Message | str,
+        alias: str,
+        *,
+        keep: str | Iterable[str] | None = None,
+        redo: str | Iterable[str] | None = None,
+    ) -> Operation[Outcome]:
+        """Put a dead letter back, with its finished steps. If its job has failed, retry that.
+
+        If that is refused, it stays a dead letter. `keep` and `redo` are as for `Job.retry`.
+        """
+        retry = cmd.Retry(*_mail(id, alias), *validation.steps(keep, redo), self.live.pruned)
         with self.engine.lock:
-            ending = self.live.wait_for_outcome(self.engine.execute(cmd.Retry(*_mail(id, alias))))
+            ending = self.live.wait_for_outcome(self.engine.execute(retry))
         return (yield from ending)
+
+    @_row("retry")
+    def retry_job(
+        self,
+        id: str,
+        *,
+        budget: Mapping[str, float | None] | None = None,
+        deadline: float | None = None,
+        keep: str | Iterable[str] | None = None,
+        redo: str | Iterable[str] | None = None,
+    ) -> Operation[None]:
+        """`Job.retry`, for the job with this id."""
+        retry = cmd.RetryJob(
+            CALLBOARD,
+            validation.message_id("id", id),
+            *validation.steps(keep, redo),
+            pruned=self.live.pruned,
+            budget=validation.job_budget(budget),
+            deadline=validation.seconds("deadline", deadline),
+        )
+        if refusal := (yield from self._do(retry)):
+            raise AskFailed(refusal.reason, refusal.detail)
 
     @_row("jobs", read_only=True, help="List the jobs, with their state and cost.")
     def jobs(self, state: str | None = None) -> Operation[list["JobStatus"]]:

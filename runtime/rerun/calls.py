@@ -80,8 +80,8 @@ class Calls:
 
     def recorded_result(self, call: HandlerCall, use: str) -> Operation[Any]:
         run, (alias, id) = self._run_of(call), self._run_of(call).mail
-        if kept := self._engine.view.remembered(alias, id, use):
-            return kept[0]
+        if kept := self._engine.view.step_result(alias, id, use):
+            return kept.value
         steps = [step for step in run.steps if (step.action.kind, step.action.to) == ("once", use)]
         if not any(step.call is run.recorded for step in steps):
             yield from self._park_if_cut_short(run)

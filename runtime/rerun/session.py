@@ -94,12 +94,14 @@ class RerunOperations(SessionOperations):
     relay = _in_turn(SessionOperations.relay)
     charge = _in_turn(SessionOperations.charge)
 
-    def once(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
+    def once(self, name: str, function: Callable[..., Any], *args: Any) -> Operation[Any]:
         """`function` is never called."""
         name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
         if not (call := self._call()) or not (use := call.next_use(name)):
             raise BadArgument("once needs a message to log against: call it in the handler")
         return (yield from self.director.recorded_result(call, use))
+
+    once_in_order = once
 
 
 class RerunSession(VirtualSession):

@@ -146,6 +146,7 @@ def _shown(message: Message) -> dict[str, Any]:
             origin=message.origin != message.sender and message.origin,
             reply_to=message.reply_to,
             late=message.late,
+            question=message.question,
             **{"pins" if message.body.strip() else "unpins": message.pin},
             redelivered=message.redelivered,
         ),

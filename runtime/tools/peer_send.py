@@ -3,7 +3,7 @@
 from typing import Any
 
 from callboard.actors.errors import BadArgument
-from callboard.actors.messages import Mode, Status
+from callboard.actors.messages import OPERATOR, Mode, Status
 from callboard.actors.names import listed
 from callboard.actors.outcomes import Delivery, Outcome
 from callboard.base import validation
@@ -34,10 +34,11 @@ def peer_send(
     key: str = "",
     relay: str = "",
     pin: str = "",
+    question: bool = False,
 ) -> Operation[ToolResult]:
     if relay:
         rest = present(to=to, message=message, reply_to=reply_to, new_thread=new_thread, key=key)
-        if rest := rest | present(mode=mode != Mode.FOLLOWUP, pin=pin):
+        if rest := rest | present(mode=mode != Mode.FOLLOWUP, pin=pin, question=question):
             raise BadArgument(
                 f"relay passes a message on unchanged, to its own group: leave out {listed(rest)}, "
                 "or leave out relay to send your own words"
@@ -48,6 +49,8 @@ def peer_send(
         raise BadArgument("give both to and message, or else relay with a message's id")
     if not pin:
         validation.refuse_blank(message)
+    if session.in_turn() and validation.address(to) == OPERATOR:
+        reply_to = ""  # only its final text answers the operator
     outcome = yield from session.send(
         to,
         validation.text("message", message),
@@ -56,6 +59,7 @@ def peer_send(
         new_thread=new_thread,
         key=key or None,
         pin=pin or None,
+        question=question,
     )
     return _result(outcome)
 

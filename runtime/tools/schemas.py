@@ -65,6 +65,7 @@ PEER_TOOLS = (
         ),
         reply_to=_or_null("string", "Id of the message you are answering."),
         new_thread={"type": "boolean"},
+        question=_of("boolean", "You need a reply: the task stays open for it."),
         key=_or_null("string", "Unique to this message; a retry with it sends only once."),
         pin=_or_null("string", "Name for the #group to keep it under. Blank message unpins."),
         relay=_or_null("string", "Id of a group message to pass to your neighbours who lack it."),

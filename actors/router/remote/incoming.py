@@ -7,15 +7,16 @@ from attrs import evolve
 from ... import commands as cmd
 from ... import events as ev
 from ...card import Card
-from ...jobs import JobReport, JobState
+from ...jobs import JobReport, JobState, LostWork
 from ...messages import CALLBOARD, OPERATOR, STOPPED_WAITING, Letter, Reason, Status
 from ...outcomes import Delivery, Refusal
 from ...protocol import DeadLetterAll, WithdrawUnread
-from .. import asks, jobs, notices
+from .. import asks, jobs, notices, questions
 from ..context import RouterContext, Routine, routines
 from ..fanout import deliver, reroute
 from ..letters import job_was_stopped
 from ..limits import over_thread_limit
+from ..work import recipient_in, thread_scope
 from . import reports
 from .state import UNDECIDED
 
@@ -44,6 +45,13 @@ def _stop_waiting_for(context: RouterContext, evicted: str, node: str) -> Routin
     """Jobs wait for a node that is down only while it has a session that could go on with them."""
     state = context.state
     is_empty = all(member.node != node for member in state.directory.members.values())
+    for scope in list(state.work.scopes):
+        sent = state.work.sent_to(scope, node)
+        seqs = [int(h.split(":")[2]) for h, _ in sent if is_empty or recipient_in(h) == evicted]
+        lost = tuple(LostWork(seq, Reason.LEFT, f"{evicted} was evicted") for seq in seqs)
+        if lost:
+            report = JobReport(id=scope, handled=tuple(seqs), lost=lost)
+            context.emit(ev.JobReported, CALLBOARD, report=report, node=node)
     # A send that is still pending is refused as `left`, and is counted as finished then.
     headers = (sent.waybill for sent in state.remote.queue_for(node).pending.values())
     pending = Counter(header.job.id for header in headers if header.job)
@@ -65,7 +73,7 @@ def _arrive(context: RouterContext, arrive: cmd.Arrive) -> Routine[None]:
     """The result is each verdict but `delivered`, or `None` if an earlier send is missing."""
     header = arrive.waybill
     # A backlog comes all at once, although its sender kept to the rate.
-    judged_at = min(arrive.letter.message.at, context.dispatcher.now)
+    judged_at = min(arrive.letter.judged_at or arrive.letter.message.at, context.dispatcher.now)
     letter = evolve(arrive.letter, node=arrive.node, judged_at=judged_at)
     incoming = context.state.remote.log_of(arrive.node, arrive.log)
     if header.seq <= incoming.last:
@@ -77,11 +85,13 @@ def _arrive(context: RouterContext, arrive: cmd.Arrive) -> Routine[None]:
     verdicts: list[Delivery] = []
     known = context.state.recent_sends.get(letter.message.id)
     if header.job:
-        letter = reports.join(context, arrive.node, header.job, letter)
+        letter = reports.join(context, arrive.node, header, letter)
         jobs.set_alarm(context)
         job = context.state.jobs.running.get(header.job.id)
         if job and job.terms.deadline is not None and job.terms.deadline <= context.dispatcher.now:
             yield from jobs.end_for_deadline(context, job)
+    elif header.tracked:
+        reports.owe(context, thread_scope(letter.message.thread), arrive.node, header, letter)
     if header.report:
         yield from _take_report(context, arrive.node, header.report)
     elif header.recall:
@@ -99,7 +109,7 @@ def _arrive(context: RouterContext, arrive: cmd.Arrive) -> Routine[None]:
         verdicts += repeats.values()
         for alias in fresh:
             verdicts.append((yield from _admit(context, arrive, letter, alias)))
-    others = tuple([verdict for verdict in verdicts if verdict.status is not Status.DELIVERED])
+    others = tuple([v for v in verdicts if v.status is not Status.DELIVERED or v.answered])
     context.emit(
         ev.Receipted,
         CALLBOARD,
@@ -202,7 +212,9 @@ def _stopped(context: RouterContext, letter: Letter) -> Refusal | None:
 
 def _recall(context: RouterContext, request: Letter) -> Routine[None]:
     alias, id = request.message.to, request.message.reply_to or ""
-    if context.is_local(alias) and (asked := (yield alias, WithdrawUnread(id)).letter):
+    if request.message.data.get("stale"):
+        yield from questions.withdraw(context, request.message.data["alias"], id, alias, None)
+    elif context.is_local(alias) and (asked := (yield alias, WithdrawUnread(id)).letter):
         yield from notices.tell_sender(context, asked, alias, Reason.WITHDRAWN, STOPPED_WAITING)
 
 
@@ -260,6 +272,10 @@ def _settle(context: RouterContext, settle: cmd.Settle) -> Routine[None]:
 
     final = instead or verdicts
     refusals = [verdict for verdict in final if verdict.reason]
+    if not refusals:
+        yield from questions.acknowledge(
+            context, letter, context.state.recent_sends.get(letter.cause or "")
+        )
     if not refusals or letter.is_notice or stopped:
         return
     first = refusals[0]

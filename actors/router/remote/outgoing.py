@@ -5,16 +5,19 @@ from attrs import evolve
 from ... import events as ev
 from ...config import Budget
 from ...jobs import JobReport, JobTerms
-from ...messages import Letter, Reason, Status
+from ...messages import CALLBOARD, Letter, Message, Reason, Status, step_of
 from ...outcomes import Delivery
 from ...remote_header import RemoteHeader
 from ..context import RouterContext
 from ..job_table import JobTable
+from ..state import RouterState
+from ..work import thread_scope
 
 # With the two bounds below, this keeps any one send inside the broker's 1 MiB.
 MOST_BYTES = 800_000
 _MOST_RECIPIENTS = 500
 _MOST_NAMED = 1_000
+_MOST_CAUSES = 64
 
 
 def forward(
@@ -39,6 +42,8 @@ def forward(
     named = (*root.had, *root.relayed_to) if root else ()
     groups = [state.directory.groups_of(alias) for alias in (message.sender, message.origin)]
     terms = _terms_to_share(context, message.job)
+    tracked = not (recall or report) and (terms is not None or _may_be_waited_for(state, letter))
+    unless = _waiting_above(state, letter) if tracked else ()
     for start in range(0, len(recipients), _MOST_RECIPIENTS):
         some = recipients[start : start + _MOST_RECIPIENTS]
         had = tuple([alias for alias in named[:_MOST_NAMED] if alias not in some])
@@ -51,6 +56,8 @@ def forward(
             recall,
             terms,
             report,
+            tracked,
+            unless,
         )
         context.emit(
             ev.Forwarded,
@@ -61,6 +68,50 @@ def forward(
             candidates=candidates,
         )
     return _pending(node, recipients)
+
+
+def recall(
+    context: RouterContext, node: str, asker: str, recipient: str, id: str, *, stale: bool = False
+) -> None:
+    """Have a node withdraw a question: if it is unread or, if `stale`, not in a handler."""
+    data = {"reason": Reason.WITHDRAWN.value, "alias": asker} | ({"stale": True} if stale else {})
+    request = Message(
+        id=context.dispatcher.notice_id(),
+        sender=CALLBOARD,
+        origin=CALLBOARD,
+        to=recipient,
+        body="",
+        at=context.dispatcher.now,
+        thread=id,
+        data=data,
+        reply_to=id,
+    )
+    letter = Letter(message=request, size=0, digest="", starter=asker)
+    forward(context, letter, node, (recipient,), recall=True)
+
+
+def _may_be_waited_for(state: RouterState, letter: Letter) -> bool:
+    """Outside a job: its thread is being tracked, or a handler delegates and may reply later."""
+    delegates = step_of(letter.key) and not (letter.ask or letter.answer)
+    is_tracked = state.work.scope_for(None, letter.message.thread)
+    return bool(letter.wakes and not letter.message.job and (is_tracked or delegates))
+
+
+def _waiting_above(state: RouterState, letter: Letter) -> tuple[str, ...]:
+    """Those who may read no mail until this work is done: its askers, and its job's starter."""
+    message = letter.message
+    job = state.jobs.running.get(message.job or "")
+    aliases = [job.terms.starter] if job else []
+    debts = state.work.debts.get(message.job or thread_scope(message.thread))
+    if debts and (debt := debts.owed.get(debts.via.get(message.id, ""))):
+        aliases += debt.unless
+    sent = state.recent_sends.get(letter.cause or letter.led_by or "")
+    for _ in range(_MOST_CAUSES):
+        if sent is None:
+            break
+        aliases += [sent.sender] if sent.unanswered_ask else []
+        sent = state.recent_sends.get(sent.cause or sent.led_by or "")
+    return tuple(dict.fromkeys(aliases))
 
 
 def _terms_to_share(context: RouterContext, id: str | None) -> JobTerms | None:

@@ -1,30 +1,39 @@
 """A job that spans nodes: what each node tells the others, so that its own node knows when it ends.
 
 A node counts the job's sends to each other node. The send that brings a node into the job is
-reported as finished only when that node is quiet, and any other at once. So the job is quiet
-everywhere when its own node is quiet and every count is 0 (Dijkstra and Scholten's method).
+reported as finished only when that node is quiet. So the job is quiet everywhere when its own node
+is quiet and every count is 0 (Dijkstra and Scholten's method).
+
+A provisional reply needs more: to know when one send's effects are quiet, while the job goes on.
+So each send is a debt of the node that takes it, which it pays with a report once nothing that came
+of that send is under way. A send that it has passed on is under way until its own debt is paid.
 """
 
 from attrs import asdict, evolve
 
 from ... import events as ev
 from ...config import Budget
-from ...jobs import JobReport, JobState, JobTerms
+from ...jobs import JobReport, JobState, LostWork
 from ...messages import CALLBOARD, OPERATOR, Letter, Message, Reason
+from ...remote_header import RemoteHeader
 from ...usage import UsageRow, used_in
 from ..context import RouterContext
 from ..job_table import RunningJob
-from ..work import CHILD
+from ..work import CHILD, Hold
 from .outgoing import budget_left, forward, least
 
 
-def join(context: RouterContext, node: str, terms: JobTerms, letter: Letter) -> Letter:
+def join(context: RouterContext, node: str, header: RemoteHeader, letter: Letter) -> Letter:
     """Take part in the job of a letter from `node`. Gives the letter as it is to be admitted."""
-    state = context.state
+    state, terms = context.state, header.job
+    assert terms
     job, ended = state.jobs.running.get(terms.id), state.jobs.ended.get(terms.id)
     is_ours = state.remote.identity is not None and terms.home == state.remote.identity.node
     if job and (is_ours or job.reports_to):
-        send(context, node, JobReport(id=terms.id, finished=1))
+        if header.tracked:
+            owe(context, terms.id, node, header, letter, finished=1)
+        else:
+            send(context, node, JobReport(id=terms.id, finished=1))
     elif ended or is_ours:
         reason = Reason(ended.reason) if ended and ended.reason else None
         state_now = JobState(ended.state) if ended else JobState.DONE
@@ -36,7 +45,44 @@ def join(context: RouterContext, node: str, terms: JobTerms, letter: Letter) -> 
         # The node that brings this one back may not have heard what it used before.
         budget = least(budget, job.terms.budget if job else None)
         context.emit(ev.JobJoined, CALLBOARD, terms=evolve(terms, budget=budget), node=node)
+        if header.tracked:
+            owe(context, terms.id, node, header, letter)
     return letter
+
+
+def owe(
+    context: RouterContext,
+    scope: str,
+    node: str,
+    header: RemoteHeader,
+    letter: Letter,
+    finished: int = 0,
+) -> None:
+    id = letter.message.id
+    context.emit(ev.Owed, CALLBOARD, scope, id, node, header.seq, header.unless, finished)
+
+
+def pay_debts(context: RouterContext, scope: str) -> None:
+    """Report the sends from other nodes of which nothing is under way any longer."""
+    state, debts = context.state, context.state.work.debts[scope]
+    due = dict(debts.owed)
+    for holder, id in state.work.items(scope, least=Hold.WAITING):
+        debt = due.get(name := debts.via.get(id, ""))
+        if debt and not state.is_left_to(debt.unless, holder, id):
+            del due[name]
+    losses = [loss for loss in state.work.losses.get(scope, {}).values() if loss.is_open]
+    lost = {loss.debt: (loss.reason, str(loss)) for loss in reversed(losses)}
+    for node in dict.fromkeys(debt.node for debt in due.values()):
+        paid = {name: debt for name, debt in due.items() if debt.node == node}
+        report = JobReport(
+            id=scope,
+            finished=sum(debt.finished for debt in paid.values()),
+            handled=tuple(debt.seq for debt in paid.values()),
+            lost=tuple(
+                LostWork(debt.seq, *lost[name]) for name, debt in paid.items() if name in lost
+            ),
+        )
+        send(context, node, report)
 
 
 def _plus(left: Budget, used: UsageRow) -> Budget:

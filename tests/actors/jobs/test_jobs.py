@@ -237,7 +237,7 @@ def test_new_thread_does_not_escape_a_jobs_turns(board, lead):
     assert (failure_of(job), job.status().usage.turns) == ("budget", 5)
 
 
-def test_a_follower_leaves_a_job_with_new_thread_or_when_it_has_ended(board, lead):
+def test_a_follower_of_a_cancelled_job_is_refused_until_it_begins_new_work(board, lead):
     db, other = board.join("db", follow=True), board.join("other")
     job = lead.start("db", "work")
     db.inbox()
@@ -246,10 +246,13 @@ def test_a_follower_leaves_a_job_with_new_thread_or_when_it_has_ended(board, lea
     assert [message.job for message in other.inbox()] == [job.id, None]
     job.cancel()
     assert verdict(db.send("lead", "too late", reply_to=job.id)) == "cancelled"
-    db.send("other", "afresh")
+    assert verdict(db.send("other", "go on")) == verdict(db.send("other", "and on")) == "cancelled"
+    db.send("other", "afresh", new_thread=True)
+    db.send("other", "more")
     assert [(m.body, m.job, m.hops) for m in other.inbox()] == [
         ("outside", None, 0),
         ("afresh", None, 0),
+        ("more", None, 0),
     ]
 
 

@@ -74,23 +74,7 @@ def test_mail_moves_on_when_its_group_becomes_a_pool(make_board):
     assert bodies(second) == ["work"]
 
 
-def test_mail_left_over_from_a_failed_job_does_not_come_back_for_ever(board):
-    def lead(session, message):
-        session.ask("db", "which?")
-
-    board.join("lead", on_message=lead)
-    db = board.join("db")
-    job = board.operator.start("lead", "work")
-    (question,) = db.inbox(wait=PATIENCE)
-    db.send("lead", "this one", reply_to=question)
-    board.settle(PATIENCE)
-    assert job.status().reason == "no_answer"
-    board.join("db", on_message=lambda session, _: session.check(), takeover=True)
-    board.settle(PATIENCE)
-    assert [dead.id for dead in board.dead_letters()] == [question.id]
-
-
-def test_a_retried_dead_letter_of_a_failed_job_can_be_worked_on(board):
+def test_a_retried_dead_letter_of_a_failed_job_counts_against_that_job(board):
     def db(session, message):
         if not message.redelivered:
             raise ValueError("the first try fails")
@@ -104,7 +88,7 @@ def test_a_retried_dead_letter_of_a_failed_job_can_be_worked_on(board):
     board.retry(job.id, "db")
     board.settle(PATIENCE)
     assert bodies(board.operator) == ["mended"]
-    assert (job.status().usage.tokens, board.usage().tokens) == (0, 5)
+    assert (job.status().usage.tokens, board.usage().tokens) == (5, 5)
 
 
 def test_late_charges_to_forgotten_jobs_leave_no_parent_behind():

@@ -104,7 +104,7 @@ def test_a_catalog_survives_json_with_only_its_fields():
     catalog = load_catalog(LIBRARY)
     before = catalog.scope("/desk")
     stored = json.loads(json.dumps(cattrs.unstructure(catalog)))
-    assert list(stored) == ["start", "views", "tools", "log_values"]
+    assert list(stored) == ["start", "views", "tools", "log_values", "mounted"]
     restored = cattrs.structure(stored, Catalog)
     assert restored == catalog
     assert restored.scope("/desk") == before

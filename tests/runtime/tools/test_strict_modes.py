@@ -13,6 +13,7 @@ DEFAULTS = {
     "compact": False,
     "mode": "followup",
     "new_thread": False,
+    "question": False,
     "wait": 0,
     "ack_only": False,
     "offset": 0,

@@ -121,7 +121,7 @@ def _nothing_is_left(state, live):
         "work": router.work.scopes,
         "asks": router.asks,
         "deferred": router.deferred,
-        "steps": router.steps,
+        "steps": router.steps.keys() - router.shelf.jobs.keys(),
         "usage": router.usage.running_jobs,
         "parents": router.usage.parents.keys() - router.usage.jobs.keys(),
         "job waits": live.job_waits,

@@ -1,0 +1,41 @@
+"""What a command sets going by ending other work. It is looked at once the command is over."""
+
+from ..protocol import ReviewWork
+from . import jobs, provisional, questions
+from .context import RouterContext, Routine, routines
+from .deferral import serve_line
+from .remote import reports
+
+
+@routines(ReviewWork)
+def _review(context: RouterContext, review: ReviewWork) -> Routine[None]:
+    """One thing at a time: the board asks again while `needs_review`."""
+    state = context.state
+    if state.stale_questions:
+        asker, id, question = state.stale_questions.pop(0)
+        yield from questions.withdraw(context, asker, id, question.recipient, question.key)
+    elif state.send_lines.touched:
+        yield from serve_line(context, _first_of(state.send_lines.touched))
+    elif (scope := _first_of(state.work.touched)) in state.work.scopes:
+        yield from _review_scope(context, scope)
+
+
+def _first_of(touched: dict[str, None]) -> str:
+    del touched[first := next(iter(touched))]
+    return first
+
+
+def _review_scope(context: RouterContext, scope: str) -> Routine[None]:
+    state = context.state
+    if state.deferred and (yield from provisional.settle_next(context, scope)):
+        return
+    if scope in state.work.debts:
+        reports.pay_debts(context, scope)
+    if job := state.jobs.running.get(scope):
+        quiet = not any(state.work.scopes[scope].values())
+        if state.remote.identity:
+            reports.report_if_spent(context, job)
+        if job.terms.home:
+            reports.report_progress(context, job, quiet=quiet)
+        elif quiet:
+            yield from jobs.end_when_quiet(context, job)

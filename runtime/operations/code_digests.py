@@ -1,0 +1,170 @@
+"""Digests of user code and of the values that it closes over, for telling steps apart.
+
+They are made from bytecode, without names of files or numbers of lines, so that moving or
+reformatting code changes none of them. No user code is run to make one.
+"""
+
+import dataclasses
+import dis
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from hashlib import blake2b
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+from uuid import UUID
+
+import attrs
+
+from callboard.actors.messages import Message
+
+_MOST_VALUES = 2_000  # that are looked at, inside all that one function closes over
+_DEEPEST = 6
+_SCALARS = (str, int, float, bytes, type(None))
+# These say how a variable is stored, which changes when other code starts to close over it.
+_BOOKKEEPING = {
+    *("BUILD_TUPLE", "COPY_FREE_VARS", "EXTENDED_ARG", "LOAD_CLOSURE", "MAKE_CELL"),
+    *("MAKE_FUNCTION", "NOP", "PUSH_NULL", "RESUME", "SET_FUNCTION_ATTRIBUTE"),
+}
+_NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree}
+
+
+def digest(*parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=5).hexdigest()
+
+
+def code_of(function: object) -> CodeType | None:
+    """What runs first when it is called, if that is written in Python."""
+    while isinstance(function, partial | MethodType):
+        function = function.func if isinstance(function, partial) else function.__func__
+    if not isinstance(function, FunctionType):
+        function = type(function).__call__
+    return function.__code__ if isinstance(function, FunctionType) else None
+
+
+def function_digest(function: Callable[..., Any]) -> str:
+    code = code_of(function)
+    return code_digest(code) if code else digest(getattr(function, "__qualname__", ""))
+
+
+@lru_cache(maxsize=4096)
+def code_digest(code: CodeType) -> str:
+    return digest(_text(list(dis.get_instructions(code))))
+
+
+@lru_cache(maxsize=4096)
+def nested_digests(code: CodeType) -> frozenset[str]:
+    """Of the functions and lambdas that are written inside it."""
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(map(code_digest, inner)).union(*map(nested_digests, inner))
+
+
+@lru_cache(maxsize=4096)
+def call_digests(code: CodeType, offset: int) -> tuple[str, str]:
+    """Of the call that a frame is making, and of all the code up to that."""
+    every = list(dis.get_instructions(code))
+    before = [each for each in every if each.offset <= offset]
+    start, end = _span(before[-1])
+    call = _text([each for each in before if start <= _span(each)[0] and _span(each)[1] <= end])
+    # A second copy of the same call may take the first one's place.
+    return digest(call, _text(every).count(call)), digest(_text(before))
+
+
+def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    at = instruction.positions or dis.Positions()
+    return (at.lineno or 0, at.col_offset or 0), (at.end_lineno or 0, at.end_col_offset or 0)
+
+
+def _text(instructions: list[dis.Instruction]) -> str:
+    return "".join(f"{_word(each)}\n" for each in instructions if each.opname not in _BOOKKEEPING)
+
+
+def _word(instruction: dis.Instruction) -> str:
+    name, value = instruction.opname, instruction.argval
+    if isinstance(value, CodeType):
+        return code_digest(value)
+    if instruction.opcode in _NAMED:
+        return f"{name.partition('_')[0]} {value}"
+    if instruction.opcode in dis.hasjrel:
+        return name
+    if isinstance(value, frozenset):  # its order differs from one process to the next
+        return ascii(sorted(map(ascii, value)))
+    return f"{name} {instruction.argrepr or instruction.arg}"
+
+
+def input_digests(function: Callable[..., Any]) -> tuple[str, str]:
+    """Of what it closes over: the texts and numbers alone, and then with what containers hold.
+
+    A container may be a log or a cache that differs from run to run, so it is weaker evidence.
+    """
+    inputs = list(_inputs_of(function, 2))
+    scalars = [each for each in inputs if _is_scalar(each)]
+    contents: list[object] = []
+    for each in inputs:
+        _flatten(each, contents, _DEEPEST)
+    return digest(*map(_shown, scalars)), digest(*contents)
+
+
+def _inputs_of(function: object, depth: int) -> Iterator[object]:
+    if isinstance(function, partial):
+        inputs = [function.func, *function.args, *function.keywords.values()]
+    elif isinstance(function, MethodType):
+        inputs = [function.__func__, function.__self__]
+    elif isinstance(function, FunctionType):
+        yield function.__name__
+        inputs = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # its variable has no value yet
+                inputs.append(cell.cell_contents)
+    else:
+        yield function
+        return
+    for each in inputs if depth >= 0 else ():
+        yield from _inputs_of(each, depth - 1)
+
+
+def _is_scalar(value: object) -> bool:
+    if type(value) is tuple:
+        return all(isinstance(each, _SCALARS) for each in value)
+    return isinstance(value, _SCALARS)
+
+
+def _shown(value: Any) -> object:
+    """Without calling a subclass's own `repr`, and with no limit on a number's digits."""
+    if isinstance(value, tuple):
+        return [_shown(each) for each in value]
+    if isinstance(value, int):
+        return hex(value)
+    kind: Any = next(kind for kind in _SCALARS if isinstance(value, kind))
+    return kind.__repr__(value)
+
+
+def _flatten(value: object, found: list[object], depth: int) -> None:
+    if isinstance(value, _SCALARS):
+        found.append(_shown(value))
+        return
+    for each in _parts_of(value) if depth else ():
+        if len(found) < _MOST_VALUES:
+            _flatten(each, found, depth - 1)
+    found.append(None)
+
+
+def _parts_of(value: Any) -> list[object]:
+    """Each is a copy, since another thread may be changing the value."""
+    kind: Any = type(value)
+    if kind is Message:  # not its `redelivered`
+        return [value.id]
+    if issubclass(kind, dict):
+        items: list[object] = [*dict.items(value)]
+        return items[:_MOST_VALUES]
+    if issubclass(kind, list | tuple):
+        return list(value[:_MOST_VALUES])
+    if issubclass(kind, PurePath | UUID):
+        return [str(value)]
+    if attrs.has(kind):
+        return [getattr(value, field.name, None) for field in attrs.fields(kind)]
+    if hasattr(kind, "__dataclass_fields__"):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    own = list(getattr(value, "__dict__", {}).items()) if kind.__dictoffset__ else []
+    return [each for name, each in own if _is_scalar(each) and not str(name).startswith("_")]

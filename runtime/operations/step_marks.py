@@ -1,0 +1,140 @@
+"""A step's mark: what is logged with its result, so that a later run can tell whose it is."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from itertools import count
+from types import CodeType, FrameType
+from typing import Any, Self
+
+from attrs import asdict, fields_dict, frozen
+
+from .code_digests import call_digests, code_digest, digest, function_digest, input_digests
+
+_PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
+_TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
+_PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
+
+
+@frozen
+class Trail:
+    """What came before in the caller's task or thread. A new task starts with a copy."""
+
+    entry: CodeType | None = None  # the function of the step that it is inside
+    after: str = ""  # the last step that it took, if it is a parallel branch
+    sent: str = ""  # the key of its last send
+
+
+trail: ContextVar[Trail] = ContextVar("callboard_trail", default=Trail())  # noqa: B039 (it is frozen)
+
+
+@frozen(kw_only=True)
+class Mark:
+    """All but the first three are digests. A step with `args` has only `name` and `order`."""
+
+    name: str  # with the steps that it is inside
+    order: str  # which use of that name it was, as in `model#2`
+    python: str = ""  # bytecode means nothing to another version
+    function: str = ""
+    site: str = ""  # the function, and the calls that led from the handler to `once`
+    before: str = ""  # all the code ahead of those calls
+    code: str = ""  # the whole of the handler and of each function on the way, as `name:digest`
+    scalars: str = ""  # see `input_digests`
+    contents: str = ""
+    after: str = ""  # for a parallel branch, the step before
+    # Each of these is the nth step with the same site and `after`, and:
+    exact: str = ""  # the same last send, scalars and contents
+    alike: str = ""  # the same last send and scalars
+    place: str = ""  # nothing more
+
+    @classmethod
+    def read(cls, logged: dict[str, str]) -> Self:
+        return cls(**{name: text for name, text in logged.items() if name in fields_dict(cls)})
+
+    def logged(self) -> dict[str, str]:
+        return {name: text for name, text in asdict(self).items() if text}
+
+    def has_other_code_than(self, other: "Mark") -> bool:
+        """Whether a function that both went through differs. If none does, the code is the same."""
+        ours, theirs = (dict(each.split(":") for each in m.code.split()) for m in (self, other))
+        return any(theirs.get(name, code) != code for name, code in ours.items())
+
+
+@frozen
+class Caller:
+    """The user code that is taking a step."""
+
+    frames: list[tuple[CodeType, int]]  # innermost first, each with the offset of its call
+    is_branch: bool  # it runs in a task or thread of its own
+
+
+def find_caller(entry: CodeType | None) -> Caller:
+    """`entry` is the handler, or the function of the step that this one is inside."""
+    frames = []
+    for frame in _stack():
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
+            frames.append((frame.f_code, frame.f_lasti))
+        if frame.f_code is entry:
+            return Caller(frames, is_branch=False)
+    return Caller(frames, is_branch=True)
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") not in _TASK_STARTERS:
+        if frame.f_code.co_qualname == "InlineDriver._advance":
+            return
+        yield frame
+        frame = frame.f_back
+
+
+def mark_of(
+    name: str,
+    order: str,
+    function: Callable[..., Any],
+    caller: Caller,
+    codes: tuple[CodeType | None, CodeType | None],
+    counters: dict[str, Iterator[int]],
+) -> Mark:
+    """`codes` are the handler's and the function's. `counters` last for one run of the handler."""
+    calls = [call_digests(code, offset) for code, offset in caller.frames]
+    own, (scalars, contents) = function_digest(function), input_digests(function)
+    site, came = (
+        digest(own, [call for call, _ in calls]),
+        trail.get() if caller.is_branch else Trail(),
+    )
+    after = digest(came.after) if caller.is_branch else ""
+
+    def nth(*facts: str) -> str:
+        label = digest(name, site, after, *facts)
+        return f"{label}.{next(counters.setdefault(label, count(1)))}"
+
+    return Mark(
+        name=name,
+        order=order,
+        python=_PYTHON,
+        function=own,
+        site=site,
+        before=digest([before for _, before in calls]),
+        code=_whole_code(
+            codes[0], [*(code for code, _ in caller.frames), *filter(None, codes[1:])]
+        ),
+        scalars=scalars,
+        contents=contents,
+        after=after,
+        exact=nth(came.sent, scalars, contents) if caller.is_branch else "",
+        alike=nth(came.sent, scalars),
+        place=nth(),
+    )
+
+
+def _whole_code(handler: CodeType | None, codes: list[CodeType]) -> str:
+    """A function that is written inside another of these is part of that one's digest."""
+    outer = tuple(f"{code.co_qualname}.<locals>." for code in (*codes, handler) if code)
+    named = {
+        digest(code.co_qualname)[:4]: code_digest(code)
+        for code in codes
+        if code is not handler and not code.co_qualname.startswith(outer) and code.co_name[0] != "<"
+    }
+    named["handler"] = code_digest(handler) if handler else ""
+    return " ".join(f"{name}:{code}" for name, code in named.items())
