@@ -36,7 +36,13 @@ _WITHHELD_TOOLS = (
 async def start_process(settings: Settings, mcp_url: str, conversation_flag: str) -> Process:
     # Claude Code expands the variable, so the token is not in the arguments.
     headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
-    server = {"type": "http", "url": mcp_url, "headers": headers, "alwaysLoad": True}
+    server = {
+        "type": "http",
+        "url": mcp_url,
+        "headers": headers,
+        "alwaysLoad": True,
+        "timeout": 24 * 3600 * 1000,  # in ms: the board's tools keep their own time limits
+    }
     overrides = {
         "env": _VARIABLES,  # here too, since the user's settings override the environment
         "permissions": {"allow": approved_rules(settings)},
