@@ -67,7 +67,7 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
         if has_most_notes(session) and not (letter.waits_for_budget and letter.message.job):
             return _full(session, f"{limits.notes} context notes", "it has read them")
     elif not offer.awaited and is_full(session) and not _queues_past_bound(session, letter):
-        wait = _ROOM_SECONDS if letter.starts and letter.parent_job else inf
+        wait = _ROOM_SECONDS if letter.parent_job else inf
         return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up", wait)
     return None
 

@@ -1,0 +1,233 @@
+"""A provisional reply becomes the answer only if the work behind it was done."""
+
+import pytest
+from hosting import PATIENCE, eventually
+from mailroom import bodies, fail, notices, take
+
+from callboard import JobFailed, Reply
+
+
+def delegating_to(alias, **options):
+    def lead(session, message):
+        if message.sender == "callboard":
+            return None
+        if message.reply_to:
+            return Reply(f"{alias} says: {message.body}", final=False)
+        session.send(alias, message.body, **options)
+        return Reply(f"I have asked {alias}", final=False)
+
+    return lead
+
+
+def failure_of(job):
+    with pytest.raises(JobFailed) as raised:
+        job.result(PATIENCE)
+    return raised.value
+
+
+def stepping(words):
+    def lead(session, message):
+        step = session.state["step"] = session.state.get("step", 0) + 1
+        if step > 30:
+            return Reply("all 30 done", final=False)
+        session.send("coder", words(step))
+        return Reply(f"working on step {step}", final=False)
+
+    return lead
+
+
+@pytest.mark.parametrize(
+    ("limits", "words", "reason", "step"),
+    [
+        ({}, str, "hop_limit", 17),
+        ({"hops": 31}, str, "hop_limit", 16),  # here it is the coder's reply that is refused
+        ({"thread_turns": 9}, str, "thread_limit", 5),
+        ({}, lambda step: "next", "repeat", 3),
+    ],
+)
+def test_a_limit_that_cuts_the_work_off_fails_the_job(make_board, limits, words, reason, step):
+    board = make_board({"limits": limits})
+    lead = stepping(words)
+    board.join("lead", on_message=lambda s, m: None if m.sender == "callboard" else lead(s, m))
+    board.join("coder", on_message=lambda session, message: f"did {message.body}")
+    failure = failure_of(board.join("api").start("lead", "go"))
+    assert failure.reason == reason
+    assert f'"working on step {step}"' in failure.detail
+
+
+@pytest.mark.parametrize(
+    ("coder", "reason"),
+    [
+        ({"on_message": fail}, "failed"),
+        ({"inbound": "refuse"}, "inbound"),
+        (None, "unknown_recipient"),
+    ],
+)
+def test_work_that_fails_or_is_refused_fails_the_job(board, coder, reason):
+    board.join("lead", on_message=delegating_to("coder"))
+    if coder:
+        board.join("coder", **coder)
+    failure = failure_of(board.operator.start("lead", "fix it"))
+    assert (failure.reason, '"I have asked coder"' in failure.detail) == (reason, True)
+
+
+@pytest.mark.parametrize("reason", ["rejected", "withdrawn", "expired", "left"])
+def test_mail_that_is_taken_away_unread_fails_the_job(board, clock, reason):
+    board.join("lead", on_message=delegating_to("coder", expires=60))
+    coder = board.join("coder", inbound="hold")
+    job = board.operator.start("lead", "fix it")
+    board.settle(PATIENCE)
+    {
+        "rejected": lambda: board.reject(board.held()[0].id, "coder"),
+        "withdrawn": lambda: board.withdraw("lead"),
+        "expired": lambda: clock.advance(61),
+        "left": coder.leave,
+    }[reason]()
+    # A withdrawal takes the provisional reply too.
+    assert failure_of(job).reason == ("no_answer" if reason == "withdrawn" else reason)
+
+
+def test_a_lead_that_is_told_of_the_failure_has_the_last_word(board):
+    def lead(session, message):
+        if message.sender == "callboard":
+            return Reply("the coder is down", final=False)
+        return delegating_to("coder")(session, message)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=fail)
+    assert board.operator.start("lead", "fix it").result(PATIENCE).body == "the coder is down"
+
+
+def test_work_that_is_given_to_another_after_a_notice_counts_as_done(board):
+    def lead(session, message):
+        if message.sender == "callboard":
+            return session.send("spare", "you do it") and None
+        return delegating_to("coder")(session, message)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=fail)
+    board.join("spare", on_message=lambda session, message: "fixed")
+    assert board.operator.start("lead", "fix it").result(PATIENCE).body == "coder says: fixed"
+
+
+def test_a_refused_send_that_is_sent_elsewhere_counts_as_done(board):
+    def lead(session, message):
+        if not message.reply_to and not session.send("away", message.body).ok:
+            session.send("coder", message.body)
+        return Reply(message.body, final=False)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda session, message: "fixed")
+    assert board.operator.start("lead", "fix it").result(PATIENCE).body == "fixed"
+
+
+def test_a_lead_that_fails_on_the_reply_does_not_answer_with_its_placeholder(board):
+    def lead(session, message):
+        return (
+            fail(session, message) if message.reply_to else delegating_to("coder")(session, message)
+        )
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda session, message: "fixed")
+    assert failure_of(board.operator.start("lead", "fix it")).reason == "failed"
+
+
+def test_a_failure_two_steps_down_reaches_the_job(board):
+    board.join("lead", on_message=delegating_to("coder"))
+    board.join("coder", on_message=delegating_to("tester"))
+    board.join("tester", on_message=fail)
+    failure = failure_of(board.operator.start("lead", "fix it"))
+    assert (failure.reason, "the model is down" in failure.detail) == ("failed", True)
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_child_that_fails_fails_the_job_unless_its_starter_saw_that(board, looks):
+    def lead(session, message):
+        child = session.start("coder", "fix it")
+        if looks:
+            eventually(lambda: child.status().ended)
+            failure_of(child)
+        return Reply("I have started it", final=False)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=fail)
+    job = board.operator.start("lead", "go")
+    board.settle(PATIENCE)
+    assert job.status().reason == (None if looks else "failed")
+
+
+def test_outside_a_job_the_asker_is_told_that_no_conclusion_will_come(board):
+    board.join("lead", on_message=delegating_to("coder"))
+    coder, api = board.join("coder"), board.join("api")
+    sent = api.send("lead", "fix it")
+    board.settle(PATIENCE)
+    coder.leave()
+    board.settle(PATIENCE)
+    assert (notices(api), len(bodies(api))) == ([("left", "lead", sent.id)], 1)
+
+
+def test_a_provisional_reply_to_its_own_reminder_replaces_the_earlier_one(board, clock):
+    def lead(session, message):
+        if message.sender != "lead":
+            session.send("lead", "wake up", delay=5)
+        return Reply("awake" if message.sender == "lead" else "asleep", final=False)
+
+    board.join("lead", on_message=lead)
+    job = board.operator.start("lead", "go")
+    board.settle(PATIENCE)
+    clock.advance(5)
+    assert job.result(PATIENCE).body == "awake"
+
+
+def test_a_reply_that_a_spent_budget_keeps_as_a_note_holds_its_job_open(make_board):
+    config = {"sessions": {"lead": {"budget": {"turns": 20}}}}
+    board = make_board(config)
+    board.join("lead", on_message=delegating_to("coder"))
+    coder = board.join("coder")
+    jobs = [board.operator.start("lead", f"task {n}") for n in range(20)]
+    board.settle(PATIENCE)
+    for task in coder.inbox():
+        coder.send("lead", "fixed", reply_to=task)
+        coder.ack(task)
+    board.settle(PATIENCE)
+    assert len(board.jobs("running")) == 8
+    board.configure({})
+    assert {job.result(PATIENCE).body for job in jobs} == {"coder says: fixed"}
+
+
+def test_a_job_without_a_budget_gets_the_configs_and_a_child_does_not(make_board):
+    def lead(session, message):
+        session.charge(cost=3)
+        return session.start("coder", "part").result().body
+
+    board = make_board({"job_budget": {"cost": 2}})
+    board.join("lead", on_message=lead)
+    board.join(
+        "coder", on_message=lambda session, _: session.charge(cost=3) or session.check() or "ok"
+    )
+    assert failure_of(board.operator.start("lead", "go")).reason == "budget"
+    assert board.operator.start("lead", "go", budget={"cost": 9}).result(PATIENCE).body == "ok"
+
+
+def test_a_running_jobs_key_is_not_forgotten(make_board):
+    board = make_board({"limits": {"remember": 3}})
+    api, db = board.join("api"), board.join("db")
+    job = api.start("db", "migrate", key="order-7")
+    for n in range(10):
+        api.send("operator", str(n), key=str(n))
+    assert api.start("db", "migrate", key="order-7") == job
+    db.send("api", "done", reply_to=take(db))
+    assert (job.status().state, api.start("db", "migrate", key="order-7")) == ("done", job)
+
+
+def test_half_an_emoji_and_nan_do_not_lose_paid_work(board):
+    def lead(session, message):
+        found = session.once("fetch", lambda: {"text": "great \ud83d", "score": float("nan")})
+        session.state["last"] = "\ude00"
+        return Reply("it says \ud83d", data=[found, float("inf"), "\ud83d\ude00"])
+
+    lead_session = board.join("lead", on_message=lead)
+    answer = board.operator.start("lead", "read it").result(PATIENCE)
+    assert answer.body == "it says \ufffd"
+    assert answer.data == [{"text": "great \ufffd", "score": None}, None, "😀"]
+    assert lead_session.state["last"] == "\ufffd"
