@@ -125,7 +125,6 @@ async def approve(id: str) -> dict[str, Any]:
     if (question := await open_question(id)) is None:
         raise HTTPException(409, f"the job {id} is not waiting for approval")
     await board.operator.send("lead", "approved", reply_to=question)
-    await board.operator.ack(question)
     return await status(id)
 
 
