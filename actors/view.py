@@ -480,6 +480,11 @@ class BoardView:
         running = self._router.jobs.running.get(id)
         return running.terms if running else None
 
+    def stopped_job_terms(self, id: str) -> JobTerms | None:
+        """Those of a job that has failed or was cancelled, while it may yet go on."""
+        stopped = self._router.jobs.remains_of(id)
+        return stopped.job.terms if stopped else None
+
     def running_job_with_key(self, starter: str, prefix: str) -> str | None:
         """The latest that was started with a key that begins so."""
         name, keys = (

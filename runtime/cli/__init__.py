@@ -45,6 +45,7 @@ COMMANDS = {
     "send": "mail",
     "inbox": "mail",
     "start": "start",
+    "retry": "start",
     "held": "queues",
     "dead": "queues",
 }

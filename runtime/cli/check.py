@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import attrs
 import typer
 
-from callboard.actors.config import Config
+from callboard.actors.config import Budget, Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import group_of, listed, session_alias_of
 
@@ -52,6 +52,7 @@ def check(
                 "default_topology": settings.default_topology,
                 "limits": attrs.asdict(settings.limits),
                 "budget": settings.budget and attrs.asdict(settings.budget),
+                "job_budget": settings.job_budget and attrs.asdict(settings.job_budget),
                 "groups": {name: attrs.asdict(each) for name, each in surveys.items()},
                 "agents": {alias: summary_of(agent) for alias, agent in agents.items()},
                 "warnings": warnings,
@@ -67,9 +68,18 @@ def check(
         print_line(
             f"{config} is valid{', but it changes none of the defaults' if is_empty else ''}."
         )
+        if settings.job_budget:
+            print_line(f"A job that is started with no budget gets {_parts(settings.job_budget)}.")
         if agents:
             print_agents(agents.values(), agent_warnings)
         _print_groups(settings, surveys)
+
+
+def _parts(budget: Budget) -> str:
+    parts = [
+        f"{name}: {most:.15g}" for name, most in attrs.asdict(budget).items() if most is not None
+    ]
+    return f"job_budget ({', '.join(parts) or 'no limit'})"
 
 
 def _parse_members(options: list[str]) -> dict[str, list[str]]:

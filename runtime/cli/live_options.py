@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .output import FAILED, print_json, print_line
+from .output import FAILED, print_error, print_json, print_line
 
 if TYPE_CHECKING:
     from callboard.project.client import Client
@@ -21,6 +21,13 @@ HomeOption = Annotated[
         metavar="FOLDER",
         help="The state folder. Default: CALLBOARD_HOME, else the nearest .callboard.",
     ),
+]
+KeepOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Use this step's result, although the code has changed."),
+]
+RedoOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Run this finished step again.")
 ]
 
 
@@ -36,6 +43,8 @@ def print_outcome(answer: dict[str, Any], as_json: bool, otherwise: str = "") ->
         print_json(answer)
     else:
         print_line(f"{answer['id']} {answer['text']}" if "text" in answer else otherwise)
+        if "note" in answer:
+            print_error(answer["note"])
     if not answer["ok"]:
         raise typer.Exit(FAILED)
 

@@ -11,7 +11,7 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Mode
 
 from .live_options import HomeOption, operator_client, print_message, print_outcome
-from .output import JsonFlag, print_json, print_line
+from .output import JsonFlag, print_error, print_json, print_line
 
 MessageArgument = Annotated[
     str, typer.Argument(metavar="MESSAGE", help="The text, or - to read standard input.")
@@ -67,13 +67,21 @@ def inbox(
     wait: Annotated[
         float, Option(metavar="SECONDS", min=0, max=1e9, help="Wait this long for mail.")
     ] = 0,
-    ack: Annotated[bool, Option("--ack", help="Remove the mail once it is shown.")] = False,
+    ack: Annotated[
+        bool, Option("--ack", help="Remove the mail once it is shown, but for a model's questions.")
+    ] = False,
+    decline: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="First tell the model that asked this to go on with no answer."),
+    ] = None,
     home: HomeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the operator's mail. It stays until --ack removes it."""
     deadline = time.monotonic() + wait
     with operator_client(home, wait) as client:
+        if decline:
+            client.post("/api/inbox/ack", {"ids": decline, "decline": True})
         answer = client.get("/api/inbox", {"wait": wait})
         while not _wakes(answer["messages"]) and (left := deadline - time.monotonic()) > 0:
             answer = client.get("/api/inbox", {"wait": left})
@@ -82,11 +90,23 @@ def inbox(
             print_json(answer)
         elif messages:
             for message in messages:
-                print_message(message)
+                if message["id"] in answer.get("questions", ()):  # an older server gives none
+                    _print_question(message)
+                else:
+                    print_message(message)
         else:
             print_line("No mail.")
         if ack and messages:
-            client.post("/api/inbox/ack", {"ids": [message["id"] for message in messages]})
+            ids = [message["id"] for message in messages]
+            if kept := client.post("/api/inbox/ack", {"ids": ids}).get("kept"):
+                print_error(f"Kept until you answer or decline: {', '.join(kept)}")
+
+
+def _print_question(message: dict[str, Any]) -> None:
+    print_message(message, "  waits for your answer")
+    print_line(f"  To answer: callboard send {message['sender']} TEXT --reply-to {message['id']}")
+    if message["question"]:
+        print_line(f"  To give no answer: callboard inbox --decline {message['id']}")
 
 
 def _wakes(messages: list[dict[str, Any]]) -> bool:

@@ -9,7 +9,7 @@ import typer
 from callboard.actors.errors import BadArgument, NotFound
 from callboard.actors.names import listed
 
-from .live_options import LOG_HELP, HomeOption, print_message, print_outcome
+from .live_options import LOG_HELP, HomeOption, KeepOption, RedoOption, print_message, print_outcome
 from .output import JsonFlag, print_json, print_line
 
 _Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="The message's id.")]
@@ -49,12 +49,16 @@ def dead(
     action: Annotated[DeadAction, typer.Argument(metavar="[list|retry]")] = DeadAction.LIST,
     id: _Id = None,
     alias: _Alias = None,
+    keep: KeepOption = None,
+    redo: RedoOption = None,
     log: _Log = None,
     home: HomeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List dead letters, or put one back in its mailbox."""
-    _act("dead", action, id, alias, log, home, as_json)
+    """List dead letters, or put one back in its mailbox. Its job goes on with it."""
+    if (keep or redo) and action is DeadAction.LIST:
+        raise BadArgument("--keep and --redo go with: callboard dead retry ID [ALIAS]")
+    _act("dead", action, id, alias, log, home, as_json, keep=keep, redo=redo)
 
 
 def _act(
@@ -65,6 +69,7 @@ def _act(
     log: str | None,
     home: Path | None,
     as_json: bool,
+    **options: list[str] | None,
 ) -> None:
     from callboard.project.boards import open_board
 
@@ -76,7 +81,7 @@ def _act(
             _print_queue(queue, board.call(queue), as_json)
             return
         alias = alias or _only_recipient(queue, board.call(queue)[queue], id)
-        answer = board.call(f"{queue}/{action}", id=id, alias=alias)
+        answer = board.call(f"{queue}/{action}", id=id, alias=alias, **options)
     print_outcome(answer, as_json, f"rejected for {alias}")
 
 

@@ -1,4 +1,4 @@
-"""`callboard start`: start a job as the operator, and perhaps wait for its answer."""
+"""`callboard start` and `retry`: set a job going as the operator, and perhaps wait for its answer."""
 
 import json
 from pathlib import Path
@@ -9,12 +9,15 @@ from typer import Option
 
 from callboard.actors.messages import OPERATOR
 
-from .live_options import HomeOption, job_state, operator_client
+from .live_options import HomeOption, KeepOption, RedoOption, job_state, operator_client
 from .mail import MessageArgument, body_of
 from .output import FAILED, JsonFlag, print_error, print_json, print_line
 
 _POLL_SECONDS = 5
 _Job = dict[str, Any]
+_WaitFlag = Annotated[
+    bool, Option("--wait", help="Wait, and print the answer. Ctrl-C leaves the job running.")
+]
 
 
 def start(
@@ -26,9 +29,7 @@ def start(
     deadline: Annotated[
         float | None, Option(metavar="SECONDS", help="End the job after this long.")
     ] = None,
-    wait: Annotated[
-        bool, Option("--wait", help="Wait, and print the answer. Ctrl-C leaves the job running.")
-    ] = False,
+    wait: _WaitFlag = False,
     key: Annotated[str | None, Option(help="Starting again with it gives the same job.")] = None,
     home: HomeOption = None,
     as_json: JsonFlag = False,
@@ -38,6 +39,35 @@ def start(
     fields = {"to": to, "body": body_of(message), "key": key, **limits}
     with operator_client(home) as client:
         job = client.post("/api/start", fields)
+    _report(home, job, wait, as_json)
+
+
+def retry(
+    id: Annotated[str, typer.Argument(metavar="JOB", help="Its id: see `callboard jobs`.")],
+    budget: Annotated[
+        float | None, Option(metavar="COST", help="Its new total, with what it has spent.")
+    ] = None,
+    tokens: Annotated[int | None, Option(metavar="N", help="Its new total of tokens.")] = None,
+    turns: Annotated[int | None, Option(metavar="N", help="Its new total of turns.")] = None,
+    deadline: Annotated[
+        float | None, Option(metavar="SECONDS", help="End the job this long from now.")
+    ] = None,
+    keep: KeepOption = None,
+    redo: RedoOption = None,
+    wait: _WaitFlag = False,
+    home: HomeOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Go on with a failed or cancelled job. Exits 1 if that is refused, or gives no answer."""
+    totals = {"cost": budget, "tokens": tokens, "turns": turns}
+    given = {name: total for name, total in totals.items() if total is not None}
+    fields = {"id": id, "budget": given or None, "deadline": deadline, "keep": keep, "redo": redo}
+    with operator_client(home) as client:
+        job = client.post("/api/retry", fields)
+    _report(home, job, wait, as_json)
+
+
+def _report(home: Path | None, job: _Job, wait: bool, as_json: bool) -> None:
     if wait and _is_open(job):
         job = _wait(home, job)
     if as_json:

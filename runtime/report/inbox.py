@@ -9,6 +9,7 @@ from attrs import frozen
 from callboard.actors import events as ev
 from callboard.actors.messages import OPERATOR, Letter, Message, Status
 from callboard.actors.plain_json import Json
+from callboard.actors.view import BoardView
 
 from .size_limits import SizeLimits
 from .sources import Source
@@ -72,16 +73,20 @@ def inbox_totals(items: Sequence[InboxItem]) -> Json:
     }
 
 
+def waits_for_answer(view: BoardView, letter: Letter) -> bool:
+    """Of mail in the operator's mailbox, which a question leaves when it is answered."""
+    asked_elsewhere = letter.ask and letter.node  # only its asker's node knows if it still waits
+    return bool(letter.message.question or asked_elsewhere or view.asker_of(letter.message.id))
+
+
 def _state(source: Source, letter: Letter, answer: str | None) -> str:
     if letter.is_notice:
         return "notice"
-    if source.view.asker_of(letter.message.id):
+    if waits_for_answer(source.view, letter):
         return "open"
     if answer is not None:
         return "answered"
-    if letter.ask:
-        return "open" if letter.node else "lapsed"  # only its asker's node knows if it still waits
-    return "unread"
+    return "lapsed" if letter.ask else "unread"
 
 
 def _permission(message: Message, longest: int) -> Json | None:

@@ -15,6 +15,7 @@ from callboard.actors.messages import Reason
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import JobStatus, UsageRow
 
+from .retries import doubted_steps_by_job, may_retry
 from .size_limits import SizeLimits, message_json
 from .sources import Source, summed
 
@@ -33,7 +34,7 @@ class _Job:
     started: float
     parent: str | None
     usage: UsageRow  # the source's own row, which goes on counting
-    terms: JobTerms | None = None  # a pruned log has none for a job that had ended
+    terms: JobTerms | None = None  # a pruned log has none for a job that had ended for good
     recipient: str | None = None
     request: str = ""
     answer: Json | None = None
@@ -41,6 +42,8 @@ class _Job:
     reason: Reason | None = None
     detail: str = ""
     ended: float | None = None
+    retries: int = 0
+    retried_at: float | None = None
     children: int = 0
     threads: dict[str, None] = Factory(dict)
 
@@ -56,22 +59,26 @@ class Jobs:
         self._step = 0
         self._running: dict[_Key, _Job] = {}
         self._ended: dict[_Key, _Job] = {}
+        self._set_aside: dict[_Key, _Job] = {}  # too old to show, but a retry may bring them back
         self._endings: Counter[str] = Counter()
         for source in sources:
             for status in source.view.jobs():
                 self._add_from_before_pruning(source, status)
+        self._trim()
 
     def note(self, source: Source, record: Record, step: int) -> None:
         self._step = step
         for event in record.events:
             if note := _notes.get(type(event)):
                 note(self, source, event)
+        self._trim()
 
     def to_json(self) -> Json:
         counts = {JobState.RUNNING: len(self._running), **self._endings}
+        doubted = {source: doubted_steps_by_job(source.view) for source in self._sources}
         return {
             "counts": {state: counts.get(state, 0) for state in JobState},
-            "items": [_json(job) for job in self._shown()],
+            "items": [_json(job, doubted[job.source].get(job.id, ())) for job in self._shown()],
         }
 
     def threads(self) -> list[_Key]:
@@ -98,7 +105,7 @@ class Jobs:
         if id is None:
             return None
         key = source.scope, id
-        return self._running.get(key) or self._ended.get(key)
+        return self._running.get(key) or self._ended.get(key) or self._set_aside.get(key)
 
     def _add(self, source: Source, given: JobTerms | JobStatus, terms: JobTerms | None) -> _Job:
         usage = source.usage.job_row(given.id) or UsageRow()
@@ -112,7 +119,8 @@ class Jobs:
         return job
 
     def _add_from_before_pruning(self, source: Source, status: JobStatus) -> None:
-        job = self._add(source, status, source.view.job_terms(status.id))
+        terms = source.view.job_terms(status.id) or source.view.stopped_job_terms(status.id)
+        job = self._add(source, status, terms)
         if status.ended is not None:
             job.state, job.reason, job.detail = status.state, status.reason, status.detail
             self._end(job, status.ended)
@@ -121,8 +129,15 @@ class Jobs:
         job.ended = at
         self._ended[job.key] = self._running.pop(job.key)
         self._endings[job.state] += 1
+
+    def _trim(self) -> None:
         if len(self._ended) > _SPARE * self._limits.jobs:
             kept = set(self._notable_ended())
+            self._set_aside = {
+                key: each
+                for key, each in (self._set_aside | self._ended).items()
+                if each not in kept and each.source.view.job_may_go_on(each.id)
+            }
             self._ended = {key: each for key, each in self._ended.items() if each in kept}
 
     @_notes(ev.JobStarted)
@@ -162,6 +177,17 @@ class Jobs:
             job.state, job.reason, job.detail = event.state, event.reason, event.detail
             self._end(job, event.at)
 
+    @_notes(ev.JobRetried)
+    def _retried(self, source: Source, event: ev.JobRetried) -> None:
+        key = source.scope, event.terms.id
+        if job := self._ended.pop(key, None) or self._set_aside.pop(key, None):
+            self._endings[job.state] -= 1
+            self._running[key] = job
+        else:
+            job = self._add(source, event.terms, event.terms)
+        job.state, job.reason, job.detail, job.ended = JobState.RUNNING, None, "", None
+        job.terms, job.retries, job.retried_at = event.terms, job.retries + 1, event.at
+
 
 def _urgency(job: _Job) -> tuple[bool, bool, float, int, str]:
     is_running, has_failed = job.state is JobState.RUNNING, job.state is JobState.FAILED
@@ -178,7 +204,7 @@ def _in_turns(most: int, *rankings: Iterable[_Job]) -> list[_Job]:
     return list(dict.fromkeys(filter(None, chain.from_iterable(turns))))[:most]
 
 
-def _json(job: _Job) -> Json:
+def _json(job: _Job, doubted: Iterable[str]) -> Json:
     scope, terms, usage = job.source.scope, job.terms, summed([job.usage])
     status = job.source.view.job(job.id) if job.state is JobState.RUNNING else None
     waiting_on = status.waiting_on if status else ()
@@ -197,6 +223,10 @@ def _json(job: _Job) -> Json:
         "detail": job.detail[:_LONGEST_DETAIL],
         "started": job.started,
         "ended": job.ended,
+        "retries": job.retries,
+        "retried_at": job.retried_at,
+        "may_retry": may_retry(job.source.view, job.id),
+        "doubted": list(doubted),
         "deadline": terms.deadline if terms else None,
         "budget": [
             {"name": name, "used": usage[name], "limit": limit}

@@ -52,6 +52,7 @@ _SCRIPTS = (
     "sessions.js",
     "jobs.js",
     "job_controls.js",
+    "retry.js",
     "requests.js",
     "outcome.js",
     "compose.js",

@@ -7,6 +7,7 @@ from callboard.actors.messages import OPERATOR, Letter
 from callboard.actors.plain_json import Json
 
 from .inbox import Inbox, inbox_totals
+from .retries import doubted_steps, may_retry
 from .size_limits import SizeLimits, length_that_fits, message_json
 from .sources import Source
 
@@ -48,4 +49,11 @@ def _held(source: Source) -> Iterator[_Item]:
 
 def _dead(source: Source) -> Iterator[_Item]:
     for dead in source.view.dead_lettered():
-        yield dead.letter, {"alias": dead.alias, "reason": dead.reason, "detail": dead.detail}
+        job = dead.message.job
+        facts = {"alias": dead.alias, "reason": dead.reason, "detail": dead.detail}
+        optional = {
+            "job_goes_on": job
+            and (source.view.job_ending(job) is None or may_retry(source.view, job)),
+            "doubted": doubted_steps(dead),
+        }
+        yield dead.letter, facts | {name: value for name, value in optional.items() if value}

@@ -70,6 +70,7 @@ def message_json(letter: Letter, longest: int) -> Json:
         "job": message.job,
         "hops": message.hops,
         "ask": letter.ask,
+        "question": message.question,
         "data": data[:longest],
         "cut": max(0, len(message.body) - longest) + max(0, len(data) - longest),
     }

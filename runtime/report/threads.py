@@ -232,7 +232,13 @@ class Threads:
 
     @_notes(ev.Sent, ev.Arrived)
     def _sent(self, scope: str, event: ev.MailEvent) -> None:
-        self._message(scope, event)
+        self._lift_refusal(*self._message(scope, event))
+
+    def _lift_refusal(self, thread: _Thread, message: Json) -> None:
+        """A job's retry sends again, under the same id, what had been refused."""
+        if refusal := message.pop("refusal", None):
+            self._grow(thread, -_verdict_weight(refusal))
+            self._keep_earlier(thread, message, [message["to"], Status.REFUSED, refusal[0]])
 
     @_notes(ev.Refused)
     def _refused(self, scope: str, event: ev.Refused) -> None:
@@ -288,7 +294,9 @@ class Threads:
         """A provisional reply is shown only if it is sent, since most are replaced."""
         self._scheduled[scope, event.message.id] = event
         if not event.provisional:
-            self._set_verdict(*self._message(scope, event), event.message.to, Status.SCHEDULED)
+            thread, message = self._message(scope, event)
+            self._lift_refusal(thread, message)
+            self._set_verdict(thread, message, event.message.to, Status.SCHEDULED)
 
     @_notes(ev.DeferralEnded)
     def _deferral_ended(self, scope: str, event: ev.DeferralEnded) -> None:

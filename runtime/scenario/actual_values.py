@@ -26,6 +26,7 @@ def of_outcome(outcome: Outcome) -> ActualValues:
         "turns": outcome.turns,
         "ok": outcome.ok,
         "repeated": outcome.repeated,
+        "answered": outcome.answered,
         "pinned": outcome.pinned,
         "unpinned": outcome.unpinned,
     }
@@ -40,6 +41,7 @@ def of_message(message: Message, reason: str | None = None) -> ActualValues:
         "mode": message.mode,
         "hops": message.hops,
         "pin": message.pin,
+        "question": message.question,
         "reason": reason or (message.data["reason"] if message.sender == CALLBOARD else None),
     }
 

@@ -7,10 +7,12 @@ from callboard.actors.messages import Mode
 from callboard.actors.names import pin_name_of
 from callboard.files.load import Field, Fields
 
-SEND_OPTIONS = ("data", "mode", "new_thread", "key", "delay", "expires", "pin")
+SEND_OPTIONS = ("data", "mode", "new_thread", "key", "delay", "expires", "pin", "question")
 ASK_OPTIONS = ("data", "timeout", "new_thread", "key")
-ASK_ALL_OPTIONS = ("data", "timeout", "need", "key")
+ASK_ALL_OPTIONS = ("data", "timeout", "need", "new_thread", "key")
 START_OPTIONS = ("data", "key", "budget", "deadline")
+STEP_CHOICES = ("keep", "redo")
+RETRY_OPTIONS = ("budget", "deadline", *STEP_CHOICES)
 CHARGE_KEYS = ("tokens", "cost", "model")
 MOST_SECONDS = 1_000_000_000  # a clock much further on could no longer count milliseconds
 
@@ -41,15 +43,17 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "new_thread": Field.flag,
     "key": Field.text,
     "force": Field.flag,
+    "question": Field.flag,
     "pin": lambda node: node.name(pin_name_of),
     "need": lambda node: node.integer(least=1),
     "budget": _read_job_budget,
+    **dict.fromkeys(STEP_CHOICES, lambda node: [each.text() for each in node.items()]),
     **dict.fromkeys(("delay", "expires", "timeout", "deadline"), read_seconds_or_none),
 }
 
 
 def read_send(fields: Fields) -> dict[str, Any]:
-    """The arguments of `send`, `ask` or `start` that were given."""
+    """The arguments of `send`, `ask`, `start` or `retry` that were given."""
     return {key: read(fields[key]) for key, read in _READERS.items() if key in fields}
 
 

@@ -148,6 +148,7 @@ _MESSAGE: ExpectKeys = {
     "mode": _one_of([mode.value for mode in Mode]),
     "hops": _WHOLE,
     "pin": _PIN,
+    "question": _FLAG,
     "reason": _one_of(_REASONS),
 }
 _COUNTS: ExpectKeys = {
@@ -176,6 +177,7 @@ OUTCOME: ExpectKeys = {
     "turns": _WHOLE,
     "ok": _FLAG,
     "repeated": _FLAG,
+    "answered": _FLAG,
     "pinned": _PIN,
     "unpinned": _PIN,
 }

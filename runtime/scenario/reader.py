@@ -17,7 +17,7 @@ from .declared_names import DeclaredNames
 from .expectations import Check, expects_error, read_board_checks, read_step_checks
 from .run_state import Action
 from .steps import board, jobs, mail, operations, tools  # noqa: F401 (they fill STEP_KINDS)
-from .steps.registry import STEP_KINDS
+from .steps.registry import STEP_KINDS, kind_of
 
 
 @frozen
@@ -78,7 +78,7 @@ def _read_step(node: Field, names: DeclaredNames) -> Step:
         return Step(node, checks=tuple(read_board_checks(fields["expect"], names)))
 
     name, expect = kinds[0], fields["expect"]
-    kind = STEP_KINDS[name]
+    kind = kind_of(name, fields[name], names)
     action = kind.read(fields[name], names)
     checks = read_step_checks(expect, names, kind.expects)
     if label := fields["as"].name():

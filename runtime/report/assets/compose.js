@@ -82,10 +82,13 @@ async function sendDraft(sent) {
   if (answer) sent.key = null;
   if (answer?.refusal?.reason === "key_conflict")
     tell("An earlier try had arrived, with other words. Send again to send these too.", false);
+  if (answer?.note && (question.ask || question.question)) tellUnanswered(answer);
   const wasTaken = answer?.deliveries.some(({ status }) => status !== "refused");
   if (wasTaken && sent.body === body) discard(sent);
   else showDraft();
 }
+
+const tellUnanswered = ({ id, text, note }) => tell(`${note} ${id} ${text}`, false);
 
 function discard(sent) {
   sent.body = "";

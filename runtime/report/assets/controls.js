@@ -44,11 +44,11 @@ function openControlDialog(title, parts, label, onSubmit) {
   controlDialog.querySelector("input, [data-do=closeControl]").focus(); // Enter withdraws nothing
 }
 
-function limitField(part) {
+function limitField(part, needsMore = isSpent(part)) {
   const { name, used, limit } = part;
   const isCost = name === "cost";
   const doubled = 2 * Math.max(limit, used) || 1;
-  const value = isSpent(part) ? (isCost ? Number(doubled.toPrecision(2)) : doubled) : limit;
+  const value = needsMore ? (isCost ? Number(doubled.toPrecision(2)) : doubled) : limit;
   const bounds = { min: limit, step: isCost ? "any" : 1, required: true };
   return h(
     "div",
@@ -112,7 +112,7 @@ Object.assign(actions, {
     openControlDialog(
       `Raise the budget of ${ownerName(alias)}`,
       [
-        budgetOf(alias).map(limitField),
+        budgetOf(alias).map((part) => limitField(part)),
         h("p", "Mail that the budget paused goes on. Mail that it refused must be sent again."),
         h("p.note", howLongItLasts(alias)),
       ],

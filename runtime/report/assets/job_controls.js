@@ -90,7 +90,7 @@ actions.askToCancelJob = ({ job: key }) => {
     h("p.note", jobParties(job), ": ", h("bdi", job.request)),
     h(
       "p",
-      "Its mail is withdrawn, its handlers are stopped, and its child jobs end too. It cannot be resumed.",
+      "Its mail is withdrawn, its handlers are stopped, and its child jobs end too. Retry can go on with it later.",
     ),
     h(
       "div.actions",

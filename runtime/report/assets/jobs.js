@@ -92,6 +92,7 @@ function showJob() {
       "div.heading",
       h("h3.lead", `Job ${job.id} `, jobChip(job)),
       mayCancel && button("button", "askToCancelJob", { job: job.key }, "Cancel job"),
+      isLive && job.may_retry && button("button", "askToRetryJob", { job: job.key }, "Retry"),
     ),
     h("div", { "data-key": "ending" }, jobEnding(job)),
     h("dl.fields", { "data-key": "facts" }, jobFacts(job)),
@@ -111,7 +112,12 @@ function jobEnding(job) {
   return h(
     "div.note.ending",
     h("p.detail-text", job.detail),
-    hitLimit && h("p", "An ended job cannot be given more. A new one starts from the beginning."),
+    hitLimit &&
+      h(
+        "p",
+        job.may_retry ? "A retry goes on from where it stopped." : "It cannot be retried.",
+        " A new job starts from the beginning, and makes every step again.",
+      ),
     isLive &&
       hitLimit &&
       wholeRequestOf(job) &&
@@ -131,6 +137,7 @@ function jobFacts(job) {
       when(job.started),
       took,
     ),
+    Retried: job.retries > 0 && dotted(counted(job.retries, "time"), when(job.retried_at)),
     "Waits on": job.waiting_count > 0 && [
       h("ul.awaited", job.waiting_on.map(awaitedSession)),
       moreAwaited > 0 && h("p.muted", `… and ${number(moreAwaited)} more`),

@@ -5,6 +5,7 @@ const TONES = { delivered: "good", read: "good", held: "warn", refused: "bad", d
 function messageHead(message, to = message.to) {
   const remarks = dotted(
     message.ask && "ask",
+    message.question && "question",
     message.mode,
     message.origin && `relayed from ${nameOf(message.origin)}`,
     message.reply_to && `re ${message.reply_to}`,

@@ -17,6 +17,7 @@ async function answerPermission({ id, from }, body) {
   const answer = await act("send", { to: from, body, reply_to: id, force: true, key });
   if (answer?.refusal?.reason === "key_conflict") tell(`${id} was already answered.`, false);
   if (!answer?.ok) return;
+  if (answer.note) return tellUnanswered(answer);
   const done = `${body === "yes" ? "Granted" : "Refused"} ${nameOf(from)}'s request ${id}`;
   tell(done, true);
 }

@@ -3,7 +3,7 @@
 const QUEUES = [
   ["inbox", "Mail for the operator", inboxChoices],
   ["held", "Held", () => ({ release: "Release", reject: "Reject" })],
-  ["dead", "Dead letters", () => ({ retry: "Retry" })],
+  ["dead", "Dead letters", () => ({ retryDeadLetter: "Retry" })],
 ];
 const MAIL_STATES = {
   open: ["waits for your answer", "warn"],
@@ -25,10 +25,11 @@ function showQueues() {
   for (const item of data.queues.inbox.items) listedMail.set(item.id, item);
 }
 
-/** An open question cannot be marked as read, as its asker would wait on unseen. */
-function inboxChoices({ state, permission }) {
+/** An open question cannot be marked as read: its asker would wait on unseen, or go on unanswered. */
+function inboxChoices({ state, permission, question }) {
   if (state === "notice") return { acknowledge: "Mark as read" };
   if (state !== "open") return { reply: "Reply", acknowledge: "Mark as read" };
+  if (question) return { reply: "Reply", decline: "Give no answer" };
   return permission ? { grant: "Grant", refuse: "Refuse", reply: "Reply" } : { reply: "Reply" };
 }
 
@@ -77,6 +78,9 @@ function queueItem(item, choices) {
     messageHead(item, item.to === alias ? alias : `${nameOf(alias)} (${nameOf(item.to)})`),
     item.permission ? permissionBody(item) : messageBody(item),
     item.reason && h("ul.verdicts", verdictLine("", ["dead", item.reason, item.detail])),
+    isLive &&
+      item.job_goes_on &&
+      h("p.muted", "Retry goes on with its job ", jobLink("", item.job), "."),
     item.answer && h("p.answer.clip.muted", "Answer: ", h("bdi", item.answer)),
     h(
       "div.actions",
@@ -114,7 +118,8 @@ function waitingTile() {
 Object.assign(actions, {
   release: ({ id, alias }) => act("held/release", { id, alias }),
   reject: ({ id, alias }) => act("held/reject", { id, alias }, `${id} for ${alias} is rejected`),
-  retry: ({ id, alias }) => act("dead/retry", { id, alias }),
+  decline: ({ id, from }) =>
+    act("inbox/ack", { ids: [id], decline: true }, `${nameOf(from)} is told that ${id} has no answer`),
   acknowledge: ({ id }) => act("inbox/ack", { ids: [id] }, `${id} is marked as read`),
   acknowledgeAll(target) {
     const ids = target.ids.split(" ");

@@ -1,15 +1,20 @@
-"""Steps that start a job, wait for it, cancel it, and ask whether a session may go on."""
+"""Steps that start a job, wait for, cancel or retry it, and ask whether a session may go on."""
 
 from callboard.engine.effects import Operation
 from callboard.files.load import Field
 from callboard.scenario import actual_values
-from callboard.scenario.arguments import START_OPTIONS, read_seconds_or_none, read_send
+from callboard.scenario.arguments import (
+    RETRY_OPTIONS,
+    START_OPTIONS,
+    read_seconds_or_none,
+    read_send,
+)
 from callboard.scenario.declared_names import DeclaredNames
 from callboard.scenario.expectations import JOB
 from callboard.scenario.message_refs import Reference, read_reference
 from callboard.scenario.run_state import Action, ActualValues, RunState
 
-from .registry import fields_of, step_kind
+from .registry import SECOND_KINDS, StepKind, fields_of, step_kind
 
 
 @step_kind("start", JOB, gives_message=True)
@@ -47,6 +52,28 @@ def _cancel(node: Field, names: DeclaredNames) -> Action:
         return {"job": id}
 
     return cancel
+
+
+def _retry(node: Field, names: DeclaredNames) -> Action:
+    fields = fields_of(node, "job", *RETRY_OPTIONS)
+    reference, arguments = _read_job(fields["job"], names), read_send(fields)
+
+    def retry(run: RunState) -> Operation[ActualValues]:
+        id = reference.among(run, (), "job")
+        yield from run.board.retry_job(id, **arguments)
+        return {"job": id}
+
+    return retry
+
+
+def _names_a_job(node: Field, names: DeclaredNames) -> bool:
+    """Otherwise it names the recipient of a dead letter."""
+    if node.is_mapping:
+        return "job" in node.entries()
+    return node.json() in [label for label in names.labels if label not in names.aliases]
+
+
+SECOND_KINDS["retry"] = _names_a_job, StepKind(_retry, JOB, gives_message=False)
 
 
 @step_kind("check")

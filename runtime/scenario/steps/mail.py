@@ -11,6 +11,7 @@ from callboard.scenario.arguments import (
     ASK_OPTIONS,
     CHARGE_KEYS,
     SEND_OPTIONS,
+    STEP_CHOICES,
     read_ask_all,
     read_charge,
     read_seconds,
@@ -119,16 +120,17 @@ def _charge(node: Field, names: DeclaredNames) -> Action:
 
 
 def _operator_step(verb: str, node: Field, names: DeclaredNames) -> Action:
-    fields = fields_of(node, "alias", "message")
+    kind, options = ("dead letter", STEP_CHOICES) if verb == "retry" else ("held mail", ())
+    fields = fields_of(node, "alias", "message", *options)
     alias, reference = names.actor(fields["alias"]), read_reference(fields["message"], names)
-    kind = "dead letter" if verb == "retry" else "held mail"
+    arguments = read_send(fields)
 
     def decide(run: RunState) -> Operation[ActualValues]:
         board = run.board
         listing = yield from (board.dead_letters() if verb == "retry" else board.held())
         mail = [item.message for item in listing if item.alias == alias]
         id = reference.among(run, mail, f"{kind} for {alias}")
-        outcome = yield from getattr(board, verb)(id, alias)
+        outcome = yield from getattr(board, verb)(id, alias, **arguments)
         return actual_values.of_outcome(outcome) if outcome else {}
 
     return decide

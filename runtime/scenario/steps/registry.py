@@ -21,6 +21,16 @@ class StepKind:
 
 
 STEP_KINDS: dict[str, StepKind] = {}
+# For a name that two steps share: how to tell the second one, and that step.
+SECOND_KINDS: dict[str, tuple[Callable[[Field, DeclaredNames], bool], StepKind]] = {}
+
+
+def kind_of(name: str, node: Field, names: DeclaredNames) -> StepKind:
+    if name in SECOND_KINDS:
+        is_second, second = SECOND_KINDS[name]
+        if is_second(node, names):
+            return second
+    return STEP_KINDS[name]
 
 
 def step_kind(

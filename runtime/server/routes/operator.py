@@ -9,13 +9,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from callboard.actors.config import Budget
-from callboard.actors.errors import AskFailed, BadArgument, JobFailed
-from callboard.actors.names import session_alias_of
+from callboard.actors.errors import AskFailed, BadArgument, JobFailed, NotFound
+from callboard.actors.messages import OPERATOR, Message
+from callboard.actors.names import listed, session_alias_of
+from callboard.actors.outcomes import IN_MAILBOX, Outcome
+from callboard.actors.view import BoardView
 from callboard.api.job import AsyncJob
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.base import validation
 from callboard.operations.table import TABLE, Row, outcome_json
+from callboard.report.inbox import waits_for_answer
 from callboard.server.http.long_polls import Polls, authed_request
 from callboard.server.http.params import groups_in, json_fields, query_numbers
 from callboard.server.leases import Leases
@@ -31,11 +35,12 @@ class OperatorApi:
 
     def routes(self) -> list[tuple[str, str, Handler]]:
         return [
-            *(self._route(row) for row in TABLE.values()),
+            *(self._route(row) for row in TABLE.values() if row.name != "retry"),
             ("POST", "/api/peers", self._enrol),
             ("POST", "/api/budget", self._raise_budget),
             ("POST", "/api/send", self._send),
             ("POST", "/api/start", self._start),
+            ("POST", "/api/retry", self._retry),
             ("GET", "/api/job", self._job),
             ("GET", "/api/inbox", self._inbox),
             ("POST", "/api/inbox/ack", self._ack),
@@ -73,7 +78,11 @@ class OperatorApi:
         fields = await json_fields(request, "to", "body", optional=(*optional, "pin"))
         if fields.get("pin") is None:  # blank text unpins
             validation.refuse_blank(validation.text("body", fields["body"]), fields.get("data"))
-        return JSONResponse(outcome_json(await self._board.operator.send(**fields)))
+        outcome = await self._board.operator.send(**fields)
+        answer = outcome_json(outcome)
+        if fields.get("reply_to") is not None and _has_arrived(outcome) and not outcome.answered:
+            answer["note"] = f"No waiting question took this reply to {fields['reply_to']}."
+        return JSONResponse(answer)
 
     async def _start(self, request: Request) -> JSONResponse:
         optional = ("data", "key", "budget", "deadline")
@@ -82,8 +91,17 @@ class OperatorApi:
         try:
             job = await self._board.operator.start(**fields)
         except AskFailed as refused:
-            return JSONResponse({"ok": False, "reason": refused.reason, "detail": refused.detail})
+            return JSONResponse(_refusal_json(refused))
         return JSONResponse(await _job_json(job))
+
+    async def _retry(self, request: Request) -> JSONResponse:
+        """It answers as a start does, which its row alone would not."""
+        fields = await json_fields(request, "id", optional=TABLE["retry"].names(required=False))
+        try:
+            await self._board.retry_job(**fields)
+        except AskFailed as refused:
+            return JSONResponse(_refusal_json(refused))
+        return JSONResponse(await _job_json(await self._board.job(fields["id"])))
 
     async def _job(self, request: Request) -> JSONResponse:
         wait = query_numbers(request, "id", wait=0)["wait"]
@@ -96,14 +114,39 @@ class OperatorApi:
         query = query_numbers(request, wait=0, limit=0)
         poll = self._board.operator.inbox(query["wait"], int(query["limit"]) or None)
         messages = await self._polls.run(authed_request(request), poll)
-        return JSONResponse({"messages": [asdict(message) for message in messages]})
+        waiting = self._open_questions([message.id for message in messages])
+        return JSONResponse(
+            {"messages": [asdict(message) for message in messages], "questions": list(waiting)}
+        )
 
     async def _ack(self, request: Request) -> JSONResponse:
-        ids = (await json_fields(request, "ids"))["ids"]
-        if not isinstance(ids, list):
+        """To acknowledge a model's question tells it to go on unanswered, so that must be meant."""
+        fields = await json_fields(request, "ids", optional=("decline",))
+        if not isinstance(fields["ids"], list):
             raise BadArgument("ids must be a list of message ids")
-        await self._board.operator.ack(*ids)
-        return JSONResponse({"ok": True})
+        ids = [validation.message_id("an id", id) for id in fields["ids"]]
+        questions = [id for id, message in self._open_questions(ids).items() if message.question]
+        if validation.flag("decline", fields.get("decline", False)):
+            if others := [id for id in ids if id not in questions]:
+                raise NotFound(f"no model's question waits as {listed(others)}: see the inbox")
+            questions = []
+        await self._board.operator.ack(*(id for id in ids if id not in questions))
+        return JSONResponse({"ok": True} | ({"kept": questions} if questions else {}))
+
+    def _open_questions(self, ids: list[str]) -> dict[str, Message]:
+        def read(view: BoardView) -> dict[str, Message]:
+            found = filter(None, (view.find_mail(OPERATOR, id) for id in ids))
+            return {m.message.id: m.message for m in found if waits_for_answer(view, m.letter)}
+
+        return ServedBoard(self._board).read(read)
+
+
+def _has_arrived(outcome: Outcome) -> bool:
+    return outcome.ok and all(each.status in IN_MAILBOX for each in outcome.deliveries)
+
+
+def _refusal_json(refused: AskFailed) -> dict[str, Any]:
+    return {"ok": False, "reason": refused.reason, "detail": refused.detail}
 
 
 async def _job_json(job: AsyncJob) -> dict[str, Any]:

@@ -140,3 +140,10 @@ def test_a_diagram_with_members_missing_says_how_to_add_them(run, config):
     status, out, err = run("check", config, "--mermaid", config="{}")
     assert (status, "--members" in out, "--members" in err) == (0, False, True)
     assert run("check", config, "--mermaid", "--members", "a,b", config="{}")[2] == ""
+
+
+def test_the_budget_that_each_job_gets_is_shown(run):
+    config = "job_budget: {cost: 5, tokens: 2000000}"
+    assert "job_budget (tokens: 2000000, cost: 5)." in run("check", "team.yaml", config=config)[1]
+    shown = json.loads(run("check", "team.yaml", "--json", config=config)[1])
+    assert shown["job_budget"]["cost"] == 5

@@ -109,3 +109,36 @@ def test_a_wrong_expectation_of_a_job_says_what_happened(play):
 def test_mistakes_are_found_on_reading(play, session, step, problem):
     with pytest.raises(ConfigError, match=problem):
         play(f"sessions: {{a: {session}}}\nsteps:\n  - {step}\n")
+
+
+def test_a_question_holds_its_job_open_and_only_the_first_reply_answers_it(passes):
+    passes("""
+        sessions:
+          lead:
+            on_message:
+              - match: plan
+                send: {to: operator, body: which one?, question: true}
+                reply: {body: planned, final: false}
+        steps:
+          - start: {from: operator, to: lead, body: plan}
+            as: job
+            expect: {state: running, waiting_on: [operator]}
+          - expect: {inbox: {operator: [{body: which one?, question: true}]}}
+          - pause: lead
+          - send: {from: operator, to: lead, body: this, reply_to: {match: which}}
+            expect: {answered: true}
+          - send: {from: operator, to: lead, body: that, reply_to: {match: which}}
+            expect: {ok: true, answered: false}
+          - expect: {inbox: {operator: []}}
+    """)
+
+
+def test_ask_all_can_begin_a_new_thread(passes):
+    passes("""
+        sessions:
+          lead: {on_message: [{ask_all: {to: [db], body: well?, new_thread: true}}]}
+          db: {on_message: [{reply: fine}]}
+        steps:
+          - send: {from: operator, to: lead, body: go}
+          - expect: {heard: {db: [{body: well?, hops: 0}]}}
+    """)
