@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from playwright.sync_api import expect
-from serving import PATIENCE, Embedded
+from serving import PATIENCE, Embedded, eventually
 
 TEAM = {
     "sessions": {
@@ -211,3 +211,51 @@ def test_a_permission_shows_invisible_characters_and_lapses_with_its_ask(desk):
     answer.cancel()
     expect(desk.item("Bash").locator(".chip")).to_have_text("no longer waits")
     expect(desk.page.get_by_role("button", name="Grant")).to_have_count(0)
+
+
+def model_asks(desk, body):
+    return desk.run(desk["api"].send("operator", body, new_thread=True, question=True))
+
+
+def test_a_models_question_outlasts_mark_all_and_leaves_with_its_answer(desk):
+    model_asks(desk, "drop it?")
+    desk.tell("db", "one"), desk.tell("db", "two")
+    expect(desk.item("drop it?").locator(".chip")).to_have_text("waits for your answer")
+    desk.press("Mark 2 as read")
+    expect(desk.page.locator("#queue-inbox .body")).to_have_text(["drop it?"])
+    expect(desk.page.get_by_role("button", name="Mark as read")).to_have_count(0)
+    desk.press("Reply")
+    desk.send("yes")
+    expect(desk.page.locator("#queue-inbox")).to_have_count(0)
+    assert [m.body for m in desk.mail("api")] == ["yes"]
+
+
+def test_a_models_question_can_be_left_with_no_answer(desk):
+    model_asks(desk, "drop it?")
+    desk.press("Give no answer")
+    expect(desk.page.locator("#queue-inbox")).to_have_count(0)
+    (notice,) = desk.mail("api")
+    assert "gave no answer" in notice.body
+
+
+def test_a_reply_to_a_question_that_was_answered_elsewhere_says_that_none_took_it(desk):
+    asked = model_asks(desk, "drop it?")
+    desk.press("Reply")
+    desk.run(desk.operator.send("api", "yes", reply_to=asked.id))
+    desk.body.fill("no")
+    desk.press("Send")
+    expect(desk.page.locator("#outcome .problem")).to_contain_text("No waiting question took")
+
+
+def test_a_permission_that_lapses_under_the_click_is_not_called_granted(desk):
+    answer = ask_to_use(desk, "make test")
+    desk.run(desk.operator.inbox(PATIENCE))  # or else the question would be withdrawn
+
+    def lapse_first(route):
+        answer.cancel()
+        eventually(lambda: not desk.server.peers()["holds"].waiting_on)
+        route.continue_()
+
+    desk.page.route("**/api/send", lapse_first)
+    desk.press("Grant")
+    expect(desk.page.locator("#outcome .problem")).to_contain_text("No waiting question took")

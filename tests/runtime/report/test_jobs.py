@@ -104,7 +104,7 @@ def test_the_address_keeps_the_open_job(page, jobs, report, log):
     page.locator("#job-list .row", has_text="read everything").click()
     assert f"#job={jobs['failed']}" in page.url
     page.reload()
-    expect(page.locator("#job .ending")).to_contain_text("Start it again with a larger one")
+    expect(page.locator("#job .ending")).to_contain_text("Retry it with a larger one")
     page.locator("#job-list .row", has_text="never mind").click()
     page.go_back()
     expect(page.locator("#job h3")).to_contain_text(f"Job {jobs['failed']} ")
