@@ -1,4 +1,4 @@
-"""`callboard start` and `retry`: set a job going as the operator, and perhaps wait for its answer."""
+"""`callboard start` and `retry`: set a job going, and perhaps wait for its answer."""
 
 import json
 from pathlib import Path

@@ -11,7 +11,7 @@ const stepChoices = (steps) =>
   steps.map((step) =>
     h(
       "fieldset.choices",
-      h("legend", "The code has changed. The result of ", h("code", step), " may be another step's."),
+      h("legend", "The result of ", h("code", step), " may be another step's, as after a change of code."),
       STEP_CHOICES.map(([value, words]) =>
         h("label.check", h("input", { type: "radio", name: `step ${step}`, value, required: true }), words),
       ),
