@@ -17,6 +17,7 @@ from .protocol import ReviewWork
 from .revisions import LATEST
 from .router.actor import RouterActor
 from .router.letters import encoded
+from .router.recent_sends import key_name
 from .session import context as session_context
 from .session.actor import SessionActor
 from .session.state import SessionState
@@ -153,6 +154,23 @@ class Board:
         self._events.clear()
         self._state.router.skip_review()
         self._state.n, self._state.at = record.n, record.at
+
+    def set_alarms(self, *, sessions: bool) -> None:
+        """`restore` sets none. This sets the router's, and those of sessions with timed mail."""
+        for due, _ in self._state.router.timers[:1]:
+            self._dispatcher.set_alarm(due, CALLBOARD)
+        for alias, session in self._state.sessions.items() if sessions else ():
+            mailbox = session.mailbox
+            timed = (e.due or e.letter.expires_at or e.letter.waits_for_budget for e in mailbox)
+            if session.held or mailbox.paused or any(timed):
+                self._dispatcher.set_alarm(self._state.at, alias)
+
+    def forget_losses(self) -> None:
+        """For a reader's own copy of a board, as is `forget_steps`: no event records it."""
+        self._state.router.work.losses.clear()
+
+    def forget_steps(self, alias: str, id: str) -> None:
+        self._state.router.steps.pop(key_name(alias, id), None)
 
     def _emit(self, event: ev.Event) -> None:
         self._events.append(event)

@@ -73,7 +73,7 @@ def _identify(
     engine, full_name = live.engine, inside_once.get() + name
     handler = code_of(call.handle.handler.function) if call.handle and call.handle.handler else None
     caller = find_caller(trail.get().entry or handler)
-    codes, known_by = (handler, code_of(function)), _canonical(name, args) if args else ""
+    codes, known_by = (handler, code_of(function)), canonical(name, args) if args else ""
     mark = mark_of(full_name, order, function, caller, codes, matcher.counters)
     found: str | Doubt | Contested | None
     with engine.lock:
@@ -104,7 +104,7 @@ def _identify(
     return (f"{use}~{mark.exact or mark.alike}" if matcher.has(use) else use), mark
 
 
-def _canonical(name: str, args: tuple[Any, ...]) -> str:
+def canonical(name: str, args: tuple[Any, ...]) -> str:
     text = validation.json_text(f"the args of once({name!r})", args)
     return json.dumps(json.loads(text), sort_keys=True)
 

@@ -14,9 +14,11 @@ from callboard.actors.outcomes import Refusal
 from callboard.engine.effects import CallFailed, CallUserCode, Cancel, Operation, Signal
 from callboard.operations.handler_result import describe, finish_of, postponement_of
 from callboard.operations.live_session import HandlerCall, handling
+from callboard.operations.step_marks import Trail, trail
 
 from .program_ban import ProgramBan, current_ban
 from .recording import Action, Ending, Mail, RecordedCall, Step
+from .results import ResultFinder
 
 
 class NotRecorded(CallboardError):
@@ -33,23 +35,27 @@ class RerunCall:
     ban: ProgramBan
     ending: Ending | None = None  # set when it has returned or raised
     error: BaseException | None = None
+    results: ResultFinder | None = None
     missing_result: str | None = None  # the use of `once` that raised `NotRecorded`
     ending_compared: bool = False
     uses: Counter[Action] = Factory(Counter)
     awaited: set[Step] = Factory(set)
     granted: Step | None = None  # the step that it is about to take
     parked: bool = False  # it has gone further than the recorded call got
+    parked_in_once: int = 0  # the steps that were running when the recorded call was cut short
     signal: Signal = Factory(Signal)
     cancel: Cancel | None = None
 
     @property
     def in_once(self) -> bool:
-        return bool(self.missing_result) or any(s.action.kind == "once" for s in self.awaited)
+        awaits_result = any(step.action.kind == "once" for step in self.awaited)
+        return bool(self.missing_result or self.parked_in_once) or awaits_result
 
     def serve(self, function: Callable[..., Any], session: Any, is_async: bool) -> Operation[None]:
         call, alias = self.call, self.mail[0]
         handling.set(call)
         current_ban.set(self.ban)
+        trail.set(Trail())
         try:
             value = yield CallUserCode(function, (session, self.message), is_async)
             finish = finish_of(alias, self.message, value)

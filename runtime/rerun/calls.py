@@ -15,12 +15,15 @@ from callboard.engine.effects import Operation, unawaited
 from callboard.engine.timers import NEVER
 from callboard.operations.live_board import LiveBoard
 from callboard.operations.live_session import HandlerCall, SessionHandle, handling
+from callboard.operations.step_marks import trail
 
+from .board import RerunBoard
 from .call import NotRecorded, RerunCall
 from .findings import Findings
 from .numbered_engine import NumberedEngine
 from .program_ban import ProgramBan
 from .recording import Mail, RecordedCall, Recording, Step, action_of, cuts_short, sends_mail
+from .results import ResultFinder
 from .session import RerunOperations
 
 
@@ -29,6 +32,7 @@ class Calls:
         self,
         live: LiveBoard,
         engine: NumberedEngine,
+        board: RerunBoard,
         recording: Recording,
         handlers: Mapping[str, Callable[..., Any]],
         findings: Findings,
@@ -39,7 +43,8 @@ class Calls:
         self.withdrawn: set[int] = set()  # records to come, of asks that were given up
         self.reached = 0  # the record whose turn it is
         self._live, self._engine, self._recording = live, engine, recording
-        self._handlers, self._findings = handlers, findings
+        self._board, self._handlers, self._findings = board, handlers, findings
+        self._known: dict[Mail, set[str]] = {}  # see `ResultFinder`
         self.bans: dict[str, ProgramBan] = {}
         for alias in handlers:
             way_out = f"leave {alias} out of the handlers, and its turns are played from the log"
@@ -78,17 +83,55 @@ class Calls:
         run.granted = step
         return self._recording.replies_awaited[f"m{step.record.n}"]
 
-    def recorded_result(self, call: HandlerCall, use: str) -> Operation[Any]:
-        run, (alias, id) = self._run_of(call), self._run_of(call).mail
-        if kept := self._engine.view.step_result(alias, id, use):
-            return kept.value
-        steps = [step for step in run.steps if (step.action.kind, step.action.to) == ("once", use)]
+    def recorded_result(
+        self,
+        call: HandlerCall,
+        name: str,
+        order: str,
+        function: Callable[..., Any] | None,
+        args: tuple[Any, ...],
+    ) -> Operation[Any]:
+        run = self._run_of(call)
+        if function is None:
+            return (yield from self._result_of(run, name, order))
+        handler = self._handlers[run.mail[0]]
+        use, after = self._results_of(run).use_for(name, order, handler, function, args)
+        trail.set(after)
+        return (yield from self._result_of(run, name, use))
+
+    def _results_of(self, run: RerunCall) -> ResultFinder:
+        if run.results is None:
+            finished = self._engine.view.finished_steps(*run.mail)
+            known = self._known.setdefault(run.mail, set())
+            run.results = ResultFinder(finished, self._steps_to_come(run), run.recorded, known)
+        return run.results
+
+    def _steps_to_come(self, run: RerunCall) -> list[Step]:
+        """An earlier hand-over's results are on the board, unless a retry said to redo them."""
+        start = run.recorded.start if run.recorded and not self._board.is_all_earlier else 0
+        return [step for step in run.steps if step.call.start >= start]
+
+    def _result_of(self, run: RerunCall, name: str, use: str | None) -> Operation[Any]:
+        alias, id = run.mail
+        if use and (kept := self._engine.view.step_result(alias, id, use)):
+            found = self._recording.result_in(kept.record) if kept.record else (kept.value,)
+            if found:
+                return found[0]
+        steps = [
+            s for s in self._steps_to_come(run) if (s.action.kind, s.action.to) == ("once", use)
+        ]
         if not any(step.call is run.recorded for step in steps):
-            yield from self._park_if_cut_short(run)
+            # The release that wrote an older log reported what such a step had sent.
+            counts = not self._board.is_all_earlier
+            run.parked_in_once += counts
+            try:
+                yield from self._park_if_cut_short(run)
+            finally:
+                run.parked_in_once -= counts
             steps = steps if self._findings.has_left_the_record(run) else []
         if not steps:
-            run.missing_result = use
-            problem = f"the log has no result of once({use.rpartition('#')[0]!r}) for {id}"
+            run.missing_result = name
+            problem = f"the log has no result of once({name!r}) for {id}"
             self._findings.note(
                 f"{alias}: {problem}, so its function was not called. Either that `once` is new, "
                 "or it raised, and the log does not keep what."

@@ -21,12 +21,13 @@ from callboard.history import History
 from callboard.operations.live_board import LiveBoard
 from callboard.operations.live_session import SessionHandle
 
+from .board import RerunBoard
 from .call import RerunCall
 from .calls import Calls
 from .clock import RerunClock
 from .findings import Findings
 from .numbered_engine import NumberedEngine
-from .recording import Ending, Mail, Recording, Step, action, action_of, sends_mail
+from .recording import Ending, Mail, Recording, Step, action, action_of, is_imposed, sends_mail
 from .session import AsyncRerunSession, RerunSession
 
 _LINGER_SECONDS = 30.0
@@ -51,13 +52,15 @@ class Playback:
         self._job, self._config, self._handlers = job, config, handlers
         self._recording, self._driver = recording, driver
         first, last = recording.records[0], recording.records[-1]
+        self._board = board = RerunBoard.of(history.base(), recording.records)
+        board.is_on_record = config is None
         self.engine = engine = NumberedEngine(
-            history.base(), driver.timers, last.n, lambda command: self._calls.execute(command)
+            board, driver.timers, last.n, lambda command: self._calls.execute(command)
         )
         engine.now = first.at
         self._live = LiveBoard(engine, driver, (RerunSession, AsyncRerunSession))
         self._live.handles[OPERATOR] = SessionHandle(OPERATOR)
-        self._calls: Calls = Calls(self._live, engine, recording, handlers, self.findings)
+        self._calls: Calls = Calls(self._live, engine, board, recording, handlers, self.findings)
         self._clock = RerunClock(driver, engine, self._settle)
         self._delivered: set[Mail] = set()
         self._unrecorded: deque[tuple[str, Letter]] = deque()
@@ -77,10 +80,12 @@ class Playback:
                 break
             self._move_to(record.at)
             self._calls.reached = record.n
+            self._board.reach(record)
             self.recorded.restore(record)
             if record.n not in self._calls.taken:
                 self._play(record)
                 self._settle()
+            self._board.leave(record)
             if self._job and record.n % 100 == 0 and self._job_is_over():
                 return
         self._calls.reached = records[-1].n
@@ -88,6 +93,8 @@ class Playback:
             self._run_on()
 
     def _job_is_over(self) -> bool:
+        if any(self._recording.retried.get(id, 0) > self._calls.reached for id in self.jobs):
+            return False
         views = self.engine.view, self.recorded.view
         statuses = (view.job(id) for view in views for id in self.jobs)
         return all(status and status.ended is not None for status in statuses)
@@ -183,9 +190,10 @@ class Playback:
     def _play_ending(self, run: RerunCall, record: Record) -> None:
         findings, recorded = self.findings, record.command
         assert isinstance(recorded, Ending)
-        timed_out = isinstance(recorded, cmd.Fail) and recorded.reason is Reason.TIMEOUT
-        if timed_out and not (run.ending and findings.has_left_the_record(run)):
-            findings.note(f"{run.mail[0]} timed out on {run.mail[1]} in the log, and so does here.")
+        if is_imposed(recorded) and not (run.ending and findings.has_left_the_record(run)):
+            is_timeout = getattr(recorded, "reason", None) is Reason.TIMEOUT
+            did = "timed out" if is_timeout else "failed as `changed`"
+            findings.note(f"{run.mail[0]} {did} on {run.mail[1]} in the log, and so does here.")
             self._end_as_recorded(run, record)
             return
         self._clock.linger(lambda: self._may_be_asleep(run), _LINGER_SECONDS)
@@ -334,7 +342,7 @@ class Playback:
 
     def _observe(self, record: Record) -> None:
         for event in record.events:
-            if isinstance(event, ev.JobStarted):
+            if isinstance(event, ev.JobStarted | ev.JobRetried):
                 if self._job is None or event.terms.parent in self.jobs:
                     self.jobs[event.terms.id] = None
             elif isinstance(event, ev.Sent | ev.Refused):
@@ -359,6 +367,8 @@ class Playback:
         recorded = self._recording.answers.get((asker, id))
         if not (recorded and self._has_diverged) or asker in self._handlers or asker == OPERATOR:
             return
+        if answer is None and (id, self._calls.reached) in self._recording.failures:
+            return  # the recorded answer came only after a retry
         if answer is None or (answer.body, answer.data) != recorded:
             self.findings.note(
                 f"{asker} does as it did in the log, although {id} now gets "

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from copy import deepcopy
 from typing import Any, TypeAlias
 
 from attrs import Factory, define, frozen
@@ -53,6 +54,7 @@ def action_of(command: cmd.Command) -> Action | None:
                 key=None if step_of(command.key) else command.key,
                 delay=None if command.delay is None else float(command.delay),
                 pin=command.pin,
+                question=command.question or None,
             )
         case cmd.Relay():
             return action("relay", command.id)
@@ -82,7 +84,12 @@ class RecordedCall:
     @property
     def was_cut_short(self) -> bool:
         command = self.ending and self.ending.command
-        return not command or (isinstance(command, cmd.Fail) and command.reason is Reason.TIMEOUT)
+        return not command or is_imposed(command)
+
+
+def is_imposed(ending: cmd.Command) -> bool:
+    """The runtime ended the call, whatever its handler would have done."""
+    return isinstance(ending, cmd.Fail) and ending.reason in (Reason.TIMEOUT, Reason.CHANGED)
 
 
 @frozen(eq=False)
@@ -114,6 +121,14 @@ class Recording:
     programs: set[str] = Factory(set)  # the aliases whose handlers ran an agent program
     replies_awaited: Counter[str] = Factory(Counter)  # by the id of an `ask_all`
     waits: dict[cmd.Command, list[int]] = Factory(dict)  # where waits began or were given up
+    failures: set[tuple[str, int]] = Factory(set)  # each failed ask or job, with its record
+    retried: dict[str, int] = Factory(dict)  # by job: the record of its last retry
+
+    def result_in(self, n: int) -> tuple[Any] | None:
+        """The result of `once` that this record has, in a tuple since it may be `None`."""
+        place = n - self.records[0].n
+        command = self.records[place].command if place >= 0 else None
+        return (deepcopy(command.result),) if isinstance(command, cmd.Remember) else None
 
 
 def read_recording(history: History) -> Recording:
@@ -133,7 +148,11 @@ def read_recording(history: History) -> Recording:
             recording.step_at[record.n] = step
         for event in record.events:
             _note(recording, command, event)
-            if isinstance(event, ev.Started):
+            if isinstance(event, ev.JobRetried):
+                recording.retried[event.terms.id] = record.n
+            elif isinstance(event, ev.AskEnded | ev.JobEnded) and event.reason:
+                recording.failures.add((event.id, record.n))
+            elif isinstance(event, ev.Started):
                 call = in_hand[event.alias, event.id] = RecordedCall(record.n)
                 recording.calls.setdefault((event.alias, event.id), []).append(call)
             for mail in [mail for mail in in_hand if cuts_short(event, mail)]:

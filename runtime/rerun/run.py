@@ -75,7 +75,9 @@ def _check(history: History, recording: Recording, handlers: Handlers, job: str 
         )
     events = (event for record in recording.records for event in record.events)
     started = (event.terms.id for event in events if isinstance(event, ev.JobStarted))
-    if job and job not in started and not history.base().view.job_terms(job):
+    if job and not (
+        job in recording.retried or job in started or history.base().view.job_terms(job)
+    ):
         raise NotFound(
             f"{history.path} has no job {job!r}: "
             "give the id of its first message, which `callboard log` shows"

@@ -25,7 +25,15 @@ class Director(Protocol):
     def wait_for_turn(self, call: HandlerCall, command: cmd.Command) -> Operation[int]:
         """Gives the number of replies that the recorded command's caller got."""
 
-    def recorded_result(self, call: HandlerCall, use: str) -> Operation[Any]: ...
+    def recorded_result(
+        self,
+        call: HandlerCall,
+        name: str,
+        order: str,
+        function: Callable[..., Any] | None,
+        args: tuple[Any, ...],
+    ) -> Operation[Any]:
+        """With no `function`, the step is known by its `order` alone."""
 
 
 def _in_turn(operation: Callable[..., Operation[Any]]) -> Callable[..., Operation[Any]]:
@@ -58,6 +66,7 @@ def _command_for(name: str, alias: str, given: dict[str, Any]) -> cmd.Command:
         "body": validation.text("body", given["body"]),
         "data": validation.plain_json(given.get("data")),
         "key": key,
+        "new_thread": validation.flag("new_thread", given.get("new_thread", False)),
     }
     if name == "ask_all":
         address, aliases = validation.recipients(given["to"])
@@ -70,7 +79,7 @@ def _command_for(name: str, alias: str, given: dict[str, Any]) -> cmd.Command:
         mode=validation.mode(given.get("mode", "followup")),
         cause=None if question is None else validation.message_id("reply_to", question),
         is_reply=question is not None,
-        new_thread=validation.flag("new_thread", given.get("new_thread", False)),
+        question=validation.flag("question", given.get("question", False)),
         ask=name == "ask",
         starts=name == "start",
         delay=None if delay is None else validation.amount("delay", delay),
@@ -96,12 +105,18 @@ class RerunOperations(SessionOperations):
 
     def once(self, name: str, function: Callable[..., Any], *args: Any) -> Operation[Any]:
         """`function` is never called."""
-        name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
-        if not (call := self._call()) or not (use := call.next_use(name)):
-            raise BadArgument("once needs a message to log against: call it in the handler")
-        return (yield from self.director.recorded_result(call, use))
+        return (yield from self._recorded(name, function, args))
 
-    once_in_order = once
+    def once_in_order(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
+        return (yield from self._recorded(name, None, ()))
+
+    def _recorded(
+        self, name: str, function: Callable[..., Any] | None, args: tuple[Any, ...]
+    ) -> Operation[Any]:
+        name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
+        if not (call := self._call()) or not (order := call.next_use(name)):
+            raise BadArgument("once needs a message to log against: call it in the handler")
+        return (yield from self.director.recorded_result(call, name, order, function, args))
 
 
 class RerunSession(VirtualSession):
