@@ -132,13 +132,19 @@ def _print_exact(result: Replay) -> None:
             for text in [_describe(decision) for decision in made] or ["nothing"]:
                 print_line(f"  {side}: {text}")
     _print_more(result.difference_count - result.knock_on - len(shown))
+    if result.applied and not result.checked:
+        applied = counted(result.applied, "command")
+        print_line(f"not checked: {applied} applied; turns: {result.turns.recorded}", style="bold")
+        return
     verdict = "ok: no differences"
     if not result.ok:
         verdict = f"FAILED: {counted(result.difference_count, 'difference')}"
     if result.knock_on:
         verdict += f" ({result.knock_on} of them knock-on, and not shown)"
     turns = f"turns: {result.turns.recorded} recorded, {result.turns.replayed} replayed"
-    print_line(f"{verdict} in {counted(result.commands, 'command')}; {turns}", style="bold")
+    commands = counted(result.checked, "command")
+    commands += f", and {result.applied} more applied unchecked" if result.applied else ""
+    print_line(f"{verdict} in {commands}; {turns}", style="bold")
 
 
 def _describe(decision: Mapping[str, Any]) -> str:

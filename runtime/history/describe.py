@@ -138,6 +138,7 @@ def _mail(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
     letter, message = event.letter, event.message
     remarks = [
         letter.ask and "ask",
+        message.question and "question",
         letter.forced and "forced",
         message.late and "late",
         message.pin and f"pin {message.pin}",
@@ -151,7 +152,8 @@ def _mail(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
     body = json.dumps(message.body) if letter.is_notice else quoted(message.body)
     words = [message.id, message.sender, "->", message.to, remark_text and f"({remark_text})", body]
     names = ("sender", "origin", "to", "body", "data", "mode", "hops", "reply_to")
-    return " ".join(filter(None, words)), {name: getattr(message, name) for name in names}
+    facts = {name: getattr(message, name) for name in names}
+    return " ".join(filter(None, words)), facts | ({"question": True} if message.question else {})
 
 
 @_describers(ev.Sent, ev.Arrived)
@@ -215,8 +217,16 @@ def _released(record: Record, event: ev.Verdict) -> LogLine:
     outcome = Outcome(message.id, message.to, (event.delivery,))
     cost = "" if event.status is Status.REFUSED else f" [{counted(event.turns, 'turn')}]"
     text = f"operator {verb} {message.id} {quoted(message.body)}: {outcome}{cost}"
+    if kind == "retry" and not _is_named(record.command, event):
+        text = f"{message.id} {quoted(message.body)} is put back: {outcome}{cost}"
     facts = {"deliveries": [_delivery_facts(event.delivery)]}
     return _line(record, event, kind, text, facts, turns=event.turns)
+
+
+def _is_named(command: cmd.Command, retried: ev.Verdict) -> bool:
+    """The operator asked for this dead letter. Other mail goes back with its job."""
+    named = command.alias, getattr(command, "id", None)
+    return type(command) is cmd.Retry and named == (retried.alias, retried.message.id)
 
 
 def _as_retried(forwarded: ev.Forwarded) -> ev.Retried:
@@ -252,7 +262,9 @@ def _dead_lettered(record: Record, event: ev.DeadLettered) -> LogLine:
 
 @_describers(ev.Discarded)
 def _discarded(record: Record, event: ev.Discarded) -> LogLine:
-    text = f"the dead letter {event.id} for {event.alias} makes way for a newer one"
+    is_sent = any(isinstance(e, ev.Deferred) and e.message.id == event.id for e in record.events)
+    fate = "is sent again" if is_sent else "makes way for a newer one"
+    text = f"the dead letter {event.id} for {event.alias} {fate}"
     return _line(record, event, "discard", text, id=event.id)
 
 
@@ -369,6 +381,8 @@ def _ask_ended(record: Record, event: ev.AskEnded) -> LogLine:
     job, is_for_job, _ = event.id.partition("/")  # a wait for a job has the id JOB/ALIAS/MESSAGE
     awaited = f"job {job}" if is_for_job else f"a reply to {event.id}"
     text = f"{event.asker} stops waiting for {awaited} ({event.reason})"
+    if event.stale:
+        text = f"{event.asker} withdraws its question {event.id} to {event.alias}: {event.detail}"
     facts = {"asker": event.asker, "reason": event.reason, "detail": event.detail}
     return _line(record, event, "ask_ended", text, facts, (event.asker,), id=job)
 
@@ -391,6 +405,8 @@ def _deferred(record: Record, event: ev.Deferred) -> LogLine:
     head, facts = _mail(event)
     if event.provisional:
         until = "provisional, kept until the work that it waits for is done"
+    elif event.due is None and _goes_back(record):
+        until = "put back, to be sent again"
     elif event.due is None:
         until = f"scheduled for when {event.alias} is resumed"
     else:
@@ -402,13 +418,32 @@ def _deferred(record: Record, event: ev.Deferred) -> LogLine:
     )
 
 
+def _goes_back(record: Record) -> bool:
+    command = record.command  # an ask or a start is never deferred, but may take up what failed
+    takes_up = isinstance(command, cmd.Send) and (command.ask or command.starts)
+    return takes_up or isinstance(command, cmd.Retry)
+
+
+@_describers(ev.Queued)
+def _queued(record: Record, event: ev.Queued) -> LogLine:
+    to = event.line.partition(" ")[0]
+    until = "for room" if event.until is None else f"until {shown(event.until)}"
+    text = f"{event.id} from {event.alias} is due, and waits in line at {to} {until}"
+    facts = {"to": to, "until": event.until}
+    return _line(record, event, "wait", text, facts, () if to[:1] == "#" else (to,), id=event.id)
+
+
 @_describers(ev.DeferralEnded)
 def _deferral_ended(record: Record, event: ev.DeferralEnded) -> LogLine | None:
     """One that goes out has the line of its send."""
     if event.reason is None:
         return None
     text = f"{event.id} from {event.alias} is dropped unsent ({event.reason})"
-    return _line(record, event, "drop", text, {"reason": event.reason}, id=event.id)
+    facts: dict[str, Any] = {"reason": event.reason}
+    if event.lost:
+        text = f"{event.alias}'s provisional reply {event.id} is withdrawn ({event.reason})"
+        text, facts = f"{text}: {event.detail}", facts | {"detail": event.detail}
+    return _line(record, event, "drop", text, facts, id=event.id)
 
 
 _POSTPONED = {
@@ -434,6 +469,15 @@ def _remembered(record: Record, event: ev.Remembered) -> LogLine:
     return _line(record, event, "once", text, facts, id=event.id, routine=True)
 
 
+@_describers(ev.StepsReviewed)
+def _steps_reviewed(record: Record, event: ev.StepsReviewed) -> LogLine:
+    choices = (("keep the result of", event.kept), ("redo", event.redone))
+    told = " and ".join(f"{verb} {listed(map(quoted, uses))}" for verb, uses in choices if uses)
+    facts = {"kept": list(event.kept), "redone": list(event.redone)}
+    text = f"{event.alias} is to {told} for {event.id}"
+    return _line(record, event, "steps", text, facts, id=event.id)
+
+
 @_describers(ev.StateChanged)
 def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
     keys = [change.key for change in event.changes]
@@ -448,6 +492,19 @@ def _job_started(record: Record, event: ev.JobStarted) -> LogLine:
     text = f"{terms.starter} starts job {terms.id} at {terms.recipient}{_terms(terms)}"
     others = (terms.starter, terms.recipient)
     return _line(record, event, "job_start", text, asdict(terms), others, id=terms.id, job=terms.id)
+
+
+@_describers(ev.JobRetried)
+def _job_retried(record: Record, event: ev.JobRetried) -> LogLine:
+    terms = event.terms
+    text, others = f"job {terms.id} is retried{_terms(terms)}", (terms.recipient,)
+    return _line(record, event, "job_retry", text, asdict(terms), others, id=terms.id, job=terms.id)
+
+
+@_describers(ev.JobDiscarded)
+def _job_discarded(record: Record, event: ev.JobDiscarded) -> LogLine:
+    text = f"job {event.id} can no longer be retried"
+    return _line(record, event, "job_discard", text, id=event.id, job=event.id)
 
 
 @_describers(ev.JobJoined)

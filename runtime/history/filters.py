@@ -17,6 +17,7 @@ _STATUS_OF_KIND = {
     "dead_letter": "dead",
     "drop": "dropped",
     "schedule": "scheduled",
+    "wait": "scheduled",
 }
 _STATUSES = (*map(str, Status), "dead", "dropped")
 

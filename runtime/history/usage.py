@@ -46,7 +46,9 @@ class UsageReport:
             for event in record.events:
                 if isinstance(event, ev.Enlisted):
                     identity = event
-                elif isinstance(event, ev.JobStarted):  # an earlier one too, for its parent
+                elif isinstance(
+                    event, ev.JobStarted | ev.JobRetried
+                ):  # earlier too, for its parent
                     usage.apply(event)
                 elif record.at >= self.since:
                     self._count_event(usage, event)

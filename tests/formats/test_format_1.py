@@ -128,7 +128,9 @@ def test_a_log_that_is_opened_becomes_format_3_and_takes_the_latest_rules(board,
     result = callboard.replay(log)
     assert not result.differences
     assert 0 < result.applied < result.commands
-    assert f"An earlier release decided {result.applied} commands" in result.notes[-1]
+    assert (
+        f"An earlier release decided {result.applied} of the {result.commands} " in result.notes[-1]
+    )
 
 
 def test_recovery_and_replay_go_on_from_the_same_state(folder):

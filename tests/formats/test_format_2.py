@@ -24,6 +24,7 @@ from format_2_teams import (
 )
 from hosting import PATIENCE, eventually, on_a_loop
 from logfiles import engine_of, sql
+from recordings import cli
 
 import callboard
 from callboard import AsyncRuntime, Runtime
@@ -91,8 +92,21 @@ def test_each_log_is_format_2_with_a_snapshot_and_records_after_it(tmp_path, nam
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_each_file_replays_with_no_difference(tmp_path, name):
-    assert not callboard.replay(shutil.copy(SAMPLES / name, tmp_path)).differences
+def test_each_file_is_applied_whole_and_none_of_it_counts_as_checked(tmp_path, name):
+    result = callboard.replay(shutil.copy(SAMPLES / name, tmp_path))
+    assert (result.differences, result.applied, result.checked) == ([], result.commands, 0)
+
+
+def test_replay_says_how_many_commands_it_did_not_check(tmp_path):
+    log = copied(tmp_path, "team")
+    old = json.loads(cli("replay", log, "--json").out)["applied"]
+    assert f"not checked: {old} commands applied" in (text := cli("replay", log).out)
+    assert "no differences" not in text
+    assert "may come from the rules" in cli("replay", log, "--config", "mesh").out
+    Runtime(log=log, clock=later()).close(0)
+    new = json.loads(cli("replay", log, "--json").out)["checked"]
+    told = f"no differences in {new} commands, and {old} more applied unchecked"
+    assert told in cli("replay", log).out
 
 
 @pytest.mark.parametrize("name", LOGS)

@@ -78,6 +78,9 @@ class Auditor:
             self._after_answer.answered(event.message.job, gist_of(event.message.body))
         elif isinstance(event, ev.Refused | ev.Deferred):
             self._acts_on(event.letter)
+        elif isinstance(event, ev.StepsReviewed):  # a step that is redone is meant to repeat
+            for mail in self._mail.values() if event.redone else ():
+                mail.lost |= (mail.sender, mail.cause) == (event.alias, event.id)
         elif isinstance(event, ev.Stopped | ev.Restarted):
             self._stopped = isinstance(event, ev.Stopped)
         elif isinstance(event, ev.Configured) and event.config not in self.configs:
@@ -150,6 +153,7 @@ class Auditor:
             length=len(words),
             needs_answer=letter.ask
             or letter.starts
+            or message.question
             or is_question(body)
             or empty.seeks_approval(body),
             idle=None,
@@ -160,7 +164,7 @@ class Auditor:
         )
         mail.prompt = self._prompt_of(mail)
         variety = empty.idle_variety(message, (message.to.lstrip("#"),))
-        if variety and not (letter.ask or is_question(body)):
+        if variety and not (letter.ask or message.question or is_question(body)):
             mail.needs_answer = letter.starts
             if not empty.is_an_answer(mail, variety):
                 mail.idle, mail.gist = variety, 0
@@ -190,6 +194,8 @@ class Auditor:
             self._repeats.heard(alias, self._count)
             return
         mail.delivered = True
+        if isinstance(event, ev.Retried):
+            mail.lost = False
         if event.turns:
             mail.spent.setdefault(alias, Spent()).add(spent)
         self._last_received.put(alias, mail)

@@ -72,7 +72,7 @@ class Mail:
     prompt: "Mail | None" = None  # its cause, or else the mail that most likely led to it
     earlier: "Mail | None" = None  # the last one with its sender, address and gist
     looped: int = 0  # how many messages in a row, up to this one, went round a cycle again
-    lost: bool = False  # a recipient never dealt with it
+    lost: bool = False  # a recipient never dealt with it, or its step was to be redone
     read: bool = False
     acted_on: bool = False
     waste: Waste | None = None

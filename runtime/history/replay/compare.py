@@ -16,7 +16,8 @@ from callboard.log.codec import type_name
 
 from .result import Compared, Comparison, Difference, plain
 
-_LEFT_OUT = ("detail", "config")  # a config is the command's own, and so no decision
+# A config is the command's own, and `answered` is told to the sender but is in no verdict.
+_LEFT_OUT = ("detail", "config", "answered")
 _OF_THE_MESSAGE = {*fields_dict(Letter), *fields_dict(Message)} - {"id"}
 _MOST_TEXT = 200
 FEWEST_THREADS = 1  # for a `UsageTable`: a replay reports no usage by thread

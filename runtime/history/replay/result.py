@@ -150,9 +150,15 @@ class Replay(Comparison):
         """False if an exact replay found a difference. A what-if is expected to."""
         return self.kind == "what_if" or not self.difference_count
 
+    @property
+    def checked(self) -> int:
+        """The commands that were decided again and compared. A what-if checks none."""
+        return self.commands - self.applied if self.kind == "exact" else 0
+
     def to_json(self) -> Json:
         """What `callboard replay --json` prints."""
         fields = asdict(self, filter=lambda attribute, _: attribute.name != "threads")
+        fields["checked"] = self.checked
         if not self.names:
             del fields["names"]
         if self.what_if:

@@ -11,7 +11,6 @@ from callboard.actors.names import listed
 from callboard.actors.view import BoardView
 from callboard.files.config import ConfigSource, load_config
 from callboard.history import History, open_history
-from callboard.history.describe import counted
 from callboard.history.importers.to_records import UNTIMED_GAP
 from callboard.log.store import LogPath, apply_record
 
@@ -63,19 +62,18 @@ def replay_records(
     before = base.view.usage_table(FEWEST_THREADS)
     exact = config is None and not history.is_transcript
     run = ExactReplay(base) if exact else WhatIfReplay(base, config or Config())
+    earlier = 0
     for record in records:
         position, at = record.n, record.at
+        earlier += not (history.is_transcript or run.board.can_decide(record.command))
         apply_record(run.feed, record, history.damaged, "cannot be replayed", allow=BadArgument)
     findings = run.finish()
     replayed = run.board.view.usage_table(FEWEST_THREADS)
     replayed.add(before, -1)
     compared = compare_usage(run.recorded_usage(replayed), replayed)
     notes = _notes(history, config, compared["groups"], compared["reasons"])
-    if applied := findings.get("applied"):
-        notes.append(
-            f"An earlier release decided {counted(applied, 'command')}, "
-            "which are applied as recorded and not checked."
-        )
+    if earlier:
+        notes.append(_about_earlier(earlier, position - history.pruned, exact=exact))
     if until is not None and until > position:
         notes.append(f"There is no command {until}: the last is {position}.")
     result = Replay(
@@ -87,6 +85,16 @@ def replay_records(
         **findings,
     )
     return result if exact else judged(result, history, config or Config())
+
+
+def _about_earlier(count: int, total: int, *, exact: bool) -> str:
+    which = "every command" if count == total else f"{count} of the {total} commands"
+    if not exact:
+        return (
+            f"An earlier release decided {which}. Today's rules decide them here, so a change "
+            "may come from the rules and not from the config."
+        )
+    return f"An earlier release decided {which}. Those are applied as recorded, and not checked."
 
 
 def _notes(

@@ -88,5 +88,8 @@ def test_every_event_is_told_or_is_known_bookkeeping():
         ev.Due,
         ev.ClockOffset,
         ev.Bound,
+        ev.MovedOn,
+        ev.JobChecked,
+        ev.Owed,
         *between_nodes,
     }

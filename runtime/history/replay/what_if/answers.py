@@ -104,8 +104,6 @@ class Answers:
             elif isinstance(event, ev.Asked):
                 if question := self._open.get(event.job or event.id):
                     question.handling = event.handling
-            elif isinstance(event, ev.JobEnded) and event.reason:
-                self._open.pop(event.id, None)
             elif isinstance(event, ev.JobAnswered | ev.Answered) and not event.letter.part:
                 self._adopt(event)
 
@@ -126,6 +124,8 @@ class Answers:
         for event in replayed:
             if isinstance(event, ev.JobEnded) and event.reason and event.reason != "no_answer":
                 self._setbacks.setdefault(event.id, event.reason.value)
+            elif isinstance(event, ev.JobRetried):
+                self._setbacks.pop(event.terms.id, None)
 
     def _compare(self, key: _Key, question: _Question, answer: Letter) -> None:
         self.recorded += 1

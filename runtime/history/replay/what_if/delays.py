@@ -57,7 +57,9 @@ class Delays:
                 self._concurrency[event.alias] = event.concurrency
             elif isinstance(event, ev.Sent):
                 self._note_send(event.letter)
-            elif isinstance(event, ev.JobStarted) and event.terms.deadline is not None:
+            elif isinstance(event, ev.JobStarted | ev.JobRetried) and event.terms.deadline:
+                if isinstance(event, ev.JobRetried):
+                    self._due.pop(event.terms.id, None)
                 self._limit(event.terms.id, event.terms.deadline, Reason.DEADLINE)
             elif isinstance(event, ev.Asked):
                 self._note_wait(event)

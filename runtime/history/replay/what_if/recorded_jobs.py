@@ -29,7 +29,10 @@ class RecordedJobs:
         return kept.setdefault(alias, letter) is letter
 
     def note_starts(self, recorded: Events) -> None:
-        self._running |= {e.terms.id: {} for e in recorded if isinstance(e, ev.JobStarted)}
+        for event in recorded:
+            if isinstance(event, ev.JobStarted | ev.JobRetried):
+                self._running[event.terms.id] = {}
+                self._overdue.pop(event.terms.id, None)
 
     def release(self, recorded: Events) -> Iterator[tuple[str, Letter]]:
         """The kept mail of jobs that have ended in the record, or sent a reply that waited."""
@@ -45,8 +48,9 @@ class RecordedJobs:
     def cancellations(self, recorded: Events, replayed: Events) -> Iterator[cmd.Cancel]:
         """The record says nothing of what a job that it stopped would have gone on to do."""
         for event in (*recorded, *replayed):
-            if isinstance(event, ev.JobStarted) and event.terms.id not in self._running:
-                self._overdue[event.terms.id] = None
+            if isinstance(event, ev.JobStarted | ev.JobRetried):
+                if event.terms.id not in self._running:
+                    self._overdue[event.terms.id] = None
             elif isinstance(event, ev.JobEnded):
                 status = self._view.job(event.id)
                 if status is None or status.ended is not None:

@@ -7,9 +7,12 @@ from attrs import evolve
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
+from callboard.actors.errors import BadArgument
 from callboard.actors.jobs import StateChange
 from callboard.actors.messages import Letter, step_key, step_of
 from callboard.actors.view import BoardView
+
+from .event_queries import Events, has_send, sent
 
 _CONFLICT = (StateChange("", read=-1),)  # no key ever has this version
 
@@ -82,6 +85,21 @@ def with_causes(
     if isinstance(command, cmd.Finish) and command.turn == command.id:
         return evolve(command, id=message.id, turn=message.id)
     return evolve(command, id=message.id)
+
+
+def second_try(
+    command: cmd.Command, result: object, recorded: Events, replayed: Events
+) -> cmd.Command | None:
+    """What to run after a command that came to nothing here, unlike in the record."""
+    if isinstance(command, cmd.Retry) and isinstance(result, BadArgument):  # no such step here
+        return evolve(command, keep=(), redo=())
+    if not (isinstance(command, cmd.Send) and command.key and (command.ask or command.starts)):
+        return None
+    # A try that the record refused has used its key here, but the recorded work is on this one.
+    is_new = any(isinstance(e, ev.Asked | ev.JobStarted) for e in recorded) and sent(recorded)
+    if is_new and command.handling and not has_send(replayed, command.alias):
+        return evolve(command, key=None, again=True)
+    return None
 
 
 def _send(send: cmd.Send, ids: Mapping[str, str], view: BoardView, is_new: bool) -> cmd.Send | None:

@@ -44,7 +44,7 @@ from .held_mail import NewlyHeld
 from .open_asks import OpenAsks
 from .recorded_jobs import RecordedJobs
 from .removed_mail import RemovedMail
-from .rewrite import causes_of, with_causes, without_state
+from .rewrite import causes_of, second_try, with_causes, without_state
 from .stand_ins import StandIns
 from .stopped_work import StoppedWork
 from .tighter_budgets import TighterBudgets
@@ -89,7 +89,11 @@ class WhatIfReplay:
         self._recorded.count(record.events)
         if isinstance(command, cmd.Enlist | cmd.Learn | cmd.Arrive | cmd.Settle):
             raise BadArgument(_ONE_NODE)
-        if isinstance(command, cmd.Remember | cmd.ChangeState):  # no handler runs here to read it
+        if isinstance(command, cmd.ChangeState):  # no handler runs here to read it
+            return
+        if isinstance(command, cmd.Remember):  # its name is all that a retry's `redo` needs
+            if id := self._id_here(command.alias, command.id):
+                self._execute(cmd.Remember(command.alias, id, command.name), record.n)
             return
         if isinstance(command, cmd.Tick):
             self._ticks.append(record)
@@ -102,6 +106,11 @@ class WhatIfReplay:
         self._now = record.at
         adapted = self._adapt(self._stand_ins.reword(record))
         result, events = self._execute(adapted, record.n) if adapted else (None, None)
+        if adapted and (other := second_try(adapted, result, record.events, events or ())):
+            if isinstance(result, Outcome) and getattr(other, "starts", False):
+                self._enqueue(cmd.Cancel(CALLBOARD, result.id))
+            result, more = self._execute(other, record.n)
+            events = (*(events or ()), *more)
         self._reconcile(record, record.events, events, result)
         is_refused = any(isinstance(event, ev.Refused) for event in events or ())
         if adapted and is_refused and isinstance(command, cmd.Send) and command.handling:
@@ -154,6 +163,10 @@ class WhatIfReplay:
     def _execute(self, command: cmd.Command, n: int) -> tuple[Any, Events]:
         result, record = self.board.execute(command, self._now, n)
         events = record.events if record else ()
+        if isinstance(command, cmd.Send) and command.ask and command.handling:
+            mail = command.alias, command.handling
+            if not (self._view.find_mail(*mail) or self._view.is_shelved(*mail)):
+                self.board.forget_steps(*mail)  # it has left, so no ack will clear them
         self._removed.note(events)
         self._delays.note(events, self._now)
         return result, events
@@ -302,7 +315,7 @@ class WhatIfReplay:
         if recorded != replayed:
             events = replayed or ()
             theirs, ours = arrivals(recorded), arrivals(events)
-            if isinstance(record.command, cmd.Retry) and theirs and ours:
+            if _is_of_one_letter(record) and theirs and ours:
                 ours = theirs  # the same dead letter, though its id may differ
             for key, letter in theirs.items():
                 if key not in ours:
@@ -365,3 +378,9 @@ class WhatIfReplay:
                 missing.settled = True
             elif here := self._id_here(alias, id):
                 self._acknowledge(alias, here)
+
+
+def _is_of_one_letter(record: Record) -> bool:
+    """It is the retry of a dead letter, and not of its whole job."""
+    of_job = any(isinstance(event, ev.JobRetried) for event in record.events)
+    return type(record.command) is cmd.Retry and not of_job

@@ -69,7 +69,11 @@ def _doubts(result: Replay, what_if: WhatIf, history: History, config: Config) -
             f"{counted(what_if.answers_delayed, 'answer')} would come up to "
             f"{what_if.longest_delay:,.0f} s later. A log does not say how long each asker waits."
         )
-    budgets = [config.budget, *(session.budget for session in config.sessions.values())]
+    budgets = [
+        config.budget,
+        config.job_budget,
+        *(session.budget for session in config.sessions.values()),
+    ]
     if what_if.unknown_answers and what_if.answers_recorded and any(budgets):
         doubts["budget"] = (
             f"What comes of {counted(what_if.unknown_answers, 'new message')} may spend a budget "

@@ -107,7 +107,8 @@ def test_a_what_if_of_jobs_is_exact_under_its_own_config_and_sound_under_others(
         assert not state.router.deferred or state.sessions["c"].held
         for alias in ALIASES:
             assert len(state.sessions[alias].mailbox) <= len(exact.state.mailboxes[alias])
-        for alias, _, id in (name.partition(" ") for name in state.router.steps):
+        for name in state.router.steps.keys() - state.router.shelf.jobs.keys():
+            alias, _, id = name.partition(" ")
             assert state.sessions[alias].mailbox.get(id)
         assert not any(session.mailbox.running for session in state.sessions.values())
 
