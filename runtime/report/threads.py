@@ -235,7 +235,7 @@ class Threads:
         self._lift_refusal(*self._message(scope, event))
 
     def _lift_refusal(self, thread: _Thread, message: Json) -> None:
-        """A job's retry sends again, under the same id, what had been refused."""
+        """A retry delivers what had been refused, under the same id."""
         if refusal := message.pop("refusal", None):
             self._grow(thread, -_verdict_weight(refusal))
             self._keep_earlier(thread, message, [message["to"], Status.REFUSED, refusal[0]])
@@ -262,6 +262,7 @@ class Threads:
         if event.delivery.reason:
             self._deliver(thread, message, event.delivery)
         else:
+            self._lift_refusal(thread, message)
             self._set_verdict(thread, message, event.alias, event.status, how)
         self._note_queued(scope, event)
 

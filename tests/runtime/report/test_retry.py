@@ -5,7 +5,7 @@ from attrs import evolve
 from playwright.sync_api import expect
 from refunds import Shop
 
-from callboard import Reply
+from callboard import JobFailed, Reply
 from callboard.history import open_history
 from callboard.report.page_data import report_of
 from callboard.report.size_limits import REPORT
@@ -151,6 +151,31 @@ def test_mail_that_a_retry_put_back_is_not_shown_as_lost(record, clock, data_of,
     (thread,) = data["threads"]
     assert "starts_late" not in thread
     assert shown["sends"] == len(thread["messages"])
+
+
+@pytest.mark.parametrize(("hops", "turns"), [(1, 9), (9, 2)])
+@pytest.mark.parametrize("final", [True, False])
+def test_a_refused_send_that_a_retry_delivers_is_no_longer_shown_as_refused(
+    record, data_of, log, hops, turns, final
+):
+    def lead(session, message):
+        if message.sender == "operator":
+            session.send("db", "migrate")
+        return Reply("shipped", final=False)
+
+    def db(session, message):
+        return Reply("migrated", final=final) if message.body == "migrate" else None
+
+    with record({"limits": {"hops": hops}}) as board:
+        board.join("lead", on_message=lead), board.join("db", on_message=db)
+        job = board.operator.start("lead", "go", budget={"turns": turns})
+        with pytest.raises(JobFailed):
+            job.result(10)
+        assert losses_in(data_of(log))
+        board.configure({})
+        job.retry(budget={"turns": 20})
+        assert job.result(10).body == "shipped"
+    assert losses_in(data_of(log)) == []
 
 
 def test_a_job_too_old_for_the_page_is_counted_once_when_it_is_retried(record, log):
