@@ -318,6 +318,9 @@ class BoardView:
         entry = handover.next_for_handler(mailbox, taken, skipped_jobs, waits)
         return entry.letter.message.id if entry else None
 
+    def has_conflict_loser(self, alias: str) -> bool:
+        return bool(self._mailbox(alias).losers)
+
     def may_join_turn(self, alias: str, id: str) -> Iterator[Mail]:
         """The mail that can go to a model in one turn with this message."""
         mailbox, is_running = self._mailbox(alias), self._router.jobs.is_running

@@ -6,10 +6,12 @@ reformatting code changes none of them. No user code is run to make one.
 
 import dataclasses
 import dis
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from hashlib import blake2b
+from itertools import dropwhile
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -27,7 +29,8 @@ _BOOKKEEPING = {
     *("BUILD_TUPLE", "COPY_FREE_VARS", "EXTENDED_ARG", "LOAD_CLOSURE", "MAKE_CELL"),
     *("MAKE_FUNCTION", "NOP", "PUSH_NULL", "RESUME", "SET_FUNCTION_ATTRIBUTE"),
 }
-_NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree}
+_VARIABLES = {*dis.haslocal, *dis.hasfree}
+_NAMED = {*dis.hasname, *_VARIABLES}
 
 
 def digest(*parts: object) -> str:
@@ -66,7 +69,9 @@ def call_digests(code: CodeType, offset: int) -> tuple[str, str]:
     every = list(dis.get_instructions(code))
     before = [each for each in every if each.offset <= offset]
     start, end = _span(before[-1])
-    call = _text([each for each in before if start <= _span(each)[0] and _span(each)[1] <= end])
+    inside = (each for each in before if start <= _span(each)[0] and _span(each)[1] <= end)
+    # Since Python 3.13 the load that starts a call may be fused with one from outside the call.
+    call = _text(list(dropwhile(lambda each: each.opcode in _VARIABLES, inside)))
     # A second copy of the same call may take the first one's place.
     return digest(call, _text(every).count(call)), digest(_text(before))
 
@@ -85,7 +90,9 @@ def _word(instruction: dis.Instruction) -> str:
     if isinstance(value, CodeType):
         return code_digest(value)
     if instruction.opcode in _NAMED:
-        return f"{name.partition('_')[0]} {value}"
+        names = value if isinstance(value, tuple) else (value,)  # a fused instruction has two
+        verbs = re.findall("LOAD|STORE|DELETE|IMPORT", name) or [name]
+        return "\n".join(map("{} {}".format, verbs, names))
     if instruction.opcode in dis.hasjrel:
         return name
     if isinstance(value, frozenset):  # its order differs from one process to the next

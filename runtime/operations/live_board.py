@@ -154,7 +154,8 @@ class LiveBoard:
     def _asked(self, event: ev.Asked) -> None:
         self.handlers.unpark()
         self._waits_changed(event.alias)
-        self._mail(event)  # others may have been kept out while its handler ran alone
+        if self.engine.view.has_conflict_loser(event.alias):  # it keeps others out no longer
+            self._mail(event)
         if recipient := self.handles.get(event.recipient):
             self.handlers.note_awaited(event.alias, event.handling, recipient)
 

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import lru_cache
 from itertools import count
 from types import CodeType, FrameType
 from typing import Any, Self
 
-from attrs import asdict, fields_dict, frozen
+from attrs import fields_dict, frozen
 
 from .code_digests import call_digests, code_digest, digest, function_digest, input_digests
 
@@ -28,7 +29,7 @@ class Trail:
 trail: ContextVar[Trail] = ContextVar("callboard_trail", default=Trail())  # noqa: B039 (it is frozen)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Mark:
     """All but the first three are digests. A step with `args` has only `name` and `order`."""
 
@@ -52,7 +53,7 @@ class Mark:
         return cls(**{name: text for name, text in logged.items() if name in fields_dict(cls)})
 
     def logged(self) -> dict[str, str]:
-        return {name: text for name, text in asdict(self).items() if text}
+        return {name: text for name, text in vars(self).items() if text}
 
     def has_other_code_than(self, other: "Mark") -> bool:
         """Whether a function that both went through differs. If none does, the code is the same."""
@@ -64,7 +65,7 @@ class Mark:
 class Caller:
     """The user code that is taking a step."""
 
-    frames: list[tuple[CodeType, int]]  # innermost first, each with the offset of its call
+    frames: tuple[tuple[CodeType, int], ...]  # innermost first, each with the offset of its call
     is_branch: bool  # it runs in a task or thread of its own
 
 
@@ -75,8 +76,8 @@ def find_caller(entry: CodeType | None) -> Caller:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
             frames.append((frame.f_code, frame.f_lasti))
         if frame.f_code is entry:
-            return Caller(frames, is_branch=False)
-    return Caller(frames, is_branch=True)
+            return Caller(tuple(frames), is_branch=False)
+    return Caller(tuple(frames), is_branch=True)
 
 
 def _stack() -> Iterator[FrameType]:
@@ -97,12 +98,9 @@ def mark_of(
     counters: dict[str, Iterator[int]],
 ) -> Mark:
     """`codes` are the handler's and the function's. `counters` last for one run of the handler."""
-    calls = [call_digests(code, offset) for code, offset in caller.frames]
     own, (scalars, contents) = function_digest(function), input_digests(function)
-    site, came = (
-        digest(own, [call for call, _ in calls]),
-        trail.get() if caller.is_branch else Trail(),
-    )
+    site, before, code = _code_digests(own, caller.frames, *codes)
+    came = trail.get() if caller.is_branch else Trail()
     after = digest(came.after) if caller.is_branch else ""
 
     def nth(*facts: str) -> str:
@@ -115,10 +113,8 @@ def mark_of(
         python=_PYTHON,
         function=own,
         site=site,
-        before=digest([before for _, before in calls]),
-        code=_whole_code(
-            codes[0], [*(code for code, _ in caller.frames), *filter(None, codes[1:])]
-        ),
+        before=before,
+        code=code,
         scalars=scalars,
         contents=contents,
         after=after,
@@ -126,6 +122,20 @@ def mark_of(
         alike=nth(came.sent, scalars),
         place=nth(),
     )
+
+
+@lru_cache(maxsize=4096)
+def _code_digests(
+    own: str,
+    frames: tuple[tuple[CodeType, int], ...],
+    handler: CodeType | None,
+    function: CodeType | None,
+) -> tuple[str, str, str]:
+    """A mark's `site`, `before` and `code`."""
+    calls = [call_digests(code, offset) for code, offset in frames]
+    codes = [code for code, _ in frames] + ([function] if function else [])
+    site, before = digest(own, [call for call, _ in calls]), digest([ahead for _, ahead in calls])
+    return site, before, _whole_code(handler, codes)
 
 
 def _whole_code(handler: CodeType | None, codes: list[CodeType]) -> str:
