@@ -5,8 +5,9 @@ something, or renews its provisional reply. From then on that message stands for
 a loss of its own if it gets nowhere.
 
 A refusal in the outcome of a send comes with no notice, and code may never look at it. It is made
-up for by sending the same words again, or by a final reply. A model does read its tool's result, so
-its final text counts too, unless a limit on loops cut it off and it sent nothing more.
+up for by a final reply, or by the same words to the same recipient: to another, they may be the
+next of a loop. A model does read its tool's result, so its final text counts too, unless a limit on
+loops cut it off and it sent nothing more.
 """
 
 from collections.abc import Callable
@@ -287,7 +288,8 @@ def _has_same_words(loss: Loss, letter: Letter) -> bool:
     if not (loss.in_outcome and loss.letter):
         return False
     old, new = loss.letter.message, letter.message
-    return old.id != new.id and (old.sender, old.body, old.data) == (new.sender, new.body, new.data)
+    is_same = (old.sender, old.body, old.data) == (new.sender, new.body, new.data)
+    return is_same and old.id != new.id and new.to in (old.to, loss.recipient)
 
 
 @tracks_losses(ev.Retried)

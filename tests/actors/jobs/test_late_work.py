@@ -98,3 +98,19 @@ def test_late_charges_to_forgotten_jobs_leave_no_parent_behind():
     usage.apply(events.JobEnded(0, "lead", "m2", JobState.DONE))
     usage.apply(events.Charged(0, "db", tokens=1, cost=0, job="m0"))
     assert (list(usage.jobs), usage.parents) == (["m0"], {})
+
+
+def test_an_answered_question_of_a_failed_job_is_not_handed_over(board):
+    def lead(session, message):
+        session.ask("db", "which?")
+
+    board.join("lead", on_message=lead)
+    db, handed = board.join("db"), []
+    job = board.operator.start("lead", "work")
+    (question,) = db.inbox(wait=PATIENCE)
+    db.send("lead", "this one", reply_to=question)
+    board.settle(PATIENCE)
+    assert job.status().reason == "no_answer"
+    board.join("db", on_message=lambda _, message: handed.append(message), takeover=True)
+    board.settle(PATIENCE)
+    assert (handed, board.dead_letters()) == ([], [])

@@ -110,11 +110,24 @@ def test_work_that_is_given_to_another_after_a_notice_counts_as_done(board):
     assert board.operator.start("lead", "fix it").result(PATIENCE).body == "coder says: fixed"
 
 
-def test_a_refused_send_that_is_sent_elsewhere_counts_as_done(board):
+@pytest.mark.parametrize("reviewers", [("away", "coder"), ("coder", "away")])
+def test_the_same_words_to_another_do_not_make_up_for_a_refusal(board, reviewers):
     def lead(session, message):
-        if not message.reply_to and not session.send("away", message.body).ok:
+        for reviewer in () if message.reply_to else reviewers:
+            session.send(reviewer, message.body)
+        return Reply("still waiting for a review", final=False)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda session, message: "approved")
+    assert failure_of(board.operator.start("lead", "review it")).reason == "unknown_recipient"
+
+
+def test_a_lead_that_goes_round_a_refusal_can_answer_its_job(board):
+    def lead(session, message):
+        if message.reply_to:
+            session.send("operator", message.body, reply_to=message.job)
+        elif not session.send("away", message.body).ok:
             session.send("coder", message.body)
-        return Reply(message.body, final=False)
 
     board.join("lead", on_message=lead)
     board.join("coder", on_message=lambda session, message: "fixed")
