@@ -26,7 +26,6 @@ def kind_of(send: cmd.Send) -> str:
 
 
 def of_send(send: cmd.Send) -> Json:
-    asks_all = isinstance(send, cmd.AskAll)
     to = list(send.aliases) if isinstance(send, cmd.AskAll) and send.aliases else send.to
     return {
         "to": to,
@@ -34,7 +33,7 @@ def of_send(send: cmd.Send) -> Json:
         **({} if send.data is None else {"data": send.data}),
         **given(
             mode=None if send.mode is Mode.FOLLOWUP else send.mode.value,
-            new_thread=(send.new_thread and not (send.starts or asks_all)) or None,
+            new_thread=(send.new_thread and not send.starts) or None,
             key=None if step_of(send.key) else send.key,
             need=getattr(send, "need", None),
             budget=_changed(send.budget),
@@ -43,8 +42,14 @@ def of_send(send: cmd.Send) -> Json:
             expires=send.expires,
             force=send.force or None,
             pin=send.pin,
+            question=send.question or None,
         ),
     }
+
+
+def of_retry(retry: cmd.RetryJob) -> Json:
+    """`keep` and `redo` are left out, since each try has a rule for what it really did."""
+    return given(budget=_changed(retry.budget), deadline=retry.deadline)
 
 
 def of_charge(charge: cmd.Charge) -> Json:
@@ -77,6 +82,7 @@ def of_config(config: Config, aliases: Iterable[str], groups: Iterable[str]) -> 
     return given(
         limits=_changed(config.limits),
         budget=_changed(config.budget),
+        job_budget=_changed(config.job_budget),
         groups={name: _of_group(config.groups[name]) for name in groups if name in config.groups},
         sessions={alias: _of_session(session) for alias, session in sessions.items()},
     ) | ({} if topology == "mesh" else {"default_topology": topology})

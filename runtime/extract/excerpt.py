@@ -32,6 +32,7 @@ class Excerpt:
     heard: dict[str, list[Letter]] = Factory(dict)
     waits_ended: dict[str, float] = Factory(dict)  # by the id of an ask or a job
     jobs: set[str] = Factory(set)
+    put_back: set[tuple[str, str]] = Factory(set)  # by a retry: each recipient and message
     answer: Letter | None = None
     ending: ev.JobEnded | None = None
     reconfigured: bool = False
@@ -104,6 +105,11 @@ def _take(excerpt: Excerpt, record: Record) -> bool:
             excerpt.waits_ended.setdefault(event.id, event.at)
             if event.id == excerpt.id:
                 excerpt.ending = event
+        elif isinstance(event, ev.JobRetried) and event.terms.id in excerpt.jobs:
+            taken = True
+            excerpt.waits_ended.pop(event.terms.id, None)
+            if event.terms.id == excerpt.id:
+                excerpt.ending = None
     return taken or (isinstance(command, cmd.Charge) and command.cause in letters)
 
 
@@ -114,6 +120,8 @@ def _take_mail(excerpt: Excerpt, event: ev.MailEvent) -> None:
         excerpt.jobs.add(message.id)
     if isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
         excerpt.heard.setdefault(event.alias, []).append(letter)
+    if isinstance(event, ev.Retried):
+        excerpt.put_back.add((event.alias, message.id))
     if isinstance(event, ev.Answered | ev.JobAnswered):
         question = message.reply_to or letter.cause or ""
         excerpt.waits_ended[question] = event.at

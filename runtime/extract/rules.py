@@ -29,7 +29,8 @@ class _Attempt:
     ending: Json | None = None
     in_handler: bool = True
     failures: int = 0
-    last_ask: Json = Factory(dict)
+    keyed: dict[str, Json] = Factory(dict)  # the parts that ask or start, by their keys
+    is_stopped: bool = False  # with its job, whose retry goes on with the same rule
 
 
 class RuleWriter:
@@ -41,23 +42,28 @@ class RuleWriter:
         self._attempts: dict[str, list[_Attempt]] = {}
         self._latest: dict[tuple[str, str], _Attempt] = {}
         self._calls: dict[str, tuple[_Attempt, Json, float]] = {}  # asks and starts, by id
+        self._redone: set[tuple[str, str]] = set()  # mail whose handler repeats some sends
 
     def take(self, record: Record) -> bool:
         """False if the record is no part of a session's work on a message."""
-        command = record.command
-        if command.alias == OPERATOR:
-            return False
-        match command:
+        is_work = record.command.alias != OPERATOR and self._take_command(record)
+        for event in record.events:
+            if isinstance(event, ev.StepsReviewed) and event.redone:
+                self._redone.add((event.alias, event.id))
+            elif isinstance(event, ev.Dropped):
+                self._stop((event.alias, event.message.id), event.at)
+        return is_work
+
+    def _take_command(self, record: Record) -> bool:
+        match command := record.command:
             case cmd.Start():
                 if any(isinstance(event, ev.Started) for event in record.events):
                     self._start(record, command)
             case cmd.Withdraw(id=id):
                 if call := self._calls.get(id.partition(".")[0]):
                     self._withdraw(record, call[1], call[2])
-            case cmd.AwaitJob(job=job):
-                if call := self._calls.get(job):
-                    call[1]["wait"] = True
-                    self._wait(call[0], call[0].parts[-1], [job])
+            case cmd.AwaitJob():
+                self._await_job(record, command)
             case cmd.Finish() | cmd.Fail() | cmd.Postpone():
                 if attempt := self._latest.get((command.alias, command.id)):
                     self._end(attempt, record)
@@ -91,6 +97,9 @@ class RuleWriter:
         earlier = self._latest.get((start.alias, start.id))
         if earlier and earlier.ending is None:
             earlier.at = max(earlier.at, record.at)
+            if earlier.is_stopped:
+                earlier.is_stopped = False
+                return
             self._notes.append(
                 f"{start.alias} was given {start.id} again after a restart, a pause or a state "
                 "conflict. Here it handles it once."
@@ -101,6 +110,31 @@ class RuleWriter:
             attempt.failures = failures
             options = self.options.setdefault(start.alias, {})
             options["retries"] = max(options.get("retries", 0), failures)
+
+    def _stop(self, mail: tuple[str, str], at: float) -> None:
+        """The handler must be halted here too, and not pause or pay again when its rule resumes."""
+        attempt = self._latest.get(mail)
+        is_running = attempt and attempt.in_handler and attempt.ending is None
+        if not (attempt and is_running and mail in self._excerpt.put_back):
+            return
+        attempt.is_stopped, last = True, attempt.parts[-1] if attempt.parts else {}
+        if not (last.keys() & {"ask", "ask_all"} or last.get("start", {}).get("wait")):
+            attempt.parts += [{"after": round(max(at - attempt.at, 0) + 0.001, 3)}, {"check": True}]
+        for place, part in enumerate(attempt.parts, 1):
+            if part.keys() & {"after", "charge"}:
+                part["once"] = f"step-{place}"
+
+    def _await_job(self, record: Record, wait: cmd.AwaitJob) -> None:
+        if (found := self._calls.get(wait.job)) is None:
+            return
+        attempt, call, _ = found
+        if (latest := self._latest.get((wait.alias, wait.handling), attempt)) is not attempt:
+            # After a retry, a `start` that only finds its child again leaves no record.
+            attempt, call = latest, dict(call)
+            self._add(attempt, record.at, {"start": call})
+            self._calls[wait.job] = attempt, call, record.at
+        call["wait"] = True
+        self._wait(attempt, attempt.parts[-1], [wait.job])
 
     def _begin(self, alias: str, id: str, at: float) -> _Attempt:
         attempt = self._latest[alias, id] = _Attempt(self._excerpt.letters[id], at, at)
@@ -142,21 +176,24 @@ class RuleWriter:
             call["reply_to"] = arguments.filter_for(question, heard)
         if send.withheld:
             self._notes.append(f"The log lacks a send of {send.alias} that was too large.")
-        # An ask is made again after a restart, or when it was refused for its rate.
-        is_repeat = send.ask and send.key and attempt.last_ask.get("key") == send.key
-        if is_repeat:
-            part = attempt.last_ask["part"]
-        else:
+        if ids and (send.alias, send.handling) in self._redone and "/" in (send.key or ""):
+            call["key"] = f"redone-{record.n}"  # or it would pass for a repeat of the earlier try's
+        ids = ids or _taken_up(record)
+        # An ask or a start is made again after a restart or a retry, or when it had to wait.
+        if (part := attempt.keyed.get(send.key or "")) is None:
             part = self._add(attempt, record.at, {kind: call})
+        if send.key and kind != "send":
+            attempt.keyed[send.key] = part
         if ids and kind != "send":
             self._calls[ids[0].partition(".")[0]] = attempt, part[kind], record.at
         if send.ask:
-            attempt.last_ask = {"key": send.key, "part": part}
             self._wait(attempt, part, ids)
             if attempt.at - record.at > _DEFAULT_ASK_SECONDS:
                 part[kind]["timeout"] = None
-        elif send.starts and not any(isinstance(e, ev.JobStarted) for e in record.events):
-            part["catch"] = True
+        elif send.starts:
+            attempt.at = max(attempt.at, record.at)
+            if not any(isinstance(e, ev.JobStarted | ev.JobRetried) for e in record.events):
+                part["catch"] = True
 
     def _wait(self, attempt: _Attempt, part: Json, ids: list[str]) -> None:
         ended, letters = self._excerpt.waits_ended, self._excerpt.letters.values()
@@ -207,6 +244,13 @@ class RuleWriter:
 
 def _is_own(event: ev.Event, alias: str) -> TypeGuard[ev.MailEvent]:
     return isinstance(event, ev.Sent | ev.Refused) and event.message.sender == alias
+
+
+def _taken_up(record: Record) -> list[str]:
+    """The ids of the failed asks, or of the failed child, that a retried handler goes on with."""
+    jobs = [e.terms.id for e in record.events if isinstance(e, ev.JobRetried)]
+    mail = (e for e in record.events if isinstance(e, ev.Retried))
+    return jobs[:1] or [event.message.id for event in mail if event.letter.ask]
 
 
 def _reply_of(finish: cmd.Finish, record: Record) -> Json:

@@ -8,6 +8,7 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Status
 from callboard.actors.plain_json import Json
+from callboard.log.codec import type_name
 
 from . import arguments
 from .excerpt import Excerpt
@@ -50,8 +51,11 @@ class StepWriter:
             return {"charge": {"alias": command.alias, **self._charge(command)}}
         if isinstance(command, cmd.Cancel) and command.job == excerpt.id:
             return {"cancel": _JOB_LABEL}
-        name = type(command).__name__.lower()
-        if isinstance(command, _DECISIONS) and command.id in excerpt.letters:
+        name = type_name(type(command))
+        if isinstance(command, cmd.RetryJob):
+            if command.id == excerpt.id:
+                return {"retry": {"job": _JOB_LABEL, **arguments.of_retry(command)}}
+        elif isinstance(command, _DECISIONS) and command.id in excerpt.letters:
             return {name: {"alias": command.alias, "message": self._reference(command.id)}}
         if isinstance(command, cmd.Arrive):
             self._notes.append(f"Mail came from the node {command.node}, whose work is in its log.")

@@ -122,6 +122,17 @@ def child_over_budget(board, clock):
     return run(board, clock, [{"budget": {"turns": 9}}], lead=lead, coder=failing(0))
 
 
+@case()
+def paid_past_its_budget(board, clock):
+    def lead(session, message):
+        session.once("plan", lambda: session.charge(10, 0.5))
+        session.check()
+        return session.once("write", lambda: session.charge(20, 1) or "written")
+
+    retries = [{"budget": {"tokens": 100}}]
+    return run(board, clock, retries, terms={"budget": {"tokens": 5}}, lead=lead)
+
+
 def careful(session, message):
     return session.ask("operator", "may I?", timeout=None).body
 

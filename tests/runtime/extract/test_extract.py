@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from hosting import PATIENCE, eventually
+from retried_work import CASES, record
 
 from callboard import AskFailed, JobFailed, Reply, RetryLater, Runtime
 from callboard.actors.outcomes import FinalText
@@ -186,3 +187,18 @@ def test_bad_input_is_refused_and_no_file_is_lost(board, log, capsys):
         assert command("extract", log, *words) == 2
         assert told in capsys.readouterr().err
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_job_that_was_retried_or_kept_waiting_is_reproduced(log, extracted, name):
+    _, job, usage = record(log, name)
+    expect = expectations(extracted(job))
+    assert (expect["jobs"]["job"]["state"], expect["tokens"]) == ("done", usage.jobs[job].tokens)
+
+
+def test_a_job_that_is_running_again_is_expected_to_be_running(board, extracted):
+    board.join("db").close()
+    job = board.operator.start("db", "go")
+    job.cancel()
+    job.retry()
+    assert expectations(extracted(job.id))["jobs"]["job"]["state"] == "running"

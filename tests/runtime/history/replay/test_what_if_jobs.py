@@ -21,6 +21,7 @@ def some_config(dice):
     return {
         "limits": {"hops": pick([2, 4]), "thread_turns": 25, "mailbox": pick([3, 50, 50])},
         "groups": {"g": pick(SHAPES)},
+        "job_budget": {"turns": pick([2, 100])},
         "sessions": {
             "b": {"budget": pick([None, {"tokens": 5, "per_seconds": 20}])},
             "c": {"inbound": pick(["accept", "accept", "hold", {"refuse": "a"}])},
@@ -31,7 +32,11 @@ def some_config(dice):
 def some_call(dice, kind):
     pick = dice.choice
     options = {
-        "send": {"delay": pick([None, None, 4]), "expires": pick([None, None, 2])},
+        "send": {
+            "delay": pick([None, None, 4]),
+            "expires": pick([None, None, 2]),
+            "question": pick([False, False, True]),
+        },
         "ask": {"timeout": pick([2, 30])},
         "ask_all": {"to": pick(["#g", ["b", "c"]]), "timeout": 9, "need": pick([1, 3])},
         "start": {"budget": pick([{}, {"turns": 4}, {"tokens": 5}]), "deadline": pick([8, 90])},
@@ -58,7 +63,7 @@ def some_scenario(dice):
     steps, labels = [], []
     for n in range(30):
         alias = dice.choice(ALIASES)
-        match dice.randrange(12):
+        match dice.randrange(15):
             case 0 | 1 | 2:
                 labels.append(f"job{n}")
                 start = some_call(dice, "start") | {"from": "operator", "to": alias}
@@ -74,6 +79,9 @@ def some_scenario(dice):
             case 7 | 8:
                 kind = dice.choice(["send", "send", "ask_all"])
                 steps.append({kind: some_call(dice, kind) | {"from": alias}})
+            case 9 | 10 | 11 if labels:
+                retry = {"job": dice.choice(labels[-2:]), "budget": {"turns": 20, "tokens": 50}}
+                steps += [{"wait": dice.choice([1, 10])}, {"retry": retry}]
             case _:
                 steps.append({"wait": dice.choice([1, 5])})
     return {"sessions": {a: session() for a in ALIASES}, "steps": [*steps, {"wait": 2000}]}
