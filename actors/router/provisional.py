@@ -42,12 +42,22 @@ def keep(context: RouterContext, send: cmd.Send, letter: Letter, handled: Letter
         yield from add(context, letter)
 
 
-def replace_earlier(
-    context: RouterContext, send: cmd.Send, letter: Letter, *, turn: bool = False
-) -> list[Letter]:
+def replace_earlier(context: RouterContext, send: cmd.Send, letter: Letter) -> list[Letter]:
     """Give the session's provisional replies in the job or thread this content. Returns them."""
+    earlier = kept_from(context.state, send.alias, letter)
+    renew(context, send, letter, earlier)
+    return earlier
+
+
+def renew(
+    context: RouterContext,
+    send: cmd.Send,
+    letter: Letter,
+    earlier: list[Letter],
+    *,
+    turn: bool = False,
+) -> None:
     state, message = context.state, letter.message
-    earlier = kept_from(state, send.alias, letter)
     for old in earlier:
         to, cause = old.message.to, state.recent_sends.get(old.cause or "")
         found = route(state.directory, send.alias, to)
@@ -61,7 +71,6 @@ def replace_earlier(
         new = evolve(new, led_by=old.led_by)
         context.emit(ev.Deferred, send.alias, letter=new, provisional=True, turn=turn)
         context.emit(ev.DeferralEnded, send.alias, id=old.message.id, reason=Reason.COALESCED)
-    return earlier
 
 
 def kept_from(state: RouterState, alias: str, beside: Letter) -> list[Letter]:
@@ -157,7 +166,7 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
         # Its recipient may be waiting for it, with other mail from the replier unread.
         others = (item for item in items if item[1] != id and not state.is_left_to(to, *item))
         if not state.is_paused(reply.message.sender) and not any(
-            holder.startswith(PENDING) or _follows_from(state, id, reply) for holder, id in others
+            holder.startswith(PENDING) or follows_from(state, id, reply) for holder, id in others
         ):
             return reply
     # Where causes are forgotten, two replies may each seem to wait for the other.
@@ -165,7 +174,7 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
     return replies[-1] if only_replies else None
 
 
-def _follows_from(state: RouterState, id: str, reply: Letter) -> bool:
+def follows_from(state: RouterState, id: str, reply: Letter) -> bool:
     """Whether the replier's work on its question caused a message. True if it is forgotten."""
     if id == (reply.led_by or reply.cause):
         return False

@@ -1,4 +1,13 @@
-"""What a handler returns."""
+"""What a handler returns, and whom the final text of a model's turn reaches.
+
+A model writes one text, and its prompt says who will get it. So that an answer to a coder never
+stands as a lead's conclusion, the text goes to one side only:
+
+- On a question or an ask, it goes to the asker alone.
+- On mail that came of the model's own delegating, it renews the provisional reply that waits for
+  that work. The mail's sender does not get it, and needs a `peer_send`.
+- On other mail, it answers the sender, and renews the model's conclusions too.
+"""
 
 from attrs import evolve
 
@@ -22,8 +31,9 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
     state, finish, handled = context.state, returned.finish, returned.letter
     has_text = bool(finish.withheld or (finish.reply or "").strip())
     answers = finish.reply is not None and _is_reply(context, finish, handled)
+    earlier = _earlier(state, finish.alias, handled, finish.turn) if finish.turn else []
     if finish.turn:
-        answers = answers and _final_text_answers(state, handled, told=finish.told)
+        answers = answers and _final_text_answers(state, handled, earlier, told=finish.told)
         if has_text and not answers and finish.id == finish.turn:
             message, text = handled.message, (finish.reply or "")[:MOST_NOTED_CHARACTERS]
             context.emit(
@@ -36,7 +46,7 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
             )
     # Text that is no reply, as to a late message or its own, still replaces a provisional one.
     if not (answers or (has_text and (finish.turn or finish.provisional))):
-        if handled.ask or handled.message.question:
+        if handled.ask or (handled.message.question and not finish.told):
             yield from notices.unanswered(context, finish.alias, handled)
         return
     to, job = handled.message.sender, handled.message.job
@@ -63,8 +73,7 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
     elif finish.turn:
         # It is sent at once unless the turn has set other work going.
         letter = evolve(letter, led_by=None if finish.turn == finish.id else finish.turn)
-        if not (answers and _is_aside(handled)):
-            provisional.replace_earlier(context, send, letter, turn=True)
+        provisional.renew(context, send, letter, _renewed(state, handled, earlier), turn=True)
         if answers:
             yield from provisional.add(context, letter, turn=True)
         return
@@ -82,25 +91,60 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
 
 def final_text_reaches(state: RouterState, alias: str, handled: Letter) -> list[str]:
     """Who would get the final text of a model's turn on this message."""
-    sender = handled.message.sender
-    answers = _may_be_replied_to(alias, handled) and _final_text_answers(state, handled, told=False)
-    if answers and _is_aside(handled):
-        return [sender]
-    earlier = [reply.message.to for reply in provisional.kept_from(state, alias, handled)]
-    return list(dict.fromkeys([*earlier, *([sender] if answers else [])]))
+    earlier = _earlier(state, alias, handled, None)
+    reached = [reply.message.to for reply in _renewed(state, handled, earlier)]
+    if _may_be_replied_to(alias, handled) and _final_text_answers(
+        state, handled, earlier, told=False
+    ):
+        reached.append(handled.message.sender)
+    return list(dict.fromkeys(reached))
 
 
-def _final_text_answers(state: RouterState, handled: Letter, *, told: bool) -> bool:
+def _earlier(state: RouterState, alias: str, handled: Letter, turn: str | None) -> list[Letter]:
+    """The model's provisional replies, but for those to other mail of this turn."""
+    kept = provisional.kept_from(state, alias, handled)
+    return [reply for reply in kept if turn is None or reply.led_by != turn]
+
+
+def _final_text_answers(
+    state: RouterState, handled: Letter, earlier: list[Letter], *, told: bool
+) -> bool:
     """Whether it goes to the sender. Two models that answered each other's would never stop."""
-    message = handled.message
-    job, replied_to = (
-        state.jobs.running.get(message.id),
-        state.recent_sends.get(message.reply_to or ""),
-    )
+    message, job = handled.message, state.jobs.running.get(handled.message.id)
     if message.id in state.asks or (job is not None and job.answer is None):
         return True
-    is_answer = handled.returned or (replied_to is not None and replied_to.question)
-    return not (is_answer or handled.is_notice or told)
+    if told or handled.is_notice:
+        return False
+    if message.question:
+        return True
+    asked = state.recent_sends.get(message.reply_to or "")
+    if asked and asked.question:
+        # If it asked whoever set its task, and owes no reply yet, this one is the task's result.
+        return asked.answer and not earlier
+    is_news = any(provisional.follows_from(state, message.id, reply) for reply in earlier)
+    return not (handled.returned or (is_news and not handled.ask))
+
+
+def _renewed(state: RouterState, handled: Letter, earlier: list[Letter]) -> list[Letter]:
+    """The provisional replies that take the final text of a turn on this message."""
+    if _is_aside(handled):
+        return []
+    asides = [r for r in earlier if (q := state.recent_sends.get(r.cause or "")) and q.is_question]
+    served = [r for r in asides if provisional.follows_from(state, handled.message.id, r)]
+    # Work for a question that came up within another's is for the inner one alone.
+    inner = [
+        _begun_by(reply)
+        for reply in served
+        if not any(provisional.follows_from(state, _begun_by(other), reply) for other in served)
+    ]
+    if inner:
+        return [reply for reply in earlier if _begun_by(reply) in inner]
+    return [reply for reply in earlier if reply in served or reply not in asides] or earlier
+
+
+def _begun_by(reply: Letter) -> str:
+    """The first message of the turn that made this reply."""
+    return reply.led_by or reply.cause or ""
 
 
 def _is_aside(handled: Letter) -> bool:

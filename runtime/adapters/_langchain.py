@@ -14,13 +14,14 @@ from langchain_core.messages import (
     messages_to_dict,
 )
 from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from langgraph.types import Command
-from pydantic_core import to_jsonable_python
 
 from callboard.actors.errors import BadArgument
 from callboard.tools.toolset import AgentTool
 
+from ._mending import as_json
 from ._turn import ModelCall, Turn, check_options
 
 _in_own_call = ContextVar("callboard_in_own_model_call", default=False)
@@ -48,7 +49,7 @@ async def run(
 
 
 def _dump(messages: list[Any]) -> list[Any]:
-    return list(to_jsonable_python(messages_to_dict(messages)))
+    return list(as_json(messages_to_dict(messages)))
 
 
 def _model_call(message: Any, model: Any, response: Any) -> ModelCall:
@@ -85,7 +86,7 @@ def _dump_result(name: str, result: Any) -> Any:
         )
     return {
         "messages": _dump(convert_to_messages(update.get("messages", []))),
-        "update": to_jsonable_python({k: v for k, v in update.items() if k != "messages"}),
+        "update": as_json({k: v for k, v in update.items() if k != "messages"}),
         "goto": result.goto or None,
     }
 
@@ -97,6 +98,12 @@ def _load_result(logged: Any) -> Any:
     if "update" not in logged:
         return messages[0]
     return Command(update=logged["update"] | {"messages": messages}, goto=logged["goto"] or ())
+
+
+def _is_plain_function(tool: Any) -> bool:
+    if hasattr(tool, "coroutine"):
+        return tool.coroutine is None
+    return isinstance(tool, BaseTool) and type(tool)._arun is BaseTool._arun
 
 
 class _ChargesNested(AsyncCallbackHandler):
@@ -131,7 +138,7 @@ class _Logged(AgentMiddleware[Any, Any, Any]):
                 response = await handler(request.override(tools=tools))
             finally:
                 _in_own_call.reset(token)
-            logged = [_dump(response.result), to_jsonable_python(response.structured_response)]
+            logged = [_dump(response.result), as_json(response.structured_response)]
             return _model_call(response.result[0], request.model, logged)
 
         messages, structured = (await self._turn.call_model(call)).response
@@ -146,4 +153,5 @@ class _Logged(AgentMiddleware[Any, Any, Any]):
         async def call() -> Any:
             return _dump_result(name, await handler(request))
 
-        return _load_result(await self._turn.call_own_tool(id, call))
+        is_plain = _is_plain_function(request.tool)
+        return _load_result(await self._turn.call_own_tool(id, call, on_a_thread=is_plain))

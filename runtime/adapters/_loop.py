@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from copy import copy
 from functools import cache
 from threading import Lock, Thread
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from callboard.engine.effects import CallUserCode, Operation
 
 _T = TypeVar("_T")
 _starting = Lock()
+_running_on: set[asyncio.Task[Any]] = set()  # a loop keeps only weak references to its tasks
 
 
 @cache
@@ -33,11 +35,26 @@ def on_loop(coroutine: Coroutine[Any, Any, _T]) -> _T:
 
 async def on_thread(function: Callable[[], _T]) -> _T:
     """Each call has a thread of its own: a tool may wait for another agent's calls."""
-    pool = ThreadPoolExecutor(1)
-    future = asyncio.get_running_loop().run_in_executor(pool, copy_context().run, function)
+    pool, context = ThreadPoolExecutor(1), copy_context()
+    # A bridge of its own, since a timeout cancels whatever the handler's last waited for.
+    context.run(bridge.set, copy(bridge.get()))
+    future = asyncio.get_running_loop().run_in_executor(pool, context.run, function)
     pool.shutdown(wait=False)
     future.add_done_callback(asyncio.Future.exception)  # or asyncio logs one that nobody awaits
     return await asyncio.shield(future)
+
+
+async def to_its_end(work: Coroutine[Any, Any, _T]) -> _T:
+    """It goes on even if its caller is cancelled."""
+
+    def forget(task: asyncio.Task[_T]) -> None:
+        _running_on.discard(task)
+        if not task.cancelled():
+            task.exception()  # or asyncio logs one that nobody awaits
+
+    _running_on.add(task := asyncio.create_task(work))
+    task.add_done_callback(forget)
+    return await asyncio.shield(task)
 
 
 async def in_task(operation: Operation[_T]) -> _T:

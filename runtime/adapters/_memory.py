@@ -1,13 +1,17 @@
 """Where in `session.state` an agent's history and view are kept between turns."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, cast
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Message
+from callboard.actors.view import BoardView
 from callboard.api.session import Session
 from callboard.base.logger import logger
 from callboard.operations.agent import query
 from callboard.operations.session_state import StateTransaction
+from callboard.operations.turn import discard_job
 
 Memory = Literal["job", "session"] | None
 
@@ -22,29 +26,39 @@ def memory_key(memory: Memory, message: Message) -> str | None:
 
 
 def keep(session: Session, key: str, value: dict[str, Any]) -> None:
+    """A job's memory stays while the job may go on. Others' goes only when the room is needed."""
     state = session.state
-    for old in [k for k in state if k.startswith(_OF_JOB) and _has_ended(session, k)]:
+    others = [k for k in state if k.startswith(_ANY) and k != key]
+    over, stopped = session._drive(query(session._operations, partial(_ended_jobs, others)))
+    for old in over:
         state.pop(old, None)
     state[key] = value
-    # A thread never ends, so its memory goes only when the room is needed.
-    others = [k for k in state if k.startswith(_ANY) and not k.startswith(_OF_JOB) and k != key]
-    while excess := _excess(session):
-        if not others:
+    if not _excess(session):
+        return
+    spare = [*stopped, *(k for k in others if not k.startswith(_OF_JOB))]
+    is_futile = _excess(session, without=spare)
+    while excess := is_futile or _excess(session):
+        if is_futile or not spare:
             raise BadArgument(
                 f"{session.alias}'s memory is full: its state would have {excess}. Have the agent "
                 'trim its history, or give its handler memory="job" or memory=None'
             )
-        logger.warning("memory_forgotten", alias=session.alias, key=others[0])
-        state.pop(others.pop(0), None)
+        old = spare.pop(0)
+        job = old.removeprefix(_OF_JOB)
+        # A job must not be retried without its memory.
+        if old not in stopped or session._drive(discard_job(session._operations, job)):
+            logger.warning("memory_forgotten", alias=session.alias, key=old)
+            state.pop(old, None)
 
 
-def _excess(session: Session) -> str | None:
-    texts = cast(StateTransaction, session.state).changed_texts()
+def _ended_jobs(keys: list[str], view: BoardView) -> tuple[list[str], list[str]]:
+    """The keys of the jobs that are over for good, and of those that may yet be retried."""
+    jobs = {key: key.removeprefix(_OF_JOB) for key in keys if key.startswith(_OF_JOB)}
+    ended = {key: view.job_may_go_on(id) for key, id in jobs.items() if not view.job_terms(id)}
+    return [key for key in ended if not ended[key]], [key for key in ended if ended[key]]
+
+
+def _excess(session: Session, without: Iterable[str] = ()) -> str | None:
+    texts = cast(StateTransaction, session.state).changed_texts() | dict.fromkeys(without)
     excess = query(session._operations, lambda view: view.state_excess(session.alias, texts))
     return cast(str | None, session._drive(excess))
-
-
-def _has_ended(session: Session, key: str) -> bool:
-    id = key.removeprefix(_OF_JOB)
-    job = session._drive(query(session._operations, lambda view: view.job(id)))
-    return job is None or job.ended is not None

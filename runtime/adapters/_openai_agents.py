@@ -19,15 +19,16 @@ from agents import (
 )
 from agents.items import TResponseOutputItem
 from pydantic import TypeAdapter
-from pydantic_core import to_jsonable_python
 
 from callboard.actors.errors import BadArgument
 from callboard.tools.results import failure
 from callboard.tools.toolset import AgentTool
 
+from ._mending import as_json, mended_json
 from ._turn import ModelCall, Turn, check_options
 
 _OUTPUT = TypeAdapter(list[TResponseOutputItem])
+_PLAIN_FUNCTION = "__agents_sync_function_tool__"  # the mark that `function_tool` gives one
 
 
 def check(agent: object, options: dict[str, Any]) -> None:
@@ -49,7 +50,7 @@ async def run(agent: Agent[Any], options: dict[str, Any], turn: Turn) -> tuple[A
         raise BadArgument(
             "a turn cannot be resumed after a tool with needs_approval: ask with peer_send instead"
         )
-    return result.final_output, to_jsonable_python(result.to_input_list())
+    return result.final_output, as_json(result.to_input_list())
 
 
 def _logged_agent(turn: Turn, agent: Agent[Any]) -> Any:
@@ -78,12 +79,13 @@ def _logged_handoff(turn: Turn, target: Any) -> Any:
 def _own_tool(turn: Turn, tool: Any) -> Any:
     if not isinstance(tool, FunctionTool):
         return tool
+    is_plain = getattr(tool.on_invoke_tool, _PLAIN_FUNCTION, False)
 
     async def invoke(context: Any, arguments: str) -> Any:
         async def call() -> Any:
-            return to_jsonable_python(await tool.on_invoke_tool(context, arguments), fallback=str)
+            return as_json(await tool.on_invoke_tool(context, arguments), fallback=str)
 
-        return await turn.call_own_tool(context.tool_call_id, call)
+        return await turn.call_own_tool(context.tool_call_id, call, on_a_thread=is_plain)
 
     logged = copy(tool)
     logged.on_invoke_tool = invoke
@@ -108,6 +110,15 @@ class _LoggedProvider(ModelProvider):
 
     def get_model(self, model_name: str | None) -> Any:
         return _logged_model(self._turn, self._provider.get_model(model_name))
+
+
+def _mend(output: list[Any], *, is_structured: bool) -> None:
+    for item in output:
+        if item.type == "function_call":
+            item.arguments = mended_json(item.arguments)
+        elif item.type == "message" and is_structured:
+            for part in (each for each in item.content if each.type == "output_text"):
+                part.text = mended_json(part.text)
 
 
 def _logged_model(turn: Turn, model: Any) -> Any:
@@ -137,7 +148,9 @@ def _logged_model(turn: Turn, model: Any) -> Any:
             output_tokens=made.output,
             total_tokens=made.input + made.output,
         )
-        return ModelResponse(_OUTPUT.validate_python(made.response), usage, response_id=None)
+        output = _OUTPUT.validate_python(made.response)
+        _mend(output, is_structured=options.get("output_schema") is not None)
+        return ModelResponse(output, usage, response_id=None)
 
     logged: Any = copy(model)
     logged.get_response = get_response

@@ -1,5 +1,6 @@
 """A turn of a pydantic-ai agent."""
 
+import json
 from typing import Any
 
 from pydantic_ai import Agent, ModelRetry, RunContext, Tool
@@ -10,6 +11,8 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter as Messages
 from pydantic_ai.messages import (
     ModelRequest,
     ModelResponse,
+    TextPart,
+    ToolCallPart,
     ToolReturn,
     ToolReturnPart,
     UserPromptPart,
@@ -19,6 +22,7 @@ from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 from callboard.actors.errors import BadArgument
 from callboard.tools.toolset import AgentTool
 
+from ._mending import mended_json
 from ._turn import ModelCall, Turn, check_options
 
 
@@ -52,6 +56,22 @@ def _tool(turn: Turn, tool: AgentTool) -> Tool[Any]:
     )
 
 
+def _keep_nan(response: ModelResponse) -> None:
+    """Arguments with NaN are logged as text. It would be null otherwise, which is no number."""
+    for call in response.tool_calls:
+        try:
+            json.dumps(call.args, allow_nan=False, default=str)
+        except ValueError:
+            call.args = json.dumps(call.args, default=str)
+
+
+def _is_plain_function(context: Any, name: str) -> bool:
+    tool: Any = ((context.tool_manager and context.tool_manager.tools) or {}).get(name)
+    while hasattr(tool, "source_tool"):  # each combining of toolsets wraps it
+        tool = tool.source_tool
+    return not getattr(tool, "is_async", True)
+
+
 class _Logged(AbstractCapability[Any]):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
@@ -59,6 +79,7 @@ class _Logged(AbstractCapability[Any]):
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         async def call() -> ModelCall:
             response: ModelResponse = await handler(request_context)
+            _keep_nan(response)
             return ModelCall(
                 response=Messages.dump_python([response], mode="json"),
                 model=response.model_name or request_context.model.model_name,
@@ -68,7 +89,14 @@ class _Logged(AbstractCapability[Any]):
                 cache_write=response.usage.cache_write_tokens,
             )
 
-        return Messages.validate_python((await self._turn.call_model(call)).response)[0]
+        (response,) = Messages.validate_python((await self._turn.call_model(call)).response)
+        mode = request_context.model_request_parameters.output_mode
+        for part in response.parts:
+            if isinstance(part, ToolCallPart) and isinstance(part.args, str):
+                part.args = mended_json(part.args)
+            elif isinstance(part, TextPart) and mode in ("native", "prompted"):
+                part.content = mended_json(part.content)
+        return response
 
     async def wrap_tool_execute(
         self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any
@@ -91,7 +119,8 @@ class _Logged(AbstractCapability[Any]):
             request = ModelRequest([returned, UserPromptPart(rich.content or "")])
             return {"messages": Messages.dump_python([request], mode="json")}
 
-        logged = await self._turn.call_own_tool(call.tool_call_id, execute)
+        is_plain = _is_plain_function(ctx, call.tool_name)
+        logged = await self._turn.call_own_tool(call.tool_call_id, execute, on_a_thread=is_plain)
         if "retry" in logged:
             raise ModelRetry(logged["retry"])
         if "failed" in logged:

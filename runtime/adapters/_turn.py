@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from attrs import asdict, frozen
-from pydantic_core import to_json
+from attrs import asdict, evolve, frozen
 
 from callboard.actors.errors import BadArgument, Halted, RetryLater
 from callboard.actors.messages import Message
@@ -19,21 +18,23 @@ from callboard.actors.outcomes import FinalText
 from callboard.actors.view import BoardView
 from callboard.api.session import Session
 from callboard.base.logger import logger
+from callboard.base.validation import json_text
 from callboard.engine.effects import Operation
 from callboard.operations.agent import query
 from callboard.operations.interruption import until_interrupted
 from callboard.operations.tool_waits import before_repeating
-from callboard.tools.peer_inbox import _PEERS_WORDS, _shown
+from callboard.operations.turn import TurnOperations
+from callboard.tools.peer_inbox import _PEERS_WORDS
+from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
 
-from ._loop import cancelled_by, in_task, on_loop, on_thread
+from ._final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends, shown_mail
+from ._loop import cancelled_by, in_task, on_loop, on_thread, to_its_end
 from ._memory import Memory, keep, memory_key
 from ._rate_limits import retry_delay
 
 Handler = Callable[[Session, Message], object]
 Run = Callable[["Turn"], Coroutine[Any, Any, tuple[Any, list[Any]]]]
-
-_PEER_TOOLS = ("peer_send", "peer_list")
 
 
 @contextmanager
@@ -87,11 +88,18 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
             return None
         output, history = result
         if key:
+            history = json.loads(json_text("the agent's history", history, nan_as_null=True))
             keep(session, key, {"history": history, "path": turn.path})
-        text = output if isinstance(output, str) else to_json(output).decode()
-        return FinalText(text, turn.wrote_to)
+        text = output if isinstance(output, str) else _as_text(output)
+        return FinalText(text, turn.sends.wrote_to)
 
     return handle
+
+
+def _as_text(output: object) -> str:
+    from ._mending import as_json  # pydantic comes with each adapter's extra
+
+    return json_text("the agent's output", as_json(output), nan_as_null=True)
 
 
 def _path_of(alias: str, view: BoardView) -> str:
@@ -104,14 +112,20 @@ class Turn:
         self, session: Session, message: Message, kept: Mapping[str, Any], peer_tools: bool
     ) -> None:
         self._session = session
-        self._peer_tools = [t for t in session.toolset() if peer_tools and t.name in _PEER_TOOLS]
+        reaches = TurnOperations(session._operations).final_text_reaches([message])
+        self._peer_tools = [
+            evolve(tool, description=IN_A_TURN[tool.name])
+            for tool in session.toolset()
+            if peer_tools and tool.name in IN_A_TURN
+        ]
         self._one_at_a_time = asyncio.Lock()  # a call may change the view of the next
         start = session._drive(query(session._operations, partial(_path_of, session.alias)))
         self.path: str = kept.get("path", start)
         self.history: list[Any] = list(kept.get("history", []))
-        mail = [_shown(each) for each in (*message.notes, message)]
-        self.prompt = json.dumps({"note": _PEERS_WORDS, "messages": mail}, ensure_ascii=False)
-        self.wrote_to: frozenset[str] = frozenset()
+        note = f"{_PEERS_WORDS} {HOW_TO_ANSWER if peer_tools else WHO_GETS_IT}"
+        mail = shown_mail([message], reaches)
+        self.prompt = json.dumps({"note": note, "messages": mail}, ensure_ascii=False)
+        self.sends = Sends()
         self.stopped: Exception | None = None
 
     async def tools(self) -> list[AgentTool]:
@@ -148,10 +162,16 @@ class Turn:
         """For a model call that a tool or a middleware made, which is not logged by itself."""
         await on_thread(lambda: self._charge(call, None))
 
-    async def call_own_tool(self, id: str, call: Callable[[], Awaitable[Any]]) -> Any:
-        """Run one of the agent's own tools. `call` gives JSON."""
-        self.wrote_to = frozenset()
-        return await self._once(f"tool {id[-64:]}", call)
+    async def call_own_tool(
+        self, id: str, call: Callable[[], Awaitable[Any]], *, on_a_thread: bool
+    ) -> Any:
+        """Run one of the agent's own tools. `call` gives JSON.
+
+        Nothing can stop one that is `on_a_thread`, so its step outlasts a turn that is cut short.
+        """
+        self.sends.note_call()
+        step = self._once(f"tool {id[-64:]}", call)
+        return await (to_its_end(step) if on_a_thread else step)
 
     async def call_board_tool(self, id: str, tool: AgentTool, arguments: Mapping[str, Any]) -> str:
         def call() -> Any:
@@ -160,10 +180,9 @@ class Turn:
             return self._session._call_scoped(tool.name, arguments, self.path)
 
         async with self._one_at_a_time:
-            result = await self.call_own_tool(id, lambda: on_thread(call))
+            result = await self.call_own_tool(id, lambda: on_thread(call), on_a_thread=True)
             self.path = result.get("path", self.path)
-        verdicts = result.get("recipients", {})
-        self.wrote_to = frozenset(a for a, v in verdicts.items() if v["status"] != "refused")
+        self.sends.note_result(arguments, result)
         return json.dumps(result, ensure_ascii=False)
 
     async def _once(self, name: str, call: Callable[[], Awaitable[Any]]) -> Any:

@@ -15,25 +15,19 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
+from callboard.adapters._mending import mended_json
 from callboard.project.defaults import MAX_REQUEST_BYTES
 from callboard.server.listener import WebServer, listen
 from callboard.tools.mcp_listing import listing, tool_result
 from callboard.tools.results import ToolResult
+from callboard.tools.schemas import IN_A_TURN
 
 from ._driver import MCP_SERVER
 
 _CALLER = "callboard.caller"
 _LEFT_OUT = ("peer_inbox", "peer_card")  # its mail is its prompt, and its card is its owner's
-# The usual words would have it poll, or spend a request on what its prompt has told it.
-_DESCRIPTIONS = {
-    "peer_send": "Message another agent (to and message), or pass on group mail (relay alone). "
-    "Returns each recipient's verdict. Replies come as your next prompt, once you end your turn. "
-    "Each recipient spends a model turn, so never send a bare acknowledgement or thanks.",
-    "peer_list": "Your groups, pins and budget left, and your peers' cards (their own words) and "
-    "activity.",
-}
 # Some models see only this until they look a tool up.
 _INSTRUCTIONS = "peer_send messages the other agents on your board, and peer_list shows them."
 
@@ -46,7 +40,7 @@ class Caller:
     def tools(self) -> list[types.Tool]:
         kept = [tool for tool in listing(self.has_catalog) if tool["name"] not in _LEFT_OUT]
         for tool in kept:
-            tool["description"] = _DESCRIPTIONS.get(tool["name"], tool["description"])
+            tool["description"] = IN_A_TURN.get(tool["name"], tool["description"])
         return [types.Tool.model_validate(tool) for tool in kept]
 
 
@@ -84,7 +78,7 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         token = Headers(scope=scope).get("authorization", "").partition(" ")[2]
         if caller := self._callers.get(_digest(token)):
-            await self._manager.handle_request({**scope, _CALLER: caller}, receive, send)
+            await self._manager.handle_request({**scope, _CALLER: caller}, _mending(receive), send)
         else:
             refusal = {"ok": False, "error": "this endpoint is only for agents that callboard runs"}
             await JSONResponse(refusal, 403)(scope, receive, send)
@@ -92,6 +86,21 @@ class Endpoint:
     async def _serve(self, listener: socket.socket) -> None:
         async with self._manager.run():
             await WebServer(self, None, None).serve([listener])
+
+
+def _mending(receive: Receive) -> Receive:
+    """The SDK would refuse a whole call for half an emoji in its arguments."""
+
+    async def whole_body() -> Message:
+        body = bytearray()
+        while (event := await receive())["type"] == "http.request":
+            body += event.get("body", b"")
+            if not event.get("more_body") or len(body) > MAX_REQUEST_BYTES:
+                # The escapes are ASCII, and Latin-1 leaves every other byte as it is.
+                return {**event, "body": mended_json(body.decode("latin-1")).encode("latin-1")}
+        return event
+
+    return whole_body
 
 
 def _digest(token: str) -> bytes:

@@ -84,7 +84,14 @@ class Program:
             mail = [turn.message, *await in_task(turn.operations.take_waiting_mail())]
             pins = await self._pins()
             board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
-            text = prompt(mail, pins=pins, known_pins=self._known_pins, board=board)
+            text = prompt(
+                mail,
+                turn.operations.final_text_reaches(mail),
+                late_results=await turn.load_late_results(mail),
+                pins=pins,
+                known_pins=self._known_pins,
+                board=board,
+            )
             self._knows_board, self._known_pins = True, {pin.id for pin in pins}
             with self._secrets_hidden():
                 return await turn.run(self._driver, text)
@@ -137,7 +144,7 @@ class Program:
                 async def remember() -> None:
                     self._known_pins = {pin.id for pin in pins}
 
-                self._turn.steer_soon(prompt([], pins=pins, mid_turn=True), remember)
+                self._turn.steer_soon(prompt([], {}, pins=pins, mid_turn=True), remember)
 
     async def ask_permission(self, use: ToolUse) -> Permission:
         permission = Permission(False, _NO_TURN)

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message, Reason
 from callboard.actors.outcomes import FinalText
+from callboard.adapters._final_text import Sends
 from callboard.adapters._loop import in_task, on_thread
 from callboard.api.session import Session
 from callboard.operations.turn import TurnOperations
@@ -37,7 +39,9 @@ class Turn:
         self._why_stopped: Exception | None = None
         self._steering = asyncio.Lock()
         self._has_new_tool_call = False
-        self._wrote_to: frozenset[str] = frozenset()
+        self._sends = Sends()
+        self._late_results: list[list[Any]] = []
+        self._is_over = False
 
     async def run(self, driver: Driver, text: str) -> FinalText:
         self._driver = driver
@@ -57,8 +61,9 @@ class Turn:
                 raise TurnFailed(f"its program gave up on a call that {words}")
             # Mail that it saw at the last moment is answered too.
             async with asyncio.timeout(_INTERRUPT_SECONDS), self._steering:
-                return FinalText(final, self._wrote_to)
+                return FinalText(final, self._sends.wrote_to)
         finally:
+            self._is_over = True
             for task in (working, *self._tasks):
                 task.cancel()
             await asyncio.gather(working, *self._tasks, return_exceptions=True)
@@ -106,7 +111,8 @@ class Turn:
             await self.check()
 
     async def note_tool_call(self) -> None:
-        self._has_new_tool_call, self._wrote_to = True, frozenset()
+        self._has_new_tool_call = True
+        self._sends.note_call()
         await self.check()
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -118,17 +124,29 @@ class Turn:
         except (CallboardError, RetryLater) as error:
             self.stop(error)
             return failure("halted", f"{error} End your turn.")
-        verdicts = result.get("recipients", {})
-        self._wrote_to = frozenset(a for a, v in verdicts.items() if v["status"] != "refused")
+        self._sends.note_result(arguments, result)
         if self._steering.locked():  # that mail is on its way into this turn
             result.pop("steer_waiting", None)
         return result
 
     async def run_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        result: ToolResult = await self._in_context(
-            on_thread(lambda: self._session._call_tool(name, arguments, MCP_SIZES))
+        run: Callable[[], ToolResult] = partial(
+            self._session._call_tool, name, arguments, MCP_SIZES
         )
-        return result
+        if name == "exec_actions":
+            # A model may repeat a call whose result it never got, whatever its prompt says.
+            if late := next((each for each in self._late_results if each[0] == arguments), None):
+                self._late_results.remove(late)
+                return dict(late[1])
+            run = partial(self.operations.keeping_late_result, arguments, run, self._has_stopped)
+        return await self._in_context(on_thread(run))
+
+    async def load_late_results(self, mail: list[Message]) -> list[list[Any]]:
+        self._late_results = await in_task(self.operations.late_results(mail))
+        return self._late_results
+
+    def _has_stopped(self) -> bool:
+        return self._is_over or self._why_stopped is not None
 
     async def ask_permission(self, use: ToolUse, timeout: float | None) -> Permission:
         question = ask_operator(self._session._operations, use, uuid4().hex[:8], timeout)
@@ -168,11 +186,11 @@ class Turn:
         """Mail that comes too late for this turn stays in the mailbox, for the next."""
 
         async def take() -> None:
-            # What it wrote to them before is no answer to this.
-            self._wrote_to -= {message.sender for message in mail}
+            self._sends.note_mail(mail)
             await in_task(self.operations.take(mail))
 
-        self.steer_soon(prompt(mail, mid_turn=True), take)
+        reaches = self.operations.final_text_reaches(mail)
+        self.steer_soon(prompt(mail, reaches, mid_turn=True), take)
 
     def _in_context(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         return asyncio.create_task(coroutine, context=self._context.copy())

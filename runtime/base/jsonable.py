@@ -15,7 +15,7 @@ def jsonable(value: object) -> Any:
     """The step has run, so whatever it returned must be reported, and never raised."""
     try:
         text = json.dumps(value, default=_simpler, ensure_ascii=False)
-        return validation.plain_json(json.loads(text, parse_constant=str))
+        return validation.plain_json(json.loads(validation.mended(text), parse_constant=str))
     except Exception:  # a cycle, keys that are not text, a `__str__` that raises
         text = value if isinstance(value, str) else _described(value)
         return text.encode(errors="backslashreplace").decode()

@@ -1,6 +1,6 @@
 """From what a handler returned or raised to the command that records it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from attrs import evolve
 
@@ -41,18 +41,29 @@ def _reply_text(value: object) -> str:
 
 
 def ending_of_joined(
-    ending: cmd.Command, joined: Sequence[Letter], first: Letter | None, wrote_to: Collection[str]
-) -> Iterator[cmd.Command]:
-    """The mail that joined a turn ends as its first message does."""
-    answered = {first.message.sender} if first and not first.returned else set()
-    for letter in joined:
-        id, sender = letter.message.id, letter.message.sender
-        if isinstance(ending, cmd.Finish):
-            # A sender of several messages gets the text once, unless it awaits several answers.
-            yield evolve(ending, id=id, changes=(), told=sender in wrote_to or sender in answered)
-            answered |= set() if letter.returned else {sender}
-        elif isinstance(ending, cmd.Fail | cmd.Postpone):
-            yield evolve(ending, id=id)
+    ending: cmd.Command,
+    joined: Sequence[Letter],
+    reaches: Callable[[str], Collection[str]],
+    call: HandlerCall,
+) -> list[cmd.Command]:
+    """The mail that joined a turn ends as its first message does.
+
+    `reaches` gives, for a message's id, who gets the final text of a turn on it.
+    """
+    if isinstance(ending, cmd.Fail | cmd.Postpone):
+        return [evolve(ending, id=letter.message.id) for letter in joined]
+    if not isinstance(ending, cmd.Finish):
+        return []
+    endings: list[cmd.Command] = []
+    # A sender of several messages gets the text once, unless it awaits several answers.
+    reached = {*reaches(call.id)}
+    for message in (letter.message for letter in joined):
+        told = message.sender in call.wrote_to or (
+            message.sender in reached and not message.question
+        )
+        endings.append(evolve(ending, id=message.id, changes=(), told=told))
+        reached.update(reaches(message.id))
+    return endings
 
 
 def postponement_of(alias: str, call: HandlerCall, error: BaseException) -> cmd.Postpone | None:

@@ -364,11 +364,10 @@ class HandlerRunner:
         self._engine.execute(ending)
 
     def _end_joined(self, call: HandlerCall, ending: cmd.Command) -> None:
-        first, *joined = (self._view.find_mail(ending.alias, id) for id in (call.id, *call.joined))
+        joined = (self._view.find_mail(ending.alias, id) for id in call.joined)
         letters = [mail.letter for mail in joined if mail]
-        for each in ending_of_joined(
-            ending, letters, first.letter if first else None, call.wrote_to
-        ):
+        reaches = partial(self._view.final_text_reaches, ending.alias)
+        for each in ending_of_joined(ending, letters, reaches, call):
             self._engine.execute(each)
 
     def _retire(self, loop: HandlerLoop) -> None:

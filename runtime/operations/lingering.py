@@ -24,7 +24,8 @@ class LingeringCalls:
 
     def in_a_step(self, alias: str) -> list[str]:
         """The ids of the messages that must wait."""
-        return [id for id, call in self._calls.get(alias, {}).items() if call.open_once]
+        calls = self._calls.get(alias, {}).values()
+        return [id for call in calls if call.open_once for id in (call.id, *call.joined)]
 
     def remove(self, alias: str, id: str) -> HandlerCall | None:
         call = self._calls[alias].pop(id, None) if alias in self._calls else None

@@ -54,7 +54,7 @@ def once(
         use, mark = yield from _identify(live, call, matcher, name, order, function, args)
     try:
         if matcher.has(use):
-            return (yield from _recorded(live, alias, call.id, use))
+            return (yield from recorded(live, alias, call.id, use))
         return (yield from _Step(live, alias, call, name, use, mark).run(function, args, is_async))
     finally:
         trail.set(Trail(came.entry, use if mark and mark.after else ""))
@@ -109,7 +109,7 @@ def canonical(name: str, args: tuple[Any, ...]) -> str:
     return json.dumps(json.loads(text), sort_keys=True)
 
 
-def _recorded(live: LiveBoard, alias: str, id: str, use: str) -> Operation[Any]:
+def recorded(live: LiveBoard, alias: str, id: str, use: str) -> Operation[Any]:
     with live.engine.lock:
         kept = live.engine.view.step_result(alias, id, use)
     yield from live.engine.committed()

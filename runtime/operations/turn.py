@@ -1,20 +1,27 @@
-"""What a handler needs to give a model several messages in one turn, and to stop it midway."""
+"""What a handler needs for a model's turn: its mail, who gets its text, and stopping it midway."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+from uuid import uuid4
 
 from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.messages import Message, Mode
+from callboard.base import validation
 from callboard.engine.effects import Operation
 from callboard.engine.timers import NEVER
 
-from .live_session import handling_in
+from .interruption import is_interrupted
+from .live_session import handling_in, inside_once
+from .once import recorded
 from .session import SessionOperations
 from .wait import Wait
 
+_T = TypeVar("_T")
+_LATE_RESULT = "late tool"
 _MOST_JOINED = 50
 _MOST_JOINED_BYTES = 200_000
 
@@ -40,6 +47,47 @@ class TurnOperations:
     def awaited_tools(self) -> str:
         with self._engine.lock:
             return self._call.awaited_tools()
+
+    def final_text_reaches(self, mail: Iterable[Message]) -> dict[str, list[str]]:
+        """By the id of each message."""
+        with self._engine.lock:
+            return {m.id: self._engine.view.final_text_reaches(self._alias, m.id) for m in mail}
+
+    def keeping_late_result(
+        self, request: Any, run: Callable[[], _T], is_stopped: Callable[[], bool]
+    ) -> _T:
+        """Run a tool on this thread. If the turn stops meanwhile, its mail waits for the result.
+
+        It is for a model that goes on with its conversation, and so never gets this call's result
+        but from `late_results`.
+        """
+        call, handlers, use = self._call, self._session.live.handlers, inside_once.get()
+        with self._engine.lock:
+            call.open_once += (use,)
+        try:
+            result = run()
+            with self._engine.lock:
+                if (is_stopped() or is_interrupted(call)) and handlers.may_record(call):
+                    kept = validation.plain_json([request, result], mend=True)
+                    name, size = f"{_LATE_RESULT}#{uuid4().hex[:8]}", len(json.dumps(kept))
+                    self._engine.execute(cmd.Remember(self._alias, call.id, name, kept, size))
+            return result
+        finally:
+            with self._engine.lock:
+                index = call.open_once.index(use)
+                call.open_once = call.open_once[:index] + call.open_once[index + 1 :]
+                handlers.note_step_ended(call)
+
+    def late_results(self, mail: Iterable[Message]) -> Operation[list[list[Any]]]:
+        """The request and result of each tool that outlasted an earlier turn on this mail."""
+        with self._engine.lock:
+            steps = partial(self._engine.view.finished_steps, self._alias)
+            uses = [(m.id, use) for m in mail for use in steps(m.id).marks]
+        results = []
+        for id, use in uses:
+            if use.startswith(f"{_LATE_RESULT}#"):
+                results.append((yield from recorded(self._session.live, self._alias, id, use)))
+        return results
 
     def take_waiting_mail(self) -> Operation[list[Message]]:
         with self._engine.lock:
@@ -124,6 +172,15 @@ def store_now(session: SessionOperations, key: str, value: Any) -> Operation[Non
         change = engine.view.state_change(session.alias, key, json.dumps(value), None)
         engine.execute(cmd.ChangeState(session.alias, (change,)))
     yield from engine.committed()
+
+
+def discard_job(session: SessionOperations, id: str) -> Operation[bool]:
+    """Have any retry of a stopped job refused. False if it is running again."""
+    with session.engine.lock:
+        session.engine.execute(cmd.DiscardJob(session.alias, id))
+        is_over = not session.engine.view.job_may_go_on(id)
+    yield from session.engine.committed()
+    return is_over
 
 
 def until_ended(session: SessionOperations, timeout: float | None) -> Operation[bool]:

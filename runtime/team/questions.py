@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import partial
 
 from callboard.actors.messages import OPERATOR, Message
 from callboard.actors.view import BoardView
@@ -36,7 +37,9 @@ class Questions:
 
     async def answer(self, question: Message, text: str) -> str:
         """A line that says what came of it."""
-        if self.open.pop(question.id, None) is None or not self._board.view.asker_of(question.id):
+        if self.open.pop(question.id, None) is None or not self._board.read(
+            partial(_is_awaited, question)
+        ):
             return _dropped(question)
         if is_permission(question):
             text = _SHORT_ANSWERS.get(text.lower(), text)
@@ -49,12 +52,12 @@ class Questions:
         return f"You answered {question.sender} ({question.id}): {text}"
 
     def _news(self, view: BoardView) -> Iterator[str]:
-        for id in [id for id in self.open if not view.asker_of(id)]:
+        for id in [id for id, question in self.open.items() if not _is_awaited(question, view)]:
             yield _dropped(self.open.pop(id))
         for mail in view.mail(OPERATOR):
             message = mail.message
             # A handler that is run again takes up its earlier question.
-            if view.asker_of(message.id) and message.id not in self.open:
+            if _is_awaited(message, view) and message.id not in self.open:
                 self.open[message.id] = message
                 yield from self._question(message)
             elif message.id not in self._shown:
@@ -75,10 +78,25 @@ class Questions:
             how = f"  To answer: {self._reply_command(message, 'TEXT')}"
         if not self._asked_here:
             yield how
+            if message.question:
+                yield (
+                    "  It waits until you do, however long. To have it go on with no answer: "
+                    f"callboard inbox --ack{self._home_option()}"
+                )
 
     def _reply_command(self, message: Message, text: str) -> str:
-        home = "" if self._home.is_nearest else f" --home {shlex.quote(str(self._home.path))}"
+        home = self._home_option()
         return f"callboard send {message.sender} {text} --reply-to {message.id}{home}"
+
+    def _home_option(self) -> str:
+        return "" if self._home.is_nearest else f" --home {shlex.quote(str(self._home.path))}"
+
+
+def _is_awaited(message: Message, view: BoardView) -> bool:
+    """A model's question has no caller that waits: it is open until it is acknowledged."""
+    if message.question:
+        return view.find_mail(OPERATOR, message.id) is not None
+    return view.asker_of(message.id) is not None
 
 
 def _indented(text: str) -> Iterator[str]:

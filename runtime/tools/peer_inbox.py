@@ -131,7 +131,7 @@ def _page(
     }
 
 
-def _shown(message: Message) -> dict[str, Any]:
+def _shown(message: Message, **more: Any) -> dict[str, Any]:
     """The board's fields come first, and the sender's own words last."""
     return {
         "id": message.id,
@@ -150,6 +150,7 @@ def _shown(message: Message) -> dict[str, Any]:
             **{"pins" if message.body.strip() else "unpins": message.pin},
             redelivered=message.redelivered,
         ),
+        **more,
         "body": message.body,
         **({} if message.data is None else {"data": message.data}),
     }

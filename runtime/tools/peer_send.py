@@ -51,6 +51,10 @@ def peer_send(
         validation.refuse_blank(message)
     if session.in_turn() and validation.address(to) == OPERATOR:
         reply_to = ""  # only its final text answers the operator
+    elif question and reply_to:
+        id = validation.message_id("reply_to", reply_to)
+        if (yield from agent.query(session, lambda view: view.asker_of(id) or view.job_terms(id))):
+            reply_to = ""  # or the question would be taken for the answer of that ask or job
     outcome = yield from session.send(
         to,
         validation.text("message", message),

@@ -124,6 +124,16 @@ CATALOG_TOOLS = (
     ),
 )
 
+# For a model whose mail is its prompt. The usual words would have it poll, or spend a request on
+# what its prompt has told it.
+IN_A_TURN = {
+    "peer_send": "Message another agent (to and message), or pass on group mail (relay alone). "
+    "Returns each recipient's verdict. Replies come as your next prompt, once you end your turn. "
+    "Each recipient spends a model turn, so never send a bare acknowledgement or thanks.",
+    "peer_list": "Your groups, pins and budget left, and your peers' cards (their own words) and "
+    "activity.",
+}
+
 
 def definitions(has_catalog: bool) -> list[ToolDefinition]:
     """The four peer tools, then the catalog's two if there is one. Each is the caller's copy."""

@@ -28,6 +28,7 @@ from callboard.agents._driver import (
     Settings,
     TurnFailed,
 )
+from callboard.base import validation
 
 URL = "http://127.0.0.1/never-opened"
 TOKENS = {"totalTokens": 17, "inputTokens": 10, "outputTokens": 2, "cachedReadTokens": 5}
@@ -95,6 +96,13 @@ def shell(command):
 
 async def until(condition):
     await asyncio.to_thread(real_agents.eventually, condition)
+
+
+@in_loop
+async def test_an_emoji_may_be_split_between_two_chunks(tmp_path):
+    async with started(scripted(tmp_path)) as (driver, _):
+        text = await driver.run_turn(steps(["say", "a \ud83d"], ["say", "\ude00 b \ud83d"]))
+        assert validation.mended(text) == "a \U0001f600 b \ufffd"
 
 
 @in_loop

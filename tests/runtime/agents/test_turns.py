@@ -8,7 +8,7 @@ from hosting import PATIENCE, Watch
 from scripted_driver import ScriptedAgent, call_tool
 
 import callboard
-from callboard import AsyncRuntime, JobFailed, Runtime, events
+from callboard import AsyncRuntime, JobFailed, Runtime, Views, events
 from callboard.agents import ProgramCrashed, TurnFailed
 from callboard.agents._driver import TOKEN_VARIABLE, ToolUse
 
@@ -356,3 +356,66 @@ def test_steer_mail_is_answered_though_the_turn_wrote_to_its_sender_before(board
     lead.send("db", "go")
     board.settle()
     assert [m.body for m in lead.inbox()] == ["half done", "the first"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "timeout"])
+def test_a_retry_waits_for_a_running_tool_and_gives_the_model_its_result(board, clock, gate, how):
+    async def script(program, prompt):
+        if bodies(prompt) == ["other"]:
+            return "other answer"
+        return str((await program.call("exec_actions", refs=["refund"]))["results"])
+
+    views, agent = Views(start="home"), ScriptedAgent(script, timeout=60)
+    views.tool(view="home", name="refund")(lambda: gate(None, None) or "money back")
+    board.mount(views)
+    board.join("db", on_message=agent)
+    job = board.operator.start("db", "go")
+    gate.entered()
+    job.cancel() if how == "cancel" else clock.advance(61)
+    job.retry()
+    assert board.operator.start("db", "other").result(PATIENCE).body == "other answer"
+    gate.open()
+    assert "money back" in job.result(PATIENCE).body
+    assert len(gate.messages) == 1
+    *_, again = (agent.next_prompt() for _ in range(3))
+    assert again["messages"][0]["redelivered"]
+    assert "money back" in str(again["finished_calls"])
+
+
+def test_a_retry_after_a_restart_goes_on_with_the_conversation(tmp_path):
+    async def script(program, prompt):
+        await program.request(100, "Bash")
+        return "done"
+
+    agent = ScriptedAgent(script)
+    with Runtime(log=tmp_path / "b.db") as board:
+        board.join("db", on_message=agent)
+        job = board.operator.start("db", "go", budget={"tokens": 50})
+        with pytest.raises(JobFailed):
+            job.result(PATIENCE)
+    with Runtime(log=tmp_path / "b.db") as board:
+        board.join("db", on_message=agent)
+        board.retry_job(job.id, budget={"tokens": 500})
+        assert board.job(job.id).result(PATIENCE).body == "done"
+        assert board.job(job.id).status().usage.tokens == 200
+    assert [run.resumed for run in agent.runs] == [None, "c1"]
+
+
+def test_half_an_emoji_and_nan_lose_nothing(board):
+    async def script(program, prompt):
+        sent = await program.call("peer_send", to="operator", message="sent \ud83d")
+        ran = await program.call("exec_actions", refs=["scrape"], args={"text": "in \ud83d"})
+        assert sent["ok"], sent
+        return f"{ran['results']} \ud83d"
+
+    def scrape(text: str):
+        return {"text": f"{text} out \ud83d", "score": float("nan")}
+
+    views = Views(start="home")
+    views.add(scrape, view="home")
+    board.mount(views)
+    board.join("db", on_message=ScriptedAgent(script))
+    answer = board.operator.start("db", "go").result(PATIENCE).body
+    assert "in \ufffd out \ufffd" in answer
+    assert answer.endswith(" \ufffd")
+    assert [m.body for m in board.operator.inbox()] == ["sent \ufffd"]

@@ -24,6 +24,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from callboard.actors.outcomes import FinalText
 
 def note(session, message):
     with open("calls", "a") as calls:
@@ -83,6 +84,13 @@ def asks(session, message):
             answers.append("unanswered")
     answers.append(session.ask("operator", "Which colour?").body)
     return ",".join(answers)
+
+def model_asks(session, message):
+    if message.id != message.job:
+        return FinalText(f"{message.sender} said: {message.body}")
+    session.send("operator", "Half way.")
+    session.send("operator", "Which colour?", question=True)
+    return FinalText("I have asked")
 """
 STAR = {"groups": {"team": {"topology": "star", "lead": "lead"}}}
 
@@ -344,6 +352,25 @@ def test_a_terminal_asks_and_drops_the_questions_that_are_over(project):
     assert up.ends(0).output == "yes,unanswered,not that,grün\n"
     assert "\x1b[2J" not in up.shown
     assert termios.tcgetattr(up.keys)[3] & termios.ECHO
+
+
+def test_a_models_question_outlasts_a_stop_and_is_answered_at_a_terminal(project):
+    project.write(solo="model_asks")
+    up = project.up("--task", "x")
+    up.sees(r"asks you .*\n.*Which colour\?\n.*To answer: .*\n.*It waits until you do")
+    up.process.send_signal(signal.SIGINT)
+    up.ends(1)
+    up = project.up("--task", "x", terminal=True)
+    up.sees(r"Which colour\?\s+.*Your answer")
+    os.write(up.keys, b"green\n")
+    assert up.ends(0).output == "operator said: green\n"
+
+
+def test_with_no_terminal_a_models_question_can_be_declined(project):
+    project.write(solo="model_asks")
+    up = project.up("--task", "x")
+    project.command(*up.sees(r"with no answer: callboard (.*)\n")[1].split())
+    assert "gave no answer" in up.ends(0).output
 
 
 def test_an_agent_of_an_earlier_file_is_named_and_an_alias_with_a_token_is_refused(project):
