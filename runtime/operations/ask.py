@@ -25,6 +25,7 @@ from callboard.engine.effects import Operation, RunInThread
 from callboard.engine.timers import NEVER, Deadline
 from callboard.log.store import Reader
 
+from .interruption import halt_if_interrupted
 from .live_board import LiveBoard
 from .live_session import PendingAsk, SessionHandle
 from .rate_queue import RateQueuePlace
@@ -130,6 +131,7 @@ def ask(
     result = yield from question.result()
     if isinstance(result, Message):
         return result
+    halt_if_interrupted(wait.call)  # that is why it failed, so no step is to keep the failure
     fate = (
         "was withdrawn unread"
         if question.was_withdrawn()

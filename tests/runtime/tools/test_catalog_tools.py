@@ -58,7 +58,7 @@ def test_the_horizon_is_shown_and_runs_only_once_a_step_has_led_there(shopper):
         (Card(title="t"), {"title": "t", "role": "", "skills": [], "groups": []}),
         ({2, 1}, [1, 2]),
         ([float("nan")], ["NaN"]),
-        ("\ud800", "\\ud800"),
+        ("\ud800", "\ufffd"),
         ({(1, 2): 3}, "{(1, 2): 3}"),
         (Unprintable(), "<Unprintable>"),
     ],
