@@ -112,7 +112,9 @@ class Turn:
         self, session: Session, message: Message, kept: Mapping[str, Any], peer_tools: bool
     ) -> None:
         self._session = session
-        reaches = TurnOperations(session._operations).final_text_reaches([message])
+        operations = TurnOperations(session._operations)
+        operations.give_way_to_earlier_turn()
+        reaches = operations.final_text_reaches([message])
         self._peer_tools = [
             evolve(tool, description=IN_A_TURN[tool.name])
             for tool in session.toolset()

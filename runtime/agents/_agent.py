@@ -48,6 +48,7 @@ class Agent:
 
     async def handle(self, session: Session, message: Message) -> object:
         turn = Turn(session, message)
+        turn.operations.give_way_to_earlier_turn()
         async with self._one_turn:
             if self._idling:
                 self._idling.cancel()

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from attrs import evolve
 
 from callboard.actors import commands as cmd
+from callboard.actors.errors import RetryLater
 from callboard.actors.messages import Message, Mode
 from callboard.base import validation
 from callboard.engine.effects import Operation
@@ -22,6 +24,7 @@ from .wait import Wait
 
 _T = TypeVar("_T")
 _LATE_RESULT = "late tool"
+_LOOK_AGAIN_SECONDS = 2
 _MOST_JOINED = 50
 _MOST_JOINED_BYTES = 200_000
 
@@ -47,6 +50,23 @@ class TurnOperations:
     def awaited_tools(self) -> str:
         with self._engine.lock:
             return self._call.awaited_tools()
+
+    def give_way_to_earlier_turn(self) -> None:
+        """Raise `RetryLater` for a reply that would overtake an unfinished turn of its job.
+
+        That turn's "I have asked" would otherwise come last. Mail is in order only within a thread.
+        """
+        view, call = self._engine.view, self._call
+        with self._engine.lock:
+            own = view.find_mail(self._alias, call.id)
+            if not (call.job and own and (own.letter.answer or own.letter.is_notice)):
+                return
+            if own.letter.ask:  # the earlier turn's tool may be waiting for its asker
+                return
+            earlier = takewhile(lambda mail: mail.message.id != call.id, view.mail(self._alias))
+            begun = (m for m in earlier if m.letter.wakes and m.message.redelivered)
+            if any(m.message.job == call.job and not m.in_handler for m in begun):
+                raise RetryLater(_LOOK_AGAIN_SECONDS)
 
     def final_text_reaches(self, mail: Iterable[Message]) -> dict[str, list[str]]:
         """By the id of each message."""

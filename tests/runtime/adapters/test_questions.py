@@ -5,7 +5,7 @@ from hosting import PATIENCE, bodies
 from obedient_models import MODELS, run_agent, send, tell
 from scripted_models import HANDLERS, Script
 
-from callboard import JobFailed, events
+from callboard import JobFailed, RetryLater, events
 
 each_model = pytest.mark.parametrize("model", MODELS)
 ASKED, QUESTION, RESULT = "I have asked", "which db?", "built on postgres"
@@ -228,6 +228,22 @@ def test_a_lead_whose_model_fails_after_delegating_fails_the_job_until_a_retry(b
     mended.append(True)
     job.retry()
     assert (job.result(PATIENCE).body, len(built)) == (f"shipped: {RESULT}", 1)
+
+
+@pytest.mark.parametrize("handler", HANDLERS)
+def test_a_reply_does_not_overtake_the_postponed_turn_that_asked_for_it(board, clock, handler):
+    def postpone():
+        raise RetryLater(5)
+
+    script = Script(send("coder", "build it", new_thread=True), postpone, ASKED, "shipped")
+    board.join("lead", on_message=handler(script))
+    board.join("coder", on_message=lambda *_: RESULT)
+    job = board.operator.start("lead", "go")
+    board.settle(PATIENCE)
+    assert len(script.seen) == 2
+    clock.advance(6)
+    assert job.result(PATIENCE).body == "shipped"
+    assert RESULT in script.seen[-1][0]
 
 
 @pytest.mark.parametrize("handler", HANDLERS)

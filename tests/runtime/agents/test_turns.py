@@ -419,3 +419,18 @@ def test_half_an_emoji_and_nan_lose_nothing(board):
     assert "in \ufffd out \ufffd" in answer
     assert answer.endswith(" \ufffd")
     assert [m.body for m in board.operator.inbox()] == ["sent \ufffd"]
+
+
+def test_a_reply_does_not_overtake_the_postponed_turn_that_asked_for_it(board, clock):
+    async def script(program, prompt):
+        if bodies(prompt) == ["go"] and "redelivered" not in prompt["messages"][0]:
+            await program.call("peer_send", to="coder", message="build it", new_thread=True)
+            raise callboard.RetryLater(5)
+        return "shipped" if "built" in bodies(prompt) else "I have asked"
+
+    board.join("db", on_message=ScriptedAgent(script))
+    board.join("coder", on_message=lambda *_: "built")
+    job = board.operator.start("db", "go")
+    board.settle(PATIENCE)
+    clock.advance(6)
+    assert job.result(PATIENCE).body == "shipped"
