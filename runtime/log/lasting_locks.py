@@ -26,9 +26,11 @@ from typing import Literal
 
 from attrs import frozen
 
-if sys.platform != "win32":
+try:
     import fcntl
-
+except ImportError:  # Windows
+    _KINDS = {}
+else:
     _KINDS = {"shared": fcntl.F_RDLCK, "exclusive": fcntl.F_WRLCK, "unlocked": fcntl.F_UNLCK}
 
 _HELD_BY_ANOTHER = (errno.EAGAIN, errno.EACCES)
@@ -57,7 +59,7 @@ class LastingLocks:
 
     def take(self, path: Path, *ranges: ByteRange, patience: float) -> None:
         """Raises `BlockingIOError` if another still holds one after `patience` seconds."""
-        if sys.platform == "win32":
+        if not _KINDS:
             return
         deadline = time.monotonic() + patience
         for each in ranges:
