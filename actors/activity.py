@@ -68,9 +68,7 @@ def _holders(state: BoardState, job: str) -> set[str]:
                     aliases.add(kept.alias if kept.due is None else kept.message.to)
             elif holder == ANSWER:
                 aliases.add(running.terms.recipient)
-            elif holder.startswith((PENDING, NODE, REMOTE)) and (
-                sent := router.recent_sends.get(id)
-            ):
+            elif holder.startswith((PENDING, NODE, REMOTE)) and (sent := router.sent(id)):
                 members, node = router.directory.members, holder.split(":")[1]
                 aliases.update(a for a in sent.had if a in members and members[a].node == node)
             elif holder in state.sessions:

@@ -18,6 +18,7 @@ from .revisions import LATEST
 from .router.actor import RouterActor
 from .router.letters import encoded
 from .router.recent_sends import key_name
+from .router.tracking import close_released_threads
 from .session import context as session_context
 from .session.actor import SessionActor
 from .session.state import SessionState
@@ -111,6 +112,7 @@ class Board:
         )
         while state.router.needs_review():
             self._dispatcher.deliver(self._router.ref, ReviewWork())
+        close_released_threads(state.router)
         if not self._events and kind not in _ALWAYS_RECORDED:
             return result, None
         events = tuple(self._events)
@@ -152,6 +154,7 @@ class Board:
         for event in record.events:
             self._emit(event)
         self._events.clear()
+        close_released_threads(self._state.router)
         self._state.router.skip_review()
         self._state.n, self._state.at = record.n, record.at
 

@@ -42,7 +42,7 @@ _STORED_NAMES: dict[type, str] = {
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
         charge_keys steps jobs work deferred operator_paused pins run_id send_lines job_keys
-        shelf bound""",
+        job_sends shelf bound""",
     BoundNames: "names since",
     PinTable: "groups size",
     KeptPin: "pin size sender_groups forced released_to",
@@ -65,7 +65,7 @@ _STORED_NAMES: dict[type, str] = {
     JobTable: "running ended retryable with_parent stopped_bytes",
     StoppedJob: "job record losses awaits_answer mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
-        reported keys charge_keys shelved unsent retried_at""",
+        reported keys sends charge_keys shelved unsent retried_at""",
     EndedJob: "starter state started ended reason detail parent home answer answer_record",
     OpenWork: "scopes losses debts",
     Store: "texts versions last_version size",
@@ -171,6 +171,7 @@ def weight(state: BoardState) -> int:
     router = state.router
     letters = [event.letter for event in router.dead.values()]
     rows = len(router.recent_sends) + len(router.usage.threads) + 8 * len(router.keys)
+    rows += len(router.job_sends)
     rows += (
         router.kept_replies.size // 256 + 2 * len(router.jobs.ended) + 16 * len(router.jobs.running)
     )

@@ -34,7 +34,7 @@ def _to_3(state: BoardState) -> None:
     router, jobs = state.router, state.router.jobs
     router.keys, router.job_keys = OrderedDict(router.job_keys | router.keys), {}
     for used in router.keys.values():
-        sent = router.recent_sends.get(used.outcome.id)
+        sent = router.sent(used.outcome.id)
         used.job = jobs.outermost(sent.job if sent else used.outcome.id)
     jobs.retryable, jobs.with_parent, jobs.stopped_bytes = OrderedDict(), {}, 0
     for job in jobs.running.values():
@@ -53,7 +53,7 @@ def _by_order(router: RouterState, steps: Steps) -> Steps:
     results = {use: StepResult(result.value) for use, result in steps.results.items()}
     kept = Steps(steps.used, steps.reply_bytes, results, steps.result_bytes, by_order=True)
     for key, used in steps.used.items():
-        sent = router.recent_sends.get(used.outcome.id)
+        sent = router.sent(used.outcome.id)
         if sent and sent.unanswered_ask and not (used.reply or used.ended):
             kept.questions[used.outcome.id] = Question(used.outcome.deliveries[0].alias, key, 0)
     return kept

@@ -233,7 +233,7 @@ class BoardView:
     def lineage(self, alias: str, id: str | None) -> Lineage:
         """Of a message that is recent, is in `alias`'s mailbox, or began a running job."""
         jobs, thread, job, group = self._router.jobs, id, id, None
-        if sent := self._router.recent_sends.get(id or ""):
+        if sent := self._router.sent(id):
             thread, job, group, trace = sent.thread, sent.job, sent.group, sent.trace
         elif entry := self._mailbox(alias).get(id or ""):
             letter, message = entry.letter, entry.letter.message
@@ -278,7 +278,7 @@ class BoardView:
 
     def has_had(self, alias: str, id: str) -> bool:
         """It sent that message, or it was let into its mailbox."""
-        session, sent = self._sessions.get(alias), self._router.recent_sends.get(id)
+        session, sent = self._sessions.get(alias), self._router.sent(id)
         if session is None or id in session.held:
             return False
         return bool(session.mailbox.get(id) or (sent and alias in (sent.sender, *sent.had)))
@@ -325,8 +325,15 @@ class BoardView:
         """The mail that can go to a model in one turn with this message."""
         mailbox, is_running = self._mailbox(alias), self._router.jobs.is_running
         first = mailbox.get(id)
-        entries = handover.may_join_turn(mailbox, first.letter.message, is_running) if first else ()
-        return (_mail(mailbox, entry) for entry in entries)
+
+        def has_steps(id: str) -> bool:
+            return key_name(alias, id) in self._router.steps
+
+        if first:
+            for entry in handover.may_join_turn(
+                mailbox, first.letter.message, is_running, has_steps
+            ):
+                yield _mail(mailbox, entry)
 
     def notes_for(self, alias: str, id: str) -> list[Message]:
         """The notes that would go with this message if it were handed over now."""
@@ -533,7 +540,7 @@ class BoardView:
 
     def running_job_of(self, id: str | None) -> str | None:
         """The job that a message belongs to."""
-        sent = self._router.recent_sends.get(id or "")
+        sent = self._router.sent(id)
         return sent.job if sent and self._router.jobs.is_running(sent.job) else None
 
     # Usage

@@ -14,6 +14,7 @@ from .remote import incoming  # noqa: F401 (they fill the table of routines)
 from .state import RouterState, applies
 from .step_tracking import tracks_steps
 from .stop_tracking import tracks_stops
+from .thread_tracking import tracks_threads
 from .tracking import touch_lines, tracks
 
 _TABLES = (tracks_stops, tracks_steps, applies)
@@ -34,6 +35,8 @@ class RouterActor(DispatchedActor):
         if self._pools.orders:
             self._pools.note(event)
         state, kind = self._state, type(event)
+        if track := tracks_threads.get(kind):
+            track(state, event)
         if state.work.scopes and (track := tracks_losses.get(kind)):
             track(state, event)
         for apply in _APPLIERS.get(kind, ()):

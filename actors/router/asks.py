@@ -88,7 +88,7 @@ def _is_blocked(
 
 
 def _thread_of(state: RouterState, id: str | None) -> str | None:
-    sent = state.recent_sends.get(id or "")
+    sent = state.sent(id)
     return sent.thread if sent else None
 
 
@@ -102,7 +102,7 @@ def note_reply(context: RouterContext, asker: str, offer: Offer) -> bool:
     if offer.awaited:
         context.emit(ev.Answered, asker, letter=offer.letter, awaited=True, key=state.asks[id].key)
         return True
-    summary = state.recent_sends.get(id)
+    summary = state.sent(id)
     if summary is None or message.sender not in summary.had:
         return False
     if state.unanswered_key(asker, summary.ask_key, id):
@@ -131,7 +131,7 @@ def fail(
     if ask := context.state.asks.get(id):
         recipient, digest, key = ask.recipient, ask.digest, ask.key
     elif used := context.state.unanswered_key(asker, key, id):
-        recipient, summary = used.outcome.deliveries[0].alias, context.state.recent_sends.get(id)
+        recipient, summary = used.outcome.deliveries[0].alias, context.state.sent(id)
         digest = summary.digest if summary else ""
     else:
         return False

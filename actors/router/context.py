@@ -44,7 +44,7 @@ class RouterContext:
     def node_of(self, alias: str, answering: str | None = None) -> str | None:
         """The other node that `alias` is on. Each node has an operator: an answer finds its own."""
         if alias == OPERATOR:
-            summary = self.state.recent_sends.get(answering or "")
+            summary = self.state.sent(answering)
             return summary.node if summary else None
         member = self.state.directory.members.get(alias)
         return member.node if member else None
@@ -61,7 +61,7 @@ class RouterContext:
         ask = state.asks.get(message.reply_to) if letter.answer and message.reply_to else None
         awaited = ask is not None and ask.recipient == message.sender
         if letter.answer and not awaited:
-            asked = state.recent_sends.get(message.reply_to or "")
+            asked = state.sent(message.reply_to)
             if asked and asked.unanswered_ask and message.sender in asked.had:
                 letter = self._late(letter, asked)
         groups = groups or (groups_of(message.sender), groups_of(message.origin))
@@ -93,7 +93,7 @@ class RouterContext:
 
     def find_send(self, alias: str, id: str) -> Routine[SendSummary | None]:
         """A message's summary. One that `alias` still has is never too old."""
-        if summary := self.state.recent_sends.get(id):
+        if summary := self.state.sent(id):
             return summary
         if job := self.state.jobs.running.get(id):
             starter, had = job.terms.starter, (job.terms.recipient,)

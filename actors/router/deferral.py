@@ -135,7 +135,7 @@ def admit(context: RouterContext, letter: Letter) -> Routine[None]:
     if message.job and not state.jobs.is_running(message.job):  # a note, which did not hold it open
         letter = letter.outside_its_job()
     found = route(state.directory, message.sender, message.to, to_self=True)
-    cause = state.recent_sends.get(letter.cause or "")
+    cause = state.sent(letter.cause)
     outcome = yield from check_and_deliver(context, letter, cause, found)
     if letter.returned:
         return  # if it was refused, it is a dead letter

@@ -82,7 +82,7 @@ def refuse_past_budget(
 ) -> Routine[Outcome | None]:
     """A send that its job's budget does not allow is refused, and ends the job."""
     message, turns = letter.message, 0
-    asked = context.state.recent_sends.get(message.reply_to or "")
+    asked = context.state.sent(message.reply_to)
     # Only its asker's node knows whether an ask is still awaited, and it checks on arrival.
     asked_elsewhere = asked is not None and asked.node and asked.unanswered_ask
     awaited = letter.answer and (asked_elsewhere or message.reply_to in context.state.asks)

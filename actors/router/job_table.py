@@ -26,6 +26,7 @@ class RunningJob:
     unfinished: dict[str, int] = Factory(dict)
     spent: Budget | None = None  # the allowances that those nodes have been told are used up
     keys: list[str] = Factory(list)  # its own among the router's `job_keys`
+    sends: dict[str, bool] = Factory(dict)  # and among its `job_sends`
     charge_keys: dict[str, bool] = Factory(dict)
     shelved: dict[str, bool] = Factory(dict)  # its own among the names on the shelf
     unsent: list[Letter] = Factory(

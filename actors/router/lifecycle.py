@@ -44,13 +44,16 @@ def _everyone(context: RouterContext) -> list[str]:
 def _configure(context: RouterContext, configure: cmd.Configure) -> Routine[None]:
     context.emit(ev.Configured, CALLBOARD, configure.config, configure.revision, configure.run_id)
     trim_dead_letters(context)
+    most, stopped = configure.config.limits.dead_letters, context.state.jobs.retryable
+    while most is not None and len(stopped) > most:
+        context.emit(ev.JobDiscarded, CALLBOARD, id=next(iter(stopped)))
     yield from review(context, _everyone(context))
     yield from take_stranded_mail(context)
 
 
 @routines(cmd.Charge)
 def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
-    summary = context.state.recent_sends.get(charge.cause or "")
+    summary = context.state.sent(charge.cause)
     if charge.cause and context.is_local(charge.alias):
         summary = yield from context.find_send(charge.alias, charge.cause)
     thread, group, job = (summary.thread, summary.group, summary.job) if summary else (None,) * 3
@@ -84,7 +87,7 @@ def _bind(context: RouterContext, bind: cmd.Bind) -> None:
 
 @routines(cmd.Execute)
 def _execute(context: RouterContext, run: cmd.Execute) -> None:
-    cause = context.state.recent_sends.get(run.cause or "")
+    cause = context.state.sent(run.cause)
     context.emit(
         ev.Executed,
         run.alias,
@@ -123,11 +126,9 @@ def _run_timers(context: RouterContext) -> Routine[None]:
     """End the jobs whose deadline has passed, and send the delayed mail that is due."""
     state, now = context.state, context.dispatcher.now
     while state.timers and state.timers[0][0] <= now:
-        id = heappop(state.timers)[1]
+        at, id = heappop(state.timers)
         if job := state.jobs.running.get(id):
-            if (
-                job.terms.deadline is not None and job.terms.deadline <= now
-            ):  # a retry may have moved it
+            if job.terms.deadline == at:  # a retry may have moved it
                 yield from jobs.end_for_deadline(context, job)
         else:
             yield from admit_if_due(context, id)
@@ -168,6 +169,7 @@ def _restart(context: RouterContext, restart: cmd.Restart) -> Routine[None]:
         waiting=tuple(dict.fromkeys(waiting)),
         run_id=restart.run_id,
     )
+    context.state.rebuild_timers()  # recovery has put back some that had gone off
     yield from _run_timers(context)
     yield from review(context, _everyone(context))
 

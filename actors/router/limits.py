@@ -74,7 +74,7 @@ def _repeated(state: RouterState, letter: Letter) -> Refusal | None:
         return None
     gists, id = [letter.gist], letter.cause or letter.led_by
     while len(gists) <= rounds * _LONGEST_CYCLE:
-        sent = state.recent_sends.get(id or "")
+        sent = state.sent(id)
         if sent is None or sent.job != letter.message.job:
             break
         gists.append(sent.gist)

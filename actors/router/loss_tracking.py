@@ -72,7 +72,7 @@ def _remove(state: RouterState, scope: str | None, chosen: Callable[[Loss], obje
 
 def _is_awaited(state: RouterState, letter: Letter) -> bool:
     """It is an ask or the reply to one, so its asker hears of the failure from `ask` itself."""
-    question = state.recent_sends.get(letter.message.reply_to or "")
+    question = state.sent(letter.message.reply_to)
     return letter.ask or (question is not None and question.unanswered_ask and letter.answer)
 
 
@@ -133,7 +133,11 @@ def _unhandled(state: RouterState, event: ev.DeadLettered | ev.Dropped) -> None:
         detail = _DROPPED_FOR[event.reason]
     else:
         return
-    if _is_work(letter, event.alias):
+    if letter.is_notice:  # its handler failed, and what it had learnt went with its state
+        for loss in state.work.losses.get(_scope_of(state, letter) or "", {}).values():
+            if message.id in loss.notices:
+                loss.told = tuple(alias for alias in loss.told if alias != event.alias)
+    elif _is_work(letter, event.alias):
         loss = _loss(LossKind.UNHANDLED, letter, event.alias, event.reason, detail)
         loss.is_open = not (_is_awaited(state, letter) or event.reason in _NOT_LOST)
         scope = state.work.scope_for(message.job, message.thread)
@@ -158,7 +162,7 @@ def _deferral_ended(state: RouterState, event: ev.DeferralEnded) -> None:
 
 @tracks_losses(ev.JobEnded)
 def _child_ended(state: RouterState, event: ev.JobEnded) -> None:
-    job, first = state.jobs.running[event.id], state.recent_sends.get(event.id)
+    job, first = state.jobs.running[event.id], state.sent(event.id)
     is_awaited = any(id in state.asks for id in job.waits)
     if event.reason and event.state is JobState.FAILED and not (job.answer or is_awaited):
         terms, cause = job.terms, first.led_by if first else None
@@ -172,7 +176,7 @@ def _reported(state: RouterState, event: ev.JobReported) -> None:
     scope = event.report.id
     for lost in event.report.lost if scope in state.work.scopes else ():
         for holder, id in state.work.sent_to(scope, event.node, lost.seq):
-            sent = state.recent_sends.get(id)
+            sent = state.sent(id)
             sender, cause = (sent.sender, sent.cause or sent.led_by) if sent else (CALLBOARD, None)
             loss = Loss(LossKind.REMOTE, id, sender, event.node, cause, lost.reason, lost.detail)
             _add(state, scope, key_name(holder, id), loss)
@@ -190,7 +194,7 @@ def _reports(notice: Letter, loss: Loss) -> bool:
 def _arrived(state: RouterState, event: ev.Arrived) -> None:
     """A notice from another node brings its loss along."""
     notice, message, id = event.letter, event.message, event.message.reply_to or ""
-    about = state.recent_sends.get(id) if notice.is_notice else None
+    about = state.sent(id) if notice.is_notice else None
     if about is None or about.unanswered_ask or id == message.job:
         return
     reason, alias = Reason(message.data["reason"]), message.data["alias"]
@@ -243,8 +247,8 @@ def _sent(state: RouterState, event: ev.Sent) -> None:
         for loss in losses.values():
             if loss.is_open and _reports(letter, loss):
                 loss.notices = (*loss.notices[-_MOST_NOTICES:], event.message.id)
-    elif losses and _is_work(letter, event.message.to):
-        _acted(state, letter, is_conclusion=letter.returned and not letter.waited)
+    elif losses and not letter.waited and _is_work(letter, event.message.to):
+        _acted(state, letter, is_conclusion=letter.returned)  # one that waited counted when made
 
 
 @tracks_losses(ev.Deferred)
@@ -274,7 +278,7 @@ def _acted(state: RouterState, letter: Letter, *, is_conclusion: bool) -> None:
 
     def is_made_up_for(loss: Loss) -> bool:
         if loss.kind is LossKind.CHILD:  # the same job is started anew
-            first = state.recent_sends.get(loss.id)
+            first = state.sent(loss.id)
             return letter.starts and first is not None and first.digest == letter.digest
         is_own = loss.in_outcome and loss.sender == sender
         if is_own and loss.letter and loss.letter.handling == letter.handling:

@@ -30,7 +30,7 @@ def _notify_sender(context: RouterContext, news: NotifySender) -> Routine[None]:
     letter, message = news.letter, news.letter.message
     if letter.is_notice:
         return
-    sent = context.state.recent_sends.get(message.id)
+    sent = context.state.sent(message.id)
     has_moved = sent is not None and news.alias not in sent.had
     is_no_news = has_moved or context.state.told_of_pause(message.sender, news.alias)
     if news.reason is Reason.PAUSED and is_no_news:
@@ -41,9 +41,7 @@ def _notify_sender(context: RouterContext, news: NotifySender) -> Routine[None]:
     yield from tell_sender(context, letter, news.alias, news.reason, body, news.last)
     if news.reason in (Reason.REJECTED, Reason.EXPIRED):
         refusal = Refusal(news.reason, f"It was not handled: {news.detail}.")
-        yield from _tell_questioner(
-            context, letter, context.state.recent_sends.get(letter.cause or ""), refusal
-        )
+        yield from _tell_questioner(context, letter, context.state.sent(letter.cause), refusal)
 
 
 def refused(
@@ -53,6 +51,12 @@ def refused(
     message, reason = letter.message, refusal.reason
     if context.state.jobs.stopped(message.job):
         return
+    # Before any notice, since one may stop the job, whose retry must know of this loss.
+    if letter.returned:  # the handler has ended, so nobody else could send it again
+        context.emit(
+            ev.DeadLettered, message.to, letter=letter, reason=reason, detail=refusal.detail
+        )
+        trim_dead_letters(context)
     told = None
     # A question in return is no lost answer: its sender hears of the refusal, and carries on.
     if reason is not Reason.DUPLICATE and not letter.ask:
@@ -65,12 +69,6 @@ def refused(
         if letter.starter != told:
             notice = _notice(context, letter.starter, thread, letter, reason, message.sender, body)
             yield from _send_notice(context, notice)
-
-    if letter.returned:  # the handler has ended, so nobody else could send it again
-        context.emit(
-            ev.DeadLettered, message.to, letter=letter, reason=reason, detail=refusal.detail
-        )
-        trim_dead_letters(context)
 
 
 def _tell_questioner(
@@ -114,7 +112,7 @@ def tell_sender(
 def unfinished(context: RouterContext, reply: Letter, reason: Reason, detail: str) -> Routine[None]:
     """Tell the recipient of a provisional reply that no conclusion will come."""
     alias, to, id = reply.message.sender, reply.message.to, reply.cause or ""
-    question = context.state.recent_sends.get(id)
+    question = context.state.sent(id)
     body = f"{alias} could not finish its answer to {id}: {_advised(detail, _DEAD_ADVICE)}"
     key = question.ask_key if question else None
     yield from _send_notice(context, _notice(context, to, id, reply, reason, alias, body, key))
@@ -138,7 +136,7 @@ def unanswered(context: RouterContext, alias: str, ask: Letter) -> Routine[None]
     replies = (event.message for event in context.state.deferred.values() if event.alias == alias)
     if any(reply.reply_to == ask.message.id for reply in replies):
         return
-    summary = context.state.recent_sends.get(ask.message.id)
+    summary = context.state.sent(ask.message.id)
     if ask.message.question:
         if summary and alias in summary.answered_by:
             return
@@ -171,7 +169,7 @@ def receive(context: RouterContext, notice: Letter, last: bool = False) -> Routi
     ended = reason is not Reason.PAUSED and asks.fail(
         context, to, id, notice.key, reason, notice.message.body
     )
-    question = context.state.recent_sends.get(id)
+    question = context.state.sent(id)
     if question and question.gathered:
         return  # an `ask_all` that has returned wakes nobody
     if not ended and (reason not in _ONLY_END_AN_ASK or (question and question.question)):

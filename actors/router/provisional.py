@@ -26,7 +26,7 @@ from .recent_sends import key_name
 from .routing import route
 from .state import RouterState
 from .tracking import provisional_in
-from .work import ASK, DEFERRED, PENDING, WHOLE_PART, Hold
+from .work import ASK, DEFERRED, WHOLE_PART, Hold
 
 _MOST_CAUSES_FOLLOWED = 256
 _MOST_QUOTED = 300
@@ -59,7 +59,7 @@ def renew(
 ) -> None:
     state, message = context.state, letter.message
     for old in earlier:
-        to, cause = old.message.to, state.recent_sends.get(old.cause or "")
+        to, cause = old.message.to, state.sent(old.cause)
         found = route(state.directory, send.alias, to)
         id, again = context.dispatcher.notice_id(), evolve(send, to=to, cause=old.cause)
         new = build_letter(context, again, Origin(cause, message.job), found, returned=True, id=id)
@@ -166,7 +166,7 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
         # Its recipient may be waiting for it, with other mail from the replier unread.
         others = (item for item in items if item[1] != id and not state.is_left_to(to, *item))
         if not state.is_paused(reply.message.sender) and not any(
-            holder.startswith(PENDING) or follows_from(state, id, reply) for holder, id in others
+            follows_from(state, id, reply) for _, id in others
         ):
             return reply
     # Where causes are forgotten, two replies may each seem to wait for the other.
@@ -202,5 +202,5 @@ def _link(state: RouterState, id: str) -> tuple[str, str | None, bool] | None:
     """A message's sender and cause, and whether it came from another node."""
     if kept := state.deferred.get(id):
         return kept.alias, kept.letter.cause or kept.letter.led_by, False
-    sent = state.recent_sends.get(id)
+    sent = state.sent(id)
     return (sent.sender, sent.cause or sent.led_by, sent.node is not None) if sent else None

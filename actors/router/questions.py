@@ -39,7 +39,7 @@ def _once_around(key: str | None) -> str:
 def withdraw(
     context: RouterContext, asker: str, id: str, recipient: str, key: str | None
 ) -> Routine[None]:
-    state, sent = context.state, context.state.recent_sends.get(id)
+    state, sent = context.state, context.state.sent(id)
     if id in state.asks or (sent and state.jobs.stopped(sent.job)):
         return
     if sent and sent.had and recipient not in sent.had:  # its pool has moved it

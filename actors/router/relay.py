@@ -48,7 +48,7 @@ def _relay(context: RouterContext, relay: cmd.Relay) -> Routine[None]:
         root_id = cause.root or relay.id
         message = evolve(letter.message, origin=cause.origin or cause.sender)
         letter = evolve(letter, message=message, answer=False, paid=False, root=root_id)
-        root = state.recent_sends.get(root_id, cause)
+        root = state.sent(root_id) or cause
         had = {message.origin, cause.sender, *cause.had, *root.had, *root.relayed_to}
         if isinstance(found, Route):
             found = evolve(found, recipients=tuple(a for a in found.recipients if a not in had))

@@ -60,7 +60,7 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
         withheld=finish.withheld,
         trace=finish.trace,
     )
-    cause = state.recent_sends.get(finish.id) or SendSummary.of(handled, (finish.alias,))
+    cause = state.sent(finish.id) or SendSummary.of(handled, (finish.alias,))
     origin = Origin(cause, job if state.jobs.is_running(job) else None)
     found = route(state.directory, finish.alias, to)
     letter = build_letter(context, send, origin, found, returned=True)
@@ -117,7 +117,7 @@ def _final_text_answers(
         return False
     if message.question:
         return True
-    asked = state.recent_sends.get(message.reply_to or "")
+    asked = state.sent(message.reply_to)
     if asked and asked.question:
         # If it asked whoever set its task, and owes no reply yet, this one is the task's result.
         return asked.answer and not earlier
@@ -129,7 +129,7 @@ def _renewed(state: RouterState, handled: Letter, earlier: list[Letter]) -> list
     """The provisional replies that take the final text of a turn on this message."""
     if _is_aside(handled):
         return []
-    asides = [r for r in earlier if (q := state.recent_sends.get(r.cause or "")) and q.is_question]
+    asides = [r for r in earlier if (q := state.sent(r.cause)) and q.is_question]
     served = [r for r in asides if provisional.follows_from(state, handled.message.id, r)]
     # Work for a question that came up within another's is for the inner one alone.
     inner = [

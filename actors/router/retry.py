@@ -117,7 +117,7 @@ def take_up(context: RouterContext, send: cmd.Send) -> Routine[None]:
 
 def _go_on_with_ask(context: RouterContext, ask: cmd.Send, asked: Outcome) -> Routine[None]:
     """Where there is nothing to go on with, the key stays free, and the question is asked anew."""
-    state, sent = context.state, context.state.recent_sends.get(asked.id)
+    state, sent = context.state, context.state.sent(asked.id)
     recipient = sent.had[-1] if sent and sent.had else asked.deliveries[0].alias
     if not context.is_local(recipient):
         return

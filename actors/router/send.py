@@ -17,6 +17,7 @@ from .delivery import check_and_deliver
 from .keys import UsedKey
 from .letters import Origin, build_letter, key_digest, origin_of
 from .limits import too_large
+from .recent_sends import key_name
 from .routing import Route, route
 
 
@@ -24,11 +25,14 @@ from .routing import Route, route
 def _send(context: RouterContext, send: cmd.Send) -> Routine[None]:
     origin = yield from origin_of(context, send)
     if send.new_thread and not (send.handling or send.is_reply):
-        followed = context.state.recent_sends.get(send.cause or "")
+        followed = context.state.sent(send.cause)
         if followed and context.state.jobs.stopped(followed.job):
             context.emit(ev.MovedOn, send.alias)
     found = route(context.state.directory, send.alias, send.to, to_self=send.delay is not None)
     letter = build_letter(context, send, origin, found)
+    steps = send.starts and context.state.steps.get(key_name(send.alias, send.handling or ""))
+    if steps and steps.run:  # after a failure it starts its children afresh, as it asks afresh
+        letter = evolve(letter, again=True)
     context.dispatcher.result = yield from send_letter(context, send, letter, origin, found)
 
 
@@ -128,7 +132,7 @@ def _repeat(context: RouterContext, send: cmd.Send, used: UsedKey) -> Outcome | 
     if send.ask and used.reply:
         context.emit(ev.Answered, send.alias, letter=used.reply, awaited=True, key=send.key)
     elif send.ask and id not in state.asks:
-        sent, recipient = state.recent_sends.get(id), used.outcome.deliveries[0].alias
+        sent, recipient = state.sent(id), used.outcome.deliveries[0].alias
         if sent and sent.had and recipient not in sent.had:  # its pool has moved it
             recipient = sent.had[-1]
         thread = sent.thread if sent else id

@@ -33,6 +33,7 @@ from .send_lines import SendLines
 from .steps import Question, Shelf, Steps
 from .work import ASK, OpenWork, recipient_in, thread_scope
 
+MOST_JOB_SENDS = 100_000  # of all jobs together, beyond `limits.remember`
 applies = TypeRegistry()
 _REFUSED = Status.REFUSED
 
@@ -66,6 +67,7 @@ class RouterState:
     run_id: str = field(default="", eq=False)
     send_lines: SendLines = Factory(SendLines)
     job_keys: dict[str, UsedKey] = Factory(dict)  # too old for `keys`, but their jobs need them
+    job_sends: OrderedDict[str, SendSummary] = Factory(OrderedDict)  # likewise, of `recent_sends`
     shelf: Shelf = Factory(Shelf)
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
@@ -108,6 +110,9 @@ class RouterState:
         self.send_lines.touched.clear()
         self.stale_questions.clear()
 
+    def sent(self, id: str | None) -> SendSummary | None:
+        return (self.recent_sends.get(id) or self.job_sends.get(id)) if id else None
+
     def is_paused(self, alias: str) -> bool:
         """By the operator."""
         paused = self.operator_paused
@@ -117,7 +122,7 @@ class RouterState:
         """Whether an item of work is mail that one of these sessions reads only after its wait."""
         if recipient_in(holder) not in waiters:
             return False
-        sent = self.recent_sends.get(id)
+        sent = self.sent(id)
         return not (sent and sent.question)
 
     def is_unavailable(self, alias: str) -> bool:
@@ -203,10 +208,10 @@ class RouterState:
     def _sent(self, event: ev.Sent) -> None:
         letter, message = event.letter, event.letter.message
         self.usage.apply(event)
-        if letter.root and (root := self.recent_sends.get(letter.root)):
+        if letter.root and (root := self.sent(letter.root)):
             root.relayed_to += event.recipients
         elif event.alias == CALLBOARD:
-            about = self.recent_sends.get(message.reply_to or "")
+            about = self.sent(message.reply_to)
             if message.data["reason"] == Reason.PAUSED:
                 paused = CALLBOARD if self.paused else message.data["alias"]
                 self.pause_told.setdefault(paused, {})[message.to] = True
@@ -217,7 +222,19 @@ class RouterState:
         if event.pooled:
             self._pick(event.recipients[0])
         self.recent_sends[message.id] = SendSummary.of(letter, event.recipients)
-        trim(self.recent_sends, self.config.limits.remember)
+        self._trim_sends()
+
+    def _trim_sends(self) -> None:
+        """A job needs its own, to tell what each reply waits for and who is to hear of a loss."""
+        most = self.config.limits.remember
+        while most is not None and len(self.recent_sends) > most:
+            id, summary = self.recent_sends.popitem(last=False)
+            if job := self.jobs.unfinished(summary.job):
+                self.job_sends[id], job.sends[id] = summary, True
+        while len(self.job_sends) > MOST_JOB_SENDS:
+            id, summary = self.job_sends.popitem(last=False)
+            if job := self.jobs.unfinished(summary.job):
+                job.sends.pop(id, None)
 
     def _pick(self, alias: str) -> None:
         self.directory.pick(alias)
@@ -237,7 +254,7 @@ class RouterState:
             self._note_answer(event)
 
     def _note_answer(self, event: ev.Decided) -> None:
-        if event.letter.paid and (cause := self.recent_sends.get(event.letter.cause or "")):
+        if event.letter.paid and (cause := self.sent(event.letter.cause)):
             cause.answered_by += (event.message.sender,)
         if event.status is Status.HELD and (ask := self.asks.get(event.message.reply_to or "")):
             ask.reply_held = True
@@ -250,7 +267,7 @@ class RouterState:
         kept = self.pins.of(event.letter.group or "").get(event.message.pin or "")
         if kept and kept.pin.id == event.message.id and event.alias not in kept.released_to:
             kept.released_to += (event.alias,)
-        summary = self.recent_sends.get(event.message.id)
+        summary = self.sent(event.message.id)
         if summary and event.alias not in summary.had:
             summary.had += (event.alias,)
         if summary:  # a dead letter is retried outside its job, if that has ended
@@ -263,15 +280,15 @@ class RouterState:
             self.spending.turns.add(event.at, event.turns, budget.per_seconds if budget else None)
 
     def _forget_recipient(self, letter: Letter, refuser: str) -> None:
-        if summary := self.recent_sends.get(letter.message.id):
+        if summary := self.sent(letter.message.id):
             summary.had = tuple(alias for alias in summary.had if alias != refuser)
-        if root := self.recent_sends.get(letter.root or ""):
+        if root := self.sent(letter.root):
             root.relayed_to = tuple(alias for alias in root.relayed_to if alias != refuser)
 
     @applies(ev.Keyed)
     def _keyed(self, event: ev.Keyed) -> None:
         used = UsedKey(event.digest, event.outcome)
-        if not step_of(event.key) and (sent := self.recent_sends.get(event.outcome.id)):
+        if not step_of(event.key) and (sent := self.sent(event.outcome.id)):
             used.job = self.jobs.outermost(sent.job)
         self.put_key(event.alias, event.key, used)
 
@@ -364,7 +381,7 @@ class RouterState:
     def _answered(self, event: ev.Answered) -> None:
         id = event.message.reply_to or ""
         self.drop_ask(id, event.at)
-        if event.awaited and (question := self.recent_sends.get(id)):
+        if event.awaited and (question := self.sent(id)):
             question.unanswered_ask = False
         if used := self.unanswered_key(event.alias, event.key, id):
             steps = self._steps_of(event.alias, event.key)
@@ -472,14 +489,14 @@ class RouterState:
         self.remote.forward(event)
         if event.waybill.tracked and event.waybill.job is None:
             self.work.scopes.setdefault(thread_scope(event.message.thread), {})
-        if event.letter.paid and (cause := self.recent_sends.get(event.letter.cause or "")):
+        if event.letter.paid and (cause := self.sent(event.letter.cause)):
             cause.answered_by += (event.alias,)
 
     @applies(ev.Arrived)
     def _arrived(self, event: ev.Arrived) -> None:
         letter, message = event.letter, event.message
         note_arrival(self.recent_sends, event)
-        trim(self.recent_sends, self.config.limits.remember)
+        self._trim_sends()
         failed = letter.is_notice and message.data["reason"] in HANDLER_FAILURES
         if failed and (member := self.directory.members.get(message.data["alias"])):
             member.failed_at = event.at
@@ -493,7 +510,7 @@ class RouterState:
         self._pick(event.alias)
         if job := self.jobs.running.get(event.id):
             job.terms = evolve(job.terms, recipient=event.alias)
-        if summary := self.recent_sends.get(event.id):
+        if summary := self.sent(event.id):
             summary.had += (event.alias,)
         if ask := self.asks.get(event.id):
             ask.recipient = event.alias

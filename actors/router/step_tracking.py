@@ -2,7 +2,7 @@
 
 from .. import events as ev
 from ..dispatcher import TypeRegistry
-from ..messages import Letter, step_of
+from ..messages import OPERATOR, Letter, step_of
 from .keys import UsedKey
 from .recent_sends import key_name
 from .state import RouterState
@@ -48,7 +48,7 @@ def _asked(state: RouterState, event: ev.Asked) -> None:
 
 def _steps_behind(state: RouterState, asker: str, id: str, key: str | None) -> Steps | None:
     """Those of the handler that asked a question."""
-    ask, sent = state.asks.get(id), state.recent_sends.get(id)
+    ask, sent = state.asks.get(id), state.sent(id)
     handling = (ask and ask.handling) or step_of(key) or (sent and (sent.cause or sent.led_by))
     return state.steps.get(key_name(asker, handling or ""))
 
@@ -62,7 +62,7 @@ def _answered(state: RouterState, event: ev.Answered) -> None:
 
 @tracks_steps(ev.AskEnded)
 def _ask_ended(state: RouterState, event: ev.AskEnded) -> None:
-    if event.stale and (question := state.recent_sends.get(event.id)):
+    if event.stale and (question := state.sent(event.id)):
         question.withdrawn = True
     steps = _steps_behind(state, event.asker, event.id, event.key)
     if steps is None or not (event.key or event.stale):  # with no key, its wait may be resumed
@@ -101,7 +101,9 @@ def _dropped(state: RouterState, event: ev.Dropped) -> None:
 def _dead_lettered(state: RouterState, event: ev.DeadLettered) -> None:
     if steps := state.steps.get(key_name(event.alias, event.message.id)):
         steps.doubted = event.doubted
-        state.stale_questions += [(event.alias, *each) for each in steps.stale_questions()]
+        # It may have failed before it came to a question. A session's work on one is kept.
+        stale = (each for each in steps.stale_questions() if each[1].recipient == OPERATOR)
+        state.stale_questions += [(event.alias, *each) for each in stale]
     _shelve(state, event)
 
 
@@ -137,5 +139,5 @@ def reopen_ask(state: RouterState, asker: str, id: str, key: str | None) -> None
 
 
 def reopen_ask_behind(state: RouterState, reply: Letter) -> None:
-    if question := state.recent_sends.get(reply.message.reply_to or ""):
+    if question := state.sent(reply.message.reply_to):
         reopen_ask(state, question.sender, reply.message.reply_to or "", question.ask_key)

@@ -112,6 +112,8 @@ def discard(state: RouterState, id: str) -> None:
 def release(state: RouterState, job: RunningJob) -> None:
     """The job is over for good. Its keys count as new, and its dead letters keep their steps."""
     state.release_keys(job)
+    for id in job.sends:
+        state.job_sends.pop(id, None)
     for name in job.shelved:
         state.forget_shelved(name)
 

@@ -19,6 +19,7 @@ from .work import (
     NODE,
     PENDING,
     REMOTE,
+    TURN,
     WHOLE_PART,
     Debts,
     Hold,
@@ -131,10 +132,22 @@ def _close_if_unneeded(state: RouterState, scope: str) -> None:
     work = state.work
     if scope not in work.scopes or scope in state.jobs.running or scope in work.debts:
         return
-    if not (
-        provisional_in(state, scope) or any(h.startswith(REMOTE) for h, _ in work.items(scope))
-    ):
+    is_awaited = any(holder.startswith((REMOTE, TURN)) for holder, _ in work.items(scope))
+    if not (is_awaited or provisional_in(state, scope)):
         work.close(scope)
+
+
+def close_released_threads(state: RouterState) -> None:
+    """At the end of each record, whether it was decided or restored."""
+    while state.work.released:
+        _close_if_unneeded(state, state.work.released.pop())
+
+
+def _left_mailbox(state: RouterState, alias: str, id: str) -> None:
+    state.work.remove(alias, id)
+    if scope := state.work.scope_of(TURN + alias, id):
+        state.work.remove(TURN + alias, id)
+        state.work.released.append(scope)
 
 
 @tracks(ev.Sent, ev.Deferred)
@@ -214,17 +227,17 @@ def _started(state: RouterState, event: ev.Started) -> None:
 @tracks(ev.Acked)
 def _acked(state: RouterState, event: ev.Acked) -> None:
     for id in event.ids:
-        state.work.remove(event.alias, id)
+        _left_mailbox(state, event.alias, id)
 
 
 @tracks(ev.Dropped, ev.DeadLettered)
 def _gone(state: RouterState, event: ev.MailEvent) -> None:
-    state.work.remove(event.alias, event.message.id)
+    _left_mailbox(state, event.alias, event.message.id)
 
 
 @tracks(ev.Asked)
 def _asked(state: RouterState, event: ev.Asked) -> None:
-    if question := state.recent_sends.get(event.id):
+    if question := state.sent(event.id):
         state.work.add(state.work.scope_for(question.job, question.thread), ASK, event.id)
 
 
@@ -265,7 +278,7 @@ def _forwarded(state: RouterState, event: ev.Forwarded) -> None:
             state.work.add_for(event.letter, f"{REMOTE}{event.node}:{event.waybill.seq}:{sole}")
         if (
             event.letter.answer
-            and (asked := state.recent_sends.get(event.letter.cause or ""))
+            and (asked := state.sent(event.letter.cause))
             and asked.unanswered_ask
         ):
             _release_reader(state, event.letter)
@@ -291,7 +304,7 @@ def _forwarded(state: RouterState, event: ev.Forwarded) -> None:
 @tracks(ev.Settled)
 def _settled(state: RouterState, event: ev.Settled) -> None:
     state.work.remove(f"{PENDING}{event.node}:{event.seq}", event.id)
-    sent = state.recent_sends.get(event.id)
+    sent = state.sent(event.id)
     if sent and event.deliveries[0].reason in UNDECIDED:  # so no report will come
         _count_finished(state, sent.job or "", event.node, 1)
         _stop_tracking(state, sent.job or thread_scope(sent.thread), event.node, event.seq)

@@ -22,6 +22,7 @@ NODE = "node:"  # with a node's name: its part of a job
 REMOTE = (
     "remote:"  # with a node's name, a `seq` and any sole recipient: all that a send causes there
 )
+TURN = "turn:"  # with an alias: a message whose handler may yet reply provisionally
 WHOLE_PART = "part:"  # with a job's id, the id of a `NODE` item that no one send stands behind
 
 
@@ -48,6 +49,8 @@ class OpenWork:
     _scope_of: dict[str, str] = field(factory=dict, init=False, eq=False)
     # The scopes that the command in hand may have made quiet.
     touched: dict[str, None] = field(factory=dict, init=False, eq=False)
+    # The threads that are tracked no longer, unless that command goes on to reply provisionally.
+    released: list[str] = field(factory=list, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         self._scope_of = {item: scope for scope, items in self.scopes.items() for item in items}

@@ -110,16 +110,22 @@ def notes_for(
 
 
 def may_join_turn(
-    mailbox: Mailbox, first: Message, is_running: Callable[[str | None], bool]
+    mailbox: Mailbox,
+    first: Message,
+    is_running: Callable[[str | None], bool],
+    has_steps: Callable[[str], bool],
 ) -> Iterator[MailboxEntry]:
-    """The waiting mail that the turn for `first` can take too: its job's, and steer of no job."""
+    """The waiting mail that the turn for `first` can take too: its job's, and steer of no job.
+
+    Mail that has steps began a turn of its own, and another turn would make them again.
+    """
     job = first.job if is_running(first.job) else None
     delayed: set[str] = set()
     for entry in mailbox.visible():
         message = entry.letter.message
         if not entry.letter.wakes or message.id in mailbox.running or message.thread in delayed:
             continue
-        if entry.due is not None or is_suspect(entry):
+        if entry.due is not None or is_suspect(entry) or has_steps(message.id):
             if not entry.letter.is_notice:
                 delayed.add(message.thread)
             continue

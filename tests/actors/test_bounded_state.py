@@ -1,6 +1,8 @@
 import attrs
 import pytest
-from mailroom import team
+from mailroom import fail, team
+
+from callboard import Reply
 
 
 def weight(value):
@@ -50,3 +52,50 @@ def test_state_stays_flat_however_much_acknowledged_mail_passes(make_board, cloc
     # Windows are swept in batches, so compare the peaks of stretches that hold several sweeps.
     early = heaviest(range(400))
     assert heaviest(range(400, 1200)) <= early * 1.1
+
+
+def test_state_stays_flat_however_many_jobs_fail_wait_and_are_retried(make_board, clock):
+    limits = {"remember": 8, "dead_letters": 3, "mailbox": 1, "rate_per_minute": None}
+    board = make_board({"limits": limits})
+
+    def lead(session, message):
+        if message.reply_to:
+            return None
+        session.once("plan", lambda: "a plan")
+        session.send("nobody", "lost", key=f"lost {message.id}")
+        for n in range(3):
+            session.send("coder", f"part {n}", key=f"{message.id} {n}")
+        if message.job:
+            session.start("idle", "wait", deadline=1)
+        return Reply("working", final=False)
+
+    def coder(session, message):
+        session.once("model", lambda: "paid")
+        fail(session, message)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=coder)
+    board.join("idle")
+    reader = board.join("reader")
+    core = board._operations.engine.board
+
+    def one_round(n):
+        job = board.operator.start("lead", f"task {n}", key=str(n))
+        for part in range(2):  # the second waits in line
+            board.operator.send("reader", f"later {n} {part}", delay=1)
+        board.settle()
+        job.cancel()
+        if n % 2:
+            job.retry()
+        board.operator.send("lead", f"outside any job {n}")
+        for _ in range(2):
+            board.settle()
+            clock.advance(30)
+            reader.ack(*reader.inbox())
+        board.settle()
+        assert job.status().state != "running"
+        board.operator.ack(*board.operator.inbox())
+        return weight([core._state, core.alarms])
+
+    early = max(map(one_round, range(100)))
+    assert max(map(one_round, range(100, 300))) <= early * 1.1

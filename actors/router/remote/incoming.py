@@ -83,7 +83,7 @@ def _arrive(context: RouterContext, arrive: cmd.Arrive) -> Routine[None]:
         return
 
     verdicts: list[Delivery] = []
-    known = context.state.recent_sends.get(letter.message.id)
+    known = context.state.sent(letter.message.id)
     if header.job:
         letter = reports.join(context, arrive.node, header, letter)
         jobs.set_alarm(context)
@@ -139,9 +139,7 @@ def _had_it_already(
     context: RouterContext, letter: Letter, aliases: tuple[str, ...]
 ) -> dict[str, Delivery]:
     """Two nodes may relay one message to the same session, and only its own node can tell."""
-    root = (
-        context.state.recent_sends.get(letter.root or letter.message.id) if letter.group else None
-    )
+    root = context.state.sent(letter.root or letter.message.id) if letter.group else None
     if root is None:
         return {}
     had = {*root.relayed_to, *(root.had if letter.root else ())}
@@ -188,7 +186,7 @@ def _admit(
         offer = context.offer(letter, groups=(header.sender_groups, header.origin_groups))
         verdict = (yield from deliver(context, offer, (alias,)))[0]
     if verdict.reason:
-        cause = state.recent_sends.get(letter.cause or "")
+        cause = state.sent(letter.cause)
         yield from notices.refused(
             context, letter, cause, Refusal(verdict.reason, verdict.detail or "")
         )
@@ -273,9 +271,7 @@ def _settle(context: RouterContext, settle: cmd.Settle) -> Routine[None]:
     final = instead or verdicts
     refusals = [verdict for verdict in final if verdict.reason]
     if not refusals:
-        yield from questions.acknowledge(
-            context, letter, context.state.recent_sends.get(letter.cause or "")
-        )
+        yield from questions.acknowledge(context, letter, context.state.sent(letter.cause))
     if not refusals or letter.is_notice or stopped:
         return
     first = refusals[0]

@@ -38,7 +38,7 @@ def forward(
             context.emit(ev.Decided, refusal.alias, letter=letter, delivery=refusal)
         return refusals
 
-    root = state.recent_sends.get(letter.root or message.id) if letter.group else None
+    root = state.sent(letter.root or message.id) if letter.group else None
     named = (*root.had, *root.relayed_to) if root else ()
     groups = [state.directory.groups_of(alias) for alias in (message.sender, message.origin)]
     terms = _terms_to_share(context, message.job)
@@ -105,12 +105,12 @@ def _waiting_above(state: RouterState, letter: Letter) -> tuple[str, ...]:
     debts = state.work.debts.get(message.job or thread_scope(message.thread))
     if debts and (debt := debts.owed.get(debts.via.get(message.id, ""))):
         aliases += debt.unless
-    sent = state.recent_sends.get(letter.cause or letter.led_by or "")
+    sent = state.sent(letter.cause or letter.led_by)
     for _ in range(_MOST_CAUSES):
         if sent is None:
             break
         aliases += [sent.sender] if sent.unanswered_ask else []
-        sent = state.recent_sends.get(sent.cause or sent.led_by or "")
+        sent = state.sent(sent.cause or sent.led_by)
     return tuple(dict.fromkeys(aliases))
 
 
