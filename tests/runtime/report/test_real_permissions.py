@@ -39,9 +39,7 @@ def test_a_run_agent_does_only_what_the_console_grants(page, tmp_path, run):
         press(asked("touch refused.txt"), "Refuse")
         asked("touch unanswered.txt")
         expect(page.locator("#total-waiting")).to_have_text("1")
-        expect(page.locator("#queue-inbox .permission")).to_have_text(
-            ["Asks to use Bash", "Asked to use Bash", "Asked to use Bash"]
-        )
+        expect(page.locator("#queue-inbox .permission")).to_have_text(["Asks to use Bash"])
         press(page, "Cancel job")
         page.locator("#cancel-job .harmful").click()
         page.mouse.move(0, 0)
