@@ -202,6 +202,7 @@ class AwaitJob(Command):
 @value
 class Cancel(Command):
     job: str
+    by: str | None = None  # the session whose handler cancels it
 
 
 @value

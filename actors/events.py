@@ -436,6 +436,7 @@ class JobEnded(Event):
     state: JobState
     reason: Reason | None = None
     detail: str = ""
+    unwanted: bool = False  # its starter's own handler cancelled it
 
 
 @frozen

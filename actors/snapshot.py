@@ -52,10 +52,10 @@ _STORED_NAMES: dict[type, str] = {
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
         trace question withdrawn""",
     SendLines: "places",
-    UsedKey: "digest outcome reply failure notice ended job",
+    UsedKey: "digest outcome reply failure notice ended late job",
     KeptReplies: "letters size",
     Steps: """used reply_bytes results result_bytes by_order run questions replaced failed
-        retried_in doubted""",
+        earlier retried_in doubted""",
     StepResult: "value size record mark in_log kept",
     Question: "recipient key run",
     Shelf: "jobs sizes size",
@@ -63,7 +63,7 @@ _STORED_NAMES: dict[type, str] = {
         in_outcome moved_on debt""",
     Debts: "owed via",
     JobTable: "running ended retryable with_parent stopped_bytes",
-    StoppedJob: "job record losses awaits_answer mail deferred children size",
+    StoppedJob: "job record losses awaits_answer unwanted mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
         reported keys sends charge_keys shelved unsent retried_at""",
     EndedJob: "starter state started ended reason detail parent home answer answer_record",

@@ -7,6 +7,7 @@ from ..protocol import Offer
 from .context import RouterContext
 from .recent_sends import OpenAsk, key_name
 from .state import RouterState
+from .step_tracking import ended_ask
 
 _Calls = dict[str, set[str | None]]  # by alias, the messages whose handlers wait
 
@@ -110,6 +111,8 @@ def note_reply(context: RouterContext, asker: str, offer: Offer) -> bool:
         will_ask = step_of(summary.ask_key) or (steps and id in steps.questions)
         context.emit(ev.Answered, asker, letter=offer.letter, awaited=False, key=summary.ask_key)
         return bool(will_ask)
+    if ended_ask(state, summary, id):
+        context.emit(ev.Answered, asker, letter=offer.letter, awaited=False, key=summary.ask_key)
     return summary.question and offer.letter.paid
 
 

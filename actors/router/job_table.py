@@ -62,6 +62,7 @@ class StoppedJob:
     record: int  # the one that stopped it
     losses: dict[str, Loss]
     awaits_answer: bool  # a session with no handler has yet to answer its first message
+    unwanted: bool = False  # as in `JobEnded`
     mail: list[ev.Dropped] = Factory(list)
     deferred: list[ev.Deferred] = Factory(list)
     children: list[str] = Factory(list)  # those that were cancelled with it

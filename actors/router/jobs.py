@@ -79,6 +79,8 @@ def end(
     reason: Reason | None = None,
     detail: str = "",
     told_by: str | None = None,
+    *,
+    unwanted: bool = False,
 ) -> Routine[None]:
     """Unless it has gone quiet by itself, all that is left of it is withdrawn, children too."""
     ending = [(job, state, reason, detail)]
@@ -88,9 +90,7 @@ def end(
         is_quiet = reason is None or not context.state.work.items(id, least=Hold.WAITING)
         left = [] if is_quiet and reason not in _STOPS else context.state.work.items(id)
         reports.report_end(context, job, state, reason, detail, told_by)
-        context.emit(
-            ev.JobEnded, job.terms.starter, id=id, state=state, reason=reason, detail=detail
-        )
+        context.emit(ev.JobEnded, job.terms.starter, id, state, reason, detail, unwanted)
         for holder, item in left:
             assert reason
             if holder == CHILD:
@@ -105,7 +105,7 @@ def end(
                 asks.fail(context, ask.asker, item, ask.key, reason, f"Its job has ended. {detail}")
             elif context.is_local(holder):
                 yield holder, DropMail(item, reason)
-        told_by = None
+        told_by, unwanted = None, False
 
 
 def end_when_quiet(context: RouterContext, job: RunningJob) -> Routine[None]:
@@ -120,7 +120,10 @@ def end_when_quiet(context: RouterContext, job: RunningJob) -> Routine[None]:
 
 
 def end_for_budget(context: RouterContext, job: RunningJob, allowance: str) -> Routine[None]:
-    detail = f"Its budget ({allowance}) is spent. Retry it with a larger one."
+    way_out = "Retry it with a larger one."
+    if job.terms.parent:
+        way_out += " If its parent has ended too, raise the budget in its start, and retry that."
+    detail = f"Its budget ({allowance}) is spent. {way_out}"
     yield from end(context, job, JobState.FAILED, Reason.BUDGET, detail)
 
 
@@ -148,7 +151,8 @@ def _end_if_spent(context: RouterContext, request: EndIfSpent) -> Routine[None]:
 @routines(cmd.Cancel)
 def _cancel(context: RouterContext, cancel: cmd.Cancel) -> Routine[None]:
     if job := context.state.jobs.running.get(cancel.job):
-        yield from end(context, job, JobState.CANCELLED, Reason.CANCELLED, "It was cancelled.")
+        ending = JobState.CANCELLED, Reason.CANCELLED, "It was cancelled."
+        yield from end(context, job, *ending, unwanted=cancel.by == job.terms.starter)
     elif cancel.job not in context.state.jobs.ended:
         context.dispatcher.result = no_such_job(cancel.job)
 

@@ -1,8 +1,9 @@
 """How events make work count as lost, and what makes up for it.
 
-A loss is open until someone who knows of it acts: a session that was handed its notice sends
-something, or renews its provisional reply. From then on that message stands for the work, and is
-a loss of its own if it gets nowhere.
+A loss is open until someone who was handed its notice acts on it. One with a provisional reply
+renews that, or sends anything. Any other tries the same recipient again, or reports back: its mail
+to a third party may be a mere copy. From then on that message stands for the work, and is a loss
+of its own if it gets nowhere.
 
 A refusal in the outcome of a send comes with no notice, and code may never look at it. It is made
 up for by a final reply, or by the same words to the same recipient: to another, they may be the
@@ -14,13 +15,13 @@ from collections.abc import Callable
 
 from .. import events as ev
 from ..dispatcher import TypeRegistry
-from ..jobs import JobState
 from ..messages import CALLBOARD, LOOP_LIMITS, OPERATOR, Letter, Reason, Status
 from ..outcomes import Delivery
 from ..topologies import TOPOLOGIES
 from .losses import Loss, LossKind
 from .recent_sends import key_name
 from .state import RouterState
+from .tracking import provisional_in
 from .work import CHILD
 
 MOST_LOSSES = 10_000  # in one job or thread; further ones are kept as one, which has no retry
@@ -164,7 +165,7 @@ def _deferral_ended(state: RouterState, event: ev.DeferralEnded) -> None:
 def _child_ended(state: RouterState, event: ev.JobEnded) -> None:
     job, first = state.jobs.running[event.id], state.sent(event.id)
     is_awaited = any(id in state.asks for id in job.waits)
-    if event.reason and event.state is JobState.FAILED and not (job.answer or is_awaited):
+    if event.reason and not (event.unwanted or job.answer or is_awaited):
         terms, cause = job.terms, first.led_by if first else None
         starter, to = terms.starter, terms.recipient
         loss = Loss(LossKind.CHILD, event.id, starter, to, cause, event.reason, event.detail)
@@ -274,18 +275,26 @@ def _model_knows(loss: Loss, text: ev.Deferred) -> bool:
 
 
 def _acted(state: RouterState, letter: Letter, *, is_conclusion: bool) -> None:
-    sender = letter.message.sender
+    sender, to, scope = letter.message.sender, letter.message.to, _scope_of(state, letter)
+
+    def follows_up(loss: Loss) -> bool:
+        repliers = {each.message.sender for each in provisional_in(state, scope or "")}
+        cause = state.sent(loss.cause)
+        return bool(repliers & {sender, to}) or to in (loss.recipient, cause and cause.sender)
 
     def is_made_up_for(loss: Loss) -> bool:
         if loss.kind is LossKind.CHILD:  # the same job is started anew
             first = state.sent(loss.id)
             return letter.starts and first is not None and first.digest == letter.digest
+        if sender in loss.told:
+            loss.moved_on = True
+            return follows_up(loss)
         is_own = loss.in_outcome and loss.sender == sender
         if is_own and loss.letter and loss.letter.handling == letter.handling:
             loss.moved_on = True
-        return sender in loss.told or (is_own and is_conclusion) or _has_same_words(loss, letter)
+        return (is_own and is_conclusion) or _has_same_words(loss, letter)
 
-    _remove(state, _scope_of(state, letter), is_made_up_for)
+    _remove(state, scope, is_made_up_for)
 
 
 def _has_same_words(loss: Loss, letter: Letter) -> bool:

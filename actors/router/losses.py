@@ -11,7 +11,7 @@ class LossKind(StrEnum):
     REFUSED = "refused"  # a send that nobody took
     UNHANDLED = "unhandled"  # mail that one recipient refused, or took and did not handle
     REPLY = "reply"  # a provisional reply that was withdrawn, for the losses `behind` it
-    CHILD = "child"  # a child job that failed
+    CHILD = "child"  # a child job that failed, or that another than its starter cancelled
     REMOTE = "remote"  # something that a send caused on another node
 
 
@@ -30,12 +30,12 @@ class Loss:
     notices: tuple[str, ...] = ()  # the ids of those that report it
     told: tuple[str, ...] = ()  # who has been handed one of them
     in_outcome: bool = False  # its sender was given the refusal, as the outcome of its send
-    moved_on: bool = False  # and then sent something else, in the same turn
+    moved_on: bool = False  # one who knows of it has since sent something else
     debt: str | None = None  # see `Debts`
 
     def __str__(self) -> str:
         what = {
-            LossKind.CHILD: f"The job {self.id}, which {self.sender} started, failed",
+            LossKind.CHILD: f"The job {self.id}, which {self.sender} started, stopped",
             LossKind.REPLY: f"{self.sender} could not finish its answer to {self.cause}",
             LossKind.REMOTE: f"Work on {self.id} from {self.sender} was cut off on another node",
         }.get(self.kind, f"{self.id} from {self.sender} to {self.recipient} was not handled")

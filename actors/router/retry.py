@@ -18,11 +18,13 @@ from ..jobs import JobState, JobTerms
 from ..messages import CALLBOARD, Letter, Reason, Status
 from ..names import listed
 from ..outcomes import Delivery, Outcome, Refusal
+from ..protocol import ListWaiting
 from . import jobs
 from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
 from .fanout import deliver, dispatch, outcome_of
 from .job_table import StoppedJob, allowance_spent
+from .keys import UsedKey
 from .letters import key_digest
 from .lifecycle import review
 from .losses import Loss, LossKind
@@ -97,7 +99,7 @@ def _retry_dead_letter(
     return outcome_of(letter, verdicts)
 
 
-def take_up(context: RouterContext, send: cmd.Send) -> Routine[None]:
+def take_up(context: RouterContext, send: cmd.Send, job: str | None) -> Routine[None]:
     """If a retried handler has come to an ask or a child that had failed, go on with that one."""
     state, key = context.state, send.key or ""
     steps = state.steps.get(key_name(send.alias, send.handling or ""))
@@ -105,36 +107,42 @@ def take_up(context: RouterContext, send: cmd.Send) -> Routine[None]:
         return
     used, failed = state.used_key(send.alias, key), steps.failed.get(key)
     if send.starts and used and used.digest == key_digest(send):
-        child, ended = (
-            state.jobs.retryable.get(used.outcome.id),
-            state.jobs.ended.get(used.outcome.id),
-        )
-        if child and ended and ended.state == JobState.FAILED and child.record < steps.retried_in:
-            yield from _go_on_with_child(context, child)
+        child = state.jobs.retryable.get(id := used.outcome.id)
+        if child and not child.unwanted and child.record < steps.retried_in:
+            retry = cmd.RetryJob(
+                CALLBOARD, id, pruned=0, budget=send.budget, deadline=send.deadline
+            )
+            yield from _go_on(context, id, retry)
     elif send.ask and failed and not used and failed.digest == key_digest(send):
-        yield from _go_on_with_ask(context, send, failed.outcome)
+        yield from _go_on_with_ask(context, send, failed, job)
 
 
-def _go_on_with_ask(context: RouterContext, ask: cmd.Send, asked: Outcome) -> Routine[None]:
+def _go_on_with_ask(
+    context: RouterContext, ask: cmd.Send, failed: UsedKey, job: str | None
+) -> Routine[None]:
     """Where there is nothing to go on with, the key stays free, and the question is asked anew."""
-    state, sent = context.state, context.state.sent(asked.id)
+    state, asked = context.state, failed.outcome
+    sent, losses = state.sent(asked.id), state.work.losses.get(job or "", {})
     recipient = sent.had[-1] if sent and sent.had else asked.deliveries[0].alias
-    if not context.is_local(recipient):
-        return
-    losses = state.work.losses.get((sent and sent.job) or "", {})
     replies = (each for each in losses.values() if each.letter and each.letter.returned)
-    if loss := losses.get(key_name(recipient, asked.id)):
+
+    def wait_again() -> None:
+        context.emit(ev.Keyed, ask.alias, key=ask.key or "", digest=failed.digest, outcome=asked)
+
+    if failed.late:
+        wait_again()
+        context.emit(ev.Answered, ask.alias, letter=failed.late, awaited=False, key=ask.key)
+    elif not context.is_local(recipient):
+        return
+    elif loss := losses.get(key_name(recipient, asked.id)):
         yield from _put_back_all(context, losses, [loss])
     elif reply := next((each for each in replies if each.cause == asked.id), None):
-        context.emit(ev.Keyed, ask.alias, key=ask.key or "", digest=key_digest(ask), outcome=asked)
+        wait_again()
         yield from _put_back_all(context, losses, [reply])
     elif (dead := state.dead.get(key_name(recipient, asked.id))) and not dead.message.job:
         yield from deliver(context, context.offer(dead.letter, ev.Retried), (recipient,))
-
-
-def _go_on_with_child(context: RouterContext, child: StoppedJob) -> Routine[None]:
-    retry = cmd.RetryJob(CALLBOARD, child.job.terms.id, pruned=0)
-    yield from _go_on(context, retry.id, retry)
+    elif asked.id in (yield recipient, ListWaiting()):
+        wait_again()
 
 
 def _go_on(
@@ -244,14 +252,14 @@ class _PutBack:
 
 
 def _to_revive(stopped: StoppedJob) -> list[Loss]:
-    """The open losses, but for refused sends that a handler which is run again will make anew."""
+    """The open losses, but for those that a handler will make anew or may have given to another."""
     unhandled = [loss for loss in stopped.losses.values() if loss.kind is LossKind.UNHANDLED]
     run_again = {(loss.recipient, loss.id) for loss in unhandled if not loss.in_outcome}
     run_again |= {(removed.alias, removed.message.id) for removed in stopped.mail}
     return [
         loss
         for loss in stopped.losses.values()
-        if loss.is_open
+        if loss.is_open and not (loss.told and loss.moved_on and stopped.mail)
         if not (
             loss.in_outcome and loss.letter and (loss.sender, loss.letter.handling) in run_again
         )

@@ -41,7 +41,7 @@ def send_letter(
 ) -> Routine[Outcome]:
     state = context.state
     if send.key and send.handling and (send.ask or send.starts):
-        yield from retry.take_up(context, send)
+        yield from retry.take_up(context, send, origin.job)
     used = state.used_key(send.alias, send.key) if send.key else None
     refusal = too_large(state, letter)
     if refusal and not (used and used.digest == key_digest(send)):

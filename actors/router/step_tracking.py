@@ -4,7 +4,7 @@ from .. import events as ev
 from ..dispatcher import TypeRegistry
 from ..messages import OPERATOR, Letter, step_of
 from .keys import UsedKey
-from .recent_sends import key_name
+from .recent_sends import SendSummary, key_name
 from .state import RouterState
 from .steps import Question, StepResult, Steps
 
@@ -58,6 +58,19 @@ def _answered(state: RouterState, event: ev.Answered) -> None:
     id = event.message.reply_to or ""
     if steps := _steps_behind(state, event.alias, id, event.key):
         steps.questions.pop(id, None)
+    question = None if event.awaited else state.sent(id)
+    if question and (ended := ended_ask(state, question, id)):
+        ended.late = state.kept_replies.keep_for_key(event.letter, state.record)
+
+
+def ended_ask(state: RouterState, question: SendSummary, id: str) -> UsedKey | None:
+    """A handler's ask that it has stopped waiting for, and that has had no reply."""
+    key = question.ask_key
+    if not (key and (steps := _steps_behind(state, question.sender, id, key))):
+        return None
+    used = steps.used.get(key)
+    used = used if used and used.ended else None if used else steps.failed.get(key)
+    return used if used and used.outcome.id == id and not used.late else None
 
 
 @tracks_steps(ev.AskEnded)
@@ -79,7 +92,10 @@ def _ask_ended(state: RouterState, event: ev.AskEnded) -> None:
 def _requeued(state: RouterState, event: ev.Requeued) -> None:
     """After a failure its sends are made afresh, or the next try could only fail the same way."""
     if steps := state.steps.get(key_name(event.alias, event.id)):
-        steps.used, steps.failed, steps.reply_bytes = {}, {}, 0
+        for key, used in steps.used.items():
+            if not (used.ended or used.outcome.id in steps.questions):
+                steps.earlier[key] = used
+        steps.used, steps.failed = {}, {}
 
 
 @tracks_steps(ev.Acked)
@@ -124,6 +140,7 @@ def _retried(state: RouterState, event: ev.Retried) -> None:
         job.shelved.pop(name, None)
     if steps := state.steps.get(name):
         steps.retried_in = state.record
+        steps.used, steps.earlier = steps.earlier | steps.used, {}
         for key in [key for key, used in steps.used.items() if used.ended]:
             steps.failed[key] = steps.used.pop(key)
     if event.letter.ask:

@@ -45,6 +45,7 @@ class Steps:
     questions: dict[str, Question] = Factory(dict)  # by id: those that have had no reply
     replaced: list[str] = Factory(list)  # the keys of those that a reworded one replaced
     failed: dict[str, UsedKey] = Factory(dict)  # by key: asks to take up again after a retry
+    earlier: dict[str, UsedKey] = Factory(dict)  # finished in a try that failed: for a retry only
     retried_in: int = 0  # the record of its message's latest retry
     doubted: tuple[str, ...] = ()  # the results that it last failed over, as `changed`
 
@@ -61,11 +62,14 @@ class Steps:
         inside = tuple(f"{use}/" for use in uses)
         for use in [use for use in self.results if use in uses or use.startswith(inside)]:
             self.result_bytes -= self.results.pop(use).size
-        self.used = {k: v for k, v in self.used.items() if not _step_in(k).startswith(inside)}
+        for sends in (self.used, self.earlier):
+            for key in [key for key in sends if _step_in(key).startswith(inside)]:
+                del sends[key]
 
     def weight(self) -> int:
         """In bytes, without the values of its results."""
-        return self.reply_bytes + 2048 * len(self.used) + 512 * len(self.results)
+        sends = len(self.used) + len(self.earlier)
+        return self.reply_bytes + 2048 * sends + 512 * len(self.results)
 
 
 def _is_use_of(use: str, name: str) -> bool:

@@ -30,6 +30,7 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
         return
     awaits_answer = state.work.hold_of(ANSWER, event.id) is not None
     stopped = StoppedJob(job, state.record, state.work.losses.get(event.id, {}), awaits_answer)
+    stopped.unwanted = event.unwanted
     stopped.deferred = [ev.Deferred(event.at, each.message.sender, each) for each in job.unsent]
     lost = [loss.letter for loss in stopped.losses.values()]
     _weigh(state, stopped, job.answer, *job.unsent, *lost)

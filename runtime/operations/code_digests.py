@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from hashlib import blake2b
-from itertools import dropwhile
+from itertools import dropwhile, filterfalse, islice, takewhile
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -22,6 +22,7 @@ import attrs
 from callboard.actors.messages import Message
 
 _MOST_VALUES = 2_000  # that are looked at, inside all that one function closes over
+_MOST_OBJECTS = 16
 _DEEPEST = 6
 _SCALARS = (str, int, float, bytes, type(None))
 # These say how a variable is stored, which changes when other code starts to close over it.
@@ -68,6 +69,8 @@ def call_digests(code: CodeType, offset: int) -> tuple[str, str]:
     """Of the call that a frame is making, and of all the code up to that."""
     every = list(dis.get_instructions(code))
     before = [each for each in every if each.offset <= offset]
+    if before[-1].opname == "PRECALL":  # once it is warm, Python 3.11 calls a builtin from there
+        before.append(every[len(before)])
     start, end = _span(before[-1])
     inside = (each for each in before if start <= _span(each)[0] and _span(each)[1] <= end)
     # Since Python 3.13 the load that starts a call may be fused with one from outside the call.
@@ -100,17 +103,59 @@ def _word(instruction: dis.Instruction) -> str:
     return f"{name} {instruction.argrepr or instruction.arg}"
 
 
-def input_digests(function: Callable[..., Any]) -> tuple[str, str]:
-    """Of what it closes over: the texts and numbers alone, and then with what containers hold.
+@lru_cache(maxsize=4096)
+def loop_variables(code: CodeType, offset: int) -> tuple[tuple[str, ...], ...]:
+    """The names that each `for` around a call assigns to."""
+    every = [each for each in dis.get_instructions(code) if each.opname not in _BOOKKEEPING]
+    return tuple(
+        tuple(_targets(every[n + 1 :]))
+        for n, each in enumerate(every)
+        if each.opname == "FOR_ITER" and each.offset < offset < each.argval
+    )
+
+
+def _targets(instructions: list[dis.Instruction]) -> Iterator[str]:
+    for each in takewhile(lambda e: e.opname.startswith(("STORE", "UNPACK")), instructions):
+        if each.opcode in _VARIABLES:
+            names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+            yield from names[: each.opname.count("STORE")]
+
+
+def item_of(values: list[object]) -> object:
+    """What names a loop's item: its first text or `id`, or else its number. The rest may change."""
+    parts = [part for each in values for part in (each[:8] if type(each) is tuple else [each])]
+    for part in parts:
+        own = part if type(part) is dict else _attributes(part)
+        id = own.get("id", part)
+        if isinstance(id, PurePath | UUID):
+            return str(id)
+        if isinstance(id, str) or (id is not part and isinstance(id, int)):
+            return _shown(id)
+    return next((_shown(part) for part in parts if isinstance(part, int)), None)
+
+
+def inputs_of(function: Callable[..., Any]) -> list[object]:
+    """What it closes over, and what the functions among those do."""
+    return list(_inputs_of(function, 2))
+
+
+def input_digests(inputs: list[object]) -> tuple[str, str]:
+    """Of the texts and numbers alone, and then with what containers hold.
 
     A container may be a log or a cache that differs from run to run, so it is weaker evidence.
     """
-    inputs = list(_inputs_of(function, 2))
-    scalars = [each for each in inputs if _is_scalar(each)]
     contents: list[object] = []
     for each in inputs:
-        _flatten(each, contents, _DEEPEST)
-    return digest(*map(_shown, scalars)), digest(*contents)
+        _flatten(each, contents, _DEEPEST, _parts_of)
+    return digest(*(_shown(each) for each in inputs if _is_scalar(each))), digest(*contents)
+
+
+def object_digests(inputs: list[object]) -> Iterator[tuple[object, str]]:
+    """Each input that is no text or number, with a digest of all its data."""
+    for each in islice(filterfalse(_is_scalar, inputs), _MOST_OBJECTS):
+        data: list[object] = []
+        _flatten(each, data, _DEEPEST, _all_parts_of)
+        yield each, digest(*data)
 
 
 def _inputs_of(function: object, depth: int) -> Iterator[object]:
@@ -147,13 +192,15 @@ def _shown(value: Any) -> object:
     return kind.__repr__(value)
 
 
-def _flatten(value: object, found: list[object], depth: int) -> None:
+def _flatten(
+    value: object, found: list[object], depth: int, parts_of: Callable[[object], list[object]]
+) -> None:
     if isinstance(value, _SCALARS):
         found.append(_shown(value))
         return
-    for each in _parts_of(value) if depth else ():
+    for each in parts_of(value) if depth else ():
         if len(found) < _MOST_VALUES:
-            _flatten(each, found, depth - 1)
+            _flatten(each, found, depth - 1, parts_of)
     found.append(None)
 
 
@@ -169,9 +216,24 @@ def _parts_of(value: Any) -> list[object]:
         return list(value[:_MOST_VALUES])
     if issubclass(kind, PurePath | UUID):
         return [str(value)]
+    own = _attributes(value)
+    if attrs.has(kind) or dataclasses.is_dataclass(kind):
+        return list(own.values())
+    return [each for name, each in own.items() if _is_scalar(each) and not name.startswith("_")]
+
+
+def _all_parts_of(value: Any) -> list[object]:
+    """With an object's private data and containers, but not the other objects that it holds."""
+    own = {} if type(value).__module__.startswith("callboard.") else _attributes(value)
+    data = (each for each in own.values() if isinstance(each, (*_SCALARS, dict, list, tuple)))
+    return [*_parts_of(value), *data]
+
+
+def _attributes(value: Any) -> dict[str, object]:
+    kind = type(value)
     if attrs.has(kind):
-        return [getattr(value, field.name, None) for field in attrs.fields(kind)]
-    if hasattr(kind, "__dataclass_fields__"):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        return {field.name: getattr(value, field.name, None) for field in attrs.fields(kind)}
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}
     own = list(getattr(value, "__dict__", {}).items()) if kind.__dictoffset__ else []
-    return [each for name, each in own if _is_scalar(each) and not str(name).startswith("_")]
+    return {str(name): each for name, each in own}

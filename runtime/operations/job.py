@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed, JobFailed, NotFound, no_such_job
-from callboard.actors.messages import CALLBOARD, OPERATOR, Message
+from callboard.actors.messages import OPERATOR, Message
 from callboard.actors.outcomes import Refusal
 from callboard.actors.usage import JobStatus
 from callboard.actors.view import KeptReply
@@ -34,9 +34,7 @@ class JobOperations:
 
     def cancel(self) -> Operation[None]:
         """Withdraw its mail and stop its handlers. It does nothing to a job that has ended."""
-        with self.engine.lock:
-            self.engine.execute(cmd.Cancel(CALLBOARD, self.id))
-        yield from self.engine.committed()
+        yield from OperatorOperations(self.live).cancel(self.id)
 
     def retry(
         self,

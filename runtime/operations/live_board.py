@@ -86,6 +86,11 @@ class LiveBoard:
             yield from self.engine.committed()
         return outcome
 
+    def calling_handler(self) -> str | None:
+        """The alias of the session whose handler is the caller."""
+        call = handling_in(self.engine)
+        return call.handle.alias if call and call.handle else None
+
     def wait_for_card_published(self, alias: str) -> Operation[None]:
         yield from self.network.wait_for_card_published(alias)
         yield from self.engine.committed()

@@ -84,7 +84,8 @@ def _identify(
         else:
             found = matcher.match(use := matcher.use_for(full_name, mark), mark, caller)
     while isinstance(found, Contested):
-        deadline = engine.timers.after(_PATIENCE_SECONDS)
+        # A task that is nothing but the step starts along with its like, or is `wait_for`'s.
+        deadline = engine.timers.after(_PATIENCE_SECONDS / (1 if caller.frames else 8))
         is_settled = partial(matcher.is_settled, found)
         if not (yield from engine.until(is_settled, matcher.claimed, deadline)):
             matcher.is_patient = False

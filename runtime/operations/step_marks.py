@@ -3,14 +3,24 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 from types import CodeType, FrameType
 from typing import Any, Self
 
 from attrs import fields_dict, frozen
 
-from .code_digests import call_digests, code_digest, digest, function_digest, input_digests
+from .code_digests import (
+    call_digests,
+    code_digest,
+    digest,
+    function_digest,
+    input_digests,
+    inputs_of,
+    item_of,
+    loop_variables,
+    object_digests,
+)
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
@@ -42,18 +52,27 @@ class Mark:
     code: str = ""  # the whole of the handler and of each function on the way, as `name:digest`
     scalars: str = ""  # see `input_digests`
     contents: str = ""
+    whole: str = ""  # for a branch: see `object_digests`
+    objects: str = ""  # the same one by one, each as `n:digest` for the nth object of the run
+    item: str = ""  # of each `for` loop that it is in
     after: str = ""  # for a parallel branch, the step before
     # Each of these is the nth step with the same site and `after`, and:
-    exact: str = ""  # the same last send, scalars and contents
+    twin: str = ""  # the same last send, and `whole`
+    exact: str = ""  # the same last send and contents
     alike: str = ""  # the same last send and scalars
     place: str = ""  # nothing more
 
     @classmethod
     def read(cls, logged: dict[str, str]) -> Self:
-        return cls(**{name: text for name, text in logged.items() if name in fields_dict(cls)})
+        return cls(**{name: text for name, text in logged.items() if name in _FIELDS})
 
     def logged(self) -> dict[str, str]:
-        return {name: text for name, text in vars(self).items() if text}
+        return {name: text for name in _FIELDS if (text := getattr(self, name))}
+
+    @cached_property
+    def each_object(self) -> list[tuple[str, str]]:
+        """Its number and its digest."""
+        return [each.partition(":")[::2] for each in self.objects.split()]
 
     def has_other_code_than(self, other: "Mark") -> bool:
         """Whether a function that both went through differs. If none does, the code is the same."""
@@ -61,23 +80,29 @@ class Mark:
         return any(theirs.get(name, code) != code for name, code in ours.items())
 
 
+_FIELDS = fields_dict(Mark)
+
+
 @frozen
 class Caller:
     """The user code that is taking a step."""
 
     frames: tuple[tuple[CodeType, int], ...]  # innermost first, each with the offset of its call
+    items: list[object]  # of the loops that those calls are in
     is_branch: bool  # it runs in a task or thread of its own
 
 
 def find_caller(entry: CodeType | None) -> Caller:
     """`entry` is the handler, or the function of the step that this one is inside."""
-    frames = []
+    frames, items = [], []
     for frame in _stack():
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
             frames.append((frame.f_code, frame.f_lasti))
+            for names in loop_variables(frame.f_code, frame.f_lasti):
+                items.append(item_of([frame.f_locals.get(name) for name in names]))
         if frame.f_code is entry:
-            return Caller(tuple(frames), is_branch=False)
-    return Caller(tuple(frames), is_branch=True)
+            return Caller(tuple(frames), items, is_branch=False)
+    return Caller(tuple(frames), items, is_branch=True)
 
 
 def _stack() -> Iterator[FrameType]:
@@ -89,23 +114,40 @@ def _stack() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+class Counters:
+    """For one run of a handler, whose threads may share it."""
+
+    def __init__(self) -> None:
+        self._labels: dict[str, Iterator[int]] = {}
+        self._objects: dict[int, tuple[int, object]] = {}  # held, so that no `id` is used again
+
+    def next(self, label: str) -> int:
+        return next(self._labels.setdefault(label, count(1)))
+
+    def number_of(self, value: object) -> int:
+        return self._objects.setdefault(id(value), (self.next("object"), value))[0]
+
+
 def mark_of(
     name: str,
     order: str,
     function: Callable[..., Any],
     caller: Caller,
     codes: tuple[CodeType | None, CodeType | None],
-    counters: dict[str, Iterator[int]],
+    counters: Counters,
 ) -> Mark:
-    """`codes` are the handler's and the function's. `counters` last for one run of the handler."""
-    own, (scalars, contents) = function_digest(function), input_digests(function)
+    """`codes` are the handler's and the function's."""
+    own = function_digest(function)
+    scalars, contents = input_digests(inputs := inputs_of(function))
+    objects = list(object_digests(inputs)) if caller.is_branch else []
+    whole = digest(scalars, [data for _, data in objects]) if caller.is_branch else ""
     site, before, code = _code_digests(own, caller.frames, *codes)
     came = trail.get() if caller.is_branch else Trail()
     after = digest(came.after) if caller.is_branch else ""
 
     def nth(*facts: str) -> str:
         label = digest(name, site, after, *facts)
-        return f"{label}.{next(counters.setdefault(label, count(1)))}"
+        return f"{label}.{counters.next(label)}"
 
     return Mark(
         name=name,
@@ -117,7 +159,11 @@ def mark_of(
         code=code,
         scalars=scalars,
         contents=contents,
+        whole=whole,
+        objects=" ".join(f"{counters.number_of(each)}:{data}" for each, data in objects),
+        item=digest(*caller.items) if caller.items else "",
         after=after,
+        twin=nth(came.sent, "whole", whole) if caller.is_branch else "",
         exact=nth(came.sent, scalars, contents) if caller.is_branch else "",
         alike=nth(came.sent, scalars),
         place=nth(),

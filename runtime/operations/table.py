@@ -166,7 +166,8 @@ class OperatorOperations:
     @_row("cancel", help="Cancel a job.", done="{id} has ended")
     def cancel(self, id: str) -> Operation[None]:
         """Cancel a job. It does nothing to one that has ended."""
-        yield from self._do(cmd.Cancel(CALLBOARD, validation.message_id("id", id)))
+        by = self.live.calling_handler()
+        yield from self._do(cmd.Cancel(CALLBOARD, validation.message_id("id", id), by))
 
     @_row("pause", help="Pause a session, or the whole board.")
     def pause(self, alias: str | None = None) -> Operation[None]:

@@ -385,3 +385,96 @@ def test_with_no_log_a_job_whose_result_is_forgotten_is_refused(large):
         assert "no log" in refusal_of(board.job(a)).detail
         board.retry_job(c)
         assert eventually(lambda: board.job(c).status().state == "done")
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_an_ask_that_timed_out_is_not_asked_anew(make_board, clock, is_answered, key):
+    may_fail = threading.Event()
+
+    def lead(session, message):
+        if message.reply_to:
+            return None
+        try:
+            return session.ask("operator", "deploy?", timeout=60, key=key).body
+        except TimeoutError:
+            timed_out.append(True)
+            assert may_fail.wait(PATIENCE)
+            raise
+
+    board, timed_out = make_board(), []
+    board.join("lead", on_message=lead)
+    job = board.join("api").start("lead", "go")
+    (question,) = board.operator.inbox(wait=PATIENCE)
+    clock.advance(61)
+    eventually(lambda: timed_out)
+    if is_answered:
+        board.operator.send("lead", "no", reply_to=question)
+    may_fail.set()
+    assert ended(board, job) == ("failed", "failed")
+    job.retry()
+    if not is_answered:
+        eventually(lambda: job.status().waiting_on == ("operator",))
+        assert [each.id for each in board.operator.inbox()] == [question.id]
+        board.operator.send("lead", "no", reply_to=question)
+    assert (job.result(PATIENCE).body, board.operator.inbox()) == ("no", [])
+
+
+def test_an_ask_goes_on_although_the_board_no_longer_remembers_its_send(make_board):
+    board, shop = make_board({"limits": {"remember": 5}}), Shop("worker")
+    shop.join(board, "ask")
+    job = board.operator.start("lead", "go")
+    assert ended(board, job) == ("failed", "failed")
+    for n in range(10):
+        board.join(f"other{n}").send("operator", "hello")
+    shop.down.clear()
+    job.retry()
+    assert (job.result(PATIENCE).body, shop.paid["worker"]) == ("worker refunded", 1)
+
+
+def test_a_send_from_an_earlier_try_is_not_made_again(make_board, clock):
+    tries = []
+
+    def lead(session, message):
+        tries.append(message)
+        if len(tries) != 2:
+            session.send("operator", "refunded")
+        return "done" if len(tries) == 3 else fail(session, message)
+
+    board = make_board({"limits": {"duplicate_seconds": 0}})
+    board.join("lead", on_message=lead, retries=1)
+    job = board.join("api").start("lead", "go")
+    eventually(lambda: clock.advance(1) or job.status().state == "failed")
+    job.retry()
+    assert (job.result(PATIENCE).body, bodies(board.operator)) == ("done", ["refunded"])
+
+
+def test_a_child_goes_on_with_the_budget_that_its_start_now_gives(board):
+    budget = {"cost": 2}
+
+    def worker(session, message):
+        for n in range(3):
+            session.check()
+            session.once("model", lambda _: session.charge(cost=1), n)
+        return "written"
+
+    board.join("worker", on_message=worker)
+    board.join("lead", on_message=lambda s, _: s.start("worker", "a", budget=budget).result().body)
+    job = board.operator.start("lead", "go")
+    assert ended(board, job) == ("failed", "failed")
+    budget["cost"] = 10
+    job.retry()
+    assert (job.result(PATIENCE).body, job.status().usage.cost) == ("written", 3)
+
+
+def test_a_child_that_the_operator_cancelled_goes_on_with_its_parent(board):
+    board.join("lead", on_message=lambda session, _: session.start("worker", "a").result().body)
+    worker = board.join("worker")
+    job = board.operator.start("lead", "go")
+    (task,) = worker.inbox(wait=PATIENCE)
+    board.cancel(task.id)
+    assert ended(board, job) == ("failed", "failed")
+    job.retry()
+    assert [each.id for each in worker.inbox(wait=PATIENCE)] == [task.id]
+    worker.send("lead", "written", reply_to=task)
+    assert job.result(PATIENCE).body == "written"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from hosting import PATIENCE, on_a_loop
+from hosting import PATIENCE, eventually, on_a_loop
 from logfiles import back_up
 
 from callboard import AsyncRuntime, BadArgument, JobFailed, RetryLater, Runtime
@@ -381,3 +381,94 @@ def test_a_uid_is_never_given_again_by_another_board_or_after_a_restore(tmp_path
     (again, second), (_, restored) = send(tmp_path / "a.db"), send(tmp_path / "copy.db")
     assert (again, first[0], second[0]) == (first, other[0], restored[0])
     assert len({first[1], other[1], second[1], restored[1]}) == 4
+
+
+class Chat:
+    def __init__(self, text):
+        self._messages = [{"content": text}]
+
+
+@pytest.mark.parametrize("finished", ["ab", "a"])
+@on_a_loop
+async def test_branches_are_told_apart_by_their_own_objects_and_not_by_a_shared_one(finished):
+    shared = []
+
+    async def ask(chat):
+        shared.append(chat)
+        return model(chat._messages[0]["content"])
+
+    async def write(session, chat, turns):
+        await after(turns)
+        return await session.once("model", lambda: ask(chat))
+
+    async def lead(session, message):
+        names, turns = ("ab", (20, 0)) if message.redelivered else (finished, (0, 20))
+        drafts = await asyncio.gather(*map(partial(write, session), map(Chat, names), turns))
+        if not message.redelivered:
+            raise RetryLater(0)
+        return "".join(drafts)
+
+    async with AsyncRuntime() as board:
+        await board.join("lead", on_message=lead)
+        answer = await (await board.operator.start("lead", "go")).result(PATIENCE)
+    assert (answer.body, calls) == ("<a><b>", ["a", "b"])
+
+
+@pytest.mark.parametrize("row", [str, ord, lambda name: (name, 30), lambda name: {"id": name}])
+def test_a_loop_whose_items_have_changed_gives_no_item_the_result_of_another(board, row):
+    unpaid, outage = list(map(row, "abc")), [True]
+
+    def pay(order):
+        if outage and order == row("b"):
+            raise ConnectionError
+        unpaid.remove(order)
+        return model(order)
+
+    def lead(session, message):
+        return "".join(session.once("pay", lambda: pay(order)) for order in list(unpaid))  # noqa: B023
+
+    board.join("lead", on_message=lead)
+    job = board.operator.start("lead", "go")
+    board.settle(PATIENCE)
+    outage.clear()
+    job.retry()
+    with pytest.raises(JobFailed, match="its loop now has other items"):
+        job.result(PATIENCE)
+    job.retry(redo="pay")
+    assert job.result(PATIENCE).body == f"<{row('b')}><{row('c')}>"
+    assert calls == list(map(row, "abc"))
+
+
+@on_a_loop
+async def test_a_loop_over_rows_that_have_moved_and_been_updated_gets_their_results():
+    async def work(session, message):
+        names, results = "ba" if message.redelivered else "ab", {}
+        for row in [{"id": name, "paid": message.redelivered} for name in names]:
+            results[row["id"]] = await session.once("pay", lambda: model(row["id"]))  # noqa: B023
+        return results
+
+    assert await run_twice(work) == {"a": "<a>", "b": "<b>"}
+
+
+def test_keep_leaves_a_result_with_its_own_step_when_one_is_put_ahead(make_board):
+    job = deployed(make_board, drafts, checks_first)
+    job.retry(keep="model")
+    assert (job.result(PATIENCE).body, calls) == ("<risk><draft>", ["draft", "risk"])
+
+
+def test_a_step_is_the_same_when_the_interpreter_has_optimized_its_caller(board, clock):
+    def lead(session, message):
+        def draft(name):
+            return session.once("model", lambda: model([name, len(runs)][0]))
+
+        text = "".join(map(draft, "a"))
+        runs.append(text)
+        if len(runs) < 30:
+            raise RetryLater(0)
+        return text
+
+    runs = []
+    board.join("lead", on_message=lead)
+    job = board.operator.start("lead", "go")
+    eventually(lambda: clock.advance(1) or len(runs) == 30)
+    assert (job.result(PATIENCE).body, calls) == ("<a>", ["a"])

@@ -244,3 +244,58 @@ def test_half_an_emoji_and_nan_do_not_lose_paid_work(board):
     assert answer.body == "it says \ufffd"
     assert answer.data == [{"text": "great \ufffd", "score": None}, None, "😀"]
     assert lead_session.state["last"] == "\ufffd"
+
+
+def test_a_copy_of_a_notice_does_not_make_up_for_a_reply_that_was_lost(board):
+    def lead(session, message):
+        return (fail if message.reply_to else delegating_to("coder"))(session, message)
+
+    def coder(session, message):
+        session.send("audit", message.body)
+        return "fixed"
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=coder)
+    board.join("audit", on_message=lambda session, message: None)
+    assert failure_of(board.operator.start("lead", "fix it")).reason == "failed"
+
+
+@pytest.mark.parametrize(("other", "state"), [("audit", "failed"), ("spare", "done")])
+def test_a_go_between_makes_up_for_a_loss_only_by_reporting_back(board, other, state):
+    def between(session, message):
+        to = {"lead": "coder", "callboard": other, "spare": "lead"}[message.sender]
+        if (message.sender, message.body) != ("lead", "fixed"):
+            session.send(to, "fixed" if to == "lead" else "fix it")
+
+    def lead(session, message):
+        if message.sender == "operator":
+            session.send("between", message.body)
+        return Reply(message.body, final=False)
+
+    board.join("lead", on_message=lead)
+    board.join("between", on_message=between)
+    board.join("coder", on_message=fail)
+    board.join("spare", on_message=lambda session, message: "fixed")
+    board.join("audit", on_message=lambda session, message: None)
+    job = board.operator.start("lead", "fix it")
+    board.settle(PATIENCE)
+    assert job.status().state == state
+
+
+@pytest.mark.parametrize(("by_lead", "state"), [(False, "failed"), (True, "done")])
+def test_a_cancelled_child_is_lost_work_unless_its_starter_cancelled_it(board, by_lead, state):
+    def lead(session, message):
+        if message.sender == "operator":
+            child = session.start("coder", message.body)
+            if by_lead:
+                child.cancel()
+            return Reply("I have asked the coder", final=False)
+        return None
+
+    board.join("lead", on_message=lead)
+    board.join("coder")
+    job = board.operator.start("lead", "fix it")
+    board.settle(PATIENCE)
+    board.cancel(next(each.id for each in board.jobs() if each.id != job.id))
+    board.settle(PATIENCE)
+    assert job.status().state == state
