@@ -24,7 +24,7 @@ from .wait import Wait
 
 _T = TypeVar("_T")
 _LATE_RESULT = "late tool"
-_LOOK_AGAIN_SECONDS = 2
+_LEAST_GIVING_WAY, _MOST_GIVING_WAY = 1, 60  # seconds
 _MOST_JOINED = 50
 _MOST_JOINED_BYTES = 200_000
 
@@ -64,9 +64,12 @@ class TurnOperations:
             if own.letter.ask:  # the earlier turn's tool may be waiting for its asker
                 return
             earlier = takewhile(lambda mail: mail.message.id != call.id, view.mail(self._alias))
-            begun = (m for m in earlier if m.letter.wakes and m.message.redelivered)
-            if any(m.message.job == call.job and not m.in_handler for m in begun):
-                raise RetryLater(_LOOK_AGAIN_SECONDS)
+            begun = (
+                m for m in earlier if m.in_handler or (m.letter.wakes and m.message.redelivered)
+            )
+            if any(m.message.job == call.job for m in begun):
+                waited = self._engine.now - own.message.at  # so that a long wait fills no log
+                raise RetryLater(min(max(waited / 8, _LEAST_GIVING_WAY), _MOST_GIVING_WAY))
 
     def final_text_reaches(self, mail: Iterable[Message]) -> dict[str, list[str]]:
         """By the id of each message."""

@@ -1,7 +1,9 @@
 """Whom a model's final text reaches, and its questions. Each is shown for a run agent too."""
 
+import asyncio
+
 import pytest
-from hosting import PATIENCE, bodies
+from hosting import PATIENCE, bodies, eventually
 from obedient_models import MODELS, run_agent, send, tell
 from scripted_models import HANDLERS, Script
 
@@ -254,3 +256,27 @@ def test_a_prompt_names_only_tools_that_the_model_has(board, handler, peer_tools
     result(board)
     ((prompt, _),) = script.seen
     assert ("question=true" in prompt, "peer_send" in prompt) == (peer_tools, peer_tools)
+
+
+@pytest.mark.parametrize("memory", ["job", None])
+@pytest.mark.parametrize("handler", HANDLERS)
+def test_a_reply_does_not_overtake_the_running_turn_that_asked_for_it(
+    board, clock, handler, memory
+):
+    async def after_the_reply():
+        while not handed_back:
+            await asyncio.sleep(0.01)
+        return ASKED
+
+    def note(event):
+        if isinstance(event, events.Postponed | events.Acked) and event.alias == "lead":
+            handed_back.append(event)
+
+    handed_back = []
+    script = Script(send("coder", "build it", new_thread=True), after_the_reply, "shipped")
+    board.subscribe(note)
+    board.join("lead", on_message=handler(script, memory=memory), concurrency=2)
+    board.join("coder", on_message=lambda *_: RESULT)
+    job = board.operator.start("lead", "go")
+    eventually(lambda: clock.advance(1) or job.status().state != "running")
+    assert job.result().body == "shipped"
