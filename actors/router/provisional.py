@@ -15,7 +15,7 @@ from attrs import evolve
 from .. import commands as cmd
 from .. import events as ev
 from ..jobs import JobState
-from ..messages import OPERATOR, Letter, Reason
+from ..messages import CALLBOARD, OPERATOR, Letter, Reason
 from ..protocol import ListWaiting, TurnLost
 from . import jobs, notices
 from .context import RouterContext, Routine, routines
@@ -33,13 +33,42 @@ _MOST_QUOTED = 300
 
 
 def keep(context: RouterContext, send: cmd.Send, letter: Letter, handled: Letter) -> Routine[None]:
+    state, id = context.state, handled.message.id
+    if any(old.cause == id for old in kept_from(state, send.alias, letter)):
+        return  # a turn that overtook this one has given a newer text for it
     earlier = replace_earlier(context, send, letter)
+    if not earlier and (overtaken := _overtaken(state, send.alias, handled)):
+        yield from add(context, _readdressed(context, send, letter, *overtaken))
+        return
     # An earlier reply stands for this message too, unless someone else waits for one of its own.
     is_news = handled.answer or any(old.message.to == letter.message.to for old in earlier)
     if not (
         handled.is_notice or (earlier and is_news and not (handled.ask or handled.message.question))
     ):
         yield from add(context, letter)
+
+
+def _overtaken(state: RouterState, alias: str, reply: Letter) -> tuple[str, str] | None:
+    """The sender and id of the message whose turn asked for this reply, if it is not over yet."""
+    question = state.sent(reply.message.reply_to) if reply.answer or reply.is_notice else None
+    id = (question.cause or question.led_by) if question else None
+    first = state.sent(id)
+    if id and first and first.job == reply.message.job and state.work.hold_of(alias, id):
+        return None if first.sender in (alias, CALLBOARD) else (first.sender, id)
+    return None
+
+
+def _readdressed(
+    context: RouterContext, send: cmd.Send, letter: Letter, to: str, cause: str | None
+) -> Letter:
+    """The same content, as a reply to another message."""
+    state, id = context.state, context.dispatcher.notice_id()
+    origin, found = (
+        Origin(state.sent(cause), letter.message.job),
+        route(state.directory, send.alias, to),
+    )
+    again = evolve(send, to=to, cause=cause)
+    return build_letter(context, again, origin, found, returned=True, id=id)
 
 
 def replace_earlier(context: RouterContext, send: cmd.Send, letter: Letter) -> list[Letter]:
@@ -57,16 +86,11 @@ def renew(
     *,
     turn: bool = False,
 ) -> None:
-    state, message = context.state, letter.message
     for old in earlier:
-        to, cause = old.message.to, state.sent(old.cause)
-        found = route(state.directory, send.alias, to)
-        id, again = context.dispatcher.notice_id(), evolve(send, to=to, cause=old.cause)
-        new = build_letter(context, again, Origin(cause, message.job), found, returned=True, id=id)
-        if cause is None:  # the question is long forgotten, so keep what was worked out from it
-            renewed = evolve(
-                old.message, id=id, uid=new.message.uid, body=send.body, data=send.data
-            )
+        new = _readdressed(context, send, letter, old.message.to, old.cause)
+        if context.state.sent(old.cause) is None:  # it is long forgotten: keep what came of it
+            id, uid = new.message.id, new.message.uid
+            renewed = evolve(old.message, id=id, uid=uid, body=send.body, data=send.data)
             new = evolve(old, size=new.size, message=renewed)
         new = evolve(new, led_by=old.led_by)
         context.emit(ev.Deferred, send.alias, letter=new, provisional=True, turn=turn)
@@ -165,7 +189,8 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
         id, to = reply.message.id, (reply.message.to,)
         # Its recipient may be waiting for it, with other mail from the replier unread.
         others = (item for item in items if item[1] != id and not state.is_left_to(to, *item))
-        if not state.is_paused(reply.message.sender) and not any(
+        is_early = state.work.hold_of(reply.message.sender, reply.cause or "")  # see `_overtaken`
+        if not (is_early or state.is_paused(reply.message.sender)) and not any(
             follows_from(state, id, reply) for _, id in others
         ):
             return reply

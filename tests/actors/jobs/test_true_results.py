@@ -4,7 +4,7 @@ import pytest
 from hosting import PATIENCE, eventually
 from mailroom import bodies, fail, notices, take
 
-from callboard import JobFailed, Reply
+from callboard import JobFailed, Reply, RetryLater, events
 
 
 def delegating_to(alias, **options):
@@ -299,3 +299,28 @@ def test_a_cancelled_child_is_lost_work_unless_its_starter_cancelled_it(board, b
     board.cancel(next(each.id for each in board.jobs() if each.id != job.id))
     board.settle(PATIENCE)
     assert job.status().state == state
+
+
+@pytest.mark.parametrize("is_postponed", [False, True])
+def test_a_turn_that_is_overtaken_does_not_put_its_placeholder_back(board, clock, is_postponed):
+    def lead(session, message):
+        reply = delegating_to("coder", new_thread=True)(session, message)
+        if message.reply_to:
+            return reply
+        if is_postponed and not message.redelivered:
+            raise RetryLater(60)
+        eventually(lambda: acked)
+        return reply
+
+    acked = []
+    board.subscribe(lambda e: isinstance(e, events.Acked) and e.alias == "lead" and acked.append(e))
+    board.join("lead", on_message=lead, concurrency=2)
+    board.join("coder", on_message=lambda session, message: "fixed")
+    job = board.operator.start("lead", "fix it")
+    eventually(lambda: acked)
+    board.settle(PATIENCE)
+    if is_postponed:
+        with pytest.raises(TimeoutError):
+            job.result(0)
+        clock.advance(61)
+    assert job.result(PATIENCE).body == "coder says: fixed"
