@@ -454,6 +454,11 @@ class JobDiscarded(Event):
 
 
 @frozen
+class PassedOver(MailEvent):
+    """A model's turn on this reply ended with no text, so its provisional reply is out of date."""
+
+
+@frozen
 class JobChecked(Event):
     """A handler of `alias` asked for the result of a child job that had failed, and so knows."""
 

@@ -6,6 +6,7 @@ some of that. Each step here resets those parts, so that both ways lead to the s
 
 from collections import OrderedDict
 
+from .router.loss_tracking import count_dead_letters_as_lost
 from .router.state import RouterState
 from .router.steps import Question, Shelf, StepResult, Steps
 from .state import BoardState
@@ -45,6 +46,7 @@ def _to_3(state: BoardState) -> None:
         if (steps.used or steps.results) and name not in router.shelf.jobs
     }
     router.shelf, router.work.losses = Shelf(), {}
+    count_dead_letters_as_lost(router)
     for session in state.sessions.values():
         session.mailbox.losers.clear()
 

@@ -145,6 +145,26 @@ def _unhandled(state: RouterState, event: ev.DeadLettered | ev.Dropped) -> None:
         _add(state, scope, key_name(event.alias, message.id), loss)
 
 
+@tracks_losses(ev.PassedOver)
+def _passed_over(state: RouterState, event: ev.PassedOver) -> None:
+    detail = "the model's turn on it ended with no text"
+    loss = _loss(LossKind.UNHANDLED, event.letter, event.alias, Reason.NO_ANSWER, detail)
+    loss.told = (event.alias,)  # so any later text of its own will do
+    _add(state, _scope_of(state, event.letter), key_name(event.alias, event.message.id), loss)
+
+
+def count_dead_letters_as_lost(state: RouterState) -> None:
+    """For a state that an earlier release left, which kept no losses."""
+    for name, dead in state.dead.items():
+        letter, scope = dead.letter, _scope_of(state, dead.letter)
+        if scope in state.work.scopes and _is_work(letter, dead.alias) and not letter.ask:
+            sender, replies = letter.message.sender, provisional_in(state, scope or "")
+            if not any(r.message.sender == sender and r.message.at > dead.at for r in replies):
+                loss = _loss(LossKind.UNHANDLED, letter, dead.alias, dead.reason, dead.detail)
+                loss.told = (sender,)
+                _add(state, scope, name, loss)
+
+
 @tracks_losses(ev.DeferralEnded)
 def _deferral_ended(state: RouterState, event: ev.DeferralEnded) -> None:
     letter = state.deferred[event.id].letter

@@ -34,6 +34,8 @@ class Loss:
     debt: str | None = None  # see `Debts`
 
     def __str__(self) -> str:
+        if self.kind is LossKind.REMOTE and self.detail.startswith("Work on "):
+            return self.detail  # it has crossed between nodes before, and the cause must still fit
         what = {
             LossKind.CHILD: f"The job {self.id}, which {self.sender} started, stopped",
             LossKind.REPLY: f"{self.sender} could not finish its answer to {self.cause}",

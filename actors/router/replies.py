@@ -44,6 +44,9 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
                 thread=message.thread,
                 job=message.job,
             )
+        is_silent = not (has_text or answers or finish.data is not None)
+        if is_silent and handled.answer and _is_owed(state, _renewed(state, handled, earlier)):
+            context.emit(ev.PassedOver, finish.alias, letter=handled)
     # Text that is no reply, as to a late message or its own, still replaces a provisional one.
     if not (answers or (has_text and (finish.turn or finish.provisional))):
         if handled.ask or (handled.message.question and not finish.told):
@@ -140,6 +143,17 @@ def _renewed(state: RouterState, handled: Letter, earlier: list[Letter]) -> list
     if inner:
         return [reply for reply in earlier if _begun_by(reply) in inner]
     return [reply for reply in earlier if reply in served or reply not in asides] or earlier
+
+
+def _is_owed(state: RouterState, replies: list[Letter]) -> bool:
+    """Whether any of these provisional replies is for a message that has had no other answer."""
+    for reply in replies:
+        question, job = state.sent(reply.cause), state.jobs.running.get(reply.cause or "")
+        if not (
+            (job and job.answer) or (question and reply.message.sender in question.answered_by)
+        ):
+            return True
+    return False
 
 
 def _begun_by(reply: Letter) -> str:

@@ -329,7 +329,8 @@ def _obstacle(
         if None in children or each.job.terms.id not in state.usage.jobs:
             return _cannot(f"A child of the job {id} is no longer remembered. Start it anew.")
         family += filter(None, children)
-    if any(each.job.terms.home or each.job.unfinished for each in family):
+    wanted = (each for each in _with_descendants(state, stopped) if not each.unwanted)
+    if any(each.job.terms.home or each.job.unfinished for each in (stopped, *wanted)):
         return _cannot(f"The job {id} spans nodes, and is not retried across them. Start it anew.")
     lost = [loss for each in family for loss in _to_revive(each)]
     mail = [(m.alias, m.letter) for each in family for m in each.mail if m.letter.wakes]

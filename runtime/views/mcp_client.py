@@ -3,10 +3,12 @@
 What a call raises goes to a model. So a server's error output goes to the logger instead.
 """
 
+import logging
 import os
 import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 import anyio
@@ -27,6 +29,19 @@ from .mcp_errors import McpServerError, McpStartError, McpToolError
 START_SECONDS = 60.0
 _MOST_STDERR_CHARACTERS = 1000
 _SEE_LOGGER = "The host's `callboard` logger has the details"
+
+
+_is_our_connection = ContextVar("callboard_mcp_connection", default=False)
+
+
+def _drop_quoted_output(record: logging.LogRecord) -> bool:
+    """The SDK's tracebacks quote a server's stray lines, cut so that no secret can be found."""
+    if _is_our_connection.get():
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("mcp.client.stdio").addFilter(_drop_quoted_output)
 
 
 async def hold_connections(*, task_status: TaskStatus[TaskGroup]) -> None:
@@ -143,6 +158,7 @@ class _Connection:
             )
 
     async def run(self) -> None:
+        _is_our_connection.set(True)
         transport = self._http() if self._address.url else self._stdio()
         try:
             with anyio.fail_after(START_SECONDS) as start:

@@ -280,3 +280,16 @@ def test_a_reply_does_not_overtake_the_running_turn_that_asked_for_it(
     job = board.operator.start("lead", "go")
     eventually(lambda: clock.advance(1) or job.status().state != "running")
     assert job.result().body == "shipped"
+
+
+@pytest.mark.parametrize("handler", [each for each in HANDLERS if "pydantic" not in each.__name__])
+def test_a_lead_that_says_nothing_to_the_result_does_not_answer_with_its_placeholder(
+    board, handler
+):
+    board.join("lead", on_message=handler(Script(send("coder", "build it"), ASKED, "", "shipped")))
+    board.join("coder", on_message=lambda *_: RESULT)
+    job = board.operator.start("lead", "go")
+    with pytest.raises(JobFailed, match=r"no_answer.*ended with no text"):
+        job.result(PATIENCE)
+    job.retry()
+    assert job.result(PATIENCE).body == "shipped"

@@ -58,6 +58,7 @@ def test_work_that_is_cut_off_on_any_node_fails_the_job(nodes, places, tester, h
     with pytest.raises(JobFailed) as raised:
         api.start("lead", "go").result(PATIENCE)
     assert raised.value.reason == reason
+    assert "another node: Work on" not in raised.value.detail
 
 
 def test_a_lead_that_is_told_by_another_node_has_the_last_word(nodes):
@@ -114,3 +115,15 @@ def test_a_job_that_spans_nodes_is_refused_a_retry(nodes):
     with pytest.raises(AskFailed, match="spans nodes"):
         job.retry()
     assert "spans nodes" in b.retry(job.id, "lead").refusal.detail
+
+
+def test_a_job_whose_child_failed_on_another_node_is_refused_a_retry(nodes):
+    a, b = nodes.several("ab")
+    b.join("coder", on_message=fail)
+    a.join("lead", on_message=lambda session, _: session.start("coder", "go").result().body)
+    in_step(a, b)
+    job = a.operator.start("lead", "go")
+    eventually(lambda: job.status().ended)
+    drained(a, b)
+    with pytest.raises(AskFailed, match="spans nodes"):
+        job.retry()

@@ -90,6 +90,7 @@ def test_every_event_is_told_or_is_known_bookkeeping():
         ev.Bound,
         ev.MovedOn,
         ev.JobChecked,
+        ev.PassedOver,
         ev.Owed,
         *between_nodes,
     }

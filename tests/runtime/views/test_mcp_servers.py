@@ -142,6 +142,13 @@ def test_a_cut_of_a_servers_output_leaves_no_tail_of_a_secret(board, caplog):
     assert "6789" not in str(caught.value) + caplog.text
 
 
+def test_a_secret_in_a_servers_stray_output_is_not_logged(board, caplog):
+    command = ["sh", "-c", 'echo "$SECRET"; exec "$@"', "sh", *SAMPLE]
+    board.mount(views_of(command, env={"SECRET": KEY}))
+    assert "Failed to parse" in caplog.text
+    assert KEY[:8] not in caplog.text
+
+
 def test_a_mount_by_a_handler_or_a_tool_tells_others_nothing_of_the_output(board, lead):
     def mount_more(session=None, message=None):
         board.mount(views_of([sys.executable, "-c", "exit('no key'.upper())"]))
