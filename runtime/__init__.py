@@ -61,7 +61,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     from .api.runtime import AsyncRuntime as AsyncRuntime, Runtime as Runtime
     from .api.session import AsyncSession as AsyncSession, Session as Session
     from .cluster.settings import Cluster as Cluster, ClusterWarning as ClusterWarning
-    from .files.catalog import CatalogWarning as CatalogWarning, load_catalog as load_catalog
+    from .core.config.catalog import CatalogWarning as CatalogWarning, load_catalog as load_catalog
     from .history import LogWarning as LogWarning, read_log as read_log
     from .history.audit.result import Audit as Audit, Finding as Finding, Pair as Pair
     from .history.audit.run import audit as audit
@@ -82,7 +82,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
         ToolDefinition as ToolDefinition,
         ToolResult as ToolResult,
     )
-    from .views.views import Views as Views
+    from .core.views.views import Views as Views
 
 _NAMES_BY_MODULE = {
     ".actors.card": ("Card",),
@@ -124,7 +124,7 @@ _NAMES_BY_MODULE = {
     ".actors.usage": ("Counts", "JobStatus", "Usage"),
     ".api.job": ("AsyncJob", "Job"),
     ".cluster.settings": ("Cluster", "ClusterWarning"),
-    ".files.catalog": ("CatalogWarning", "load_catalog"),
+    ".core.config.catalog": ("CatalogWarning", "load_catalog"),
     ".history": ("LogWarning", "read_log"),
     ".api.runtime": ("AsyncRuntime", "Runtime"),
     ".api.session": ("AsyncSession", "Session"),
@@ -142,7 +142,7 @@ _NAMES_BY_MODULE = {
     ".history.replay.run": ("replay",),
     ".history.audit.result": ("Audit", "Finding", "Pair"),
     ".history.audit.run": ("audit",),
-    ".views.views": ("Views",),
+    ".core.views.views": ("Views",),
     ".tools": ("AgentTool", "ToolDefinition", "ToolResult"),
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 if TYPE_CHECKING:
     from .api.runtime import AsyncRuntime, Runtime
-    from .base.clock import ManualClock
+    from .core.base.clock import ManualClock
 
 __all__ = ["callboard_async_board", "callboard_board", "callboard_clock", "callboard_make_board"]
 
@@ -19,7 +19,7 @@ __all__ = ["callboard_async_board", "callboard_board", "callboard_clock", "callb
 @pytest.fixture
 def callboard_clock() -> "ManualClock":
     """The clock of this test's boards. It moves only by `advance(seconds)`."""
-    from .base.clock import ManualClock
+    from .core.base.clock import ManualClock
 
     return ManualClock()
 
@@ -49,7 +49,7 @@ def callboard_board(callboard_make_board: Callable[..., "Runtime"]) -> "Runtime"
 def callboard_async_board(callboard_clock: "ManualClock") -> Iterator["AsyncRuntime"]:
     """An `AsyncRuntime` in memory, on `callboard_clock`, for whichever loop runs the test."""
     from .api.runtime import AsyncRuntime
-    from .engine.drivers.threads import drive
+    from .core.engine.drivers.threads import drive
 
     board = AsyncRuntime(clock=callboard_clock)
     yield board

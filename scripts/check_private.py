@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-MAY_LOCK = ("runtime/engine/", "runtime/operations/")
+MAY_LOCK = ("runtime/core/engine/", "runtime/core/operations/")
 
 
 def violations(file: str, source: bytes) -> Iterator[str]:

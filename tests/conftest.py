@@ -8,7 +8,7 @@ import pytest
 from hosting import Gate, Watch
 
 from callboard import Runtime
-from callboard.base.clock import ManualClock
+from callboard.core.base.clock import ManualClock
 
 # A test is marked `integration` if it is in one of these places, or uses one of these fixtures.
 INTEGRATION_PATHS = [
@@ -16,16 +16,14 @@ INTEGRATION_PATHS = [
     for path in (
         "runtime/adapters",
         "runtime/agents",
-        "runtime/clients",
         "runtime/cluster",
         "runtime/mcp",
         "runtime/server",
         "runtime/api/test_process.py",
-        "runtime/log/test_interruptions.py",
-        "runtime/log/test_lasting_locks.py",
-        "runtime/log/test_sharing.py",
-        "runtime/log/test_sigkill.py",
-        "runtime/project/test_worktrees.py",
+        "runtime/core/log/test_interruptions.py",
+        "runtime/core/log/test_lasting_locks.py",
+        "runtime/core/log/test_sharing.py",
+        "runtime/core/log/test_sigkill.py",
         "runtime/tools/test_strict_modes.py",
         "test_examples.py",
         "test_pydantic_example.py",

@@ -12,10 +12,10 @@ violations = runpy.run_path(str(SCRIPT))["violations"]
     [
         ("runtime/cluster/a.py", "with self._engine.lock: pass", True),
         ("runtime/tools/a.py", "engine.lock.acquire()", True),
-        ("runtime/operations/a.py", "with engine.lock: pass", False),
-        ("runtime/project/a.py", "with home.lock('start'): pass", False),
-        ("runtime/operations/a.py", "engine.board._state.n", True),
-        ("runtime/report/a.py", "self._state", False),
+        ("runtime/core/operations/a.py", "with engine.lock: pass", False),
+        ("runtime/server/project/a.py", "with home.lock('start'): pass", False),
+        ("runtime/core/operations/a.py", "engine.board._state.n", True),
+        ("runtime/history/report/a.py", "self._state", False),
         ("actors/a.py", "board._state", False),
     ],
 )

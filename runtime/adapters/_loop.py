@@ -9,9 +9,9 @@ from functools import cache
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
-from callboard.engine.drivers.asyncio_loop import wait_for
-from callboard.engine.drivers.threads import LoopBridge, bridge
-from callboard.engine.effects import CallUserCode, Operation
+from callboard.core.engine.drivers.asyncio_loop import wait_for
+from callboard.core.engine.drivers.threads import LoopBridge, bridge
+from callboard.core.engine.effects import CallUserCode, Operation
 
 _T = TypeVar("_T")
 _starting = Lock()

@@ -8,10 +8,10 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Message
 from callboard.actors.view import BoardView
 from callboard.api.session import Session
-from callboard.base.logger import logger
-from callboard.operations.agent import query
-from callboard.operations.session_state import StateTransaction
-from callboard.operations.turn import discard_job
+from callboard.core.base.logger import logger
+from callboard.core.operations.agent import query
+from callboard.core.operations.session_state import StateTransaction
+from callboard.core.operations.turn import discard_job
 
 Memory = Literal["job", "session"] | None
 

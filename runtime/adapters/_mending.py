@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from callboard.base.jsonable import jsonable
+from callboard.core.base.jsonable import jsonable
 
 # A whole pair, or a lone half, or any other escape, since that may end in a backslash.
 _ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][\da-f]{2})|.)", re.IGNORECASE)

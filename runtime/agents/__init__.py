@@ -5,7 +5,7 @@
 Making one needs the `agents` extra.
 """
 
-from ._driver import ProgramCrashed, ProgramUnavailable, TurnFailed
-from ._handlers import Acp, ClaudeCode, Codex
+from .driver import ProgramCrashed, ProgramUnavailable, TurnFailed
+from .handlers import Acp, ClaudeCode, Codex
 
 __all__ = ["Acp", "ClaudeCode", "Codex", "ProgramCrashed", "ProgramUnavailable", "TurnFailed"]

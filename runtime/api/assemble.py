@@ -7,16 +7,16 @@ from callboard.actors.board import Board
 from callboard.actors.errors import BadArgument, ClusterError, LogError
 from callboard.actors.names import name_of
 from callboard.cluster.settings import Cluster
-from callboard.engine.committer import GroupCommitter
-from callboard.engine.effects import Driver
-from callboard.engine.engine import Engine
-from callboard.engine.timers import Timers
-from callboard.files.config import ConfigSource, load_config
-from callboard.log.store import LogPath, Writer
-from callboard.operations.board import RuntimeOperations
-from callboard.operations.live_board import LiveBoard
-from callboard.operations.node import NodeOperations
-from callboard.operations.tracing import Tracer
+from callboard.core.config.board import ConfigSource, load_config
+from callboard.core.engine.committer import GroupCommitter
+from callboard.core.engine.effects import Driver
+from callboard.core.engine.engine import Engine
+from callboard.core.engine.timers import Timers
+from callboard.core.log.store import LogPath, Writer
+from callboard.core.operations.board import RuntimeOperations
+from callboard.core.operations.live_board import LiveBoard
+from callboard.core.operations.node import NodeOperations
+from callboard.core.operations.tracing import Tracer
 
 if TYPE_CHECKING:
     from callboard.cluster.node import NodeSettings
@@ -72,7 +72,7 @@ def open_runtime(
 
 def _tracer(provider: object, node: str | None) -> Tracer:
     try:
-        from callboard.telemetry.tracer import OtelTracer
+        from callboard.api.tracing.tracer import OtelTracer
     except ModuleNotFoundError as error:
         raise BadArgument(
             "tracer_provider needs OpenTelemetry: install callboard's `otel` extra"

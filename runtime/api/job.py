@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from callboard.engine.effects import Operation
-from callboard.operations.job import JobOperations
+from callboard.core.engine.effects import Operation
+from callboard.core.operations.job import JobOperations
 
 from .methods import awaitable, blocking
 

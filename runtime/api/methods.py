@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
 from callboard.actors.errors import LogError
-from callboard.engine.effects import Operation
-from callboard.engine.engine import Engine
-from callboard.operations.live_session import handling_in
+from callboard.core.engine.effects import Operation
+from callboard.core.engine.engine import Engine
+from callboard.core.operations.live_session import handling_in
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from callboard.base import validation
 from callboard.cluster.settings import Cluster
-from callboard.engine.drivers.asyncio_loop import LoopDriver
-from callboard.engine.drivers.threads import ThreadDriver, drive
-from callboard.engine.effects import Driver
-from callboard.engine.timers import Timers
-from callboard.files.config import ConfigSource
-from callboard.operations.board import RuntimeOperations
+from callboard.core.base import validation
+from callboard.core.config.board import ConfigSource
+from callboard.core.engine.drivers.asyncio_loop import LoopDriver
+from callboard.core.engine.drivers.threads import ThreadDriver, drive
+from callboard.core.engine.effects import Driver
+from callboard.core.engine.timers import Timers
+from callboard.core.operations.board import RuntimeOperations
 
 from .assemble import open_runtime
 from .job import awaitable_job, blocking_job

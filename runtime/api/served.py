@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from callboard.actors import commands as cmd
 from callboard.actors.config import Budget
 from callboard.actors.view import BoardView
-from callboard.engine.effects import Operation, Signal
-from callboard.operations import agent
-from callboard.operations.raise_budget import raise_budget
+from callboard.core.engine.effects import Operation, Signal
+from callboard.core.operations import agent
+from callboard.core.operations.raise_budget import raise_budget
 from callboard.tools.results import MCP_SIZES, ToolResult
 
 from .runtime import AsyncRuntime

@@ -4,10 +4,10 @@ from collections.abc import MutableMapping
 from typing import Any, cast
 
 from callboard.actors.card import Card
-from callboard.engine.drivers.asyncio_loop import LoopDriver, running_loop
-from callboard.engine.drivers.threads import drive
-from callboard.engine.effects import Operation, Owned
-from callboard.operations.session import SessionOperations
+from callboard.core.engine.drivers.asyncio_loop import LoopDriver, running_loop
+from callboard.core.engine.drivers.threads import drive
+from callboard.core.engine.effects import Operation, Owned
+from callboard.core.operations.session import SessionOperations
 from callboard.tools.scoped import call_scoped, scoped_tools
 from callboard.tools.toolset import AgentTool, bind_tools, call_tool
 

@@ -19,12 +19,12 @@ from attrs import frozen
 
 from callboard.actors.board import Record
 from callboard.actors.names import listed
-from callboard.engine.drivers.virtual_code import Blocked, VirtualDriver
-from callboard.engine.drivers.virtual_time import Task
-from callboard.engine.effects import Operation
-from callboard.files.config import ConfigSource
-from callboard.operations.board import RuntimeOperations
-from callboard.operations.session import SessionOperations
+from callboard.core.config.board import ConfigSource
+from callboard.core.engine.drivers.virtual_code import Blocked, VirtualDriver
+from callboard.core.engine.drivers.virtual_time import Task
+from callboard.core.engine.effects import Operation
+from callboard.core.operations.board import RuntimeOperations
+from callboard.core.operations.session import SessionOperations
 
 from .assemble import open_runtime
 from .session import AsyncSession, Session
@@ -34,7 +34,10 @@ MOST_EVENTS = 100_000  # in one `run`
 REAL_TIMEOUT = 30.0
 # The frames that lead to a handler are in these folders.
 _PLUMBING = (
-    *(f"{Path(__file__).parent.parent / name}{os.sep}" for name in ("engine", "operations")),
+    *(
+        f"{Path(__file__).parent.parent / 'core' / name}{os.sep}"
+        for name in ("engine", "operations")
+    ),
     *(
         f"{Path(traceback.__file__).parent / name}"
         for name in ("threading.py", "asyncio", "concurrent")

@@ -74,7 +74,7 @@ def _commands_for(words: list[str]) -> list[str]:
     """The command that `words` name, or else all of them, for the help or an error."""
     if words and words[0] in COMMANDS:
         return words[:1]
-    from callboard.operations.table import TABLE
+    from callboard.core.operations.table import TABLE
 
     in_table = [name for name, row in TABLE.items() if row.help or name in COMMANDS]
     if words and words[0] in in_table:
@@ -84,7 +84,7 @@ def _commands_for(words: list[str]) -> list[str]:
 
 def _function_of(command: str) -> Any:
     if command not in COMMANDS:
-        from callboard.operations.table import TABLE
+        from callboard.core.operations.table import TABLE
 
         from .operations import command_of
 

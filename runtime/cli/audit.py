@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from callboard.actors.names import listed
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
 from callboard.history.audit.result import Audit, Finding
 from callboard.history.audit.run import audit_histories
 from callboard.history.describe import counted, quoted

@@ -15,7 +15,7 @@ from .check_reach import OUTSIDER, Reach, Survey, survey
 from .output import JsonFlag, print_error, print_json, print_line, print_table
 
 if TYPE_CHECKING:
-    from callboard.files.agents import AgentSpec
+    from callboard.core.config.agents import AgentSpec
 
 _ANY_GROUP = "*"
 
@@ -36,7 +36,7 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Validate a config, and show who reaches whom at what cost."""
-    from callboard.files.config import load_config_and_agents
+    from callboard.core.config.board import load_config_and_agents
 
     if mermaid and as_json:
         raise BadArgument("--mermaid and --json are two formats: choose one")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .output import print_line, print_table
 
 if TYPE_CHECKING:
-    from callboard.files.agents import AgentSpec
+    from callboard.core.config.agents import AgentSpec
 
 INSTALL_COMMANDS = {
     "claude": "npm install -g @anthropic-ai/claude-code",
@@ -62,7 +62,7 @@ def _details(agent: "AgentSpec") -> str:
 
 
 def _lacks(agent: "AgentSpec") -> Iterator[str]:
-    from callboard.project.git import GitError, check_repository
+    from callboard.server.project.git import GitError, check_repository
 
     if agent.handler:
         module = agent.handler.partition(":")[0].partition(".")[0]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import typer
 
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
 from callboard.history import in_order, open_history
-from callboard.report.page import report_page
-from callboard.report.page_data import report_of
-from callboard.report.what_ifs import what_if
+from callboard.history.report.page import report_page
+from callboard.history.report.page_data import report_of
+from callboard.history.report.what_ifs import what_if
 
 from .output import FAILED, JsonFlag, print_json, print_line
 from .run import comparison_json, print_transcript
@@ -21,10 +21,10 @@ _SETUP = ("configure", "join")
 
 def demo(as_json: JsonFlag = False) -> None:
     """Show a bundled team under mesh, then star, a capped job, and a tool horizon."""
-    from callboard.scenario.runner import run_scenario
+    from callboard.testing.scenario.runner import run_scenario
 
     with (
-        resources.as_file(resources.files("callboard.scenario") / "demo") as folder,
+        resources.as_file(resources.files("callboard.testing.scenario") / "demo") as folder,
         tempfile.TemporaryDirectory() as scratch,
     ):
         log = Path(scratch) / "demo.db"

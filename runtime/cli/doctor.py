@@ -11,10 +11,10 @@ from .output import FAILED, JsonFlag, print_json, print_line
 
 def doctor(home: HomeOption = None, as_json: JsonFlag = False) -> None:
     """Check the set-up of Claude Code and Codex in this folder. Exit 1 if it needs a fix."""
-    from callboard.project.require_extra import require_extra
+    from callboard.server.project.require_extra import require_extra
 
     require_extra("tomlkit")
-    from callboard.clients.doctor import examine
+    from callboard.server.hooks.doctor import examine
 
     findings = examine(Path.cwd(), home)
     ok = not any(finding.fix for finding in findings)

@@ -6,8 +6,8 @@ from .output import JsonFlag, print_json, print_line
 
 def down(home: HomeOption = None, as_json: JsonFlag = False) -> None:
     """Stop this project's server, and wait until it has closed its log. Mail is kept."""
-    from callboard.project.home import Home
-    from callboard.project.stopping import stop_server
+    from callboard.server.project.home import Home
+    from callboard.server.project.stopping import stop_server
 
     folder = Home.find(home)
     server = stop_server(folder)

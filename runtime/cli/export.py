@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from callboard.base.private_files import private_stdout
+from callboard.core.base.private_files import private_stdout
 from callboard.history.export import export_lines
 
 from .log_options import FormatOption, MembersOption, reading

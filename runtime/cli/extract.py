@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from callboard.actors.errors import BadArgument
-from callboard.base.private_files import is_stdout, private_stdout, write_private
-from callboard.extract.scenario import extract_scenario
+from callboard.core.base.private_files import is_stdout, private_stdout, write_private
+from callboard.testing.extract.scenario import extract_scenario
 
 from .log_options import opened
 from .output import print_error

@@ -16,7 +16,7 @@ def fragments(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the tools and steps offered at a path, and those one hop away."""
-    from callboard.files.catalog import CatalogWarning, load_catalog
+    from callboard.core.config.catalog import CatalogWarning, load_catalog
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", CatalogWarning)

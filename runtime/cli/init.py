@@ -92,7 +92,7 @@ def init(
 
 
 def _can_have_worktrees(folder: Path) -> bool:
-    from callboard.project.git import GitError, check_repository
+    from callboard.server.project.git import GitError, check_repository
 
     try:
         check_repository(folder)

@@ -11,7 +11,7 @@ import typer
 from .output import FAILED, print_error, print_json, print_line
 
 if TYPE_CHECKING:
-    from callboard.project.client import Client
+    from callboard.server.project.client import Client
 
 LOG_HELP = "Read this log or export, and not the running server."
 
@@ -32,8 +32,8 @@ RedoOption = Annotated[
 
 
 def operator_client(home: Path | None, wait: float = 0) -> "AbstractContextManager[Client]":
-    from callboard.project.client import as_operator
-    from callboard.project.home import Home
+    from callboard.server.project.client import as_operator
+    from callboard.server.project.home import Home
 
     return as_operator(Home.find(home), seconds=wait + 600)
 

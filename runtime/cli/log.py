@@ -9,7 +9,7 @@ import typer
 
 from callboard.actors.board import Record
 from callboard.actors.errors import BadArgument
-from callboard.base.times import shown
+from callboard.core.base.times import shown
 from callboard.history import History, in_order
 from callboard.history.describe import lines_of
 from callboard.history.filters import Filter, JobFilter

@@ -13,10 +13,10 @@ import typer
 from attrs import frozen
 
 from callboard.actors.errors import BadArgument
-from callboard.base.times import parse_time, shown
-from callboard.files.config import ConfigSource
+from callboard.core.base.times import parse_time, shown
+from callboard.core.config.board import ConfigSource
 from callboard.history import History, LogWarning, open_history
-from callboard.history.importers import FORMATS
+from callboard.history.transcripts import FORMATS
 
 from .output import print_error
 

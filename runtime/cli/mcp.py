@@ -34,8 +34,8 @@ def mcp(
     home: HomeOption = None,
 ) -> None:
     """Join this project's board over MCP on stdio, starting its server if need be."""
-    from callboard.project.home import Home
-    from callboard.project.require_extra import require_extra
+    from callboard.server.project.home import Home
+    from callboard.server.project.require_extra import require_extra
 
     alias = session_alias_of(alias)
     groups = [group_of(name) for text in group or () for name in text.split(",")]
@@ -61,9 +61,9 @@ def codex_mcp(
 
 
 def _wake_if_resumed(alias: str, home: HomeOption) -> None:
-    from callboard.clients.hook import resumed_codex
-    from callboard.project.home import Home
-    from callboard.project.wait_for_mail import wake_line
+    from callboard.server.hooks.hook import resumed_codex
+    from callboard.server.project.home import Home
+    from callboard.server.project.wait_for_mail import wake_line
 
     try:
         hook = resumed_codex(Home.find(home), alias)

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from callboard.actors.messages import CALLBOARD
-from callboard.base.times import shown
-from callboard.operations.table import Row
+from callboard.core.base.times import shown
+from callboard.core.operations.table import Row
 
 from .live_options import LOG_HELP, HomeOption, job_state, print_outcome
 from .output import JsonFlag, presence, print_json, print_line, print_table
@@ -21,7 +21,7 @@ _Items = list[dict[str, Any]]
 
 def command_of(row: Row) -> Callable[..., None]:
     def command(home: Path | None, as_json: bool, log: str | None = None, **arguments: Any) -> None:
-        from callboard.project.boards import open_board
+        from callboard.server.project.boards import open_board
 
         with open_board(home, log) as board:
             answer = board.call(row.name, **arguments)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from callboard.base.terminal import safe as safe
+from callboard.core.base.terminal import safe as safe
 
 FAILED = 1
 BAD_INPUT = 2

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from callboard.actors.errors import LogError
-from callboard.base.times import parse_time, shown
+from callboard.core.base.times import parse_time, shown
+from callboard.core.log.sqlite_file import NotADatabase
+from callboard.core.log.store import Reader, Writer
 from callboard.history.describe import counted
-from callboard.log.sqlite_file import NotADatabase
-from callboard.log.store import Reader, Writer
 
 from .log_options import TIME_HELP
 from .output import JsonFlag, print_json, print_line

@@ -71,7 +71,7 @@ def _act(
     as_json: bool,
     **options: list[str] | None,
 ) -> None:
-    from callboard.project.boards import open_board
+    from callboard.server.project.boards import open_board
 
     if (id is None) != (action == "list"):
         usage = "list" if action == "list" else f"{action} ID [ALIAS]"

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from callboard.actors.names import listed
-from callboard.base.times import shown
-from callboard.files.config import load_config
+from callboard.core.base.times import shown
+from callboard.core.config.board import load_config
 from callboard.history.describe import counted, quoted
-from callboard.history.importers.aliases import shared_members
 from callboard.history.replay.result import Compared, Comparison, Replay, ReplayState, WhatIf
 from callboard.history.replay.run import replay_records, with_import_details
+from callboard.history.transcripts.aliases import shared_members
 
 from .log_options import FormatOption, opened
 from .output import FAILED, JsonFlag, presence, print_json, print_line, print_table

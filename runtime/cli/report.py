@@ -10,17 +10,17 @@ import typer
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.plain_json import Json
-from callboard.base.private_files import is_stdout, private_stdout, write_private
-from callboard.files.config import load_config
+from callboard.core.base.private_files import is_stdout, private_stdout, write_private
+from callboard.core.config.board import load_config
 from callboard.history import History, in_order
 from callboard.history.describe import counted
-from callboard.history.importers.aliases import shared_members
+from callboard.history.report.file_names import short_names, with_short_names
+from callboard.history.report.page import report_page
+from callboard.history.report.page_data import report_of
+from callboard.history.report.size_limits import FULL, REPORT
+from callboard.history.report.what_ifs import is_what_if, what_if
 from callboard.history.source import notes_of_all
-from callboard.report.file_names import short_names, with_short_names
-from callboard.report.page import report_page
-from callboard.report.page_data import report_of
-from callboard.report.size_limits import FULL, REPORT
-from callboard.report.what_ifs import is_what_if, what_if
+from callboard.history.transcripts.aliases import shared_members
 
 from .log_options import FormatOption, LogsArgument, opened
 from .output import JsonFlag, print_error, print_json, print_line

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from callboard.actors.errors import BadArgument
-from callboard.files.import_handler import import_handler
-from callboard.rerun import run
-from callboard.rerun.program_ban import ProgramBan
+from callboard.core.config.import_handler import import_handler
+from callboard.core.operations.program_ban import ProgramBan
+from callboard.testing.rerunning import run
 
 from .log_options import plain_warnings
 from .output import FAILED, JsonFlag, print_json, print_line

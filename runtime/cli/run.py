@@ -8,13 +8,13 @@ import typer
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
 from callboard.history.describe import counted, quoted
 
 from .output import FAILED, JsonFlag, print_error, print_json, print_line, print_table
 
 if TYPE_CHECKING:
-    from callboard.scenario.result import ScenarioResult
+    from callboard.testing.scenario.result import ScenarioResult
 
 _SHOWN_OF_ENDLESS = 40
 _STYLES = {"refusal": "red", "dead_letter": "red", "error": "red", "notice": "yellow"}
@@ -39,8 +39,8 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a scenario on a virtual clock, or compare it under several configs."""
-    from callboard.scenario.reader import load_scenario
-    from callboard.scenario.runner import perform
+    from callboard.testing.scenario.reader import load_scenario
+    from callboard.testing.scenario.runner import perform
 
     script = load_scenario(scenario)
     configs = {name: load_config(name) for name in config or ()}
@@ -85,7 +85,7 @@ def print_transcript(
 
 
 def comparison_json(results: Mapping[str, "ScenarioResult"], routine: bool) -> dict[str, Any]:
-    from callboard.scenario.comparison import who_heard_what
+    from callboard.testing.scenario.comparison import who_heard_what
 
     return {
         "ok": all(result.ok for result in results.values()),
@@ -117,7 +117,7 @@ def _print_verdict(result: "ScenarioResult", *, skipped: bool) -> None:
 
 
 def _print_comparison(results: Mapping[str, "ScenarioResult"]) -> None:
-    from callboard.scenario.comparison import who_heard_what
+    from callboard.testing.scenario.comparison import who_heard_what
 
     usages = [result.usage for result in results.values()]
     aliases = sorted({alias for usage in usages for alias in usage.sessions})

@@ -14,13 +14,13 @@ from typer import Option
 
 from callboard.actors.messages import OPERATOR
 from callboard.actors.names import listed
-from callboard.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
+from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
 
 from .live_options import HomeOption
 from .output import print_error, print_line
 
 if TYPE_CHECKING:
-    from callboard.project.home import Home, ServerInfo
+    from callboard.server.project.home import Home, ServerInfo
 
 _CONSOLE_SECONDS = 30 * 24 * 3600
 
@@ -122,9 +122,9 @@ def serve(
     """Serve a board to agents over MCP, until SIGTERM or Ctrl-C."""
     import asyncio
 
-    from callboard.files.agents import load_agents
-    from callboard.project.home import Home
-    from callboard.project.require_extra import require_extra
+    from callboard.core.config.agents import load_agents
+    from callboard.server.project.home import Home
+    from callboard.server.project.require_extra import require_extra
 
     require_extra()
     from callboard.server import serve
@@ -197,7 +197,7 @@ def _greet(home: "Home", server: "ServerInfo") -> None:
 
 def console_link(home: "Home", server: "ServerInfo", shown_on: TextIO) -> str:
     """Only a terminal is shown a secret: any other output may well be kept as a log."""
-    from callboard.project.tokens import Kind, TokenStore
+    from callboard.server.project.tokens import Kind, TokenStore
 
     if not shown_on.isatty():
         return f"{server.url}/console (sign in with a token from: callboard token --operator)"

@@ -8,13 +8,13 @@ from typer import Argument, Option
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import group_of, session_alias_of
-from callboard.clients.program import Program
+from callboard.server.hooks.program import Program
 
 from .live_options import HomeOption
 from .output import print_line
 
 if TYPE_CHECKING:
-    from callboard.clients.setup import Options, Setup
+    from callboard.server.hooks.setup import Options, Setup
 
 _NEXT_STEPS = {
     Program.CLAUDE: "Start it here with `{}claude`, and trust the folder if it asks.",
@@ -41,10 +41,10 @@ def setup(
     undo: Annotated[bool, Option("--undo", help="Take callboard's entries out again.")] = False,
 ) -> None:
     """Add the server, its tools' approval and the wake-up hooks to a program's settings here."""
-    from callboard.project.require_extra import require_extra
+    from callboard.server.project.require_extra import require_extra
 
     require_extra("tomlkit")
-    from callboard.clients.setup import Setup
+    from callboard.server.hooks.setup import Setup
 
     files = Setup(program, Path.cwd())
     if undo:
@@ -65,9 +65,9 @@ def setup(
 def _options(
     alias: str | None, groups: list[str], config: str | None, home: Path | None
 ) -> "Options":
-    from callboard.clients.setup import Options, launcher
-    from callboard.files.config import load_config
-    from callboard.project.config_source import config_name
+    from callboard.core.config.board import load_config
+    from callboard.server.hooks.setup import Options, launcher
+    from callboard.server.project.config_source import config_name
 
     if config is not None:
         config = config_name(config)

@@ -16,7 +16,7 @@ from .live_options import HomeOption
 from .output import JsonFlag, print_json, print_line, print_table
 
 if TYPE_CHECKING:
-    from callboard.project.tokens import Token, TokenStore
+    from callboard.server.project.tokens import Token, TokenStore
 
 
 def token(
@@ -37,8 +37,8 @@ def token(
     as_json: JsonFlag = False,
 ) -> None:
     """Issue an agent's token and show how to use it, or list or revoke tokens."""
-    from callboard.project.home import Home
-    from callboard.project.tokens import Kind, TokenStore
+    from callboard.server.project.home import Home
+    from callboard.server.project.tokens import Kind, TokenStore
 
     if sum((alias is not None, show, revoke is not None, operator)) != 1:
         raise BadArgument("give one of: an ALIAS, --list, --revoke ALIAS, or --operator")
@@ -62,7 +62,7 @@ def token(
 
 
 def _issue(store: "TokenStore", alias: str, groups: list[str]) -> str:
-    from callboard.project.client import as_operator
+    from callboard.server.project.client import as_operator
 
     if store.home.running_server():  # it can say now whether the alias and groups are allowed
         with as_operator(store.home) as client:
@@ -90,7 +90,7 @@ def _date(at: float) -> str:
 
 
 def _print_issued(store: "TokenStore", secret: str, as_json: bool) -> None:
-    from callboard.project.home import DEFAULT_PORT
+    from callboard.server.project.home import DEFAULT_PORT
 
     issued, server = store.check(secret), store.home.last_server()
     base = server.url if server else f"http://127.0.0.1:{DEFAULT_PORT}"

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from callboard.actors.errors import BadArgument
-from callboard.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
+from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
 
 from .live_options import HomeOption, job_state
 from .mail import body_of
@@ -19,9 +19,9 @@ from .output import FAILED, JsonFlag, print_error, print_json, print_line, safe
 from .serve import Durability, absolute, console_link, report_warnings
 
 if TYPE_CHECKING:
-    from callboard.project.home import Home, ServerInfo
-    from callboard.team.members import Members
-    from callboard.team.task import Ending
+    from callboard.agents.up.members import Members
+    from callboard.agents.up.task import Ending
+    from callboard.server.project.home import Home, ServerInfo
 
 # The progress lines say these in words.
 _SHOWN_AS_PROGRESS = ("closed_while_busy", "handler_timed_out", "late_handler_result_ignored")
@@ -62,16 +62,16 @@ def up(
     """Run a file's agents, until Ctrl-C or the end of --task. Exits 1 unless that job is done."""
     import asyncio
 
-    from callboard.files.config import load_config
-    from callboard.project.config_source import config_file
-    from callboard.project.home import Home
-    from callboard.project.require_extra import require_extra
+    from callboard.core.config.board import load_config
+    from callboard.server.project.config_source import config_file
+    from callboard.server.project.home import Home
+    from callboard.server.project.require_extra import require_extra
 
     text = _task_text(task, to, budget, deadline, as_json)
     require_extra(extra="agents")
+    from callboard.agents.up.run import TeamRun, check_recipient, members_of
+    from callboard.agents.up.task import Task, default_recipient
     from callboard.server.serve import Options
-    from callboard.team.run import TeamRun, check_recipient, members_of
-    from callboard.team.task import Task, default_recipient
 
     if (file := config_file(config)) is None or not file.exists():
         raise BadArgument(f"there is no file {config}: write one with callboard init")
@@ -110,7 +110,7 @@ def up(
 def _task_text(
     task: str | None, to: str | None, budget: float | None, deadline: float | None, as_json: bool
 ) -> str | None:
-    from callboard.base import validation
+    from callboard.core.base import validation
 
     given = {"--to": to, "--budget": budget, "--deadline": deadline, "--json": as_json or None}
     if task is None:
@@ -131,7 +131,7 @@ def _greet(home: "Home", server: "ServerInfo") -> None:
 
 
 def _print_branches(members: "Members") -> None:
-    from callboard.project.git import GitError
+    from callboard.server.project.git import GitError
 
     try:
         branches = members.changed_branches()

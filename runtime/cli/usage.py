@@ -86,7 +86,7 @@ def usage(
 
 
 def _log_of_server(home: Path | None) -> str:
-    from callboard.project.home import Home
+    from callboard.server.project.home import Home
 
     server = Home.find(home).running_server()
     if server is None or server.log is None:

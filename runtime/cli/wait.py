@@ -12,8 +12,8 @@ from typer.core import TyperCommand
 
 from callboard.actors.errors import BadArgument, CallboardError
 from callboard.actors.names import session_alias_of
-from callboard.clients.program import Program
-from callboard.project.defaults import RUN_AGENT_TOKEN_VARIABLE
+from callboard.server.hooks.program import Program
+from callboard.server.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
 from .live_options import HomeOption
 from .mcp import AliasOption
@@ -73,8 +73,8 @@ def wait(
 
 
 def _wait(home: Path | None, alias: str, deadline: float, as_json: bool) -> None:
-    from callboard.project.home import Home
-    from callboard.project.wait_for_mail import Unread, polls, wake_line
+    from callboard.server.project.home import Home
+    from callboard.server.project.wait_for_mail import Unread, polls, wake_line
 
     folder, was_away, unread = Home.find(home), False, Unread()
     for answer in polls(folder, alias, deadline):
@@ -92,14 +92,14 @@ def _wait(home: Path | None, alias: str, deadline: float, as_json: bool) -> None
 
 
 def _wake(home: Path | None, alias: str, program: Program, deadline: float) -> None:
-    from callboard.project.require_extra import require_extra
+    from callboard.server.project.require_extra import require_extra
 
     require_extra("psutil")
-    from callboard.clients.hook import Hook
-    from callboard.clients.hook_input import read_hook_input
-    from callboard.clients.process import ClientProcess
-    from callboard.project.home import Home
-    from callboard.project.wait_for_mail import wake_line
+    from callboard.server.hooks.hook import Hook
+    from callboard.server.hooks.hook_input import read_hook_input
+    from callboard.server.hooks.process import ClientProcess
+    from callboard.server.project.home import Home
+    from callboard.server.project.wait_for_mail import wake_line
 
     client = ClientProcess()
     hook = Hook(Home.find(home), alias, program, read_hook_input(), client)

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from callboard.actors.errors import RuntimeStopped
 from callboard.actors.events import Enlisted
-from callboard.base.logger import logger
-from callboard.operations.node import NodeOperations
+from callboard.core.base.logger import logger
+from callboard.core.operations.node import NodeOperations
 
 from .broker import BROKER_ERRORS, Broker, Unreachable, connected, describe_error, value_of
 from .directory_sync import DirectorySync

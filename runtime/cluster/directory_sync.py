@@ -18,10 +18,10 @@ from callboard.actors.card import Card
 from callboard.actors.errors import AliasTaken, BadArgument, ClusterError, NotFound
 from callboard.actors.names import session_alias_of
 from callboard.actors.outcomes import Peer
-from callboard.base import validation
-from callboard.base.logger import logger
-from callboard.engine.effects import Signal
-from callboard.operations.node import NodeOperations
+from callboard.core.base import validation
+from callboard.core.base.logger import logger
+from callboard.core.engine.effects import Signal
+from callboard.core.operations.node import NodeOperations
 
 from .broker import Broker, Value
 from .heartbeat import Heartbeat

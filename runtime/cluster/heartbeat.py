@@ -11,8 +11,8 @@ from attrs import define
 
 from callboard.actors.errors import ClusterError
 from callboard.actors.events import Enlisted
-from callboard.base.logger import logger
-from callboard.operations.node import NodeOperations
+from callboard.core.base.logger import logger
+from callboard.core.operations.node import NodeOperations
 
 from .broker import Broker, Value
 from .config_check import differences, shared_settings

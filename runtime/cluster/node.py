@@ -19,9 +19,9 @@ from callboard.actors.messages import CALLBOARD, Status
 from callboard.actors.names import session_alias_of
 from callboard.actors.outcomes import Node, Outcome
 from callboard.actors.view import BoardView
-from callboard.engine.effects import Operation, RunInThread, Signal
-from callboard.engine.timers import Deadline
-from callboard.operations.node import NodeOperations
+from callboard.core.engine.effects import Operation, RunInThread, Signal
+from callboard.core.engine.timers import Deadline
+from callboard.core.operations.node import NodeOperations
 
 from .broker import BROKER_ERRORS, Broker, describe_error
 from .connection import Connection

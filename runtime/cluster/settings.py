@@ -8,7 +8,7 @@ from attrs import field, frozen
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import name_of
-from callboard.base import validation
+from callboard.core.base import validation
 
 _SHORTEST_LEASE = 0.5
 _URL = re.compile(

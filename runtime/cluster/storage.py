@@ -9,7 +9,7 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, BucketNotFoundError, NotFoundError
 from nats.js.kv import KeyValue
 
-from callboard.base.logger import logger
+from callboard.core.base.logger import logger
 
 from .advice import NEEDS_MAX_BYTES, NOT_CLUSTERED, is_out_of_room, lacks_brokers
 from .settings import Cluster

@@ -17,9 +17,9 @@ from callboard.actors import commands as cmd
 from callboard.actors.events import Enlisted, Forwarded
 from callboard.actors.messages import CALLBOARD, OPERATOR, Reason, Status
 from callboard.actors.outcomes import Delivery
-from callboard.base.logger import logger
-from callboard.log.codec import MALFORMED
-from callboard.operations.node import NodeOperations
+from callboard.core.base.logger import logger
+from callboard.core.log.codec import MALFORMED
+from callboard.core.operations.node import NodeOperations
 
 from . import wire
 from .broker import Broker

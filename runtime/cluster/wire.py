@@ -17,7 +17,7 @@ from callboard.actors.names import name_of
 from callboard.actors.outcomes import Delivery
 from callboard.actors.plain_json import new_converter
 from callboard.actors.remote_header import RemoteHeader
-from callboard.log.rows import parse
+from callboard.core.log.rows import parse
 
 VERSION = 1
 _BATCH_BYTES = 64 * 1024

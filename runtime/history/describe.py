@@ -14,8 +14,8 @@ from callboard.actors.jobs import JobState, JobTerms
 from callboard.actors.messages import CALLBOARD, OPERATOR, Mode, Status
 from callboard.actors.names import listed
 from callboard.actors.outcomes import Delivery, Outcome
-from callboard.base.terminal import safe
-from callboard.base.times import shown
+from callboard.core.base.terminal import safe
+from callboard.core.base.times import shown
 
 __all__ = ["LogLine", "counted", "is_between_nodes", "lines_of", "quoted"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from callboard.actors.board import Board, Record
 from callboard.actors.plain_json import Json
-from callboard.log import codec
+from callboard.core.log import codec
 
 from .jsonl import JsonLines
 from .source import History

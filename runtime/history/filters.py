@@ -10,7 +10,7 @@ from callboard.actors.messages import Reason, Status
 from callboard.actors.names import group_of, nearest
 
 from .describe import LogLine
-from .importers.aliases import fold
+from .transcripts.aliases import fold
 
 _STATUS_OF_KIND = {
     "refusal": "refused",

@@ -12,7 +12,7 @@ from typing import Any
 
 from callboard.actors.errors import LogError
 from callboard.actors.plain_json import Json
-from callboard.log.sqlite_file import as_log_error
+from callboard.core.log.sqlite_file import as_log_error
 
 from .source import LogWarning
 

@@ -8,17 +8,17 @@ from tempfile import SpooledTemporaryFile
 
 from callboard.actors.errors import LogError
 from callboard.actors.events import Event
-from callboard.files.config import ConfigSource, load_config
-from callboard.log.sqlite_file import BlankLog, NotADatabase, as_log_error
-from callboard.log.store import LogPath, Reader, path_of
+from callboard.core.config.board import ConfigSource, load_config
+from callboard.core.log.sqlite_file import BlankLog, NotADatabase, as_log_error
+from callboard.core.log.store import LogPath, Reader, path_of
 
 from . import export
-from .importers.detect import format_named, survey_of
-from .importers.jsonl_messages import LONGEST_LINE
-from .importers.to_records import TranscriptHistory
 from .jsonl import JsonLines
 from .source import History
 from .sqlite_log import StoredHistory
+from .transcripts.detect import format_named, survey_of
+from .transcripts.jsonl_messages import LONGEST_LINE
+from .transcripts.to_records import TranscriptHistory
 
 _MOST_IN_MEMORY = 1 << 24
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import LogError
-from callboard.log.store import Reader
+from callboard.core.log.store import Reader
 
 from .source import History
 

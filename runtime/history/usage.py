@@ -9,10 +9,10 @@ from callboard.actors.board import Record
 from callboard.actors.names import listed
 from callboard.actors.usage import UsageRow, UsageTable, by_cost_descending, total_of, used_in
 from callboard.actors.view import BoardView
-from callboard.base.times import shown
+from callboard.core.base.times import shown
 
-from .importers.aliases import is_same_name
 from .source import History
+from .transcripts.aliases import is_same_name
 
 
 @define

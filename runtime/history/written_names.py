@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from .describe import LogLine
-from .importers.aliases import is_same_name
+from .transcripts.aliases import is_same_name
 
 # A quoted text is matched whole, so that the words in it stay as they are. So is a figure,
 # since the alias of a name such as "Агент 1" is a number.

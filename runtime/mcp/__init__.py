@@ -12,7 +12,7 @@ def __getattr__(name: str) -> Any:
     # The SDK is slow to import, and the commands that only call a server do without it.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from callboard.project.require_extra import require_extra
+    from callboard.server.project.require_extra import require_extra
 
     require_extra()
     from callboard.server import app

@@ -12,10 +12,10 @@ from typing import Any
 
 from callboard.actors.errors import CallboardError
 from callboard.actors.messages import OPERATOR
-from callboard.project.autostart import ensure_server
-from callboard.project.client import Client, find_server
-from callboard.project.home import Home, ServerInfo
-from callboard.project.tokens import Kind, TokenRefused, TokenStore
+from callboard.server.project.autostart import ensure_server
+from callboard.server.project.client import Client, find_server
+from callboard.server.project.home import Home, ServerInfo
+from callboard.server.project.tokens import Kind, TokenRefused, TokenStore
 
 from .conversations import OWN_ALIAS
 from .tool_list import Tools, record_tools
@@ -149,7 +149,7 @@ class AgentConnection:
     def _warn_of_other_config(self, server: ServerInfo) -> None:
         if not self.config:
             return
-        from callboard.project.config_source import config_name
+        from callboard.server.project.config_source import config_name
 
         if config_name(self.config) != (server.config and config_name(server.config)):
             self.report(

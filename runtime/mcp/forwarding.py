@@ -7,11 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from callboard.actors.errors import CallboardError
-from callboard.project.autostart import StartFailed, ensure_server
-from callboard.project.client import AnswerLost, Client, NoServer, ServerFailed, ServerRefused
-from callboard.project.home import Home
-from callboard.project.stopping import last_stop
-from callboard.project.tokens import TokenRefused
+from callboard.server.project.autostart import StartFailed, ensure_server
+from callboard.server.project.client import (
+    AnswerLost,
+    Client,
+    NoServer,
+    ServerFailed,
+    ServerRefused,
+)
+from callboard.server.project.home import Home
+from callboard.server.project.stopping import last_stop
+from callboard.server.project.tokens import TokenRefused
 from callboard.tools.results import ToolResult, failure
 from callboard.tools.schemas import MOST_WAIT_SECONDS
 

@@ -14,8 +14,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from callboard.actors.errors import CallboardError
-from callboard.project.client import NoServer
-from callboard.project.home import Home
+from callboard.server.project.client import NoServer
+from callboard.server.project.home import Home
 from callboard.tools.mcp_listing import tool_result
 
 from . import stdio_protocol as protocol

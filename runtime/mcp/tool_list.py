@@ -7,8 +7,8 @@ import json
 from typing import Any
 
 from callboard.actors.errors import ConfigError
-from callboard.project.autostart import repeatable_server
-from callboard.project.home import Home, ServerInfo
+from callboard.server.project.autostart import repeatable_server
+from callboard.server.project.home import Home, ServerInfo
 from callboard.tools.mcp_listing import listing
 
 Tools = list[dict[str, Any]]
@@ -43,8 +43,8 @@ def _recorded(home: Home, server: ServerInfo) -> bool | None:
 
 
 def _names_a_catalog(config: str) -> bool:
-    from callboard.files.load import Field, load
-    from callboard.project.config_source import config_file
+    from callboard.core.config.load import Field, load
+    from callboard.server.project.config_source import config_file
 
     def read(settings: Field) -> bool:
         tools = settings.entries().get("tools")

@@ -17,11 +17,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from callboard.actors.errors import BadArgument, CallboardError
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
-from callboard.base import validation
-from callboard.base.logger import logger
-from callboard.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
-from callboard.project.home import Home, ServerInfo
-from callboard.project.tokens import Kind, TokenStore
+from callboard.core.base import validation
+from callboard.core.base.logger import logger
+from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
+from callboard.server.project.home import Home, ServerInfo
+from callboard.server.project.tokens import Kind, TokenStore
 
 from .config_status import ConfigStatus
 from .http.auth import Authenticator

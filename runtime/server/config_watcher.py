@@ -9,8 +9,8 @@ from callboard.actors.config import Budget, Config
 from callboard.actors.errors import ConfigError
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
-from callboard.files.config import load_config
-from callboard.files.load import Field, load
+from callboard.core.config.board import load_config
+from callboard.core.config.load import Field, load
 
 from .config_status import ConfigStatus
 

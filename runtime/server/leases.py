@@ -11,8 +11,8 @@ from callboard.actors.config import Budget
 from callboard.actors.errors import AliasTaken, ClusterError
 from callboard.api.served import ServedBoard
 from callboard.api.session import AsyncSession
-from callboard.base.logger import logger
-from callboard.project.tokens import Kind, Token, TokenStore
+from callboard.core.base.logger import logger
+from callboard.server.project.tokens import Kind, Token, TokenStore
 
 AGENTS = frozenset((Kind.AGENT, Kind.ATTACHMENT))
 DEFAULT_BUDGET = Budget(turns=120, per_seconds=3600.0)

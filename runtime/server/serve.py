@@ -16,11 +16,11 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
-from callboard.files.config import load_config
-from callboard.project.config_source import config_file
-from callboard.project.home import DEFAULT_PORT, Home, ServerInfo
-from callboard.project.require_extra import MissingExtra
-from callboard.views.views import Views
+from callboard.core.config.board import load_config
+from callboard.core.views.views import Views
+from callboard.server.project.config_source import config_file
+from callboard.server.project.home import DEFAULT_PORT, Home, ServerInfo
+from callboard.server.project.require_extra import MissingExtra
 
 from . import listener
 from .app import App, create_app
@@ -195,7 +195,7 @@ def _tracing(options: Options) -> AbstractContextManager[Any]:
     if not options.trace:
         return nullcontext()
     try:
-        from callboard.telemetry.otlp import exporting
+        from callboard.api.tracing.otlp import exporting
     except ModuleNotFoundError as error:
         raise MissingExtra(
             "--trace needs the otel extra: in callboard's source folder, run pip install '.[otel]'"

@@ -11,7 +11,7 @@ from typing import Any
 
 from callboard.actors.errors import BadArgument
 from callboard.api.runtime import AsyncRuntime
-from callboard.views.views import Views
+from callboard.core.views.views import Views
 
 Setup = Views | Callable[[Any], Any]
 

@@ -9,11 +9,11 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.scope import Scope
 from callboard.actors.view import BoardView
-from callboard.base.jsonable import jsonable
-from callboard.engine.effects import Operation
-from callboard.operations import agent
-from callboard.operations.session import SessionOperations
-from callboard.operations.tool_waits import until_mounted, until_runnable
+from callboard.core.base.jsonable import jsonable
+from callboard.core.engine.effects import Operation
+from callboard.core.operations import agent
+from callboard.core.operations.session import SessionOperations
+from callboard.core.operations.tool_waits import until_mounted, until_runnable
 
 from .remarks import remarks
 from .results import (

@@ -7,10 +7,10 @@ from typing import Any
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.view import BoardView, Mail
-from callboard.base import validation
-from callboard.engine.effects import Operation
-from callboard.operations import agent
-from callboard.operations.session import SessionOperations
+from callboard.core.base import validation
+from callboard.core.engine.effects import Operation
+from callboard.core.operations import agent
+from callboard.core.operations.session import SessionOperations
 
 from .cursor import Cursor, read_cursor, write_cursor
 from .results import Sizes, ToolResult, fitting, head, present, size_of

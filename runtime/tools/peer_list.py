@@ -11,9 +11,9 @@ from callboard.actors.config import Budget, Group
 from callboard.actors.outcomes import Activity
 from callboard.actors.topologies import TOPOLOGIES
 from callboard.actors.view import BoardView
-from callboard.engine.effects import Operation
-from callboard.operations import agent
-from callboard.operations.session import SessionOperations
+from callboard.core.engine.effects import Operation
+from callboard.core.operations import agent
+from callboard.core.operations.session import SessionOperations
 
 from .pins import list_pins, read_pin
 from .results import Sizes, ToolResult, fitting, present, size_of

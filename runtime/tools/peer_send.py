@@ -6,10 +6,10 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.messages import OPERATOR, Mode, Status
 from callboard.actors.names import listed
 from callboard.actors.outcomes import Delivery, Outcome
-from callboard.base import validation
-from callboard.engine.effects import Operation
-from callboard.operations import agent
-from callboard.operations.session import SessionOperations
+from callboard.core.base import validation
+from callboard.core.engine.effects import Operation
+from callboard.core.operations import agent
+from callboard.core.operations.session import SessionOperations
 
 from .results import ToolResult, failure, present
 

@@ -11,12 +11,12 @@ from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import ScopedTool
 from callboard.actors.oracle.steps import NAVIGATE
 from callboard.actors.view import BoardView
-from callboard.base.jsonable import jsonable
-from callboard.engine.effects import Operation
-from callboard.operations import agent
-from callboard.operations.execute import execute, kept_path
-from callboard.operations.session import SessionOperations
-from callboard.operations.tool_waits import until_mounted, until_runnable
+from callboard.core.base.jsonable import jsonable
+from callboard.core.engine.effects import Operation
+from callboard.core.operations import agent
+from callboard.core.operations.execute import execute, kept_path
+from callboard.core.operations.session import SessionOperations
+from callboard.core.operations.tool_waits import until_mounted, until_runnable
 
 from .catalog_tools import within
 from .remarks import remarks

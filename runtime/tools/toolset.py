@@ -7,10 +7,10 @@ from typing import Any
 from attrs import asdict, frozen
 
 from callboard.actors.errors import BadArgument, GroupNotAllowed, WouldDeadlock
-from callboard.engine.effects import Operation
-from callboard.operations import agent
-from callboard.operations.session import SessionOperations
-from callboard.operations.tool_waits import until_mounted
+from callboard.core.engine.effects import Operation
+from callboard.core.operations import agent
+from callboard.core.operations.session import SessionOperations
+from callboard.core.operations.tool_waits import until_mounted
 
 from .catalog_tools import exec_actions, get_fragments
 from .peer_inbox import peer_inbox

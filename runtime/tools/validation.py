@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed
-from callboard.base import validation
+from callboard.core.base import validation
 
 from .schemas import CATALOG_TOOLS, PEER_TOOLS
 

@@ -25,7 +25,7 @@ from model_api import Say
 from real_agents import PATIENCE
 from real_teams import Team, Up
 
-from callboard.project.tokens import Kind
+from callboard.server.project.tokens import Kind
 
 RUN = {"claude-1": "claude", "claude-2": "claude", "codex-1": "codex"}
 NAMES = {"claude": "Claude Code", "codex": "Codex"}

@@ -26,9 +26,9 @@ from harness import Figure, Plan, Result, WrongResult, expect
 from mcp import types
 from mcp.server import Server
 
-from callboard.project.home import Home
-from callboard.project.tokens import TokenStore
 from callboard.server.listener import listen
+from callboard.server.project.home import Home
+from callboard.server.project.tokens import TokenStore
 
 WAITERS = [f"waiter-{n}" for n in range(200)]
 SENDERS = [f"sender-{n}" for n in range(16)]

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 from harness import Plan, Result, expect
 
-from callboard.project.home import Home
-from callboard.project.stopping import stop_server
+from callboard.server.project.home import Home
+from callboard.server.project.stopping import stop_server
 
 COMMAND = [sys.executable, "-m", "callboard", "mcp", "--alias=api", "--config=star"]
 HELLO = {

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 from callboard import Runtime, events
 from callboard.actors.board import Board
-from callboard.base.clock import ManualClock
+from callboard.core.base.clock import ManualClock
 
 ALIASES = ["a", "b", "c", "d"]
 picks = st.integers(0, 11)

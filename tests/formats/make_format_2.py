@@ -32,7 +32,7 @@ from hosting import PATIENCE, eventually
 from logfiles import back_up, sql
 
 from callboard import AsyncRuntime, Runtime
-from callboard.log.codec import FORMAT
+from callboard.core.log.codec import FORMAT
 from callboard.testing import ManualClock
 
 # Just before run one is closed, so that a pruned log starts with its handlers at work.

@@ -28,9 +28,9 @@ from recordings import cli
 
 import callboard
 from callboard import AsyncRuntime, Runtime
-from callboard.extract.scenario import extract_scenario
 from callboard.history import open_history
 from callboard.testing import run_scenario
+from callboard.testing.extract.scenario import extract_scenario
 
 SAMPLES = Path(__file__).with_name("2")
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())

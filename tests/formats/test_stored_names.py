@@ -13,7 +13,7 @@ from logfiles import sql
 from callboard import LogError, Runtime
 from callboard.actors import commands, events, snapshot
 from callboard.actors.state import BoardState
-from callboard.log.codec import type_name
+from callboard.core.log.codec import type_name
 
 HERE = Path(__file__).parent
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from serving import LEGACY, MODERN, PATIENCE, callboard, environment, eventually
 
-from callboard.project.client import as_operator
-from callboard.project.home import FOLDER, Home
+from callboard.server.project.client import as_operator
+from callboard.server.project.home import FOLDER, Home
 
 COMMAND = [sys.executable, "-P", "-m", "callboard"]
 

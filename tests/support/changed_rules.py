@@ -1,6 +1,6 @@
 """Teams that meet the rules which changed with format 3, so their format 2 logs decide otherwise.
 
-Only the release that wrote format 2 may run this file, which writes tests/runtime/rerun/format_2:
+Only the release that wrote format 2 may run this file, which writes the samples in `SAMPLES`:
 PYTHONPATH=tests/support python tests/support/changed_rules.py
 """
 
@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 from hosting import PATIENCE
 
 from callboard import AskFailed, Reply, Runtime
-from callboard.log.codec import FORMAT
+from callboard.core.log.codec import FORMAT
 from callboard.testing import ManualClock, rerun
 
-SAMPLES = Path(__file__).parents[1] / "runtime" / "rerun" / "format_2"
+SAMPLES = Path(__file__).parents[1] / "runtime" / "testing" / "rerunning" / "format_2"
 
 
 class Case:

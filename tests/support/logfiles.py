@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 
 from hosting import PATIENCE
 
-from callboard.log import codec
-from callboard.log.rows import from_entry
+from callboard.core.log import codec
+from callboard.core.log.rows import from_entry
 
 
 def sql(path, query, *values):

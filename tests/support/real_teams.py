@@ -19,7 +19,7 @@ from real_agents import PATIENCE, eventually
 
 import callboard
 from callboard import agents, events
-from callboard.project.home import FOLDER, Home
+from callboard.server.project.home import FOLDER, Home
 
 STAR = {"team": {"topology": "star", "lead": "lead"}}
 _PROGRAMS = {

@@ -7,8 +7,8 @@ import json
 from attrs import frozen
 
 from callboard import Runtime
-from callboard.base.clock import ManualClock
 from callboard.cli import main
+from callboard.core.base.clock import ManualClock
 
 START = ManualClock()()
 HOUR = 3600

@@ -7,8 +7,8 @@ import urllib.request
 
 from hosting import PATIENCE
 
-from callboard.agents._driver import TOKEN_VARIABLE, ModelUsage, ToolUse
-from callboard.agents._handlers import _Handler
+from callboard.agents.driver import TOKEN_VARIABLE, ModelUsage, ToolUse
+from callboard.agents.handlers import _Handler
 
 
 class ScriptedAgent(_Handler):

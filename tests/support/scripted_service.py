@@ -15,7 +15,7 @@ from pathlib import Path
 import service
 import uvicorn
 
-from callboard.base.clock import ManualClock
+from callboard.core.base.clock import ManualClock
 
 clock = ManualClock()
 clock.advance(float(sys.argv[2]))

@@ -17,10 +17,10 @@ from attrs import frozen
 
 from callboard import AsyncRuntime
 from callboard.mcp import create_app
-from callboard.project.client import tls_context
-from callboard.project.home import FOLDER, Home
-from callboard.project.tokens import Kind, TokenStore
 from callboard.server import listener
+from callboard.server.project.client import tls_context
+from callboard.server.project.home import FOLDER, Home
+from callboard.server.project.tokens import Kind, TokenStore
 
 PATIENCE = 40  # seconds; only a failing test waits this long
 MODERN, LEGACY = "2026-07-28", "2025-11-25"

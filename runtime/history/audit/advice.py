@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from callboard.actors.names import listed
-from callboard.history.describe import counted
 
+from ..describe import counted
 from .mail import PEOPLE
 from .totals import Tally
 

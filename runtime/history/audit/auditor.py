@@ -9,8 +9,8 @@ from callboard.actors.budgets import nanos
 from callboard.actors.config import Config
 from callboard.actors.messages import OPERATOR, Letter
 from callboard.actors.outcomes import IN_MAILBOX
-from callboard.history.source import History
 
+from ..source import History
 from . import broadcasts, empty, loops
 from .after_answer import AfterAnswer
 from .mail import WINDOW, Mail, Recent, Spent

@@ -3,8 +3,8 @@
 from attrs import asdict, frozen
 
 from callboard.actors.plain_json import Json
-from callboard.history.replay.result import plain
 
+from ..replay.result import plain
 from .mail import Kind
 
 

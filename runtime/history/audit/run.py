@@ -6,12 +6,12 @@ from functools import partial
 
 from callboard.actors.board import Record
 from callboard.actors.config import Config
-from callboard.files.config import ConfigSource, load_config
-from callboard.history import History, open_history
-from callboard.history.replay.result import Replay
-from callboard.history.replay.run import replay_records
-from callboard.log.store import LogPath
+from callboard.core.config.board import ConfigSource, load_config
+from callboard.core.log.store import LogPath
 
+from .. import History, open_history
+from ..replay.result import Replay
+from ..replay.run import replay_records
 from .auditor import Auditor
 from .result import Audit
 from .suggest import suggestions

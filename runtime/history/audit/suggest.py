@@ -9,9 +9,9 @@ from attrs import evolve
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.plain_json import Json
-from callboard.history.describe import counted
-from callboard.history.replay.result import Replay, WhatIf
 
+from ..describe import counted
+from ..replay.result import Replay, WhatIf
 from .auditor import Auditor
 from .mail import Waste
 from .totals import Tally

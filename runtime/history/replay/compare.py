@@ -12,7 +12,7 @@ from callboard.actors.budgets import cost_of
 from callboard.actors.messages import Letter, Message
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import Table, UsageRow, UsageTable
-from callboard.log.codec import type_name
+from callboard.core.log.codec import type_name
 
 from .result import Compared, Comparison, Difference, plain
 

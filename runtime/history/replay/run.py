@@ -9,11 +9,11 @@ from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed
 from callboard.actors.view import BoardView
-from callboard.files.config import ConfigSource, load_config
-from callboard.history import History, open_history
-from callboard.history.importers.to_records import UNTIMED_GAP
-from callboard.log.store import LogPath, apply_record
+from callboard.core.config.board import ConfigSource, load_config
+from callboard.core.log.store import LogPath, apply_record
 
+from .. import History, open_history
+from ..transcripts.to_records import UNTIMED_GAP
 from .compare import FEWEST_THREADS, compare_usage
 from .exact import ExactReplay
 from .result import Replay, ReplayState

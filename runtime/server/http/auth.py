@@ -11,9 +11,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callboard.api.served import ServedBoard
-from callboard.project.tokens import Kind, Token, TokenStore
-from callboard.server.leases import Leases
+from callboard.server.project.tokens import Kind, Token, TokenStore
 
+from ..leases import Leases
 from . import guards
 from .errors import HttpError
 from .long_polls import CALL, AuthedRequest, Polls

@@ -15,7 +15,7 @@ from typing import Any
 
 from attrs import frozen
 
-from callboard.base.logger import logger
+from callboard.core.base.logger import logger
 
 _MOST_FILES = 16_384  # memory is a limit too
 _FEWEST_OWN_FILES = 32

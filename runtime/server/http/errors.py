@@ -3,8 +3,8 @@
 from starlette.responses import JSONResponse
 
 from callboard.actors import errors
-from callboard.project.home import HomeError
-from callboard.project.tokens import TokenRefused
+from callboard.server.project.home import HomeError
+from callboard.server.project.tokens import TokenRefused
 
 
 class HttpError(errors.CallboardError):

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from callboard.actors.errors import BadArgument
-from callboard.project.tokens import TokenRefused
+from callboard.server.project.tokens import TokenRefused
 
 from .errors import HttpError
 

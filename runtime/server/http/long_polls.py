@@ -9,9 +9,9 @@ from attrs import define
 from starlette.requests import Request
 from starlette.types import Receive
 
-from callboard.project.tokens import Token, TokenStore
-from callboard.server.leases import Lease
+from callboard.server.project.tokens import Token, TokenStore
 
+from ..leases import Lease
 from .errors import cancelled, stopping
 
 _T = TypeVar("_T")

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.requests import Request
 
 from callboard.actors.errors import BadArgument
-from callboard.base import validation
+from callboard.core.base import validation
 
 from .long_polls import LONGEST_WAIT
 

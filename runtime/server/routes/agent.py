@@ -9,12 +9,13 @@ from callboard.actors.errors import AliasTaken, BadArgument, NotFound
 from callboard.actors.names import listed
 from callboard.actors.view import BoardView
 from callboard.api.served import ServedBoard
-from callboard.base import validation
-from callboard.project.defaults import MOST_CHARGES
-from callboard.project.tokens import Kind
-from callboard.server.http.long_polls import LONGEST_WAIT, Polls, authed_request
-from callboard.server.http.params import groups_in, json_fields, query_numbers
-from callboard.server.leases import Leases
+from callboard.core.base import validation
+from callboard.server.project.defaults import MOST_CHARGES
+from callboard.server.project.tokens import Kind
+
+from ..http.long_polls import LONGEST_WAIT, Polls, authed_request
+from ..http.params import groups_in, json_fields, query_numbers
+from ..leases import Leases
 
 
 @frozen

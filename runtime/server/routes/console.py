@@ -7,12 +7,13 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from callboard.api.served import ServedBoard
-from callboard.report.follow import Feed
-from callboard.report.page import console_page
-from callboard.server.config_status import ConfigStatus
-from callboard.server.http.errors import HttpError
-from callboard.server.http.long_polls import Polls, authed_request
-from callboard.server.http.params import query_numbers
+from callboard.history.report.follow import Feed
+from callboard.history.report.page import console_page
+
+from ..config_status import ConfigStatus
+from ..http.errors import HttpError
+from ..http.long_polls import Polls, authed_request
+from ..http.params import query_numbers
 
 _LOOK_SECONDS = 0.1
 _PRIVATE = {

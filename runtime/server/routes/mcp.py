@@ -11,13 +11,13 @@ from starlette.types import Receive, Scope, Send
 
 from callboard.actors.errors import CallboardError
 from callboard.api.served import ServedBoard
-from callboard.server.http.cancellation import Cancellations
-from callboard.server.http.errors import cancelled, refusal_of
-from callboard.server.http.long_polls import CALL, AuthedRequest, Polls, authed_request
-from callboard.server.leases import Leases
 from callboard.tools.mcp_listing import instructions, listing, tool_result
 from callboard.tools.results import failure
 
+from ..http.cancellation import Cancellations
+from ..http.errors import cancelled, refusal_of
+from ..http.long_polls import CALL, AuthedRequest, Polls, authed_request
+from ..leases import Leases
 from .metrics import Metrics
 
 

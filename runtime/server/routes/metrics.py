@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from callboard.api.served import ServedBoard
-from callboard.server.http.long_polls import Polls
+
+from ..http.long_polls import Polls
 
 _TOTALS = {
     "sends": "Sends that were routed.",

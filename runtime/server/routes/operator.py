@@ -17,12 +17,13 @@ from callboard.actors.view import BoardView
 from callboard.api.job import AsyncJob
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
-from callboard.base import validation
-from callboard.operations.table import TABLE, Row, outcome_json
-from callboard.report.inbox import waits_for_answer
-from callboard.server.http.long_polls import Polls, authed_request
-from callboard.server.http.params import groups_in, json_fields, query_numbers
-from callboard.server.leases import Leases
+from callboard.core.base import validation
+from callboard.core.operations.table import TABLE, Row, outcome_json
+from callboard.history.report.inbox import waits_for_answer
+
+from ..http.long_polls import Polls, authed_request
+from ..http.params import groups_in, json_fields, query_numbers
+from ..leases import Leases
 
 Handler = Callable[[Request], Awaitable[JSONResponse]]
 

@@ -6,8 +6,8 @@ from mailroom import bodies, fail
 
 from callboard import AskFailed
 from callboard.actors.outcomes import FinalText
-from callboard.engine.drivers.threads import drive
-from callboard.operations.turn import TurnOperations
+from callboard.core.engine.drivers.threads import drive
+from callboard.core.operations.turn import TurnOperations
 
 
 def test_a_handler_that_is_tried_again_may_start_its_child_again(board, clock):

@@ -15,7 +15,7 @@ from callboard.actors.session.context import receives
 from callboard.actors.session.store import Store
 from callboard.actors.usage import UsageTable
 from callboard.actors.view import BoardView
-from callboard.operations.handlers import HandlerRunner
+from callboard.core.operations.handlers import HandlerRunner
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from hosting import PATIENCE, eventually, on_a_loop
 from logfiles import back_up
 
 from callboard import AsyncRuntime, BadArgument, JobFailed, RetryLater, Runtime
-from callboard.operations import once, step_marks
+from callboard.core.operations import once, step_marks
 
 calls = []
 

@@ -5,7 +5,7 @@ import pytest
 
 from callboard.actors.oracle.execute.refs import MOST_ARGUMENT_BYTES, MOST_STEPS
 from callboard.actors.oracle.execute.run import CallTool, SetPath, execution
-from callboard.files.catalog import load_catalog
+from callboard.core.config.catalog import load_catalog
 
 
 def needs(*names, **more):

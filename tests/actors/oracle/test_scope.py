@@ -6,7 +6,7 @@ import pytest
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.oracle.catalog import Catalog
-from callboard.files.catalog import load_catalog
+from callboard.core.config.catalog import load_catalog
 
 LIBRARY = {
     "start": "/desk",

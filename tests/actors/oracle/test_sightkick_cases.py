@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from callboard.actors.oracle.routes import RouteIndex
-from callboard.files.catalog import load_catalog
+from callboard.core.config.catalog import load_catalog
 
 CASES = os.environ.get("CALLBOARD_TEST_SIGHTKICK", "")
 
@@ -20,7 +20,7 @@ def cases(name):
     return found
 
 
-@pytest.mark.filterwarnings("ignore::callboard.files.catalog.CatalogWarning")
+@pytest.mark.filterwarnings("ignore::callboard.core.config.catalog.CatalogWarning")
 @pytest.mark.parametrize("name", ["burrito", "edge", "search", "todo"])
 def test_scope_gives_sightkicks_answer(name):
     catalog = load_catalog(Path(CASES, f"{name}.ir.json"))

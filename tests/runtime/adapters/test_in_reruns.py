@@ -3,9 +3,9 @@ from hosting import PATIENCE
 from scripted_models import HANDLERS, Script
 
 from callboard import Runtime
-from callboard.extract.scenario import extract_scenario
 from callboard.history import open_history
 from callboard.testing import rerun, run_scenario
+from callboard.testing.extract.scenario import extract_scenario
 
 
 @pytest.mark.parametrize("handler", HANDLERS)

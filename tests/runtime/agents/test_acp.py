@@ -16,11 +16,11 @@ from mcp.server.mcpserver import Context, MCPServer
 from model_api import Call, Fail, ModelApi, Say
 
 from callboard import RetryLater
-from callboard.agents import _acp
-from callboard.agents._acp import AcpDriver
-from callboard.agents._acp_tools import tool_uses
-from callboard.agents._acp_usage import UsageMeter
-from callboard.agents._driver import (
+from callboard.agents.acp import driver as _acp
+from callboard.agents.acp.driver import AcpDriver
+from callboard.agents.acp.tools import tool_uses
+from callboard.agents.acp.usage import UsageMeter
+from callboard.agents.driver import (
     TOKEN_VARIABLE,
     Permission,
     ProgramCrashed,
@@ -28,7 +28,7 @@ from callboard.agents._driver import (
     Settings,
     TurnFailed,
 )
-from callboard.base import validation
+from callboard.core.base import validation
 
 URL = "http://127.0.0.1/never-opened"
 TOKENS = {"totalTokens": 17, "inputTokens": 10, "outputTokens": 2, "cachedReadTokens": 5}

@@ -5,14 +5,14 @@ import pytest
 from repositories import commit, git, make_repository
 
 from callboard import CallboardError
-from callboard.agents._worktrees import (
+from callboard.agents.worktrees import (
     BranchChanges,
     changed_branches,
     check_repository,
     open_worktree,
     role_with_branch,
 )
-from callboard.project.home import Home
+from callboard.server.project.home import Home
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
-from callboard.agents._allow import allows
-from callboard.agents._driver import ToolUse
+from callboard.agents.allow import allows
+from callboard.agents.driver import ToolUse
 
 COMMANDS = ["Bash(pytest *)", "Bash(git commit:*)", "Bash(make)", "Edit"]
 

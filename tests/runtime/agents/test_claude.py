@@ -14,8 +14,8 @@ from model_api import Call, Fail, ModelApi, Say, Stall
 from real_agents import PATIENCE, ClaudeCode, eventually
 
 from callboard.actors.errors import RetryLater
-from callboard.agents._claude import ClaudeDriver
-from callboard.agents._driver import (
+from callboard.agents.claude.driver import ClaudeDriver
+from callboard.agents.driver import (
     TOKEN_VARIABLE,
     Permission,
     ProgramCrashed,

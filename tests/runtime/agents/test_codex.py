@@ -15,9 +15,9 @@ from attrs import evolve
 from model_api import Call, Fail, ModelApi, Say
 
 from callboard.actors.errors import RetryLater
-from callboard.agents._codex import CodexDriver
-from callboard.agents._codex_tools import command_use, is_approved
-from callboard.agents._driver import (
+from callboard.agents.codex.driver import CodexDriver
+from callboard.agents.codex.tools import command_use, is_approved
+from callboard.agents.driver import (
     TOKEN_VARIABLE,
     Permission,
     ProgramCrashed,

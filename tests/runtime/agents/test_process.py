@@ -8,9 +8,9 @@ import psutil
 import pytest
 from hosting import eventually
 
-from callboard.agents._driver import ProgramUnavailable
-from callboard.agents._process import Process
-from callboard.base.hiding import Secrets
+from callboard.agents.driver import ProgramUnavailable
+from callboard.agents.process import Process
+from callboard.core.base.hiding import Secrets
 
 # It prints the ids of itself and of children that each got away in another manner. All of them
 # hold its pipes.
@@ -29,8 +29,8 @@ time.sleep(100) if "hidden" in sys.argv else sys.stdin.read()
 
 HOST = """
 import asyncio, pathlib, sys
-from callboard.agents._process import Process
-from callboard.base.hiding import Secrets
+from callboard.agents.process import Process
+from callboard.core.base.hiding import Secrets
 async def main():
     process = await Process.start(sys.argv[1:], {}, pathlib.Path.cwd(), Secrets())
     print((await process.stdout.readline()).decode(), flush=True)

@@ -11,7 +11,7 @@ from repositories import git
 
 import callboard
 from callboard import events
-from callboard.agents._driver import TOKEN_VARIABLE
+from callboard.agents.driver import TOKEN_VARIABLE
 
 pytestmark = pytest.mark.timeout(300)
 

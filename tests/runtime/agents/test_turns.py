@@ -10,7 +10,7 @@ from scripted_driver import ScriptedAgent, call_tool
 import callboard
 from callboard import AsyncRuntime, JobFailed, Runtime, Views, events
 from callboard.agents import ProgramCrashed, TurnFailed
-from callboard.agents._driver import TOKEN_VARIABLE, ToolUse
+from callboard.agents.driver import TOKEN_VARIABLE, ToolUse
 
 
 def bodies(prompt):

@@ -2,7 +2,7 @@ import pytest
 from recordings import cli, write_lines
 
 import callboard
-from callboard.base.clock import ManualClock
+from callboard.core.base.clock import ManualClock
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from callboard.cli import main
-from callboard.files.catalog import load_catalog
+from callboard.core.config.catalog import load_catalog
 
 SHOP = {
     "views": {"Cart": "/cart", "Till": "/till"},

@@ -11,8 +11,8 @@ import pytest
 from repositories import make_repository
 
 from callboard.cli import main
-from callboard.files.agents import load_agents
-from callboard.files.config import load_config
+from callboard.core.config.agents import load_agents
+from callboard.core.config.board import load_config
 
 TEAM = Path("team.yaml")
 
@@ -124,5 +124,5 @@ def test_neither_command_imports_an_extra(run, command):
     TEAM.write_text("agents: {a: {run: claude, worktree: true}}")
     arguments = [sys.executable, "-X", "importtime", "-m", "callboard", *command.split()]
     imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
-    assert "callboard.project.git" in imports
+    assert "callboard.server.project.git" in imports
     assert not re.search(r"\| +(mcp|starlette|genai_prices|callboard\.agents)\b", imports)

@@ -142,7 +142,7 @@ def test_a_file_that_cannot_be_replaced_is_made_private_or_left_alone(
     owner, before, after, content, error
 ):
     code = (
-        "import os, pathlib, sys; from callboard.base.private_files import write_private\n"
+        "import os, pathlib, sys; from callboard.core.base.private_files import write_private\n"
         "os.setuid(1); write_private(pathlib.Path(sys.argv[1]), b'new')"
     )
     with tempfile.TemporaryDirectory() as folder:

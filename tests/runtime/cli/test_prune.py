@@ -8,8 +8,8 @@ from logfiles import sql
 from recordings import HOUR, START, cli, exported, record_team
 
 from callboard import JobFailed, Reply, Runtime, read_log, replay
+from callboard.core.log.store import Reader
 from callboard.history import open_history
-from callboard.log.store import Reader
 
 
 @pytest.fixture

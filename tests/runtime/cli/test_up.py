@@ -15,7 +15,7 @@ import psutil
 import pytest
 from serving import PATIENCE, callboard, environment, eventually
 
-from callboard.project.home import FOLDER, Home
+from callboard.server.project.home import FOLDER, Home
 
 pytestmark = pytest.mark.integration
 

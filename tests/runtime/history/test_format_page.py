@@ -15,7 +15,7 @@ from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.definitions import Guidance, Tool, View
 from callboard.actors.outcomes import Delivery, Outcome
 from callboard.actors.remote_header import RemoteHeader
-from callboard.log.codec import type_name
+from callboard.core.log.codec import type_name
 
 PAGE = (Path(__file__).parents[3] / "docs" / "log-format.md").read_text("utf-8")
 ABSTRACT = (commands.Command, events.Event, events.MailEvent, events.Verdict)

@@ -6,9 +6,9 @@ from recordings import START, write_lines
 from callboard import LogError, LogWarning, events, read_log
 from callboard.actors import commands as cmd
 from callboard.actors.board import Board
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
 from callboard.history import open_history
-from callboard.history.importers import jsonl_messages
+from callboard.history.transcripts import jsonl_messages
 
 TEAM = {"groups": {"team": {"members": ["a", "b", "c", "d"]}}}
 FIRST = {"from": "Web Surfer", "to": "Coder", "body": "café\u2028", "id": "1", "at": START}

@@ -11,9 +11,9 @@ from callboard import BadArgument, LogError, LogWarning, events, read_log
 from callboard.actors.usage import UsageTable
 from callboard.adapters.prices import price
 from callboard.history import open_history
-from callboard.history.importers import FORMATS, Format, detect
-from callboard.history.importers.entries import Member, Message, ModelCall
-from callboard.history.importers.price_list import PriceList
+from callboard.history.transcripts import FORMATS, Format, detect
+from callboard.history.transcripts.entries import Member, Message, ModelCall
+from callboard.history.transcripts.price_list import PriceList
 
 
 @pytest.fixture

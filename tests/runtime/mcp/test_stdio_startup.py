@@ -13,7 +13,16 @@ from callboard.cli.mcp import mcp, plain_arguments
 from callboard.mcp.tool_list import expected_tools
 from callboard.tools.mcp_listing import listing
 
-SLOW = {"anyio", "callboard.engine", "httpx2", "jsonschema", "mcp", "pydantic", "pykka", "rich"}
+SLOW = {
+    "anyio",
+    "callboard.core.engine",
+    "httpx2",
+    "jsonschema",
+    "mcp",
+    "pydantic",
+    "pykka",
+    "rich",
+}
 CATALOG = "tools: {tools: [{name: pay}]}"
 
 
@@ -40,7 +49,7 @@ def test_nothing_slow_is_imported_before_a_tool_call(project, era):
 
 def test_a_hook_imports_nothing_slow(project):
     done = project.command("wait", "--alias", "api", "--timeout=0", PYTHONPROFILEIMPORTTIME="1")
-    assert "callboard.project.client" in imported(done.stderr)
+    assert "callboard.server.project.client" in imported(done.stderr)
     assert imported(done.stderr) & SLOW <= {"pydantic"}  # Typer's
 
 

@@ -6,9 +6,9 @@ import pytest
 from attaching import Project
 from serving import PATIENCE, Embedded, Served
 
-from callboard.project.wait_for_mail import poll
 from callboard.server.http.errors import HttpError
 from callboard.server.http.guards import RateLimiter
+from callboard.server.project.wait_for_mail import poll
 
 LINE = "callboard: api has 1 unread message. Read with peer_inbox.\n"
 

@@ -11,7 +11,7 @@ from starlette.routing import Mount
 
 from callboard import BadArgument, Runtime
 from callboard.mcp import create_app
-from callboard.project.tokens import Kind
+from callboard.server.project.tokens import Kind
 
 POLL = {"name": "peer_inbox", "arguments": {"wait": 50}}
 CATALOG = {"tools": {"tools": [{"name": "pay"}]}}

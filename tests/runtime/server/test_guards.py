@@ -5,8 +5,8 @@ import contextlib
 import pytest
 from serving import LEGACY, MODERN, Embedded, finish
 
-from callboard.project.tokens import Kind
 from callboard.server.http import guards
+from callboard.server.project.tokens import Kind
 
 SEND = {"name": "peer_send", "arguments": {"to": "db", "message": "hello"}}
 OPERATORS = [

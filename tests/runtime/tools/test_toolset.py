@@ -28,7 +28,7 @@ def test_all_six_definitions_stay_under_5000_characters_as_mcp_lists_them():
 def test_the_mcp_listing_imports_neither_the_sdk_nor_the_runtime():
     code = "import sys, callboard.tools.mcp_listing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"mcp", "pydantic", "jsonschema", "callboard.engine"} & set(loaded)
+    assert not {"mcp", "pydantic", "jsonschema", "callboard.core.engine"} & set(loaded)
 
 
 def test_the_catalog_tools_are_offered_only_with_a_catalog(make_board):

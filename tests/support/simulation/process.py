@@ -7,13 +7,13 @@ from math import inf
 
 from callboard.actors import events as ev
 from callboard.actors.board import Board
-from callboard.engine.committer import GroupCommitter
-from callboard.engine.drivers.virtual_time import InlineDriver
-from callboard.engine.engine import Engine
-from callboard.log import codec
-from callboard.log.rows import from_entry
-from callboard.operations.board import RuntimeOperations
-from callboard.operations.live_board import LiveBoard
+from callboard.core.engine.committer import GroupCommitter
+from callboard.core.engine.drivers.virtual_time import InlineDriver
+from callboard.core.engine.engine import Engine
+from callboard.core.log import codec
+from callboard.core.log.rows import from_entry
+from callboard.core.operations.board import RuntimeOperations
+from callboard.core.operations.live_board import LiveBoard
 
 
 class Crash(BaseException):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from math import inf
 
 from callboard.actors import events as ev
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
 
 from .checks import check_all
 from .process import Crash, MemoryLog, Process

@@ -8,8 +8,8 @@ from attrs import Factory, define, evolve
 
 from callboard.actors import events as ev
 from callboard.actors.messages import Letter, Message
-from callboard.history.replay.result import MOST_LISTED, LostAnswer
 
+from ..result import MOST_LISTED, LostAnswer
 from .delivery_diff import EXCERPT, WINDOW, stem_of
 from .event_queries import Events, verdicts
 

@@ -13,7 +13,8 @@ from attrs import Factory, define, evolve, frozen
 from callboard.actors.budgets import nanos
 from callboard.actors.commands import Charge, Command
 from callboard.actors.messages import OPERATOR, Letter
-from callboard.history.replay.result import MOST_LISTED, Unheard
+
+from ..result import MOST_LISTED, Unheard
 
 # How much is remembered: one for each entry, each waiting command and each kilobyte of content.
 WINDOW = 100_000

@@ -21,9 +21,9 @@ from callboard.actors.messages import CALLBOARD, Letter
 from callboard.actors.outcomes import Outcome
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageTable
-from callboard.history.replay.compare import FEWEST_THREADS, decisions, difference
-from callboard.history.replay.result import MOST_LISTED, Difference, WhatIf
 
+from ..compare import FEWEST_THREADS, decisions, difference
+from ..result import MOST_LISTED, Difference, WhatIf
 from .answers import Answers
 from .delays import Delays
 from .delivery_diff import DeliveryDiff, RecordedCommand, root_of

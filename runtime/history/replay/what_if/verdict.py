@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from callboard.actors.config import Config
-from callboard.history import History
-from callboard.history.describe import counted
-from callboard.history.replay.result import Compared, Comparison, Range, Replay, Verdict, WhatIf
+
+from ... import History
+from ...describe import counted
+from ..result import Compared, Comparison, Range, Replay, Verdict, WhatIf
 
 
 def judged(result: Replay, history: History, config: Config) -> Replay:

@@ -7,7 +7,7 @@ import pytest
 from replaying import pair, recording, rewrite
 
 from callboard import AskFailed, BadArgument, LogError, NotFound, Runtime, replay
-from callboard.log.store import Writer
+from callboard.core.log.store import Writer
 
 
 def test_a_racy_run_of_many_threads_replays_exactly(log):

@@ -10,10 +10,10 @@ from callboard import Range, replay
 from callboard.actors import commands as cmd
 from callboard.actors.board import Board
 from callboard.actors.outcomes import FinalText
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
+from callboard.core.operations.turn import TurnOperations
 from callboard.history import open_history
 from callboard.history.replay.run import replay_records
-from callboard.operations.turn import TurnOperations
 from callboard.testing import run_scenario
 
 WORKERS = ["w1", "w2", "w3"]

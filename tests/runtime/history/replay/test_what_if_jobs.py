@@ -6,7 +6,7 @@ import pytest
 from replaying import STAR, pair
 
 from callboard import replay
-from callboard.files.config import load_config
+from callboard.core.config.board import load_config
 from callboard.history import open_history
 from callboard.history.replay.what_if.run import WhatIfReplay
 from callboard.testing import run_scenario

@@ -1,0 +1,318 @@
+"""Drives Codex through `codex app-server`. A conversation is a thread, and so is each subagent."""
+
+import asyncio
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar
+
+from acp import RequestError
+from attrs import Factory, define
+
+from callboard.actors.errors import CallboardError, RetryLater
+
+from ..driver import Listener, ProgramCrashed, Settings, ToolUse, TurnFailed
+from .config import board_server_name, check_installation, read_config, thread_options
+from .errors import turn_error
+from .server import AppServer
+from .tools import command_use, is_approved, tool_use
+from .usage import UsageReader
+
+_USAGE_POLL_SECONDS = 0.05
+_GONE = ("no rollout found", "invalid session id", "not found", "is archived", "is empty")
+
+
+@define
+class _Turn:
+    """It lasts until the subagents have ended too, so that none works unwatched."""
+
+    ended: bool = False  # in the conversation's own thread
+    interrupted: bool = False
+    text: str = ""
+    error: CallboardError | None = None
+    steers: dict[str, asyncio.Future[bool]] = Factory(dict)  # not yet given to the model
+
+    def end(self) -> None:
+        self.ended = True
+        while self.steers:
+            self.steers.popitem()[1].set_result(False)
+
+
+class CodexDriver:
+    default_command: ClassVar[tuple[str, ...]] = ("codex",)
+
+    def __init__(self, settings: Settings, listener: Listener) -> None:
+        self._settings, self._listener = settings, listener
+        self._started_at = datetime.now(UTC)
+        self._server: AppServer | None = None
+        self._thread = self._model = self._board_server = ""
+        self._turn: _Turn | None = None
+        self._notifications: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
+        # Each of these is by thread.
+        self._running: dict[str, str] = {}  # the id of its turn
+        self._usage: dict[str, UsageReader] = {}
+        self._open_items: dict[str, dict[str, Any]] = {}
+        self._approvals: dict[asyncio.Task[Any], str] = {}
+
+    @classmethod
+    async def check(cls, settings: Settings) -> str | None:
+        return await check_installation(settings)
+
+    async def start(self, mcp_url: str, conversation: str | None) -> None:
+        self._server = server = await AppServer.start(self._settings, self._receive)
+        try:
+            await server.initialize()
+            config = await read_config(server, self._settings)
+            options = thread_options(self._settings, config, mcp_url)
+            resumed = await self._resume(conversation, options) if conversation else None
+            # With no `cwd`: given one, Codex marks it as trusted in the user's config.toml.
+            opened = resumed or await server.request("thread/start", **options)
+        except RequestError as error:
+            await self.close()
+            raise ProgramCrashed(f"Codex could not open a conversation: {error}") from None
+        self._board_server = board_server_name(config)
+        self._thread, self._model = opened["thread"]["id"], opened["model"]
+        self._follow_usage(opened["thread"])
+        await self._listener.conversation_opened(self._thread, resumed=bool(resumed))
+
+    async def run_turn(self, prompt: str) -> str | None:
+        self._turn = turn = _Turn()
+        try:
+            await self._request("turn/start", threadId=self._thread, input=_input(prompt))
+            while not turn.ended or self._running:
+                await self._follow(turn)
+            if turn.interrupted:
+                for thread in self._usage:  # its commands would otherwise go on running
+                    await self._try("thread/backgroundTerminals/clean", threadId=thread)
+        except RequestError as error:
+            raise TurnFailed(f"Codex refused the turn: {error}") from None
+        finally:
+            self._turn = None
+            turn.end()
+            self._withdraw_approvals()
+            await self._report_usage()
+        if turn.error:
+            raise turn.error
+        return None if turn.interrupted else turn.text
+
+    async def steer(self, text: str) -> bool:
+        """Returns when the model is given the text: Codex holds it until its next request."""
+        turn = self._turn
+        while turn and not turn.ended and self._thread not in self._running:
+            await asyncio.sleep(_USAGE_POLL_SECONDS)  # the turn is still starting
+        if not turn or turn.ended or turn.interrupted:
+            return False
+        id = str(uuid.uuid4())
+        given = turn.steers[id] = asyncio.get_running_loop().create_future()
+        accepted = await self._try(
+            "turn/steer",
+            threadId=self._thread,
+            expectedTurnId=self._running[self._thread],
+            clientUserMessageId=id,
+            input=_input(text),
+        )
+        return accepted and await asyncio.shield(given)
+
+    async def interrupt(self) -> None:
+        if self._turn and not self._turn.interrupted:
+            self._turn.interrupted = True
+            await asyncio.gather(*map(self._interrupt_thread, list(self._running)))
+
+    async def close(self) -> None:
+        self._withdraw_approvals()
+        if self._server:
+            await self._server.close()
+            await self._report_usage()
+
+    async def _request(self, method: str, **parameters: Any) -> Any:
+        assert self._server
+        return await self._server.request(method, **parameters)
+
+    async def _try(self, method: str, **parameters: Any) -> bool:
+        """For a request that is pointless once the turn has ended. `run_turn` reports a crash."""
+        with suppress(RequestError, ProgramCrashed):
+            await self._request(method, **parameters)
+            return True
+        return False
+
+    async def _resume(self, thread: str, options: dict[str, Any]) -> Any:
+        options = options | {"cwd": str(self._settings.cwd)}
+        try:
+            return await self._request(
+                "thread/resume", threadId=thread, excludeTurns=True, **options
+            )
+        except RequestError as error:
+            # Any other failure may pass, and must not cost the agent its conversation.
+            if "MCP" in str(error) or not any(words in str(error) for words in _GONE):
+                raise
+            return None
+
+    async def _interrupt_thread(self, thread: str) -> None:
+        if turn := self._running.get(thread):
+            await self._try("turn/interrupt", threadId=thread, turnId=turn)
+
+    def _follow_usage(self, thread: dict[str, Any]) -> None:
+        if path := thread["path"]:
+            self._usage[thread["id"]] = UsageReader(thread["id"], Path(path), self._started_at)
+
+    async def _report_usage(self) -> None:
+        for reader in list(self._usage.values()):
+            for usage in reader.read():
+                await self._listener.used(usage)
+
+    async def _receive(self, method: str, parameters: Any, is_notification: bool) -> Any:
+        if not is_notification:
+            return await self._answer(method, parameters)
+        if method in ("item/started", "item/completed"):
+            items, item = (
+                self._open_items.setdefault(parameters["threadId"], {}),
+                parameters["item"],
+            )
+            items[item["id"]] = item
+            if method == "item/completed":
+                del items[item["id"]]
+        elif method not in ("turn/started", "turn/completed", "error"):
+            return None
+        if self._turn:
+            self._notifications.put_nowait((method, parameters))
+        elif method == "turn/started":  # nobody asked for it, and no budget would stop it
+            thread, turn = parameters["threadId"], parameters["turn"]["id"]
+            await self._try("turn/interrupt", threadId=thread, turnId=turn)
+        return None
+
+    async def _follow(self, turn: _Turn) -> None:
+        """Report new usage, and handle the next notification if one comes soon."""
+        assert self._server
+        try:
+            async with asyncio.timeout(_USAGE_POLL_SECONDS):
+                method, parameters = await self._notifications.get()
+        except TimeoutError:
+            if self._server.reading.done():
+                raise await self._server.crash() from None
+            return await self._report_usage()
+        await self._report_usage()
+        thread = parameters["threadId"]
+        if method == "turn/started":
+            await self._turn_started(turn, thread, parameters["turn"]["id"])
+        elif method == "turn/completed":
+            await self._turn_completed(turn, thread, parameters["turn"])
+        elif method == "item/started":
+            await self._item_started(turn, parameters["item"])
+        elif method == "item/completed" and thread == self._thread:
+            await self._item_completed(turn, parameters["item"])
+        elif method == "error" and thread == self._thread and parameters["willRetry"]:
+            # Codex would wait the limit out, and keep the agent busy meanwhile.
+            error = turn_error(parameters["error"], self._model, self._settings.secrets)
+            if isinstance(error, RetryLater):
+                turn.error = error
+                await self.interrupt()
+        return None
+
+    async def _turn_started(self, turn: _Turn, thread: str, id: str) -> None:
+        self._running[thread] = id
+        if turn.interrupted:
+            await self._interrupt_thread(thread)
+        if thread not in self._usage:
+            try:
+                self._follow_usage((await self._request("thread/read", threadId=thread))["thread"])
+            except RequestError as error:
+                turn.error = TurnFailed(f"cannot read the usage of Codex's subagent: {error}")
+                await self.interrupt()
+
+    async def _turn_completed(self, turn: _Turn, thread: str, result: dict[str, Any]) -> None:
+        if self._running.get(thread, result["id"]) != result["id"]:
+            return
+        self._running.pop(thread, None)
+        self._open_items.pop(thread, None)
+        self._withdraw_approvals(thread)
+        if thread == self._thread:
+            turn.end()
+            if result["status"] == "failed":
+                turn.error = turn_error(result["error"] or {}, self._model, self._settings.secrets)
+            if result["status"] != "completed":
+                await self.interrupt()
+
+    async def _item_started(self, turn: _Turn, item: dict[str, Any]) -> None:
+        if item["type"] == "userMessage" and item.get("clientId") in turn.steers:
+            turn.steers.pop(item["clientId"]).set_result(not turn.interrupted)
+        elif item.get("server") != self._board_server and (
+            use := tool_use(item, self._settings.cwd)
+        ):
+            await self._listener.tool_called(use)
+
+    async def _item_completed(self, turn: _Turn, item: dict[str, Any]) -> None:
+        if item["type"] == "agentMessage":
+            turn.text = item["text"]
+        elif item["type"] == "contextCompaction":
+            await self._listener.compacted()
+
+    async def _answer(self, method: str, request: dict[str, Any]) -> Any:
+        folder = self._settings.cwd
+        items = self._open_items.get(request.get("threadId", ""), {})
+        match method:
+            case "item/commandExecution/requestApproval":
+                granted = await self._approve(command_use(request, folder), request)
+                return {"decision": "accept" if granted else "decline"}
+            case "item/fileChange/requestApproval":
+                change = items.get(request["itemId"], {"type": "fileChange", "changes": []})
+                granted = await self._approve(tool_use(change, folder), request)
+                return {"decision": "accept" if granted else "decline"}
+            case "mcpServer/elicitation/request":
+                call = _call_to_approve(request, list(items.values()))
+                if call and await self._approve(tool_use(call, folder), request):
+                    return {"action": "accept", "content": {}}
+                return {"action": "decline"}
+            case "item/permissions/requestApproval":
+                wanted, why = request["permissions"], request.get("reason") or "wider access"
+                use = ToolUse(name="Permissions", summary=why, arguments=wanted)
+                granted = await self._approve(use, request)
+                return {"permissions": wanted if granted else {}, "scope": "turn"}
+            case "item/tool/requestUserInput":
+                answer = {"answers": ["Nobody reads this. Send your question on the board."]}
+                return {"answers": {question["id"]: answer for question in request["questions"]}}
+        raise RequestError.method_not_found(method)
+
+    async def _approve(self, use: ToolUse | None, request: dict[str, Any]) -> bool:
+        assert use
+        if is_approved(use, self._settings.allow, self._settings.cwd):
+            return True
+        thread = request["threadId"]
+        asking = asyncio.create_task(self._listener.ask_permission(use))
+        self._approvals[asking] = thread
+        asking.add_done_callback(self._approvals.pop)
+        await asyncio.wait([asking])
+        if asking.cancelled():
+            return False
+        permission = asking.result()
+        if not permission.granted and permission.reason:  # Codex's refusal has no place for it
+            text = f"Permission for {use.name} was refused: {permission.reason}"
+            await self._try(
+                "turn/steer", threadId=thread, expectedTurnId=request["turnId"], input=_input(text)
+            )
+        return permission.granted
+
+    def _withdraw_approvals(self, thread: str | None = None) -> None:
+        for asking, its_thread in self._approvals.items():
+            if thread in (None, its_thread):
+                asking.cancel()
+
+
+def _input(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text}]
+
+
+def _call_to_approve(request: dict[str, Any], items: list[dict[str, Any]]) -> Any:
+    """The MCP call that an elicitation is about, or `None` for a server's own question."""
+    details = request.get("_meta") or {}
+    if details.get("codex_approval_kind") != "mcp_tool_call":
+        return None
+    calls = [item for item in items if item.get("server") == request["serverName"]]
+    if len(calls) > 1:
+        calls = [
+            call
+            for call in calls
+            if f'"{call["tool"]}"' in request["message"]
+            and (call["arguments"] or {}) == (details.get("tool_params") or {})
+        ]
+    return calls[0] if calls else None

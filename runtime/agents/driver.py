@@ -1,0 +1,121 @@
+"""What callboard needs from an agent program. Each program's driver does only this."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from attrs import field, frozen
+
+from callboard.actors.errors import CallboardError
+from callboard.core.base.hiding import Secrets
+from callboard.server.project.defaults import RUN_AGENT_TOKEN_VARIABLE
+
+MCP_SERVER = "callboard"  # the name under which a program knows the board's tools
+TOKEN_VARIABLE = RUN_AGENT_TOKEN_VARIABLE
+
+
+class ProgramUnavailable(CallboardError):
+    """The program is missing or signed out. The message says how to fix that."""
+
+
+class ProgramCrashed(CallboardError):
+    """Its process ended or stopped making sense. Starting it again may help."""
+
+
+class TurnFailed(CallboardError):
+    """The program is well, but cannot do the turn: for a bad model name, say."""
+
+
+@frozen(kw_only=True)
+class Settings:
+    command: tuple[str, ...]
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False)  # the whole environment
+    secret_names: tuple[str, ...] = ()  # the variables whose values no error may show
+    model: str | None = None
+    instructions: str = ""  # added to the program's own system prompt
+    allow: tuple[str, ...] = ()
+
+    @property
+    def secrets(self) -> Secrets:
+        names = (*self.secret_names, TOKEN_VARIABLE)
+        return Secrets((name, self.env[name]) for name in names if name in self.env)
+
+
+@frozen(kw_only=True)
+class ModelUsage:
+    """What has been used since the last report. `input` includes the cached tokens."""
+
+    model: str | None
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: float | None = None  # with `None`, it is priced from its tokens
+    key: str | None = None  # usage that is reported again under one key counts once
+
+
+@frozen(kw_only=True)
+class ToolUse:
+    name: str  # as `allow` would name it
+    summary: str  # its command or file, for a person to read
+    arguments: Any = None  # JSON
+
+
+@frozen
+class Permission:
+    granted: bool
+    reason: str = ""  # why not, for the model
+
+
+class Listener(Protocol):
+    """A driver awaits each of these as soon as it learns of it. None of them raises."""
+
+    async def conversation_opened(self, id: str, *, resumed: bool) -> None: ...
+
+    async def used(self, usage: ModelUsage) -> None:
+        """As each model request ends, those of subagents and compaction included."""
+
+    async def tool_called(self, use: ToolUse) -> None:
+        """Not for the board's own tools, which report themselves."""
+
+    async def compacted(self) -> None: ...
+
+    async def ask_permission(self, use: ToolUse) -> Permission:
+        """It may take minutes, so the driver goes on reading meanwhile."""
+
+
+class Driver(Protocol):
+    """One run of a program. Everything is called on one event loop."""
+
+    default_command: ClassVar[tuple[str, ...]]
+
+    def __init__(self, settings: Settings, listener: Listener) -> None: ...
+
+    @classmethod
+    async def check(cls, settings: Settings) -> str | None:
+        """Raises `ProgramUnavailable`, and makes no model request.
+
+        Returns why its cost may not be known, if so, such as "it may report no usage".
+        """
+
+    async def start(self, mcp_url: str, conversation: str | None) -> None:
+        """Resume `conversation`, or open a new one if it is `None` or gone.
+
+        The bearer token for `mcp_url` is in the environment, as `TOKEN_VARIABLE`.
+        """
+
+    async def run_turn(self, prompt: str) -> str | None:
+        """The final text, or `None` if interrupted. All its usage has been reported by then.
+
+        Raises `RetryLater` for a provider's rate limit, `TurnFailed` or `ProgramCrashed`.
+        """
+
+    async def steer(self, text: str) -> bool:
+        """Add to the running turn. False if the model will never see it, as the turn has ended."""
+
+    async def interrupt(self) -> None:
+        """Make `run_turn` return soon. Harmless between turns, or when repeated."""
+
+    async def close(self) -> None:
+        """End the process and all that it started. Harmless at any point."""

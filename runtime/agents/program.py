@@ -1,0 +1,205 @@
+"""One run of an agent's program: its token, its conversation, and all that it reports."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from attrs import evolve
+
+from callboard.actors import commands as cmd
+from callboard.actors.errors import CallboardError
+from callboard.actors.outcomes import Pin
+from callboard.actors.view import BoardView
+from callboard.adapters._loop import in_task
+from callboard.adapters.prices import price
+from callboard.core.base.logger import logger
+from callboard.core.operations import turn as operations
+from callboard.core.operations.agent import query
+from callboard.core.operations.session import SessionOperations
+from callboard.core.operations.tool_waits import until_mounted
+from callboard.tools.results import ToolResult, failure
+
+from .driver import (
+    TOKEN_VARIABLE,
+    Driver,
+    ModelUsage,
+    Permission,
+    ProgramCrashed,
+    ProgramUnavailable,
+    Settings,
+    ToolUse,
+    TurnFailed,
+)
+from .endpoint import Caller, endpoint
+from .prompts import prompt
+from .turn import Turn
+
+_CONVERSATION = "callboard.conversation"  # a key of the session's state
+_MOST_LOGGED_CHARACTERS = 2_000  # of a tool call
+_NO_TURN = "You have no mail in hand. End your turn."
+
+
+class Program:
+    """It is its driver's `Listener`."""
+
+    def __init__(
+        self,
+        session: SessionOperations,
+        driver: type[Driver],
+        settings: Settings,
+        permission_timeout: float | None,
+    ) -> None:
+        self.session = session
+        self._driver_class, self._settings = driver, settings
+        self._permission_timeout = permission_timeout
+        self._driver: Driver | None = None
+        self._token = ""
+        self._turn: Turn | None = None
+        self._cause: str | None = None  # the first message of its latest turn
+        self._knows_board = False
+        self._known_pins: set[str] = set()  # the ids of those that are surely in its context
+        self._interrupting: asyncio.Task[None] | None = None
+        self._unpriced: set[str | None] = set()
+        # A conversation can be resumed only by the same program, in the same folder.
+        self._place = {"program": driver.__name__, "cwd": str(settings.cwd)}
+
+    async def start(self, cause: str) -> None:
+        self._cause = cause
+        await in_task(until_mounted(self.session))
+        has_catalog, stored = await in_task(query(self.session, self._read_board))
+        url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
+        env = {**self._settings.env, TOKEN_VARIABLE: self._token}
+        self._settings = evolve(self._settings, env=env)
+        self._driver = self._driver_class(self._settings, self)
+        conversation = stored.pop("id", None)
+        with self._secrets_hidden():
+            await self._driver.start(url, conversation if stored == self._place else None)
+
+    async def run(self, turn: Turn) -> object:
+        assert self._driver
+        self._turn, self._cause = turn, turn.message.id
+        try:
+            mail = [turn.message, *await in_task(turn.operations.take_waiting_mail())]
+            pins = await self._pins()
+            board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
+            text = prompt(
+                mail,
+                turn.operations.final_text_reaches(mail),
+                late_results=await turn.load_late_results(mail),
+                pins=pins,
+                known_pins=self._known_pins,
+                board=board,
+            )
+            self._knows_board, self._known_pins = True, {pin.id for pin in pins}
+            with self._secrets_hidden():
+                return await turn.run(self._driver, text)
+        except BaseException:
+            self._known_pins = set()  # the prompt may not have reached it
+            raise
+        finally:
+            self._turn = None
+
+    async def stop(self, why: str) -> None:
+        endpoint.revoke(self._token)
+        if self._driver:
+            await self._driver.close()
+        await self._note("program", why)
+
+    async def conversation_opened(self, id: str, *, resumed: bool) -> None:
+        self._knows_board, self._known_pins = resumed, set()
+        await self._note("program", f"{'resumed' if resumed else 'began'} conversation {id}")
+        if not resumed:
+            with suppress(CallboardError):
+                stored = {"id": id, **self._place}
+                await in_task(operations.store_now(self.session, _CONVERSATION, stored))
+
+    async def used(self, usage: ModelUsage) -> None:
+        tokens, cost = usage.input + usage.output, usage.cost
+        if cost is None:
+            cost = self._price(usage)
+        if tokens or cost:
+            charge = cmd.Charge(
+                self.session.alias, tokens, cost, usage.model, self._cause, usage.key
+            )
+            with suppress(CallboardError):
+                await in_task(operations.charge(self.session, charge))
+        if self._turn:
+            await self._turn.note_request_ended()
+
+    async def tool_called(self, use: ToolUse) -> None:
+        await self._note("tool", f"{use.name}: {use.summary}"[:_MOST_LOGGED_CHARACTERS])
+        if self._turn:
+            await self._turn.note_tool_call()
+        elif self._driver:  # it has begun work of its own, which nothing would bound
+            self._interrupting = asyncio.create_task(self._driver.interrupt())
+
+    async def compacted(self) -> None:
+        self._knows_board, self._known_pins = False, set()
+        await self._note("compaction", "it summarised its conversation")
+        with suppress(CallboardError):
+            if (pins := await self._pins()) and self._turn:
+
+                async def remember() -> None:
+                    self._known_pins = {pin.id for pin in pins}
+
+                self._turn.steer_soon(prompt([], {}, pins=pins, mid_turn=True), remember)
+
+    async def ask_permission(self, use: ToolUse) -> Permission:
+        permission = Permission(False, _NO_TURN)
+        if self._turn:
+            permission = await self._turn.ask_permission(use, self._permission_timeout)
+        verdict, asked = (
+            "granted" if permission.granted else "refused",
+            f"{use.name}: {use.summary}",
+        )
+        why = f" ({permission.reason})" if permission.reason else ""
+        await self._note("permission", f"{verdict} {asked[:_MOST_LOGGED_CHARACTERS]}{why}")
+        return permission
+
+    async def _call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        if (turn := self._turn) is None:
+            return failure("halted", _NO_TURN)
+        summary = arguments.get("to") or json.dumps(arguments, ensure_ascii=False)
+        await self._note("tool", f"{name}: {summary}"[:_MOST_LOGGED_CHARACTERS])
+        return await turn.call_tool(name, arguments)
+
+    @contextmanager
+    def _secrets_hidden(self) -> Iterator[None]:
+        """Keeps its token and `env` out of its errors, since those are logged."""
+        try:
+            yield
+        except (ProgramCrashed, ProgramUnavailable, TurnFailed) as error:
+            error.args = (self._settings.secrets.hide(str(error)),)
+            raise
+
+    def _read_board(self, view: BoardView) -> tuple[bool, dict[str, str]]:
+        stored = view.state_text(self.session.alias, _CONVERSATION)[0]
+        return view.config.catalog is not None, json.loads(stored or "{}")
+
+    async def _pins(self) -> list[Pin]:
+        return await in_task(query(self.session, lambda view: view.pins(self.session.alias)))
+
+    def _price(self, usage: ModelUsage) -> float:
+        cost = price(
+            usage.model or "",
+            input=usage.input,
+            output=usage.output,
+            cache_read=usage.cache_read,
+            cache_write=usage.cache_write,
+        )
+        if cost is None and usage.model not in self._unpriced:
+            self._unpriced.add(usage.model)
+            logger.warning("model_has_no_price", alias=self.session.alias, model=usage.model)
+        return cost or 0
+
+    async def _note(self, kind: str, text: str) -> None:
+        with suppress(CallboardError):  # its board has closed
+            await in_task(operations.note(self.session, kind, text, self._cause))
+
+
+def _roster(peer_list: ToolResult) -> ToolResult:
+    """Who is on the board, which saves the model a request to find out."""
+    wanted = ("you", "other_groups", "note", "peers", "next_offset")
+    return {key: peer_list[key] for key in wanted if key in peer_list}

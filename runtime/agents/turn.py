@@ -1,0 +1,203 @@
+"""One turn of a run agent: its mail, what it may do meanwhile, and what stops it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
+from callboard.actors.messages import Message, Reason
+from callboard.actors.outcomes import FinalText
+from callboard.adapters._final_text import Sends
+from callboard.adapters._loop import in_task, on_thread
+from callboard.api.session import Session
+from callboard.core.operations.turn import TurnOperations
+from callboard.tools.results import MCP_SIZES, ToolResult, failure
+
+from .driver import Driver, Permission, ProgramCrashed, ToolUse, TurnFailed
+from .permissions import ask_operator
+from .prompts import prompt
+
+_T = TypeVar("_T")
+_INTERRUPT_SECONDS = 10  # a program that takes longer is ended
+
+
+class Turn:
+    """Make it in the handler's context. What it does belongs to the handler's message and job."""
+
+    def __init__(self, session: Session, message: Message) -> None:
+        self.message = message
+        self.operations = TurnOperations(session._operations)
+        self._session = session
+        self._context = copy_context()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._driver: Driver | None = None
+        self._stopping = asyncio.Event()
+        self._why_stopped: Exception | None = None
+        self._steering = asyncio.Lock()
+        self._has_new_tool_call = False
+        self._sends = Sends()
+        self._late_results: list[list[Any]] = []
+        self._is_over = False
+
+    async def run(self, driver: Driver, text: str) -> FinalText:
+        self._driver = driver
+        working = asyncio.create_task(driver.run_turn(text))
+        stopping = self._spawn(self._stopping.wait())
+        self._spawn(self._watch(steers=True))
+        try:
+            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                self._spawn(driver.interrupt())
+                if not (await asyncio.wait([working], timeout=_INTERRUPT_SECONDS))[0]:
+                    raise ProgramCrashed(f"it did not stop in {_INTERRUPT_SECONDS} s")
+            if (final := working.result()) is None:
+                self.raise_if_stopped()
+                raise ProgramCrashed("its turn was interrupted, and not by callboard")
+            if words := self.operations.awaited_tools():
+                raise TurnFailed(f"its program gave up on a call that {words}")
+            # Mail that it saw at the last moment is answered too.
+            async with asyncio.timeout(_INTERRUPT_SECONDS), self._steering:
+                return FinalText(final, self._sends.wrote_to)
+        finally:
+            self._is_over = True
+            for task in (working, *self._tasks):
+                task.cancel()
+            await asyncio.gather(working, *self._tasks, return_exceptions=True)
+
+    async def unless_stopped(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Wait for what comes before the turn, such as its program's start."""
+        working = asyncio.create_task(work)
+        stopping, watching = (
+            self._spawn(self._stopping.wait()),
+            self._spawn(self._watch(steers=False)),
+        )
+        try:
+            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (working, stopping, watching):
+                task.cancel()
+            await asyncio.gather(working, stopping, watching, return_exceptions=True)
+        if working.cancelled() or not working.exception():
+            self.raise_if_stopped()
+        return working.result()
+
+    def stop(self, why: Exception) -> None:
+        self._why_stopped = self._why_stopped or why
+        self._stopping.set()
+
+    def raise_if_stopped(self) -> None:
+        if self._why_stopped:
+            raise self._why_stopped
+
+    async def check(self) -> None:
+        """Stop the turn if the session is not to go on."""
+        if not self.operations.is_wanted():
+            self.stop(Halted(Reason.TIMEOUT, "the turn took too long"))
+        try:
+            await self._in_context(in_task(self._session._operations.check()))
+        except SessionClosed:
+            self.stop(RetryLater(0))  # which keeps its mail, and uses up no retry
+        except CallboardError as error:
+            self.stop(error)
+
+    async def note_request_ended(self) -> None:
+        """A request that called no tool is the last, and its answer is kept whatever it cost."""
+        if self._has_new_tool_call:
+            self._has_new_tool_call = False
+            await self.check()
+
+    async def note_tool_call(self) -> None:
+        self._has_new_tool_call = True
+        self._sends.note_call()
+        await self.check()
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        """One of the board's tools."""
+        await self.note_tool_call()
+        try:
+            self.raise_if_stopped()
+            result = await self.run_tool(name, arguments)
+        except (CallboardError, RetryLater) as error:
+            self.stop(error)
+            return failure("halted", f"{error} End your turn.")
+        self._sends.note_result(arguments, result)
+        if self._steering.locked():  # that mail is on its way into this turn
+            result.pop("steer_waiting", None)
+        return result
+
+    async def run_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        run: Callable[[], ToolResult] = partial(
+            self._session._call_tool, name, arguments, MCP_SIZES
+        )
+        if name == "exec_actions":
+            # A model may repeat a call whose result it never got, whatever its prompt says.
+            if late := next((each for each in self._late_results if each[0] == arguments), None):
+                self._late_results.remove(late)
+                return dict(late[1])
+            run = partial(self.operations.keeping_late_result, arguments, run, self._has_stopped)
+        return await self._in_context(on_thread(run))
+
+    async def load_late_results(self, mail: list[Message]) -> list[list[Any]]:
+        self._late_results = await in_task(self.operations.late_results(mail))
+        return self._late_results
+
+    def _has_stopped(self) -> bool:
+        return self._is_over or self._why_stopped is not None
+
+    async def ask_permission(self, use: ToolUse, timeout: float | None) -> Permission:
+        question = ask_operator(self._session._operations, use, uuid4().hex[:8], timeout)
+        asking = self._spawn(in_task(question))
+        try:
+            await asyncio.wait([asking])
+        finally:
+            asking.cancel()
+        if asking.cancelled() or asking.exception():
+            return Permission(False, "The turn ended before the operator had answered.")
+        return asking.result()
+
+    def steer_soon(self, text: str, then: Callable[[], Awaitable[None]]) -> None:
+        self._spawn(self._steer(text, then))
+
+    async def _steer(self, text: str, then: Callable[[], Awaitable[None]]) -> None:
+        """`then` is called if the text got into the turn."""
+        async with self._steering:
+            with suppress(CallboardError):  # `run` hears of it too
+                if self._driver and await self._driver.steer(text):
+                    await then()
+
+    async def _watch(self, *, steers: bool) -> None:
+        offered: set[str] = set()
+        try:
+            while not self._why_stopped:
+                if mail := await in_task(self.operations.next_change(offered)):
+                    offered.update(message.id for message in mail)
+                    if steers:
+                        self._offer(mail)
+                else:
+                    await self.check()
+        except CallboardError as error:
+            self.stop(error)
+
+    def _offer(self, mail: list[Message]) -> None:
+        """Mail that comes too late for this turn stays in the mailbox, for the next."""
+
+        async def take() -> None:
+            self._sends.note_mail(mail)
+            await in_task(self.operations.take(mail))
+
+        reaches = self.operations.final_text_reaches(mail)
+        self.steer_soon(prompt(mail, reaches, mid_turn=True), take)
+
+    def _in_context(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        return asyncio.create_task(coroutine, context=self._context.copy())
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """A task that ends with the turn."""
+        task = self._in_context(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

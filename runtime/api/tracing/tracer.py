@@ -1,0 +1,136 @@
+"""The operations' `Tracer` interface, on OpenTelemetry."""
+
+import threading
+from collections.abc import Iterable
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Link, SpanKind, StatusCode
+
+from callboard.actors import commands as cmd
+from callboard.actors.messages import Message
+from callboard.actors.view import Lineage
+from callboard.core.base import validation
+from callboard.core.base.logger import logger, where
+
+from .attributes import SYSTEM, named
+from .propagation import from_text, to_text
+
+_KINDS = {
+    "send": SpanKind.PRODUCER,
+    "process": SpanKind.CONSUMER,
+    "receive": SpanKind.CLIENT,
+    "charge": SpanKind.INTERNAL,
+}
+
+
+class OtelSpan:
+    def __init__(self, span: trace.Span) -> None:
+        self._span = span
+        self._tokens, self._cost = 0, 0.0
+        self._usage_lock = threading.Lock()  # a handler may charge from several threads
+
+    @property
+    def trace(self) -> str | None:
+        return to_text(self._span)
+
+    def describe(self, **attributes: str | float | None) -> None:
+        self._span.set_attributes(named(**attributes))
+
+    def add_usage(self, charge: cmd.Charge) -> None:
+        with self._usage_lock:
+            self._tokens += charge.tokens
+            self._cost += charge.cost
+            self.describe(tokens=self._tokens, cost=self._cost, model=charge.model)
+
+    def end(self, error: str | None = None) -> None:
+        if error:
+            self.describe(error=error)
+            self._span.set_status(StatusCode.ERROR)
+        try:
+            self._span.end()
+        except Exception as raised:  # a faulty span processor must not stop the mail
+            logger.warning("tracing_failed", **where(raised))
+
+
+class OtelTracer:
+    def __init__(self, provider: object, node: str | None) -> None:
+        if not isinstance(provider, trace.TracerProvider):
+            raise validation.wrong("tracer_provider", provider, "an OpenTelemetry TracerProvider")
+        self._tracer = provider.get_tracer(SYSTEM)
+        self._node = node
+
+    def send(self, operation: str, alias: str, to: str, cause: Lineage) -> OtelSpan:
+        parent, links = _parent_for(cause)
+        span = self._start("send", to, parent, links, operation=operation, alias=alias, to=to)
+        return OtelSpan(span)
+
+    def process(
+        self, alias: str, message: Message, trace: str | None, links: list[str]
+    ) -> OtelSpan:
+        span = self._start_for("process", alias, message, trace, links)
+        _make_current(span)
+        return OtelSpan(span)
+
+    def receive(self, alias: str, message: Message, trace: str | None) -> OtelSpan:
+        return OtelSpan(self._start_for("receive", alias, message, trace, ()))
+
+    def charge(self, alias: str, cause: Lineage) -> OtelSpan:
+        parent, links = _parent_for(cause)
+        about = {"alias": alias, "thread": cause.thread, "job": cause.job}
+        return OtelSpan(self._start("charge", alias, parent, links, **about))
+
+    def _start_for(
+        self, kind: str, alias: str, message: Message, parent: str | None, links: Iterable[str]
+    ) -> trace.Span:
+        return self._start(
+            kind,
+            alias,
+            from_text(parent),
+            map(from_text, links),
+            operation=kind,
+            alias=alias,
+            to=message.to,
+            id=message.id,
+            thread=message.thread,
+            job=message.job,
+            sender=message.sender,
+            redelivered=message.redelivered or None,
+        )
+
+    def _start(
+        self,
+        kind: str,
+        subject: str,
+        parent: trace.Span,
+        links: Iterable[trace.Span],
+        **attributes: str | float | None,
+    ) -> trace.Span:
+        if "operation" in attributes:
+            attributes |= {"system": SYSTEM, "operation_type": kind}
+        try:
+            return self._tracer.start_span(
+                f"{kind} {subject}".rstrip(),
+                trace.set_span_in_context(parent),
+                _KINDS[kind],
+                named(node=self._node, **attributes),
+                [Link(each.get_span_context()) for each in links],
+            )
+        except Exception as raised:  # a faulty sampler or span processor must not stop the mail
+            logger.warning("tracing_failed", **where(raised))
+            return trace.NonRecordingSpan(parent.get_span_context())
+
+
+def _parent_for(cause: Lineage) -> tuple[trace.Span, list[trace.Span]]:
+    """The parent and the links. The caller's span is the parent, unless that would split a job."""
+    current, carried = trace.get_current_span(), from_text(cause.trace)
+    ours, theirs = current.get_span_context(), carried.get_span_context()
+    if not ours.is_valid:
+        return carried, []
+    if not theirs.is_valid or ours.trace_id == theirs.trace_id:
+        return current, []
+    return (carried, [current]) if cause.in_running_job else (current, [carried])
+
+
+def _make_current(span: trace.Span) -> None:
+    """It is never detached: a handler's loop has its own context, and the next call replaces it."""
+    context.attach(trace.set_span_in_context(span))

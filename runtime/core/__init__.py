@@ -1,0 +1,1 @@
+"""What runs the actors: config files, the log, the engine and the operations."""

@@ -1,0 +1,299 @@
+"""What the owner of a runtime can do. `Runtime` and `AsyncRuntime` wrap these."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from attrs import evolve
+
+from callboard.actors import commands as cmd
+from callboard.actors.errors import BadArgument, RuntimeStopped
+from callboard.actors.events import Event
+from callboard.actors.messages import CALLBOARD, OPERATOR, Message
+from callboard.actors.names import session_alias_of
+from callboard.actors.oracle.catalog import Catalog
+from callboard.actors.oracle.routes import checked_path
+from callboard.actors.oracle.scope import Scope
+from callboard.actors.revisions import LATEST
+from callboard.actors.usage import Usage
+from callboard.actors.view import BoardView
+from callboard.core.base import validation
+from callboard.core.base.logger import logger
+from callboard.core.config.board import ConfigSource, load_config, load_inbound
+from callboard.core.engine.effects import Operation, RunInThread
+from callboard.core.engine.timers import NEVER, Deadline
+from callboard.core.views.mcp_errors import McpStartError
+from callboard.core.views.mcp_servers import McpServers
+from callboard.core.views.views import Views
+
+from .job import JobOperations
+from .live_board import LiveBoard
+from .live_session import Handler, SessionHandle, handling_in
+from .session import SessionOperations
+from .table import OperatorOperations
+from .waiting_handlers import all_wait_for_a_person, all_wait_for_tools, none_can_finish
+
+_S = TypeVar("_S")  # the class of session that `join` gives
+
+
+class RuntimeOperations(OperatorOperations, Generic[_S]):
+    def __init__(self, live: LiveBoard) -> None:
+        super().__init__(live)
+        handle = live.handles[OPERATOR] = SessionHandle(OPERATOR)
+        self.operator: _S = SessionOperations(live, handle).public_session(True)
+
+    def join(
+        self,
+        alias: str,
+        *,
+        title: str | None = None,
+        role: str | None = None,
+        skills: Iterable[str] | None = None,
+        groups: Iterable[str] | None = None,
+        inbound: str | Mapping[str, Any] | None = None,
+        on_message: Callable[[Any, Message], Any] | None = None,
+        retries: int = 0,
+        timeout: float | None = None,
+        follow: bool = False,
+        takeover: bool = False,
+        concurrency: int = 1,
+    ) -> Operation[_S]:
+        """Bring a session online. For a known alias, fields left out keep their stored values."""
+        join = cmd.Join(
+            session_alias_of(alias),
+            **validation.card_fields(title, role, skills, groups),
+            inbound=None if inbound is None else load_inbound(inbound),
+            takeover=validation.flag("takeover", takeover),
+            concurrency=validation.whole("concurrency", concurrency, 1),
+        )
+        if join.concurrency > 1 and on_message is None:
+            raise BadArgument("concurrency is that of a handler: give on_message, or leave it out")
+        retries, timeout = (
+            validation.whole("retries", retries),
+            validation.seconds("timeout", timeout),
+        )
+        if timeout == 0:
+            raise BadArgument("a timeout of 0 would fail every message: use None for no limit")
+        handler = None
+        if on_message is not None:
+            function = validation.function("on_message", on_message, "session", "message")
+            driver = self.live.driver
+            is_async = driver.is_async(function)
+            handler = Handler(
+                function, is_async, retries, timeout, driver.spawner(is_async), join.concurrency
+            )
+        return (yield from self.join_with(join, handler, validation.flag("follow", follow)))
+
+    def join_with(self, join: cmd.Join, handler: Handler | None, follow: bool) -> Operation[_S]:
+        made: list[SessionHandle] = []
+        join_here = self._join_here(join, handler, follow, made)
+        try:
+            return (yield from self.live.network.with_alias_claimed(join.alias, join_here))
+        except BaseException:
+            # The caller was cancelled and will never get the session, so close it here.
+            with self.engine.lock:
+                if made and not (made[0].ending or self.engine.stopped):
+                    self.engine.execute(cmd.Close(join.alias))
+            raise
+
+    def _join_here(
+        self, join: cmd.Join, handler: Handler | None, follow: bool, made: list[SessionHandle]
+    ) -> Operation[_S]:
+        live = self.live
+        with self.engine.lock:
+            self.engine.execute(join)
+            handle = SessionHandle(join.alias, follow, handler)
+            operations = SessionOperations(live, handle)
+            handle.session = operations.public_session(handler.is_async) if handler else None
+            live.handles[join.alias] = handle
+            made.append(handle)
+            live.handlers.start_if_mail(handle)
+        yield from self.engine.committed()
+        session: _S = operations.public_session(True)
+        return session
+
+    def job(self, id: Message | str) -> Operation[JobOperations]:
+        """The job with this id, running or ended."""
+        job = JobOperations(self.live, validation.message_id("id", id))
+        yield from job.status()
+        return job
+
+    def usage(self) -> Operation[Usage]:
+        """Usage, in total and by session, group, thread and model."""
+        return (yield from self.query(BoardView.usage))
+
+    def configure(self, config: ConfigSource) -> Operation[None]:
+        """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
+        settings = yield RunInThread(lambda: load_config(config))
+        with self.engine.lock:
+            settings = self.live.tools.with_mounted(settings)
+            self.engine.execute(cmd.Configure(CALLBOARD, settings, LATEST))
+            self.live.tools.wake()
+        yield from self.engine.committed()
+
+    def mount(self, views: Views) -> Operation[None]:
+        """Make these views the board's catalog, bind their tools and start their MCP servers."""
+        if not isinstance(views, Views):
+            raise validation.wrong("views", views, "a Views")
+        live, servers = self.live, McpServers()
+        with self.engine.lock:
+            self.engine.check()
+            live.mcp_servers.append(servers)
+        try:
+            replaced = yield from self._mount(views, servers)
+        except Exception as error:
+            yield from self._close_servers(servers)
+            if isinstance(error, McpStartError) and handling_in(self.engine):
+                raise error.brief from None  # what a handler raises is logged, and told to others
+            raise
+        except BaseException:  # a cancelled operation cannot wait
+            servers.close()
+            raise
+        if replaced:
+            yield from self._close_servers(replaced)
+        yield from self.engine.committed()
+
+    def _mount(self, views: Views, servers: McpServers) -> Operation[McpServers | None]:
+        """Gives the servers of the views that these replace."""
+        tools = self.live.tools
+        with self.engine.lock:
+            tools.mounts_under_way += 1
+        try:
+            catalog, functions = yield RunInThread(lambda: views._build(servers))
+            return self._adopt(catalog, functions, servers)
+        finally:
+            with self.engine.lock:
+                tools.mounts_under_way -= 1
+                tools.wake()
+
+    def _adopt(
+        self, catalog: Catalog, functions: Mapping[str, Callable[..., Any]], servers: McpServers
+    ) -> McpServers | None:
+        bound = {name: (each, self.live.driver.is_async(each)) for name, each in functions.items()}
+        with self.engine.lock:
+            self.engine.check()
+            config = self.engine.view.config
+            if config.catalog != catalog or not self.engine.view.catalog.mounted:
+                self.engine.execute(
+                    cmd.Configure(CALLBOARD, evolve(config, catalog=catalog), LATEST)
+                )
+            self.live.tools.mount(catalog, bound)
+            replaced, self.live.mounted_servers = self.live.mounted_servers, servers
+        return replaced
+
+    def _close_servers(self, servers: McpServers) -> Operation[None]:
+        if servers.started:
+            yield RunInThread(servers.close)
+        servers.close()
+        with self.engine.lock:
+            self.live.mcp_servers = [each for each in self.live.mcp_servers if each is not servers]
+
+    def scope(self, path: str) -> Operation[Scope]:
+        """The tools that a session at this path would be shown."""
+        scope: Scope = yield from self._do(cmd.Look(OPERATOR, checked_path(path) or "/"))
+        return scope
+
+    def bind(self, name: str, function: Callable[[Any, Any, Any], Any]) -> Operation[None]:
+        """Supply `function(session, step, args)` for a tool's `call` step, or for an op."""
+        name = validation.text("name", name)
+        function = validation.function("function", function, "session", "step", "args")
+        binding = function, self.live.driver.is_async(function)
+        yield from self.query(lambda _: self.live.tools.bind(name, binding))
+
+    def subscribe(self, callback: Callable[[Event], Any]) -> Operation[Callable[[], None]]:
+        """Call back with every logged event from now on. Returns a function that unsubscribes."""
+        callback, driver = validation.function("callback", callback, "event"), self.live.driver
+        is_async = driver.is_async(callback)
+        spawn = driver.spawner(is_async)
+        return (
+            yield from self.query(lambda _: self.live.subscribers.add(callback, is_async, spawn))
+        )
+
+    def settle(
+        self, timeout: float | None = None, *, allow_waiting: bool = False
+    ) -> Operation[None]:
+        """Return once no handler or subscriber is running or due, or raise `TimeoutError`.
+
+        With `allow_waiting`, a handler that only waits for a person does not count as running.
+        """
+        live, engine = self.live, self.engine
+        deadline = engine.timers.after(validation.seconds("timeout", timeout))
+        live.forbid_in_handler("settle()", "call it from the code that owns the runtime")
+        allow_waiting = validation.flag("allow_waiting", allow_waiting)
+        only_waiting = partial(all_wait_for_a_person, live) if allow_waiting else None
+        if not (yield from self._until_idle(deadline, only_waiting)):
+            busy = ", ".join(sorted(live.handlers.loops)) or "a subscriber"
+            raise TimeoutError(f"still busy after {timeout:g} s: {busy}")
+        yield from engine.committed()
+
+    def close(self, timeout: float | None = 10) -> Operation[None]:
+        """Let handlers work for up to `timeout` seconds, then stop. Unfinished mail stays."""
+        live, engine = self.live, self.engine
+        deadline = engine.timers.after(validation.seconds("timeout", timeout))
+        if engine.inherited:  # a forked child must not close its parent's runtime
+            return
+        try:
+            yield from self._close(deadline)
+            for servers in live.mcp_servers:
+                yield from self._close_servers(servers)
+        finally:
+            for servers in live.mcp_servers:  # after a failure, or when cancelled
+                servers.close()
+
+    def _close(self, deadline: Deadline) -> Operation[None]:
+        live, engine = self.live, self.engine
+        try:
+            only_waiting = (
+                partial(all_wait_for_tools, live)
+                if deadline == NEVER
+                else partial(none_can_finish, live, deadline)
+            )
+            yield from self._until_idle(deadline, only_waiting)
+            yield from live.network.drain(deadline)
+        except RuntimeStopped:
+            pass
+        except BaseException:
+            self._stop()
+            if engine.journal:
+                engine.journal.close()
+            raise
+        self._stop()
+        yield from live.network.wait_closed()
+        if engine.journal:
+            yield RunInThread(engine.journal.close)
+            engine.raise_unreported_log_failure()
+
+    def _until_idle(
+        self, deadline: Deadline, only_waiting: Callable[[], bool] | None
+    ) -> Operation[bool]:
+        live, engine = self.live, self.engine
+        if only_waiting is None:
+            return (yield from engine.until(self._is_idle, live.work_finished, deadline))
+
+        def is_quiet() -> bool:
+            return self._is_idle() or (not live.subscribers.busy and only_waiting())
+
+        with engine.lock:
+            live.handlers.watchers += 1
+        try:
+            return (yield from engine.until(is_quiet, live.work_finished, deadline))
+        finally:
+            with engine.lock:
+                live.handlers.watchers -= 1
+
+    def _is_idle(self) -> bool:
+        """True if no handler or subscriber is running, other than the caller."""
+        call = handling_in(self.engine)
+        in_subscriber = call is not None and call.handle is None
+        others = self.live.handlers.count - bool(call and call.handle and call.current)
+        return not others and len(self.live.subscribers.busy) <= in_subscriber
+
+    def _stop(self) -> None:
+        with self.engine.lock:
+            if self.engine.stopped:
+                return
+            if busy := sorted(self.live.handlers.loops):
+                logger.warning("closed_while_busy", aliases=busy)
+            self.engine.on_record.clear()
+            self.engine.execute(cmd.Shutdown(CALLBOARD))
+            self.engine.stop()

@@ -1,0 +1,140 @@
+"""Running a catalog's tools for a session: the effects that the oracle's `execution` asks for."""
+
+import json
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from attrs import define
+
+from callboard.actors import commands as cmd
+from callboard.actors.errors import Halted, RetryLater
+from callboard.actors.oracle.execute import run
+from callboard.core.base.jsonable import jsonable
+from callboard.core.engine.effects import CallUserCode, Operation
+from callboard.core.views.mcp_errors import McpStartError
+from callboard.core.views.mcp_tools import McpTool
+
+from .mcp_call import call_mcp_tool
+from .tool_waits import until_runnable
+
+if TYPE_CHECKING:
+    from .session import SessionOperations
+
+MOST_LOGGED_CHARACTERS = 262_144  # of one execution's arguments and results
+
+
+@define
+class KeptPath:
+    """A path that the caller keeps. To the tools that run at it, it stands for the session's."""
+
+    session: "SessionOperations"
+    path: str
+    active: bool = True  # a task that a tool started may outlive the call
+
+
+_kept: ContextVar[KeptPath | None] = ContextVar("callboard_kept_path", default=None)
+
+
+def kept_path(session: "SessionOperations") -> KeptPath | None:
+    """That of the tool that is calling, if it runs at one."""
+    kept = _kept.get()
+    return kept if kept and kept.active and kept.session is session else None
+
+
+def execute(
+    session: "SessionOperations", refs: object, args: object, at: str | None = None, **wording: str
+) -> Operation[run.Execution]:
+    """With `at`, it runs at that path, and a change of view does not move the session."""
+    if at is None:
+        return (yield from _execute(session, refs, args, wording))
+    outer, kept = _kept.get(), KeptPath(session, at)
+    _kept.set(kept)
+    try:
+        return (yield from _execute(session, refs, args, wording))
+    finally:
+        kept.active = False
+        _kept.set(outer)
+
+
+def _execute(
+    session: "SessionOperations", refs: object, args: object, wording: dict[str, str]
+) -> Operation[run.Execution]:
+    engine, kept = session.engine, kept_path(session)
+    yield from until_runnable(session, refs, args)
+    with engine.lock:
+        session.handle.check()
+        engine.check()
+        catalog, bound = engine.view.catalog, dict(session.live.tools.bound)
+    steps, began = run.execution(catalog, refs, args, bound, **wording), engine.timers.clock()
+    path = ""  # where the tool that is running began
+    try:
+        request = next(steps)
+        while True:
+            if isinstance(request, run.GetPath):
+                with engine.lock:
+                    status = engine.view.session(session.alias)
+                yield from engine.committed()
+                here = kept.path if kept else (status and status.path) or catalog.start
+                path = path or here
+                request = steps.send(here)
+            elif isinstance(request, run.SetPath):
+                if kept:
+                    kept.path = request.path
+                else:
+                    yield from session.navigate(request.path)
+                request = steps.send(None)
+            elif isinstance(request, run.Ran):
+                began = _log(session, request, began, with_values=catalog.log_values)
+                path, request = "", steps.send(None)
+            else:
+                session.handle.check()
+                engine.check()
+                function, is_async = bound[request.name]
+                given = session.public_session(is_async), request.step, request.args
+                try:
+                    if isinstance(function, McpTool):
+                        value = yield from call_mcp_tool(session, function, request)
+                    else:
+                        value = yield CallUserCode(function, given, is_async)
+                except (Halted, RetryLater) as error:
+                    if session.in_handler():  # these are for whoever runs the handler
+                        failed = run.ExecutionReason.FAILED
+                        ran = run.Ran(request.step.tool, path, request.args, [], failed)
+                        _log(session, ran, began, with_values=catalog.log_values)
+                        raise
+                    request = steps.throw(error)
+                except McpStartError as error:  # the tool has called `mount`
+                    request = steps.throw(error.brief)
+                except Exception as error:
+                    request = steps.throw(error)
+                except SystemExit as error:  # a tool must not exit the whole process
+                    request = steps.throw(RuntimeError(repr(error)))
+                else:
+                    request = steps.send(value)
+    except StopIteration as end:
+        result: run.Execution = end.value
+    yield from engine.committed()
+    return result
+
+
+def _log(session: "SessionOperations", ran: run.Ran, began: float, *, with_values: bool) -> float:
+    """Gives the time at which the next tool begins."""
+    values: Any = None
+    if with_values:
+        values = {"args": ran.args, "results": [jsonable(each) for each in ran.results]}
+        if (size := len(json.dumps(values))) > MOST_LOGGED_CHARACTERS:
+            values = {"withheld": size}
+    now = session.engine.timers.clock()
+    command = cmd.Execute(
+        session.alias,
+        tool=ran.tool,
+        path=ran.path,
+        seconds=round(now - began, 6),
+        reason=ran.reason,
+        cause=session.cause(),
+        values=values,
+    )
+    with session.engine.lock:
+        if not session.engine.stopped:  # the tool has run, so its result must still be returned
+            session.engine.execute(command)
+    return now

@@ -1,0 +1,119 @@
+"""What can be done with a job. `Job` and `AsyncJob` wrap these."""
+
+from collections.abc import Iterable, Mapping
+
+from callboard.actors import commands as cmd
+from callboard.actors.errors import AskFailed, JobFailed, NotFound, no_such_job
+from callboard.actors.messages import OPERATOR, Message
+from callboard.actors.outcomes import Refusal
+from callboard.actors.usage import JobStatus
+from callboard.actors.view import KeptReply
+from callboard.core.base import validation
+from callboard.core.engine.effects import Operation
+
+from .ask import whole_reply
+from .live_board import LiveBoard
+from .live_session import handling_in
+from .table import OperatorOperations
+from .wait import Wait
+
+
+class JobOperations:
+    def __init__(self, live: LiveBoard, id: str) -> None:
+        self.live = live
+        self.engine = live.engine
+        self.id = id
+
+    def status(self) -> Operation[JobStatus]:
+        """Its state, what it has used, and whom it waits on."""
+        with self.engine.lock:
+            self.engine.catch_up()
+            status = self._status()
+        yield from self.engine.committed()
+        return status
+
+    def cancel(self) -> Operation[None]:
+        """Withdraw its mail and stop its handlers. It does nothing to a job that has ended."""
+        yield from OperatorOperations(self.live).cancel(self.id)
+
+    def retry(
+        self,
+        *,
+        budget: Mapping[str, float | None] | None = None,
+        deadline: float | None = None,
+        keep: str | Iterable[str] | None = None,
+        redo: str | Iterable[str] | None = None,
+    ) -> Operation[None]:
+        """Go on from where it failed or was cancelled, or raise `AskFailed` if it cannot.
+
+        `budget` has the new totals, and `deadline` counts from now. `keep` names steps whose
+        results to use although the code has changed, and `redo` those to run again.
+        """
+        operator = OperatorOperations(self.live)
+        yield from operator.retry_job(
+            self.id, budget=budget, deadline=deadline, keep=keep, redo=redo
+        )
+
+    def result(self, timeout: float | None = None) -> Operation[Message]:
+        """The answer to its first message, or raise `JobFailed`. A timeout leaves it running."""
+        engine, view = self.engine, self.engine.view
+        timeout, call = validation.seconds("timeout", timeout), handling_in(engine)
+        call = call if call and call.handle else None  # a subscriber waits as anyone else does
+        handle = call.handle if call and call.handle else self.live.handles[OPERATOR]
+        result: KeptReply | Refusal | None = None
+
+        def is_settled() -> bool:
+            nonlocal result  # read at once, since a retry may unsettle it
+            result = view.job_result(self.id) if (settled := view.job_is_settled(self.id)) else None
+            return settled
+
+        with Wait(engine, handle, call, timeout) as wait:
+            wait_id = self._begin(wait)
+            try:
+                yield from engine.committed()
+                ended = yield from wait.until(is_settled)
+            finally:
+                self._end(wait, handle.alias, wait_id)
+            yield from wait.until_resumed()
+        yield from engine.committed()
+        if call:
+            call.check()
+        if not ended:
+            raise TimeoutError(f"the job {self.id} has no answer after {timeout:g} s: it runs on")
+        if result is None:
+            raise no_such_job(self.id)
+        reply = (
+            result if isinstance(result, Refusal) else (yield from whole_reply(self.live, result))
+        )
+        if isinstance(reply, Message):
+            return reply
+        raise JobFailed(reply.reason, reply.detail)
+
+    def _status(self) -> JobStatus:
+        if home := self.engine.view.job_home(self.id):
+            raise NotFound(f"the job {self.id} was started on node {home}: look it up there")
+        if (status := self.engine.view.job(self.id)) is None:
+            raise no_such_job(self.id)
+        return status
+
+    def _begin(self, wait: Wait) -> str | None:
+        """A handler's wait is logged, so that it is checked for cycles and not taken for poison."""
+        call, begun = wait.call, None
+        with self.engine.lock:
+            wait.check()
+            if call and call.handle and call.current:
+                begun = self.engine.execute(cmd.AwaitJob(call.handle.alias, self.id, call.id))
+            if isinstance(begun, Refusal):
+                raise AskFailed(begun.reason, begun.detail)
+            self.live.job_waits.setdefault(self.id, []).append(wait)
+        return begun
+
+    def _end(self, wait: Wait, alias: str, wait_id: str | None) -> None:
+        with self.engine.lock:
+            waits = self.live.job_waits[self.id]
+            waits.remove(wait)
+            if not waits:
+                del self.live.job_waits[self.id]
+            is_open = wait_id and self.engine.view.asker_of(wait_id) and not self.engine.stopped
+            if wait_id and is_open and not any(other.call is wait.call for other in waits):
+                self.engine.execute(cmd.Withdraw(alias, wait_id))

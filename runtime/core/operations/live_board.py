@@ -1,0 +1,189 @@
+"""A running board's sessions, handlers and subscribers, and how each event wakes them."""
+
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.config import Config
+from callboard.actors.dispatcher import TypeRegistry
+from callboard.actors.errors import WouldDeadlock
+from callboard.actors.messages import CALLBOARD, Letter, Status
+from callboard.actors.outcomes import Outcome
+from callboard.actors.revisions import LATEST
+from callboard.core.engine.effects import Driver, Operation, Signal
+from callboard.core.engine.engine import Engine
+from callboard.core.views.mcp_servers import McpServers
+
+from .committed_cards import CommittedCards
+from .handlers import HandlerRunner
+from .live_session import SessionHandle, handling_in
+from .network import Network, NoNetwork
+from .subscribers import Subscribers
+from .toolbox import Toolbox
+from .tracing import Tracer, Tracing
+from .wait import Wait
+
+_reacts = TypeRegistry()
+
+
+class LiveBoard:
+    def __init__(
+        self,
+        engine: Engine,
+        driver: Driver,
+        session_classes: tuple[Any, Any],
+        tracer: Tracer | None = None,
+    ) -> None:
+        """`session_classes` holds the public class for plain functions, then for async ones."""
+        self.engine = engine
+        self.driver = driver
+        self.session_classes = session_classes
+        self.work_finished = Signal()  # a handler or a subscriber has run out of work
+        self.tracing = Tracing(engine, tracer)
+        self.handlers = HandlerRunner(engine, driver, self.work_finished, self.tracing)
+        self.subscribers = Subscribers(engine, self.work_finished)
+        self.cards = CommittedCards(engine)
+        self.network: Network = NoNetwork()
+        self.log: Path | None = None
+        self.pruned: int | None = None  # the last record that the log no longer has
+        self.handles: dict[str, SessionHandle] = {}
+        self.job_waits: dict[str, list[Wait]] = {}  # by job
+        self.tools = Toolbox(engine)
+        self.mcp_servers: list[McpServers] = []  # of every mount, until they have ended
+        self.mounted_servers: McpServers | None = None
+        engine.on_record.append(self._react)
+        engine.on_stop += [self.handlers.stop_all, driver.stop]
+
+    def start(self, config: Config, *, keep_stored_config: bool) -> None:
+        """Log the start of this run. A new board always takes `config`."""
+        engine = self.engine
+        run_id = "" if engine.timers.virtual else token_hex(8)  # a scenario runs alike each time
+        with engine.lock:
+            if reopened := engine.view.n > 0:
+                engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id))
+                config = self.tools.reopen(None if keep_stored_config else config)
+            if not reopened or config != engine.view.config:
+                engine.execute(cmd.Configure(CALLBOARD, config, LATEST, run_id))
+        engine.commit()
+
+    def forbid_in_handler(self, call: str, instead: str) -> None:
+        if handling_in(self.engine):
+            raise WouldDeadlock(f"{call} inside a handler or subscriber could never end: {instead}")
+
+    def wait_for_outcome(self, outcome: Outcome) -> Operation[Outcome]:
+        """Wait until a send's outcome may be shown. Call it under the send's lock."""
+        if self.engine.view.identity and any(
+            d.status is Status.PENDING for d in outcome.deliveries
+        ):
+            return self.network.wait_for_verdicts(outcome)
+        return self._once_committed(outcome)
+
+    def _once_committed(self, outcome: Outcome) -> Operation[Outcome]:
+        if self.engine.journal:
+            yield from self.engine.committed()
+        return outcome
+
+    def calling_handler(self) -> str | None:
+        """The alias of the session whose handler is the caller."""
+        call = handling_in(self.engine)
+        return call.handle.alias if call and call.handle else None
+
+    def wait_for_card_published(self, alias: str) -> Operation[None]:
+        yield from self.network.wait_for_card_published(alias)
+        yield from self.engine.committed()
+
+    def _react(self, record: Record) -> None:
+        for event in record.events:
+            if react := _reacts.get(type(event)):
+                react(self, event)
+        self.handlers.tell_watchers()
+
+    @_reacts(ev.Decided, ev.Released, ev.Retried, ev.Resumed, ev.Due)
+    def _mail(self, event: ev.Event) -> None:
+        if handle := self.handles.get(event.alias):
+            if handle.mail:
+                handle.mail.fire()
+            if handle.handler:
+                self.handlers.start_if_mail(handle)
+
+    @_reacts(ev.Dropped)
+    def _dropped(self, event: ev.Dropped) -> None:
+        if why := self.engine.view.job_ending(event.message.job, event.reason):
+            self.handlers.halt(event.alias, event.message.id, why)
+        self._mail(event)  # other mail of its thread may have been waiting behind it
+
+    @_reacts(ev.OperatorPaused, ev.OperatorResumed)
+    def _pauses_changed(self, event: ev.Event) -> None:
+        for handle in self.handles.values():
+            self.handlers.note_pauses(handle.alias)
+            for wait in handle.waits:
+                wait.note_change()
+            handle.mail.fire()
+            self.handlers.start_if_mail(handle)
+
+    @_reacts(ev.JobAnswered, ev.JobEnded)
+    def _job_settled(self, event: ev.JobAnswered | ev.JobEnded) -> None:
+        id = event.id if isinstance(event, ev.JobEnded) else event.message.reply_to
+        for wait in self.job_waits.get(id or "", ()):
+            wait.signal.fire()
+            if wait.call and wait.call.handle:
+                self._waits_changed(wait.call.handle.alias)
+
+    def _waits_changed(self, alias: str) -> None:
+        if self.engine.view.is_anyone_paused():
+            self.handlers.note_pauses(alias)
+
+    @_reacts(ev.Joined, ev.Closed, ev.Left)
+    def _handle_ended(self, event: ev.Event) -> None:
+        if handle := self.handles.pop(event.alias, None):
+            handle.end(_ENDINGS[type(event)])
+        self.handlers.stop(event.alias, running_too=not isinstance(event, ev.Closed))
+        self.cards.note_change(event.alias)
+        if isinstance(event, ev.Left):
+            self._rates_changed(event)
+
+    @_reacts(ev.Configured)
+    def _rates_changed(self, event: ev.Event) -> None:
+        for handle in self.handles.values():
+            for queue in handle.rate_queues.values():
+                next(iter(queue)).signal.fire()
+
+    @_reacts(ev.Updated)
+    def _card_changed(self, event: ev.Updated) -> None:
+        self.cards.note_change(event.alias)
+
+    @_reacts(ev.Asked)
+    def _asked(self, event: ev.Asked) -> None:
+        self.handlers.unpark()
+        self._waits_changed(event.alias)
+        if self.engine.view.has_conflict_loser(event.alias):  # it keeps others out no longer
+            self._mail(event)
+        if recipient := self.handles.get(event.recipient):
+            self.handlers.note_awaited(event.alias, event.handling, recipient)
+
+    @_reacts(ev.Answered)
+    def _answered(self, event: ev.Answered) -> None:
+        if event.awaited:
+            self._end_ask(event.alias, event.message.reply_to or "", event.letter)
+
+    @_reacts(ev.AskEnded)
+    def _ask_failed(self, event: ev.AskEnded) -> None:
+        self._end_ask(event.asker, event.id, event)
+
+    def _end_ask(self, asker: str, id: str, result: Letter | ev.AskEnded) -> None:
+        handle = self.handles.get(asker)
+        if handle and (ask := handle.asks.pop(id, None)):
+            ask.result = result
+            for wait in ask.waits:
+                wait.note_change()
+            self._waits_changed(asker)
+
+
+_ENDINGS: dict[type, str] = {
+    ev.Joined: "was taken over by a later join",
+    ev.Closed: "is closed",
+    ev.Left: "has left",
+}

@@ -1,0 +1,150 @@
+"""The in-memory state of a joined session, and of the handler call that is running."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from attrs import Factory, define, frozen
+
+from callboard.actors.errors import Halted, SessionClosed
+from callboard.actors.events import AskEnded
+from callboard.actors.messages import Letter, Reason, step_key
+from callboard.actors.outcomes import Refusal
+from callboard.core.engine.drivers.asyncio_loop import running_loop
+from callboard.core.engine.effects import Signal, Spawn
+from callboard.core.engine.engine import Engine
+
+if TYPE_CHECKING:
+    from .session_state import StateTransaction
+    from .step_matching import StepMatcher
+    from .tracing import Span
+    from .wait import Wait
+
+MOST_STEPS = 10_000  # the sends, and the uses of `once`, that are recorded for one message
+
+
+@frozen
+class Handler:
+    function: Callable[..., Any]
+    is_async: bool
+    retries: int
+    timeout: float | None
+    spawn: Spawn
+    concurrency: int = 1
+
+
+@define(eq=False)
+class PendingAsk:
+    """An ask that callers are waiting on. `result` is its reply, or why it failed."""
+
+    waits: list["Wait"] = Factory(list)
+    result: Letter | AskEnded | None = None
+
+
+@define(eq=False)
+class SessionHandle:
+    alias: str
+    follow: bool = False
+    handler: Handler | None = None
+    session: Any = None  # the public session that is passed to its handler
+    mail: Signal = Factory(Signal)
+    asks: dict[str, PendingAsk] = Factory(dict)
+    waits: dict["Wait", None] = Factory(dict)
+    # By address and job, the asks that are waiting for the rate limit, oldest first.
+    rate_queues: dict[tuple[str, str | None], dict["Wait", None]] = Factory(dict)
+    ending: str | None = None  # how the session ended, in words for `SessionClosed`
+    readers: set[int] = Factory(set)  # the first two callers that read the operator's inbox
+    is_quick: bool = False  # its handler's last call was brief, and gave nothing to log
+    reserved_in: int = 0  # the record that reserved its latest run
+    leaving: bool = False  # it leaves once its handlers have returned
+
+    def check(self) -> None:
+        if self.ending:
+            raise SessionClosed(f"{self.alias} {self.ending}: join again to get a new session")
+
+    def end(self, how: str) -> None:
+        self.ending = self.ending or how
+        self.mail.fire()
+        for wait in self.waits:
+            wait.signal.fire()
+
+
+@define(eq=False)
+class HandlerCall:
+    """One call of a handler or subscriber. Tasks that it started may outlive it."""
+
+    engine: Engine
+    handle: SessionHandle | None = None
+    id: str = ""
+    job: str | None = None
+    active: bool = True  # it has not returned
+    current: bool = True  # nor timed out, nor been replaced: what it returns will count
+    ended_job: Refusal | None = None  # its message was withdrawn with its job
+    timed_out: bool = False
+    is_turn: bool = False  # a model's turn, which answers with a `FinalText`
+    joined: tuple[str, ...] = ()  # further mail that its turn has taken
+    wrote_to: frozenset[str] = frozenset()  # of its `FinalText`
+    reserved_in: int = 0  # in a run: once that record is committed, its own start need not be
+    told_to_halt: bool = False  # by `check`, so its message is to come back
+    state: "StateTransaction | None" = None
+    span: "Span | None" = None
+    open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
+    matcher: "StepMatcher | None" = None
+    changed: str | None = None  # why it is to fail, whatever it returns: see `Reason.CHANGED`
+    doubted: tuple[str, ...] = ()  # the results that it failed over
+    give_up_place: Callable[[], object] | None = None  # among the `workers`
+    on_wait: Callable[[], None] | None = None  # called under the lock as it starts to wait
+    _uses: dict[str, int] | None = None
+    _steps: int = 0
+
+    def awaited_tools(self) -> str:
+        """If it is waiting for `mount` or `bind`, words that say so. Call it under the lock."""
+        waits = self.handle.waits if self.handle else ()
+        return next((w.for_tools for w in waits if w.call is self and w.for_tools), "")
+
+    def check(self) -> None:
+        if self.job and not (self.current or self.ended_job):  # no message is left to halt it by
+            with self.engine.lock:
+                self.ended_job = self.engine.view.job_ending(self.job, Reason.TIMEOUT)
+        if self.ended_job:
+            raise Halted(self.ended_job.reason, self.ended_job.detail)
+        if self.changed:
+            raise Halted(Reason.CHANGED, self.changed)
+
+    def is_calling(self) -> bool:
+        """Whether the code that is running now belongs to it: a step may outlive its handler."""
+        return self.active or inside_once.get() in self.open_once
+
+    def next_use(self, name: str) -> str | None:
+        """A name for this use of `name`, which the same use gets when the handler is run again.
+
+        Uses inside a `once` are counted apart, since a rerun skips them.
+        """
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            return None
+        self._uses, name = self._uses or {}, inside_once.get() + name
+        self._uses[name] = count = self._uses.get(name, 0) + 1
+        return f"{name}#{count}"
+
+    def key_for(self, content: object) -> str | None:
+        use = self.next_use(blake2b(repr(content).encode(), digest_size=8).hexdigest())
+        return step_key(self.id, use) if use else None
+
+
+handling: ContextVar[HandlerCall | None] = ContextVar("callboard_handling", default=None)
+inside_once: ContextVar[str] = ContextVar("callboard_inside_once", default="")
+
+
+def caller() -> int:
+    """A number for the task that is running, or else for the thread."""
+    task = asyncio.current_task() if running_loop() else None
+    return id(task) if task else threading.get_ident()
+
+
+def handling_in(engine: object) -> HandlerCall | None:
+    current = handling.get()
+    return current if current and current.is_calling() and current.engine is engine else None

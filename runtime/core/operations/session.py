@@ -1,0 +1,491 @@
+"""What a session can do. `Session` and `AsyncSession` wrap these."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from functools import partial
+from typing import Any, TypeVar
+
+from attrs import evolve
+
+from callboard.actors import commands as cmd
+from callboard.actors.errors import BadArgument, Halted
+from callboard.actors.messages import OPERATOR, Message, Mode, step_of
+from callboard.actors.names import group_of, pin_name_of
+from callboard.actors.oracle.execute import run
+from callboard.actors.oracle.routes import checked_path
+from callboard.actors.oracle.scope import Scope
+from callboard.actors.outcomes import Answers, Outcome, Pin, Refusal
+from callboard.core.base import validation
+from callboard.core.engine.effects import Operation
+
+from . import ask
+from .execute import execute, kept_path
+from .job import JobOperations
+from .live_board import LiveBoard
+from .live_session import HandlerCall, SessionHandle, caller, handling
+from .once import once
+from .session_state import ReadOnlyState, StateTransaction
+from .step_marks import Trail, trail
+from .wait import Wait
+
+_S = TypeVar("_S", bound=cmd.Send)
+
+
+class SessionOperations:
+    def __init__(self, live: LiveBoard, handle: SessionHandle) -> None:
+        self.live = live
+        self.handle = handle
+        self.engine = live.engine
+        self.alias = handle.alias
+        self._session_classes: dict[type, Any] = {}
+
+    def public_session(self, is_async: bool) -> Any:
+        """The session object for user code that is an `async def`, or a plain one."""
+        kind = self.live.session_classes[is_async]
+        return self._session_classes.get(kind) or self._session_classes.setdefault(kind, kind(self))
+
+    def send(
+        self,
+        to: str,
+        body: str,
+        *,
+        data: Any = None,
+        mode: Mode | str = "followup",
+        reply_to: Message | str | None = None,
+        new_thread: bool = False,
+        key: str | None = None,
+        delay: float | None = None,
+        expires: float | None = None,
+        force: bool = False,
+        pin: str | None = None,
+        question: bool = False,
+    ) -> Operation[Outcome]:
+        """Send to an alias or a `#group`. A refusal is in the outcome, and is never raised.
+
+        It goes out in `delay` seconds, and is dropped if not handed over `expires` seconds after
+        that. The operator's `force` skips budgets, thread limits and inbound policies.
+
+        With `pin`, the group keeps the body under that name. A blank body unpins.
+
+        A `question` keeps its job open until the reply, or until a notice says that none will come.
+        """
+        named = None if reply_to is None else validation.message_id("reply_to", reply_to)
+        if validation.flag("force", force) and self.alias != OPERATOR:
+            raise BadArgument("only the operator can force a send: use board.operator.send")
+        call = self._call()
+        send = self._keyed(
+            call,
+            cmd.Send(
+                self.alias,
+                to=validation.address(to),
+                body=validation.text("body", body),
+                data=validation.plain_json(data),
+                mode=validation.mode(mode),
+                cause=self._cause(call) if named is None else named,
+                is_reply=named is not None,
+                new_thread=validation.flag("new_thread", new_thread),
+                key=validation.label("key", key),
+                handling=call.id if call else None,
+                delay=None if delay is None else validation.amount("delay", delay),
+                expires=validation.seconds("expires", expires),
+                force=force,
+                pin=None if pin is None else pin_name_of(pin),
+                question=validation.flag("question", question),
+            ),
+        )
+        if send.question and send.mode is Mode.CONTEXT:
+            raise BadArgument("a question must wake its reader: leave out mode, or question")
+        yield from self.live.network.look_up(send.to)
+        outcome = yield from self.live.tracing.send(send, partial(self._send_now, call))
+        if call and outcome.refusal:
+            call.check()
+        return outcome
+
+    def ask(
+        self,
+        to: str,
+        body: str,
+        *,
+        data: Any = None,
+        timeout: float | None = 300,
+        new_thread: bool = False,
+        key: str | None = None,
+    ) -> Operation[Message]:
+        """Send to one recipient and return its reply, or raise `AskFailed` or `TimeoutError`."""
+        call, timeout = self._call(), validation.seconds("timeout", timeout)
+        fields = self._question(call, body, data, key)
+        new_thread = validation.flag("new_thread", new_thread)
+        send = cmd.Send(self.alias, to=validation.address(to), new_thread=new_thread, **fields)
+        send = self._keyed(call, send)
+        yield from self.live.network.look_up(send.to)
+        with Wait(self.engine, self.handle, call, timeout) as wait:
+            asking = partial(ask.ask, self.live, self.handle, wait, timeout=timeout)
+            return (yield from self.live.tracing.send(send, asking))
+
+    def ask_all(
+        self,
+        to: str | Iterable[str],
+        body: str,
+        *,
+        data: Any = None,
+        timeout: float | None = 300,
+        need: int | None = None,
+        new_thread: bool = False,
+        key: str | None = None,
+    ) -> Operation[Answers]:
+        """Ask a `#group` or several aliases, until all or `need` have answered or time is up.
+
+        It raises `AskFailed` only if the whole send is refused.
+        """
+        call, timeout = self._call(), validation.seconds("timeout", timeout)
+        address, aliases = validation.recipients(to)
+        need = None if need is None else validation.whole("need", need, 1)
+        fields = self._question(call, body, data, key)
+        fields["new_thread"] = validation.flag("new_thread", new_thread)
+        send = self._keyed(
+            call, cmd.AskAll(self.alias, to=address, aliases=aliases, need=need, **fields)
+        )
+        for alias in aliases:
+            yield from self.live.network.look_up(alias)
+        with Wait(self.engine, self.handle, call, timeout) as wait:
+            asking = partial(ask.ask_all, self.live, self.handle, wait)
+            return (yield from self.live.tracing.send(send, asking))
+
+    def start(
+        self,
+        to: str,
+        body: str,
+        *,
+        data: Any = None,
+        key: str | None = None,
+        budget: Mapping[str, float | None] | None = None,
+        deadline: float | None = None,
+    ) -> Operation[JobOperations]:
+        """Start a job at one recipient, or raise `AskFailed`. The same `key` gives the same job.
+
+        `budget` has `turns`, `tokens` or `cost`, and `deadline` is in seconds.
+        """
+        call = self._call()
+        send = self._keyed(
+            call,
+            cmd.Send(
+                self.alias,
+                to=validation.address(to),
+                body=validation.text("body", body),
+                data=validation.plain_json(data),
+                key=validation.label("key", key),
+                handling=call.id if call else None,
+                starts=True,
+                budget=validation.job_budget(budget),
+                deadline=validation.seconds("deadline", deadline),
+            ),
+        )
+        yield from self.live.network.look_up(send.to)
+        if call is None:
+            outcome = yield from self.live.tracing.send(send, partial(self._send_now, None))
+        else:
+            with Wait(self.engine, self.handle, call, None) as wait:
+                starting = partial(ask.start, self.live, self.handle, wait)
+                outcome = yield from self.live.tracing.send(send, starting)
+        if refused := ask.refusal_of(outcome):
+            if call:
+                call.check()
+            raise refused
+        return JobOperations(self.live, outcome.id)
+
+    def relay(self, message: Message | str) -> Operation[Outcome]:
+        """Pass a group message on to this session's neighbours, less those who already had it."""
+        relay = cmd.Relay(self.alias, validation.message_id("message", message))
+        with self.engine.lock:
+            is_gone = not self.engine.view.find_mail(self.alias, relay.id)
+        if isinstance(message, Message) and is_gone:
+            body, data = validation.text("body", message.body), validation.plain_json(message.data)
+            relay = cmd.Relay(self.alias, relay.id, body, data)
+        relaying = partial(self._send_when_resumed, self._call())
+        return (yield from self.live.tracing.send(relay, relaying))
+
+    def pins(self, group: str | None = None) -> Operation[list[Pin]]:
+        """The current pins of this session's groups, or of one, by group and then name."""
+        address = None if group is None else f"#{group_of(group)}"
+        with self.engine.lock:
+            if not self._call():  # a running handler may finish after its session is closed
+                self.handle.check()
+            self.engine.catch_up()
+            pins = self.engine.view.pins(self.alias)
+        yield from self.engine.committed()
+        return [pin for pin in pins if address in (None, pin.group)]
+
+    def once(self, name: str, function: Callable[..., Any], *args: Any) -> Operation[Any]:
+        """Run `function(*args)` and log its JSON result against the message being handled.
+
+        If that message is handed over again, this step gets that result and runs nothing. With
+        `args`, which are JSON, it is known by its name and those, so its code may change freely.
+        """
+        name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
+        if not callable(function):
+            raise validation.wrong("function", function, "a function, to call with args")
+        return (yield from once(self.live, self.alias, self._step_call(), name, function, args))
+
+    def once_in_order(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
+        """`once` for an adapter: the nth use of a name gets the nth result."""
+        return (
+            yield from once(self.live, self.alias, self._step_call(), name, function, by_order=True)
+        )
+
+    def _step_call(self) -> HandlerCall:
+        if (call := self._call()) is None:
+            raise BadArgument(
+                "once needs a message to log against: call it in the session's handler"
+            )
+        return call
+
+    def check(self) -> Operation[None]:
+        """Call it before a model call. It raises `Halted` if the session is not to go on."""
+        call = self._call()
+        with self.engine.lock:
+            self._check_may_act(call)
+            halt: Refusal | None = self.engine.execute(cmd.Check(self.alias, self._cause(call)))
+            job = self.engine.view.job(call.job) if halt and call and call.job else None
+        if halt:
+            if call:  # mail of a stopped job would come straight back, for ever
+                call.told_to_halt = not (job and job.reason)
+            yield from self.engine.committed()
+            raise Halted(halt.reason, halt.detail)
+
+    def state(self) -> MutableMapping[str, Any]:
+        if (call := self._call()) is None:
+            return ReadOnlyState(self.engine, self.alias)
+        if call.state is None:
+            call.state = StateTransaction(self.engine, self.alias)
+        return call.state
+
+    def inbox(self, wait: float | None = 0, limit: int | None = None) -> Operation[list[Message]]:
+        """Unacknowledged mail, after waiting up to `wait` seconds for any that wakes."""
+        limit = None if limit is None else validation.whole("limit", limit, 1)
+        return (yield from self.read(validation.seconds("wait", wait), cmd.Read(self.alias, limit)))
+
+    def read(self, wait: float | None, read: cmd.Read) -> Operation[list[Message]]:
+        handle, engine = self.handle, self.engine
+        if self.alias == OPERATOR:
+            with engine.lock:
+                if len(handle.readers) < 2:
+                    handle.readers.add(caller())
+        if wait != 0:
+            self.live.forbid_in_handler("inbox(wait=...)", "return, and the next message will come")
+            yield from engine.until(
+                lambda: handle.ending or engine.view.next_waking(self.alias),
+                handle.mail,
+                engine.timers.after(wait),
+            )
+        with engine.lock:
+            handle.check()
+            mail = self.live.tracing.before_read(read)
+            messages: list[Message] = engine.execute(read)
+        yield from engine.committed()
+        if mail:
+            given = {message.id for message in messages}
+            self.live.tracing.received(self.alias, (m for m in mail if m.message.id in given))
+        return messages
+
+    def ack(self, *messages: Message | str) -> Operation[None]:
+        """Remove mail that has been dealt with. Mail that is already gone is skipped."""
+        ids = [
+            m.id if type(m) is Message else validation.message_id("each argument of ack", m)
+            for m in messages
+        ]
+        yield from self._do(cmd.Ack(self.alias, tuple(ids)))
+
+    def update(
+        self,
+        /,
+        *,
+        title: str | None = None,
+        role: str | None = None,
+        skills: Iterable[str] | None = None,
+        groups: Iterable[str] | None = None,
+        **others: Any,
+    ) -> Operation[None]:
+        """Change the card. Fields left out keep their values, and the alias never changes."""
+        if others:
+            raise BadArgument(
+                f"cannot update {', '.join(others)}: a card has title, role, skills and groups"
+            )
+        self._not_for_operator("has no card")
+        fields = validation.card_fields(title, role, skills, groups)
+        yield from self._do(cmd.Update(self.alias, **fields))
+        yield from self.live.wait_for_card_published(self.alias)
+
+    def charge(
+        self,
+        tokens: int = 0,
+        cost: float = 0,
+        *,
+        model: str | None = None,
+        message: Message | str | None = None,
+        key: str | None = None,
+    ) -> Operation[None]:
+        """Report model usage, against the thread of `message` or else of the current cause.
+
+        A charge with a `key` that this session has used before is skipped.
+        """
+        tokens, cost = validation.whole("tokens", tokens), validation.amount("cost", cost)
+        call = self._call()
+        cause = self._cause(call) if message is None else validation.message_id("message", message)
+        model, key = validation.label("model", model), validation.label("key", key)
+        charge = cmd.Charge(self.alias, tokens=tokens, cost=cost, model=model, cause=cause, key=key)
+        with self.engine.lock:
+            # A handler may report what it spent even if its session was closed while it ran.
+            if not call:
+                self.handle.check()
+            counted = self.engine.execute(charge)
+        if counted:
+            self.live.tracing.charged(charge, call.span if call and call.id == cause else None)
+        yield from self.engine.committed()
+
+    def navigate(self, path: str) -> Operation[Scope]:
+        """Move to a path, and return the scope there."""
+        if kept := kept_path(self):
+            kept.path = checked_path(path) or "/"
+            return (yield from self.scope())
+        scope: Scope = yield from self._do(cmd.Navigate(self.alias, checked_path(path) or "/"))
+        return scope
+
+    def scope(self) -> Operation[Scope]:
+        """The tools of this session's view at distance 0, and those one hop away at distance 1."""
+        kept = kept_path(self)
+        look = cmd.Look(self.alias, kept.path) if kept else cmd.Look(self.alias)
+        scope: Scope = yield from self._do(look)
+        return scope
+
+    def execute(
+        self,
+        refs: str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]],
+        args: Mapping[str, Any] | None = None,
+    ) -> Operation[run.Execution]:
+        """Run the steps of tools or fragments in order, as far as the view allows."""
+        return (yield from execute(self, refs, args))
+
+    def close(self) -> Operation[None]:
+        """Go offline, keeping the card, groups and mail. A running handler may still finish."""
+        self._not_for_operator("is always online")
+        with self.engine.lock:
+            if self.handle.ending or self.engine.stopped:
+                return
+            self.engine.execute(cmd.Close(self.alias))
+        yield from self.live.wait_for_card_published(self.alias)
+
+    def leave(self) -> Operation[None]:
+        """Go for good. Waiting mail is dead-lettered, and its senders are told."""
+        self._not_for_operator("cannot leave")
+        with self.engine.lock:
+            self.handle.check()
+            # Inside its own handler, put off leaving until that returns, or the reply is lost.
+            self.handle.leaving = bool((call := self._call()) and call.current)
+            self.engine.execute((cmd.Close if self.handle.leaving else cmd.Leave)(self.alias))
+        yield from self.live.wait_for_card_published(self.alias)
+
+    def in_handler(self) -> bool:
+        return self._call() is not None
+
+    def in_turn(self) -> bool:
+        """The caller is a model's turn, whose final text is its answer."""
+        return (call := self._call()) is not None and call.is_turn
+
+    def cause(self) -> str | None:
+        """The message that what the caller does now is put down to."""
+        return self._cause(self._call())
+
+    def _do(self, command: cmd.Command) -> Operation[Any]:
+        with self.engine.lock:
+            self.handle.check()
+            result = self.engine.execute(command)
+        yield from self.engine.committed()
+        return result
+
+    def _send(self, call: HandlerCall | None, command: cmd.Command) -> Operation[Outcome]:
+        """Call it under the lock, and run what it gives outside."""
+        self._check_may_act(call)
+        return self.live.wait_for_outcome(self.engine.execute(command))
+
+    def _send_now(self, call: HandlerCall | None, command: cmd.Command) -> Operation[Outcome]:
+        with self.engine.lock:
+            return self._send(call, command)
+
+    def _send_when_resumed(
+        self, call: HandlerCall | None, command: cmd.Command
+    ) -> Operation[Outcome]:
+        while True:
+            with self.engine.lock:
+                if not (call and self.engine.view.is_paused(self.alias)):
+                    ending = self._send(call, command)
+                    break
+            with Wait(self.engine, self.handle, call, None) as wait:
+                yield from wait.until_resumed()
+        return (yield from ending)
+
+    def _check_may_act(self, call: HandlerCall | None) -> None:
+        if call:
+            self.engine.catch_up()  # its job's deadline may have passed
+            call.check()
+        self.handle.check()
+
+    def _question(
+        self, call: HandlerCall | None, body: object, data: object, key: object
+    ) -> dict[str, Any]:
+        cause = self._cause(call)
+        with self.engine.lock:
+            again = self.engine.view.is_redelivered(self.alias, cause)
+        return {
+            "body": validation.text("body", body),
+            "data": validation.plain_json(data),
+            "key": validation.label("key", key),
+            "cause": cause,
+            "handling": call.id if call else None,
+            "ask": True,
+            "blocks": call.current if call else self.handle.handler is None,
+            "again": again,
+        }
+
+    def _keyed(self, call: HandlerCall | None, send: _S) -> _S:
+        """A handler's send gets a key of its own, so that running it again repeats nothing."""
+        if call is None:
+            return send
+        if send.key is None and (call.current or self._may_record(call)):
+            content = (
+                *(
+                    send.to,
+                    send.body,
+                    json.dumps(send.data, sort_keys=True),
+                    str(send.mode),
+                    send.cause,
+                ),
+                *([send.pin] if send.pin else []),
+                *(send.ask, send.starts, send.new_thread, isinstance(send, cmd.AskAll)),
+                *(["question"] if send.question else []),
+            )
+            send = evolve(send, key=call.key_for(content))
+        came = trail.get()
+        # Without its count, which identical sends in two branches may get in either order.
+        sent = send.key.rpartition("#")[0] if send.key and step_of(send.key) else send.key
+        trail.set(Trail(came.entry, came.after, sent or ""))
+        return send
+
+    def _may_record(self, call: HandlerCall) -> bool:
+        with self.engine.lock:
+            return self.live.handlers.may_record(call)
+
+    def _call(self) -> HandlerCall | None:
+        """The caller, if it is this session's handler."""
+        current = handling.get()
+        return (
+            current if current and current.handle is self.handle and current.is_calling() else None
+        )
+
+    def _cause(self, call: HandlerCall | None) -> str | None:
+        if call:
+            return call.id
+        return self.engine.view.last_read(self.alias) if self.handle.follow else None
+
+    def _not_for_operator(self, why: str) -> None:
+        if self.alias == OPERATOR:
+            raise BadArgument(f"the operator {why}")

@@ -1,0 +1,100 @@
+"""`session.state`: a handler's changes to it, and the read-only form that all other code gets."""
+
+import json
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from callboard.actors.errors import BadArgument
+from callboard.actors.jobs import StateChange
+from callboard.core.base import validation
+from callboard.core.engine.engine import Engine
+
+_ABSENT = object()
+
+
+class ReadOnlyState(MutableMapping[str, Any]):
+    """Each value is a copy."""
+
+    def __init__(self, engine: Engine, alias: str) -> None:
+        self._engine, self._alias = engine, alias
+
+    def __getitem__(self, key: str) -> Any:
+        with self._engine.lock:
+            text = self._engine.view.state_text(self._alias, key)[0]
+        self._engine.commit()
+        if text is None:
+            raise KeyError(key)
+        return json.loads(text)
+
+    def __iter__(self) -> Iterator[str]:
+        with self._engine.lock:
+            keys = self._engine.view.state_keys(self._alias)
+        self._engine.commit()
+        return iter(keys)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        raise _ReadOnly("state is read-only outside its session's handler: send that a message")
+
+    def __delitem__(self, key: str) -> None:
+        self[key] = None
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class _ReadOnly(BadArgument, TypeError):
+    pass
+
+
+class StateTransaction(ReadOnlyState):
+    """Values may be changed in place. They are compared with what was read when the call ends."""
+
+    def __init__(self, engine: Engine, alias: str) -> None:
+        super().__init__(engine, alias)
+        self._values: dict[str, Any] = {}
+        self._read: dict[str, tuple[str | None, int]] = {}  # each text, with its version
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._values:
+            with self._engine.lock:
+                text, _ = self._read[key] = self._engine.view.state_text(self._alias, key)
+            self._values[key] = _ABSENT if text is None else json.loads(text)
+        if self._values[key] is _ABSENT:
+            raise KeyError(key)
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[validation.text("a key of state", key, validation.MOST_NAME_CHARACTERS)] = (
+            value
+        )
+
+    def __delitem__(self, key: str) -> None:
+        self[key]  # raises if there is none
+        self._values[key] = _ABSENT
+
+    def __iter__(self) -> Iterator[str]:
+        with self._engine.lock:
+            keys = dict.fromkeys([*self._engine.view.state_keys(self._alias), *self._values])
+        return iter([key for key in keys if self._values.get(key) is not _ABSENT])
+
+    def changed_texts(self) -> dict[str, str | None]:
+        """Raises `BadArgument` for a value that is not JSON."""
+        texts = {}
+        for key, value in self._values.items():
+            text = None if value is _ABSENT else validation.json_text(f"state[{key!r}]", value)
+            if key not in self._read or text != self._read[key][0]:
+                texts[key] = text
+        return texts
+
+    def changes(self, texts: dict[str, str | None]) -> tuple[StateChange, ...]:
+        """Call it under the lock. Raises `BadArgument` if the state would be too large."""
+        view, alias = self._engine.view, self._alias
+        if excess := view.state_excess(alias, texts):
+            raise BadArgument(f"state would have {excess}: delete keys, or keep it in a file")
+        versions = {key: version for key, (_, version) in self._read.items()}
+        return tuple(
+            view.state_change(alias, key, text, versions.get(key)) for key, text in texts.items()
+        )

@@ -1,0 +1,112 @@
+"""Page data that follows a log while it is written. Each record is read once."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from math import inf
+from pathlib import Path
+
+from callboard.actors.board import Record
+from callboard.actors.events import MailEvent
+from callboard.actors.messages import Letter
+from callboard.actors.plain_json import Json
+from callboard.core.log.store import Reader
+from callboard.history.sqlite_log import StoredHistory
+
+from .bodies import Formatter
+from .page import to_text
+from .page_data import PageData
+from .size_limits import LIVE, UNLIMITED, message_json
+
+_LONGEST_READ_SECONDS = 0.5
+_RECORDS_BETWEEN_PAUSES = 16
+_PAUSE_SECONDS = 0.0001
+_LEAST_FRESH_SECONDS = 1  # time alone brings no more than one update in this long
+
+
+class Feed:
+    """It blocks, so call it on a thread. It costs nothing until it is first asked."""
+
+    def __init__(self, log: Path, clock: Callable[[], float]) -> None:
+        self.run = _new_run()  # changes when the log is read from the start again
+        self._log = log
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._reader: Reader | None = None
+        self._reading: tuple[StoredHistory, PageData, Iterator[Record]] | None = None
+
+    def update(self, run: int, after: int, extra: Json | None = None) -> str:
+        """JSON for a page that has seen up to record `after` of `run`, with `extra` added.
+
+        Its `stale_at` is the time from which it is out of date, or 0 if time will not change it.
+        While the reading is far behind the log, it has only `n`, `last` and `run`.
+        """
+        with self._lock:
+            try:
+                return self._update(run, after, extra or {})
+            except BaseException:
+                self._forget()  # the page data may hold half a record
+                raise
+
+    def whole_message(self, id: str, step: int) -> str | None:
+        """JSON for one message, uncut. Mail that waits for the operator needs no `step`."""
+        with self._lock:
+            letter = next((each for each in self._letters(step) if each.message.id == id), None)
+        if letter is None:
+            return None
+        return to_text(Formatter(LIVE).formatted(message_json(letter, UNLIMITED)))
+
+    def _letters(self, step: int) -> Iterator[Letter]:
+        if self._reader is None or self._reading is None:
+            return
+        history, data, _ = self._reading
+        n = history.pruned + step
+        if 0 < step <= data.step and n > self._reader.span()[0]:
+            for record in self._reader.records(n - 1, n):
+                yield from (e.letter for e in record.events if isinstance(e, MailEvent))
+        yield from data.waiting_letters()
+
+    def close(self) -> None:
+        with self._lock:
+            self._forget()
+
+    def _update(self, run: int, after: int, extra: Json) -> str:
+        self._reader = self._reader or Reader(self._log)
+        if self._reading is None:
+            history = StoredHistory(self._reader)
+            self._reading = history, PageData([history], LIVE), history.records()
+        history, data, unread = self._reading
+        deadline = time.monotonic() + _LONGEST_READ_SECONDS
+        finished = _read(unread, data, deadline)
+        if finished:
+            self._reading = history, data, (unread := history.newer())
+            finished = _read(unread, data, deadline)
+        place = {"run": self.run, "n": history.pruned + data.step, "last": self._reader.span()[1]}
+        if not finished and run != self.run:
+            return to_text(place)
+        now = self._clock()
+        page = data.to_json(after - history.pruned if run == self.run else 0, now)
+        stale_at = max(data.changes_at(now), now + _LEAST_FRESH_SECONDS)
+        return to_text(page | place | extra | {"stale_at": stale_at if 0 < stale_at < inf else 0})
+
+    def _forget(self) -> None:
+        reader, self._reader, self._reading, self.run = self._reader, None, None, _new_run()
+        if reader:
+            reader.close()
+
+
+def _new_run() -> int:
+    return 1 + secrets.randbelow(10**14)
+
+
+def _read(records: Iterator[Record], data: PageData, deadline: float) -> bool:
+    """Whether the records ran out before the time did."""
+    for record in records:
+        data.add(record)
+        if not data.step % _RECORDS_BETWEEN_PAUSES:
+            # Else the server's loop would wait 5 ms for the GIL after each of its system calls.
+            time.sleep(_PAUSE_SECONDS)
+            if time.monotonic() > deadline:
+                return False
+    return True

@@ -1,0 +1,219 @@
+"""The one pass over a transcript's entries: it checks them, finds who is who, and prices calls."""
+
+import reprlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from importlib.util import find_spec
+from typing import IO, TYPE_CHECKING, Any
+
+from callboard.actors.config import Limits
+from callboard.actors.errors import BadArgument
+from callboard.actors.messages import CALLBOARD, OPERATOR
+from callboard.core.base import validation
+from callboard.core.base.times import shown
+
+from .aliases import AliasMap
+from .entries import Entry, Member, Message, ModelCall, Remark, Skipped
+from .input_file import InputFile
+from .spool import Spool
+
+if TYPE_CHECKING:
+    from .price_list import PriceList
+
+NO_REPLY = -1
+_MOST_SKEW = 60.0  # between the clocks of a transcript's writers
+
+Addressing = tuple[str, tuple[str, ...]]  # a sender, and the addresses that it wrote to
+# These are plain tuples because there may be millions, and each goes through the spool.
+# A message: its time, addressing, body, data, and the index of the message that it replies to.
+# A model call: its time, speaker, tokens, cost and model.
+# A remark: its time, None, speaker, kind and text.
+Row = tuple[float | None, Any, Any, Any, Any]
+
+
+class Survey:
+    """With `is_plain`, what is doubtful is an error: that form is written for callboard."""
+
+    def __init__(self, file: InputFile, scratch: IO[bytes], *, is_plain: bool) -> None:
+        self.file, self.is_plain = file, is_plain
+        self.rows = Spool[Row](scratch)
+        self.aliases = AliasMap(() if is_plain else (CALLBOARD, OPERATOR))
+        self.addressings: Counter[Addressing] = Counter()
+        self.first_lines: dict[Addressing, int | None] = {}
+        self.not_models: set[str] = set()
+        self.last_reply = array("q")  # for each message, the index of the last that replies to it
+        self.next_speakers: list[str | None] = []  # for each message that names no recipient
+        self.remember = Limits().remember or 0  # sends, so that no reply's cause is forgotten
+        self.first_at: float | None = None
+        self.shares_times = False
+        self.calls = self.remarks = self.replies = self.priced = 0
+        self.unpriced: Counter[str] = Counter()  # calls, by why
+        self.skipped: Counter[str] = Counter()
+        self.inferred: dict[str, None] = {}
+        self._indexes: dict[str, int] = {}  # by id
+        self._places = array("q")  # for each message, how many sends came before its thread's last
+        self._sends = 0
+        self._latest: float | None = None
+        self._waiting: str | None = None  # who sent the message whose next speaker is not known
+        self._addressings: dict[Addressing, Addressing] = {}  # by the names as written
+
+    def read(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if isinstance(entry, Message):
+                try:
+                    self._message(entry)
+                except BadArgument as error:
+                    raise self.file.error(error, entry.line) from None
+            elif isinstance(entry, ModelCall):
+                self._call(entry)
+            elif isinstance(entry, Remark):
+                self._remark(entry)
+            elif isinstance(entry, Member):
+                alias = self._speaker(entry.name)
+                if not entry.is_model:
+                    self.not_models.add(alias)
+            elif isinstance(entry, Skipped):
+                self.skipped[entry.what] += entry.count
+            else:
+                self.inferred[entry.what] = None
+        self._indexes.clear()
+
+    def _speaker(self, name: str) -> str:
+        return self.aliases[name.lstrip("# ") or "unnamed"]
+
+    def _message(self, message: Message) -> None:
+        addressing = self._addressings.get((message.sender, message.to)) or self._address(message)
+        sender, to = addressing
+        self.addressings[addressing] += 1
+        if self._waiting:
+            self._note_speaker(sender)
+        self._waiting = None if to else sender
+        if not to:
+            self.next_speakers.append(None)
+        self._note_time(message)
+        body, data = (message.body, message.data) if self.is_plain else self._content(message)
+        answered = self._link(message, len(to) or 1, is_to_self=to == (sender,))
+        size = len(body) if data is None else len(body) + len(repr(data))
+        self.rows.add((message.at, addressing, body, data, answered), size)
+
+    def _address(self, message: Message) -> Addressing:
+        if self.is_plain and message.sender.startswith("#"):
+            raise BadArgument(
+                f"`from` is the group {reprlib.repr(message.sender)}: name who sent it"
+            )
+        sender = self._speaker(message.sender)
+        to = tuple(dict.fromkeys(self.aliases[name] for name in message.to))
+        if CALLBOARD in (sender, *to):
+            raise BadArgument(f"the name {CALLBOARD!r} is reserved: rename it")
+        if len(to) > 1 or not self.is_plain:
+            to = tuple(address for address in to if address != sender)
+        self._addressings[message.sender, message.to] = addressing = sender, to
+        self.first_lines.setdefault(addressing, message.line)
+        return addressing
+
+    def _note_speaker(self, alias: str) -> None:
+        if self._waiting and alias != self._waiting:
+            self.next_speakers[-1], self._waiting = alias, None
+
+    def _note_time(self, message: Message) -> None:
+        at, latest = message.at, self._latest
+        if self.first_at is None:
+            self.first_at = at
+        if latest is None or (at is not None and at > latest):
+            self._latest = at
+            return
+        self.shares_times = True
+        if at is None or at == latest:
+            return
+        if not self.is_plain:
+            self.inferred["a later time for each message that is out of order"] = None
+            return
+        problem = f"its time, {shown(at)}, is {latest - at:g} s before an earlier line's"
+        if latest - at > _MOST_SKEW:
+            advice = "Sort the lines by time, give each time a zone, or leave the times out."
+            raise BadArgument(f"{problem}. {advice}")
+        self.file.warn("order", f"{problem}. Such a line takes that later time.", message.line)
+
+    def _content(self, message: Message) -> tuple[str, Any]:
+        # Programs that cut text short leave half of a surrogate pair.
+        body = message.body.encode(errors="replace").decode()
+        try:
+            return body, None if message.data is None else validation.plain_json(message.data)
+        except BadArgument:
+            self.skipped["attachments that are not plain JSON"] += 1
+            return body, None
+
+    def _link(self, message: Message, sends: int, *, is_to_self: bool) -> int:
+        """Returns the index of the message that this one replies to."""
+        index, place, answered = len(self._places), self._sends, NO_REPLY
+        self._sends += sends
+        if message.reply_to is not None:
+            answered = self._indexes.get(message.reply_to, NO_REPLY)
+            if answered != NO_REPLY:
+                self.replies += 1
+                self.last_reply[answered] = index
+                if (distance := self._sends - self._places[answered]) > self.remember:
+                    self.remember = distance
+                if is_to_self:  # a reply to it will go to its cause
+                    place = self._places[answered]
+            elif self.is_plain:
+                raise BadArgument(
+                    f"`reply_to` is {reprlib.repr(message.reply_to)}, which is the `id` of no "
+                    "earlier line. Put that message first, or leave `reply_to` out."
+                )
+        if message.id is not None:
+            if self.is_plain and message.id in self._indexes:
+                problem = f"an earlier line has the `id` {reprlib.repr(message.id)} too"
+                raise BadArgument(f"{problem}: give each line its own")
+            self._indexes[message.id] = index
+        self._places.append(place)
+        self.last_reply.append(NO_REPLY)
+        return answered
+
+    def _remark(self, remark: Remark) -> None:
+        if self.first_at is None:
+            self.first_at = remark.at
+        self.remarks += 1
+        text = remark.text.encode(errors="replace").decode()
+        self.rows.add(
+            (remark.at, None, self._speaker(remark.speaker), remark.kind, text), len(text)
+        )
+
+    def _call(self, call: ModelCall) -> None:
+        speaker = self._speaker(call.speaker)
+        self._note_speaker(speaker)
+        tokens = call.input + call.output + call.unsplit
+        if not (tokens or call.cost):
+            return
+        if self.first_at is None:
+            self.first_at = call.at
+        self.calls += 1
+        model = call.model.encode(errors="replace").decode() if call.model else None
+        cost = self._price(call, model) if call.cost is None else call.cost
+        self.rows.add((call.at, speaker, tokens, cost, model))
+
+    @cached_property
+    def _prices(self) -> "PriceList | None":
+        if find_spec("genai_prices") is None:
+            return None
+        from .price_list import PriceList
+
+        return PriceList()
+
+    def _price(self, call: ModelCall, model: str | None) -> float:
+        if model is None:
+            why = "no model is named"
+        elif call.unsplit:
+            why = "input and output are not told apart"
+        elif self._prices is None:
+            why = "prices need the extra `prices`"
+        else:
+            cost = self._prices.cost_of(call, model)
+            if cost is not None:
+                self.priced += 1
+                return cost
+            why = f"{reprlib.repr(model)} has no known price"
+        self.unpriced[why] += 1
+        return 0.0

@@ -1,0 +1,130 @@
+"""A transcript as records: its messages are played on a board that has no limits.
+
+So the records are ones that the real actors decided, and they replay exactly. They are:
+
+- One `Configure`, and a `Join` for each speaker, whose title is its name as written.
+- For each message, one `Send`, and at once an `Ack` by each recipient. Only a list of names that
+  is no whole group is several sends.
+- For each model call, one `Charge`, before the message that it wrote.
+- For each remark, one `Note`.
+
+Recipients. A message that names nobody goes to #team, whose members are all the speakers unless
+the config lists them. `Send.wakes` has just the next speaker, and the rest get the message as
+context, which costs no turn. Mail to a person or a code runner (`History.not_models`) wakes nobody
+either. A speaker who is alone sends to the operator.
+
+Causes. A stated `reply_to` is a cause with `is_reply`. Any other send, and every charge, has as
+its cause the latest mail that its speaker got. A person's message has that cause too, but starts
+a new thread. In the plain form a send has only the cause that its line states.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import attrs
+
+from callboard.actors import commands as cmd
+from callboard.actors.board import Board, Record
+from callboard.actors.config import Config, Group, Limits
+from callboard.actors.errors import LogError
+from callboard.actors.events import Acked
+from callboard.actors.messages import CALLBOARD
+from callboard.actors.revisions import LATEST
+from callboard.actors.usage import UsageTable
+
+from ..source import History
+from .notes import notes_of
+from .steps import UNTIMED_GAP as UNTIMED_GAP
+from .steps import ChargeStep, Mail, NoteStep, SendStep, steps_of
+from .survey import Survey
+from .tally import tally
+from .team import Team
+
+
+class TranscriptHistory(History):
+    is_transcript = True
+
+    def __init__(self, survey: Survey, config: Config) -> None:
+        self.path = survey.file.path
+        if not (survey.addressings or survey.calls):
+            raise LogError(f"{self.path} has no messages")
+        self._survey = survey
+        self._team = team = Team(survey, config)
+        self.total = 1 + len(team.sessions()) + survey.calls + survey.remarks
+        for addressing, count in survey.addressings.items():
+            self.total += count * sum(1 + len(r.recipients) for r in team.routes[addressing])
+        self.has_times = survey.first_at is not None
+        self.shares_times = survey.shares_times
+        self.notes = tuple(notes_of(survey, team))
+        self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
+        self.not_models = frozenset(survey.not_models)
+        self.infers_causes = not survey.is_plain
+        self.infers_recipients = bool(survey.next_speakers)
+
+    def records(self, until: int | None = None) -> Iterator[Record]:
+        return islice(self._records(), None if until is None else max(until, 0))
+
+    def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable:
+        return tally(steps_of(self._survey, self._team), since, until, threads=threads)
+
+    def _records(self) -> Iterator[Record]:
+        board = Board()
+        for command, at in self._commands():
+            record: Record | None
+            # Most commands are acks, which leave nothing to decide.
+            if isinstance(command, cmd.Ack) and board.view.find_mail(command.alias, command.ids[0]):
+                acked = Acked(at, command.alias, command.ids)
+                board.restore(record := Record(board.view.n + 1, at, command, (acked,)))
+            else:
+                result, record = board.execute(command, at)
+                if record is None:
+                    raise self.damaged(f"a board cannot play it ({result})")
+            yield record
+
+    def _commands(self) -> Iterator[tuple[cmd.Command, float]]:
+        at = self._survey.first_at or 0.0
+        yield cmd.Configure(CALLBOARD, self._config(), LATEST), at
+        for alias, groups in self._team.sessions().items():
+            yield cmd.Join(alias, title=self.names.get(alias), groups=groups), at
+        for step in steps_of(self._survey, self._team):
+            if isinstance(step, ChargeStep):
+                yield _charge(step), step.at
+                continue
+            if isinstance(step, NoteStep):
+                yield cmd.Note(step.speaker, step.kind, step.text), step.at
+                continue
+            for send in step:
+                yield _send(send), send.at
+            for send in step:
+                for alias in send.route.recipients:
+                    yield cmd.Ack(alias, (f"m{send.mail.n}",)), send.at
+
+    def _config(self) -> Config:
+        lifted = dict.fromkeys(attrs.fields_dict(Limits))
+        return Config(
+            limits=Limits(**lifted | {"remember": self._survey.remember}),
+            groups={name: Group(members=members) for name, members in self._team.groups.items()},
+        )
+
+
+def _id(mail: Mail | None) -> str | None:
+    return f"m{mail.n}" if mail else None
+
+
+def _charge(step: ChargeStep) -> cmd.Charge:
+    return cmd.Charge(
+        step.speaker, tokens=step.tokens, cost=step.cost, model=step.model, cause=_id(step.cause)
+    )
+
+
+def _send(step: SendStep) -> cmd.Send:
+    return cmd.Send(
+        step.sender,
+        to=step.route.to,
+        body=step.body,
+        data=step.data,
+        cause=_id(step.cause),
+        is_reply=step.is_reply,
+        new_thread=step.cause is not None and step.mail.thread == step.mail.n,
+        wakes=None if step.woken == step.route.recipients else step.woken,
+    )

@@ -1,0 +1,77 @@
+"""Calls an operation in the table on the running server, or a read-only one on a log file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from callboard.actors.errors import BadArgument
+from callboard.core.engine.effects import Operation
+from callboard.core.operations.table import TABLE, OperatorOperations
+
+from .client import Client, as_operator
+from .home import Home
+
+if TYPE_CHECKING:
+    from callboard.actors.view import BoardView
+
+_T = TypeVar("_T")
+
+
+class ServerBoard:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        row = TABLE[name]
+        given = {key: value for key, value in arguments.items() if value is not None}
+        return (self._client.get if row.read_only else self._client.post)(row.path, given)
+
+
+class FileBoard(OperatorOperations):
+    """The board as of the file's last record. It has no engine, so only `query` works."""
+
+    def __init__(self, log: str) -> None:
+        self._view = _last_view(log)
+
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        row = TABLE[name]
+        if not (row.read_only and row.in_log):
+            words = name.replace("/", " ")
+            raise BadArgument(f"`{words}` needs the running server: leave out the log")
+        try:
+            next(row.method(self, **arguments))
+        except StopIteration as stop:
+            return row.to_json(stop.value)
+        raise AssertionError(f"{name} waits for something, so its row needs in_log=False")
+
+    def query(self, read: Callable[["BoardView"], _T]) -> Operation[_T]:
+        yield from ()
+        return read(self._view)
+
+
+def _last_view(log: str) -> "BoardView":
+    # Imported here, so that a command for the running server starts quickly.
+    from callboard.core.log.store import Reader
+    from callboard.history import open_history
+    from callboard.history.sqlite_log import StoredHistory
+
+    with open_history(log) as history:
+        if history.is_transcript:
+            raise BadArgument(f"{history.path} is a plain transcript: give a log or its export")
+        if isinstance(history, StoredHistory):
+            with Reader(history.path) as reader:
+                return reader.board_at(reader.span()[1]).view
+        board = history.base()
+        for record in history.records():
+            board.restore(record)
+        return board.view
+
+
+@contextmanager
+def open_board(home: Path | None, log: str | None = None) -> Iterator[ServerBoard | FileBoard]:
+    if log is None:
+        with as_operator(Home.find(home), seconds=600) as client:
+            yield ServerBoard(client)
+    else:
+        yield FileBoard(log)

@@ -1,0 +1,89 @@
+"""Steps that start a job, wait for, cancel or retry it, and ask whether a session may go on."""
+
+from callboard.core.config.load import Field
+from callboard.core.engine.effects import Operation
+
+from .. import actual_values
+from ..arguments import (
+    RETRY_OPTIONS,
+    START_OPTIONS,
+    read_seconds_or_none,
+    read_send,
+)
+from ..declared_names import DeclaredNames
+from ..expectations import JOB
+from ..message_refs import Reference, read_reference
+from ..run_state import Action, ActualValues, RunState
+from .registry import SECOND_KINDS, StepKind, fields_of, step_kind
+
+
+@step_kind("start", JOB, gives_message=True)
+def _start(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields(*START_OPTIONS, required=("from", "to", "body"))
+    alias, arguments = names.actor(fields["from"]), read_send(fields)
+
+    def start(run: RunState) -> Operation[ActualValues]:
+        job = yield from run.session(alias).start(**arguments)
+        return {"id": job.id, "job": job.id}
+
+    return start
+
+
+@step_kind("result", JOB, gives_message=True)
+def _result(node: Field, names: DeclaredNames) -> Action:
+    fields = fields_of(node, "job", "timeout")
+    reference, timeout = _read_job(fields["job"], names), read_seconds_or_none(fields["timeout"])
+
+    def result(run: RunState) -> Operation[ActualValues]:
+        job = yield from run.board.job(reference.among(run, (), "job"))
+        answer = yield from job.result(timeout)
+        return {"id": answer.id, "job": job.id, "result": actual_values.of_message(answer)}
+
+    return result
+
+
+@step_kind("cancel", JOB)
+def _cancel(node: Field, names: DeclaredNames) -> Action:
+    reference = _read_job(fields_of(node, "job")["job"], names)
+
+    def cancel(run: RunState) -> Operation[ActualValues]:
+        id = reference.among(run, (), "job")
+        yield from run.board.cancel(id)
+        return {"job": id}
+
+    return cancel
+
+
+def _retry(node: Field, names: DeclaredNames) -> Action:
+    fields = fields_of(node, "job", *RETRY_OPTIONS)
+    reference, arguments = _read_job(fields["job"], names), read_send(fields)
+
+    def retry(run: RunState) -> Operation[ActualValues]:
+        id = reference.among(run, (), "job")
+        yield from run.board.retry_job(id, **arguments)
+        return {"job": id}
+
+    return retry
+
+
+def _names_a_job(node: Field, names: DeclaredNames) -> bool:
+    """Otherwise it names the recipient of a dead letter."""
+    if node.is_mapping:
+        return "job" in node.entries()
+    return node.json() in [label for label in names.labels if label not in names.aliases]
+
+
+SECOND_KINDS["retry"] = _names_a_job, StepKind(_retry, JOB, gives_message=False)
+
+
+@step_kind("check")
+def _check(node: Field, names: DeclaredNames) -> Action:
+    alias = names.actor(fields_of(node, "alias")["alias"])
+    return lambda run: run.session(alias).check()
+
+
+def _read_job(node: Field, names: DeclaredNames) -> Reference:
+    reference = read_reference(node, names)
+    if node.is_mapping and not reference.id:
+        node.problem("name a job by the label of its `start`, or as {id: m7}")
+    return reference

@@ -1,0 +1,86 @@
+"""Steps that move between views and run tools."""
+
+import copy
+from itertools import chain, repeat
+from typing import Any
+
+from callboard.actors.names import listed
+from callboard.actors.oracle.scope import Scope
+from callboard.core.config.load import Field
+from callboard.core.engine.effects import Operation
+
+from .. import actual_values
+from ..declared_names import DeclaredNames
+from ..expectations import EXECUTION, SCOPE
+from ..run_state import Action, ActualValues, RunState
+from ..scripted_handlers import ScriptedFailure, read_failure
+from .registry import fields_of, step_kind
+
+
+@step_kind("navigate", SCOPE)
+def _navigate(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields(required=("alias", "path"))
+    alias, path = names.actor(fields["alias"]), fields["path"].text()
+
+    def navigate(run: RunState) -> Operation[ActualValues]:
+        return _shown(run, alias, (yield from run.session(alias).navigate(path)))
+
+    return navigate
+
+
+@step_kind("scope", SCOPE)
+def _scope(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields("alias", "path") if node.is_mapping else fields_of(node, "alias")
+    if node.is_mapping and len(fields) != 1:
+        node.problem("give an `alias` for a session's scope, or a `path` for any session's there")
+    alias, path = names.actor(fields["alias"]), fields["path"].text()
+
+    def scope(run: RunState) -> Operation[ActualValues]:
+        found = yield from (run.session(alias).scope() if alias else run.board.scope(path))
+        return _shown(run, alias or "operator", found)
+
+    return scope
+
+
+def _shown(run: RunState, alias: str, scope: Scope) -> ActualValues:
+    found = actual_values.of_scope(scope)
+    tools = f"can call {listed(found['tools'])}; one hop away: {listed(found['horizon'])}"
+    run.note("scope", f"{alias} at {scope.path} {tools}", alias)
+    return found
+
+
+@step_kind("execute", EXECUTION)
+def _execute(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields("args", required=("alias", "refs"))
+    alias, args = names.actor(fields["alias"]), fields["args"].json()
+    refs = [each.json() if each.is_mapping else each.name() for each in fields["refs"].items()]
+
+    def execute(run: RunState) -> Operation[ActualValues]:
+        result = yield from run.session(alias).execute(refs, args)
+        run.note("execute", f"{alias} {result}", alias)
+        keys = ("done", "path", "ran", "results", "remaining", "reason")
+        return {key: getattr(result, key) for key in keys} | {"detail": result.error}
+
+    return execute
+
+
+@step_kind("bind")
+def _bind(node: Field, names: DeclaredNames) -> Action:
+    fields = fields_of(node, "name", "result", "results", "fail")
+    tools, failure = fields["name"].names(), read_failure(fields["fail"])
+    if len(fields.keys() - {"name"}) > 1:
+        node.problem("`result`, `results` and `fail` are three ways to end a call: keep one")
+    results = [each.json() for each in fields["results"].items()] or [fields["result"].json()]
+
+    def bind(run: RunState) -> Operation[None]:
+        script = chain(results, repeat(results[-1]))
+
+        def call(session: object, step: object, args: object) -> Any:
+            if failure is not None:
+                raise ScriptedFailure(failure)
+            return copy.deepcopy(next(script))
+
+        for name in tools:
+            yield from run.board.bind(name, call)
+
+    return bind
