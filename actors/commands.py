@@ -9,6 +9,7 @@ from .card import Card, Inbound
 from .config import Budget, Config
 from .jobs import StateChange
 from .messages import Letter, Mode, Reason
+from .model_call import ModelCall
 from .outcomes import Delivery
 from .remote_header import RemoteHeader
 from .revisions import FIRST
@@ -189,6 +190,7 @@ class Check(Command):
     """May the session go on working on its `cause`? The result is a `Refusal` if not."""
 
     cause: str | None = None
+    unpriced: str | None = None  # the model that it is about to call, if that has no known price
 
 
 @value
@@ -237,6 +239,8 @@ class Charge(Command):
     model: str | None = None
     cause: str | None = None
     key: str | None = None
+    call: ModelCall | None = None  # what `tokens` is made of, unless a handler gave only a total
+    unpriced: bool = False  # its model has no known price, so `cost` is 0
 
 
 @value

@@ -48,6 +48,17 @@ class Budget:
 
 
 @frozen(kw_only=True)
+class Price:
+    """In US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float | None = None  # these two are otherwise as `input`
+    cache_write: float | None = None
+    cache_write_1h: float | None = None  # otherwise as `cache_write`
+
+
+@frozen(kw_only=True)
 class Group:
     topology: str = "mesh"
     lead: str | None = None
@@ -76,6 +87,7 @@ class Config:
     sessions: dict[str, SessionConfig] = field(factory=dict)
     catalog: Catalog | None = None
     job_budget: Budget | None = None  # for a job that is started with none, outside any job
+    prices: dict[str, Price] = field(factory=dict)  # by model, in lower case
 
     def group(self, name: str) -> Group | None:
         """A group's settings, or `None` if no such group may exist."""

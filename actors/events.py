@@ -11,6 +11,7 @@ from .card import Card, Inbound
 from .config import Budget, Config
 from .jobs import JobReport, JobState, JobTerms, StateChange
 from .messages import OPERATOR, Letter, Message, Reason, Status
+from .model_call import ModelCall
 from .outcomes import IN_MAILBOX, Delivery, Outcome
 from .remote_header import RemoteHeader
 from .revisions import FIRST
@@ -206,6 +207,8 @@ class Charged(Event):
     group: str | None = None
     key: str | None = None
     job: str | None = None
+    call: ModelCall | None = None
+    unpriced: bool = False
 
 
 @frozen
@@ -400,7 +403,7 @@ class DeferralEnded(Event):
 
 @frozen
 class OperatorPaused(Event):
-    pass
+    detail: str = ""  # why, if callboard did it for the operator
 
 
 @frozen

@@ -74,6 +74,7 @@ class Reason(StrEnum):
     # Its job was stopped. A spent budget stops one as `budget`.
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
+    UNPRICED = "unpriced"
 
 
 HANDLER_FAILURES = (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED, Reason.CHANGED)

@@ -101,6 +101,11 @@ class ListMovable:
 
 
 @value
+class GetBudget:
+    """The reply is the session's own `Budget`, or `None`."""
+
+
+@value
 class CheckHalt:
     """The reply is the `Refusal` that keeps the session from working on a message, or `None`."""
 

@@ -16,6 +16,7 @@ from .letters import job_was_stopped
 from .notices import trim_dead_letters
 from .remote import reports
 from .stranded import move_pool_mail, take_stranded_mail
+from .unpriced import stop_unless_bounded
 
 
 def review(
@@ -72,7 +73,11 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
         group=group,
         key=charge.key,
         job=job,
+        call=charge.call,
+        unpriced=charge.unpriced,
     )
+    if charge.unpriced:
+        yield from stop_unless_bounded(context, charge.alias, job, charge.model or charge.alias)
     if job:
         late = JobReport(id=job, tokens=charge.tokens, nanos=nanos(charge.cost))
         reports.report_late_usage(context, late)
@@ -152,6 +157,8 @@ def _check(context: RouterContext, check: cmd.Check) -> Routine[None]:
     halt = job_was_stopped(context, job) or (
         yield check.alias, CheckHalt(check.cause, board_paused)
     )
+    if check.unpriced and not halt:
+        halt = yield from stop_unless_bounded(context, check.alias, job, check.unpriced)
     context.dispatcher.result = halt
 
 

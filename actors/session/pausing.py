@@ -7,6 +7,7 @@ from ..outcomes import Refusal
 from ..protocol import (
     CheckDeadlines,
     CheckHalt,
+    GetBudget,
     LookupResult,
     MovePoolMail,
     NotifySender,
@@ -93,6 +94,11 @@ def tell_paused(session: SessionContext, entries: list[MailboxEntry], why: str) 
     session.emit(ev.Paused, ids=tuple(entry.letter.message.id for entry in entries))
     for entry in entries:
         session.router.tell(NotifySender(session.state.alias, entry.letter, Reason.PAUSED, why))
+
+
+@receives(GetBudget)
+def _get_budget(session: SessionContext, request: GetBudget, now: float) -> None:
+    session.router.tell(session.state.budget)
 
 
 @receives(CheckHalt)

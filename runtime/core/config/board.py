@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from callboard.actors.card import Inbound
-from callboard.actors.config import SESSION_LIMITS, Budget, Config, Limits, SessionConfig
+from callboard.actors.config import SESSION_LIMITS, Budget, Config, Limits, Price, SessionConfig
 from callboard.actors.errors import ConfigError
 from callboard.actors.names import session_alias_of
 from callboard.actors.oracle.catalog import Catalog
@@ -93,6 +93,7 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         "default_topology",
         "budget",
         "job_budget",
+        "prices",
         "groups",
         "sessions",
         "tools",
@@ -108,6 +109,7 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         sessions={alias: _read_session(session) for alias, session in sessions.items()},
         catalog=_read_tools(fields["tools"]),
         job_budget=_read_budget(fields["job_budget"], _JOB_BUDGET_KEYS),
+        prices={m: _read_price(each) for m, each in fields["prices"].entries(str.lower).items()},
     )
     return config, read_agents(fields["agents"], config, fields["groups"])
 
@@ -130,6 +132,12 @@ def _read_budget(node: Field, keys: Iterable[str] = _BUDGET_KEYS) -> Budget | No
         node.problem("`per_seconds` alone limits nothing: add turns, tokens or cost")
     budget = Budget(**amounts)
     return None if (budget.turns, budget.tokens, budget.cost) == (None, None, None) else budget
+
+
+def _read_price(node: Field) -> Price:
+    rates = node.fields("cache_read", "cache_write", "cache_write_1h", required=("input", "output"))
+    given = {kind: rate.number() for kind, rate in rates.items()}
+    return Price(**{"input": 0.0, "output": 0.0} | given)
 
 
 def _read_session(node: Field) -> SessionConfig:

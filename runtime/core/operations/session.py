@@ -241,10 +241,15 @@ class SessionOperations:
 
     def check(self) -> Operation[None]:
         """Call it before a model call. It raises `Halted` if the session is not to go on."""
+        return self.check_for_model(None)
+
+    def check_for_model(self, unpriced: str | None) -> Operation[None]:
+        """`unpriced` is the model that is about to be called, if it has no known price."""
         call = self._call()
         with self.engine.lock:
             self._check_may_act(call)
-            halt: Refusal | None = self.engine.execute(cmd.Check(self.alias, self._cause(call)))
+            check = cmd.Check(self.alias, self._cause(call), unpriced)
+            halt: Refusal | None = self.engine.execute(check)
             job = self.engine.view.job(call.job) if halt and call and call.job else None
         if halt:
             if call:  # mail of a stopped job would come straight back, for ever

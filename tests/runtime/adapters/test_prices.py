@@ -14,3 +14,7 @@ def test_cached_tokens_are_part_of_the_input():
 
 def test_an_unknown_model_has_no_price():
     assert price("homemade", input=1000, output=100) is None
+
+
+def test_more_cached_tokens_than_input_leave_no_fresh_input():
+    assert price("gpt-4o", input=10, output=0, cache_read=1000) == pytest.approx(0.00125)

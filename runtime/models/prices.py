@@ -1,0 +1,122 @@
+"""What a model call costs: by the config's `prices`, or the list that ships inside genai-prices.
+
+Nothing is fetched from the network. The library takes a fifth of a millisecond for a call, and a
+transcript may have a million. A price is linear in each count, within a band that the size of the
+input picks, so the library is asked only for the rates of each band.
+"""
+
+import re
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+from attrs import evolve
+from genai_prices import Usage, calc_price
+from genai_prices.data_snapshot import get_snapshot
+
+from callboard.actors.config import Price
+from callboard.actors.model_call import ModelCall
+
+_FRESH_SECONDS = 900  # some prices change with the time of day
+_DATED = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+_BEDROCK_NAME = re.compile(r"(^|\.)(anthropic|amazon|meta|mistral|cohere)\.")
+
+
+def cost_of(
+    call: ModelCall, prices: Mapping[str, Price], alias: str = "", reported: float | None = None
+) -> float | None:
+    """In US dollars, or `None` if it has no price. A model with no name goes by `alias`.
+
+    `reported` is what the provider or the program says that it cost. Only `prices` overrides that.
+    """
+    if own := _configured(call, prices, alias):
+        return _by_config(call, own)
+    if reported is not None:
+        return reported
+    listed = _listed(call.provider, call.model or "", call.tier, time.time() // _FRESH_SECONDS)
+    if listed is None or (call.unsplit and call.unsplit == call.tokens):
+        return None
+    return listed.cost_of(call)
+
+
+def provider_at(url: str | None, name: str | None = None) -> str | None:
+    """The provider behind an API's address. One client's library may speak to many of them."""
+    with suppress(LookupError):
+        return get_snapshot().find_provider(None, None, url).id
+    return name
+
+
+def _configured(call: ModelCall, prices: Mapping[str, Price], alias: str) -> Price | None:
+    """A response often names a dated snapshot of the model that was asked for."""
+    if not prices:
+        return None
+    name = (call.model or alias).lower()
+    names = (name, _DATED.sub("", name))
+    return next((prices[each] for each in names if each in prices), None)
+
+
+def _by_config(call: ModelCall, price: Price) -> float | None:
+    read = price.input if price.cache_read is None else price.cache_read
+    write = price.input if price.cache_write is None else price.cache_write
+    write_1h = write if price.cache_write_1h is None else price.cache_write_1h
+    if call.unsplit and call.unsplit == call.tokens and price.input != price.output:
+        return None
+    fresh = (call.input + call.unsplit) * price.input + call.output * price.output
+    cached = call.cache_read * read + call.cache_write * write + call.cache_write_1h * write_1h
+    return round((fresh + cached) / 1e6, 12)
+
+
+class _ListedModel:
+    def __init__(self, calculate: Callable[[Usage], Any]) -> None:
+        self._calculate = calculate
+        prices = vars(calculate(Usage(input_tokens=1, output_tokens=0)).model_price).values()
+        starts = (band.start for price in prices for band in getattr(price, "tiers", ()))
+        self._bands = sorted({0, *starts})  # the input that each is above
+        self._rates: dict[int, tuple[float, ...]] = {}
+
+    def cost_of(self, call: ModelCall) -> float:
+        band = self._bands[max(bisect_left(self._bands, call.whole_input) - 1, 0)]
+        if band not in self._rates:
+            self._rates[band] = self._rates_above(band)
+        each_call, fresh, read, write, write_1h, output = self._rates[band]
+        cached = call.cache_read * read + call.cache_write * write + call.cache_write_1h * write_1h
+        return round(each_call + call.input * fresh + cached + call.output * output, 12)
+
+    def _rates_above(self, start: int) -> tuple[float, ...]:
+        least = ModelCall(input=start + 1)
+        base = self._total(least)
+        fresh = self._total(evolve(least, input=start + 2)) - base
+        others = (
+            self._total(evolve(least, cache_read=1)),
+            self._total(evolve(least, cache_write=1)),
+            self._total(evolve(least, cache_write_1h=1)),
+            self._total(evolve(least, output=1)),
+        )
+        return tuple(map(float, (base - fresh * least.input, fresh, *(o - base for o in others))))
+
+    def _total(self, call: ModelCall) -> Any:
+        usage = Usage(
+            input_tokens=call.whole_input,
+            cache_read_tokens=call.cache_read,
+            cache_write_tokens=call.cache_write + call.cache_write_1h,
+            cache_write_1h_tokens=call.cache_write_1h,
+            output_tokens=call.output,
+        )
+        return self._calculate(usage).total_price
+
+
+@lru_cache(maxsize=1024)
+def _listed(provider: str | None, model: str, tier: str | None, _: float) -> _ListedModel | None:
+    """By its provider or, where that is unknown or is a proxy, by what its name says."""
+    by_name = "aws" if _BEDROCK_NAME.search(model) else "litellm"  # which reads `provider/model`
+    # Providers differ in what they call a tier.
+    context = dict.fromkeys(("service_tier", "speed", "processing"), tier) if tier else None
+    for id in filter(None, (provider, by_name) if model else ()):
+        with suppress(LookupError):
+            return _ListedModel(
+                partial(calc_price, model_ref=model, provider_id=id, price_context=context)
+            )
+    return None

@@ -1,0 +1,106 @@
+"""The one reader of usage objects, in the shapes of the providers, frameworks and agent programs.
+
+They differ in names, and in whether cached and reasoning tokens are counted within the input and
+output or beside them. Where there is a total, it settles that. Otherwise the names do.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from callboard.actors.model_call import ModelCall
+
+# Each name is in lower case, with no underscores. Those of nested details are read as the rest.
+_INPUT = ("prompttokens", "inputtokens", "prompttokencount", "input", "prompt")
+_OUTPUT = ("completiontokens", "outputtokens", "candidatestokencount", "output", "completion")
+_TOTAL = ("totaltokens", "totaltokencount", "total", "tokens")
+_READ_BESIDE = ("cachereadinputtokens", "cachedreadtokens")
+_WRITE_BESIDE = ("cachecreationinputtokens", "cachedwritetokens")
+_READ = (
+    *(*_READ_BESIDE, "cachedtokens", "cachedinputtokens", "cachereadtokens", "cacheread"),
+    *("flexcacheread", "prioritycacheread", "cachedcontenttokencount", "promptcachehittokens"),
+)
+_WRITE = (*_WRITE_BESIDE, "cachewriteinputtokens", "cachewritetokens", "cachecreation")
+_WRITE_5M = ("ephemeral5minputtokens",)
+_WRITE_1H = ("ephemeral1hinputtokens", "cachewrite1htokens")
+_THOUGHTS = ("thoughtstokencount",)  # always beside the output
+_REASONING = (*_THOUGHTS, "reasoningtokens", "thoughttokens", "reasoningoutputtokens", "reasoning")
+_DETAILS = {
+    *("prompttokensdetails", "inputtokensdetails", "inputtokendetails", "cachecreation"),
+    *("completiontokensdetails", "outputtokensdetails", "outputtokendetails", "details"),
+}
+_STANDARD_TIERS = ("standard", "default", "auto", "on_demand")
+_LARGEST = 10**15
+
+COUNT_NAMES = frozenset((*_INPUT, *_OUTPUT, *_TOTAL, *_READ, *_WRITE, *_WRITE_5M, *_WRITE_1H))
+
+
+def read_usage(
+    usage: object,
+    *,
+    provider: str | None = None,
+    model: str | None = None,
+    tier: str | None = None,
+) -> ModelCall:
+    """`usage` is JSON. What is missing or is no count is 0. `tier` is the response's, if any."""
+    fields = _flattened(usage) if isinstance(usage, Mapping) else {}
+
+    def count(names: tuple[str, ...]) -> int:
+        return next(filter(None, map(count_of, filter(None, map(fields.get, names)))), 0)
+
+    input, output, total, read = count(_INPUT), count(_OUTPUT), count(_TOTAL), count(_READ)
+    input += count(("tooluseprompttokencount",))
+    write_1h = count(_WRITE_1H)
+    write = max(count(_WRITE), count(_WRITE_5M) + write_1h)
+    if total:
+        is_beside = total >= input + output + read + write
+    else:
+        is_beside = "prompttokens" not in fields and count((*_READ_BESIDE, *_WRITE_BESIDE)) > 0
+        is_beside = is_beside and "cachereadtokens" not in fields
+    if not is_beside:
+        input = max(input - read - write, 0)
+    rest = max(total - input - read - write - output, 0)
+    reasoning = min(rest, count(_REASONING)) if total else count(_THOUGHTS)
+    return ModelCall(
+        provider=provider,
+        model=model,
+        tier=_tier_of(fields, tier),
+        input=input,
+        cache_read=read,
+        cache_write=write - write_1h,
+        cache_write_1h=write_1h,
+        output=output + reasoning,
+        unsplit=max(rest - reasoning, 0),
+    )
+
+
+def count_of(value: object) -> int:
+    """A file that went through another tool may have 12 as 12.0, or as text."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return 0
+    try:
+        return int(number) if 0 < (number := float(value)) < _LARGEST else 0
+    except (ValueError, OverflowError):
+        return 0
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: object) -> str:
+    return str(name).replace("_", "").lower()
+
+
+def _flattened(usage: Mapping[Any, Any]) -> dict[str, Any]:
+    outer = {plain_name(name): value for name, value in usage.items() if value is not None}
+    inner: dict[str, Any] = {}
+    for name in _DETAILS.intersection(outer):
+        if isinstance(outer[name], Mapping):
+            inner |= {plain_name(key): value for key, value in outer.pop(name).items() if value}
+    return inner | outer
+
+
+def _tier_of(fields: Mapping[str, Any], given: str | None) -> str | None:
+    # LangChain names the tier only in the keys of its counts.
+    keyed = (each for each in ("flex", "priority") if {each, f"{each}cacheread"} & fields.keys())
+    named = (fields.get("speed"), given, fields.get("servicetier"), *keyed)
+    tiers = (each.lower() for each in named if isinstance(each, str) and each)
+    return next((each for each in tiers if each not in _STANDARD_TIERS), None)
