@@ -1,0 +1,72 @@
+"""The lines about a job."""
+
+from attrs import asdict
+
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.dispatcher import TypeRegistry
+from callboard.actors.jobs import JobState, JobTerms
+from callboard.core.base.times import shown
+
+from .line import LogLine, line_of
+
+describers = TypeRegistry()
+
+
+@describers(ev.JobStarted)
+def _job_started(record: Record, event: ev.JobStarted) -> LogLine:
+    terms = event.terms
+    text = f"{terms.starter} starts job {terms.id} at {terms.recipient}{_terms(terms)}"
+    others = (terms.starter, terms.recipient)
+    return line_of(
+        record, event, "job_start", text, asdict(terms), others, id=terms.id, job=terms.id
+    )
+
+
+@describers(ev.JobRetried)
+def _job_retried(record: Record, event: ev.JobRetried) -> LogLine:
+    terms = event.terms
+    text, others = f"job {terms.id} is retried{_terms(terms)}", (terms.recipient,)
+    return line_of(
+        record, event, "job_retry", text, asdict(terms), others, id=terms.id, job=terms.id
+    )
+
+
+@describers(ev.JobDiscarded)
+def _job_discarded(record: Record, event: ev.JobDiscarded) -> LogLine:
+    text = f"job {event.id} can no longer be retried"
+    return line_of(record, event, "job_discard", text, id=event.id, job=event.id)
+
+
+@describers(ev.JobJoined)
+def _job_joined(record: Record, event: ev.JobJoined) -> LogLine:
+    terms = event.terms
+    text = f"job {terms.id} comes from node {event.node}{_terms(terms)}"
+    facts = asdict(terms) | {"node": event.node}
+    return line_of(record, event, "job_join", text, facts, id=terms.id, job=terms.id, routine=True)
+
+
+def _terms(terms: JobTerms) -> str:
+    budget = asdict(terms.budget) if terms.budget else {}
+    remarks = [f"child of {terms.parent}"] if terms.parent else []
+    remarks += [f"{name} up to {most:.10g}" for name, most in budget.items() if most is not None]
+    remarks += [] if terms.deadline is None else [f"deadline {shown(terms.deadline)}"]
+    return f" ({', '.join(remarks)})" if remarks else ""
+
+
+_JOB_ENDS = {JobState.DONE: "is done", JobState.CANCELLED: "is cancelled"}
+
+
+@describers(ev.JobEnded)
+def _job_ended(record: Record, event: ev.JobEnded) -> LogLine:
+    text = f"job {event.id} {_JOB_ENDS.get(event.state) or f'fails ({event.reason})'}"
+    text += f": {event.detail}" if event.detail else ""
+    facts = {"state": event.state, "reason": event.reason, "detail": event.detail}
+    return line_of(record, event, "job_end", text, facts, id=event.id, job=event.id)
+
+
+@describers(ev.JobSetBack)
+def _job_set_back(record: Record, event: ev.JobSetBack) -> LogLine:
+    text = f"job {event.id} will fail as {event.reason} unless it is answered: {event.detail}"
+    facts = {"reason": event.reason, "detail": event.detail}
+    return line_of(record, event, "job_setback", text, facts, id=event.id, job=event.id)

@@ -1,0 +1,82 @@
+"""A line of the log, and the pieces that its text is made of."""
+
+import json
+from typing import Any
+
+from attrs import field, frozen
+
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.core.base.terminal import safe
+
+_MOST_QUOTED = 100
+
+
+@frozen(kw_only=True)
+class LogLine:
+    """One line. `text` cuts a long body short, and `facts` has it whole.
+
+    `aliases`, `thread`, `group` and `job` are there to filter by. A `routine` line, such as a read
+    or an ack, is one that most readers would skip. `n` is `None` for what no command recorded.
+    """
+
+    n: int | None
+    at: float
+    kind: str
+    alias: str
+    text: str = field(converter=safe)
+    aliases: tuple[str, ...] = ()
+    id: str | None = None
+    thread: str | None = None
+    group: str | None = None
+    job: str | None = None
+    turns: int = 0
+    routine: bool = False
+    facts: dict[str, Any] = field(factory=dict)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def to_json(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in _JSON_FIELDS}
+        return own | {"aliases": list(self.aliases)} | self.facts
+
+
+_JSON_FIELDS = ("n", "at", "kind", "alias", "id", "thread", "group", "job", "turns", "text")
+
+
+def line_of(
+    record: Record,
+    event: ev.Event,
+    kind: str,
+    text: str,
+    facts: dict[str, Any] | None = None,
+    others: tuple[str, ...] = (),
+    **fields: Any,
+) -> LogLine:
+    if isinstance(event, ev.MailEvent):
+        message = event.message
+        others = (message.sender, *others)
+        fields |= {"id": message.id, "thread": message.thread, "group": event.letter.group}
+        fields["job"] = message.job
+    return LogLine(
+        n=record.n,
+        at=event.at,
+        kind=kind,
+        alias=event.alias,
+        aliases=tuple(dict.fromkeys((event.alias, *others))),
+        text=text,
+        facts=facts or {},
+        **fields,
+    )
+
+
+def quoted(text: str) -> str:
+    """In quotes that the text cannot close, so that it never passes for a verdict."""
+    more = len(text) - _MOST_QUOTED
+    start = json.dumps(text[:_MOST_QUOTED], ensure_ascii=False)
+    return f"{start} (and {counted(more, 'more character')})" if more > 0 else start
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,0 +1,97 @@
+"""The lines about what a session does with its mail: turns, steps, tools and charges."""
+
+from callboard.actors import commands as cmd
+from callboard.actors import events as ev
+from callboard.actors.board import Record
+from callboard.actors.dispatcher import TypeRegistry
+from callboard.actors.names import listed
+from callboard.core.base.times import shown
+
+from .line import LogLine, counted, line_of, quoted
+
+describers = TypeRegistry()
+
+
+@describers(ev.Seen, ev.Acked)
+def _read(record: Record, event: ev.Seen | ev.Acked) -> LogLine:
+    kind = "read" if isinstance(event, ev.Seen) else "ack"
+    text = f"{event.alias} {kind}s {listed(event.ids)}"
+    return line_of(record, event, kind, text, {"ids": list(event.ids)}, routine=True)
+
+
+@describers(ev.Started)
+def _started(record: Record, event: ev.Started) -> LogLine:
+    notes = f", with the notes {listed(event.notes)}" if event.notes else ""
+    text = f"{event.alias} starts on {event.id}{notes}"
+    facts = {"notes": list(event.notes)}
+    return line_of(record, event, "start", text, facts, id=event.id, routine=True)
+
+
+@describers(ev.Requeued)
+def _requeued(record: Record, event: ev.Requeued) -> LogLine:
+    text = f"{event.alias} will try {event.id} again: {event.detail}"
+    return line_of(record, event, "requeue", text, {"detail": event.detail}, id=event.id)
+
+
+_POSTPONED = {
+    "halted": "it is halted by a pause or a spent budget",
+    "conflict": "another handler changed its state",
+    "retry_later": "it asked to retry later",
+}
+
+
+@describers(ev.Postponed)
+def _postponed(record: Record, event: ev.Postponed) -> LogLine:
+    when = "" if event.until is None else f" at {shown(event.until)}"
+    text = f"{event.alias} will get {event.id} again{when}: {_POSTPONED.get(event.why, event.why)}"
+    facts = {"why": event.why, "until": event.until}
+    return line_of(record, event, "postpone", text, facts, id=event.id)
+
+
+@describers(ev.Remembered)
+def _remembered(record: Record, event: ev.Remembered) -> LogLine:
+    size = counted(event.size, "byte")
+    text = f"{event.alias} records the result of {quoted(event.name)} for {event.id} ({size})"
+    facts = {"name": event.name, "result": event.result}
+    return line_of(record, event, "once", text, facts, id=event.id, routine=True)
+
+
+@describers(ev.StepsReviewed)
+def _steps_reviewed(record: Record, event: ev.StepsReviewed) -> LogLine:
+    choices = (("keep the result of", event.kept), ("redo", event.redone))
+    told = " and ".join(f"{verb} {listed(map(quoted, uses))}" for verb, uses in choices if uses)
+    facts = {"kept": list(event.kept), "redone": list(event.redone)}
+    text = f"{event.alias} is to {told} for {event.id}"
+    return line_of(record, event, "steps", text, facts, id=event.id)
+
+
+@describers(ev.StateChanged)
+def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
+    keys = [change.key for change in event.changes]
+    text = f"{event.alias} changes its state: {listed(map(quoted, keys))}"
+    id = record.command.id if isinstance(record.command, cmd.Finish) else None
+    return line_of(record, event, "state", text, {"keys": keys}, id=id, routine=True)
+
+
+@describers(ev.Charged)
+def _charged(record: Record, event: ev.Charged) -> LogLine:
+    model = f" on {event.model}" if event.model else ""
+    text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, costing {event.cost:g}"
+    facts = {"tokens": event.tokens, "cost": event.cost, "model": event.model}
+    about = {"thread": event.thread, "group": event.group, "job": event.job}
+    return line_of(record, event, "charge", text, facts, (), **about)
+
+
+@describers(ev.Executed)
+def _executed(record: Record, event: ev.Executed) -> LogLine:
+    outcome = f"fails ({event.reason})" if event.failed else f"takes {event.seconds:.3g} s"
+    text = f"{event.alias} runs {event.tool} at {event.path}: {outcome}"
+    facts = {name: getattr(event, name) for name in ("tool", "path", "seconds", "reason", "values")}
+    return line_of(record, event, "execution", text, facts, thread=event.thread, job=event.job)
+
+
+@describers(ev.Noted)
+def _noted(record: Record, event: ev.Noted) -> LogLine:
+    text = f"{event.alias} ({event.kind}): {quoted(event.text)}"
+    facts = {"activity": event.kind, "body": event.text}
+    return line_of(record, event, "activity", text, facts, thread=event.thread, job=event.job)
