@@ -1,0 +1,124 @@
+"""Reading the jobs, and the replies that are kept for jobs and keyed asks."""
+
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from ..activity import job_status
+from ..jobs import JobTerms
+from ..messages import Message, Reason, handed_out
+from ..outcomes import Refusal
+from ..router.recent_sends import key_name
+from ..usage import JobStatus
+from .base import BaseView
+
+
+@frozen
+class KeptReply:
+    """`message` is `None` once only the log has it, in the record with this number."""
+
+    id: str
+    message: Message | None
+    record: int
+
+
+class JobsView(BaseView):
+    def job(self, id: str) -> JobStatus | None:
+        return job_status(self._state, id)
+
+    def jobs(self, *, ended: bool = True) -> list[JobStatus]:
+        """Those that were started on this node, oldest first."""
+        table = self._router.jobs
+        ids = [id for id, job in table.ended.items() if not job.home] if ended else []
+        ids += [id for id, job in table.running.items() if not job.terms.home]
+        statuses = filter(None, map(self.job, ids))
+        return sorted(statuses, key=lambda status: (status.started, len(status.id), status.id))
+
+    def job_terms(self, id: str) -> JobTerms | None:
+        """What a running job was started with."""
+        running = self._router.jobs.running.get(id)
+        return running.terms if running else None
+
+    def stopped_job_terms(self, id: str) -> JobTerms | None:
+        """Those of a job that has failed or was cancelled, while it may yet go on."""
+        stopped = self._router.jobs.remains_of(id)
+        return stopped.job.terms if stopped else None
+
+    def running_job_with_key(self, starter: str, prefix: str) -> str | None:
+        """The latest that was started with a key that begins so."""
+        name, keys = (
+            key_name(starter, prefix),
+            reversed((self._router.job_keys | self._router.keys).items()),
+        )
+        ids = (used.outcome.id for key, used in keys if key.startswith(name))
+        return next(filter(self._router.jobs.is_running, ids), None)
+
+    def job_home(self, id: str) -> str | None:
+        """The other node that it was started on."""
+        running, ended = self._router.jobs.running.get(id), self._router.jobs.ended.get(id)
+        return running.terms.home if running else ended.home if ended else None
+
+    def job_ending(self, id: str | None, otherwise: Reason = Reason.CANCELLED) -> Refusal | None:
+        """Why work on this job must stop, if it must. `otherwise` is for one that is forgotten."""
+        jobs = self._state.router.jobs
+        if id is None or jobs.is_running(id):
+            return None
+        if ended := jobs.stopped(id):
+            return Refusal(
+                Reason(ended.reason or otherwise), f"the job {id} has ended. {ended.detail}"
+            )
+        return Refusal(otherwise, f"the job {id} has ended.")
+
+    def job_may_go_on(self, id: str) -> bool:
+        """It is running, or what a retry of it needs is kept."""
+        return self._router.jobs.unfinished(id) is not None
+
+    def job_is_settled(self, id: str) -> bool:
+        """It has its answer, or is not running."""
+        running = self._router.jobs.running.get(id)
+        return running is None or running.answer is not None
+
+    def job_result(self, id: str) -> KeptReply | Refusal | None:
+        """Its answer, or why it has none. `None` while that is open, or if the job is unknown."""
+        running, ended = self._router.jobs.running.get(id), self._router.jobs.ended.get(id)
+        if running and running.answer:
+            return KeptReply(running.answer.message.id, handed_out(running.answer.message), 0)
+        if ended and ended.answer:
+            return self._kept(ended.answer, ended.answer_record)
+        return Refusal(Reason(ended.reason), ended.detail) if ended and ended.reason else None
+
+    def running_job_of(self, id: str | None) -> str | None:
+        """The job that a message belongs to."""
+        sent = self._router.sent(id)
+        return sent.job if sent and self._router.jobs.is_running(sent.job) else None
+
+    def kept_reply(self, alias: str, key: str | None) -> KeptReply | None:
+        used = self._router.used_key(alias, key)
+        if used is None or used.reply is None:
+            return None
+        if used.reply.stored_in is None:
+            return KeptReply(used.reply.message.id, handed_out(used.reply.message), 0)
+        return self._kept(used.reply.message.id, used.reply.stored_in)
+
+    def replies_by_record(self) -> Iterator[KeptReply]:
+        """Every reply that is, or will be, known only by its record. A prune must keep these."""
+        router = self._router
+        for running in router.jobs.running.values():
+            if running.answer:
+                answer = handed_out(running.answer.message)
+                yield KeptReply(answer.id, answer, running.answer_record)
+        for ended in router.jobs.ended.values():
+            if ended.answer:
+                yield self._kept(ended.answer, ended.answer_record)
+        for keys in (
+            router.keys,
+            router.job_keys,
+            *(steps.used for steps in router.steps.values()),
+        ):
+            for used in keys.values():
+                if used.reply and used.reply.stored_in is not None:
+                    yield self._kept(used.reply.message.id, used.reply.stored_in)
+
+    def _kept(self, id: str, record: int) -> KeptReply:
+        letter = self._router.kept_replies.letters.get(id)
+        return KeptReply(id, handed_out(letter.message) if letter else None, record)

@@ -1,0 +1,142 @@
+"""Reading the mailboxes, the held mail and the dead letters."""
+
+from itertools import islice
+
+from attrs import frozen
+
+from .. import events as ev
+from ..messages import Letter, Message, handed_out
+from ..outcomes import DeadLetter, Held
+from ..session import handover
+from ..session.mailbox import Mailbox, MailboxEntry
+from .base import BaseView
+
+
+@frozen
+class Mail:
+    """An unacknowledged message in one mailbox."""
+
+    letter: Letter
+    message: Message  # the session's own copy
+    seen: bool
+    pausable: bool
+    readable: bool  # no pause hides it
+    wakes: bool  # it is readable, due, and no note
+    in_handler: bool
+
+
+@frozen(kw_only=True)
+class Lineage:
+    """What a message belongs to. It is empty for one that is not known."""
+
+    thread: str | None = None
+    job: str | None = None
+    in_running_job: bool = False
+    group: str | None = None  # as an address
+    trace: str | None = None
+
+
+class MailView(BaseView):
+    def mail(self, alias: str, *, readable: bool = False, most: int | None = None) -> list[Mail]:
+        """In the order that it is handed over."""
+        mailbox = self._mailbox(alias)
+        return [
+            mail_of(mailbox, e) for e in islice(mailbox.visible() if readable else mailbox, most)
+        ]
+
+    def mail_of_next_job(self, alias: str, most: int) -> list[Mail]:
+        """What a `Read` of one job gives."""
+        mailbox = self._mailbox(alias)
+        entries = handover.of_next_job(mailbox, self._router.jobs.is_running)
+        return [mail_of(mailbox, entry) for entry in islice(entries, most)]
+
+    def find_mail(self, alias: str, id: str) -> Mail | None:
+        entry = (mailbox := self._mailbox(alias)).get(id)
+        return mail_of(mailbox, entry) if entry else None
+
+    def lineage(self, alias: str, id: str | None) -> Lineage:
+        """Of a message that is recent, is in `alias`'s mailbox, or began a running job."""
+        jobs, thread, job, group = self._router.jobs, id, id, None
+        if sent := self._router.sent(id):
+            thread, job, group, trace = sent.thread, sent.job, sent.group, sent.trace
+        elif entry := self._mailbox(alias).get(id or ""):
+            letter, message = entry.letter, entry.letter.message
+            thread, job, group, trace = message.thread, message.job, letter.group, letter.trace
+        elif running := jobs.running.get(id or ""):
+            trace = running.terms.trace
+        else:
+            return Lineage()
+        return Lineage(
+            thread=thread,
+            job=job,
+            in_running_job=jobs.is_running(job),
+            group=group and f"#{group}",
+            trace=trace,
+        )
+
+    def is_redelivered(self, alias: str, id: str | None) -> bool:
+        entry = self._mailbox(alias).get(id or "")
+        return entry is not None and entry.redelivered
+
+    def count_readable(self, alias: str) -> int:
+        mailbox = self._mailbox(alias)
+        return (
+            sum(1 for _ in mailbox.visible())
+            if mailbox.paused or mailbox.operator_paused
+            else len(mailbox)
+        )
+
+    def unread(self, alias: str, *, steer: bool = False) -> list[Letter]:
+        """The mail that would wake the session, and that it has not seen."""
+        mailbox = self._mailbox(alias)
+        unseen = (e for e in (mailbox.steer.values() if steer else mailbox) if not e.seen)
+        return [
+            e.letter
+            for e in unseen
+            if e.letter.wakes and not (e.due is not None or mailbox.hides(e))
+        ]
+
+    def last_read(self, alias: str) -> str | None:
+        session = self._sessions.get(alias)
+        return session.last_read.message.id if session and session.last_read else None
+
+    def has_had(self, alias: str, id: str) -> bool:
+        """It sent that message, or it was let into its mailbox."""
+        session, sent = self._sessions.get(alias), self._router.sent(id)
+        if session is None or id in session.held:
+            return False
+        return bool(session.mailbox.get(id) or (sent and alias in (sent.sender, *sent.had)))
+
+    def held_for(self, alias: str) -> dict[str, Letter]:
+        session = self._sessions.get(alias)
+        return {id: held.letter for id, held in session.held.items()} if session else {}
+
+    def held(self) -> list[Held]:
+        found = [
+            Held(id, alias, handed_out(held.letter.message))
+            for alias, session in self._sessions.items()
+            for id, held in session.held.items()
+        ]
+        return sorted(found, key=lambda item: (item.message.at, len(item.id), item.id, item.alias))
+
+    def dead_lettered(self) -> list[ev.DeadLettered]:
+        return list(self._router.dead.values())
+
+    def dead_letters(self) -> list[DeadLetter]:
+        return [
+            DeadLetter(e.message.id, e.alias, handed_out(e.message), e.reason, e.detail, e.at)
+            for e in self._router.dead.values()
+        ]
+
+
+def mail_of(mailbox: Mailbox, entry: MailboxEntry) -> Mail:
+    readable = not mailbox.hides(entry)
+    return Mail(
+        letter=entry.letter,
+        message=entry.handed_out(),
+        seen=entry.seen,
+        pausable=entry.pausable,
+        readable=readable,
+        wakes=readable and entry.letter.wakes and entry.due is None,
+        in_handler=entry.letter.message.id in mailbox.running,
+    )
