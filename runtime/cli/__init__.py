@@ -1,4 +1,4 @@
-"""The `callboard` command. A subcommand has a line in `COMMANDS`, or a row in the operations table.
+"""The `callboard` command. A subcommand is in `_SECTIONS`, or is a row in the operations table.
 
 A command imports only its own file. `--help` imports them all, on any system and without the
 extras, so they import anything optional inside their function.
@@ -12,51 +12,81 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from callboard.actors.errors import CallboardError
 
 from .output import BAD_INPUT, print_error
 
-# Each command, and the module that has a function of that name.
-COMMANDS = {
-    "demo": "demo",
-    "run": "run",
-    "init": "init",
-    "check": "check",
-    "fragments": "fragments",
-    "replay": "replay",
-    "rerun": "rerun",
-    "log": "log",
-    "usage": "usage",
-    "audit": "audit",
-    "report": "report",
-    "export": "export",
-    "extract": "extract",
-    "prune": "prune",
-    "up": "up",
-    "serve": "serve",
-    "down": "down",
-    "token": "token",
-    "setup": "setup",
-    "doctor": "doctor",
-    "mcp": "mcp",
-    "codex-mcp": "mcp",
-    "wait": "wait",
-    "send": "mail",
-    "inbox": "mail",
-    "start": "start",
-    "retry": "start",
-    "held": "queues",
-    "dead": "queues",
+_OPERATING = "Operate a running board"  # also the heading of each row of the operations table
+
+# Under each heading of the help: a command, and the module that has a function of that name.
+_SECTIONS = {
+    "Try out and test a team": {
+        "demo": "demo",
+        "run": "run",
+        "check": "check",
+        "fragments": "fragments",
+        "rerun": "rerun",
+        "extract": "extract",
+    },
+    "Run a team or a server": {
+        "init": "init",
+        "up": "up",
+        "serve": "serve",
+        "down": "down",
+        "token": "token",
+    },
+    "Connect an agent that you start yourself": {
+        "setup": "setup",
+        "doctor": "doctor",
+        "mcp": "mcp",
+        "codex-mcp": "mcp",
+        "wait": "wait",
+    },
+    _OPERATING: {
+        "send": "mail",
+        "inbox": "mail",
+        "start": "start",
+        "retry": "start",
+        "held": "queues",
+        "dead": "queues",
+    },
+    "Work with a log": {
+        "log": "log",
+        "usage": "usage",
+        "audit": "audit",
+        "report": "report",
+        "replay": "replay",
+        "export": "export",
+        "prune": "prune",
+    },
 }
+COMMANDS = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
 # At Python's default of 700, requests that wait for a commit are promoted to the oldest generation,
 # whose collections then slow a busy server.
 _ALLOCATIONS_PER_COLLECTION = 20_000
 
 
+class _CommandsByHeading(TyperGroup):
+    # Typer has headings of its own only with Rich. The arguments' types vary with its version.
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        widest = max(map(len, self.commands))
+        room = formatter.width - widest - 6  # the indent, the gap and a margin
+        from_table = [name for name in self.commands if name not in COMMANDS]
+        for heading, section in _SECTIONS.items():
+            names = [*section, *from_table] if heading == _OPERATING else section
+            rows = [
+                (name.ljust(widest), self.commands[name].get_short_help_str(room)) for name in names
+            ]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
 def _app(commands: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_CommandsByHeading,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -76,10 +106,8 @@ def _commands_for(words: list[str]) -> list[str]:
         return words[:1]
     from callboard.core.operations.table import TABLE
 
-    in_table = [name for name, row in TABLE.items() if row.help or name in COMMANDS]
-    if words and words[0] in in_table:
-        return words[:1]
-    return [name for name in COMMANDS if name not in in_table] + in_table
+    from_table = [name for name, row in TABLE.items() if row.help and name not in COMMANDS]
+    return words[:1] if words and words[0] in from_table else [*COMMANDS, *from_table]
 
 
 def _function_of(command: str) -> Any:
