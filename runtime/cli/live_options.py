@@ -62,9 +62,9 @@ def print_message(message: dict[str, Any], remark: str = "") -> None:
         heading += f"  written by {message['origin']}"
     if message["reply_to"]:
         heading += f"  re {message['reply_to']}"
-    if message.get("job"):  # a server of an earlier release gives none
+    if message["job"]:
         heading += f"  job {message['job']}"
-    if message.get("pin"):
+    if message["pin"]:
         heading += f"  pin {message['pin']}"
     print_line(heading + remark, style="bold")
     for line in message["body"].splitlines():

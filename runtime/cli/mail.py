@@ -90,7 +90,7 @@ def inbox(
             print_json(answer)
         elif messages:
             for message in messages:
-                if message["id"] in answer.get("questions", ()):  # an older server gives none
+                if message["id"] in answer["questions"]:
                     _print_question(message)
                 else:
                     print_message(message)

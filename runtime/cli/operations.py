@@ -90,7 +90,7 @@ def _print_peers(peers: _Items) -> None:
             peer["alias"],
             presence(peer["online"], peer["node"]),
             _activity(peer),
-            None if peer.get("since") is None else shown(peer["since"]),
+            None if peer["since"] is None else shown(peer["since"]),
             None if peer["node"] else peer["waiting"],
             ", ".join(peer["card"]["groups"]),
             peer["card"]["role"],
@@ -104,7 +104,7 @@ def _print_peers(peers: _Items) -> None:
 
 
 def _activity(peer: dict[str, Any]) -> str | None:
-    activity = peer.get("activity")  # a server of an earlier release gives none
+    activity: str | None = peer["activity"]
     if activity == "waiting":
         return f"waiting on {', '.join(peer['waiting_on'])}"
     return None if activity == "offline" else activity

@@ -72,9 +72,7 @@ def poll(
         if error.reason not in _RETRIED:
             raise
         return None
-    # A server that was started before an upgrade does not send the last.
-    read = answer.get("unacknowledged", ())
-    return Unread(tuple(answer["senders"]), tuple(answer["ids"]), tuple(read))
+    return Unread(tuple(answer["senders"]), tuple(answer["ids"]), tuple(answer["unacknowledged"]))
 
 
 def wake_line(alias: str, count: int) -> str:
