@@ -88,6 +88,7 @@ class Config:
     catalog: Catalog | None = None
     job_budget: Budget | None = None  # for a job that is started with none, outside any job
     prices: dict[str, Price] = field(factory=dict)  # by model, in lower case
+    raised_from: dict[str, Budget | None] = field(factory=dict)  # see `raised_budgets.py`
 
     def group(self, name: str) -> Group | None:
         """A group's settings, or `None` if no such group may exist."""

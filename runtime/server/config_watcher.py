@@ -7,6 +7,8 @@ from pathlib import Path
 
 from callboard.actors.config import Budget, Config
 from callboard.actors.errors import ConfigError
+from callboard.actors.messages import CALLBOARD
+from callboard.actors.raised_budgets import keeping_raises
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.core.config.board import load_config
@@ -63,12 +65,16 @@ class Reloader:
             status.set_problem(str(error))
             return
         status.set_problem(None)
-        if config != ServedBoard(board).view.config:
+        view = ServedBoard(board).view
+        if keeping_raises(config, view.config) != view.config:
             await board.configure(config)
         self._report(f"reloaded {self._path}")
+        for owner in view.config.raised_from:
+            key = "budget" if owner == CALLBOARD else f"sessions.{owner}.budget"
+            self._report(f"{key} stays as the operator raised it, until the file changes it")
         for warning in self._warnings(config):
             self._report(warning)
-        if (ServedBoard(board).view.config.catalog is not None) != had_catalog:
+        if (view.config.catalog is not None) != had_catalog:
             self._report("warning: agents' tool list is fixed: restart to add or drop the catalog")
 
     def _stamps(self) -> list[object]:

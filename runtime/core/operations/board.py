@@ -14,6 +14,7 @@ from callboard.actors.names import session_alias_of
 from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import Scope
+from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.revisions import LATEST
 from callboard.actors.usage import Usage
 from callboard.actors.view import BoardView
@@ -126,7 +127,9 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
         settings = yield RunInThread(lambda: load_config(config))
         with self.engine.lock:
-            settings = self.live.tools.with_mounted(settings)
+            settings = self.live.tools.with_mounted(
+                keeping_raises(settings, self.engine.view.config)
+            )
             self.engine.execute(cmd.Configure(CALLBOARD, settings, LATEST))
             self.live.tools.wake()
         yield from self.engine.committed()

@@ -12,6 +12,7 @@ from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.errors import WouldDeadlock
 from callboard.actors.messages import CALLBOARD, Letter, Status
 from callboard.actors.outcomes import Outcome
+from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.revisions import LATEST
 from callboard.core.engine.effects import Driver, Operation, Signal
 from callboard.core.engine.engine import Engine
@@ -64,6 +65,7 @@ class LiveBoard:
         with engine.lock:
             if reopened := engine.view.n > 0:
                 engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id))
+                config = keeping_raises(config, engine.view.config)
                 config = self.tools.reopen(None if keep_stored_config else config)
             if not reopened or config != engine.view.config:
                 engine.execute(cmd.Configure(CALLBOARD, config, LATEST, run_id))

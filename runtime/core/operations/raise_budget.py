@@ -3,9 +3,10 @@
 from attrs import evolve
 
 from callboard.actors import commands as cmd
-from callboard.actors.config import Budget, Config, SessionConfig
+from callboard.actors.config import Budget
 from callboard.actors.errors import BadArgument, NotFound
 from callboard.actors.messages import CALLBOARD
+from callboard.actors.raised_budgets import with_raise
 from callboard.actors.revisions import LATEST
 from callboard.actors.view import BoardView
 from callboard.core.engine.effects import Operation
@@ -17,7 +18,7 @@ def raise_budget(engine: Engine, alias: str | None, wanted: Budget) -> Operation
     with engine.lock:
         engine.catch_up()
         raised = _raised(_budget_of(engine.view, alias, engine.now), wanted)
-        config = _with_budget(engine.view.config, alias, raised)
+        config = with_raise(engine.view.config, alias or CALLBOARD, raised)
         engine.execute(cmd.Configure(CALLBOARD, config, LATEST))
     yield from engine.committed()
 
@@ -43,10 +44,3 @@ def _raised(budget: Budget, wanted: Budget) -> Budget:
                 f"{name} is {was}, so {limit:.10g} would lower the budget: do that in the config"
             )
     return evolve(budget, **given)
-
-
-def _with_budget(config: Config, alias: str | None, budget: Budget) -> Config:
-    if alias is None:
-        return evolve(config, budget=budget)
-    session = evolve(config.sessions.get(alias, SessionConfig()), budget=budget)
-    return evolve(config, sessions=config.sessions | {alias: session})

@@ -15,6 +15,7 @@ from callboard.actors.errors import CallboardError
 from callboard.actors.jobs import StateChange
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Message, Reason
 from callboard.actors.outcomes import IN_MAILBOX
+from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.view import KeptReply
 from callboard.core.engine.drivers.virtual_code import VirtualDriver
 from callboard.core.operations.live_board import LiveBoard
@@ -128,7 +129,7 @@ class Playback:
     def _configure(self, n: int | None, command: cmd.Configure) -> None:
         assert self._config
         config = evolve(self._config, catalog=self._config.catalog or command.config.catalog)
-        self.engine.execute_as(n, evolve(command, config=config))
+        self.engine.execute_as(n, evolve(command, config=keeping_raises(config, command.config)))
 
     def _replay(self, record: Record) -> None:
         command = record.command

@@ -8,9 +8,10 @@ import pytest
 
 from callboard.actors import commands, events
 from callboard.actors.card import Card, Inbound
-from callboard.actors.config import Budget, Config, Group, Limits, SessionConfig
+from callboard.actors.config import Budget, Config, Group, Limits, Price, SessionConfig
 from callboard.actors.jobs import JobReport, JobTerms, StateChange
 from callboard.actors.messages import Letter, Message
+from callboard.actors.model_call import ModelCall
 from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.definitions import Guidance, Tool, View
 from callboard.actors.outcomes import Delivery, Outcome
@@ -40,8 +41,8 @@ def undocumented(kind, text, common=()):
         *(("Commands", kind) for kind in kinds(commands, commands.Command)),
         *(("Events", kind) for kind in kinds(events, events.Event)),
         *(("Values", kind) for kind in (Card, Inbound, Budget, Delivery, Outcome, RemoteHeader)),
-        *(("Values", kind) for kind in (Config, Limits, Group, SessionConfig)),
-        *(("Values", kind) for kind in (JobTerms, JobReport, StateChange)),
+        *(("Values", kind) for kind in (Config, Limits, Group, SessionConfig, Price)),
+        *(("Values", kind) for kind in (JobTerms, JobReport, StateChange, ModelCall)),
         *(("Values", kind) for kind in (Catalog, View, Tool, Guidance)),
     ],
 )

@@ -107,6 +107,29 @@ def test_a_changed_config_or_catalog_is_loaded_and_a_bad_one_reported_and_ignore
         assert server.call(api, "peer_send", to="db", message="y")["ok"]
 
 
+def test_a_raised_budget_lasts_until_the_file_changes_that_budget(tmp_path):
+    (config := tmp_path / "team.yaml").write_text("budget: {turns: 2}")
+
+    def limit():
+        return server.request("GET", "/api/console", operator).json["budget"][0]["limit"]
+
+    def save(text):
+        reloads = server.output.count("reloaded")
+        config.write_text(text)
+        eventually(lambda: server.output.count("reloaded") > reloads, "a reload")
+
+    with Served(tmp_path, "team.yaml") as server:
+        operator = server.token("operator")
+        server.request("POST", "/api/budget", operator, {"budget": {"turns": 9}})
+        save("budget: {turns: 2}\nlimits: {hops: 3}")
+        assert limit() == 9
+        eventually(lambda: "budget stays as the operator raised it" in server.output)
+    with Served(tmp_path, "team.yaml") as server:
+        assert limit() == 9
+        save("budget: {turns: 3}")
+        assert limit() == 3
+
+
 @pytest.mark.parametrize("function", ["plain", "awaited"])
 def test_python_binds_the_catalogs_tools(tmp_path, function):
     (tmp_path / "team.yaml").write_text("tools: {tools: [{name: pay}]}")

@@ -20,6 +20,7 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.messages import CALLBOARD, Letter
 from callboard.actors.outcomes import Outcome
 from callboard.actors.plain_json import Json
+from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.usage import UsageTable
 
 from ..compare import FEWEST_THREADS, decisions, difference
@@ -71,7 +72,7 @@ class WhatIfReplay:
         self._answers = Answers(self._deliveries.why_missing)
         self._stand_ins = StandIns()
         self._delays = Delays(self._stand_ins.aliases)
-        self._budgets = TighterBudgets(base.view, config)
+        self._budgets = TighterBudgets(base.view)
         self._newly_held = NewlyHeld()
         self._asks = OpenAsks(base.view)
         self._jobs = RecordedJobs(base.view)
@@ -80,7 +81,8 @@ class WhatIfReplay:
         self._forbidden: dict[str, tuple[str, ...]] = {}
         self._differences: list[Difference] = []
         self._count = self._dropped = 0
-        self._enqueue(cmd.Configure(CALLBOARD, config))  # a pruned log has none at its start
+        # A pruned log has none at its start.
+        self._enqueue(cmd.Configure(CALLBOARD, keeping_raises(config, base.view.config)))
         self._run_queue()
 
     def feed(self, record: Record) -> None:
@@ -230,7 +232,7 @@ class WhatIfReplay:
             ids = (self._id_here(alias, id) for id in command.ids)
             return cmd.Ack(alias, tuple(filter(None, ids)))
         if isinstance(command, cmd.Configure):
-            return evolve(command, config=self._config)
+            return evolve(command, config=keeping_raises(self._config, command.config))
         if isinstance(command, cmd.Update) and command.groups:
             return self._within_allowed_groups(command)
         if isinstance(command, cmd.Retry):

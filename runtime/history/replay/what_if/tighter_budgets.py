@@ -1,8 +1,8 @@
 """Where only a what-if's budgets would halt a running handler."""
 
 from callboard.actors import events as ev
-from callboard.actors.config import Budget, Config
-from callboard.actors.messages import OPERATOR, Letter
+from callboard.actors.messages import CALLBOARD, OPERATOR, Letter
+from callboard.actors.raised_budgets import budget_in
 from callboard.actors.view import BoardView
 
 from .event_queries import Events
@@ -11,9 +11,8 @@ from .event_queries import Events
 class TighterBudgets:
     """A `check()` that passed is not logged. Under a budget that the record had, it passes too."""
 
-    def __init__(self, view: BoardView, config: Config) -> None:
+    def __init__(self, view: BoardView) -> None:
         self._view = view
-        self._config = config
         self._recorded = view.config
 
     def note(self, recorded: Events) -> None:
@@ -25,20 +24,15 @@ class TighterBudgets:
         if letter.forced or alias == OPERATOR:
             return False
         return any(
-            _budget(self._config, owner) != _budget(self._recorded, owner)
+            budget_in(self._view.config, owner) != budget_in(self._recorded, owner)
             and self._is_spent(owner, now)
-            for owner in (alias, None)
+            for owner in (alias, CALLBOARD)
         )
 
-    def _is_spent(self, owner: str | None, now: float) -> bool:
+    def _is_spent(self, owner: str, now: float) -> bool:
         """Spent turns halt nobody: they are paid before the handler runs."""
-        if (found := self._view.budget(owner, now)) is None:
+        if (found := self._view.budget(None if owner == CALLBOARD else owner, now)) is None:
             return False
         budget, used = found
         pairs = ((budget.tokens, used.tokens), (budget.cost, used.cost))
         return any(most is not None and (spent or 0) >= most for most, spent in pairs)
-
-
-def _budget(config: Config, alias: str | None) -> Budget | None:
-    owner = config if alias is None else config.sessions.get(alias)
-    return owner.budget if owner else None

@@ -60,15 +60,9 @@ function limitField(part, needsMore = isSpent(part)) {
 function howLongItLasts(alias) {
   const key = h("code", alias ? `sessions.${alias}.budget` : "budget");
   const { file } = data.config;
-  if (!file) return ["It lasts until the board is given a config. To keep it, set ", key, " there."];
-  return [
-    "This does not edit ",
-    h("code", file),
-    ". The file's limits return when it is next saved, or the server restarts. To keep this one, " +
-      "set ",
-    key,
-    " there.",
-  ];
+  const lasts = ["The new limit outlasts a restart, and ends when ", key, " is changed"];
+  if (!file) return [...lasts, " in the config."];
+  return ["This does not edit ", h("code", file), ". ", ...lasts, " there."];
 }
 
 async function raiseBudget(alias, fields) {

@@ -1,0 +1,65 @@
+"""A budget that the operator raises lasts until a config changes that budget."""
+
+import pytest
+
+from callboard import Runtime, replay
+from callboard.actors.config import Budget
+from callboard.core.operations.raise_budget import raise_budget
+
+pytestmark = pytest.mark.parametrize("owner", [None, "db"])
+
+
+def config(owner, turns, **more):
+    budget = {"budget": {"turns": turns}}
+    return ({"sessions": {owner: budget}} if owner else budget) | more
+
+
+def raise_to(board, owner, turns):
+    board._drive(raise_budget(board._operations.engine, owner, Budget(turns=turns)))
+
+
+def limit(board, owner):
+    return board._operations.engine.view.budget(owner, 0)[0].turns
+
+
+@pytest.fixture
+def log(tmp_path, owner):
+    """Its budget of one turn was raised twice, and two turns were then used."""
+    with Runtime(config(owner, 1), log=tmp_path / "team.db") as board:
+        board.join("db")
+        api = board.join("api")
+        raise_to(board, owner, 2)
+        raise_to(board, owner, 3)
+        assert [api.send("db", body).turns for body in "ab"] == [1, 1]
+    return tmp_path / "team.db"
+
+
+def test_it_outlasts_restarts_and_configs_that_leave_that_budget_as_it_was(log, owner):
+    for given in config(owner, 1), None, config(owner, 1, limits={"hops": 5}):
+        with Runtime(given, log=log) as board:
+            assert limit(board, owner) == 3
+    with Runtime(config(owner, 1), log=log) as board:
+        board.configure(config(owner, 1, limits={"hops": 6}))
+        api = board.join("api")
+        assert [api.send("db", body).turns for body in "cd"] == [1, 0]
+    assert replay(log).difference_count == 0
+
+
+@pytest.mark.parametrize("turns", [2, 3, 9])
+def test_a_config_that_changes_that_budget_ends_it_for_good(log, owner, turns):
+    with Runtime(config(owner, turns), log=log) as board:
+        assert limit(board, owner) == turns
+        board.configure(config(owner, 1))
+        assert limit(board, owner) == 1
+
+
+def test_a_config_that_drops_that_budget_ends_it(log, owner):
+    with Runtime(config(owner, 1), log=log) as board:
+        board.configure({})
+        assert board._operations.engine.view.budget(owner, 0) is None
+
+
+def test_a_what_if_keeps_it_by_the_same_rule(log, owner):
+    assert replay(log, config(owner, 1, limits={"hops": 5})).turns.replayed == 2
+    changed = {"budget": {"turns": 1, "tokens": 5}}
+    assert replay(log, {"sessions": {owner: changed}} if owner else changed).turns.replayed == 1
