@@ -146,7 +146,7 @@ def test_a_failing_example_is_reported_at_its_line(tmp_path):
 
 @pytest.mark.integration
 def test_a_failed_job_becomes_a_test_that_the_fix_passes_with_no_model_call(tmp_path):
-    page = ROOT / "docs/testing.md"
+    page = ROOT / "docs/guides/testing.md"
 
     def python(*words):
         command = [sys.executable, "-B", "-m", *words]

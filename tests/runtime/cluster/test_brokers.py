@@ -12,7 +12,7 @@ from callboard import Cluster, ClusterError, ClusterWarning, Runtime
 from callboard.cluster import advice, connection
 
 USER = {"user": "me", "password": "secret"}
-DOCS = (Path(__file__).parents[3] / "docs" / "cluster.md").read_text("utf-8")
+DOCS = (Path(__file__).parents[3] / "docs/guides/cluster.md").read_text("utf-8")
 PERMISSIONS = re.search(r'title="permissions.conf"\n(.*?)```', DOCS, re.DOTALL)[1]
 
 

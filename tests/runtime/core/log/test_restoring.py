@@ -1,4 +1,4 @@
-"""Backing up and restoring, by the very commands in docs/log.md."""
+"""Backing up and restoring, by the very commands in docs/guides/log.md."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ from mailroom import bodies
 
 from callboard import LogError, Runtime, replay
 
-DOCS = (Path(__file__).parents[4] / "docs" / "log.md").read_text("utf-8")
+DOCS = (Path(__file__).parents[4] / "docs/guides/log.md").read_text("utf-8")
 # It ends without closing, so its -wal file stays. The first run fills the log itself.
 WRITER = """
 import os, sys
