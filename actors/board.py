@@ -19,8 +19,7 @@ from .router.actor import RouterActor
 from .router.letters import encoded
 from .router.recent_sends import key_name
 from .router.tracking import close_released_threads
-from .session import context as session_context
-from .session.actor import SessionActor
+from .session.actor import RECEIVERS, SessionActor
 from .session.state import SessionState
 from .state import BoardState
 from .upgrades import upgrade
@@ -28,7 +27,6 @@ from .usage import trim
 from .values import value
 from .view import BoardView
 
-_SESSION_COMMANDS = session_context.receives
 _BOARD_WIDE = {
     ev.Configured,
     ev.Joined,
@@ -105,7 +103,7 @@ class Board:
         actor: SessionActor | RouterActor | None = self._actors.get(command.alias)
         if actor is None and command.alias != CALLBOARD and kind not in _NEEDS_NO_SESSION:
             return self._not_here(command.alias), None
-        if actor is None or kind not in _SESSION_COMMANDS:
+        if actor is None or kind not in RECEIVERS:
             actor = self._router
         result = self._dispatcher.run(
             actor.ref, command, at, f"m{n}{state.router.remote.id_suffix}"

@@ -3,6 +3,8 @@
 import heapq
 from collections import deque
 from collections.abc import Callable
+from inspect import isfunction
+from types import ModuleType
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import pykka
@@ -15,7 +17,7 @@ EventType: TypeAlias = Callable[Concatenate[float, str, _P], Event]  # `_P` is i
 
 
 class TypeRegistry(dict[type, Callable[..., Any]]):
-    """A table of functions by message class, filled by using it as a decorator."""
+    """One module's table of functions by message class. Using it as a decorator adds a row."""
 
     def __call__(self, *kinds: type) -> Callable[[_F], _F]:
         def register(function: _F) -> _F:
@@ -23,6 +25,31 @@ class TypeRegistry(dict[type, Callable[..., Any]]):
             return function
 
         return register
+
+
+def takes(*kinds: type) -> Callable[[_F], _F]:
+    """Marks the function that takes these messages, for `dispatch_table`. It registers nothing."""
+
+    def mark(function: _F) -> _F:
+        vars(function)["takes"] = kinds
+        return function
+
+    return mark
+
+
+def dispatch_table(homes: dict[type, ModuleType]) -> dict[type, Callable[..., Any]]:
+    """For each class of message, the function in its module that is marked as taking it."""
+    marked = {
+        (kind, module): function
+        for module in dict.fromkeys(homes.values())
+        for function in vars(module).values()
+        if isfunction(function) and function.__module__ == module.__name__
+        for kind in vars(function).get("takes", ())
+    }
+    if odd := marked.keys() ^ homes.items():
+        rows = sorted(f"{kind.__name__}: {module.__name__}" for kind, module in odd)
+        raise TypeError(f"each needs both a row in the table and a marked function: {rows}")
+    return {kind: marked[kind, module] for kind, module in homes.items()}
 
 
 class Dispatcher:

@@ -5,17 +5,82 @@ from typing import Any
 
 import pykka
 
-from ..dispatcher import DispatchedActor, Dispatcher
+from .. import commands as cmd
+from .. import protocol
+from ..dispatcher import DispatchedActor, Dispatcher, dispatch_table
 from ..events import Event
-from . import ask_all, lifecycle, membership, operator, relay, replies, retry, review, send  # noqa: F401 (they fill the table of routines)
-from .context import RouterContext, Routine, routines
+from . import (
+    ask_all,
+    jobs,
+    lifecycle,
+    membership,
+    notices,
+    operator,
+    provisional,
+    relay,
+    replies,
+    retry,
+    review,
+    send,
+    stranded,
+)
+from .context import RouterContext, Routine
 from .loss_tracking import tracks_losses
-from .remote import incoming  # noqa: F401 (they fill the table of routines)
+from .remote import incoming
 from .state import RouterState, applies
 from .step_tracking import tracks_steps
 from .stop_tracking import tracks_stops
 from .thread_tracking import tracks_threads
 from .tracking import touch_lines, tracks
+
+# Where each message goes. Its routine is the function there that is marked `@routines`.
+# `Board.execute` gives a command to its session instead, if that is in `RECEIVERS`.
+ROUTINES = dispatch_table(
+    {
+        cmd.Send: send,
+        cmd.CheckRate: send,
+        cmd.AskAll: ask_all,
+        cmd.Relay: relay,
+        cmd.Withdraw: notices,
+        cmd.Cancel: jobs,
+        cmd.AwaitJob: jobs,
+        cmd.Remember: retry,
+        cmd.DiscardJob: retry,
+        cmd.RetryJob: retry,
+        cmd.Retry: retry,
+        cmd.Join: membership,
+        cmd.Update: membership,
+        cmd.Close: membership,
+        cmd.Leave: membership,
+        cmd.Release: operator,
+        cmd.Pause: operator,
+        cmd.Resume: operator,
+        cmd.WithdrawFrom: operator,
+        cmd.Configure: lifecycle,
+        cmd.Charge: lifecycle,
+        cmd.Bind: lifecycle,
+        cmd.Execute: lifecycle,
+        cmd.Note: lifecycle,
+        cmd.Tick: lifecycle,
+        cmd.Check: lifecycle,
+        cmd.Restart: lifecycle,
+        cmd.OffsetClock: lifecycle,
+        cmd.Shutdown: lifecycle,
+        cmd.Enlist: incoming,
+        cmd.Learn: incoming,
+        cmd.Arrive: incoming,
+        cmd.Settle: incoming,
+        # From the sessions and the board.
+        protocol.NotifySender: notices,
+        protocol.LeftUnanswered: notices,
+        protocol.EndIfSpent: jobs,
+        protocol.Review: lifecycle,
+        protocol.HandlerReturned: replies,
+        protocol.TurnLost: provisional,
+        protocol.ReviewWork: review,
+        protocol.MovePoolMail: stranded,
+    }
+)
 
 _TABLES = (tracks_stops, tracks_steps, applies)
 _APPLIERS = {kind: [t[kind] for t in _TABLES if kind in t] for table in _TABLES for kind in table}
@@ -48,7 +113,7 @@ class RouterActor(DispatchedActor):
 
     def on_receive(self, message: object) -> None:
         """`message` is new work, or the reply that the running routine waits for."""
-        if type(message) in routines:
+        if type(message) in ROUTINES:
             self._backlog.append(message)
             if self._routine:
                 return
@@ -63,4 +128,4 @@ class RouterActor(DispatchedActor):
                     return
             else:
                 work, message = self._backlog.popleft(), None
-                self._routine = routines[type(work)](self._context, work)
+                self._routine = ROUTINES[type(work)](self._context, work)

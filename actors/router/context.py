@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from attrs import Factory, define, evolve
 
 from ..budgets import BudgetExceeded
-from ..dispatcher import Dispatcher, EventType, TypeRegistry
+from ..dispatcher import Dispatcher, EventType, takes
 from ..events import Decided, Verdict
 from ..messages import OPERATOR, Letter, Mode, step_of
 from ..protocol import Lookup, Offer
@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 _P = ParamSpec("_P")
 Routine = Generator[tuple[str, object], Any, _T]
 
-routines = TypeRegistry()
+routines = takes  # a routine also has a row in `ROUTINES`, in `actor.py`
 
 
 @define

@@ -6,13 +6,46 @@ import pykka
 
 from .. import commands as cmd
 from .. import events as ev
+from .. import protocol
 from ..config import Config
-from ..dispatcher import DispatchedActor, Dispatcher
+from ..dispatcher import DispatchedActor, Dispatcher, dispatch_table
 from ..messages import Status
 from ..outcomes import Delivery
-from . import expiry, handling, pausing, verdicts  # noqa: F401 (they fill `receives`)
-from .context import JobFacts, SessionContext, receives
+from . import expiry, handling, navigation, pausing, verdicts
+from .context import JobFacts, SessionContext
 from .state import SessionState, applies
+
+# Where each message goes: to the function there that is marked `@receives`.
+RECEIVERS = dispatch_table(
+    {
+        cmd.Read: handling,
+        cmd.Ack: handling,
+        cmd.Start: handling,
+        cmd.Finish: handling,
+        cmd.Postpone: handling,
+        cmd.Remember: handling,
+        cmd.ChangeState: handling,
+        cmd.Fail: handling,
+        cmd.Reject: expiry,
+        cmd.Navigate: navigation,
+        cmd.Look: navigation,
+        # From the router.
+        protocol.AckAnswered: handling,
+        protocol.WithdrawUnread: expiry,
+        protocol.DeadLetterAll: expiry,
+        protocol.DropMail: expiry,
+        protocol.WithdrawSent: expiry,
+        protocol.Offer: verdicts,
+        protocol.WouldAccept: verdicts,
+        protocol.CountLoad: verdicts,
+        protocol.Lookup: verdicts,
+        protocol.ListWaiting: verdicts,
+        protocol.ListMovable: verdicts,
+        protocol.CheckDeadlines: pausing,
+        protocol.GetBudget: pausing,
+        protocol.CheckHalt: pausing,
+    }
+)
 
 
 class SessionActor(DispatchedActor):
@@ -30,7 +63,7 @@ class SessionActor(DispatchedActor):
         self._context = SessionContext(state, dispatcher, router, oracle, jobs, delivered)
 
     def on_receive(self, message: object) -> None:
-        receives[type(message)](self._context, message, self.dispatcher.now)
+        RECEIVERS[type(message)](self._context, message, self.dispatcher.now)
 
     def apply(self, event: ev.Event) -> None:
         if apply := applies.get(type(event)):
@@ -41,15 +74,3 @@ class SessionActor(DispatchedActor):
 
     def follow_operator(self, paused: bool) -> None:
         self._state.mailbox.operator_paused = paused
-
-
-@receives(cmd.Navigate)
-def _navigate(session: SessionContext, navigate: cmd.Navigate, now: float) -> None:
-    if navigate.path != session.state.path:
-        session.emit(ev.Navigated, path=navigate.path)
-    session.oracle.tell(cmd.Look(navigate.alias, navigate.path))
-
-
-@receives(cmd.Look)
-def _look(session: SessionContext, look: cmd.Look, now: float) -> None:
-    session.oracle.tell(look if look.path else cmd.Look(look.alias, session.state.path))

@@ -6,7 +6,7 @@ import pykka
 from attrs import define
 
 from .. import events as ev
-from ..dispatcher import Dispatcher, EventType, TypeRegistry
+from ..dispatcher import Dispatcher, EventType, takes
 from ..messages import Letter, Reason
 from ..outcomes import Delivery
 from ..protocol import NotifySender
@@ -14,8 +14,8 @@ from .state import SessionState
 
 _P = ParamSpec("_P")
 
-# By message type: `function(session, message, now)`.
-receives = TypeRegistry()
+# Marks a `function(session, message, now)`, which also has a row in `RECEIVERS`, in `actor.py`.
+receives = takes
 
 
 class JobFacts(Protocol):

@@ -11,7 +11,7 @@ from callboard.actors.jobs import StateChange
 from callboard.actors.protocol import DropMail
 from callboard.actors.router import state, tracking
 from callboard.actors.session import state as session_state
-from callboard.actors.session.context import receives
+from callboard.actors.session.actor import RECEIVERS
 from callboard.actors.session.store import Store
 from callboard.actors.usage import UsageTable
 from callboard.actors.view import BoardView
@@ -53,7 +53,7 @@ def an_ended_job_keeps_its_mail(patch):
     def keep(session, request, now):
         session.router.tell(None)
 
-    patch.setitem(receives, DropMail, keep)
+    patch.setitem(RECEIVERS, DropMail, keep)
 
 
 def dropped_mail_holds_its_job_open(patch):
