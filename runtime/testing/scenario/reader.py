@@ -16,8 +16,7 @@ from callboard.core.config.load import Field, Source, load
 from .declared_names import DeclaredNames
 from .expectations import Check, expects_error, read_board_checks, read_step_checks
 from .run_state import Action
-from .steps import board, jobs, mail, operations, tools  # noqa: F401 (they fill STEP_KINDS)
-from .steps.registry import STEP_KINDS, kind_of
+from .steps import STEP_KINDS, board, kind_of
 
 
 @frozen

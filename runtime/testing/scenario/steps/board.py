@@ -18,7 +18,9 @@ from ..arguments import read_seconds
 from ..declared_names import DeclaredNames
 from ..run_state import Action, RunState
 from ..scripted_handlers import handler_of, read_rule
-from .registry import fields_of, step_kind
+from .registry import StepTable, fields_of
+
+steps = StepTable()
 
 _CARD_KEYS = ("title", "role", "skills", "groups")
 _HANDLER_KEYS = ("on_message", "handler", "retries", "timeout", "concurrency")
@@ -73,20 +75,20 @@ def _read_card(fields: Fields, names: DeclaredNames) -> dict[str, Any]:
     return card
 
 
-@step_kind("join")
+@steps("join")
 def _join(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", *SESSION_KEYS, "takeover")
     return read_join(fields["alias"].name(session_alias_of), fields, names)
 
 
-@step_kind("update")
+@steps("update")
 def _update(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", *_CARD_KEYS)
     alias, card = names.actor(fields["alias"]), _read_card(fields, names)
     return lambda run: run.session(alias).update(**card)
 
 
-@step_kind("state")
+@steps("state")
 def _state(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields(required=("alias", "set"))
     alias = names.actor(fields["alias"])
@@ -104,17 +106,17 @@ def _departure(verb: str, node: Field, names: DeclaredNames) -> Action:
     return lambda run: getattr(run.session(alias), verb)()
 
 
-step_kind("close")(partial(_departure, "close"))
-step_kind("leave")(partial(_departure, "leave"))
+steps("close")(partial(_departure, "close"))
+steps("leave")(partial(_departure, "leave"))
 
 
-@step_kind("configure")
+@steps("configure")
 def _configure(node: Field, names: DeclaredNames) -> Action:
     config = read_config(node)
     return lambda run: run.board.configure(config)
 
 
-@step_kind("wait")
+@steps("wait")
 def _wait(node: Field, names: DeclaredNames) -> Action:
     seconds = read_seconds(node)
 
@@ -125,7 +127,7 @@ def _wait(node: Field, names: DeclaredNames) -> Action:
     return wait
 
 
-@step_kind("settle")
+@steps("settle")
 def _settle(node: Field, names: DeclaredNames) -> Action:
     limit, allow_waiting = node, False
     if node.is_mapping:

@@ -14,10 +14,12 @@ from ..declared_names import DeclaredNames
 from ..expectations import JOB
 from ..message_refs import Reference, read_reference
 from ..run_state import Action, ActualValues, RunState
-from .registry import SECOND_KINDS, StepKind, fields_of, step_kind
+from .registry import StepKind, StepTable, fields_of
+
+steps = StepTable()
 
 
-@step_kind("start", JOB, gives_message=True)
+@steps("start", JOB, gives_message=True)
 def _start(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields(*START_OPTIONS, required=("from", "to", "body"))
     alias, arguments = names.actor(fields["from"]), read_send(fields)
@@ -29,7 +31,7 @@ def _start(node: Field, names: DeclaredNames) -> Action:
     return start
 
 
-@step_kind("result", JOB, gives_message=True)
+@steps("result", JOB, gives_message=True)
 def _result(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "job", "timeout")
     reference, timeout = _read_job(fields["job"], names), read_seconds_or_none(fields["timeout"])
@@ -42,7 +44,7 @@ def _result(node: Field, names: DeclaredNames) -> Action:
     return result
 
 
-@step_kind("cancel", JOB)
+@steps("cancel", JOB)
 def _cancel(node: Field, names: DeclaredNames) -> Action:
     reference = _read_job(fields_of(node, "job")["job"], names)
 
@@ -66,17 +68,17 @@ def _retry(node: Field, names: DeclaredNames) -> Action:
     return retry
 
 
-def _names_a_job(node: Field, names: DeclaredNames) -> bool:
+def names_a_job(node: Field, names: DeclaredNames) -> bool:
     """Otherwise it names the recipient of a dead letter."""
     if node.is_mapping:
         return "job" in node.entries()
     return node.json() in [label for label in names.labels if label not in names.aliases]
 
 
-SECOND_KINDS["retry"] = _names_a_job, StepKind(_retry, JOB, gives_message=False)
+RETRY_JOB = StepKind(_retry, JOB, gives_message=False)
 
 
-@step_kind("check")
+@steps("check")
 def _check(node: Field, names: DeclaredNames) -> Action:
     alias = names.actor(fields_of(node, "alias")["alias"])
     return lambda run: run.session(alias).check()

@@ -22,10 +22,12 @@ from ..declared_names import DeclaredNames
 from ..expectations import ANSWERS, MESSAGES, OUTCOME, REPLY
 from ..message_refs import read_reference
 from ..run_state import Action, ActualValues, RunState
-from .registry import fields_of, step_kind
+from .registry import StepTable, fields_of
+
+steps = StepTable()
 
 
-@step_kind("send", OUTCOME, gives_message=True)
+@steps("send", OUTCOME, gives_message=True)
 def _send(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields("reply_to", *SEND_OPTIONS, "force", required=("from", "to", "body"))
     alias, arguments = names.actor(fields["from"]), read_send(fields)
@@ -41,7 +43,7 @@ def _send(node: Field, names: DeclaredNames) -> Action:
     return send
 
 
-@step_kind("ask", REPLY, gives_message=True)
+@steps("ask", REPLY, gives_message=True)
 def _ask(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields(*ASK_OPTIONS, required=("from", "to", "body"))
     alias, arguments = names.actor(fields["from"]), read_send(fields)
@@ -53,7 +55,7 @@ def _ask(node: Field, names: DeclaredNames) -> Action:
     return ask
 
 
-@step_kind("ask_all", ANSWERS)
+@steps("ask_all", ANSWERS)
 def _ask_all(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields(*ASK_ALL_OPTIONS, required=("from", "to", "body"))
     alias, arguments = names.actor(fields["from"]), read_ask_all(fields)
@@ -64,7 +66,7 @@ def _ask_all(node: Field, names: DeclaredNames) -> Action:
     return ask_all
 
 
-@step_kind("relay", OUTCOME, gives_message=True)
+@steps("relay", OUTCOME, gives_message=True)
 def _relay(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "from", "message")
     alias, reference = names.actor(fields["from"]), read_reference(fields["message"], names)
@@ -78,7 +80,7 @@ def _relay(node: Field, names: DeclaredNames) -> Action:
     return relay
 
 
-@step_kind("inbox", MESSAGES)
+@steps("inbox", MESSAGES)
 def _inbox(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", "wait", "limit")
     alias, wait = names.actor(fields["alias"]), read_seconds(fields["wait"])
@@ -92,7 +94,7 @@ def _inbox(node: Field, names: DeclaredNames) -> Action:
     return inbox
 
 
-@step_kind("ack")
+@steps("ack")
 def _ack(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", "message")
     alias = names.actor(fields["alias"])
@@ -106,7 +108,7 @@ def _ack(node: Field, names: DeclaredNames) -> Action:
     return ack
 
 
-@step_kind("charge")
+@steps("charge")
 def _charge(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", *CHARGE_KEYS, "message")
     alias, amounts = names.actor(fields["alias"]), read_charge(fields)
@@ -136,6 +138,6 @@ def _operator_step(verb: str, node: Field, names: DeclaredNames) -> Action:
     return decide
 
 
-step_kind("release", OUTCOME, gives_message=True)(partial(_operator_step, "release"))
-step_kind("retry", OUTCOME, gives_message=True)(partial(_operator_step, "retry"))
-step_kind("reject")(partial(_operator_step, "reject"))
+steps("release", OUTCOME, gives_message=True)(partial(_operator_step, "release"))
+steps("retry", OUTCOME, gives_message=True)(partial(_operator_step, "retry"))
+steps("reject")(partial(_operator_step, "reject"))

@@ -11,7 +11,7 @@ from callboard.core.operations.table import TABLE, Row
 from ..declared_names import DeclaredNames
 from ..expectations import RESULT
 from ..run_state import Action, ActualValues, RunState
-from .registry import STEP_KINDS, fields_of, step_kind
+from .registry import StepKind, fields_of
 
 
 def read_call(row: Row, node: Field, names: DeclaredNames) -> Action:
@@ -40,6 +40,8 @@ def _read_argument(key: str, annotation: Any, node: Field, names: DeclaredNames)
     return node.text() if annotation in (str, str | None) else node.json()
 
 
-for _row in TABLE.values():
-    if _row.help and not _row.read_only and _row.name not in STEP_KINDS:
-        step_kind(_row.name, RESULT)(partial(read_call, _row))
+steps = {
+    row.name: StepKind(partial(read_call, row), RESULT, gives_message=False)
+    for row in TABLE.values()
+    if row.help and not row.read_only
+}

@@ -1,4 +1,4 @@
-"""The table of steps. Each reads its own keys, and gives the action that performs it."""
+"""A kind of step: it reads its own keys, and gives the action that performs it."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -21,27 +21,17 @@ class StepKind:
     gives_message: bool  # so that `as` can label it
 
 
-STEP_KINDS: dict[str, StepKind] = {}
-# For a name that two steps share: how to tell the second one, and that step.
-SECOND_KINDS: dict[str, tuple[Callable[[Field, DeclaredNames], bool], StepKind]] = {}
+class StepTable(dict[str, StepKind]):
+    """One module's steps, by name. Using it as a decorator adds a row."""
 
+    def __call__(
+        self, name: str, expects: ExpectKeys | None = None, *, gives_message: bool = False
+    ) -> Callable[[Reader], Reader]:
+        def add(read: Reader) -> Reader:
+            self[name] = StepKind(read, expects or {}, gives_message)
+            return read
 
-def kind_of(name: str, node: Field, names: DeclaredNames) -> StepKind:
-    if name in SECOND_KINDS:
-        is_second, second = SECOND_KINDS[name]
-        if is_second(node, names):
-            return second
-    return STEP_KINDS[name]
-
-
-def step_kind(
-    name: str, expects: ExpectKeys | None = None, *, gives_message: bool = False
-) -> Callable[[Reader], Reader]:
-    def register(read: Reader) -> Reader:
-        STEP_KINDS[name] = StepKind(read, expects or {}, gives_message)
-        return read
-
-    return register
+        return add
 
 
 def fields_of(node: Field, first: str, *others: str) -> Fields:

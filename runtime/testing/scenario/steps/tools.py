@@ -14,10 +14,12 @@ from ..declared_names import DeclaredNames
 from ..expectations import EXECUTION, SCOPE
 from ..run_state import Action, ActualValues, RunState
 from ..scripted_handlers import ScriptedFailure, read_failure
-from .registry import fields_of, step_kind
+from .registry import StepTable, fields_of
+
+steps = StepTable()
 
 
-@step_kind("navigate", SCOPE)
+@steps("navigate", SCOPE)
 def _navigate(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields(required=("alias", "path"))
     alias, path = names.actor(fields["alias"]), fields["path"].text()
@@ -28,7 +30,7 @@ def _navigate(node: Field, names: DeclaredNames) -> Action:
     return navigate
 
 
-@step_kind("scope", SCOPE)
+@steps("scope", SCOPE)
 def _scope(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields("alias", "path") if node.is_mapping else fields_of(node, "alias")
     if node.is_mapping and len(fields) != 1:
@@ -49,7 +51,7 @@ def _shown(run: RunState, alias: str, scope: Scope) -> ActualValues:
     return found
 
 
-@step_kind("execute", EXECUTION)
+@steps("execute", EXECUTION)
 def _execute(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields("args", required=("alias", "refs"))
     alias, args = names.actor(fields["alias"]), fields["args"].json()
@@ -64,7 +66,7 @@ def _execute(node: Field, names: DeclaredNames) -> Action:
     return execute
 
 
-@step_kind("bind")
+@steps("bind")
 def _bind(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "name", "result", "results", "fail")
     tools, failure = fields["name"].names(), read_failure(fields["fail"])
