@@ -58,7 +58,9 @@ def _add(state: RouterState, scope: str | None, name: str, loss: Loss) -> None:
 
 def _loss(kind: LossKind, letter: Letter, recipient: str, reason: Reason, detail: str) -> Loss:
     message, cause = letter.message, letter.cause or letter.led_by
-    whole = letter if letter.digest else None  # else it was emptied, for its size
+    whole = (
+        letter if letter.digest or letter.is_notice else None
+    )  # else it was emptied, for its size
     return Loss(kind, message.id, message.sender, recipient, cause, reason, detail, whole)
 
 
@@ -138,7 +140,9 @@ def _unhandled(state: RouterState, event: ev.DeadLettered | ev.Dropped) -> None:
         for loss in state.work.losses.get(_scope_of(state, letter) or "", {}).values():
             if message.id in loss.notices:
                 loss.told = tuple(alias for alias in loss.told if alias != event.alias)
-    elif _is_work(letter, event.alias):
+    # No other loss stands for a question that had no answer.
+    is_for_an_answer = letter.is_notice and message.data["reason"] == Reason.NO_ANSWER
+    if _is_work(letter, event.alias) or (is_for_an_answer and event.alias != OPERATOR):
         loss = _loss(LossKind.UNHANDLED, letter, event.alias, event.reason, detail)
         loss.is_open = not (_is_awaited(state, letter) or event.reason in _NOT_LOST)
         scope = state.work.scope_for(message.job, message.thread)

@@ -175,6 +175,8 @@ def receive(context: RouterContext, notice: Letter, last: bool = False) -> Routi
     if not ended and (reason not in _ONLY_END_AN_ASK or (question and question.question)):
         if over := context.state.jobs.over_budget(notice.message.job, to != OPERATOR):
             yield from jobs.end_for_budget(context, *over)
+            if reason is Reason.NO_ANSWER:  # no loss stands for it, so a retry is to deliver it
+                context.emit(ev.Dropped, to, letter=notice, reason=Reason.BUDGET)
             return
         if notice.node is None:
             context.emit(ev.Sent, CALLBOARD, letter=notice, recipients=(to,))

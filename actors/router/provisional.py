@@ -117,21 +117,21 @@ def _turn_lost(context: RouterContext, lost: TurnLost) -> Routine[None]:
 
 
 def add(context: RouterContext, letter: Letter, *, turn: bool = False) -> Routine[None]:
-    message, question, work = (
-        letter.message,
-        letter.led_by or letter.cause or "",
-        context.state.work,
-    )
-    scope = work.scope_for(message.job, message.thread)
-    is_tracked = scope and (message.job or provisional_in(context.state, scope))
-    waits_for = () if is_tracked else (yield from _under_way(context, message.thread, question))
+    message = letter.message
+    waits_for: tuple[str, ...] = ()
+    if not message.job:  # its thread may be tracked already, but only from a later message on
+        under_way = yield from _under_way(
+            context, message.thread, letter.led_by or letter.cause or ""
+        )
+        scope_of = context.state.work.scope_of
+        waits_for = tuple(item for item in under_way if not scope_of(*item.split(" ", 1)))
     context.emit(
         ev.Deferred, message.sender, letter=letter, provisional=True, waits_for=waits_for, turn=turn
     )
 
 
 def _under_way(context: RouterContext, thread: str, since: str) -> Routine[tuple[str, ...]]:
-    """The open work in a thread that nothing has been tracking, from one message on."""
+    """The open work in a thread outside any job, from one message on."""
     state, items = context.state, []
     sent_to: dict[str, list[str]] = {}
     for id, sent in reversed(state.recent_sends.items()):

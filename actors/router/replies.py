@@ -33,7 +33,8 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
     answers = finish.reply is not None and _is_reply(context, finish, handled)
     earlier = _earlier(state, finish.alias, handled, finish.turn) if finish.turn else []
     if finish.turn:
-        answers = answers and _final_text_answers(state, handled, earlier, told=finish.told)
+        told = finish.told and not _is_for_another_reply(state, handled, finish.turn)
+        answers = answers and _final_text_answers(state, handled, earlier, told=told)
         if has_text and not answers and finish.id == finish.turn:
             message, text = handled.message, (finish.reply or "")[:MOST_NOTED_CHARACTERS]
             context.emit(
@@ -114,7 +115,9 @@ def _final_text_answers(
 ) -> bool:
     """Whether it goes to the sender. Two models that answered each other's would never stop."""
     message, job = handled.message, state.jobs.running.get(handled.message.id)
-    if message.id in state.asks or (job is not None and job.answer is None):
+    # Only its asker's node knows whether an ask is still awaited.
+    is_awaited = message.id in state.asks or (handled.ask and handled.node is not None)
+    if is_awaited or (job is not None and job.answer is None):
         return True
     if told or handled.is_notice:
         return False
@@ -154,6 +157,16 @@ def _is_owed(state: RouterState, replies: list[Letter]) -> bool:
         ):
             return True
     return False
+
+
+def _is_for_another_reply(state: RouterState, joined: Letter, first: str) -> bool:
+    """A provisional reply of its sender waits for this mail, and not for the turn's first."""
+    message = joined.message
+    return not joined.answer and any(
+        provisional.follows_from(state, message.id, reply)
+        and not provisional.follows_from(state, first, reply)
+        for reply in provisional.kept_from(state, message.sender, joined)
+    )
 
 
 def _begun_by(reply: Letter) -> str:

@@ -109,12 +109,19 @@ def take_up(context: RouterContext, send: cmd.Send, job: str | None) -> Routine[
     if send.starts and used and used.digest == key_digest(send):
         child = state.jobs.retryable.get(id := used.outcome.id)
         if child and not child.unwanted and child.record < steps.retried_in:
-            retry = cmd.RetryJob(
-                CALLBOARD, id, pruned=0, budget=send.budget, deadline=send.deadline
-            )
+            budget = _raised(child.job.terms.budget, send.budget)
+            retry = cmd.RetryJob(CALLBOARD, id, pruned=0, budget=budget, deadline=send.deadline)
             yield from _go_on(context, id, retry)
     elif send.ask and failed and not used and failed.digest == key_digest(send):
         yield from _go_on_with_ask(context, send, failed, job)
+
+
+def _raised(old: Budget | None, new: Budget | None) -> Budget | None:
+    """New code may give a child more, but takes back nothing that the operator's retry gave it."""
+    if old is None or new is None:
+        return new
+    pairs = ((name, most, getattr(old, name)) for name, most in asdict(new).items())
+    return Budget(**{name: max(most, had or 0) for name, most, had in pairs if most is not None})
 
 
 def _go_on_with_ask(

@@ -92,7 +92,9 @@ def recall(
 
 def _may_be_waited_for(state: RouterState, letter: Letter) -> bool:
     """Outside a job: its thread is being tracked, or a handler delegates and may reply later."""
-    delegates = step_of(letter.key) and not (letter.ask or letter.answer)
+    delegates = step_of(letter.key) and (
+        letter.message.question or not (letter.ask or letter.answer)
+    )
     is_tracked = state.work.scope_for(None, letter.message.thread)
     return bool(letter.wakes and not letter.message.job and (is_tracked or delegates))
 

@@ -87,3 +87,44 @@ def test_a_deadline_that_a_retry_has_moved_leaves_no_trace_after_a_restart(make_
     clock.advance(20)
     board = make_board()
     assert [board.job(job.id).status().reason for job in (first, second)] == ["deadline"] * 2
+
+
+def test_a_retry_delivers_the_notice_of_no_answer_that_spent_the_budget(board):
+    def model(session, message):
+        if message.sender == "callboard":
+            return FinalText("I went on without an answer")
+        session.send("operator", "Which port?", question=True)
+        return FinalText("I have asked")
+
+    board.join("lead", on_message=model)
+    job = board.operator.start("lead", "ship", budget={"turns": 1})
+    board.settle()
+    board.operator.ack(*board.operator.inbox())
+    assert job.status().reason == "budget"
+    job.retry(budget={"turns": 5})
+    assert job.result(PATIENCE).body == "I went on without an answer"
+
+
+def test_a_retry_of_the_parent_keeps_the_budget_that_the_operator_gave_its_child(board):
+    tries = []
+
+    def coder(session, message):
+        session.once("model", lambda: session.charge(tokens=5))
+        session.check()
+        tries.append(message.id)
+        return "coded" if len(tries) > 1 else fail(session, message)
+
+    def lead(session, message):
+        child = session.start("coder", "work", budget={"tokens": 3})
+        if not message.redelivered:
+            with pytest.raises(AskFailed, match="budget"):
+                child.result()
+            child.retry(budget={"tokens": 100})
+        return child.result().body
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=coder)
+    job = board.operator.start("lead", "ship")
+    board.settle()
+    job.retry()
+    assert job.result(PATIENCE).body == "coded"

@@ -1,8 +1,14 @@
 """A provisional reply is not sent when work behind it was lost, however the loss came about."""
 
+import threading
+
+from hosting import PATIENCE
 from mailroom import bodies, fail, notices
 
-from callboard import Reply
+from callboard import Reply, events
+from callboard.actors.outcomes import FinalText
+from callboard.engine.drivers.threads import drive
+from callboard.operations.turn import TurnOperations
 
 
 def delegate(*sends):
@@ -101,3 +107,72 @@ def test_a_running_job_keeps_its_causes_however_much_other_mail_passes(make_boar
         board.operator.send("other", f"news {n}")
     board.resume("quick")
     assert job.result(10).body == "finished"
+
+
+def test_outside_a_job_a_reply_waits_for_work_sent_before_another_sessions_reply(board):
+    has_delegated = threading.Event()
+    boss = delegate(("slow", None), ("lead", None))
+
+    def slow_boss(session, message):
+        reply = boss(session, message)
+        assert has_delegated.wait(PATIENCE)
+        return reply
+
+    for alias in ("slow", "coder"):
+        board.join(alias, on_message=coder)
+        board.pause(alias)
+    board.join("boss", on_message=slow_boss)
+    board.join("lead", on_message=delegate(("coder", None)))
+    board.subscribe(lambda event: isinstance(event, events.Deferred) and has_delegated.set())
+    board.operator.send("boss", "ship")
+    for alias in ("coder", "slow"):
+        board.settle()
+        board.resume(alias)
+    board.settle()
+    assert bodies(board.operator) == ["finished"]
+
+
+def test_a_lead_that_fails_on_hearing_that_there_is_no_answer_fails_its_job(board):
+    def lead(session, message):
+        if message.sender == "callboard":
+            fail(session, message)
+        session.send("operator", "Which port?", question=True)
+        return Reply("I have asked", final=False)
+
+    board.join("lead", on_message=lead)
+    job = board.operator.start("lead", "ship")
+    board.settle()
+    board.operator.ack(*board.operator.inbox())
+    board.settle()
+    assert (job.status().state, job.status().reason) == ("failed", "failed")
+
+
+def test_each_of_two_replies_waits_for_a_turn_that_took_the_work_of_both(board):
+    def model(session, message):
+        drive(TurnOperations(session._operations).take_waiting_mail())
+        if not message.reply_to:
+            session.send("coder", "work")
+        return FinalText("finished" if message.reply_to else "working")
+
+    def lead(session, message):
+        if message.sender == "boss":
+            session.send("model", message.body)
+        return Reply(message.body if message.reply_to else "working", final=False)
+
+    def boss(session, message):
+        for task in () if message.reply_to else ("one", "two"):
+            session.send("lead", task)
+
+    board.join("boss", on_message=boss)
+    board.join("lead", on_message=lead)
+    for alias, handler in (("model", model), ("coder", coder)):
+        board.join(alias, on_message=handler)
+        board.pause(alias)
+    sent = []
+    board.subscribe(lambda e: isinstance(e, events.Sent) and sent.append(e.message))
+    board.operator.start("boss", "ship")
+    for alias in ("model", "coder"):
+        board.settle()
+        board.resume(alias)
+    board.settle()
+    assert {each.body for each in sent if (each.sender, each.to) == ("lead", "boss")} == {"finished"}
