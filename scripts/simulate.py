@@ -15,10 +15,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--crashes", type=int, default=10_000, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument(
+        "--judge", action="store_true", help="run teams whose results an outside judge checks"
+    )
     options = parser.parse_args()
 
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
-    simulate = importlib.import_module("simulation").simulate
+    simulation = importlib.import_module("simulation")
+    simulate = simulation.put_on_trial if options.judge else simulation.simulate
     logging.disable()  # the handlers fail on purpose
     gc.set_threshold(50_000)
     counts: Counter[str] = Counter()

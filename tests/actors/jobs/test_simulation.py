@@ -1,21 +1,27 @@
 """A short run of the simulation, and faults that it must catch. `scripts/simulate.py` runs more."""
 
 import logging
+import re
 from collections import Counter
 
 import pytest
-from simulation import simulate
+from simulation import put_on_trial, simulate
 
 from callboard.actors import events as ev
 from callboard.actors.jobs import StateChange
-from callboard.actors.protocol import DropMail
+from callboard.actors.protocol import DropMail, TurnLost
 from callboard.actors.router import state, tracking
+from callboard.actors.router.context import routines
+from callboard.actors.router.loss_tracking import tracks_losses
+from callboard.actors.router.work import NODE, PENDING, REMOTE
+from callboard.actors.session import admission
 from callboard.actors.session import state as session_state
 from callboard.actors.session.context import receives
 from callboard.actors.session.store import Store
 from callboard.actors.usage import UsageTable
 from callboard.actors.view import BoardView
 from callboard.operations.handlers import HandlerRunner
+from callboard.operations.step_matching import StepMatcher
 
 
 @pytest.fixture(autouse=True)
@@ -30,13 +36,14 @@ def test_jobs_keep_their_rules_through_crashes():
     counts = sum(map(simulate, range(60)), Counter())
     assert counts["crashes"] > 500
     assert counts["snapshots"] > 100
+    assert counts["job retries"] > 10
     assert counts["hand-overs in runs"] > 50
     for ending in ("done", "cancelled", "deadline", "budget", "no_answer", "interrupted", "left"):
         assert counts[f"jobs: {ending}"]
 
 
 def once_forgets(patch):
-    patch.setattr(BoardView, "remembered", lambda *_: ())
+    patch.setattr(StepMatcher, "has", lambda *_: False)
 
 
 def state_conflicts_are_missed(patch):
@@ -61,7 +68,7 @@ def dropped_mail_holds_its_job_open(patch):
 
 
 def a_handler_run_again_sends_again(patch):
-    patch.setitem(state.applies, ev.Keyed, None)
+    patch.setattr(state.RouterState, "put_key", lambda *_: None)
 
 
 def a_handler_is_not_told_that_its_job_has_ended(patch):
@@ -86,22 +93,81 @@ def new_mail_joins_a_run(patch):
     patch.setattr(BoardView, "is_reserved", lambda *_: True)
 
 
+def is_caught(run, complaint, first_seed):
+    """That seed is known to catch it. After a change to the rules, a later one may have to."""
+    for seed in range(first_seed, first_seed + 1000):
+        try:
+            run(seed)
+        except AssertionError as error:
+            if re.search(complaint, str(error)):
+                return True
+    return False
+
+
 @pytest.mark.parametrize(
-    ("fault", "complaint"),
+    ("fault", "complaint", "seed"),
     [
-        (once_forgets, "a finished once ran again"),
-        (state_conflicts_are_missed, "the state of .* is wrong"),
-        (a_child_is_not_counted_in_its_parent, "the cost of .* is wrong"),
-        (an_ended_job_keeps_its_mail, "after .* had ended"),
-        (dropped_mail_holds_its_job_open, "never ended"),
-        (a_handler_run_again_sends_again, "repeats the send"),
-        (a_handler_is_not_told_that_its_job_has_ended, "a call began after"),
-        (a_snapshot_loses_the_deadlines, "replay differs|never ended"),
-        (a_restart_forgets_the_run, "came again with no mark"),
-        (new_mail_joins_a_run, "before its commit|came again with no mark"),
+        (once_forgets, "a finished once ran again", 0),
+        (state_conflicts_are_missed, "the state of .* is wrong", 5),
+        (a_child_is_not_counted_in_its_parent, "the cost of .* is wrong", 33),
+        (an_ended_job_keeps_its_mail, "after .* had ended", 2),
+        (dropped_mail_holds_its_job_open, "never ended", 7),
+        (a_handler_run_again_sends_again, "repeats the send", 1),
+        (a_handler_is_not_told_that_its_job_has_ended, "a call began after", 54),
+        (a_snapshot_loses_the_deadlines, "replay differs|never ended", 2),
+        (a_restart_forgets_the_run, "came again with no mark", 19),
+        (new_mail_joins_a_run, "before its commit|came again with no mark", 11),
     ],
 )
-def test_the_simulation_catches_a_fault(monkeypatch, fault, complaint):
+def test_the_simulation_catches_a_fault(monkeypatch, fault, complaint, seed):
     fault(monkeypatch)
-    with pytest.raises(AssertionError, match=complaint):
-        list(map(simulate, range(60)))
+    assert is_caught(simulate, complaint, seed)
+
+
+def overlook(patch, kind, is_overlooked):
+    """Such an event no longer counts as lost work."""
+    track = tracks_losses[kind]
+    patch.setitem(tracks_losses, kind, lambda state, e: is_overlooked(e) or track(state, e))
+
+
+def a_full_mailbox_refuses_a_coders_reply(patch):
+    queues = admission._queues_past_bound
+    patch.setattr(admission, "_queues_past_bound", lambda s, e: not e.answer and queues(s, e))
+    overlook(patch, ev.DeadLettered, lambda event: event.reason == "mailbox_full")
+
+
+def a_lead_does_not_wait_for_work_on_another_node(patch):
+    is_left_to = state.RouterState.is_left_to
+
+    def or_is_elsewhere(router, waiters, holder, id):
+        return holder.startswith((NODE, PENDING, REMOTE)) or is_left_to(router, waiters, holder, id)
+
+    patch.setattr(state.RouterState, "is_left_to", or_is_elsewhere)
+
+
+def work_that_is_cut_off_counts_as_done(limit):
+    def fault(patch):
+        for kind in (ev.Refused, ev.DeadLettered):
+            overlook(patch, kind, lambda event: event.reason == limit)
+
+    return fault
+
+
+def a_models_failed_turn_leaves_its_provisional_reply(patch):
+    patch.setitem(routines, TurnLost, lambda *_: None)
+    overlook(patch, ev.DeadLettered, lambda e: e.letter.returned and e.reason == "failed")
+
+
+@pytest.mark.parametrize(
+    ("fault", "seed"),
+    [
+        (a_full_mailbox_refuses_a_coders_reply, 76),
+        (a_lead_does_not_wait_for_work_on_another_node, 2),
+        pytest.param(work_that_is_cut_off_counts_as_done("hop_limit"), 244, id="hops"),
+        pytest.param(work_that_is_cut_off_counts_as_done("repeat"), 1, id="repeat"),
+        (a_models_failed_turn_leaves_its_provisional_reply, 89),
+    ],
+)
+def test_the_judge_catches_a_placeholder_that_is_a_done_jobs_answer(monkeypatch, fault, seed):
+    fault(monkeypatch)
+    assert is_caught(put_on_trial, "the done job .* has the wrong answer 'working", seed)

@@ -2,14 +2,17 @@
 
 import inspect
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
+from contextvars import copy_context
 from math import inf
 
 from callboard.actors import events as ev
 from callboard.actors.board import Board
 from callboard.engine.committer import GroupCommitter
 from callboard.engine.drivers.virtual_time import InlineDriver
+from callboard.engine.effects import Signal
 from callboard.engine.engine import Engine
+from callboard.engine.timers import NEVER
 from callboard.log import codec
 from callboard.log.rows import from_entry
 from callboard.operations.board import RuntimeOperations
@@ -90,10 +93,13 @@ class Process(InlineDriver):
 
         def cancel():
             if self._is_async or inspect.getgeneratorstate(task.operation) == inspect.GEN_CREATED:
-                self._cancelled[task] = lost
-                self._ready.append(task)
+                self._cancel_task(task, lost)
 
         return cancel
+
+    def _cancel_task(self, task, lost):
+        self._cancelled[task] = lost
+        self._ready.append(task)
 
     def _advance(self, task):
         if lost := self._cancelled.pop(task, None):
@@ -103,20 +109,58 @@ class Process(InlineDriver):
             lost()
         else:
             super()._advance(task)
+            if task.error:
+                raise task.error
 
-    def step(self):
-        """Run one task, or move to the next timer. False if there is neither."""
+    def _flattened(self, operation, **options):
+        """Left to the garbage collector, a crashed one would end in some other task's context."""
+        with closing(operation):
+            return (yield from super()._flattened(operation, **options))
+
+    def gather(self, operations):
+        """As `asyncio.gather`: the first error is raised at once, and the other branches run on."""
+        changed, results, errors = Signal(), {}, []
+
+        def branch(place, operation):
+            try:
+                results[place] = yield from operation
+            except AssertionError:
+                raise
+            except Exception as error:
+                errors.append(error)
+            changed.fire()
+
+        tasks = [self.start(branch(*each)) for each in enumerate(operations)]
+        for task in tasks:
+            task.context = copy_context()
+        try:
+            yield from self.engine.until(
+                lambda: errors or len(results) == len(tasks), changed, NEVER
+            )
+        except Cancelled:
+            for task in tasks:
+                self._cancel_task(task, lambda: None)
+            raise
+        if errors:
+            raise errors[0]
+        return [results[place] for place in range(len(tasks))]
+
+    def run_one(self):
+        """False if no task is ready."""
         self._ready.rotate(self._rng.randrange(4))
         ran = self.run_next()
         if self.engine._fault:
             raise self.engine._fault
-        if ran:
+        return ran
+
+    def next_time(self):
+        return self.timers.next_on_clock()
+
+    def step(self):
+        """Run one task, or move to the next timer. False if there is neither."""
+        if self.run_one():
             return True
-        for task in self._tasks:
-            if task.error:
-                raise task.error
-        at = self.timers.next_on_clock()
-        if at < inf:
+        if (at := self.next_time()) < inf:
             self.move_to(at)
         return at < inf
 

@@ -56,6 +56,7 @@ class Team:
             "mailbox": choice([1000, 1000, 3]),
             "hops": choice([32, 32, 3]),
             "rate_per_minute": choice([60, 60, 3]),
+            "dead_letters": choice([10_000, 10_000, 2]),
             "held_seconds": 15,
         }
         budget = {choice(["tokens", "turns"]): choice([6, 20]), "per_seconds": 20}
@@ -68,10 +69,6 @@ class Team:
     def terms(self, rng):
         budgets = [None, None, None, {"turns": 4}, {"tokens": 12}, {"cost": 0.02}]
         return {"budget": rng.choice(budgets), "deadline": rng.choice([None, None, 4, 30])}
-
-    def forget(self, alias, id):
-        """A dead letter that is retried starts afresh."""
-        self.finished = {use: r for use, r in self.finished.items() if use[:2] != (alias, id)}
 
     def handle(self, session, message):
         try:

@@ -21,7 +21,8 @@ _ACTS = {
     "resume": 3,
     "withdraw": 1,
     "release": 1,
-    "retry": 1,
+    "retry": 2,
+    "retry job": 4,
     "configure": 1,
     "close": 1,
     "leave": 1,
@@ -45,7 +46,7 @@ class World:
         self.team = Team(rng, self.log)
         self.counts = Counter(seeds=1)
         self._config = load_config(self.team.config)
-        acts = _ACTS | {"burst": 20 if seed % 4 == 3 else 0}  # of quick mail, which makes runs
+        acts = _ACTS | {"burst": 35 if seed % 4 == 3 else 0}  # of quick mail, which makes runs
         self._acts = deque(rng.choices(list(acts), list(acts.values()), k=rng.randint(8, 24)))
         self._crashes, self._most_commits = rng.choice([5, 40, 40]), rng.choice([4, 8, 16])
         self._jobs, self._sessions = [], {}
@@ -96,6 +97,8 @@ class World:
         for event in (event for record in self.log.records for event in record.events):
             if isinstance(event, ev.JobEnded):
                 self.counts.update(["jobs", f"jobs: {event.reason or event.state}"])
+            elif isinstance(event, ev.JobRetried):
+                self.counts["job retries"] += 1
         return self.counts
 
     def _operate(self):
@@ -152,8 +155,10 @@ class World:
                     yield from board.release(held.id, held.alias)
             case "retry":
                 for dead in (yield from board.dead_letters())[-1:]:
-                    self.team.forget(dead.alias, dead.id)
                     yield from board.retry(dead.id, dead.alias)
+            case "retry job":
+                if stopped := [job.id for job in (yield from board.jobs()) if job.reason]:
+                    yield from board.retry_job(rng.choice(stopped[-3:]), **self.team.terms(rng))
             case "configure":
                 config = self.team.random_config()
                 config["limits"]["remember"] = self._config.limits.remember
