@@ -16,7 +16,7 @@ from callboard.core.log.store import LogPath, Writer
 from callboard.core.operations.board import RuntimeOperations
 from callboard.core.operations.live_board import LiveBoard
 from callboard.core.operations.node import NodeOperations
-from callboard.core.operations.tracing import Tracer
+from callboard.core.operations.spans import Tracer
 
 if TYPE_CHECKING:
     from callboard.cluster.node import NodeSettings

@@ -27,9 +27,8 @@ from callboard.core.log.store import Reader
 
 from .interruption import halt_if_interrupted
 from .live_board import LiveBoard
-from .live_session import PendingAsk, SessionHandle
+from .live_session import PendingAsk, SessionHandle, Wait
 from .rate_queue import RateQueuePlace
-from .wait import Wait
 
 
 class _Question:

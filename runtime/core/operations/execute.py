@@ -2,7 +2,7 @@
 
 import json
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import define
 
@@ -14,11 +14,9 @@ from callboard.core.engine.effects import CallUserCode, Operation
 from callboard.core.views.mcp_errors import McpStartError
 from callboard.core.views.mcp_tools import McpTool
 
+from .calling_session import CallingSession
 from .mcp_call import call_mcp_tool
 from .tool_waits import until_runnable
-
-if TYPE_CHECKING:
-    from .session import SessionOperations
 
 MOST_LOGGED_CHARACTERS = 262_144  # of one execution's arguments and results
 
@@ -27,7 +25,7 @@ MOST_LOGGED_CHARACTERS = 262_144  # of one execution's arguments and results
 class KeptPath:
     """A path that the caller keeps. To the tools that run at it, it stands for the session's."""
 
-    session: "SessionOperations"
+    session: CallingSession
     path: str
     active: bool = True  # a task that a tool started may outlive the call
 
@@ -35,14 +33,14 @@ class KeptPath:
 _kept: ContextVar[KeptPath | None] = ContextVar("callboard_kept_path", default=None)
 
 
-def kept_path(session: "SessionOperations") -> KeptPath | None:
+def kept_path(session: CallingSession) -> KeptPath | None:
     """That of the tool that is calling, if it runs at one."""
     kept = _kept.get()
     return kept if kept and kept.active and kept.session is session else None
 
 
 def execute(
-    session: "SessionOperations", refs: object, args: object, at: str | None = None, **wording: str
+    session: CallingSession, refs: object, args: object, at: str | None = None, **wording: str
 ) -> Operation[run.Execution]:
     """With `at`, it runs at that path, and a change of view does not move the session."""
     if at is None:
@@ -57,7 +55,7 @@ def execute(
 
 
 def _execute(
-    session: "SessionOperations", refs: object, args: object, wording: dict[str, str]
+    session: CallingSession, refs: object, args: object, wording: dict[str, str]
 ) -> Operation[run.Execution]:
     engine, kept = session.engine, kept_path(session)
     yield from until_runnable(session, refs, args)
@@ -117,7 +115,7 @@ def _execute(
     return result
 
 
-def _log(session: "SessionOperations", ran: run.Ran, began: float, *, with_values: bool) -> float:
+def _log(session: CallingSession, ran: run.Ran, began: float, *, with_values: bool) -> float:
     """Gives the time at which the next tool begins."""
     values: Any = None
     if with_values:

@@ -1,17 +1,12 @@
 """Lets a handler learn, while it works, that its result is no longer wanted."""
 
-from typing import TYPE_CHECKING
-
 from callboard.actors.errors import Halted
 from callboard.actors.messages import Reason
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.timers import NEVER
 
-from .live_session import HandlerCall, handling_in
-from .wait import Wait
-
-if TYPE_CHECKING:
-    from .session import SessionOperations
+from .calling_session import CallingSession
+from .live_session import HandlerCall, Wait, handling_in
 
 
 def is_interrupted(call: HandlerCall | None) -> bool:
@@ -25,7 +20,7 @@ def halt_if_interrupted(call: HandlerCall | None) -> None:
         raise Halted(Reason.TIMEOUT, "the handler has timed out, so its result is not wanted")
 
 
-def until_interrupted(session: "SessionOperations") -> Operation[None]:
+def until_interrupted(session: CallingSession) -> Operation[None]:
     """Returns when the calling handler's job has ended, or the handler has timed out."""
     engine, call = session.engine, handling_in(session.engine)
     assert call

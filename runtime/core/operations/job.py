@@ -13,9 +13,8 @@ from callboard.core.engine.effects import Operation
 
 from .ask import whole_reply
 from .live_board import LiveBoard
-from .live_session import handling_in
+from .live_session import Wait, handling_in
 from .table import OperatorOperations
-from .wait import Wait
 
 
 class JobOperations:

@@ -20,12 +20,12 @@ from callboard.core.views.mcp_servers import McpServers
 
 from .committed_cards import CommittedCards
 from .handlers import HandlerRunner
-from .live_session import SessionHandle, handling_in
+from .live_session import SessionHandle, Wait, handling_in
 from .network import Network, NoNetwork
+from .spans import Tracer
 from .subscribers import Subscribers
 from .toolbox import Toolbox
-from .tracing import Tracer, Tracing
-from .wait import Wait
+from .tracing import Tracing
 
 _reacts = TypeRegistry()
 

@@ -1,21 +1,18 @@
 """A call of an MCP server's tool, which is cancelled there once nobody wants its result."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from callboard.actors.oracle.execute.run import CallTool
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.timers import NEVER
 from callboard.core.views.mcp_tools import McpTool
 
+from .calling_session import CallingSession
 from .interruption import halt_if_interrupted, is_interrupted
-from .live_session import handling
-from .wait import Wait
-
-if TYPE_CHECKING:
-    from .session import SessionOperations
+from .live_session import Wait, handling
 
 
-def call_mcp_tool(session: "SessionOperations", tool: McpTool, request: CallTool) -> Operation[Any]:
+def call_mcp_tool(session: CallingSession, tool: McpTool, request: CallTool) -> Operation[Any]:
     """Raises `Halted` if the calling handler's job ends, or the handler times out."""
     engine = session.engine
     # Not `handling_in`: a thread that the handler started may get here after it was stopped.

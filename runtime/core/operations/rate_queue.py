@@ -5,8 +5,7 @@ from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
 from callboard.core.engine.timers import Deadline
 
-from .live_session import SessionHandle
-from .wait import Wait
+from .live_session import SessionHandle, Wait
 
 
 class RateQueuePlace:

@@ -22,11 +22,10 @@ from . import ask
 from .execute import execute, kept_path
 from .job import JobOperations
 from .live_board import LiveBoard
-from .live_session import HandlerCall, SessionHandle, caller, handling
+from .live_session import HandlerCall, SessionHandle, Wait, caller, handling
 from .once import once
 from .session_state import ReadOnlyState, StateTransaction
 from .step_marks import Trail, trail
-from .wait import Wait
 
 _S = TypeVar("_S", bound=cmd.Send)
 

@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, NotFound, RetryLater, SessionClosed
@@ -14,18 +13,15 @@ from callboard.actors.names import listed
 from callboard.core.base.logger import logger
 from callboard.core.engine.effects import Operation
 
+from .calling_session import CallingSession
 from .interruption import halt_if_interrupted
-from .live_session import HandlerCall, handling_in
-from .wait import Wait
-
-if TYPE_CHECKING:
-    from .session import SessionOperations
+from .live_session import HandlerCall, Wait, handling_in
 
 _TOOL_NAME = re.compile(r'"(?:tool_)?name": "([^"]+)"')  # in any framework's JSON of a call
 _QUIET_SECONDS = 10  # an ordinary start-up has its tools by then
 
 
-def until_runnable(session: "SessionOperations", refs: object, args: object) -> Operation[bool]:
+def until_runnable(session: CallingSession, refs: object, args: object) -> Operation[bool]:
     """Wait for the functions of an `execute`, if they are expected. True if it waited.
 
     Outside a handler it waits only for a running `mount`: the caller may be who is to call that.
@@ -53,7 +49,7 @@ def until_runnable(session: "SessionOperations", refs: object, args: object) -> 
     return waited
 
 
-def before_repeating(session: "SessionOperations", response: object) -> Operation[None]:
+def before_repeating(session: CallingSession, response: object) -> Operation[None]:
     """For a model's response that comes from the log, and may call a tool that is gone.
 
     A framework would tell the model that there is no such tool, and go on.
@@ -65,7 +61,7 @@ def before_repeating(session: "SessionOperations", response: object) -> Operatio
         raise RetryLater(0)  # the framework has listed its tools already
 
 
-def until_mounted(session: "SessionOperations") -> Operation[None]:
+def until_mounted(session: CallingSession) -> Operation[None]:
     """Before tools are listed: wait for this run's first `mount`, if that is under way."""
     tools, call = session.live.tools, _handler_call(session)
     with session.engine.lock:
@@ -75,12 +71,12 @@ def until_mounted(session: "SessionOperations") -> Operation[None]:
     )
 
 
-def _handler_call(session: "SessionOperations") -> HandlerCall | None:
+def _handler_call(session: CallingSession) -> HandlerCall | None:
     call = handling_in(session.engine)
     return call if call and call.handle else None
 
 
-def _mount_watch(session: "SessionOperations", call: HandlerCall | None) -> Callable[[], bool]:
+def _mount_watch(session: CallingSession, call: HandlerCall | None) -> Callable[[], bool]:
     """Tells whether a mount is under way. If today's fails, a handler waits on for the next."""
     tools = session.live.tools
     before, holds_on = tools.mounted, bool(call and tools.mounts_under_way)
@@ -88,7 +84,7 @@ def _mount_watch(session: "SessionOperations", call: HandlerCall | None) -> Call
 
 
 def _wait(
-    session: "SessionOperations", call: HandlerCall | None, awaited: Callable[[], list[str]]
+    session: CallingSession, call: HandlerCall | None, awaited: Callable[[], list[str]]
 ) -> Operation[bool]:
     engine, tools = session.engine, session.live.tools
     with engine.lock:

@@ -21,7 +21,7 @@ from callboard.actors.oracle.execute.refs import Ref, read_args, read_refs
 from callboard.actors.oracle.origin import may_have_been_mounted, was_mounted
 from callboard.core.engine.engine import Engine
 
-from .wait import Wait
+from .live_session import Wait
 
 Binding = tuple[Callable[..., Any], bool]  # a function, and whether it is an `async def`
 

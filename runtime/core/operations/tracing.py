@@ -1,10 +1,10 @@
-"""Where spans begin and end, and which trace each belongs to. `telemetry/` makes them.
+"""Where spans begin and end, and which trace each belongs to. `api/tracing/` makes them.
 
 A tracer runs its user's exporters, so it is never called under the lock.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from attrs import evolve
 
@@ -17,32 +17,10 @@ from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
 
 from .live_session import HandlerCall
+from .spans import Span, Tracer
 
 _T = TypeVar("_T")
 _C = TypeVar("_C", cmd.Send, cmd.AskAll, cmd.Relay)
-
-
-class Span(Protocol):
-    @property
-    def trace(self) -> str | None:
-        """Its context, as it travels beside a message."""
-
-    def describe(self, **attributes: str | float | None) -> None: ...
-
-    def add_usage(self, charge: cmd.Charge) -> None: ...
-
-    def end(self, error: str | None = None) -> None: ...
-
-
-class Tracer(Protocol):
-    def send(self, operation: str, alias: str, to: str, cause: Lineage) -> Span: ...
-
-    def process(self, alias: str, message: Message, trace: str | None, links: list[str]) -> Span:
-        """It also becomes the current span of the calling context."""
-
-    def receive(self, alias: str, message: Message, trace: str | None) -> Span: ...
-
-    def charge(self, alias: str, cause: Lineage) -> Span: ...
 
 
 class Tracing:

@@ -17,10 +17,9 @@ from callboard.core.engine.effects import Operation
 from callboard.core.engine.timers import NEVER
 
 from .interruption import is_interrupted
-from .live_session import handling_in, inside_once
+from .live_session import Wait, handling_in, inside_once
 from .once import recorded
 from .session import SessionOperations
-from .wait import Wait
 
 _T = TypeVar("_T")
 _LATE_RESULT = "late tool"
