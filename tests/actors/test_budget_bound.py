@@ -1,4 +1,4 @@
-"""Whatever a team does, it overruns a budget by no more than docs/reference/sending.md states."""
+"""Whatever a team does, it overruns a budget by no more than docs/guides/budgets.md states."""
 
 import asyncio
 import contextlib
