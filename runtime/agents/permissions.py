@@ -5,6 +5,7 @@ from typing import Any
 
 from callboard.actors.errors import AskFailed
 from callboard.actors.messages import OPERATOR
+from callboard.core.base.permission import PermissionRequest
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.session import SessionOperations
 from callboard.tools.results import well_formed
@@ -21,13 +22,14 @@ def ask_operator(
     """`request` is unique, so that asking the same thing again is no duplicate."""
     if len(use.summary) > _MOST_CHARACTERS:
         return Permission(False, "That is too long for the operator to read. Do it in parts.")
-    tool, summary = well_formed(use.name), well_formed(use.summary)
-    asked = {"tool": tool, "summary": summary, "arguments": _bounded(use.arguments)}
+    asked = PermissionRequest(
+        well_formed(use.name), well_formed(use.summary), _bounded(use.arguments)
+    )
     try:
         reply = yield from session.ask(
             OPERATOR,
-            f"May I use {tool}: {summary}\nReply yes or no.",
-            data={"permission": asked, "request": request},
+            asked.question,
+            data=asked.to_data() | {"request": request},
             timeout=timeout,
             new_thread=True,  # so that a long task's questions do not add up to a thread's limit
         )

@@ -10,6 +10,7 @@ from callboard.actors import events as ev
 from callboard.actors.messages import OPERATOR, Letter, Message, Status
 from callboard.actors.plain_json import Json
 from callboard.actors.view import BoardView
+from callboard.core.base.permission import PermissionRequest
 
 from .size_limits import SizeLimits
 from .sources import Source
@@ -91,16 +92,16 @@ def _state(source: Source, letter: Letter, answer: str | None) -> str:
 
 def _permission(message: Message, longest: int) -> Json | None:
     """`more` means that the message says something else too, which the operator must see."""
-    asked = message.data.get("permission") if isinstance(message.data, dict) else None
-    if not isinstance(asked, dict):
+    asked = PermissionRequest.from_data(message.data)
+    if asked is None:
         return None
-    tool, summary, arguments = asked.get("tool"), asked.get("summary"), asked.get("arguments")
+    arguments = asked.arguments
     if arguments and not isinstance(arguments, str):
         arguments = json.dumps(arguments, indent=2, ensure_ascii=False)
-    texts = {"tool": str(tool), "summary": str(summary), "arguments": arguments or ""}
+    texts = {"tool": asked.tool, "summary": asked.summary, "arguments": arguments or ""}
     if sum(map(len, texts.values())) > longest:
-        return {"tool": _visible(str(tool)[:200]), "summary": "", "more": True}
-    more = message.body != f"May I use {tool}: {summary}\nReply yes or no."
+        return {"tool": _visible(asked.tool[:200]), "summary": "", "more": True}
+    more = message.body != asked.question
     return {name: _visible(text) for name, text in texts.items()} | {"more": more}
 
 
