@@ -1,4 +1,4 @@
-"""Fail on uses of the engine's lock or the board's state outside the folders that own them."""
+"""Fail on uses of the engine's lock, the board's state or a private name outside their folders."""
 
 import ast
 import sys
@@ -8,10 +8,21 @@ from pathlib import Path
 MAY_LOCK = ("runtime/core/engine/", "runtime/core/operations/")
 
 
+def is_from_another_package(node: ast.ImportFrom) -> bool:
+    """A package imports its own modules relatively, with one dot."""
+    module = node.module or ""
+    if node.level == 0:
+        return module.partition(".")[0] == "callboard"
+    return node.level > 1 or "." in module
+
+
 def violations(file: str, source: bytes) -> Iterator[str]:
     nodes = list(ast.walk(ast.parse(source)))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     for node in nodes:
+        if isinstance(node, ast.ImportFrom) and is_from_another_package(node):
+            for name in (each.name for each in node.names if each.name.startswith("_")):
+                yield f"{file}:{node.lineno}: {name} is private to its package: make it public"
         if not isinstance(node, ast.Attribute):
             continue
         if isinstance(node.value, ast.Name) and node.value.id == "self":

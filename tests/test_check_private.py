@@ -21,3 +21,18 @@ violations = runpy.run_path(str(SCRIPT))["violations"]
 )
 def test_the_lock_and_the_state_are_used_only_by_their_owners(file, source, refused):
     assert bool(list(violations(file, source.encode()))) == refused
+
+
+@pytest.mark.parametrize(
+    ("source", "refused"),
+    [
+        ("from callboard.tools.peer_inbox import _shown", True),
+        ("from ..tools import _shown", True),
+        ("from .remote.state import _shown", True),
+        ("from .peer_inbox import _shown", False),
+        ("from callboard.tools.peer_inbox import shown as _shown", False),
+        ("from os import _exit", False),
+    ],
+)
+def test_a_private_name_is_imported_only_inside_its_package(source, refused):
+    assert bool(list(violations("runtime/adapters/a.py", source.encode()))) == refused

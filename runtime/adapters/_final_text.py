@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from callboard.actors.messages import OPERATOR, Message, Mode
-from callboard.tools.peer_inbox import _shown
+from callboard.tools.peer_inbox import shown_message
 
 # These are paid for on every turn.
 WHO_GETS_IT = "Your final text goes only to those in each message's final_text_reaches, if any."
@@ -19,7 +19,7 @@ HOW_TO_ANSWER = (
 def shown_mail(mail: Iterable[Message], reaches: Mapping[str, list[str]]) -> list[dict[str, Any]]:
     """Each message after its notes. `reaches` is by id."""
     return [
-        _shown(each, **({"final_text_reaches": reaches[each.id]} if each is message else {}))
+        shown_message(each, **({"final_text_reaches": reaches[each.id]} if each is message else {}))
         for message in mail
         for each in (*message.notes, message)
     ]

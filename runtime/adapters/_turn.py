@@ -24,7 +24,7 @@ from callboard.core.operations.agent import query
 from callboard.core.operations.interruption import until_interrupted
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.core.operations.turn import TurnOperations
-from callboard.tools.peer_inbox import _PEERS_WORDS
+from callboard.tools.peer_inbox import PEERS_WORDS
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
 
@@ -124,7 +124,7 @@ class Turn:
         start = session._drive(query(session._operations, partial(_path_of, session.alias)))
         self.path: str = kept.get("path", start)
         self.history: list[Any] = list(kept.get("history", []))
-        note = f"{_PEERS_WORDS} {HOW_TO_ANSWER if peer_tools else WHO_GETS_IT}"
+        note = f"{PEERS_WORDS} {HOW_TO_ANSWER if peer_tools else WHO_GETS_IT}"
         mail = shown_mail([message], reaches)
         self.prompt = json.dumps({"note": note, "messages": mail}, ensure_ascii=False)
         self.sends = Sends()

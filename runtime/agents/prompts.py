@@ -6,7 +6,7 @@ from typing import Any
 from callboard.actors.messages import Message
 from callboard.actors.outcomes import Pin
 from callboard.adapters._final_text import HOW_TO_ANSWER, shown_mail
-from callboard.tools.peer_inbox import _PEERS_WORDS
+from callboard.tools.peer_inbox import PEERS_WORDS
 from callboard.tools.pins import pin_entry
 from callboard.tools.results import as_text, present
 
@@ -54,7 +54,7 @@ def prompt(
     sources = {each["source"] for each in (*shown, *fields.get("pins", ()))}
     notes = (
         (_MID_TURN, mid_turn),
-        (_PEERS_WORDS, "peer" in sources),
+        (PEERS_WORDS, "peer" in sources),
         (_CUT_SHORT, any("redelivered" in each for each in shown)),
         (_FINISHED, bool(finished)),
         (_PINS, "pins" in fields),
