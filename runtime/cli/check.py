@@ -15,7 +15,7 @@ from .check_reach import OUTSIDER, Reach, Survey, survey
 from .output import JsonFlag, print_error, print_json, print_line, print_table
 
 if TYPE_CHECKING:
-    from callboard.core.config.agents import AgentSpec
+    from callboard.core.config.agent_spec import AgentSpec
 
 _ANY_GROUP = "*"
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .output import print_line, print_table
 
 if TYPE_CHECKING:
-    from callboard.core.config.agents import AgentSpec
+    from callboard.core.config.agent_spec import AgentSpec
 
 INSTALL_COMMANDS = {
     "claude": "npm install -g @anthropic-ai/claude-code",

@@ -122,7 +122,7 @@ def serve(
     """Serve a board to agents over MCP, until SIGTERM or Ctrl-C."""
     import asyncio
 
-    from callboard.core.config.agents import load_agents
+    from callboard.core.config.board import load_agents
     from callboard.server.project.home import Home
     from callboard.server.project.require_extra import require_extra
 

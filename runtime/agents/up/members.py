@@ -16,7 +16,7 @@ from callboard.agents.worktrees import BranchChanges, changed_branches, role_wit
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.session import AsyncSession
 from callboard.core.base import validation
-from callboard.core.config.agents import AgentSpec
+from callboard.core.config.agent_spec import AgentSpec
 from callboard.server.project.require_extra import MissingExtra
 from callboard.server.user_tools import blaming
 

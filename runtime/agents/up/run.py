@@ -10,7 +10,7 @@ from pathlib import Path
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument, ConfigError
 from callboard.api.served import ServedBoard
-from callboard.core.config.agents import load_agents
+from callboard.core.config.board import load_agents
 from callboard.server import serve
 from callboard.server.config_watcher import warnings_about
 from callboard.server.project.home import AlreadyServing, Home, ServerInfo

@@ -22,6 +22,7 @@ from .load import Field, Source, load, load_value, suggestion
 
 __all__ = [
     "ConfigSource",
+    "load_agents",
     "load_config",
     "load_config_and_agents",
     "load_inbound",
@@ -47,6 +48,11 @@ def ready_made() -> list[str]:
 def load_config(source: ConfigSource = None) -> Config:
     """Raises `ConfigError` with every problem. A ready-made name beats a file of that name."""
     return load_config_and_agents(source)[0]
+
+
+def load_agents(source: ConfigSource) -> dict[str, AgentSpec]:
+    """The agents that `callboard up` runs, in the file's order. Raises as `load_config` does."""
+    return load_config_and_agents(source)[1]
 
 
 def load_config_and_agents(source: ConfigSource) -> tuple[Config, dict[str, AgentSpec]]:

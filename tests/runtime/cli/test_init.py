@@ -11,8 +11,7 @@ import pytest
 from repositories import make_repository
 
 from callboard.cli import main
-from callboard.core.config.agents import load_agents
-from callboard.core.config.board import load_config
+from callboard.core.config.board import load_agents, load_config
 
 TEAM = Path("team.yaml")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from callboard import ConfigError, Runtime
-from callboard.core.config.agents import AgentSpec, load_agents
-from callboard.core.config.board import load_config
+from callboard.core.config.agent_spec import AgentSpec
+from callboard.core.config.board import load_agents, load_config
 
 STAR = "groups: {team: {topology: star, lead: lead}}\n"
 
