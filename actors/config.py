@@ -57,6 +57,13 @@ class Price:
     cache_write: float | None = None
     cache_write_1h: float | None = None  # otherwise as `cache_write`
 
+    def rates(self) -> tuple[float, ...]:
+        """With the defaults filled in, in the order of a model call's `TOKEN_KINDS`."""
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input if self.cache_write is None else self.cache_write
+        write_1h = write if self.cache_write_1h is None else self.cache_write_1h
+        return self.input, read, write, write_1h, self.output
+
 
 @frozen(kw_only=True)
 class Group:

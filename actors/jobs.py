@@ -46,11 +46,17 @@ class JobReport:
     id: str
     finished: int = 0  # how many of the receiver's sends need not be waited for any longer
     quiet: bool = False  # the reporting node has no more work in it
-    sends: int = 0  # these five were used since the last report
+    sends: int = 0  # from here to `unpriced`, what was used since the last report
     turns: int = 0
     bytes: int = 0
     tokens: int = 0
     nanos: int = 0
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    output: int = 0
+    unpriced: int = 0
     spent: Budget | None = None  # 0 for each allowance that the nodes together have used up
     answered: bool = False  # so its first recipient need not
     state: JobState = JobState.RUNNING

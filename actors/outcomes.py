@@ -126,6 +126,7 @@ class Peer:
     """`node` is set for a session on another node of a cluster, whose mail is counted there.
 
     `activity` has held `since` that time. It is `None` for a session online on another node.
+    `pause_detail` says why callboard has paused it, as for a model with no price.
     """
 
     alias: str
@@ -137,6 +138,7 @@ class Peer:
     activity: Activity | None = field(default=None, eq=False, kw_only=True)
     since: float | None = field(default=None, eq=False, kw_only=True)
     waiting_on: tuple[str, ...] = field(default=(), eq=False, kw_only=True)
+    pause_detail: str = field(default="", eq=False, kw_only=True)
 
 
 @frozen

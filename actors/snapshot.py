@@ -42,7 +42,7 @@ _STORED_NAMES: dict[type, str] = {
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
         charge_keys steps jobs work deferred operator_paused pins run_id send_lines job_keys
-        job_sends shelf bound""",
+        job_sends shelf bound pause_details""",
     BoundNames: "names since",
     PinTable: "groups size",
     KeptPin: "pin size sender_groups forced released_to",
@@ -71,7 +71,8 @@ _STORED_NAMES: dict[type, str] = {
     Store: "texts versions last_version size",
     OpenAsk: "asker recipient digest blocks key started reply_held handling job at",
     UsageTable: "most total sessions groups threads models jobs running_jobs parents",
-    UsageRow: "sends turns bytes tokens nanos refusals",
+    UsageRow: """sends turns bytes tokens nanos refusals input cache_read cache_write
+        cache_write_1h output unpriced""",
     BudgetMeters: "turns tokens cost",
     Meter: "total base times totals",
     RemoteState: "identity id_suffix outlets=outgoing inlets=incoming",

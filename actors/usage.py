@@ -3,6 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from attrs import Factory, define, field, frozen
@@ -12,8 +13,11 @@ from .budgets import cost_of, nanos
 from .dispatcher import TypeRegistry
 from .jobs import JobReport, JobState
 from .messages import CALLBOARD, Reason
+from .model_call import TOKEN_KINDS, ModelCall
 from .outcomes import IN_MAILBOX
 
+TOKEN_DETAILS = (*TOKEN_KINDS, "unpriced")
+_details_of = attrgetter(*TOKEN_DETAILS)
 _counts = TypeRegistry()
 
 
@@ -25,7 +29,11 @@ def trim(table: OrderedDict[str, Any], most: int | None) -> None:
 
 @frozen(kw_only=True)
 class Counts:
-    """Turns and bytes count for the recipient; sends and refusals for the sender."""
+    """Turns and bytes count for the recipient; sends and refusals for the sender.
+
+    `input` (fresh input only) to `output` are parts of `tokens`. They leave out what was charged
+    only as a total. `unpriced` is the tokens that had no price, and so are not in `cost`.
+    """
 
     sends: int = 0
     turns: int = 0
@@ -33,6 +41,13 @@ class Counts:
     tokens: int = 0
     cost: float = 0.0
     refusals: Mapping[str, int] = field(factory=dict)
+    # Left out of comparisons, which programs made before there were these fields.
+    input: int = field(default=0, eq=False)
+    cache_read: int = field(default=0, eq=False)
+    cache_write: int = field(default=0, eq=False)
+    cache_write_1h: int = field(default=0, eq=False)
+    output: int = field(default=0, eq=False)
+    unpriced: int = field(default=0, eq=False)
 
 
 class _Breakdown(dict[str, Counts]):
@@ -75,6 +90,26 @@ class UsageRow:
     tokens: int = 0
     nanos: int = 0
     refusals: dict[str, int] | None = None
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    output: int = 0
+    unpriced: int = 0
+
+    def charge(
+        self, tokens: int, cost: float, call: ModelCall | None = None, unpriced: bool = False
+    ) -> None:
+        self.tokens += tokens
+        self.nanos += nanos(cost)
+        if unpriced:
+            self.unpriced += tokens
+        if call:
+            self.input += call.input
+            self.cache_read += call.cache_read
+            self.cache_write += call.cache_write
+            self.cache_write_1h += call.cache_write_1h
+            self.output += call.output
 
     def add(self, other: "UsageRow", sign: int = 1) -> None:
         """With a `sign` of -1 it subtracts."""
@@ -83,6 +118,12 @@ class UsageRow:
         self.bytes += sign * other.bytes
         self.tokens += sign * other.tokens
         self.nanos += sign * other.nanos
+        self.input += sign * other.input
+        self.cache_read += sign * other.cache_read
+        self.cache_write += sign * other.cache_write
+        self.cache_write_1h += sign * other.cache_write_1h
+        self.output += sign * other.output
+        self.unpriced += sign * other.unpriced
         if other.refusals:
             refusals = Counter(self.refusals)
             refusals.update({reason: sign * count for reason, count in other.refusals.items()})
@@ -90,7 +131,8 @@ class UsageRow:
 
     def copy(self) -> "UsageRow":
         refusals = dict(self.refusals) if self.refusals else None
-        return UsageRow(self.sends, self.turns, self.bytes, self.tokens, self.nanos, refusals)
+        counts = self.sends, self.turns, self.bytes, self.tokens, self.nanos
+        return UsageRow(*counts, refusals, *_details_of(self))
 
     def fields(self) -> dict[str, Any]:
         return {
@@ -100,6 +142,12 @@ class UsageRow:
             "tokens": self.tokens,
             "cost": cost_of(self.nanos),
             "refusals": dict(self.refusals or {}),
+            "input": self.input,
+            "cache_read": self.cache_read,
+            "cache_write": self.cache_write,
+            "cache_write_1h": self.cache_write_1h,
+            "output": self.output,
+            "unpriced": self.unpriced,
         }
 
 
@@ -107,7 +155,14 @@ Table = OrderedDict[str, UsageRow]
 
 
 def used_in(report: JobReport) -> UsageRow:
-    return UsageRow(report.sends, report.turns, report.bytes, report.tokens, report.nanos)
+    counts = report.sends, report.turns, report.bytes, report.tokens, report.nanos
+    return UsageRow(*counts, None, *_details_of(report))
+
+
+def report_of(job: str, used: UsageRow) -> JobReport:
+    """Each node counts its own refusals, so a report has none."""
+    names = ("sends", "turns", "bytes", "tokens", "nanos", *TOKEN_DETAILS)
+    return JobReport(id=job, **{name: getattr(used, name) for name in names})
 
 
 def total_of(rows: Iterable[UsageRow | None]) -> UsageRow:
@@ -296,5 +351,4 @@ class UsageTable:
         if event.model is not None:
             rows.append(self.models.get(event.model) or self._new_row(self.models, event.model))
         for row in rows:
-            row.tokens += event.tokens
-            row.nanos += nanos(event.cost)
+            row.charge(event.tokens, event.cost, event.call, event.unpriced)

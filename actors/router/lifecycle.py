@@ -5,10 +5,10 @@ from heapq import heappop
 
 from .. import commands as cmd
 from .. import events as ev
-from ..budgets import nanos
-from ..jobs import JobReport
-from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR
+from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR, Reason
+from ..outcomes import Refusal
 from ..protocol import CheckDeadlines, CheckHalt, Review
+from ..usage import UsageRow, report_of
 from . import jobs
 from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
@@ -76,11 +76,12 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
         call=charge.call,
         unpriced=charge.unpriced,
     )
-    if charge.unpriced:
+    if job and job in context.state.jobs.ended:
+        late = UsageRow()
+        late.charge(charge.tokens, charge.cost, charge.call, charge.unpriced)
+        reports.report_late_usage(context, report_of(job, late))
+    if charge.unpriced:  # after that, since a job that ends here reports this charge as it ends
         yield from stop_unless_bounded(context, charge.alias, job, charge.model or charge.alias)
-    if job:
-        late = JobReport(id=job, tokens=charge.tokens, nanos=nanos(charge.cost))
-        reports.report_late_usage(context, late)
     yield from review(context, [charge.alias], charge.alias)
 
 
@@ -157,6 +158,8 @@ def _check(context: RouterContext, check: cmd.Check) -> Routine[None]:
     halt = job_was_stopped(context, job) or (
         yield check.alias, CheckHalt(check.cause, board_paused)
     )
+    if halt and halt.reason is Reason.PAUSED and (why := state.pause_details.get(check.alias)):
+        halt = Refusal(Reason.PAUSED, why)
     if check.unpriced and not halt:
         halt = yield from stop_unless_bounded(context, check.alias, job, check.unpriced)
     context.dispatcher.result = halt

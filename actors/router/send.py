@@ -82,8 +82,8 @@ def paused_refusal(context: RouterContext, send: cmd.Send) -> Refusal | None:
     """A paused session's running handlers may still send. What they send is deferred."""
     if not context.state.is_paused(send.alias) or (send.handling and not (send.ask or send.starts)):
         return None
-    detail = f"The operator has paused {send.alias}. Stop here, and send it once you are resumed."
-    return Refusal(Reason.PAUSED, detail)
+    why = context.state.pause_details.get(send.alias, f"The operator has paused {send.alias}.")
+    return Refusal(Reason.PAUSED, f"{why} Stop here, and send it once you are resumed.")
 
 
 def _terms(context: RouterContext, send: cmd.Send, origin: Origin) -> JobTerms:

@@ -69,6 +69,7 @@ class RouterState:
     job_keys: dict[str, UsedKey] = Factory(dict)  # too old for `keys`, but their jobs need them
     job_sends: OrderedDict[str, SendSummary] = Factory(OrderedDict)  # likewise, of `recent_sends`
     shelf: Shelf = Factory(Shelf)
+    pause_details: dict[str, str] = Factory(dict)  # why, for pauses that callboard itself made
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
@@ -457,11 +458,14 @@ class RouterState:
     @applies(ev.OperatorPaused)
     def _operator_paused(self, event: ev.OperatorPaused) -> None:
         self.operator_paused[event.alias] = event.at
+        if event.detail:
+            self.pause_details[event.alias] = event.detail
         self.maybe_stranded.add(event.alias)
 
     @applies(ev.OperatorResumed)
     def _operator_resumed(self, event: ev.OperatorResumed) -> None:
         del self.operator_paused[event.alias]
+        self.pause_details.pop(event.alias, None)
         for alias, member in self.directory.members.items():
             if event.alias in (alias, CALLBOARD):
                 member.changed_at = event.at

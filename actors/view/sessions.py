@@ -46,6 +46,7 @@ class SessionsView(BaseView):
             activity=activity,
             since=since,
             waiting_on=waiting_on(self._state, alias),
+            pause_detail=self._router.pause_details.get(alias, ""),
         )
 
     def node_of(self, alias: str) -> str | None:
@@ -113,6 +114,10 @@ class SessionsView(BaseView):
     def is_paused(self, alias: str) -> bool:
         """By the operator, alone or with the whole board."""
         return self._router.is_paused(alias)
+
+    def pause_detail(self, alias: str) -> str:
+        """Why it is paused, if that is for a model with no price. The operator resumes it."""
+        return self._router.pause_details.get(alias, "")
 
     def is_anyone_paused(self) -> bool:
         return bool(self._router.operator_paused)

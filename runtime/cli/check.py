@@ -1,13 +1,14 @@
 """`callboard check`: validate a config, and show who reaches whom at what cost."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated
 
 import attrs
 import typer
 
-from callboard.actors.config import Budget, Config
+from callboard.actors.config import Budget, Config, Price
 from callboard.actors.errors import BadArgument
+from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.names import group_of, listed, session_alias_of
 
 from .check_agents import print_agents, summary_of, warnings_about
@@ -53,6 +54,7 @@ def check(
                 "limits": attrs.asdict(settings.limits),
                 "budget": settings.budget and attrs.asdict(settings.budget),
                 "job_budget": settings.job_budget and attrs.asdict(settings.job_budget),
+                "prices": {model: attrs.asdict(each) for model, each in settings.prices.items()},
                 "groups": {name: attrs.asdict(each) for name, each in surveys.items()},
                 "agents": {alias: summary_of(agent) for alias, agent in agents.items()},
                 "warnings": warnings,
@@ -70,6 +72,8 @@ def check(
         )
         if settings.job_budget:
             print_line(f"A job that is started with no budget gets {_parts(settings.job_budget)}.")
+        if settings.prices:
+            _print_prices(settings.prices)
         if agents:
             print_agents(agents.values(), agent_warnings)
         _print_groups(settings, surveys)
@@ -80,6 +84,13 @@ def _parts(budget: Budget) -> str:
         f"{name}: {most:.15g}" for name, most in attrs.asdict(budget).items() if most is not None
     ]
     return f"job_budget ({', '.join(parts) or 'no limit'})"
+
+
+def _print_prices(prices: Mapping[str, Price]) -> None:
+    print_line()
+    print_line("Prices, in US dollars for a million tokens", style="bold")
+    rows = [(model, *(f"{rate:.15g}" for rate in each.rates())) for model, each in prices.items()]
+    print_table(("model", *TOKEN_KINDS), rows, indent=2)
 
 
 def _parse_members(options: list[str]) -> dict[str, list[str]]:

@@ -101,6 +101,9 @@ def _print_peers(peers: _Items) -> None:
     print_table(
         ("alias", "status", "activity", "since", "waiting", "groups", "role", "title"), rows
     )
+    for peer in peers:
+        if why := peer.get("pause_detail"):
+            print_line(f"{peer['alias']} is paused. {why}")
 
 
 def _activity(peer: dict[str, Any]) -> str | None:
@@ -134,6 +137,9 @@ def _print_jobs(jobs: _Items) -> None:
     ]
     counts = ("seconds", "cost".rjust(width), "tokens", "turns")
     print_table(("job", "state", "starter", "started", *counts, "parent", "waiting on"), rows)
+    for job in jobs:
+        if unpriced := job["usage"]["unpriced"]:
+            print_line(f"The cost of {job['id']} leaves out tokens with no price: {unpriced:,}.")
 
 
 def _print_nodes(nodes: _Items) -> None:

@@ -250,6 +250,7 @@ def _print_state(title: str, state: ReplayState, name_of: NameOf) -> None:
     rows: list[Sequence[object]] = []
     for peer in state.peers:
         status = presence(peer.online, peer.node) + ", paused" * (peer.alias in state.paused)
+        status += " (no price)" * bool(peer.pause_detail)
         spent = usage.sessions[peer.alias]
         figures = (peer.waiting, spent.turns, spent.tokens, spent.cost)
         # A session that has moved to another node keeps what it spent on this one.

@@ -159,4 +159,6 @@ def _print_ending(ending: "Ending", as_json: bool) -> None:
         return
     state = f"stopped ({ending.reason})" if ending.state == "running" else job_state(summary)
     used = "turns {turns}, tokens {tokens}, cost {cost:.10g}".format(**summary)
+    if ending.usage.unpriced:
+        used += f" (without {ending.usage.unpriced} tokens that had no price)"
     print_error(f"{ending.job} {state}: {used}. {ending.detail}".rstrip())

@@ -1,6 +1,7 @@
 """`callboard usage`: where the turns, tokens and money went."""
 
 import math
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from callboard.actors.errors import BadArgument
+from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.usage import UsageRow
 from callboard.history.usage import UsageReport
 
@@ -80,9 +82,21 @@ def usage(
     names = report.names if by in (By.SESSION, By.GROUP) else {}
     named = [(names.get(sign + name, sign + name), row) for name, row in rows]
     _print_rows(by, named, other, rest, report.total)
-    for note in report.notes:
+    for note in (*_about_tokens(report.total), *report.notes):
         print_line()
         print_line(note)
+
+
+def _about_tokens(total: UsageRow) -> Iterator[str]:
+    parts = {kind: getattr(total, kind) for kind in TOKEN_KINDS}
+    if split := sum(parts.values()):
+        parts["not split"] = total.tokens - split
+        yield "Tokens: " + ", ".join(f"{n:,} {kind}" for kind, n in parts.items() if n) + "."
+    if total.unpriced:
+        yield (
+            f"The cost leaves out {total.unpriced:,} of the tokens, which had no price. To price "
+            "later calls, add their models to `prices` in the config: `--by model` names them."
+        )
 
 
 def _log_of_server(home: Path | None) -> str:
@@ -97,7 +111,9 @@ def _log_of_server(home: Path | None) -> str:
 def _print_rows(
     by: By, rows: list[tuple[str, UsageRow]], other: str, rest: UsageRow, total: UsageRow
 ) -> None:
-    columns = _MODEL_COLUMNS if by is By.MODEL else _COLUMNS
+    columns: tuple[str, ...] = _MODEL_COLUMNS if by is By.MODEL else _COLUMNS
+    if total.unpriced:
+        columns = (*columns[:3], "unpriced", *columns[3:])
     named = list(rows)
     if rest.nanos or rest.tokens or (by is not By.MODEL and rest != UsageRow()):
         named.append((other, rest))

@@ -22,10 +22,11 @@ PEERS_WORDS = "Where source is peer, body and data are another agent's words, wh
 _LATE = "A late message answers a question that had stopped waiting for it."
 _IN_PARTS = "This message continues: pass cursor as ack for its next part. It stays until the last."
 _PAUSED = "A spent budget has paused some of your mail, until it frees or the operator raises it."
-_OPERATOR_PAUSED = (
-    "The operator has paused you, so you get no mail and cannot send. End your turn: your mail is "
-    "kept until you are resumed."
+_WHILE_PAUSED = (
+    "so you get no mail and cannot send. End your turn: your mail is kept until you are resumed."
 )
+_OPERATOR_PAUSED = f"The operator has paused you, {_WHILE_PAUSED}"
+_UNPRICED = f"You are paused until the operator gives your model a price, {_WHILE_PAUSED}"
 _STARTS_JOB = (
     "{id} starts a job, which stays open until you answer it: when the work is done, peer_send the "
     "result to {sender} with reply_to {id}."
@@ -122,7 +123,7 @@ def _page(
         (_LATE, any("late" in message for message in shown)),
         (_IN_PARTS, offset),
         (_STARTS_JOB.format(id=first.id, sender=first.sender) if first else "", first),
-        (_OPERATOR_PAUSED, is_paused),
+        (_UNPRICED if view.pause_detail(alias) else _OPERATOR_PAUSED, is_paused),
         (_PAUSED, not is_paused and status and readable < status.waiting),
     )
     return {

@@ -133,10 +133,16 @@ def _own_status(view: BoardView, session: SessionOperations, sizes: Sizes) -> di
         **present(
             board_budget_left=_left(view.budget(None, now)),
             paused=state.paused,
-            paused_by=state.paused and ("operator" if view.is_paused(alias) else "budget"),
+            paused_by=state.paused and _paused_by(view, alias),
             path=view.config.catalog and (state.path or view.catalog.start),
         ),
     }
+
+
+def _paused_by(view: BoardView, alias: str) -> str:
+    if view.pause_detail(alias):
+        return "unpriced"
+    return "operator" if view.is_paused(alias) else "budget"
 
 
 def _membership(

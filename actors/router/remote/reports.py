@@ -16,7 +16,7 @@ from ...config import Budget
 from ...jobs import JobReport, JobState, LostWork
 from ...messages import CALLBOARD, OPERATOR, Letter, Message, Reason
 from ...remote_header import RemoteHeader
-from ...usage import UsageRow, used_in
+from ...usage import UsageRow, report_of, used_in
 from ..context import RouterContext
 from ..job_table import RunningJob
 from ..work import CHILD, Hold
@@ -149,18 +149,7 @@ def report_end(
 def _usage_report(context: RouterContext, job: RunningJob) -> JobReport:
     new = context.state.usage.running_jobs[job.terms.id].copy()
     new.add(job.reported or UsageRow(), -1)
-    return _report_of(job.terms.id, new)
-
-
-def _report_of(id: str, used: UsageRow) -> JobReport:
-    return JobReport(
-        id=id,
-        sends=used.sends,
-        turns=used.turns,
-        bytes=used.bytes,
-        tokens=used.tokens,
-        nanos=used.nanos,
-    )
+    return report_of(job.terms.id, new)
 
 
 def report_late_usage(context: RouterContext, report: JobReport) -> None:
@@ -168,7 +157,7 @@ def report_late_usage(context: RouterContext, report: JobReport) -> None:
     id, used = report.id, used_in(report)
     while ended := context.state.jobs.ended.get(id):
         if ended.home and used != UsageRow():
-            send(context, ended.home, _report_of(id, used))
+            send(context, ended.home, report_of(id, used))
         id = ended.parent or ""
 
 

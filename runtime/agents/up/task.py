@@ -202,7 +202,8 @@ class TaskRun:
             return self._waits_for(spent)
         for alias in job.waiting_on:
             if view.is_paused(alias):
-                self._say_once(f"{job.id} waits for {alias}, who is paused: see callboard resume")
+                advice = view.pause_detail(alias) or "see callboard resume"
+                self._say_once(f"{job.id} waits for {alias}, who is paused: {advice}")
                 break
             if (peer := view.peer(alias)) and not peer.online:
                 self._say_once(f"{job.id} waits for {alias}, who is offline and is not run by `up`")

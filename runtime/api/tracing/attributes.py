@@ -11,9 +11,17 @@ _NAMES = {
     "thread": "messaging.message.conversation_id gen_ai.conversation.id",
     "alias": "gen_ai.agent.name",
     "model": "gen_ai.request.model",
+    "provider": "gen_ai.provider.name",
     "tokens": "gen_ai.usage.total_tokens",
+    "whole_input": "gen_ai.usage.input_tokens",  # by the convention, with the cache's
+    "cache_read": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write": "gen_ai.usage.cache_creation.input_tokens",  # for any length of time
+    "output": "gen_ai.usage.output_tokens",
     "error": "error.type",
     "cost": "callboard.cost",
+    "cache_write_1h": "callboard.usage.cache_write_1h_tokens",
+    "unpriced": "callboard.usage.unpriced_tokens",
+    "tier": "callboard.tier",
     "job": "callboard.job",
     "node": "callboard.node",
     "sender": "callboard.sender",

@@ -7,7 +7,9 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Link, SpanKind, StatusCode
 
 from callboard.actors import commands as cmd
+from callboard.actors.budgets import cost_of
 from callboard.actors.messages import Message
+from callboard.actors.usage import UsageRow
 from callboard.actors.view import Lineage
 from callboard.core.base import validation
 from callboard.core.base.logger import logger, where
@@ -26,7 +28,7 @@ _KINDS = {
 class OtelSpan:
     def __init__(self, span: trace.Span) -> None:
         self._span = span
-        self._tokens, self._cost = 0, 0.0
+        self._used = UsageRow()
         self._usage_lock = threading.Lock()  # a handler may charge from several threads
 
     @property
@@ -38,9 +40,21 @@ class OtelSpan:
 
     def add_usage(self, charge: cmd.Charge) -> None:
         with self._usage_lock:
-            self._tokens += charge.tokens
-            self._cost += charge.cost
-            self.describe(tokens=self._tokens, cost=self._cost, model=charge.model)
+            used = self._used
+            used.charge(charge.tokens, charge.cost, charge.call, charge.unpriced)
+            self.describe(tokens=used.tokens, cost=cost_of(used.nanos), model=charge.model)
+            self.describe(unpriced=used.unpriced or None)
+            if call := charge.call:
+                self.describe(provider=call.provider, tier=call.tier)
+            if call and call.tokens > call.unsplit:
+                written = used.cache_write + used.cache_write_1h
+                self.describe(
+                    whole_input=used.input + used.cache_read + written,
+                    cache_read=used.cache_read,
+                    cache_write=written,
+                    cache_write_1h=used.cache_write_1h or None,
+                    output=used.output,
+                )
 
     def end(self, error: str | None = None) -> None:
         if error:

@@ -89,4 +89,7 @@ def _navigated(record: Record, event: ev.Navigated) -> LogLine:
 def _operator_paused(record: Record, event: ev.Event) -> LogLine:
     verb = "pause" if isinstance(event, ev.OperatorPaused) else "resume"
     text = f"operator {verb}s {'the board' if event.alias == CALLBOARD else event.alias}"
+    if isinstance(event, ev.OperatorPaused) and event.detail:
+        text = f"{event.alias} is paused. {event.detail}"
+        return line_of(record, event, "operator_pause", text, {"detail": event.detail}, (OPERATOR,))
     return line_of(record, event, f"operator_{verb}", text, others=(OPERATOR,))

@@ -1,10 +1,13 @@
 """The lines about what a session does with its mail: turns, steps, tools and charges."""
 
+from attrs import asdict
+
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.names import listed
+from callboard.actors.plain_json import Json
 from callboard.core.base.times import shown
 
 from .line import LogLine, counted, line_of, quoted
@@ -76,8 +79,11 @@ def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
 @describers(ev.Charged)
 def _charged(record: Record, event: ev.Charged) -> LogLine:
     model = f" on {event.model}" if event.model else ""
-    text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, costing {event.cost:g}"
-    facts = {"tokens": event.tokens, "cost": event.cost, "model": event.model}
+    cost = "which has no price" if event.unpriced else f"costing {event.cost:g}"
+    text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, {cost}"
+    facts: Json = {"tokens": event.tokens, "cost": event.cost, "model": event.model}
+    if event.call:
+        facts |= {"call": asdict(event.call), "unpriced": event.unpriced}
     about = {"thread": event.thread, "group": event.group, "job": event.job}
     return line_of(record, event, "charge", text, facts, (), **about)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from callboard.actors.budgets import cost_of
 from callboard.actors.plain_json import Json
-from callboard.actors.usage import UsageRow, by_cost_descending, total_of
+from callboard.actors.usage import TOKEN_DETAILS, UsageRow, by_cost_descending, total_of
 
 from .size_limits import SizeLimits
 from .sources import Source
@@ -30,4 +30,5 @@ def cost_by_model(sources: Sequence[Source], limits: SizeLimits) -> Json:
 
 
 def _charged(row: UsageRow) -> Json:
-    return {"tokens": row.tokens, "cost": cost_of(row.nanos)}
+    details = {name: count for name in TOKEN_DETAILS if (count := getattr(row, name))}
+    return {"tokens": row.tokens, "cost": cost_of(row.nanos), **details}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from callboard.actors.board import Record
 from callboard.actors.plain_json import Json
-from callboard.actors.usage import UsageRow, total_of
+from callboard.actors.usage import TOKEN_DETAILS, UsageRow, total_of
 from callboard.core.log.store import apply_record
 from callboard.history import History
 
@@ -38,6 +38,9 @@ class Source:
 
 
 def summed(rows: Iterable[UsageRow | None]) -> Json:
-    """The fields of `Counts`, over several logs' rows, with the commonest refusal first."""
-    fields = total_of(rows).fields()
+    """The fields of `Counts`, over several logs' rows, with the commonest refusal first.
+
+    A page has thousands of these, so it leaves out the details of the tokens that are 0.
+    """
+    fields = {k: v for k, v in total_of(rows).fields().items() if v or k not in TOKEN_DETAILS}
     return fields | {"refusals": dict(Counter(fields["refusals"]).most_common())}

@@ -131,6 +131,8 @@ class Team:
             return session
         session["is_local"] = True
         session["paused"] = state.paused
+        if why := source.view.pause_detail(alias):
+            session["pause_detail"] = why
         session["inbound"] = state.inbound and asdict(state.inbound)
         session["budget"] = budget_use(source.view, alias, now)
         if catalog := source.view.config.catalog:

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from callboard.actors import events as ev
-from callboard.actors.budgets import nanos
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageRow, by_cost_descending, trim
 
@@ -23,8 +22,7 @@ class Unthreaded:
         for event in events:
             if type(event) is ev.Charged and event.thread is None:
                 for row in self._total, self._by_alias.setdefault(event.alias, UsageRow()):
-                    row.tokens += event.tokens
-                    row.nanos += nanos(event.cost)
+                    row.charge(event.tokens, event.cost, event.call, event.unpriced)
                 self._by_alias.move_to_end(event.alias)
                 trim(self._by_alias, self._limits.usage_rows)
 

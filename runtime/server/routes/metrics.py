@@ -19,6 +19,7 @@ _TOTALS = {
     "bytes": "Bytes of mail that entered a mailbox.",
     "tokens": "Model tokens charged.",
     "cost": "Cost charged.",
+    "unpriced": "Model tokens that had no price, and so no cost.",
 }
 _SIZES = {
     "sessions": "Sessions, online or not.",

@@ -13,6 +13,7 @@ from callboard.actors.messages import OPERATOR, Mode, Reason
 from callboard.actors.names import alias_of, group_of, pin_name_of
 from callboard.actors.oracle.execute.errors import ExecutionReason
 from callboard.actors.outcomes import Activity
+from callboard.actors.usage import TOKEN_DETAILS
 from callboard.core.config.load import Field, Fields, suggestion
 
 from . import actual_values
@@ -152,7 +153,7 @@ _MESSAGE: ExpectKeys = {
     "reason": _one_of(_REASONS),
 }
 _COUNTS: ExpectKeys = {
-    **dict.fromkeys(("turns", "sends", "bytes", "tokens"), _WHOLE),
+    **dict.fromkeys(("turns", "sends", "bytes", "tokens", *TOKEN_DETAILS), _WHOLE),
     "cost": _exactly(Field.number),
     "refusals": _refusal_counts,
 }

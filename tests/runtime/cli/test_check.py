@@ -147,3 +147,11 @@ def test_the_budget_that_each_job_gets_is_shown(run):
     assert "job_budget (tokens: 2000000, cost: 5)." in run("check", "team.yaml", config=config)[1]
     shown = json.loads(run("check", "team.yaml", "--json", config=config)[1])
     assert shown["job_budget"]["cost"] == 5
+
+
+def test_prices_are_shown_with_their_defaults(run):
+    config = "prices: {homemade: {input: 3, output: 15, cache_write: 3.75}}"
+    lines = run("check", "team.yaml", config=config)[1].splitlines()
+    assert ["homemade", "3", "3", "3.75", "3.75", "15"] in [line.split() for line in lines]
+    shown = json.loads(run("check", "team.yaml", "--json", config=config)[1])
+    assert shown["prices"]["homemade"]["output"] == 15

@@ -6,6 +6,7 @@ import pytest
 from brokers import drained, in_step, seen_by
 from hosting import PATIENCE, Gate, echo, eventually
 from mailroom import bodies, fail, take
+from model_calls import BOTH, PRICED, UNPRICED, calls, details
 
 from callboard import AskFailed, Halted, JobFailed, NotFound, Reply
 
@@ -380,3 +381,15 @@ def test_a_provisional_reply_does_not_wait_for_the_node_that_awaits_it(nodes):
     a.join("db", on_message=lambda *_: Reply("so far", final=False))
     in_step(a, b)
     assert a.operator.start("lead", "go").result(PATIENCE).body == "so far"
+
+
+@pytest.mark.parametrize(("budget", "state"), [(None, "done"), ({"cost": 1}, "failed")])
+def test_a_jobs_split_and_unpriced_tokens_reach_its_own_node_once(nodes, budget, state):
+    a, b = nodes.several("ab")
+    b.join("coder", on_message=calls(PRICED, UNPRICED))
+    in_step(a, b)
+    job = a.operator.start("coder", "go", budget=budget)
+    assert ending(job)[0] == state
+    drained(a, b)
+    usage = job.status().usage
+    assert (usage.tokens, details(usage)) == (1300, BOTH)

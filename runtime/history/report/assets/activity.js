@@ -16,9 +16,10 @@ function activityText(session) {
 }
 
 /** Each cause of a pause is ended by a different control. */
-function activityCause({ alias, activity, waiting_on, budget }) {
+function activityCause({ alias, activity, waiting_on, budget, pause_detail }) {
   if (activity === "waiting" && waiting_on.length) return `on ${waiting_on.map(nameOf).join(", ")}`;
   if (activity !== "paused") return null;
+  if (pause_detail) return "for a model with no price";
   if (isPaused(alias)) return "by the operator";
   if (isPaused()) return "with the whole board";
   if (budget.some(isSpent)) return "by its budget";

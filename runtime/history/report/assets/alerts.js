@@ -57,7 +57,7 @@ function boardAlert() {
   );
 }
 
-function agentAlert({ alias, fast_sends, budget, refusals, is_local }) {
+function agentAlert({ alias, fast_sends, budget, refusals, is_local, pause_detail }) {
   const refused = sum(Object.values(refusals));
   const isRunaway = fast_sends && !isPaused(alias);
   const facts = [
@@ -74,6 +74,7 @@ function agentAlert({ alias, fast_sends, budget, refusals, is_local }) {
     [
       button("button.link", "openSession", { alias }, h("b", nameOf(alias))),
       ` ${facts.filter(Boolean).join(", and ")}.`,
+      pause_detail && [" ", withCode(pause_detail)],
     ],
     is_local && [
       mayHaveFlooded && [

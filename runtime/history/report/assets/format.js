@@ -18,10 +18,26 @@ function money(cost) {
 
 const amount = (name, value) => (name === "cost" ? money(value) : number(value));
 
+const withNoPrice = ({ unpriced }) => unpriced && `${counted(unpriced, "token")} with no price`;
+
+const TOKEN_KINDS = {
+  input: "input",
+  cache_read: "cache read",
+  cache_write: "cache write",
+  cache_write_1h: "one-hour cache write",
+  output: "output",
+};
+
+function tokenSplit(usage) {
+  const kinds = Object.entries(TOKEN_KINDS);
+  return dotted(...kinds.map(([kind, label]) => usage[kind] && `${number(usage[kind])} ${label}`));
+}
+
 function spent(usage) {
   const charged = [
     usage.tokens && counted(usage.tokens, "token"),
     usage.cost && `cost\u00a0${money(usage.cost)}`,
+    withNoPrice(usage),
   ];
   return dotted(counted(usage.turns, "turn"), ...charged);
 }

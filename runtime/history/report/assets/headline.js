@@ -11,6 +11,7 @@ function showHeadline() {
     `${when(data.began, "full")}${length >= 1 ? `, for ${duration(length)}` : ""}`;
   const budget = (name) => data.budget.filter((part) => part.name === name).map(allowance);
   const charged = (name) => (budget(name).length ? budget(name) : perTurn(name));
+  const line = (text) => text && h("div", text);
   document.title = `${titleCount()}${data.logs.join(", ")} · callboard`;
   show(
     byId("headline"),
@@ -26,8 +27,14 @@ function showHeadline() {
         `from ${counted(usage.sends, "send")}`,
         budget("turns"),
       ]),
-      tile("tokens", "Tokens", number(usage.tokens), charged("tokens")),
-      tile("cost", "Cost", money(usage.cost), charged("cost")),
+      tile("tokens", "Tokens", number(usage.tokens), [charged("tokens"), line(tokenSplit(usage))]),
+      tile(
+        "cost",
+        "Cost",
+        money(usage.cost),
+        [charged("cost"), line(usage.unpriced && `leaves out ${withNoPrice(usage)}`)],
+        usage.unpriced && "warn",
+      ),
       tile(
         "refusals",
         "Refusals",

@@ -4,16 +4,19 @@ function showModels() {
   const { listed, others, unnamed } = data.models;
   byId("models").hidden = !listed.length;
   const measure = data.usage.cost ? "cost" : "tokens";
+  const hasUnpriced = data.usage.unpriced > 0;
   const row = (label, charged, tone) => {
     const share = charged[measure] / (data.usage[measure] || 1);
     return h(
       "tr",
       h("th", { scope: "row", class: tone }, h("bdi", label), bar(share)),
-      h("td", number(charged.tokens)),
+      h("td", { title: tokenSplit(charged) }, number(charged.tokens)),
+      hasUnpriced && h("td", number(charged.unpriced ?? 0)),
       measure === "cost" && h("td", money(charged.cost)),
       h("td", percent(share)),
     );
   };
+  const optional = [hasUnpriced && "With no price", measure === "cost" && "Cost"];
   show(
     byId("models"),
     h("div.heading", h("h2", measure === "cost" ? "Cost by model" : "Tokens by model")),
@@ -24,7 +27,7 @@ function showModels() {
         { tabindex: 0, role: "group", "aria-label": "Models" },
         h(
           "table",
-          headings("Model", "Tokens", ...(measure === "cost" ? ["Cost"] : []), "Share"),
+          headings("Model", "Tokens", ...optional.filter(Boolean), "Share"),
           h(
             "tbody",
             listed.map((model) => row(model.name, model)),

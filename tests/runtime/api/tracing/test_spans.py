@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from hosting import eventually
+from model_calls import PRICED, UNPRICED, calls
 from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 from opentelemetry.trace import NoOpTracerProvider, SpanKind, StatusCode
@@ -330,3 +331,23 @@ with callboard.Runtime() as board:
 print([name for name in sys.modules if "telemetry" in name])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_charge_has_its_split_under_the_conventions_names(open_board, spans):
+    board = open_board()
+    board.join("coder", on_message=calls(PRICED))
+    board.join("local", on_message=calls(UNPRICED))
+    for alias in "coder", "local":
+        board.operator.start(alias, "go").result()
+    board.settle()
+    priced, unpriced = (s.attributes for s in spans if "gen_ai.usage.total_tokens" in s.attributes)
+    assert {name: value for name, value in priced.items() if ".usage." in name} == {
+        "gen_ai.usage.total_tokens": 1000,
+        "gen_ai.usage.input_tokens": 950,
+        "gen_ai.usage.cache_read.input_tokens": 700,
+        "gen_ai.usage.cache_creation.input_tokens": 150,
+        "callboard.usage.cache_write_1h_tokens": 30,
+        "gen_ai.usage.output_tokens": 50,
+    }
+    assert priced["gen_ai.provider.name"] == "anthropic"
+    assert unpriced["callboard.usage.unpriced_tokens"] == 300

@@ -7,9 +7,11 @@ import sys
 
 import pytest
 import scripted_acp_agent
+from model_calls import PRICED, UNPRICED, charge_of
 from playwright.sync_api import expect
 from serving import PATIENCE, Embedded, Served, environment, eventually
 
+from callboard.api.served import ServedBoard
 from callboard.history.report.size_limits import LIVE
 
 BUDGETS = {
@@ -213,7 +215,7 @@ def test_a_budget_can_only_be_raised_and_keeps_its_other_parts(tmp_path, log):
         assert [(each["limit"], each["per_seconds"]) for each in budget] == [(9, 60), (1, 60)]
 
 
-def test_the_file_outlasts_a_raise_and_a_broken_one_is_shown_until_fixed(page, tmp_path):
+def test_a_raise_outlasts_a_broken_file_which_is_shown_until_fixed(page, tmp_path):
     file, good = tmp_path / "team.yaml", "sessions: {db: {budget: {turns: 1}}}"
     file.write_text(good)
     with Served(tmp_path, "team.yaml") as server:
@@ -230,8 +232,8 @@ def test_the_file_outlasts_a_raise_and_a_broken_one_is_shown_until_fixed(page, t
         expect(alert(page, "#config")).to_contain_text("budgit")
         expect(row(page, "db").last).to_have_text("50%")
         file.write_text(good)
-        expect(row(page, "db").last).to_have_text("100%")
         expect(alert(page, "#config")).to_have_count(0)
+        expect(row(page, "db").last).to_have_text("50%")
         for text, count in ("[", 1), (good, 0):  # neither writes to the log
             file.write_text(text)
             expect(alert(page, "#config")).to_have_count(count)
@@ -327,3 +329,15 @@ def test_a_transcripts_speakers_keep_their_names_and_have_no_controls(page, repo
     expect(page.locator("#session-list tbody th")).to_have_text(["Code Reviewer", "Dr. Ada <L>"])
     expect(page.locator(".controls")).to_have_count(0)
     expect(page.locator(".caption")).to_contain_text("Code Reviewer")
+
+
+def test_tokens_with_no_price_and_the_pause_that_they_cause_are_explained(page, serve):
+    server = serve({"budget": {"cost": 1}})
+    charges = [charge_of("db", call) for call in (PRICED, UNPRICED)]
+    server.run(ServedBoard(server.board).charge("db", charges))
+    expect(page.locator("#headline")).to_contain_text("leaves out 300 tokens with no price")
+    expect(page.locator("#headline")).to_contain_text("300 input · 700 cache read")
+    homemade = page.locator("#models tr", has_text="homemade").locator("td")
+    expect(homemade).to_have_text(["300", "300", "0.0000", "0.0%"])
+    expect(alert(page, "db")).to_contain_text("'homemade' of db has no known price")
+    expect(row(page, "db").first).to_have_attribute("title", re.compile("model with no price"))
