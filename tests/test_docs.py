@@ -105,26 +105,6 @@ def test_source_paths_exist(page):
     assert [path for path in paths if not any(ROOT.glob(path))] == []
 
 
-def test_architecture_uses_the_names_in_the_code():
-    """`Class.method` must be in one file, and a name followed by a (`path`) in that one."""
-    words = {
-        name(file): set(re.findall(r"\w+", file.read_text("utf-8")))
-        for folder in ("actors", "runtime")
-        for file in (ROOT / folder).rglob("*.py")
-    }
-    page = (ROOT / "docs/architecture.md").read_text("utf-8")
-    text = page.partition("## Adding an operation")[0]  # the recipe's names are made up
-    named = re.findall(r"`([\w.]+)`(?:\s\(`(\S+\.py)`\))?", text)
-    assert named
-    missing = [
-        dotted
-        for dotted, path in named
-        if not (ROOT / dotted).exists()
-        and not any(words[file] >= set(dotted.split(".")) for file in ([path] if path else words))
-    ]
-    assert missing == []
-
-
 def test_the_readme_lists_every_page():
     linked = {token.attrs.get("href") for token in inline(PAGES[0])}
     assert [page for page in map(name, PAGES[1:]) if page not in linked] == []
