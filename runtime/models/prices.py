@@ -20,8 +20,9 @@ from genai_prices.data_snapshot import get_snapshot
 from callboard.actors.config import Price
 from callboard.actors.model_call import ModelCall
 
+from .own_prices import cost_at, own_price
+
 _FRESH_SECONDS = 900  # some prices change with the time of day
-_DATED = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 _BEDROCK_NAME = re.compile(r"(^|\.)(anthropic|amazon|meta|mistral|cohere)\.")
 
 
@@ -32,8 +33,8 @@ def cost_of(
 
     `reported` is what the provider or the program says that it cost. Only `prices` overrides that.
     """
-    if own := _configured(call, prices, alias):
-        return _by_config(call, own)
+    if own := own_price(prices, call.model or alias):
+        return cost_at(own, call)
     if reported is not None:
         return reported
     listed = _listed(call.provider, call.model or "", call.tier, time.time() // _FRESH_SECONDS)
@@ -47,26 +48,6 @@ def provider_at(url: str | None, name: str | None = None) -> str | None:
     with suppress(LookupError):
         return get_snapshot().find_provider(None, None, url).id
     return name
-
-
-def _configured(call: ModelCall, prices: Mapping[str, Price], alias: str) -> Price | None:
-    """A response often names a dated snapshot of the model that was asked for."""
-    if not prices:
-        return None
-    name = (call.model or alias).lower()
-    names = (name, _DATED.sub("", name))
-    return next((prices[each] for each in names if each in prices), None)
-
-
-def _by_config(call: ModelCall, price: Price) -> float | None:
-    read = price.input if price.cache_read is None else price.cache_read
-    write = price.input if price.cache_write is None else price.cache_write
-    write_1h = write if price.cache_write_1h is None else price.cache_write_1h
-    if call.unsplit and call.unsplit == call.tokens and price.input != price.output:
-        return None
-    fresh = (call.input + call.unsplit) * price.input + call.output * price.output
-    cached = call.cache_read * read + call.cache_write * write + call.cache_write_1h * write_1h
-    return round((fresh + cached) / 1e6, 12)
 
 
 class _ListedModel:

@@ -3,10 +3,14 @@
 import pytest
 
 from callboard import Runtime, replay
+from callboard.actors import commands as cmd
 from callboard.actors.config import Budget
 from callboard.core.operations.raise_budget import raise_budget
 
-pytestmark = pytest.mark.parametrize("owner", [None, "db"])
+
+@pytest.fixture(params=[None, "db"])
+def owner(request):
+    return request.param
 
 
 def config(owner, turns, **more):
@@ -63,3 +67,14 @@ def test_a_what_if_keeps_it_by_the_same_rule(log, owner):
     assert replay(log, config(owner, 1, limits={"hops": 5})).turns.replayed == 2
     changed = {"budget": {"turns": 1, "tokens": 5}}
     assert replay(log, {"sessions": {owner: changed}} if owner else changed).turns.replayed == 1
+
+
+def test_a_raised_default_budget_lasts_until_the_config_gives_one(tmp_path):
+    with Runtime({}, log=tmp_path / "team.db") as board:
+        join = cmd.Join("db", default_budget=Budget(turns=1))
+        board._drive(board._operations.join_with(join, None, True))
+        raise_to(board, "db", 3)
+    with Runtime({}, log=tmp_path / "team.db") as board:
+        assert limit(board, "db") == 3
+        board.configure(config("db", 1))
+        assert limit(board, "db") == 1

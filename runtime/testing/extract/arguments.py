@@ -10,6 +10,7 @@ from callboard.actors import commands as cmd
 from callboard.actors.card import Inbound, Policy
 from callboard.actors.config import Config, Group, SessionConfig
 from callboard.actors.messages import Letter, Mode, step_of
+from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.plain_json import Json
 
 _MATCHED_CHARACTERS = 60
@@ -53,7 +54,15 @@ def of_retry(retry: cmd.RetryJob) -> Json:
 
 
 def of_charge(charge: cmd.Charge) -> Json:
-    return {"tokens": charge.tokens, **given(cost=charge.cost or None, model=charge.model)}
+    call = charge.call
+    if call is None:
+        return {"tokens": charge.tokens, **given(cost=charge.cost or None, model=charge.model)}
+    split = {kind: count for kind in TOKEN_KINDS if (count := getattr(call, kind))}
+    return (split or {"input": 0}) | given(
+        tokens=charge.tokens if call.unsplit else None,
+        cost=None if charge.unpriced else charge.cost,
+        model=charge.model,
+    )
 
 
 def filter_for(letter: Letter, others: Iterable[Letter]) -> Json:
@@ -83,6 +92,7 @@ def of_config(config: Config, aliases: Iterable[str], groups: Iterable[str]) -> 
         limits=_changed(config.limits),
         budget=_changed(config.budget),
         job_budget=_changed(config.job_budget),
+        prices={model: given(**asdict(price)) for model, price in config.prices.items()},
         groups={name: _of_group(config.groups[name]) for name in groups if name in config.groups},
         sessions={alias: _of_session(session) for alias, session in sessions.items()},
     ) | ({} if topology == "mesh" else {"default_topology": topology})

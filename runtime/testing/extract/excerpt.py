@@ -110,7 +110,7 @@ def _take(excerpt: Excerpt, record: Record) -> bool:
             excerpt.waits_ended.pop(event.terms.id, None)
             if event.terms.id == excerpt.id:
                 excerpt.ending = None
-    return taken or (isinstance(command, cmd.Charge) and command.cause in letters)
+    return taken or (isinstance(command, cmd.Charge | cmd.Check) and command.cause in letters)
 
 
 def _take_mail(excerpt: Excerpt, event: ev.MailEvent) -> None:

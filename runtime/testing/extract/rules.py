@@ -67,7 +67,7 @@ class RuleWriter:
             case cmd.Finish() | cmd.Fail() | cmd.Postpone():
                 if attempt := self._latest.get((command.alias, command.id)):
                     self._end(attempt, record)
-            case cmd.Send() | cmd.Charge() | cmd.Relay():
+            case cmd.Send() | cmd.Charge() | cmd.Relay() | cmd.Check(unpriced=str()):
                 return self._act(record, command)
             case _:
                 return False
@@ -153,7 +153,7 @@ class RuleWriter:
                 return attempt
         return None
 
-    def _act(self, record: Record, command: cmd.Send | cmd.Charge | cmd.Relay) -> bool:
+    def _act(self, record: Record, command: cmd.Send | cmd.Charge | cmd.Relay | cmd.Check) -> bool:
         if isinstance(command, cmd.Relay):
             attempt = self._attempt_for(record, command.id)
         else:
@@ -164,6 +164,8 @@ class RuleWriter:
             self._send(attempt, record, command)
         elif isinstance(command, cmd.Charge):
             self._add(attempt, record.at, {"charge": arguments.of_charge(command)})
+        elif isinstance(command, cmd.Check):
+            self._add(attempt, record.at, {"check": {"model": command.unpriced}})
         else:
             self._add(attempt, record.at, {"relay": True})
         return True

@@ -21,6 +21,7 @@ from callboard.core.engine.drivers.virtual_code import VirtualDriver
 from callboard.core.operations.live_board import LiveBoard
 from callboard.core.operations.live_session import SessionHandle
 from callboard.history import History
+from callboard.models.repricing import repriced
 
 from .board import RerunBoard
 from .call import RerunCall
@@ -133,6 +134,8 @@ class Playback:
 
     def _replay(self, record: Record) -> None:
         command = record.command
+        if self._config:
+            command = repriced(command, self.recorded.view.config.prices, self._config.prices)
         if self._has_diverged:
             causes = (getattr(command, key, None) or "" for key in ("handling", "cause"))
             if any(self._never_came((command.alias, id)) for id in causes):

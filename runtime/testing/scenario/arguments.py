@@ -13,7 +13,6 @@ ASK_ALL_OPTIONS = ("data", "timeout", "need", "new_thread", "key")
 START_OPTIONS = ("data", "key", "budget", "deadline")
 STEP_CHOICES = ("keep", "redo")
 RETRY_OPTIONS = ("budget", "deadline", *STEP_CHOICES)
-CHARGE_KEYS = ("tokens", "cost", "model")
 MOST_SECONDS = 1_000_000_000  # a clock much further on could no longer count milliseconds
 
 
@@ -60,11 +59,3 @@ def read_send(fields: Fields) -> dict[str, Any]:
 def read_ask_all(fields: Fields) -> dict[str, Any]:
     readers = _READERS | ({"to": Field.names} if fields["to"].is_list else {})
     return {key: read(fields[key]) for key, read in readers.items() if key in fields}
-
-
-def read_charge(fields: Fields) -> dict[str, Any]:
-    return {
-        "tokens": fields["tokens"].integer(),
-        "cost": fields["cost"].number(),
-        "model": fields["model"].name() or None,
-    }

@@ -14,7 +14,7 @@ from callboard.core.config.load import Field, Fields
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.session import SessionOperations
 
-from . import arguments
+from . import arguments, charges
 from .declared_names import DeclaredNames
 from .message_refs import Filter, read_filter
 from .state_edits import StateEdits, read_state_edits
@@ -35,11 +35,11 @@ class ScriptedFailure(Exception):
 class Rule:
     filter: Filter
     times: int | None
-    check: bool
+    check: bool | str
     state: StateEdits | None
     once: str
     after: float
-    charge: dict[str, Any] | None
+    charge: charges.ScriptedCharge | None
     relay: bool
     sends: tuple[tuple[dict[str, Any], Filter | None], ...]  # each with what it replies to
     starts: tuple[tuple[dict[str, Any], bool], ...]  # each with whether to wait for its result
@@ -65,15 +65,15 @@ def read_rule(node: Field, names: DeclaredNames, keys: tuple[str, ...] = _RULE_K
         node.problem("`retry_later` ends the handler: give it a rule of its own, with `times`")
     if "once" in fields and not ("after" in fields or "charge" in fields):
         fields["once"].problem("`once` keeps `after` and `charge` from being repeated: add one")
-    charge = fields["charge"].fields(*arguments.CHARGE_KEYS)
+    charge = fields["charge"].fields(*charges.CHARGE_KEYS)
     return Rule(
         filter=read_filter(fields["match"], fields["from"], names),
         times=fields["times"].integer(least=1) if "times" in fields else None,
-        check=fields["check"].flag(),
+        check=charges.read_check(fields["check"]),
         state=read_state_edits(fields["state"]) if "state" in fields else None,
         once=fields["once"].name(),
         after=arguments.read_seconds(fields["after"]),
-        charge=arguments.read_charge(charge) if "charge" in fields else None,
+        charge=charges.read_charge(charge) if "charge" in fields else None,
         relay=fields["relay"].flag(),
         sends=tuple(
             (arguments.read_send(each), _read_reply_to(each["reply_to"], names))
@@ -167,13 +167,13 @@ def _act(
     rule: Rule, session: SessionOperations, message: Message, handled: Sequence[Message]
 ) -> Operation[None]:
     if rule.check:
-        yield from session.check()
+        yield from charges.check(session, rule.check)
     if rule.state:
         rule.state.apply(session.state())
     if rule.once:
-        yield from session.once(rule.once, lambda: _call_model(rule, session))
+        yield from session.once(rule.once, lambda: _call_model(rule, session, message))
     else:
-        yield from _call_model(rule, session)
+        yield from _call_model(rule, session, message)
     if rule.relay:
         yield from session.relay(message)
     for send, question in rule.sends:
@@ -198,8 +198,8 @@ def _first_that_fits(wanted: Filter, messages: Sequence[Message]) -> Message:
     raise NotFound("`reply_to` fits no message that this session has handled")
 
 
-def _call_model(rule: Rule, session: SessionOperations) -> Operation[None]:
+def _call_model(rule: Rule, session: SessionOperations, message: Message) -> Operation[None]:
     if rule.after:
         yield from session.engine.sleep(rule.after)
     if rule.charge:
-        yield from session.charge(**rule.charge)
+        yield from rule.charge.make(session, message)

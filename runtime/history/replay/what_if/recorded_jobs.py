@@ -11,7 +11,7 @@ from callboard.actors.view import BoardView
 from .event_queries import Events, sent
 
 _MOST_OVERDUE = 1000
-_STOPS = (Reason.CANCELLED, Reason.DEADLINE, Reason.BUDGET)
+_STOPS = (Reason.CANCELLED, Reason.DEADLINE, Reason.BUDGET, Reason.UNPRICED)
 
 
 class RecordedJobs:
@@ -27,6 +27,11 @@ class RecordedJobs:
         if kept is None or not letter.wakes or letter.is_notice or letter.expires_at is not None:
             return False
         return kept.setdefault(alias, letter) is letter
+
+    def lacks_price_only_here(self, id: str | None) -> bool:
+        """It has failed here as `unpriced`, and runs on in the record."""
+        status = self._view.job(id) if id and id in self._running else None
+        return status is not None and status.reason is Reason.UNPRICED
 
     def note_starts(self, recorded: Events) -> None:
         for event in recorded:

@@ -22,6 +22,7 @@ from callboard.actors.outcomes import Outcome
 from callboard.actors.plain_json import Json
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.usage import UsageTable
+from callboard.models.repricing import repriced
 
 from ..compare import FEWEST_THREADS, decisions, difference
 from ..result import MOST_LISTED, Difference, WhatIf
@@ -211,7 +212,8 @@ class WhatIfReplay:
 
     def _adapt(self, record: Record) -> cmd.Command | None:
         """What to run now in its place, if anything."""
-        command, alias = record.command, record.command.alias
+        command = repriced(record.command, self._budgets.recorded.prices, self._config.prices)
+        alias = command.alias
         session = self._view.session(alias)
         for reader, id in handed_over(record.events):
             self._keep_back_removed(reader, id)
@@ -219,6 +221,9 @@ class WhatIfReplay:
                 self._keep_back_paused(reader, id)
         if isinstance(command, cmd.Charge) and command.cause:
             self._halt_past_budget(alias, command.cause)
+            charged = (event for event in record.events if isinstance(event, ev.Charged))
+            if any(self._jobs.lacks_price_only_here(event.job) for event in charged):
+                self._keep_back_removed(alias, command.cause)
         if isinstance(command, cmd.Finish) and command.turn:
             command = evolve(command, turn=self._turn_here(command, command.turn))
         if causes_of(command):
@@ -283,7 +288,9 @@ class WhatIfReplay:
         if mail and mail.in_handler and self._budgets.halts(alias, mail.letter, self._now):
             self._execute(cmd.Postpone(alias, mail.message.id), next(self._own_numbers))
             self._deliveries.take_back(alias, id, mail.letter, "")
-            self._answers.note_setback(id, "budget")
+            self._answers.note_setback(
+                id, "unpriced" if self._view.pause_detail(alias) else "budget"
+            )
 
     def _keep_back_removed(self, alias: str, id: str) -> None:
         """Nothing more comes of mail that the record works on, if it has been removed here."""

@@ -10,6 +10,7 @@ from .event_queries import Events, arrivals, verdicts
 
 # Limits that stop whoever comes last.
 _SHARED = (Reason.BUDGET, Reason.THREAD_LIMIT, Reason.MAILBOX_FULL, Reason.RATE)
+_FOR_COST = (Reason.BUDGET, Reason.UNPRICED)
 
 _NEW_WORK = (
     "Work that the record refused, held or stopped would go ahead. The log does not have that "
@@ -33,11 +34,11 @@ class StoppedWork:
 
     def note(self, recorded: Events, replayed: Events) -> None:
         for event in recorded:
-            if isinstance(event, ev.Paused):
+            if _pauses(event):
                 self._paused.add(event.alias)
-            elif isinstance(event, ev.Resumed | ev.Left):
+            elif isinstance(event, ev.Resumed | ev.OperatorResumed | ev.Left):
                 self._paused.discard(event.alias)
-            elif isinstance(event, ev.JobEnded) and event.reason is Reason.BUDGET:
+            elif isinstance(event, ev.JobEnded) and event.reason in _FOR_COST:
                 self._runs_out = True
                 status = self._view.job(event.id)
                 self._continues_job |= status is not None and status.ended is None
@@ -45,8 +46,8 @@ class StoppedWork:
             if isinstance(event, ev.Verdict):
                 self._runs_out |= event.delivery.reason in _SHARED
             elif isinstance(event, ev.Refused | ev.JobEnded):
-                self._runs_out |= event.reason in _SHARED
-            elif isinstance(event, ev.Paused):
+                self._runs_out |= event.reason in (*_SHARED, *_FOR_COST)
+            elif _pauses(event):
                 self._runs_out = True
         if recorded != replayed:
             self._admits_mail |= _admits(replayed, recorded, only_questions=False)
@@ -72,6 +73,13 @@ class StoppedWork:
     def _is_paused(self, alias: str) -> bool:
         session = self._view.session(alias)
         return bool(session and session.paused)
+
+
+def _pauses(event: ev.Event) -> bool:
+    """For a budget, or for a model with no price. The operator's own pause has no `detail`."""
+    if isinstance(event, ev.OperatorPaused):
+        return bool(event.detail)
+    return isinstance(event, ev.Paused)
 
 
 def _admits(one: Events, other: Events, *, only_questions: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Where only a what-if's budgets would halt a running handler."""
+"""Where only a what-if's budgets and prices would halt a running handler."""
 
 from callboard.actors import events as ev
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter
@@ -13,18 +13,27 @@ class TighterBudgets:
 
     def __init__(self, view: BoardView) -> None:
         self._view = view
-        self._recorded = view.config
+        self.recorded = view.config
+        self._unpriced = set(filter(view.pause_detail, view.aliases()))  # paused so in the record
 
     def note(self, recorded: Events) -> None:
         for event in recorded:
             if isinstance(event, ev.Configured):
-                self._recorded = event.config
+                self.recorded = event.config
+            elif isinstance(event, ev.OperatorPaused) and event.detail:
+                self._unpriced.add(event.alias)
+            elif isinstance(event, ev.OperatorResumed):
+                self._unpriced.discard(event.alias)
 
     def halts(self, alias: str, letter: Letter, now: float) -> bool:
+        if self._view.pause_detail(alias) and alias not in self._unpriced:
+            return True
         if letter.forced or alias == OPERATOR:
             return False
+        config = self._view.config
+        is_repriced = config.prices != self.recorded.prices
         return any(
-            budget_in(self._view.config, owner) != budget_in(self._recorded, owner)
+            (is_repriced or budget_in(config, owner) != budget_in(self.recorded, owner))
             and self._is_spent(owner, now)
             for owner in (alias, CALLBOARD)
         )

@@ -10,14 +10,13 @@ from .. import actual_values
 from ..arguments import (
     ASK_ALL_OPTIONS,
     ASK_OPTIONS,
-    CHARGE_KEYS,
     SEND_OPTIONS,
     STEP_CHOICES,
     read_ask_all,
-    read_charge,
     read_seconds,
     read_send,
 )
+from ..charges import CHARGE_KEYS, read_charge
 from ..declared_names import DeclaredNames
 from ..expectations import ANSWERS, MESSAGES, OUTCOME, REPLY
 from ..message_refs import read_reference
@@ -111,12 +110,12 @@ def _ack(node: Field, names: DeclaredNames) -> Action:
 @steps("charge")
 def _charge(node: Field, names: DeclaredNames) -> Action:
     fields = fields_of(node, "alias", *CHARGE_KEYS, "message")
-    alias, amounts = names.actor(fields["alias"]), read_charge(fields)
+    alias, scripted = names.actor(fields["alias"]), read_charge(fields)
     cause = read_reference(fields["message"], names) if "message" in fields else None
 
     def charge(run: RunState) -> Operation[None]:
         message = cause.heard_by(run, alias) if cause else None
-        yield from run.session(alias).charge(**amounts, message=message)
+        yield from scripted.make(run.session(alias), message)
 
     return charge
 
