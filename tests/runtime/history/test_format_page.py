@@ -51,6 +51,8 @@ def test_every_type_and_field_is_documented(heading, kind):
     assert row, f"add a row for `{type_name(kind)}` under {heading}"
     # The page states once what every event has, and how a letter and a config are shared.
     common = {"Commands": ["alias"], "Events": ["at", "alias", "letter", "config"], "Values": []}
+    if kind is commands.AskAll:  # its row refers to that of `send`
+        common[heading] += attrs.fields_dict(commands.Send)
     assert undocumented(kind, row[1], common[heading]) == set()
 
 
