@@ -7,7 +7,7 @@ import json
 from datetime import datetime
 from pathlib import Path
 
-from callboard.core.base.program_usage import Fields, codex_usage
+from callboard.models.program_files import Fields, codex_usage
 
 from ..driver import ModelUsage
 

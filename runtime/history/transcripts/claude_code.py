@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from callboard.core.base.program_usage import Fields
+from callboard.models.program_files import Fields
 
 from . import claude_inbox
 from .claude_index import LEAD, SPAWN_TOOLS, WANTED, Agent, Index, call_key, tool_calls

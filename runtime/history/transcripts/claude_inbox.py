@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from callboard.actors.plain_json import Json
-from callboard.core.base.program_usage import Fields
+from callboard.models.program_files import Fields
 
 from .entries import Entry, Message, Skipped, time_of
 from .input_file import InputFile

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import define, evolve
 
-from callboard.core.base.program_usage import CallUsage, Fields, claude_subagent_files, claude_usage
+from callboard.models.program_files import CallUsage, Fields, claude_subagent_files, claude_usage
 
 from .input_file import InputFile
 from .program_files import USER, Names, digest, first_line, lines_with, text_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from callboard.core.base.program_usage import CallUsage, Fields, codex_counts, codex_usage
+from callboard.models.program_files import CallUsage, Fields, codex_counts, codex_usage
 
 from .codex_threads import Thread, name_of_path, threads_of
 from .entries import Entry, Member, Message, Skipped, unreadable_counts

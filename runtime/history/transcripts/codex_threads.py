@@ -5,7 +5,7 @@ from pathlib import Path
 
 from attrs import define
 
-from callboard.core.base.program_usage import Fields
+from callboard.models.program_files import Fields
 
 from .input_file import InputFile
 from .program_files import USER, Names, first_line

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from callboard.actors.errors import LogError
-from callboard.core.base.program_usage import CallUsage, Fields
+from callboard.models.program_files import CallUsage, Fields
 
 from .entries import Entry, ModelCall
 from .input_file import InputFile

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from callboard.core.base.program_usage import claude_usage
+from callboard.models.program_files import claude_usage
 
 from .transcript import Line, ModelCall
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from attrs import frozen
 
-from callboard.core.base.program_usage import codex_usage
+from callboard.models.program_files import codex_usage
 
 from .transcript import Line, ModelCall
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from callboard.core.base.program_usage import Fields
+from callboard.models.program_files import Fields
 
 
 @frozen(kw_only=True)

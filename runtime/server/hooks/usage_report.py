@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import Factory, define
 
-from callboard.core.base.program_usage import claude_subagent_files
+from callboard.models.program_files import claude_subagent_files
 from callboard.server.project.client import NoServer
 from callboard.server.project.defaults import MOST_CHARGES
 from callboard.server.project.home import Home
