@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 from attrs import field, frozen
 
 from callboard.actors.errors import CallboardError
+from callboard.actors.model_call import ModelCall
 from callboard.core.base.hiding import Secrets
 from callboard.server.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
@@ -43,19 +44,6 @@ class Settings:
 
 
 @frozen(kw_only=True)
-class ModelUsage:
-    """What has been used since the last report. `input` includes the cached tokens."""
-
-    model: str | None
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    cost: float | None = None  # with `None`, it is priced from its tokens
-    key: str | None = None  # usage that is reported again under one key counts once
-
-
-@frozen(kw_only=True)
 class ToolUse:
     name: str  # as `allow` would name it
     summary: str  # its command or file, for a person to read
@@ -69,12 +57,20 @@ class Permission:
 
 
 class Listener(Protocol):
-    """A driver awaits each of these as soon as it learns of it. None of them raises."""
+    """A driver calls each of these as soon as it learns of it. None of them raises."""
 
     async def conversation_opened(self, id: str, *, resumed: bool) -> None: ...
 
-    async def used(self, usage: ModelUsage) -> None:
-        """As each model request ends, those of subagents and compaction included."""
+    def model_chosen(self, provider: str | None, model: str) -> None:
+        """Before its first request, if the program will report no cost for this model."""
+
+    async def used(
+        self, call: ModelCall, *, cost: float | None = None, key: str | None = None
+    ) -> None:
+        """As each model request ends, those of subagents and compaction included.
+
+        `cost` is the program's own figure. A call that is reported again under a `key` counts once.
+        """
 
     async def tool_called(self, use: ToolUse) -> None:
         """Not for the board's own tools, which report themselves."""

@@ -8,23 +8,22 @@ from typing import Any
 
 from attrs import evolve
 
-from callboard.actors import commands as cmd
 from callboard.actors.errors import CallboardError
+from callboard.actors.model_call import ModelCall
 from callboard.actors.outcomes import Pin
 from callboard.actors.view import BoardView
 from callboard.adapters._loop import in_task
-from callboard.adapters.prices import price
 from callboard.core.base.logger import logger
 from callboard.core.operations import turn as operations
 from callboard.core.operations.agent import query
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.tool_waits import until_mounted
+from callboard.models.charging import charge_for
 from callboard.tools.results import ToolResult, failure
 
 from .driver import (
     TOKEN_VARIABLE,
     Driver,
-    ModelUsage,
     Permission,
     ProgramCrashed,
     ProgramUnavailable,
@@ -61,6 +60,7 @@ class Program:
         self._knows_board = False
         self._known_pins: set[str] = set()  # the ids of those that are surely in its context
         self._interrupting: asyncio.Task[None] | None = None
+        self._model: tuple[str | None, str | None] = None, None  # and before it, its provider
         self._unpriced: set[str | None] = set()
         # A conversation can be resumed only by the same program, in the same folder.
         self._place = {"program": driver.__name__, "cwd": str(settings.cwd)}
@@ -81,6 +81,8 @@ class Program:
         assert self._driver
         self._turn, self._cause = turn, turn.message.id
         try:
+            await turn.check(*self._model)
+            turn.raise_if_stopped()
             mail = [turn.message, *await in_task(turn.operations.take_waiting_mail())]
             pins = await self._pins()
             board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
@@ -115,14 +117,18 @@ class Program:
                 stored = {"id": id, **self._place}
                 await in_task(operations.store_now(self.session, _CONVERSATION, stored))
 
-    async def used(self, usage: ModelUsage) -> None:
-        tokens, cost = usage.input + usage.output, usage.cost
-        if cost is None:
-            cost = self._price(usage)
-        if tokens or cost:
-            charge = cmd.Charge(
-                self.session.alias, tokens, cost, usage.model, self._cause, usage.key
-            )
+    def model_chosen(self, provider: str | None, model: str) -> None:
+        self._model = provider, model
+
+    async def used(
+        self, call: ModelCall, *, cost: float | None = None, key: str | None = None
+    ) -> None:
+        alias, config = self.session.alias, self.session.engine.view.config
+        charge = charge_for(alias, call, config, reported=cost, cause=self._cause, key=key)
+        if charge.unpriced and call.model not in self._unpriced:
+            self._unpriced.add(call.model)
+            logger.warning("model_has_no_price", alias=alias, model=call.model)
+        if charge.tokens or charge.cost:
             with suppress(CallboardError):
                 await in_task(operations.charge(self.session, charge))
         if self._turn:
@@ -180,19 +186,6 @@ class Program:
 
     async def _pins(self) -> list[Pin]:
         return await in_task(query(self.session, lambda view: view.pins(self.session.alias)))
-
-    def _price(self, usage: ModelUsage) -> float:
-        cost = price(
-            usage.model or "",
-            input=usage.input,
-            output=usage.output,
-            cache_read=usage.cache_read,
-            cache_write=usage.cache_write,
-        )
-        if cost is None and usage.model not in self._unpriced:
-            self._unpriced.add(usage.model)
-            logger.warning("model_has_no_price", alias=self.session.alias, model=usage.model)
-        return cost or 0
 
     async def _note(self, kind: str, text: str) -> None:
         with suppress(CallboardError):  # its board has closed

@@ -15,6 +15,7 @@ from callboard.adapters._final_text import Sends
 from callboard.adapters._loop import in_task, on_thread
 from callboard.api.session import Session
 from callboard.core.operations.turn import TurnOperations
+from callboard.models.charging import check_before_call
 from callboard.tools.results import MCP_SIZES, ToolResult, failure
 
 from .driver import Driver, Permission, ProgramCrashed, ToolUse, TurnFailed
@@ -93,12 +94,13 @@ class Turn:
         if self._why_stopped:
             raise self._why_stopped
 
-    async def check(self) -> None:
-        """Stop the turn if the session is not to go on."""
+    async def check(self, provider: str | None = None, model: str | None = None) -> None:
+        """Stop the turn if the session is not to go on, or not with a `model` that has no price."""
         if not self.operations.is_wanted():
             self.stop(Halted(Reason.TIMEOUT, "the turn took too long"))
         try:
-            await self._in_context(in_task(self._session._operations.check()))
+            check = check_before_call(self._session._operations, provider, model)
+            await self._in_context(in_task(check))
         except SessionClosed:
             self.stop(RetryLater(0))  # which keeps its mail, and uses up no retry
         except CallboardError as error:

@@ -42,14 +42,14 @@ def read_log(
 def open_history(
     path: LogPath, *, config: ConfigSource = None, format: str | None = None
 ) -> Iterator[History]:
-    """`config` and `format` matter only to a transcript, and of the config only its groups."""
+    """`config` and `format` matter only to a transcript, which takes its groups and prices."""
     file, settings = path_of(path), load_config(config)
     chosen = None if format is None else format_named(format)
     with ExitStack() as stack:
         history = None if file.is_dir() else _open_own(file, stack)
         if history is None:
             scratch = stack.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY))
-            history = TranscriptHistory(survey_of(file, chosen, scratch), settings)
+            history = TranscriptHistory(survey_of(file, chosen, scratch, settings), settings)
         yield history
 
 

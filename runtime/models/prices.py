@@ -64,7 +64,8 @@ class _ListedModel:
             self._rates[band] = self._rates_above(band)
         each_call, fresh, read, write, write_1h, output = self._rates[band]
         cached = call.cache_read * read + call.cache_write * write + call.cache_write_1h * write_1h
-        return round(each_call + call.input * fresh + cached + call.output * output, 12)
+        uncached = (call.input + call.unsplit) * fresh + call.output * output
+        return round(each_call + uncached + cached, 12)
 
     def _rates_above(self, start: int) -> tuple[float, ...]:
         least = ModelCall(input=start + 1)

@@ -1,10 +1,15 @@
-"""Where Claude Code and Codex write a model call's tokens, for all that read their transcripts."""
+"""The files in which Claude Code and Codex keep a conversation: JSON Lines that grow."""
 
+import json
+import re
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from attrs import frozen
+
+from .usage import count_of
 
 
 @frozen
@@ -34,12 +39,7 @@ class Fields:
         return value if isinstance(value, str) and value else None
 
     def count(self, *keys: str) -> int:
-        """A file that went through another tool may have 12 as 12.0, or as text."""
-        value = self.get(*keys)
-        try:
-            return max(int(value), 0) if type(value) in (int, float, str) else 0
-        except (ValueError, OverflowError):
-            return 0
+        return count_of(self.get(*keys))
 
     @property
     def at(self) -> float | None:
@@ -50,51 +50,34 @@ class Fields:
 
 
 @frozen(kw_only=True)
-class CallUsage:
-    id: str | None = None
-    model: str | None = None
-    input: int = 0  # with the cached tokens
-    output: int = 0  # with the reasoning
-    cache_read: int = 0
-    cache_write: int = 0
+class Line(Fields):
+    start: int  # in bytes
+    end: int
 
-    @property
-    def tokens(self) -> int:
-        return self.input + self.output
+
+def read_lines(
+    path: Path, offset: int = 0, wanted: re.Pattern[bytes] | None = None
+) -> Iterator[Line]:
+    """From `offset` on. A last line that is still being written is left for the next reading.
+
+    A line in which `wanted` is not found is not parsed, and has no fields.
+    """
+    with path.open("rb") as file:
+        file.seek(offset)
+        for raw in file:
+            is_whole, value = raw.endswith(b"\n"), None
+            try:
+                if not wanted or not is_whole or wanted.search(raw):
+                    value = json.loads(raw)
+            except (ValueError, RecursionError):
+                if not is_whole:
+                    return
+            end = offset + len(raw)
+            yield Line(start=offset, end=end, value=value)
+            offset = end
 
 
 def claude_subagent_files(session: Path) -> list[Path]:
-    return sorted((session.with_suffix("") / "subagents").rglob("*.jsonl"))
-
-
-def claude_usage(response: Fields) -> CallUsage:
-    """A call has a line for each block of its reply. An early one may undercount its output."""
-    read = response.count("usage", "cache_read_input_tokens")
-    written = response.count("usage", "cache_creation_input_tokens")
-    return CallUsage(
-        id=response.text("id"),
-        model=response.text("model"),
-        input=response.count("usage", "input_tokens") + read + written,
-        output=response.count("usage", "output_tokens"),
-        cache_read=read,
-        cache_write=written,
-    )
-
-
-def codex_usage(line: Fields) -> CallUsage | None:
-    """The call that a line records, if it records one."""
-    if line.get("type") != "token_usage_record":
-        return None
-    record = line.part("payload")
-    return codex_counts(record.part("usage"), record.text("model"), record.text("response_id"))
-
-
-def codex_counts(counts: Fields, model: str | None = None, id: str | None = None) -> CallUsage:
-    return CallUsage(
-        id=id,
-        model=model,
-        input=counts.count("input_tokens"),
-        output=counts.count("output_tokens"),
-        cache_read=counts.count("cached_input_tokens"),
-        cache_write=counts.count("cache_write_input_tokens"),
-    )
+    """The session's own calls, such as a compaction, are filed as if they were a subagent's."""
+    folder = session.with_suffix("") / "subagents"
+    return [*sorted(folder.rglob("*.jsonl")), *folder.glob("model-calls/*.jsonl.record")]

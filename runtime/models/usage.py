@@ -4,11 +4,14 @@ They differ in names, and in whether cached and reasoning tokens are counted wit
 output or beside them. Where there is a total, it settles that. Otherwise the names do.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from callboard.actors.model_call import ModelCall
+from attrs import evolve
+
+from callboard.actors.model_call import TOKEN_KINDS, ModelCall
 
 # Each name is in lower case, with no underscores. Those of nested details are read as the rest.
 _INPUT = ("prompttokens", "inputtokens", "prompttokencount", "input", "prompt")
@@ -22,7 +25,7 @@ _READ = (
 )
 _WRITE = (*_WRITE_BESIDE, "cachewriteinputtokens", "cachewritetokens", "cachecreation")
 _WRITE_5M = ("ephemeral5minputtokens",)
-_WRITE_1H = ("ephemeral1hinputtokens", "cachewrite1htokens")
+_WRITE_1H = ("ephemeral1hinputtokens", "cachewrite1htokens", "cachecreationephemeral1hinputtokens")
 _THOUGHTS = ("thoughtstokencount",)  # always beside the output
 _REASONING = (*_THOUGHTS, "reasoningtokens", "thoughttokens", "reasoningoutputtokens", "reasoning")
 _DETAILS = {
@@ -57,9 +60,14 @@ def read_usage(
     else:
         is_beside = "prompttokens" not in fields and count((*_READ_BESIDE, *_WRITE_BESIDE)) > 0
         is_beside = is_beside and "cachereadtokens" not in fields
-    if not is_beside:
-        input = max(input - read - write, 0)
+    if not is_beside and input >= read + write:  # a smaller input cannot include them
+        input -= read + write
     rest = max(total - input - read - write - output, 0)
+    # Where just one side is left out, it is what the total leaves.
+    if rest and output and fields.keys().isdisjoint(_INPUT):
+        input, rest = rest, 0
+    elif rest and input and fields.keys().isdisjoint(_OUTPUT):
+        output, rest = rest, 0
     reasoning = min(rest, count(_REASONING)) if total else count(_THOUGHTS)
     return ModelCall(
         provider=provider,
@@ -72,6 +80,15 @@ def read_usage(
         output=output + reasoning,
         unsplit=max(rest - reasoning, 0),
     )
+
+
+def remainder(total: ModelCall, *parts: ModelCall) -> ModelCall:
+    """What a running total has beyond these parts of it."""
+    left: dict[str, Any] = {
+        kind: max(getattr(total, kind) - sum(getattr(part, kind) for part in parts), 0)
+        for kind in (*TOKEN_KINDS, "unsplit")
+    }
+    return evolve(total, **left)
 
 
 def count_of(value: object) -> int:
@@ -93,9 +110,19 @@ def _flattened(usage: Mapping[Any, Any]) -> dict[str, Any]:
     outer = {plain_name(name): value for name, value in usage.items() if value is not None}
     inner: dict[str, Any] = {}
     for name in _DETAILS.intersection(outer):
+        if isinstance(outer[name], list):  # one for each request, from the Agents SDK for JS
+            outer[name] = _summed(outer[name])
         if isinstance(outer[name], Mapping):
             inner |= {plain_name(key): value for key, value in outer.pop(name).items() if value}
     return inner | outer
+
+
+def _summed(details: list[Any]) -> Counter[Any]:
+    counts = Counter[Any]()
+    for each in details:
+        if isinstance(each, Mapping):
+            counts.update({name: count_of(value) for name, value in each.items()})
+    return counts
 
 
 def _tier_of(fields: Mapping[str, Any], given: str | None) -> str | None:

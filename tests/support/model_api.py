@@ -13,7 +13,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from attrs import define, evolve, frozen
+from attrs import Factory, define, evolve, frozen
 
 
 @frozen
@@ -52,6 +52,7 @@ class Request:
     calls: list  # (tool, result text) since the last of those
     tokens: int = 0  # as served: input, cached input included, plus output
     padding: int = 0  # input tokens that a script adds, to fill the context and cause a compaction
+    more_usage: dict = Factory(dict)  # what a script adds to the usage of an Anthropic response
 
     @property
     def result(self):
@@ -202,6 +203,7 @@ def _write_message(request, answer, number, usage):
             "cache_creation_input_tokens": 100,
             "cache_read_input_tokens": usage.cached,
             "output_tokens": 1,
+            **request.more_usage,
         },
     }
     stop = {"stop_reason": "tool_use" if isinstance(answer, Call) else "end_turn"}

@@ -7,7 +7,8 @@ import urllib.request
 
 from hosting import PATIENCE
 
-from callboard.agents.driver import TOKEN_VARIABLE, ModelUsage, ToolUse
+from callboard.actors.model_call import ModelCall
+from callboard.agents.driver import TOKEN_VARIABLE, ToolUse
 from callboard.agents.handlers import _Handler
 
 
@@ -61,7 +62,7 @@ class _Program:
         """One model request."""
         if tool:
             await self.listener.tool_called(ToolUse(name=tool, summary="x"))
-        await self.listener.used(ModelUsage(model="gpt-5", input=tokens))
+        await self.listener.used(ModelCall(model="gpt-5", input=tokens))
         await asyncio.sleep(0.005)
 
     async def call(self, name, **arguments):

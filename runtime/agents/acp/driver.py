@@ -57,7 +57,7 @@ class AcpDriver:
         self._model_option: schema.SessionConfigOptionSelect | None = None
         self._model_chosen = settings.model is None
         self._instructed = False
-        self._meter = UsageMeter()
+        self._meter = UsageMeter(listener)
         self._in_turn = self._interrupted = False
         self._additions: list[str] = []  # for the running turn's next prompt
         self._prompt: _Prompt | None = None
@@ -255,8 +255,7 @@ class AcpDriver:
             self._cancel_prompt()  # which withdraws its open questions
             self._prompt = None
             cancelling.cancel()
-        if usage := self._meter.end_prompt(prompt.usage):
-            await self._listener.used(usage)
+        await self._meter.end_prompt(prompt.usage)
         text = "".join(prompt.text)
         if prompt.failed:
             raise RequestError(0, text.strip() or "its turn failed")
@@ -320,8 +319,7 @@ class AcpDriver:
         prompt = self._prompt
         match update:
             case schema.UsageUpdate(cost=schema.Cost() as cost):
-                if usage := self._meter.add_cost(cost):
-                    await self._listener.used(usage)
+                await self._meter.add_cost(cost)
             case schema.ConfigOptionUpdate():
                 self._read_options(update.config_options)
             case _ if prompt is None:

@@ -146,6 +146,13 @@ class ClaudeDriver:
         await self._await_board_tools()
         await self._override_users_allow_rules()
         self._usage.start_from(await self._totals())
+        await self._report_foreign_model()
+
+    async def _report_foreign_model(self) -> None:
+        """Claude Code knows the prices of its own models, and of no others."""
+        applied = (await self._connection.request("get_settings")).get("applied") or {}
+        if (model := applied.get("model")) and "claude" not in model.lower():
+            self._listener.model_chosen(None, model)
 
     async def _await_board_tools(self) -> None:
         while True:

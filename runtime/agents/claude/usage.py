@@ -8,17 +8,21 @@ import asyncio
 import itertools
 import uuid
 
-from ..driver import Listener, ModelUsage
-from .connection import Frame
+from callboard.actors.model_call import ModelCall
+from callboard.models.program_calls import claude_call
+from callboard.models.program_files import Fields
+from callboard.models.usage import read_usage, remainder
 
-_COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+from ..driver import Listener
+from .connection import Frame
 
 
 class UsageReporter:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._reported: dict[str, Frame] = {}  # the totals of each model
-        self._unfinished: Frame | None = None  # the response that is being streamed
+        self._unfinished: ModelCall | None = None  # the response that is being streamed
+        self._tiers: dict[str | None, str | None] = {}  # by model, as the totals have none
         self._keys = map(f"{uuid.uuid4().hex}:{{}}".format, itertools.count(1))
         self._lock = asyncio.Lock()
 
@@ -30,43 +34,28 @@ class UsageReporter:
         async with self._lock:
             for model, now in totals.items():
                 before = self._reported.get(model, {})
-                fresh, output, read, written = (now[n] - before.get(n, 0) for n in _COUNTS)
-                if fresh + output + read + written <= 0:
+                total = read_usage(now, model=model, tier=self._tiers.get(model))
+                earlier = read_usage(before)
+                if total.tokens <= earlier.tokens:
                     continue  # nothing new, or totals that later ones overtook
                 self._reported[model] = now
-                usage = ModelUsage(
-                    model=model,
-                    input=fresh + read + written,
-                    output=output,
-                    cache_read=read,
-                    cache_write=written,
-                    cost=now["costUSD"] - before.get("costUSD", 0),
-                    key=next(self._keys),
-                )
-                await self._listener.used(usage)
+                # For a model that it does not know, it reports the price of its default model.
+                is_guess = now.get("costBasis") == "unknown"
+                cost = None if is_guess else now["costUSD"] - before.get("costUSD", 0)
+                call = remainder(total, earlier)
+                await self._listener.used(call, cost=cost, key=next(self._keys))
 
     async def response_began(self, message: Frame) -> None:
         await self.report_unfinished()
-        self._unfinished = message
+        self._unfinished = call = claude_call(Fields(message))
+        self._tiers[call.model] = call.tier
 
     def response_ended(self) -> None:
         self._unfinished = None
 
     async def report_unfinished(self) -> None:
         """The totals leave out a response that was cut short, though its input is charged."""
-        message, self._unfinished = self._unfinished, None
-        if message is None:
-            return
-        counts = message["usage"]
-        read = counts.get("cache_read_input_tokens") or 0
-        written = counts.get("cache_creation_input_tokens") or 0
-        usage = ModelUsage(
-            model=message["model"],
-            input=(counts.get("input_tokens") or 0) + read + written,
-            output=counts.get("output_tokens") or 0,
-            cache_read=read,
-            cache_write=written,
-            key=next(self._keys),
-        )
-        async with self._lock:
-            await self._listener.used(usage)
+        call, self._unfinished = self._unfinished, None
+        if call:
+            async with self._lock:
+                await self._listener.used(call, key=next(self._keys))

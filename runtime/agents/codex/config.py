@@ -5,8 +5,6 @@ from typing import Any
 
 from acp import RequestError
 
-from callboard.adapters.prices import price
-
 from ..driver import MCP_SERVER, TOKEN_VARIABLE, ProgramCrashed, ProgramUnavailable, Settings
 from .server import AppServer
 
@@ -66,7 +64,6 @@ async def check_installation(settings: Settings) -> str | None:
         user_agent = await server.initialize()
         config = await read_config(server, settings)
         await _check_sign_in(server, settings, config)
-        model = settings.model or config.get("model") or await _default_model(server)
     except (ProgramCrashed, RequestError) as error:
         raise ProgramUnavailable(
             f"Codex does not start: {error}. Check its config.toml, or update it."
@@ -76,8 +73,6 @@ async def check_installation(settings: Settings) -> str | None:
     version = re.search(r"/(\d+)\.(\d+)", user_agent)
     if version and (int(version[1]), int(version[2])) < _TESTED_VERSION:
         return "a Codex older than {}.{} may report no usage".format(*_TESTED_VERSION)
-    if not model or price(model, input=1, output=1) is None:
-        return f"the price of {f'the model {model}' if model else 'its default model'} is unknown"
     return None
 
 
@@ -90,11 +85,6 @@ async def _check_sign_in(server: AppServer, settings: Settings, config: dict[str
     account = await server.request("account/read")
     if account["requiresOpenaiAuth"] and not account["account"]:
         raise ProgramUnavailable("Codex is signed out. Run `codex login`.")
-
-
-async def _default_model(server: AppServer) -> str | None:
-    models = (await server.request("model/list"))["data"]
-    return next((model["model"] for model in models if model["isDefault"]), None)
 
 
 async def _ignore(method: str, parameters: Any, is_notification: bool) -> None:

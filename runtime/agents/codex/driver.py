@@ -73,6 +73,7 @@ class CodexDriver:
             raise ProgramCrashed(f"Codex could not open a conversation: {error}") from None
         self._board_server = board_server_name(config)
         self._thread, self._model = opened["thread"]["id"], opened["model"]
+        self._listener.model_chosen(opened.get("modelProvider"), opened["model"])
         self._follow_usage(opened["thread"])
         await self._listener.conversation_opened(self._thread, resumed=bool(resumed))
 
@@ -158,8 +159,8 @@ class CodexDriver:
 
     async def _report_usage(self) -> None:
         for reader in list(self._usage.values()):
-            for usage in reader.read():
-                await self._listener.used(usage)
+            for id, call in reader.read():
+                await self._listener.used(call, key=id)
 
     async def _receive(self, method: str, parameters: Any, is_notification: bool) -> Any:
         if not is_notification:

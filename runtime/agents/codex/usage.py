@@ -3,53 +3,31 @@
 Its notifications will not do: they name no model, and come only when a request's tools have ended.
 """
 
-import json
 from datetime import datetime
 from pathlib import Path
 
-from callboard.models.program_files import Fields, codex_usage
-
-from ..driver import ModelUsage
+from callboard.actors.model_call import ModelCall
+from callboard.models.program_calls import CALL_LINES, CallReader, call_id
+from callboard.models.program_files import read_lines
 
 
 class UsageReader:
     def __init__(self, thread: str, path: Path, since: datetime) -> None:
-        self._thread, self._path, self._since = thread, path, since
-        self._offset = 0
+        self._thread, self._path, self._since = thread, path, since.timestamp()
+        self._reader, self._offset = CallReader(), 0
 
-    def read(self) -> list[ModelUsage]:
-        """The model requests that have ended since the last call."""
+    def read(self) -> list[tuple[str | None, ModelCall]]:
+        """The model requests that have ended since the last call, each with its id."""
         if not self._path.exists():  # until the thread's first turn
             return []
         found = []
-        with self._path.open("rb") as transcript:
-            transcript.seek(self._offset)
-            for line in transcript:
-                if not line.endswith(b"\n"):
-                    break
-                self._offset += len(line)
-                if b'"token_usage_record"' in line and (usage := self._usage(line)):
-                    found.append(usage)
+        for line in read_lines(self._path, self._offset, CALL_LINES):
+            self._offset = line.end
+            # A transcript also has what earlier runs used, and a subagent's may copy its parent's.
+            if (
+                (call := self._reader.read(line))
+                and line.get("payload", "thread_id") == self._thread
+                and (line.at or 0) >= self._since
+            ):
+                found.append((call_id(line), call))
         return found
-
-    def _usage(self, line: bytes) -> ModelUsage | None:
-        try:
-            record = Fields(json.loads(line))
-        except ValueError:  # Codex was killed as it wrote this line
-            return None
-        usage = codex_usage(record)
-        # A transcript also has what earlier runs used, and a subagent's may copy its parent's.
-        if (
-            usage is None
-            or record.get("payload", "thread_id") != self._thread
-            or (record.at or 0) < self._since.timestamp()
-        ):
-            return None
-        return ModelUsage(
-            model=usage.model,
-            input=usage.input,
-            output=usage.output,
-            cache_read=usage.cache_read,
-            cache_write=usage.cache_write,
-            key=usage.id,
-        )

@@ -8,8 +8,9 @@ from typing import Any
 from attrs import Factory, define
 
 from callboard.actors.plain_json import Json
+from callboard.models.usage import read_usage
 
-from .entries import Entry, Member, ModelCall, Skipped, count_of
+from .entries import Entry, Member, Skipped, Spent
 
 TOOL_CALLS = "tool calls"
 TOOL_RESULTS = "tool results"
@@ -116,7 +117,7 @@ def json_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def cost_of(value: object) -> float | None:
+def amount_of(value: object) -> float | None:
     try:
         cost = float(value) if isinstance(value, int | float | str) else -1.0
     except (ValueError, OverflowError):
@@ -125,45 +126,16 @@ def cost_of(value: object) -> float | None:
 
 
 def call_of(
-    speaker: str, usage: object, *, model: str = "", cost: object = None, at: float | None = None
-) -> ModelCall | None:
-    """Reads the usage of OpenAI, Anthropic, Gemini and LangChain. None if there is none."""
-    counts = object_of(usage)
-    price = cost_of(first_of(counts, "cost", "total_cost") if cost is None else cost)
-    if not counts and price is None:
-        return None
-    given = _count(counts, "input_tokens", "prompt_tokens", "inputTokens", "promptTokens")
-    given = given or _count(counts, "prompt_token_count", "promptTokenCount")
-    output = _count(counts, "output_tokens", "completion_tokens", "outputTokens")
-    output = output or _count(
-        counts, "completionTokens", "candidates_token_count", "candidatesTokenCount"
+    speaker: str, usage: object, response: Json | None = None, at: float | None = None
+) -> Spent | None:
+    """`response` is what holds the usage, and may name its model, provider, tier and cost."""
+    about = response or {}
+    call = read_usage(
+        usage,
+        provider=name_in(about, "model_provider", "provider").lower() or None,
+        model=name_in(about, "model_name", "model") or None,
+        tier=name_in(about, "service_tier") or None,
     )
-    output += _count(counts, "thoughts_token_count", "thoughtsTokenCount")  # apart in Gemini
-    read = _count(counts, "cache_read_input_tokens", "cacheReadInputTokens")
-    written = _count(counts, "cache_creation_input_tokens", "cacheWriteInputTokens")
-    if "prompt_tokens" not in counts:
-        given += read + written  # Anthropic and Bedrock count cached input apart.
-    total = _count(counts, "total_tokens", "totalTokens")
-    unsplit = 0 if given else max(total - output, 0)
-    if not (given or output or unsplit or price):
-        return None
-    found = first_of(counts, "input_token_details", "input_tokens_details", "prompt_tokens_details")
-    details = next(iter(objects_in(found)), object_of(found)) if found else {}
-    return ModelCall(
-        speaker=speaker,
-        input=given,
-        output=output,
-        unsplit=unsplit,
-        cache_read=read or _count(details, "cache_read", "cached_tokens"),
-        cache_write=written or _count(details, "cache_creation", "cache_write_tokens"),
-        model=model or None,
-        cost=price,
-        at=at,
-    )
-
-
-def _count(counts: Json, *keys: str) -> int:
-    for key in keys:
-        if (value := counts.get(key)) is not None:
-            return count_of(value)
-    return 0
+    given = about.get("cost")
+    cost = amount_of(first_of(object_of(usage), "cost", "total_cost") if given is None else given)
+    return Spent(speaker=speaker, call=call, cost=cost, at=at) if call.tokens or cost else None

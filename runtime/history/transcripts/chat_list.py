@@ -4,7 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, groupby, pairwise
+from typing import Any
 
+from attrs import evolve
+
+from callboard.actors.model_call import TOKEN_KINDS, ModelCall
 from callboard.actors.plain_json import Json
 
 from . import chat_fields as chat
@@ -15,8 +19,8 @@ from .entries import (
     Inferred,
     Member,
     Message,
-    ModelCall,
     Skipped,
+    Spent,
     time_of,
     unreadable_counts,
 )
@@ -140,9 +144,8 @@ def _usage(item: Json) -> object:
     return usage
 
 
-def _call(sender: str, item: Json, at: float | None) -> ModelCall | None:
-    usage = _usage(item)
-    return chat.call_of(sender, usage, model=name_in(item, "model"), cost=item.get("cost"), at=at)
+def _call(sender: str, item: Json, at: float | None) -> Spent | None:
+    return chat.call_of(sender, _usage(item), item, at)
 
 
 def _call_text(call: Json) -> str:
@@ -160,7 +163,7 @@ def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
     """Shares out the totals of a whole chat, such as the `cost` of AG2's ChatResult."""
     cost = object_of(holder.get("cost"))
     models = object_of(cost.get("usage_including_cached_inference", cost))
-    by_model = (chat.call_of("", usage, model=model) for model, usage in models.items())
+    by_model = (chat.call_of("", usage, {"model": model}) for model, usage in models.items())
     totals = list(filter(None, by_model)) or list(filter(None, [_call("", holder, None)]))
     yield from unreadable_counts(models or _usage(holder))
     if not totals:
@@ -169,7 +172,7 @@ def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
     listed = list(entries)
     people = {each.name for each in listed if isinstance(each, Member) and not each.is_model}
     sends = [(place, each) for place, each in enumerate(listed) if isinstance(each, Message)]
-    if any(isinstance(each, ModelCall) for each in listed):
+    if any(isinstance(each, Spent) for each in listed):
         yield from listed
         return
     yield Inferred("each message's tokens and cost, as an equal share of the chat's total")
@@ -182,20 +185,16 @@ def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
         yield entry
 
 
-def _share(totals: list[ModelCall], message: Message, rank: int, count: int) -> ModelCall:
-    def part(amounts: Iterable[int]) -> int:
-        each, spare = divmod(sum(amounts), count)
+def _share(totals: list[Spent], message: Message, rank: int, count: int) -> Spent:
+    def part(kind: str) -> int:
+        each, spare = divmod(sum(getattr(total.call, kind) for total in totals), count)
         return each + (rank < spare)
 
+    parts: dict[str, Any] = {kind: part(kind) for kind in (*TOKEN_KINDS, "unsplit")}
     costs = [total.cost for total in totals if total.cost is not None]
-    return ModelCall(
+    return Spent(
         speaker=message.sender,
-        input=part(total.input for total in totals),
-        output=part(total.output for total in totals),
-        unsplit=part(total.unsplit for total in totals),
-        cache_read=part(total.cache_read for total in totals),
-        cache_write=part(total.cache_write for total in totals),
-        model=totals[0].model if len(totals) == 1 else None,
+        call=evolve(totals[0].call if len(totals) == 1 else ModelCall(), **parts),
         cost=sum(costs) / count if costs else None,
         at=message.at,
     )

@@ -12,9 +12,9 @@ from callboard.models.program_files import Fields
 
 from . import claude_inbox
 from .claude_index import LEAD, SPAWN_TOOLS, WANTED, Agent, Index, call_key, tool_calls
-from .entries import Entry, Inferred, Member, Message, Remark, Skipped, unreadable_counts
+from .entries import Entry, Inferred, Member, Message, Remark, Skipped, Spent, unreadable_counts
 from .input_file import InputFile
-from .program_files import USER, digest, lines_with, merged, model_call, text_of
+from .program_files import USER, digest, lines_with, merged, text_of
 
 _OPENING_TYPES = ("queue-operation", "permission-mode", "mode", "attachment", "api-request-route")
 _PEER_MAIL = re.compile(r'<(?:teammate|agent)-message (?:teammate_id|from)="([^"<]+)"[^<>]*>')
@@ -89,9 +89,9 @@ class _Reader:
             return
         agent = self._index.agent_of(line)
         if kind in ("assistant", "model_call") and (
-            usage := self._index.usage.pop(call_key(line), None)
+            call := self._index.calls.pop(call_key(line), None)
         ):
-            yield model_call(agent.name, usage, line.at)
+            yield Spent(speaker=agent.name, call=call, at=line.at)
         is_queued = kind == "queued_command"
         text = text_of(
             line.part(*(("attachment", "prompt") if is_queued else ("message", "content")))

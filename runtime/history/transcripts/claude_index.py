@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from attrs import define, evolve
+from attrs import define
 
-from callboard.models.program_files import CallUsage, Fields, claude_subagent_files, claude_usage
+from callboard.actors.model_call import ModelCall
+from callboard.models.program_calls import CallReader, call_id
+from callboard.models.program_files import Fields, claude_subagent_files
 
 from .input_file import InputFile
 from .program_files import USER, Names, digest, first_line, lines_with, text_of
@@ -33,8 +35,7 @@ class Agent:
 
 
 def call_key(line: Fields) -> bytes:
-    id = line.get("message", "id") or line.get("uuid") or line.value
-    return digest(id, line.get("requestId"))
+    return digest(call_id(line) or line.value, line.get("requestId"))
 
 
 def tool_calls(line: Fields) -> list[Fields]:
@@ -44,7 +45,7 @@ def tool_calls(line: Fields) -> list[Fields]:
 class Index:
     def __init__(self, files: Iterable[InputFile]) -> None:
         self.files: list[tuple[float, InputFile]] = []  # each with the time of its first line
-        self.usage: dict[bytes, CallUsage] = {}  # by `call_key`
+        self.calls: dict[bytes, ModelCall] = {}  # by `call_key`
         self.with_tools: set[bytes] = set()  # the calls that did not end a turn
         self.failed: set[str | None] = set()  # tool calls, by id
         self.spawns: dict[str | None, Agent] = {}  # by the tool call's id
@@ -69,7 +70,7 @@ class Index:
         return self._sessions[line.text("sessionId")]
 
     def _scan(self, file: InputFile) -> None:
-        start, model = None, None
+        start, reader = None, CallReader()
         for line in lines_with(file, WANTED, quiet=True):
             kind = line.get("type")
             if kind not in ("user", "assistant", "attachment"):
@@ -81,22 +82,19 @@ class Index:
             agent.has_lines = True
             if line.get("teamName") and not agent.parent:
                 agent.name, agent.is_teammate = line.text("agentName") or LEAD, True
+            if call := reader.read(line):
+                self._count(line, call)
             if kind == "assistant":
-                self._count(line, claude_usage(line.part("message")))
                 self._note_tool_calls(agent, line)
             elif kind == "user":
                 self._note_results(line)
-            elif line.get("attachment", "type") == "model_call":
-                model = line.text("attachment", "sent", "model") or model
-                usage = claude_usage(line.part("attachment", "came"))
-                self._count(line, evolve(usage, model=usage.model or model))
         self.files.append((start or 0, file))
 
-    def _count(self, line: Fields, usage: CallUsage) -> None:
+    def _count(self, line: Fields, call: ModelCall) -> None:
         # A fork's copy of a line may have its counts zeroed.
         key = call_key(line)
-        if usage.tokens > (self.usage[key].tokens if key in self.usage else 0):
-            self.usage[key] = usage
+        if call.tokens > (self.calls[key].tokens if key in self.calls else 0):
+            self.calls[key] = call
 
     def _note_tool_calls(self, agent: Agent, line: Fields) -> None:
         for call in tool_calls(line):
@@ -172,7 +170,6 @@ def _with_subagents(files: Iterable[InputFile]) -> Iterator[InputFile]:
 
 def _subagent_paths(session: InputFile, sessions_of: dict[Path, str | None]) -> Iterator[Path]:
     yield from claude_subagent_files(session.path)
-    yield from (session.path.with_suffix("") / "subagents" / _SIDE_CALLS).glob("*.jsonl.record")
     if session.path.name.startswith("agent-"):
         return
     # Some older releases put them beside the session.

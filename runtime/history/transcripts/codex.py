@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from attrs import evolve
-
-from callboard.models.program_files import CallUsage, Fields, codex_counts, codex_usage
+from callboard.actors.model_call import ModelCall
+from callboard.models.program_calls import CallReader, call_id
+from callboard.models.program_files import Fields
+from callboard.models.usage import remainder
 
 from .codex_threads import Thread, name_of_path, threads_of
-from .entries import Entry, Member, Message, Skipped, unreadable_counts
+from .entries import Entry, Member, Message, Skipped, Spent, unreadable_counts
 from .input_file import InputFile
-from .program_files import USER, digest, lines_with, merged, model_call, text_of
+from .program_files import USER, digest, lines_with, merged, text_of
 
 _WANTED = re.compile(
     r'"type": ?"(?:session_meta|turn_context|token_|task_|user_message|agent_message|message"'
-    r"|UserMessage|AgentMessage|SubAgentActivity|CollabAgentToolCall|collab_agent_spawn_end)"
+    r"|UserMessage|AgentMessage|SubAgentActivity|CollabAgentToolCall|collab_agent_spawn_end"
+    r"|thread_settings_applied)"
 )
 _ROLES = {
     "user_message": "user",
@@ -49,8 +51,8 @@ def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
 class _Reader:
     def __init__(self, thread: Thread, threads: list[Thread]) -> None:
         self._thread, self._threads = thread, threads
-        self._model: str | None = None
-        self._total: CallUsage | None = None
+        self._reader = CallReader()
+        self._total: ModelCall | None = None
         self._recorded: set[str | None] = set()
         self._missing: set[str] = set()
         self._unpaid: list[Message] = []  # Codex writes a call's tokens after its messages
@@ -58,18 +60,16 @@ class _Reader:
     def entries(self) -> Iterator[Entry]:
         copied = others = 0
         for line, is_copy in self._lines():
-            if line.get("type") == "turn_context":
-                self._model = line.text("payload", "model") or self._model
-            usage = self._usage(line)
+            call = self._call(line)
             if not is_copy:
                 yield from unreadable_counts(
                     line.get("payload", "usage") or line.get("payload", "info")
                 )
             if is_copy:
                 copied += 1
-            elif usage and usage.tokens:
+            elif call and call.tokens:
                 at = self._unpaid[0].at if self._unpaid else line.at
-                yield model_call(self._thread.name, usage, at)
+                yield Spent(speaker=self._thread.name, call=call, at=at)
                 yield from self._flush()
             elif message := self._message(line):
                 if message.sender == self._thread.name:
@@ -108,34 +108,27 @@ class _Reader:
             latest = line.at if is_copy and line.at else latest
             yield line, is_copy
 
-    def _usage(self, line: Fields) -> CallUsage | None:
-        if usage := codex_usage(line):
+    def _call(self, line: Fields) -> ModelCall | None:
+        if call := self._reader.read(line):
+            id = call_id(line)
             is_other = line.get("payload", "thread_id") not in (None, self._thread.id)
-            if (is_other and self._thread.meta.value) or (usage.id and usage.id in self._recorded):
+            if (is_other and self._thread.meta.value) or (id and id in self._recorded):
                 return None
-            self._recorded.add(usage.id)
-            return evolve(usage, model=usage.model or self._model)
+            self._recorded.add(id)
+            return call
         # Older releases have only a running total, which they often repeat.
         info = line.part("payload", "info")
         if self._recorded or not info.get("total_token_usage"):
             return None
-        before, total = self._total, codex_counts(info.part("total_token_usage"))
-        last, self._total = codex_counts(info.part("last_token_usage")), total
-        if total == before:
-            return None
+        before, total = self._total, self._reader.codex_call(info.part("total_token_usage"))
+        last, self._total = self._reader.codex_call(info.part("last_token_usage")), total
         if before is None:
-            return evolve(
-                last if self._thread.meta.get("forked_from_id") else total, model=self._model
-            )
-        if total == last or total.input < before.input:  # it began again, as on a resume
-            return evolve(total, model=self._model)
-        return CallUsage(
-            model=self._model,
-            input=total.input - before.input,
-            output=max(total.output - before.output, 0),
-            cache_read=max(total.cache_read - before.cache_read, 0),
-            cache_write=max(total.cache_write - before.cache_write, 0),
-        )
+            return last if self._thread.meta.get("forked_from_id") else total
+        sides = total.whole_input, total.output
+        if sides == (before.whole_input, before.output):
+            return None
+        began_again = total == last or total.whole_input < before.whole_input  # as on a resume
+        return total if began_again else remainder(total, before)
 
     def _message(self, line: Fields) -> Message | None:
         item = line.part("payload", "item") if line.get("payload", "item") else line.part("payload")

@@ -8,6 +8,7 @@ from typing import IO
 
 from attrs import evolve
 
+from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.names import listed
 
@@ -33,17 +34,17 @@ def _known_formats() -> str:
     return "\n".join(("The known formats are:", *rows))
 
 
-def survey_of(path: Path, format: Format | None, scratch: IO[bytes]) -> Survey:
+def survey_of(path: Path, format: Format | None, scratch: IO[bytes], config: Config) -> Survey:
     file = InputFile(path)
     if path.is_dir():
-        survey = Survey(file, scratch, is_plain=False)
+        survey = Survey(file, scratch, config.prices, is_plain=False)
         survey.read(_folder_entries(file, format, scratch))
         return survey
     chosen = format or _format_of(file)
     if chosen is None:
         problem = f"{path} is not a callboard log, an export, or a transcript in a known format"
         raise LogError(f"{problem}. If it is one of these, give --format. {_known_formats()}")
-    survey = Survey(file, scratch, is_plain=chosen is PLAIN)
+    survey = Survey(file, scratch, config.prices, is_plain=chosen is PLAIN)
     survey.read(_entries(file, chosen))
     if format and not (survey.addressings or survey.calls):
         raise LogError(f"{path} has no messages in the format {format.name}: leave out --format")

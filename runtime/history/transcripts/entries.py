@@ -12,7 +12,9 @@ from typing import Any
 from attrs import frozen
 
 from callboard.actors.errors import BadArgument
+from callboard.actors.model_call import ModelCall
 from callboard.core.base.times import moment_of
+from callboard.models.usage import count_of
 
 UNREADABLE_COUNTS = "token counts that are no whole number"
 _COUNT_KEY = re.compile(r"tokens$|token_?count|^cache_(read|creation)$", re.IGNORECASE)
@@ -33,16 +35,11 @@ class Message:
 
 
 @frozen(kw_only=True)
-class ModelCall:
-    """One call, counted once. Yield it before the message that it wrote."""
+class Spent:
+    """A model call, counted once. Yield it before the message that it wrote."""
 
     speaker: str
-    input: int = 0  # with the cached tokens
-    output: int = 0
-    unsplit: int = 0  # more tokens, which the file does not split into input and output
-    cache_read: int = 0
-    cache_write: int = 0
-    model: str | None = None
+    call: ModelCall
     cost: float | None = None  # in US dollars; without it the call is priced by its `model`
     at: float | None = None
 
@@ -80,7 +77,7 @@ class Inferred:
     what: str
 
 
-Entry = Message | ModelCall | Remark | Member | Skipped | Inferred
+Entry = Message | Spent | Remark | Member | Skipped | Inferred
 
 
 def time_of(value: object) -> float | None:
@@ -89,14 +86,6 @@ def time_of(value: object) -> float | None:
         return None if value is None else moment_of(value).at
     except BadArgument:
         return None
-
-
-def count_of(value: object) -> int:
-    """A token count, which some files write as text. 0 for what is no count."""
-    try:
-        return max(int(value), 0) if isinstance(value, int | float | str) else 0
-    except (ValueError, OverflowError):
-        return 0
 
 
 def unreadable_counts(usage: object) -> list[Skipped]:

@@ -7,11 +7,12 @@ from itertools import groupby
 from attrs import evolve
 
 from callboard.actors.plain_json import Json
+from callboard.models.usage import count_of
 
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of
 from .chat_items import Item, has_items, items_of
-from .entries import Entry, Inferred, Member, Message, Skipped, count_of, unreadable_counts
+from .entries import Entry, Inferred, Member, Message, Skipped, unreadable_counts
 from .input_file import InputFile
 
 _NOT_SENT = {
@@ -124,7 +125,7 @@ def _entries(kind: str, fields: Json, node: str) -> Iterator[Entry]:
         metadata, "token_usage", "tokenUsage", "usage", "usage_metadata"
     )
     yield from unreadable_counts(usage)
-    if call := chat.call_of(sender, usage, model=name_in(metadata, "model_name", "model")):
+    if call := chat.call_of(sender, usage, metadata):
         yield call
     content = chat.content_of(fields["content"])
     yield from content.skipped()

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from callboard.actors.plain_json import Json
+from callboard.models.usage import remainder
 
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of, objects_in
 from .chat_items import has_items, items_of
-from .entries import Entry, Inferred, Member, Message, ModelCall, Skipped, unreadable_counts
+from .entries import Entry, Inferred, Member, Message, Skipped, Spent, unreadable_counts
 from .input_file import InputFile
 
 _UNNAMED = "assistant"
@@ -82,7 +83,7 @@ class _Speakers:
             yield Inferred(f"the name {_UNNAMED!r} for the first agent, which the items never name")
         sender = agent or _UNNAMED if role == "assistant" else role
         yield from unreadable_counts(item.get("usage"))
-        if call := chat.call_of(sender, item.get("usage"), model=name_in(item, "model")):
+        if call := chat.call_of(sender, item.get("usage"), item):
             yield call
         content = chat.content_of(item.get("content"))
         yield from content.skipped()
@@ -103,7 +104,7 @@ def _state(state: Json) -> Iterator[Entry]:
     agent = name_in(state, "current_agent", "currentAgent") or _UNNAMED
     for holder in (*responses, object_of(state.get("context"))):
         yield from unreadable_counts(holder.get("usage"))
-    calls: list[ModelCall | None] = []
+    calls: list[Spent | None] = []
     for item in items:
         raw = object_of(first_of(item, "raw_item", "rawItem"))
         speaker = name_in(item, "agent", "sourceAgent") or agent
@@ -131,12 +132,9 @@ def _identity(raw: Json) -> tuple[str, ...]:
     return name_in(raw, "type"), name_in(raw, "call_id", "callId", "id"), text
 
 
-def _remainder(total: ModelCall, calls: list[ModelCall]) -> Iterator[Entry]:
+def _remainder(total: Spent, calls: list[Spent]) -> Iterator[Entry]:
     """An agent that runs as a tool adds to the run's total, and leaves no response."""
-    left = {
-        field: max(getattr(total, field) - sum(getattr(call, field) for call in calls), 0)
-        for field in ("input", "output", "cache_read", "cache_write")
-    }
-    if left["input"] or left["output"]:
+    left = remainder(total.call, *(each.call for each in calls))
+    if left.whole_input or left.output:
         yield Inferred("that the last agent spent the tokens which only the run's total has")
-        yield evolve(total, **left)  # type: ignore[arg-type]
+        yield evolve(total, call=left)

@@ -7,7 +7,7 @@ from attrs import define, evolve
 
 from . import otel_attributes as attributes
 from .chat_fields import name_in
-from .entries import Entry, Inferred, Message, ModelCall, Skipped, unreadable_counts
+from .entries import Entry, Inferred, Message, Skipped, Spent, unreadable_counts
 from .input_file import InputFile
 from .otel_spans import Span, spans_in
 
@@ -23,7 +23,7 @@ class _Node:
     kind: str
     agent: str
     fallback_name: str
-    call: ModelCall | None
+    call: Spent | None
     output: str
     response_id: str
     start: float | None
@@ -115,10 +115,19 @@ def _inherit(child: _Node, parent: _Node) -> None:
     child.agent = child.agent or parent.agent
     child.in_call = parent.in_call or parent.call is not None
     inner, outer = child.call, parent.call
-    if inner and outer and (inner.input, inner.output) == (outer.input, outer.output):
+    if inner and outer and _sides(inner) == _sides(outer):
         child.output = child.output or parent.output
         cost = outer.cost if inner.cost is None else inner.cost
-        child.call = evolve(inner, model=inner.model or outer.model, cost=cost)
+        call = evolve(
+            inner.call,
+            provider=inner.call.provider or outer.call.provider,
+            model=inner.call.model or outer.call.model,
+        )
+        child.call = evolve(inner, call=call, cost=cost)
+
+
+def _sides(spent: Spent) -> tuple[int, int]:
+    return spent.call.whole_input, spent.call.output
 
 
 def _mark_repeats(ordered: list[_Node]) -> None:

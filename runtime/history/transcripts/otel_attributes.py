@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from callboard.actors.plain_json import Json
+from callboard.models.usage import read_usage
 
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of, parsed
-from .entries import ModelCall, count_of
+from .entries import Spent
 from .otel_spans import Span
 
 _KINDS = {
@@ -21,6 +22,29 @@ _KIND_KEYS = (
     *("openinference.span.kind", "gen_ai.operation.name"),
     *("traceloop.span.kind", "llm.request.type"),
 )
+# The attributes that may hold each count, by the name that a usage object gives it.
+_COUNT_KEYS = {
+    name: (*(f"gen_ai.usage.{key}" for key in gen_ai.split()), f"llm.token_count.{open_inference}")
+    for name, gen_ai, open_inference in (
+        ("prompt_tokens", "input_tokens prompt_tokens", "prompt"),
+        ("completion_tokens", "output_tokens completion_tokens", "completion"),
+        ("total_tokens", "total_tokens", "total"),
+        ("reasoning_tokens", "reasoning.output_tokens", "completion_details.reasoning"),
+        (
+            "cache_read_tokens",
+            "cache_read.input_tokens cache_read_input_tokens",
+            "prompt_details.cache_read",
+        ),
+        (
+            "cache_write_tokens",
+            "cache_creation.input_tokens cache_creation_input_tokens",
+            "prompt_details.cache_write",
+        ),
+    )
+}
+_MODEL_KEYS = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
+_PROVIDER_KEYS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider")
+_TIER_KEYS = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
 _OUTPUT_PREFIXES = ("llm.output_messages.", "gen_ai.completion.")
 _OUTPUT_KEY = re.compile(r"\.(content|message_content\.text|name|arguments)$")
 
@@ -47,36 +71,20 @@ def node_of(span: Span) -> str:
     return (place or name_in(span.attributes, traceloop)).partition(":")[0]
 
 
-def call_of(span: Span) -> ModelCall | None:
+def call_of(span: Span) -> Spent | None:
     """Its speaker is left empty, as an enclosing span may name it."""
     fields = span.attributes
-
-    def count(gen_ai: str, open_inference: str) -> int:
-        keys = [f"gen_ai.usage.{key}" for key in gen_ai.split()]
-        return count_of(first_of(fields, *keys, f"llm.token_count.{open_inference}"))
-
-    given = count("input_tokens prompt_tokens", "prompt")
-    output = count("output_tokens completion_tokens", "completion")
-    unsplit = 0 if given else max(count("total_tokens", "total") - output, 0)
-    if not (given or output or unsplit):
+    usage = {name: first_of(fields, *keys) for name, keys in _COUNT_KEYS.items()}
+    if all(count is None for count in usage.values()):
         return None
-    read = count("cache_read.input_tokens cache_read_input_tokens", "prompt_details.cache_read")
-    written = count(
-        "cache_creation.input_tokens cache_creation_input_tokens", "prompt_details.cache_write"
+    call = read_usage(
+        usage,
+        provider=name_in(fields, *_PROVIDER_KEYS).lower() or None,
+        model=name_in(fields, *_MODEL_KEYS) or None,
+        tier=name_in(fields, *_TIER_KEYS) or None,
     )
-    models = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
-    return ModelCall(
-        speaker="",
-        # Input should include cached input. Where it is the smaller, it plainly does not.
-        input=given if given >= read + written else given + read + written,
-        output=output,
-        unsplit=unsplit,
-        cache_read=read,
-        cache_write=written,
-        model=name_in(fields, *models) or None,
-        cost=_cost(fields),
-        at=span.end or span.start,
-    )
+    at = span.end or span.start
+    return Spent(speaker="", call=call, cost=_cost(fields), at=at) if call.tokens else None
 
 
 def counts_of(span: Span) -> Json:
@@ -85,8 +93,12 @@ def counts_of(span: Span) -> Json:
 
 
 def _cost(fields: Json) -> float | None:
-    total = chat.cost_of(first_of(fields, "gen_ai.usage.cost", "llm.cost.total", "operation.cost"))
-    parts = [chat.cost_of(fields.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")]
+    total = chat.amount_of(
+        first_of(fields, "gen_ai.usage.cost", "llm.cost.total", "operation.cost")
+    )
+    parts = [
+        chat.amount_of(fields.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")
+    ]
     return sum(filter(None, parts)) if total is None and any(parts) else total
 
 

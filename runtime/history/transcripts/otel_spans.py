@@ -6,9 +6,10 @@ from typing import Any
 from attrs import frozen
 
 from callboard.actors.plain_json import Json
+from callboard.models.usage import count_of
 
 from .chat_fields import first_of, name_in, object_of, objects_in, parsed
-from .entries import count_of, time_of
+from .entries import time_of
 
 _WRAPPERS = (
     *("trace", "traces", "result", "data", "batches", "resourceSpans", "resource_spans"),

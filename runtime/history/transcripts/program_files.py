@@ -9,9 +9,9 @@ from itertools import count
 from typing import Any
 
 from callboard.actors.errors import LogError
-from callboard.models.program_files import CallUsage, Fields
+from callboard.models.program_files import Fields
 
-from .entries import Entry, ModelCall
+from .entries import Entry
 from .input_file import InputFile
 
 USER = "user"
@@ -54,18 +54,6 @@ def text_of(content: Fields) -> str:
 def digest(*parts: object) -> bytes:
     """A short key, so that what has been seen is remembered without its text."""
     return hashlib.blake2b(ascii(parts).encode(), digest_size=12).digest()
-
-
-def model_call(speaker: str, usage: CallUsage, at: float | None) -> ModelCall:
-    return ModelCall(
-        speaker=speaker,
-        input=usage.input,
-        output=usage.output,
-        cache_read=usage.cache_read,
-        cache_write=usage.cache_write,
-        model=usage.model,
-        at=at,
-    )
 
 
 class Names:

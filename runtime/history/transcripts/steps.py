@@ -5,6 +5,8 @@ from typing import Any
 
 from attrs import define
 
+from callboard.actors.model_call import ModelCall
+
 from .survey import NO_REPLY, Survey
 from .team import Route, Team
 
@@ -40,9 +42,9 @@ class SendStep:
 class ChargeStep:
     at: float
     speaker: str
-    tokens: int
+    call: ModelCall
     cost: float
-    model: str | None
+    unpriced: bool
     cause: Mail | None
 
 

@@ -3,24 +3,24 @@
 import reprlib
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from importlib.util import find_spec
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
-from callboard.actors.config import Limits
+from attrs import evolve
+
+from callboard.actors.config import Limits, Price
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import CALLBOARD, OPERATOR
+from callboard.actors.model_call import ModelCall
 from callboard.core.base import validation
 from callboard.core.base.times import shown
 
 from .aliases import AliasMap
-from .entries import Entry, Member, Message, ModelCall, Remark, Skipped
+from .entries import Entry, Member, Message, Remark, Skipped, Spent
 from .input_file import InputFile
 from .spool import Spool
-
-if TYPE_CHECKING:
-    from .price_list import PriceList
 
 NO_REPLY = -1
 _MOST_SKEW = 60.0  # between the clocks of a transcript's writers
@@ -28,7 +28,7 @@ _MOST_SKEW = 60.0  # between the clocks of a transcript's writers
 Addressing = tuple[str, tuple[str, ...]]  # a sender, and the addresses that it wrote to
 # These are plain tuples because there may be millions, and each goes through the spool.
 # A message: its time, addressing, body, data, and the index of the message that it replies to.
-# A model call: its time, speaker, tokens, cost and model.
+# A model call: its time, speaker, call, cost, and whether it has no price.
 # A remark: its time, None, speaker, kind and text.
 Row = tuple[float | None, Any, Any, Any, Any]
 
@@ -36,7 +36,10 @@ Row = tuple[float | None, Any, Any, Any, Any]
 class Survey:
     """With `is_plain`, what is doubtful is an error: that form is written for callboard."""
 
-    def __init__(self, file: InputFile, scratch: IO[bytes], *, is_plain: bool) -> None:
+    def __init__(
+        self, file: InputFile, scratch: IO[bytes], prices: Mapping[str, Price], *, is_plain: bool
+    ) -> None:
+        self._prices = prices
         self.file, self.is_plain = file, is_plain
         self.rows = Spool[Row](scratch)
         self.aliases = AliasMap(() if is_plain else (CALLBOARD, OPERATOR))
@@ -66,7 +69,7 @@ class Survey:
                     self._message(entry)
                 except BadArgument as error:
                     raise self.file.error(error, entry.line) from None
-            elif isinstance(entry, ModelCall):
+            elif isinstance(entry, Spent):
                 self._call(entry)
             elif isinstance(entry, Remark):
                 self._remark(entry)
@@ -137,8 +140,7 @@ class Survey:
         self.file.warn("order", f"{problem}. Such a line takes that later time.", message.line)
 
     def _content(self, message: Message) -> tuple[str, Any]:
-        # Programs that cut text short leave half of a surrogate pair.
-        body = message.body.encode(errors="replace").decode()
+        body = _whole(message.body)
         try:
             return body, None if message.data is None else validation.plain_json(message.data)
         except BadArgument:
@@ -176,44 +178,50 @@ class Survey:
         if self.first_at is None:
             self.first_at = remark.at
         self.remarks += 1
-        text = remark.text.encode(errors="replace").decode()
+        text = _whole(remark.text)
         self.rows.add(
             (remark.at, None, self._speaker(remark.speaker), remark.kind, text), len(text)
         )
 
-    def _call(self, call: ModelCall) -> None:
-        speaker = self._speaker(call.speaker)
+    def _call(self, spent: Spent) -> None:
+        speaker, call = self._speaker(spent.speaker), spent.call
         self._note_speaker(speaker)
-        tokens = call.input + call.output + call.unsplit
-        if not (tokens or call.cost):
+        if not (call.tokens or spent.cost):
             return
         if self.first_at is None:
-            self.first_at = call.at
+            self.first_at = spent.at
         self.calls += 1
-        model = call.model.encode(errors="replace").decode() if call.model else None
-        cost = self._price(call, model) if call.cost is None else call.cost
-        self.rows.add((call.at, speaker, tokens, cost, model))
+        names = {"provider": call.provider, "model": call.model, "tier": call.tier}
+        if not all(name.isascii() for name in names.values() if name):
+            whole: dict[str, Any] = {key: name and _whole(name) for key, name in names.items()}
+            call = evolve(call, **whole)
+        cost = spent.cost
+        if self._cost_of and (cost is None or self._prices):
+            cost = self._cost_of(call, self._prices, speaker, cost)
+        if cost is None:
+            self.unpriced[self._why_unpriced(call)] += 1
+        elif cost != spent.cost:
+            self.priced += 1
+        self.rows.add((spent.at, speaker, call, cost or 0.0, cost is None))
 
     @cached_property
-    def _prices(self) -> "PriceList | None":
+    def _cost_of(self) -> Callable[..., float | None] | None:
         if find_spec("genai_prices") is None:
             return None
-        from .price_list import PriceList
+        from callboard.models.prices import cost_of
 
-        return PriceList()
+        return cost_of
 
-    def _price(self, call: ModelCall, model: str | None) -> float:
-        if model is None:
-            why = "no model is named"
-        elif call.unsplit:
-            why = "input and output are not told apart"
-        elif self._prices is None:
-            why = "prices need the extra `prices`"
-        else:
-            cost = self._prices.cost_of(call, model)
-            if cost is not None:
-                self.priced += 1
-                return cost
-            why = f"{reprlib.repr(model)} has no known price"
-        self.unpriced[why] += 1
-        return 0.0
+    def _why_unpriced(self, call: ModelCall) -> str:
+        if call.model is None:
+            return "no model is named"
+        if call.unsplit == call.tokens:
+            return "input and output are not told apart"
+        if self._cost_of is None:
+            return "prices need the extra `prices`"
+        return f"{reprlib.repr(call.model)} has no known price"
+
+
+def _whole(text: str) -> str:
+    """Programs that cut text short leave half of a surrogate pair."""
+    return text.encode(errors="replace").decode()

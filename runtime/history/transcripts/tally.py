@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 
-from callboard.actors.budgets import nanos
 from callboard.actors.messages import OPERATOR, Reason
 from callboard.actors.usage import UsageRow, UsageTable, total_of
 
@@ -26,9 +25,8 @@ def tally(steps: Iterable[Step], since: float, until: float, *, threads: bool) -
         if isinstance(step, ChargeStep):
             if since <= step.at < until:
                 rows = [sessions[step.speaker], *rows_of(step.cause)]
-                for row in [*rows, models[step.model]] if step.model else rows:
-                    row.tokens += step.tokens
-                    row.nanos += nanos(step.cost)
+                for row in [*rows, models[step.call.model]] if step.call.model else rows:
+                    row.charge(step.call.tokens, step.cost, step.call, step.unpriced)
             continue
         for send in step:
             if not since <= send.at < until:

@@ -112,8 +112,9 @@ def _id(mail: Mail | None) -> str | None:
 
 
 def _charge(step: ChargeStep) -> cmd.Charge:
+    call, cause = step.call, _id(step.cause)
     return cmd.Charge(
-        step.speaker, tokens=step.tokens, cost=step.cost, model=step.model, cause=_id(step.cause)
+        step.speaker, call.tokens, step.cost, call.model, cause, call=call, unpriced=step.unpriced
     )
 
 

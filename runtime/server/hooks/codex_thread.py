@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from callboard.actors.errors import CallboardError
+from callboard.models.program_files import read_lines
 
 from .codex_transcript import Turn, turns
-from .transcript import read_lines
 
 _QUEUE_SECONDS = 120
 

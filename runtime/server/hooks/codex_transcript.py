@@ -1,12 +1,10 @@
-"""The model calls and the turns in a Codex transcript. A subagent has a file of its own."""
+"""The turns in a Codex transcript. A subagent has a file of its own."""
 
 from collections.abc import Iterable, Iterator
 
 from attrs import frozen
 
-from callboard.models.program_files import codex_usage
-
-from .transcript import Line, ModelCall
+from callboard.models.program_files import Line
 
 
 @frozen(kw_only=True)
@@ -15,16 +13,6 @@ class Turn:
     running: bool = False
     interrupted: bool = False
     failed: bool = False
-
-
-def model_calls(lines: Iterable[Line]) -> list[ModelCall]:
-    calls: dict[str, ModelCall] = {}
-    for line in lines:
-        if (usage := codex_usage(line)) and usage.id:
-            calls[usage.id] = ModelCall(
-                id=usage.id, model=usage.model, tokens=usage.tokens, at=line.at, start=line.start
-            )
-    return list(calls.values())
 
 
 def turns(lines: Iterable[Line]) -> Iterator[Turn]:

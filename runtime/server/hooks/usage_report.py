@@ -1,22 +1,24 @@
-"""Charges an agent for the model calls that its transcripts have gained."""
+"""Charges an agent for the model calls that its transcripts have gained.
+
+It sends each call's tokens and the server prices them, as the price list is slow to import.
+"""
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import Factory, define
+from attrs import Factory, asdict, define, frozen
 
-from callboard.models.program_files import claude_subagent_files
+from callboard.actors.model_call import ModelCall
+from callboard.models.program_calls import CALL_LINES, CallReader, call_id
+from callboard.models.program_files import claude_subagent_files, read_lines
 from callboard.server.project.client import NoServer
 from callboard.server.project.defaults import MOST_CHARGES
 from callboard.server.project.home import Home
 from callboard.server.project.wait_for_mail import hook_client
 
-from . import claude_transcript, codex_transcript
 from .program import Program
 from .state_file import StateFile
-from .transcript import Line, ModelCall, read_lines
 
 _MOST_TRANSCRIPTS = 50  # followed for one alias
 _SETTLED_SECONDS = 60  # after which a call that was cut short will get no more lines
@@ -27,11 +29,19 @@ class _Progress:
     program: Program
     since: float  # earlier calls were made by an earlier client
     offsets: dict[str, int] = Factory(dict)  # bytes reported of its file and its subagents'
+    readers: dict[str, CallReader] = Factory(dict)  # each as it was at its file's offset
 
 
 @define
 class _Record:
     transcripts: dict[str, _Progress] = Factory(dict)  # the latest last
+
+
+@frozen
+class _Written:
+    call: ModelCall
+    at: float | None
+    start: int  # where its first line is
 
 
 class UsageReporter:
@@ -66,22 +76,25 @@ class UsageReporter:
             return
         if status.st_size < offset:
             offset = 0  # it was rewritten
-
-        def lines() -> Iterator[Line]:
-            nonlocal offset
-            for line in read_lines(path, offset):
-                offset = line.end
-                yield line
-
-        reader = claude_transcript if progress.program is Program.CLAUDE else codex_transcript
-        calls: list[ModelCall] = reader.model_calls(lines())
-        if calls and not calls[-1].complete and time.time() < status.st_mtime + _SETTLED_SECONDS:
-            offset = calls.pop().start
-        self._charge([call for call in calls if call.at is None or call.at >= progress.since])
+        reader = progress.readers.setdefault(str(path), CallReader())
+        found: dict[str, _Written] = {}
+        unfinished = None  # the last call, if a line that is still to come may raise its tokens
+        for line in read_lines(path, offset, CALL_LINES):
+            offset = line.end
+            if (call := reader.read(line)) and call.tokens and (id := call_id(line)):
+                first = found.get(id) or _Written(call, line.at, line.start)
+                fuller = call if call.tokens >= first.call.tokens else first.call
+                found[id] = _Written(fuller, line.at, first.start)
+                is_open = line.get("message") and line.get("message", "stop_reason") is None
+                unfinished = id if is_open else None
+        if unfinished and time.time() < status.st_mtime + _SETTLED_SECONDS:
+            offset = found.pop(unfinished).start
+        since = progress.since
+        self._charge({id: w.call for id, w in found.items() if w.at is None or w.at >= since})
         progress.offsets[str(path)] = offset
 
-    def _charge(self, calls: list[ModelCall]) -> None:
-        charges = [{"key": call.id, "tokens": call.tokens, "model": call.model} for call in calls]
+    def _charge(self, calls: dict[str, ModelCall]) -> None:
+        charges = [{"key": id, "call": asdict(call)} for id, call in calls.items()]
         for start in range(0, len(charges), MOST_CHARGES):
             with hook_client(self._home, self._alias) as client:
                 client.post("/api/charges", {"charges": charges[start : start + MOST_CHARGES]})

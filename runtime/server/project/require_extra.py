@@ -15,7 +15,7 @@ class UnsupportedSystem(CallboardError, ImportError):
 
 
 def require_extra(*more: str, extra: str = "mcp") -> None:
-    modules = ("mcp", "prometheus_client", "starlette", "uvicorn", *more)
+    modules = ("genai_prices", "mcp", "prometheus_client", "starlette", "uvicorn", *more)
     if missing := [name for name in modules if find_spec(name) is None]:
         raise MissingExtra(
             f"serving agents needs the {extra} extra ({', '.join(missing)} not found): "

@@ -1,11 +1,16 @@
 """What an agent's own programs call beside `/mcp`: waiting for mail, presence and charges."""
 
+import asyncio
+from typing import Any
+
 from attrs import frozen
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from callboard.actors.commands import Charge
+from callboard.actors.config import Config
 from callboard.actors.errors import AliasTaken, BadArgument, NotFound
+from callboard.actors.model_call import TOKEN_KINDS, ModelCall
 from callboard.actors.names import listed
 from callboard.actors.view import BoardView
 from callboard.api.served import ServedBoard
@@ -41,7 +46,9 @@ class AgentApi:
         given = (await json_fields(request, "charges"))["charges"]
         if not isinstance(given, list) or len(given) > MOST_CHARGES:
             raise BadArgument(f"charges must be a list of at most {MOST_CHARGES}")
-        charges = [_charge_in(alias, fields) for fields in given]
+        config = self._board.view.config
+        # Not on the loop, as the price list is slow to load.
+        charges = await asyncio.to_thread(lambda: [_charge_in(alias, g, config) for g in given])
         await self._require(alias)
         if alias not in self._board.view.aliases(local=True):
             raise AliasTaken(f"{alias} lives on another node: report its tokens there")
@@ -88,12 +95,26 @@ def _waking_mail(view: BoardView, alias: str) -> dict[str, object]:
     }
 
 
-def _charge_in(alias: str, given: object) -> Charge:
-    fields = validation.fields("a charge", given, optional=("tokens", "cost", "model", "key"))
-    return Charge(
-        alias,
-        tokens=validation.whole("tokens", fields.get("tokens", 0)),
-        cost=validation.amount("cost", fields.get("cost", 0)),
-        model=validation.label("model", fields.get("model")),
-        key=validation.label("key", fields.get("key")),
-    )
+def _charge_in(alias: str, given: object, config: Config) -> Charge:
+    """A `call` is priced here. A total of `tokens` is taken as it is, with its `cost`."""
+    names = ("call", "tokens", "cost", "model", "key")
+    fields = validation.fields("a charge", given, optional=names)
+    cost = validation.amount("cost", fields.get("cost", 0))
+    key = validation.label("key", fields.get("key"))
+    if "call" not in fields:
+        tokens = validation.whole("tokens", fields.get("tokens", 0))
+        return Charge(alias, tokens, cost, validation.label("model", fields.get("model")), key=key)
+    if "tokens" in fields or "model" in fields:
+        raise BadArgument("a charge's call has its tokens and model: leave them out of the charge")
+    from callboard.models.charging import charge_for
+
+    reported = cost if "cost" in fields else None
+    return charge_for(alias, _call_in(fields["call"]), config, reported=reported, key=key)
+
+
+def _call_in(given: object) -> ModelCall:
+    labels, counts = ("provider", "model", "tier"), (*TOKEN_KINDS, "unsplit")
+    fields = validation.fields("a charge's call", given, optional=(*labels, *counts))
+    checked: dict[str, Any] = {name: validation.label(name, fields.get(name)) for name in labels}
+    checked |= {name: validation.whole(name, fields.get(name, 0)) for name in counts}
+    return ModelCall(**checked)

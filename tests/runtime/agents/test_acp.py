@@ -12,6 +12,7 @@ import real_agents
 import scripted_acp_agent
 import uvicorn
 from acp.schema import ToolCallUpdate, Usage
+from heard_usage import HeardUsage
 from mcp.server.mcpserver import Context, MCPServer
 from model_api import Call, Fail, ModelApi, Say
 
@@ -43,17 +44,15 @@ def in_loop(test):
     return run
 
 
-class Heard:
+class Heard(HeardUsage):
     def __init__(self):
-        self.opened, self.usage, self.tools, self.asked = [], [], [], []
+        super().__init__()
+        self.opened, self.tools, self.asked = [], [], []
         self.compactions = 0
         self.answers = asyncio.Queue()
 
     async def conversation_opened(self, id, *, resumed):
         self.opened.append((id, resumed))
-
-    async def used(self, usage):
-        self.usage.append(usage)
 
     async def tool_called(self, use):
         self.tools.append((use.name, use.summary))
@@ -120,9 +119,15 @@ async def test_a_turn_gives_its_final_text_tools_and_usage(tmp_path):
         assert await driver.run_turn(script) == "All done."
     assert heard.tools == [("Bash", "ls")]
     (usage,) = heard.usage
-    assert (usage.model, usage.input, usage.output, usage.cost) == ("large", 15, 2, None)
+    assert (usage.model, usage.whole_input, usage.output, heard.costs) == ("large", 15, 2, [None])
     ((server,),) = sent(tmp_path, "servers")
     assert server["headers"] == [{"name": "Authorization", "value": "Bearer secret"}]
+
+
+def input_and_output(counts):
+    asyncio.run(UsageMeter(heard := Heard()).end_prompt(Usage.model_validate(counts)))
+    [call] = heard.usage
+    return call.whole_input, call.output
 
 
 @pytest.mark.parametrize(
@@ -130,8 +135,7 @@ async def test_a_turn_gives_its_final_text_tools_and_usage(tmp_path):
 )
 def test_cached_and_thought_tokens_count_once(total, expected):
     counts = TOKENS | {"totalTokens": total, "thoughtTokens": 1}
-    usage = UsageMeter().end_prompt(Usage.model_validate(counts))
-    assert (usage.input, usage.output) == expected
+    assert input_and_output(counts) == expected
 
 
 @pytest.mark.parametrize(
@@ -139,8 +143,7 @@ def test_cached_and_thought_tokens_count_once(total, expected):
     [({}, (12, 0)), ({"inputTokens": 9}, (9, 3)), ({"outputTokens": 2}, (10, 2))],
 )
 def test_a_count_that_is_left_out_comes_from_the_total(counts, expected):
-    usage = UsageMeter().end_prompt(Usage.model_validate({"totalTokens": 12} | counts))
-    assert (usage.input, usage.output) == expected
+    assert input_and_output({"totalTokens": 12} | counts) == expected
 
 
 @in_loop
@@ -165,7 +168,7 @@ async def test_resuming_reports_and_charges_nothing_again(tmp_path, trait, conve
             script = steps(["say", "new"], ["cost", total], ["end", {"usage": TOKENS}])
             assert await driver.run_turn(script) == "new"
     assert (heard.opened, heard.tools) == ([("one", resumed)], [])
-    assert [usage.cost for usage in heard.usage] == ([None, 1, 0] if resumed else [4, 0, 1, 0])
+    assert heard.costs == ([None, 1, 0] if resumed else [4, 0, 1, 0])
 
 
 @in_loop
@@ -326,7 +329,7 @@ async def test_a_real_agent_calls_a_tool_resumes_and_is_refused(tmp_path, tools_
             assert "who" in turns[-1].prompts
             usage = heard.usage + again.usage
             served = sum(each.tokens for each in turns)
-            assert sum(each.input + each.output for each in usage) == served
+            assert sum(each.tokens for each in usage) == served
             again.answers.put_nowait(Permission(False, "Leave it."))
             assert "Leave it." in await driver.run_turn("touch")
             assert again.asked == [("Bash", "touch a")]

@@ -9,6 +9,7 @@ import uuid
 import pytest
 import uvicorn
 from attrs import evolve
+from heard_usage import HeardUsage
 from mcp.server import MCPServer
 from model_api import Call, Fail, ModelApi, Say, Stall
 from real_agents import PATIENCE, ClaudeCode, eventually
@@ -23,6 +24,7 @@ from callboard.agents.driver import (
     Settings,
     TurnFailed,
 )
+from callboard.models.prices import cost_of
 
 pytestmark = pytest.mark.timeout(200)
 
@@ -54,12 +56,13 @@ def mcp_url():
         eventually(lambda: not host.servers[0].is_serving())
 
 
-class Agent:
+class Agent(HeardUsage):
     """A driver and its listener. The model gives `answers` in order, and then says "done"."""
 
     def __init__(self, project, mcp_url):
         self.project, self.mcp_url = project, mcp_url
-        self.answers, self.opened, self.usage, self.tools, self.asked = [], [], [], [], []
+        super().__init__()
+        self.answers, self.opened, self.tools, self.asked = [], [], [], []
         self.compactions, self.budget = 0, None
         self.permissions = asyncio.Queue()
         self.release = threading.Event()
@@ -111,17 +114,17 @@ class Agent:
 
     @property
     def tokens(self):
-        return sum(each.input + each.output for each in self.usage)
+        return sum(each.tokens for each in self.usage)
 
     def assert_all_is_counted_once(self):
         assert self.tokens == self.model.tokens("claude")
-        assert len({each.key for each in self.usage} - {None}) == len(self.usage)
+        assert len(set(self.keys) - {None}) == len(self.usage)
 
     async def conversation_opened(self, id, *, resumed):
         self.opened.append((id, resumed))
 
-    async def used(self, usage):
-        self.usage.append(usage)
+    async def used(self, call, **more):
+        await super().used(call, **more)
         if self.budget and self.tokens > self.budget:
             self.budget = None
             await self.driver.interrupt()
@@ -232,7 +235,7 @@ def test_a_background_subagent_runs_within_the_turn_and_is_priced_as_claude_pric
     assert (text, "helped" in agent.requests[-1].result) == ("all done", True)
     assert agent.tools == [("Agent", "help"), ("Bash", "echo hi")]
     own = agent.run(agent.driver._connection.request("get_usage"))["session"]["total_cost_usd"]
-    assert sum(each.cost or 0 for each in agent.usage) == pytest.approx(own)
+    assert sum(filter(None, agent.costs)) == pytest.approx(own)
     assert own > 0
 
 
@@ -355,3 +358,22 @@ def test_check_gives_the_fix_for_a_missing_or_signed_out_program(fresh):
     with pytest.raises(ProgramUnavailable, match="gave no status"):
         check(command=("false",))
     assert not fresh.model.requests
+
+
+def test_its_own_cost_of_fast_mode_and_one_hour_writes_is_the_lists(fresh):
+    def answer(request):
+        written = {"ephemeral_5m_input_tokens": 40, "ephemeral_1h_input_tokens": 60}
+        request.more_usage = {"speed": "fast", "cache_creation": written}
+        return Say("done")
+
+    fresh.start(model="opus")
+    fresh.turn(answer)
+    [call] = fresh.usage
+    assert (call.tier, call.cache_write, call.cache_write_1h) == ("fast", 40, 60)
+    assert fresh.costs == [pytest.approx(cost_of(call, {}))]
+
+
+def test_its_guess_at_the_cost_of_a_model_that_it_does_not_know_is_left_out(fresh):
+    fresh.start(model="home-made")
+    fresh.turn()
+    assert (fresh.chosen, fresh.costs) == ([(None, "home-made")], [None])

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import real_agents
 from attrs import evolve
+from heard_usage import HeardUsage
 from model_api import Call, Fail, ModelApi, Say
 
 from callboard.actors.errors import RetryLater
@@ -58,12 +59,13 @@ class McpServer(BaseHTTPRequestHandler):
         pass
 
 
-class Agent:
+class Agent(HeardUsage):
     """A Codex in a git worktree, and the listener of its drivers."""
 
     def __init__(self, model, program, url):
         self.model, self.program, self.url = model, program, url
-        self.opened, self.usage, self.tools, self.asked, self.compactions = [], [], [], [], 0
+        super().__init__()
+        self.opened, self.tools, self.asked, self.compactions = [], [], [], 0
         self.answers = asyncio.Queue()
         self.settings = Settings(
             command=(program.path,),
@@ -93,15 +95,12 @@ class Agent:
 
     def assert_usage_is_exact(self):
         served = [request.tokens for request in self.model.requests if request.tokens]
-        assert sorted(each.input + each.output for each in self.usage) == sorted(served)
-        assert len({each.key for each in self.usage}) == len(served)
+        assert sorted(each.tokens for each in self.usage) == sorted(served)
+        assert len(set(self.keys)) == len(served)
         assert all(each.model == "scripted" and each.cache_read for each in self.usage)
 
     async def conversation_opened(self, id, *, resumed):
         self.opened.append((id, resumed))
-
-    async def used(self, usage):
-        self.usage.append(usage)
 
     async def tool_called(self, use):
         self.tools.append((use.name, use.summary))
@@ -327,18 +326,15 @@ def test_a_rate_limit_is_retried_later_and_a_bad_model_is_named(agent):
     asyncio.run(run())
 
 
-def test_check_gives_the_fix_and_says_when_the_price_is_unknown(agent):
+def test_check_gives_the_fix_and_calls_no_model(agent):
     def check(**changes):
         return asyncio.run(CodexDriver.check(evolve(agent.settings, **changes)))
 
-    assert check() == "the price of the model scripted is unknown"
-    assert check(model="gpt-5") is None
+    assert check() is None
     with pytest.raises(ProgramUnavailable, match="npm install"):
         check(command=(str(agent.program.home / "codex"),))
     with pytest.raises(ProgramUnavailable, match="Set SCRIPTED_KEY"):
         check(env=agent.settings.env | {"SCRIPTED_KEY": ""})
-    agent.configure(replace=('model = "scripted"', ""))
-    assert "default model" not in (check() or "")
     agent.configure(replace=('env_key = "SCRIPTED_KEY"', "requires_openai_auth = true"))
     with pytest.raises(ProgramUnavailable, match="codex login"):
         check()

@@ -55,3 +55,17 @@ def test_a_cost_budget_ends_a_job_whose_worker_never_stops(team):
     assert sum(costs[:-3]) < 0.02 <= sum(costs)
     assert ending["tokens"] == team.model.tokens("lead") + team.model.tokens("db")
     assert not team.processes()
+
+
+@pytest.mark.parametrize("run", ["claude", "codex"])
+def test_a_cost_budget_refuses_a_model_with_no_price_until_it_is_given_one(team, run):
+    team.add("lead", run, model="home-made")
+    team.configure()
+    up = team.up("--task", "go", "--budget", "0.01", "--json")
+    ending = up.ending(1)
+    assert (ending["state"], ending["reason"], team.model.requests) == ("failed", "unpriced", [])
+    assert "`prices`" in up.progress
+
+    team.configure(prices={"home-made": {"input": 2, "output": 2}})
+    ending = team.up("--task", "go on", "--budget", "0.01", "--json").ending()
+    assert ending["cost"] == pytest.approx(team.model.tokens("lead") * 2e-6)

@@ -8,12 +8,12 @@ import pytest
 from recordings import START, cli, write_lines
 
 from callboard import BadArgument, LogError, LogWarning, events, read_log
+from callboard.actors.model_call import ModelCall
 from callboard.actors.usage import UsageTable
 from callboard.adapters.prices import price
 from callboard.history import open_history
 from callboard.history.transcripts import FORMATS, Format, detect
-from callboard.history.transcripts.entries import Member, Message, ModelCall
-from callboard.history.transcripts.price_list import PriceList
+from callboard.history.transcripts.entries import Member, Message, Spent
 
 
 @pytest.fixture
@@ -24,7 +24,11 @@ def file(tmp_path):
 @pytest.fixture(autouse=True)
 def entries_format(monkeypatch):
     """A format whose lines are the entries themselves."""
-    kinds = {"message": Message, "call": ModelCall, "member": Member}
+
+    def spent(speaker, cost, **call):
+        return Spent(speaker=speaker, cost=cost, call=ModelCall(**call))
+
+    kinds = {"message": Message, "call": spent, "member": Member}
 
     def read(file):
         for _, line in file.objects():
@@ -97,14 +101,16 @@ def test_the_notes_say_what_was_priced_and_what_was_left_out(file):
     assert skipped in cli("report", file, "-o", file.with_suffix(".html")).out
 
 
-@pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-pro", "sonar"])
-def test_the_price_list_agrees_with_pricing_each_call(model):
-    chance, prices = random.Random(0), PriceList()
-    for input in (0, 1, 199_999, 200_000, 200_001, *chance.sample(range(400_000), 20)):
-        counts = {name: chance.randint(0, input // 2) for name in ("cache_read", "cache_write")}
-        counts |= {"input": input, "output": chance.randrange(5000)}
-        cost = prices.cost_of(ModelCall(speaker="a", **counts), model)
-        assert cost == pytest.approx(price(model, **counts), abs=1e-10)
+def test_the_configs_prices_come_first_and_a_charge_says_if_it_has_none(file):
+    counts = {"input_tokens": 1000, "output_tokens": 100}
+    models = ("gpt-4o", "home-made", "unheard-of")
+    write_lines(file, *(say("a", "b", usage=counts, model=model) for model in models))
+    prices = {model: {"input": 1000, "output": 10_000} for model in models[:2]}
+    with open_history(file, config={"prices": prices}) as history:
+        logged = [event for record in history.records() for event in record.events]
+    charges = [each for each in logged if isinstance(each, events.Charged)]
+    assert [(each.cost, each.unpriced) for each in charges] == [(2, False), (2, False), (0, True)]
+    assert charges[2].call == ModelCall(model="unheard-of", input=1000, output=100)
 
 
 def test_names_in_any_script_stay_apart_and_show_as_written(file):

@@ -11,7 +11,7 @@ from callboard.cli import main
 from callboard.history.open import open_history
 from callboard.history.source import LogWarning
 from callboard.history.transcripts import FORMATS
-from callboard.history.transcripts.entries import Member, Message, ModelCall
+from callboard.history.transcripts.entries import Member, Message, Spent
 from callboard.history.transcripts.input_file import InputFile
 
 SAMPLES = Path(__file__).parent / "samples" / "chats"
@@ -85,7 +85,9 @@ def sends(path):
 
 
 def calls(path):
-    return [(each.speaker, each.input, each.output) for each in entries(path, ModelCall)]
+    return [
+        (each.speaker, each.call.whole_input, each.call.output) for each in entries(path, Spent)
+    ]
 
 
 def notes(path):
@@ -200,7 +202,7 @@ def test_silent_members_join_and_a_code_runner_is_no_model(save):
 
 def test_an_ag2_total_is_shared_out_whole():
     path = SAMPLES / "ag2-chat-result.json"
-    assert sum(call.cost for call in entries(path, ModelCall)) == pytest.approx(0.25)
+    assert sum(call.cost for call in entries(path, Spent)) == pytest.approx(0.25)
     assert "an equal share of the chat's total" in notes(path)
 
 
@@ -214,8 +216,8 @@ def test_an_ag2_total_is_shared_out_whole():
     ],
 )
 def test_usage_is_read_in_each_vendors_words(save, usage, expected):
-    [call] = entries(save([{"role": "assistant", "content": "Hi", "usage": usage}]), ModelCall)
-    assert (call.input, call.output, call.unsplit) == expected
+    [spent] = entries(save([{"role": "assistant", "content": "Hi", "usage": usage}]), Spent)
+    assert (spent.call.whole_input, spent.call.output, spent.call.unsplit) == expected
 
 
 def test_streamed_chunks_are_one_message(save):

@@ -9,6 +9,7 @@ import pytest
 from attaching import COMMAND, Project
 from serving import PATIENCE, Embedded, environment, eventually
 
+from callboard import events, read_log
 from callboard.server.hooks.wakes import Wakes
 from callboard.server.project.wait_for_mail import Unread
 
@@ -138,12 +139,34 @@ def test_what_a_killed_client_left_unreported_is_charged_by_the_next(server, pro
     assert tokens(server) == 1105
 
 
+@pytest.mark.parametrize("prices", [{}, {"m": {"input": 1, "output": 1}}])
+def test_a_cost_budget_pauses_a_client_whose_model_has_no_price(project, prices):
+    config, log = {"budget": {"cost": 1}, "prices": prices}, project.folder / "board.db"
+    with Embedded(project.folder, config, log=log) as server:
+        server.call(server.token("api"), "peer_list")
+        append(project.folder / "one.jsonl", reply("a", 5))
+        hook(project, "Stop")
+        cost = server.run(server.board.usage()).sessions["api"].cost
+    paused = [each.detail for each in read_log(log) if isinstance(each, events.OperatorPaused)]
+    assert cost == (0.001105 if prices else 0)
+    assert ["`prices`" in detail for detail in paused] == ([] if prices else [True])
+
+
+def test_a_hook_does_not_load_the_price_list():
+    script = "import sys, callboard.server.hooks.hook; sys.exit('genai_prices' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_a_charge_is_for_the_alias_of_its_token_and_brings_nobody_online(server):
     server.request("POST", "/api/presence", server.api, {"online": False})
     for charges, status in [
         ([{"tokens": 5, "key": "k"}, {"tokens": 5, "key": "k"}], 200),
         ([{"tokens": 5}, {"tokens": -1}], 400),
         ([{"tokens": 5, "alias": "peer"}], 400),
+        ([{"call": {"input": -1}}], 400),
+        ([{"call": {"input_tokens": 5}}], 400),
+        ([{"call": {"input": 5}, "tokens": 5}], 400),
+        ([{"call": 5}], 400),
         ([{"tokens": 5}] * 201, 400),
         ({}, 400),
     ]:

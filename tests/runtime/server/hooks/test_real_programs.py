@@ -233,7 +233,7 @@ def _has_saved(user, body):
 
 @pytest.mark.parametrize(
     ("alias", "arguments"),
-    [("api", ["-p"]), ("api", []), ("db", ["exec", "--skip-git-repo-check"])],
+    [("api", ["-p"]), ("api", []), ("db", ["exec", "--skip-git-repo-check", "-m", "gpt-5"])],
 )
 def test_a_one_shot_run_has_its_tools_and_reports_its_tokens_and_no_hook_waits(
     team, alias, arguments
@@ -246,6 +246,8 @@ def test_a_one_shot_run_has_its_tools_and_reports_its_tokens_and_no_hook_waits(
     assert (done.returncode, done.stdout.strip()) == (0, "idle now"), done.stderr
     assert not (team.home.path / f"hook-{alias}.json").exists()
     team.await_tokens(alias)
+    usage = json.loads(team.command("usage", ".callboard/board.db", "--json").stdout)
+    assert usage["sessions"][alias]["cost"] > 0
 
 
 def test_claude_code_under_an_editor_starts_and_wakes_after_a_turn(team):
