@@ -16,7 +16,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = [ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *MANUAL, ROOT / "scripts/bench/README.md"]
 
 
 def blocks(page):
@@ -107,7 +108,7 @@ def test_source_paths_exist(page):
 
 def test_the_readme_lists_every_page():
     linked = {token.attrs.get("href") for token in inline(PAGES[0])}
-    assert [page for page in map(name, PAGES[1:]) if page not in linked] == []
+    assert [page for page in map(name, MANUAL) if page not in linked] == []
 
 
 def test_a_failing_example_is_reported_at_its_line(tmp_path):
@@ -133,15 +134,16 @@ def test_a_failed_job_becomes_a_test_that_the_fix_passes_with_no_model_call(tmp_
         return subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
 
     assert run_page(page, tmp_path).returncode == 0
-    broken, fixed = (block.content for block in blocks(page) if '"team.py"' in block.info)
 
-    (tmp_path / "team.py").write_text(broken)
     failing = python("pytest", "test_pear.py")
     assert (failing.returncode, "1 failed" in failing.stdout) == (1, True), failing.stdout
     for line in fenced(page, "text failure")[0].splitlines():
         assert line in failing.stdout
 
-    (tmp_path / "team.py").write_text(fixed)
+    fix = "PRICES[message.body.lower()]"
+    assert fix in page.read_text("utf-8")
+    team = tmp_path / "team.py"
+    team.write_text(team.read_text().replace("PRICES[message.body]", fix))
     passing = python("pytest", "test_pear.py")
     assert (passing.returncode, "1 passed" in passing.stdout) == (0, True), passing.stdout
 

@@ -1,4 +1,4 @@
-"""The pinned Claude Code and Codex, set up by the README's steps, against a scripted model."""
+"""The pinned Claude Code and Codex, set up by the guide's steps, against a scripted model."""
 
 import contextlib
 import json
@@ -17,8 +17,8 @@ from callboard.server.project.home import FOLDER, Home
 
 pytestmark = pytest.mark.timeout(900)
 
-README = (Path(__file__).parents[4] / "README.md").read_text("utf-8")
-STEPS = re.search(r"```sh\n(callboard setup .*?)```", README, re.DOTALL)[1]
+GUIDE = (Path(__file__).parents[4] / "docs/guides/agents.md").read_text("utf-8")
+STEPS = re.search(r"```sh\n(callboard setup .*?)```", GUIDE, re.DOTALL)[1]
 COMMANDS = [shlex.split(line, comments=True) for line in STEPS.splitlines() if line]
 WAKE = "Read with peer_inbox"
 
