@@ -49,7 +49,10 @@ def read_usage(
     fields = _flattened(usage) if isinstance(usage, Mapping) else {}
 
     def count(names: tuple[str, ...]) -> int:
-        return next(filter(None, map(count_of, filter(None, map(fields.get, names)))), 0)
+        for name in names:
+            if name in fields and (found := count_of(fields[name])):
+                return found
+        return 0
 
     input, output, total, read = count(_INPUT), count(_OUTPUT), count(_TOTAL), count(_READ)
     input += count(("tooluseprompttokencount",))
@@ -93,6 +96,8 @@ def remainder(total: ModelCall, *parts: ModelCall) -> ModelCall:
 
 def count_of(value: object) -> int:
     """A file that went through another tool may have 12 as 12.0, or as text."""
+    if type(value) is int:
+        return value if 0 < value < _LARGEST else 0
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return 0
     try:
@@ -126,8 +131,11 @@ def _summed(details: list[Any]) -> Counter[Any]:
 
 
 def _tier_of(fields: Mapping[str, Any], given: str | None) -> str | None:
+    for name in (fields.get("speed"), given, fields.get("servicetier")):
+        if isinstance(name, str) and name and name.lower() not in _STANDARD_TIERS:
+            return name.lower()
     # LangChain names the tier only in the keys of its counts.
-    keyed = (each for each in ("flex", "priority") if {each, f"{each}cacheread"} & fields.keys())
-    named = (fields.get("speed"), given, fields.get("servicetier"), *keyed)
-    tiers = (each.lower() for each in named if isinstance(each, str) and each)
-    return next((each for each in tiers if each not in _STANDARD_TIERS), None)
+    for name in ("flex", "priority"):
+        if name in fields or f"{name}cacheread" in fields:
+            return name
+    return None

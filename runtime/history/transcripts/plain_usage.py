@@ -15,12 +15,13 @@ _LARGEST = 1e15
 def call_in(fields: Json, speaker: str, at: float | None) -> Iterator[Spent | Skipped]:
     counts: Json = {}
     for key in ("usage", "tokens"):
-        value = fields.get(key)
+        if (value := fields.get(key)) in (None, "", {}):
+            continue
         if isinstance(value, dict):
             found = {plain_name(name): each for name, each in value.items()}
         else:
             found = {"total": _amount(value)}
-        if value not in (None, "", {}) and all(found[name] is None for name in _KNOWN & {*found}):
+        if all(found[name] is None for name in _KNOWN & {*found}):
             yield Skipped(f"`{key}` values that have no token count")
         elif isinstance(value, dict):
             for name, each in found.items():

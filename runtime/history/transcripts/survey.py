@@ -191,10 +191,9 @@ class Survey:
         if self.first_at is None:
             self.first_at = spent.at
         self.calls += 1
-        names = {"provider": call.provider, "model": call.model, "tier": call.tier}
-        if not all(name.isascii() for name in names.values() if name):
-            whole: dict[str, Any] = {key: name and _whole(name) for key, name in names.items()}
-            call = evolve(call, **whole)
+        if not f"{call.provider}{call.model}{call.tier}".isascii():
+            names = (name and _whole(name) for name in (call.provider, call.model, call.tier))
+            call = evolve(call, provider=next(names), model=next(names), tier=next(names))
         cost = spent.cost
         if self._cost_of and (cost is None or self._prices):
             cost = self._cost_of(call, self._prices, speaker, cost)
