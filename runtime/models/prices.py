@@ -47,7 +47,16 @@ def provider_at(url: str | None, name: str | None = None) -> str | None:
     """The provider behind an API's address. One client's library may speak to many of them."""
     with suppress(LookupError):
         return get_snapshot().find_provider(None, None, url).id
+    with suppress(LookupError):
+        return get_snapshot().find_provider(None, name, None).id
     return name
+
+
+@lru_cache(maxsize=1024)
+def may_be_listed(provider: str | None, model: str) -> bool:
+    """Whether the provider is not one of the list's, and one of those has a model of this name."""
+    listed = get_snapshot().providers
+    return all(each.id != provider for each in listed) and any(p.find_model(model) for p in listed)
 
 
 class _ListedModel:

@@ -23,7 +23,10 @@ _READ = (
     *(*_READ_BESIDE, "cachedtokens", "cachedinputtokens", "cachereadtokens", "cacheread"),
     *("flexcacheread", "prioritycacheread", "cachedcontenttokencount", "promptcachehittokens"),
 )
-_WRITE = (*_WRITE_BESIDE, "cachewriteinputtokens", "cachewritetokens", "cachecreation")
+_WRITE = (
+    *(*_WRITE_BESIDE, "cachewriteinputtokens", "cachewritetokens", "cachecreation"),
+    *("flexcachecreation", "prioritycachecreation"),
+)
 _WRITE_5M = ("ephemeral5minputtokens",)
 _WRITE_1H = ("ephemeral1hinputtokens", "cachewrite1htokens", "cachecreationephemeral1hinputtokens")
 _THOUGHTS = ("thoughtstokencount",)  # always beside the output
