@@ -1,11 +1,9 @@
 """A turn of a LangChain agent."""
 
-from contextvars import ContextVar
 from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelResponse
-from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import (
     HumanMessage,
     ToolMessage,
@@ -13,7 +11,6 @@ from langchain_core.messages import (
     messages_from_dict,
     messages_to_dict,
 )
-from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from langgraph.types import Command
@@ -21,10 +18,9 @@ from langgraph.types import Command
 from callboard.actors.errors import BadArgument
 from callboard.tools.toolset import AgentTool
 
+from ._langchain_meter import metering_models
 from ._mending import as_json
-from ._turn import ModelCall, Turn, check_options
-
-_in_own_call = ContextVar("callboard_in_own_model_call", default=False)
+from ._turn import Turn, check_options
 
 
 def check(model: object, options: dict[str, Any]) -> None:
@@ -40,8 +36,8 @@ async def run(
     options = {**options, "middleware": middleware}
     agent: Any = create_agent(model, **options)
     messages = [*messages_from_dict(turn.history), HumanMessage(turn.prompt)]
-    config = merge_configs(config, {"callbacks": [_ChargesNested(turn)]})
-    state = await agent.ainvoke({"messages": messages}, config, context=context)
+    with metering_models():
+        state = await agent.ainvoke({"messages": messages}, config, context=context)
     if state.get("__interrupt__"):
         raise BadArgument("a turn cannot be resumed after interrupt(): ask with peer_send instead")
     output = state.get("structured_response")
@@ -50,27 +46,6 @@ async def run(
 
 def _dump(messages: list[Any]) -> list[Any]:
     return list(as_json(messages_to_dict(messages)))
-
-
-def _model_call(message: Any, model: Any, response: Any) -> ModelCall:
-    usage = message.usage_metadata or {}
-    cached = usage.get("input_token_details", {})
-    return ModelCall(
-        response=response,
-        model=_model_name(message, model),
-        input=usage.get("input_tokens", 0),
-        output=usage.get("output_tokens", 0),
-        cache_read=cached.get("cache_read") or 0,
-        cache_write=cached.get("cache_creation") or 0,
-    )
-
-
-def _model_name(message: Any, model: Any) -> str:
-    """Each provider's package has its own place for it."""
-    keys = "model_name", "model", "model_id"
-    names = [*map(message.response_metadata.get, keys), *(getattr(model, k, None) for k in keys)]
-    unnamed = "unknown" if model is None else type(model).__name__
-    return next((name for name in names if name and isinstance(name, str)), unnamed)
 
 
 def _dump_result(name: str, result: Any) -> Any:
@@ -106,19 +81,6 @@ def _is_plain_function(tool: Any) -> bool:
     return isinstance(tool, BaseTool) and type(tool)._arun is BaseTool._arun
 
 
-class _ChargesNested(AsyncCallbackHandler):
-    """LangChain passes callbacks down to the models that tools and middleware call."""
-
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-
-    async def on_llm_end(self, response: Any, **_: Any) -> None:
-        if not _in_own_call.get():
-            for first, *_others in filter(None, response.generations):
-                if message := getattr(first, "message", None):
-                    await self._turn.charge_nested(_model_call(message, None, None))
-
-
 class _Logged(AgentMiddleware[Any, Any, Any]):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
@@ -132,16 +94,11 @@ class _Logged(AgentMiddleware[Any, Any, Any]):
         ]
         tools = [*request.tools, *({"type": "function", "function": d} for d in definitions)]
 
-        async def call() -> ModelCall:
-            token = _in_own_call.set(True)
-            try:
-                response = await handler(request.override(tools=tools))
-            finally:
-                _in_own_call.reset(token)
-            logged = [_dump(response.result), as_json(response.structured_response)]
-            return _model_call(response.result[0], request.model, logged)
+        async def call() -> Any:
+            response = await handler(request.override(tools=tools))
+            return [_dump(response.result), as_json(response.structured_response)]
 
-        messages, structured = (await self._turn.call_model(call)).response
+        (messages, structured), _ = await self._turn.call_model(call)
         return ModelResponse(messages_from_dict(messages), structured)
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:

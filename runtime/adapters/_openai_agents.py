@@ -25,7 +25,8 @@ from callboard.tools.results import failure
 from callboard.tools.toolset import AgentTool
 
 from ._mending import as_json, mended_json
-from ._turn import ModelCall, Turn, check_options
+from ._openai_agents_meter import metered
+from ._turn import Turn, check_options
 
 _OUTPUT = TypeAdapter(list[TResponseOutputItem])
 _PLAIN_FUNCTION = "__agents_sync_function_tool__"  # the mark that `function_tool` gives one
@@ -127,28 +128,19 @@ def _logged_model(turn: Turn, model: Any) -> Any:
         return model  # a name, which comes back through `_LoggedProvider`
 
     async def get_response(*args: Any, **options: Any) -> ModelResponse:
-        async def call() -> ModelCall:
-            response = await model.get_response(*args, **options)
-            cached = response.usage.input_tokens_details
-            return ModelCall(
-                response=[
-                    each.model_dump(mode="json", exclude_unset=True) for each in response.output
-                ],
-                model=str(getattr(model, "model", type(model).__name__)),
-                input=response.usage.input_tokens,
-                output=response.usage.output_tokens,
-                cache_read=cached.cached_tokens or 0,
-                cache_write=getattr(cached, "cache_write_tokens", None) or 0,
-            )
+        async def call() -> Any:
+            # Metered here too, as `get_response` may be the object's own and not its class's.
+            response = await metered(lambda _: model.get_response(*args, **options))(model)
+            return [each.model_dump(mode="json", exclude_unset=True) for each in response.output]
 
-        made = await turn.call_model(call)
+        logged, calls = await turn.call_model(call)
         usage = Usage(
             requests=1,
-            input_tokens=made.input,
-            output_tokens=made.output,
-            total_tokens=made.input + made.output,
+            input_tokens=sum(each.whole_input for each in calls),
+            output_tokens=sum(each.output for each in calls),
+            total_tokens=sum(each.tokens for each in calls),
         )
-        output = _OUTPUT.validate_python(made.response)
+        output = _OUTPUT.validate_python(logged)
         _mend(output, is_structured=options.get("output_schema") is not None)
         return ModelResponse(output, usage, response_id=None)
 

@@ -23,7 +23,7 @@ from callboard.actors.errors import BadArgument
 from callboard.tools.toolset import AgentTool
 
 from ._mending import mended_json
-from ._turn import ModelCall, Turn, check_options
+from ._turn import Turn, check_options
 
 
 def check(agent: object, options: dict[str, Any]) -> None:
@@ -77,19 +77,13 @@ class _Logged(AbstractCapability[Any]):
         self._turn = turn
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
-        async def call() -> ModelCall:
+        async def call() -> Any:
             response: ModelResponse = await handler(request_context)
             _keep_nan(response)
-            return ModelCall(
-                response=Messages.dump_python([response], mode="json"),
-                model=response.model_name or request_context.model.model_name,
-                input=response.usage.input_tokens,
-                output=response.usage.output_tokens,
-                cache_read=response.usage.cache_read_tokens,
-                cache_write=response.usage.cache_write_tokens,
-            )
+            return Messages.dump_python([response], mode="json")
 
-        (response,) = Messages.validate_python((await self._turn.call_model(call)).response)
+        logged, _ = await self._turn.call_model(call)
+        (response,) = Messages.validate_python(logged)
         mode = request_context.model_request_parameters.output_mode
         for part in response.parts:
             if isinstance(part, ToolCallPart) and isinstance(part.args, str):

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 _RETRY_SECONDS = 30.0
 _MOST_SECONDS = 86_400
-_CLASS_NAMES = ("RateLimitError", "ThrottlingException")  # by their endings
+_STATUSES = (429, 529)  # the second is Anthropic's "overloaded"
+_CLASS_NAMES = ("RateLimitError", "ThrottlingException", "OverloadedError")  # by their endings
 
 
 def retry_delay(error: BaseException) -> float | None:
     """The seconds to wait, or `None` if waiting would not help."""
-    errors = list(_with_causes(error))
+    errors = list(with_causes(error))
     # OpenAI answers 429 to an account that is out of credit, too.
     if any(getattr(each, "code", None) == "insufficient_quota" for each in errors):
         return None
@@ -27,12 +28,14 @@ def retry_delay(error: BaseException) -> float | None:
 def _is_rate_limit(error: BaseException) -> bool:
     sources = error, getattr(error, "response", None)
     statuses = [getattr(s, key, None) for s in sources for key in ("status_code", "status", "code")]
-    return 429 in statuses or any(c.__name__.endswith(_CLASS_NAMES) for c in type(error).__mro__)
+    if any(status in _STATUSES for status in statuses):
+        return True
+    return any(c.__name__.endswith(_CLASS_NAMES) for c in type(error).__mro__)
 
 
-def _with_causes(error: BaseException | None, depth: int = 8) -> Iterator[BaseException]:
+def with_causes(error: BaseException | None, depth: int = 8) -> Iterator[BaseException]:
     if error is not None and depth:
         yield error
         members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         for each in (error.__cause__, *members):
-            yield from _with_causes(each, depth - 1)
+            yield from with_causes(each, depth - 1)

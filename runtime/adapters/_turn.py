@@ -3,27 +3,25 @@
 import asyncio
 import inspect
 import json
-import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
-from uuid import uuid4
+from typing import TYPE_CHECKING, Any
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve
 
-from callboard.actors.errors import BadArgument, Halted, RetryLater
+from callboard.actors.errors import BadArgument, RetryLater
 from callboard.actors.messages import Message
+from callboard.actors.model_call import TOKEN_KINDS, ModelCall
 from callboard.actors.outcomes import FinalText
 from callboard.actors.view import BoardView
 from callboard.api.session import Session
-from callboard.core.base.logger import logger
 from callboard.core.base.validation import json_text
-from callboard.core.engine.effects import Operation
 from callboard.core.operations.agent import query
 from callboard.core.operations.interruption import until_interrupted
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.core.operations.turn import TurnOperations
+from callboard.models.usage import read_usage
 from callboard.tools.peer_inbox import PEERS_WORDS
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
@@ -32,6 +30,9 @@ from ._final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends, shown_mail
 from ._loop import cancelled_by, in_task, on_loop, on_thread, to_its_end
 from ._memory import Memory, keep, memory_key
 from ._rate_limits import retry_delay
+
+if TYPE_CHECKING:
+    from ._meter import Step
 
 Handler = Callable[[Session, Message], object]
 Run = Callable[["Turn"], Coroutine[Any, Any, tuple[Any, list[Any]]]]
@@ -59,18 +60,6 @@ def check_options(function: Callable[..., Any], options: Mapping[str, Any], *tak
             raise BadArgument(f"{name} is not an option of the handler or {function.__qualname__}")
 
 
-@frozen(kw_only=True)
-class ModelCall:
-    """A model's response as JSON, and what it used. `input` includes the cached tokens."""
-
-    response: Any
-    model: str
-    input: int
-    output: int
-    cache_read: int = 0
-    cache_write: int = 0
-
-
 def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
     """`run` gives the agent's output and its whole history as JSON."""
     if memory not in ("job", "session", None):
@@ -80,10 +69,15 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
         key = memory_key(memory, message)
         turn = Turn(session, message, session.state.get(key, {}) if key else {}, peer_tools)
         try:
-            result = on_loop(cancelled_by(until_interrupted(session._operations), run(turn)))
+            with turn.meter.entered():
+                result = on_loop(cancelled_by(until_interrupted(session._operations), run(turn)))
+        except Exception as error:  # it may come from the model of a delegate or a guardrail
+            if turn.meter.was_rate_limited and (seconds := retry_delay(error)) is not None:
+                raise RetryLater(seconds) from error
+            raise
         finally:
-            if turn.stopped:  # a framework may have caught it, or wrapped it in its own error
-                raise turn.stopped from None
+            if turn.meter.stopped:  # a framework may have caught it, or wrapped it in its own error
+                raise turn.meter.stopped from None
         if result is None:
             return None
         output, history = result
@@ -111,6 +105,8 @@ class Turn:
     def __init__(
         self, session: Session, message: Message, kept: Mapping[str, Any], peer_tools: bool
     ) -> None:
+        from ._meter import Meter  # genai-prices comes with each adapter's extra
+
         self._session = session
         operations = TurnOperations(session._operations)
         operations.give_way_to_earlier_turn()
@@ -128,41 +124,40 @@ class Turn:
         mail = shown_mail([message], reaches)
         self.prompt = json.dumps({"note": note, "messages": mail}, ensure_ascii=False)
         self.sends = Sends()
-        self.stopped: Exception | None = None
+        self.meter = Meter(session._operations, message.id)
 
     async def tools(self) -> list[AgentTool]:
         scoped = await on_thread(lambda: self._session.scoped_tools(path=self.path))
         return [*self._peer_tools, *scoped]
 
-    async def call_model(self, call: Callable[[], Awaitable[ModelCall]]) -> ModelCall:
-        """The call, from the model or from the log."""
-        record: dict[str, Any] = {}
-        fresh = record  # it stays empty if the call comes from the log
+    async def call_model(self, call: Callable[[], Awaitable[Any]]) -> tuple[Any, list[ModelCall]]:
+        """The response as JSON, from `call` or from the log, and the requests that it took."""
+        step, is_fresh = self.meter.step(holds_charges=True), False
 
-        async def checked() -> dict[str, Any]:
-            await in_task(self._session._operations.check())
+        async def made() -> dict[str, Any]:
+            nonlocal is_fresh
+            is_fresh = True
             try:
-                made = await call()
+                response = await call()
             except Exception as error:
                 if (seconds := retry_delay(error)) is not None:
                     raise RetryLater(seconds) from error
                 raise
-            # The key is logged with the response, so a crash cannot lose or double the charge.
-            record.update(call=asdict(made), key=uuid4().hex)
-            return record
+            # The keys are logged with the response, so a crash cannot lose or double a charge.
+            calls = [{"key": key, "call": asdict(each)} for key, each in step.calls.items()]
+            return {"response": response, "calls": calls}
 
         try:
-            record = await self._once("model", checked)
-        finally:
-            if record:  # a response is paid for even if it could not be logged
-                await on_thread(lambda: self._charge(ModelCall(**record["call"]), record["key"]))
-        if not fresh:
-            await self._stopping(before_repeating(self._session._operations, record["call"]))
-        return ModelCall(**record["call"])
-
-    async def charge_nested(self, call: ModelCall) -> None:
-        """For a model call that a tool or a middleware made, which is not logged by itself."""
-        await on_thread(lambda: self._charge(call, None))
+            response, calls = _read_step(await self._once("model", made, step))
+            if not is_fresh:
+                step.calls, step.uncharged = calls, list(calls)
+        finally:  # a response is paid for even if it could not be logged
+            step.holds_charges = False
+            await in_task(self.meter.charge_held(step))
+        if not is_fresh:
+            waiting = before_repeating(self._session._operations, response)
+            await in_task(self.meter.stopping(waiting))
+        return response, list(calls.values())
 
     async def call_own_tool(
         self, id: str, call: Callable[[], Awaitable[Any]], *, on_a_thread: bool
@@ -172,7 +167,7 @@ class Turn:
         Nothing can stop one that is `on_a_thread`, so its step outlasts a turn that is cut short.
         """
         self.sends.note_call()
-        step = self._once(f"tool {id[-64:]}", call)
+        step = self._once(f"tool {id[-64:]}", call, self.meter.step(holds_charges=False))
         return await (to_its_end(step) if on_a_thread else step)
 
     async def call_board_tool(self, id: str, tool: AgentTool, arguments: Mapping[str, Any]) -> str:
@@ -187,34 +182,23 @@ class Turn:
         self.sends.note_result(arguments, result)
         return json.dumps(result, ensure_ascii=False)
 
-    async def _once(self, name: str, call: Callable[[], Awaitable[Any]]) -> Any:
-        if self.stopped:
-            raise self.stopped
-        return await self._stopping(self._session._operations.once_in_order(name, lambda: call()))
+    async def _once(self, name: str, call: Callable[[], Awaitable[Any]], step: "Step") -> Any:
+        async def whole() -> Any:
+            with step.entered():
+                result = await call()
+            # A framework may turn a delegate's stop into text, which is no result to log.
+            if step.was_stopped and self.meter.stopped:
+                raise self.meter.stopped
+            return result
 
-    async def _stopping(self, operation: Operation[Any]) -> Any:
-        try:
-            return await in_task(operation)
-        except (Halted, RetryLater) as error:
-            self.stopped = error
-            raise
+        once = self._session._operations.once_in_order(name, lambda: whole())
+        return await in_task(self.meter.stopping(once))
 
-    def _charge(self, call: ModelCall, key: str | None) -> None:
-        from .prices import price  # genai-prices comes with each adapter's extra
 
-        cost = price(
-            call.model,
-            input=call.input,
-            output=call.output,
-            cache_read=call.cache_read,
-            cache_write=call.cache_write,
-        )
-        self._session.charge(call.input + call.output, cost or 0, model=call.model, key=key)
-        if cost is None:
-            logger.warning("model_has_no_price", alias=self._session.alias, model=call.model)
-            warnings.warn(
-                f"{call.model!r} has no known price, so a cost budget cannot stop it: "
-                "set a tokens budget, or upgrade genai-prices",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+def _read_step(logged: Mapping[str, Any]) -> tuple[Any, dict[str, ModelCall]]:
+    """A model's response, and its calls by the keys of their charges."""
+    if "calls" in logged:
+        return logged["response"], {e["key"]: ModelCall(**e["call"]) for e in logged["calls"]}
+    old = logged["call"]  # formats 1 and 2 kept one call, whose input included the cached tokens
+    usage = {f"{kind}_tokens": old.get(kind) for kind in TOKEN_KINDS}
+    return old["response"], {logged["key"]: read_usage(usage, model=old["model"])}

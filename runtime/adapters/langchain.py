@@ -23,7 +23,6 @@ def handler(
     `context` and `config` are given to each run of it.
     """
     with needs_extra("langchain"):
-        from . import prices  # noqa: F401
         from ._langchain import check, run
     check(model, options)
     return make_handler(partial(run, model, options, context, config), memory, peer_tools)

@@ -17,7 +17,8 @@ def handler(
     `options` are those of `Runner.run`, such as `context`.
     """
     with needs_extra("openai-agents"):
-        from . import prices  # noqa: F401
         from ._openai_agents import check, run
+        from ._openai_agents_meter import hook_models
     check(agent, options)
+    hook_models()
     return make_handler(partial(run, agent, options), memory, peer_tools)

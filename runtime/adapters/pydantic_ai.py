@@ -17,7 +17,8 @@ def handler(
     `options` are those of `Agent.run`, such as `deps`.
     """
     with needs_extra("pydantic-ai"):
-        from . import prices  # noqa: F401
         from ._pydantic_ai import check, run
+        from ._pydantic_ai_meter import hook_models
     check(agent, options)
+    hook_models()
     return make_handler(partial(run, agent, options), memory, peer_tools)

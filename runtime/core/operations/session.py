@@ -337,6 +337,11 @@ class SessionOperations:
         cause = self._cause(call) if message is None else validation.message_id("message", message)
         model, key = validation.label("model", model), validation.label("key", key)
         charge = cmd.Charge(self.alias, tokens=tokens, cost=cost, model=model, cause=cause, key=key)
+        yield from self.record_charge(charge)
+
+    def record_charge(self, charge: cmd.Charge) -> Operation[None]:
+        """`charge`, for one that callboard made from a model's call."""
+        call, cause = self._call(), charge.cause
         with self.engine.lock:
             # A handler may report what it spent even if its session was closed while it ran.
             if not call:

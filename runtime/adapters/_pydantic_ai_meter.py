@@ -1,0 +1,100 @@
+"""Meters the requests of every pydantic-ai model class."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache, wraps
+from typing import Any
+
+from attrs import evolve
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from callboard.actors.model_call import TOKEN_KINDS, ModelCall
+from callboard.models.prices import provider_at
+from callboard.models.usage import read_usage
+
+from ._loop import in_task
+from ._meter import Request, current_meter, current_request, hook_subclasses
+from ._raw_responses import raw_in, read_raw
+
+
+@cache
+def hook_models() -> None:
+    hooks = {"request": _metered, "compact_messages": _metered, "request_stream": _metered_stream}
+    hook_subclasses(Model, hooks)
+
+
+def _call_of(response: ModelResponse) -> ModelCall:
+    # Not `usage.details`, which repeats some of these under each provider's own names.
+    counts = {f"{kind}_tokens": getattr(response.usage, f"{kind}_tokens") for kind in TOKEN_KINDS}
+    details = response.provider_details or {}
+    provider = getattr(response, "pricing_provider", None)
+    return read_usage(
+        counts | {"speed": details.get("speed")},
+        provider=provider or provider_at(response.provider_url, response.provider_name),
+        model=response.model_name,
+        tier=details.get("service_tier"),
+    )
+
+
+async def _begin(model: Model) -> Request | None:
+    """None outside a turn, and where a model's method calls another of its own."""
+    meter, outer = current_meter(), current_request()
+    if meter is None or (outer and outer.model is model):
+        return None
+    if isinstance(model, WrapperModel | FallbackModel):  # the model inside is checked by its name
+        return await in_task(meter.begin(model, None, None))
+    provider = getattr(model, "_pricing_provider_stamp", None)
+    provider = provider or provider_at(model.base_url, model.system)
+    return await in_task(meter.begin(model, provider, model.model_name))
+
+
+async def _end(request: Request, response: ModelResponse | None, error: Any = None) -> None:
+    if response is None:
+        call = read_raw(raw_in(error), request.provider)
+    else:
+        call = _call_of(response)
+        call = evolve(call, provider=call.provider or request.provider)
+    await in_task(request.end(call, error))
+
+
+def _metered(method: Any) -> Any:
+    @wraps(method)
+    async def metered(model: Model, *args: Any, **options: Any) -> Any:
+        if (request := await _begin(model)) is None:
+            return await method(model, *args, **options)
+        try:
+            with request.entered():
+                response = await method(model, *args, **options)
+        except Exception as error:
+            await _end(request, None, error)
+            raise
+        await _end(request, response)
+        return response
+
+    return metered
+
+
+def _metered_stream(method: Any) -> Any:
+    @wraps(method)
+    @asynccontextmanager
+    async def metered(model: Model, *args: Any, **options: Any) -> AsyncIterator[Any]:
+        if (request := await _begin(model)) is None:
+            async with method(model, *args, **options) as stream:
+                yield stream
+            return
+        stream, failure = None, None
+        try:
+            async with AsyncExitStack() as stack:
+                with request.entered():
+                    stream = await stack.enter_async_context(method(model, *args, **options))
+                yield stream
+        except BaseException as error:
+            failure = error
+            raise
+        finally:  # a stream that was broken off is billed for what it had reported
+            await _end(request, None if stream is None else stream.get(), failure)
+
+    return metered

@@ -1,0 +1,156 @@
+"""Each framework's agents, on its real clients, for a `BillingProvider`.
+
+`handler(model, delegate, guard)` gives an agent on `model`. Its tool `research` runs an agent on
+`delegate`, which has the tool `look`. A model `guard` is asked before the agent's own.
+"""
+
+import asyncio
+
+import pytest
+import scripted_models  # noqa: F401 (it turns off the frameworks' telemetry)
+from anthropic import AsyncAnthropic
+from openai import AsyncOpenAI
+from pydantic import BaseModel
+
+from callboard.adapters import langchain, openai_agents, pydantic_ai
+
+
+class Verdict(BaseModel):
+    is_fine: bool
+
+
+async def look() -> str:
+    """Look it up."""
+    return "seen"
+
+
+class _Framework:
+    """`style` is the way in which the tool runs its delegate."""
+
+    def __init__(self, provider, api="chat", style=None, base_url=None):
+        self.provider, self.api, self.style = provider, api, style
+        self.client = {"base_url": base_url or provider.url, "api_key": "dummy", "max_retries": 0}
+
+    def openai_client(self):
+        return AsyncOpenAI(**self.client, http_client=self.provider.http_client())
+
+
+class PydanticAi(_Framework):
+    def model(self, name):
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        if self.api == "messages":
+            client = AsyncAnthropic(**self.client, http_client=self.provider.http_client())
+            return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+        kind = OpenAIChatModel if self.api == "chat" else OpenAIResponsesModel
+        return kind(name, provider=OpenAIProvider(openai_client=self.openai_client()))
+
+    def handler(self, model, delegate=None, guard=None, structured=False):
+        from pydantic_ai import Agent, NativeOutput, RunContext
+
+        agent = Agent(self.model(model), output_type=NativeOutput(Verdict) if structured else str)
+
+        async def research(context: RunContext, input: str) -> str:
+            inner = Agent(self.model(delegate), tools=[look])
+            if self.style == "blocking":
+                return (await asyncio.to_thread(inner.run_sync, input)).output
+            if self.style == "streamed":
+                async with inner.run_stream(input) as stream:
+                    return await stream.get_output()
+            usage = context.usage if self.style == "shared usage" else None
+            return (await inner.run(input, usage=usage)).output
+
+        async def guarded() -> str:
+            if not asked:
+                asked.append(await Agent(self.model(guard)).run("Is it safe?"))
+            return "Be careful."
+
+        asked = []
+        if delegate:
+            agent.tool(research)
+        if guard:
+            agent.instructions(guarded)
+        return pydantic_ai.handler(agent)
+
+
+class OpenAiAgents(_Framework):
+    def model(self, name):
+        from agents import OpenAIChatCompletionsModel, OpenAIResponsesModel
+
+        kind = OpenAIChatCompletionsModel if self.api == "chat" else OpenAIResponsesModel
+        return kind(name, self.openai_client())
+
+    def handler(self, model, delegate=None, guard=None, structured=False):
+        from agents import Agent, GuardrailFunctionOutput, InputGuardrail, Runner, function_tool
+
+        agent = Agent("a", model=self.model(model), output_type=Verdict if structured else None)
+
+        async def guarded(*_):
+            await Runner.run(Agent("guard", model=self.model(guard)), "Is it safe?")
+            return GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+        def research(input: str) -> str:
+            return Runner.run_sync(inner, input).final_output
+
+        if delegate:
+            inner = Agent("inner", model=self.model(delegate), tools=[function_tool(look)])
+            on_stream = (lambda _: None) if self.style == "streamed" else None
+            tool = inner.as_tool("research", "Researches.", on_stream=on_stream)
+            agent.tools.append(function_tool(research) if self.style == "blocking" else tool)
+        if guard:
+            agent.input_guardrails.append(InputGuardrail(guarded, run_in_parallel=False))
+        return openai_agents.handler(agent)
+
+
+class LangChain(_Framework):
+    def model(self, name):
+        if self.api == "messages":
+            return pytest.importorskip("langchain_anthropic").ChatAnthropic(
+                model=name, **self.client
+            )
+        return pytest.importorskip("langchain_openai").ChatOpenAI(
+            model=name,
+            use_responses_api=self.api == "responses",
+            http_async_client=self.provider.http_client(),
+            streaming=self.style == "streamed",
+            **self.client,
+        )
+
+    def handler(self, model, delegate=None, guard=None, structured=False):
+        from langchain.agents import create_agent
+        from langchain.agents.middleware import before_agent
+        from langchain.agents.structured_output import ProviderStrategy
+        from langchain_core.tools import StructuredTool
+
+        async def research(input: str) -> str:
+            """Research it."""
+            inner = create_agent(
+                self.model(delegate),
+                [
+                    StructuredTool.from_function(
+                        lambda: "seen", name="look", description="Look it up."
+                    )
+                ],
+            )
+            request = {"messages": [input]}, {"callbacks": []}
+            if self.style == "blocking":
+                return (await asyncio.to_thread(inner.invoke, *request))["messages"][-1].text
+            return (await inner.ainvoke(*request))["messages"][-1].text
+
+        @before_agent
+        async def guarded(*_):
+            await self.model(guard).ainvoke("Is it safe?")
+
+        return langchain.handler(
+            self.model(model),
+            tools=[research] if delegate else [],
+            middleware=[guarded] if guard else [],
+            response_format=ProviderStrategy(Verdict) if structured else None,
+            peer_tools=not structured,  # OpenAI's parser takes only strict tools
+        )
+
+
+FRAMEWORKS = [PydanticAi, OpenAiAgents, LangChain]

@@ -1,0 +1,226 @@
+"""A provider on loopback that keeps its own bill, priced by genai-prices and not by callboard.
+
+It speaks OpenAI's Chat Completions and Responses APIs, and Anthropic's Messages API.
+"""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx2
+from attrs import frozen
+from genai_prices import Usage, calc_price
+from model_api import Call, Fail
+
+
+@frozen
+class CutOff:
+    """A response that used all its output on reasoning."""
+
+
+@frozen
+class Refused:
+    pass
+
+
+@frozen
+class Empty:
+    """A chat completion with usage and no choices."""
+
+
+class BillingProvider:
+    """`scripts` has each model's answers in order: a text, `Call`, `Fail` or one of the above."""
+
+    def __init__(self, scripts, provider="openai", tier=None):
+        self.scripts = {model: iter(answers) for model, answers in scripts.items()}
+        self.provider, self.tier = provider, tier
+        self.requests = []  # the body of each
+        self.bill = []  # the tokens and dollars of each that was served
+        self._lock = threading.Lock()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    @property
+    def tokens(self):
+        return sum(tokens for tokens, _ in self.bill)
+
+    @property
+    def cost(self):
+        return sum(cost for _, cost in self.bill)
+
+    def http_client(self):
+        """It sends every request here, so a client's `base_url` only names a provider."""
+        return httpx2.AsyncClient(transport=_ToLoopback(self._server.server_port), trust_env=False)
+
+    def answer(self, path, body):
+        """The status and the JSON of the response."""
+        with self._lock:
+            self.requests.append(body)
+            model, number = body["model"], len(self.requests)
+            answer = next(self.scripts[model])
+            if isinstance(answer, Fail):
+                return answer.status, {"error": {"type": "error", "message": "scripted failure"}}
+            write = _DIALECTS[path.partition("?")[0].rpartition("/")[2]]
+            # Each call's counts differ, so that one counted twice cannot hide one that was missed.
+            writes = write is _message
+            used = Usage(
+                input_tokens=20_000 + 7 * number,
+                cache_read_tokens=5000 + number,
+                cache_write_tokens=9000 if writes else 0,
+                cache_write_1h_tokens=6000 if writes else 0,
+                output_tokens=1000 + number,
+            )
+            self.bill.append((used.input_tokens + used.output_tokens, self._price(used, model)))
+            return 200, {"id": f"r{number}", "model": model} | write(
+                answer, used, self.tier, number
+            )
+
+    def _price(self, used, model):
+        context = self.tier and {"speed" if self.tier == "fast" else "service_tier": self.tier}
+        try:
+            price = calc_price(used, model, provider_id=self.provider, price_context=context)
+        except LookupError:
+            return 0
+        return float(price.total_price)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _ToLoopback(httpx2.AsyncHTTPTransport):
+    def __init__(self, port):
+        super().__init__()
+        self._port = port
+
+    async def handle_async_request(self, request):
+        request.url = request.url.copy_with(scheme="http", host="127.0.0.1", port=self._port)
+        return await super().handle_async_request(request)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, answer = self.server.provider.answer(self.path, body)
+        streams = status == 200 and body.get("stream")
+        text = _as_stream(answer) if streams else json.dumps(answer)
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+        self.send_header("Content-Length", str(len(text)))
+        self.send_header("Retry-After", "0.01")
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def _as_stream(answer):
+    if "choices" in answer:
+        (choice,) = answer["choices"]
+        chunk = answer | {"object": "chat.completion.chunk"}
+        events = [chunk | {"choices": [choice | {"delta": choice["message"]}]}]
+    elif "output" in answer:
+        events = [{"type": f"response.{answer['status']}", "response": answer}]
+    else:
+        events = [
+            {"type": "message_start", "message": answer | {"content": []}},
+            {"type": "content_block_start", "index": 0, "content_block": answer["content"][0]},
+            {"type": "content_block_stop", "index": 0},
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": "end_turn"},
+                "usage": answer["usage"],
+            },
+            {"type": "message_stop"},
+        ]
+    return "".join(f"event: {e.get('type', 'message')}\ndata: {json.dumps(e)}\n\n" for e in events)
+
+
+def _completion(answer, used, tier, number):
+    message, reason = {"role": "assistant", "content": None}, "stop"
+    match answer:
+        case Call():
+            function = {"name": answer.tool, "arguments": json.dumps(answer.arguments)}
+            message["tool_calls"] = [{"id": f"c{number}", "type": "function", "function": function}]
+            reason = "tool_calls"
+        case CutOff():
+            reason = "length"
+        case Refused():
+            message["refusal"] = "I will not."
+        case str():
+            message["content"] = answer
+    choice = {"index": 0, "message": message, "finish_reason": reason}
+    return {
+        "object": "chat.completion",
+        "created": 1,
+        "service_tier": tier,
+        "choices": [] if isinstance(answer, Empty) else [choice],
+        "usage": {
+            "prompt_tokens": used.input_tokens,
+            "prompt_tokens_details": {"cached_tokens": used.cache_read_tokens},
+            "completion_tokens": used.output_tokens,
+            "total_tokens": used.input_tokens + used.output_tokens,
+        },
+    }
+
+
+def _response(answer, used, tier, number):
+    item = {"id": f"m{number}", "type": "message", "role": "assistant", "status": "completed"}
+    ending = {"status": "completed"}
+    match answer:
+        case Call():
+            item = {"type": "function_call", "call_id": f"c{number}", "name": answer.tool}
+            item["arguments"] = json.dumps(answer.arguments)
+        case CutOff() | Empty():
+            item = {"id": f"t{number}", "type": "reasoning", "summary": []}
+            ending = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        case Refused():
+            item["content"] = [{"type": "refusal", "refusal": "I will not."}]
+        case str():
+            item["content"] = [{"type": "output_text", "text": answer, "annotations": []}]
+    return ending | {
+        "object": "response",
+        "created_at": 1,
+        "service_tier": tier,
+        "output": [item],
+        "usage": {
+            "input_tokens": used.input_tokens,
+            "input_tokens_details": {
+                "cached_tokens": used.cache_read_tokens,
+                "cache_write_tokens": 0,
+            },
+            "output_tokens": used.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 500},
+            "total_tokens": used.input_tokens + used.output_tokens,
+        },
+    }
+
+
+def _message(answer, used, tier, _):
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "text", "text": answer}],
+        "stop_reason": "end_turn",
+        "usage": {
+            "input_tokens": used.input_tokens - used.cache_read_tokens - used.cache_write_tokens,
+            "cache_read_input_tokens": used.cache_read_tokens,
+            "cache_creation_input_tokens": used.cache_write_tokens,
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": used.cache_write_tokens - used.cache_write_1h_tokens,
+                "ephemeral_1h_input_tokens": used.cache_write_1h_tokens,
+            },
+            "output_tokens": used.output_tokens,
+            "service_tier": "standard",
+            "speed": tier or "standard",
+        },
+    }
+
+
+_DIALECTS = {"completions": _completion, "responses": _response, "messages": _message}
