@@ -7,6 +7,7 @@ import importlib
 import logging
 import sys
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -26,10 +27,18 @@ def main() -> None:
     logging.disable()  # the handlers fail on purpose
     gc.set_threshold(50_000)
     counts: Counter[str] = Counter()
-    while counts["crashes"] < options.crashes:
-        counts += simulate(options.seed + counts["seeds"])
+    failed: list[int] = []
+    while counts["crashes"] < options.crashes and len(failed) < min(options.crashes, 10):
+        seed = options.seed + counts["seeds"] + len(failed)
+        try:
+            counts += simulate(seed)
+        except Exception:  # a long run goes on, and so finds more than one fault
+            traceback.print_exc()
+            failed.append(seed)
     for name, count in sorted(counts.items()):
         print(f"{count:>9,}  {name}")
+    if failed:
+        sys.exit(f"These seeds failed: {failed}, in {time.process_time():.0f} s of CPU time.")
     print(f"Every check passed, in {time.process_time():.0f} s of CPU time.")
 
 

@@ -241,7 +241,8 @@ class Firm:
             return
         yield from operator.engine.sleep(self.rng.choice([0, 1, 5]))
         if message.question and self.rng.random() < 2 * self.mishaps:
-            return  # it is only acknowledged
+            self.judge.gave_up.add(root_of(task.name))
+            return  # it is only acknowledged, so its lead will have to give up
         self.judge.counts["questions to the operator" if message.question else "approvals"] += 1
         text = f"value {task.name} {task.value()}"
         yield from operator.send(message.sender, text, reply_to=message, key=message.id)
