@@ -83,8 +83,10 @@ def _call_of(result: Any, provider: str | None) -> ModelCall | None:
     usage = getattr(message, "usage_metadata", None) or raw
     if usage.get("total_cost") == 0:  # LangChain's mark on an answer from its own cache
         return None
+    # The provider's own usage has counts that LangChain drops, but a stream's may be only a part.
+    is_whole = read_usage(raw).tokens == read_usage(usage).tokens
     return read_usage(
-        {**usage, "speed": raw.get("speed")},
+        raw if is_whole and "prompt_tokens" in raw else {**usage, "speed": raw.get("speed")},
         provider=provider,
         model=_name_in(fields),
         tier=fields.get("service_tier") or raw.get("service_tier"),

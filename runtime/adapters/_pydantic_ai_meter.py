@@ -27,8 +27,11 @@ def hook_models() -> None:
 
 
 def _call_of(response: ModelResponse) -> ModelCall:
-    # Not `usage.details`, which repeats some of these under each provider's own names.
-    counts = {f"{kind}_tokens": getattr(response.usage, f"{kind}_tokens") for kind in TOKEN_KINDS}
+    usage = response.usage
+    counts = {f"{kind}_tokens": getattr(usage, f"{kind}_tokens") for kind in TOKEN_KINDS}
+    if not (usage.cache_read_tokens or usage.cache_write_tokens):
+        # A proxy's own names for the cached tokens are left in the details.
+        counts |= {"details": usage.details, "total_tokens": usage.total_tokens}
     details = response.provider_details or {}
     provider = getattr(response, "pricing_provider", None)
     return read_usage(

@@ -27,6 +27,8 @@ async def look() -> str:
 class _Framework:
     """`style` is the way in which the tool runs its delegate."""
 
+    apis = ("chat", "responses", "messages")
+
     def __init__(self, provider, api="chat", style=None, base_url=None):
         self.provider, self.api, self.style = provider, api, style
         self.client = {"base_url": base_url or provider.url, "api_key": "dummy", "max_retries": 0}
@@ -77,6 +79,8 @@ class PydanticAi(_Framework):
 
 
 class OpenAiAgents(_Framework):
+    apis = ("chat", "responses")
+
     def model(self, name):
         from agents import OpenAIChatCompletionsModel, OpenAIResponsesModel
 

@@ -12,6 +12,8 @@ from attrs import frozen
 from genai_prices import Usage, calc_price
 from model_api import Call, Fail
 
+from callboard.actors.model_call import TOKEN_KINDS
+
 
 @frozen
 class CutOff:
@@ -26,6 +28,13 @@ class Refused:
 @frozen
 class Empty:
     """A chat completion with usage and no choices."""
+
+
+@frozen
+class Reporting:
+    """A text whose response has exactly this usage. It is left off the bill."""
+
+    usage: dict
 
 
 class BillingProvider:
@@ -62,6 +71,10 @@ class BillingProvider:
             if isinstance(answer, Fail):
                 return answer.status, {"error": {"type": "error", "message": "scripted failure"}}
             write = _DIALECTS[path.partition("?")[0].rpartition("/")[2]]
+            if isinstance(answer, Reporting):
+                unused = Usage(**{f"{kind}_tokens": 0 for kind in TOKEN_KINDS})
+                response = write("done", unused, self.tier, number)
+                return 200, response | {"id": f"r{number}", "model": model, "usage": answer.usage}
             # Each call's counts differ, so that one counted twice cannot hide one that was missed.
             writes = write is _message
             used = Usage(

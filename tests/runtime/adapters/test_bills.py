@@ -5,15 +5,22 @@ from itertools import repeat
 
 import pytest
 from billed_agents import FRAMEWORKS, LangChain, OpenAiAgents, PydanticAi
-from billing_provider import BillingProvider, CutOff, Empty, Refused
+from billing_provider import BillingProvider, CutOff, Empty, Refused, Reporting
 from hosting import PATIENCE
 from model_api import Call, Fail
+from usage_objects import TABLE, TOKENS
 
 from callboard import AsyncRuntime, JobFailed, Runtime
 from callboard.adapters import langchain, openai_agents, pydantic_ai
 
 LEAD, DELEGATE, GUARD = "gpt-5", "gpt-4o", "gpt-4o-mini"
 RESEARCH, LOOK = Call("research", input="it"), Call("look")
+# These only name a provider: the clients send every request to loopback.
+BASE_URLS = {
+    "groq": "https://api.groq.com/openai/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "aws": "https://bedrock-runtime.us-east-1.amazonaws.com/openai/v1",
+}
 
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 each_api = pytest.mark.parametrize("api", ["chat", "responses"])
@@ -137,24 +144,36 @@ def test_agents_side_by_side_pass_a_budget_by_one_call_each_at_most(board, frame
     assert sum(cost for _, cost in provider.bill[: -len(workers)]) < 0.3 <= provider.cost
 
 
-@each_framework
 @pytest.mark.parametrize(
-    ("name", "base_url", "model"),
+    ("framework", "row"),
     [
-        ("groq", "https://api.groq.com/openai/v1", "llama-3.3-70b-versatile"),
-        ("openrouter", "https://openrouter.ai/api/v1", "anthropic/claude-sonnet-4.5"),
-        (
-            "aws",
-            "https://bedrock-runtime.us-east-1.amazonaws.com/openai/v1",
-            "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
-        ),
+        pytest.param(framework, row, id=f"{framework.__name__}-{row.name}")
+        for framework in FRAMEWORKS
+        for row in TABLE
+        if row.shape in framework.apis
     ],
 )
-def test_the_price_is_that_of_the_provider_behind_the_client(
-    board, framework, name, base_url, model
-):
+def test_a_usage_object_comes_to_the_same_under_each_framework(board, framework, row):
+    base_url = BASE_URLS.get(row.provider) if row.shape == "chat" else None
+    with BillingProvider({row.model: [Reporting(row.usage)]}, tier=row.tier) as provider:
+        job = start(board, framework(provider, row.shape, base_url=base_url).handler(row.model))
+        job.result(PATIENCE)
+    usage = job.status().usage
+    assert (usage.tokens, usage.cost) == (TOKENS, pytest.approx(row.cost, abs=1e-12))
+
+
+@each_framework
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("groq", "llama-3.3-70b-versatile"),
+        ("openrouter", "anthropic/claude-sonnet-4.5"),
+        ("aws", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
+    ],
+)
+def test_the_price_is_that_of_the_provider_behind_the_client(board, framework, name, model):
     with BillingProvider({model: ["done"]}, provider=name) as provider:
-        job = start(board, framework(provider, base_url=base_url).handler(model), cost=1)
+        job = start(board, framework(provider, base_url=BASE_URLS[name]).handler(model), cost=1)
         job.result(PATIENCE)
     assert_billed(job, provider, 1)
 
