@@ -16,10 +16,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from callboard.actors.errors import BadArgument
+from callboard.models.mending import as_json
 from callboard.tools.toolset import AgentTool
 
 from ._langchain_meter import metering_models
-from ._mending import as_json
 from ._turn import Turn, check_options
 
 

@@ -12,10 +12,10 @@ from langchain_core.tracers.context import register_configure_hook
 
 from callboard.actors.model_call import ModelCall
 from callboard.core.engine.drivers.threads import drive
+from callboard.models.loops import in_task
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
 
-from ._loop import in_task
 from ._meter import Request, current_meter, setting
 from ._raw_responses import raw_in, read_raw
 

@@ -21,10 +21,10 @@ from agents.items import TResponseOutputItem
 from pydantic import TypeAdapter
 
 from callboard.actors.errors import BadArgument
+from callboard.models.mending import as_json, mended_json
 from callboard.tools.results import failure
 from callboard.tools.toolset import AgentTool
 
-from ._mending import as_json, mended_json
 from ._openai_agents_meter import metered
 from ._turn import Turn, check_options
 

@@ -11,11 +11,11 @@ from openai.resources.chat.completions import AsyncCompletions
 from openai.resources.responses import AsyncResponses
 
 from callboard.actors.model_call import ModelCall
+from callboard.models.loops import in_task
+from callboard.models.mending import as_json
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
 
-from ._loop import in_task
-from ._mending import as_json
 from ._meter import Request, current_meter, current_request, hook_subclasses
 from ._raw_responses import as_raw, raw_in, read_raw
 

@@ -20,9 +20,9 @@ from pydantic_ai.messages import (
 from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 
 from callboard.actors.errors import BadArgument
+from callboard.models.mending import mended_json
 from callboard.tools.toolset import AgentTool
 
-from ._mending import mended_json
 from ._turn import Turn, check_options
 
 

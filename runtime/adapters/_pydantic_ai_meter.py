@@ -12,10 +12,10 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from callboard.actors.model_call import TOKEN_KINDS, ModelCall
+from callboard.models.loops import in_task
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
 
-from ._loop import in_task
 from ._meter import Request, current_meter, current_request, hook_subclasses
 from ._raw_responses import raw_in, read_raw
 

@@ -21,13 +21,13 @@ from callboard.core.operations.agent import query
 from callboard.core.operations.interruption import until_interrupted
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.core.operations.turn import TurnOperations
+from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends, shown_mail
+from callboard.models.loops import cancelled_by, in_task, on_loop, on_thread, to_its_end
 from callboard.models.usage import read_usage
 from callboard.tools.peer_inbox import PEERS_WORDS
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
 
-from ._final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends, shown_mail
-from ._loop import cancelled_by, in_task, on_loop, on_thread, to_its_end
 from ._memory import Memory, keep, memory_key
 from ._rate_limits import retry_delay
 
@@ -91,7 +91,7 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
 
 
 def _as_text(output: object) -> str:
-    from ._mending import as_json  # pydantic comes with each adapter's extra
+    from callboard.models.mending import as_json  # pydantic comes with each adapter's extra
 
     return json_text("the agent's output", as_json(output), nan_as_null=True)
 

@@ -8,14 +8,14 @@ from attrs import evolve, frozen
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message
-from callboard.adapters._loop import in_task
 from callboard.api.session import Session
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.turn import until_ended
+from callboard.models.loops import in_task
+from callboard.models.prompts import instructions
 
 from .driver import Driver, ProgramCrashed, Settings, TurnFailed
 from .program import Program
-from .prompts import instructions
 from .turn import Turn
 from .worktrees import branch_of, open_worktree, role_with_branch
 

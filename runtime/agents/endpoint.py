@@ -17,7 +17,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from callboard.adapters._mending import mended_json
+from callboard.models.mending import mended_json
 from callboard.server.listener import WebServer, listen
 from callboard.server.project.defaults import MAX_REQUEST_BYTES
 from callboard.tools.mcp_listing import listing, tool_result

@@ -12,13 +12,14 @@ from callboard.actors.errors import CallboardError
 from callboard.actors.model_call import ModelCall
 from callboard.actors.outcomes import Pin
 from callboard.actors.view import BoardView
-from callboard.adapters._loop import in_task
 from callboard.core.base.logger import logger
 from callboard.core.operations import turn as operations
 from callboard.core.operations.agent import query
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.tool_waits import until_mounted
 from callboard.models.charging import charge_for
+from callboard.models.loops import in_task
+from callboard.models.prompts import prompt
 from callboard.tools.results import ToolResult, failure
 
 from .driver import (
@@ -32,7 +33,6 @@ from .driver import (
     TurnFailed,
 )
 from .endpoint import Caller, endpoint
-from .prompts import prompt
 from .turn import Turn
 
 _CONVERSATION = "callboard.conversation"  # a key of the session's state

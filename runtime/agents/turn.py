@@ -11,16 +11,16 @@ from uuid import uuid4
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message, Reason
 from callboard.actors.outcomes import FinalText
-from callboard.adapters._final_text import Sends
-from callboard.adapters._loop import in_task, on_thread
 from callboard.api.session import Session
 from callboard.core.operations.turn import TurnOperations
 from callboard.models.charging import check_before_call
+from callboard.models.final_text import Sends
+from callboard.models.loops import in_task, on_thread
+from callboard.models.prompts import prompt
 from callboard.tools.results import MCP_SIZES, ToolResult, failure
 
 from .driver import Driver, Permission, ProgramCrashed, ToolUse, TurnFailed
 from .permissions import ask_operator
-from .prompts import prompt
 
 _T = TypeVar("_T")
 _INTERRUPT_SECONDS = 10  # a program that takes longer is ended

@@ -21,7 +21,7 @@ from scripted_models import (
 
 from callboard import Views
 from callboard.adapters import openai_agents
-from callboard.adapters._mending import mended_json
+from callboard.models.mending import mended_json
 
 each_framework = pytest.mark.parametrize("handler", HANDLERS)
 HALF, MENDED = "cut \ud83d", "cut \ufffd"

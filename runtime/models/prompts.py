@@ -5,10 +5,11 @@ from typing import Any
 
 from callboard.actors.messages import Message
 from callboard.actors.outcomes import Pin
-from callboard.adapters._final_text import HOW_TO_ANSWER, shown_mail
 from callboard.tools.peer_inbox import PEERS_WORDS
 from callboard.tools.pins import pin_entry
 from callboard.tools.results import as_text, present
+
+from .final_text import HOW_TO_ANSWER, shown_mail
 
 _INSTRUCTIONS = """\
 You are {alias}, on a board shared with other agents. Each prompt is JSON that holds your mail. \
