@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Message
 from callboard.actors.view import BoardView
-from callboard.api.session import Session
+from callboard.api.session import Session, operations_of, run_as
 from callboard.core.base.logger import logger
 from callboard.core.operations.agent import query
 from callboard.core.operations.session_state import StateTransaction
@@ -29,7 +29,7 @@ def keep(session: Session, key: str, value: dict[str, Any]) -> None:
     """A job's memory stays while the job may go on. Others' goes only when the room is needed."""
     state = session.state
     others = [k for k in state if k.startswith(_ANY) and k != key]
-    over, stopped = session._drive(query(session._operations, partial(_ended_jobs, others)))
+    over, stopped = run_as(session, query(operations_of(session), partial(_ended_jobs, others)))
     for old in over:
         state.pop(old, None)
     state[key] = value
@@ -46,7 +46,7 @@ def keep(session: Session, key: str, value: dict[str, Any]) -> None:
         old = spare.pop(0)
         job = old.removeprefix(_OF_JOB)
         # A job must not be retried without its memory.
-        if old not in stopped or session._drive(discard_job(session._operations, job)):
+        if old not in stopped or run_as(session, discard_job(operations_of(session), job)):
             logger.warning("memory_forgotten", alias=session.alias, key=old)
             state.pop(old, None)
 
@@ -60,5 +60,5 @@ def _ended_jobs(keys: list[str], view: BoardView) -> tuple[list[str], list[str]]
 
 def _excess(session: Session, without: Iterable[str] = ()) -> str | None:
     texts = cast(StateTransaction, session.state).changed_texts() | dict.fromkeys(without)
-    excess = query(session._operations, lambda view: view.state_excess(session.alias, texts))
-    return cast(str | None, session._drive(excess))
+    excess = query(operations_of(session), lambda view: view.state_excess(session.alias, texts))
+    return run_as(session, excess)

@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,16 +14,16 @@ from callboard.actors.messages import Message
 from callboard.actors.model_call import TOKEN_KINDS, ModelCall
 from callboard.actors.outcomes import FinalText
 from callboard.actors.view import BoardView
-from callboard.api.session import Session
+from callboard.api.session import Session, operations_of, run_as
 from callboard.core.base.validation import json_text
 from callboard.core.operations.agent import query
 from callboard.core.operations.interruption import until_interrupted
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.core.operations.turn import TurnOperations
-from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends, shown_mail
-from callboard.models.loops import cancelled_by, in_task, on_loop, on_thread, to_its_end
+from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends
+from callboard.models.loops import cancelled_by, in_task, on_frameworks_loop, on_thread, to_its_end
+from callboard.models.prompts import prompt
 from callboard.models.usage import read_usage
-from callboard.tools.peer_inbox import PEERS_WORDS
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
 
@@ -36,16 +35,6 @@ if TYPE_CHECKING:
 
 Handler = Callable[[Session, Message], object]
 Run = Callable[["Turn"], Coroutine[Any, Any, tuple[Any, list[Any]]]]
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{error}. This adapter needs: pip install 'callboard[{extra}]'", name=error.name
-        ) from error
 
 
 def check_options(function: Callable[..., Any], options: Mapping[str, Any], *taken: str) -> None:
@@ -70,7 +59,9 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
         turn = Turn(session, message, session.state.get(key, {}) if key else {}, peer_tools)
         try:
             with turn.meter.entered():
-                result = on_loop(cancelled_by(until_interrupted(session._operations), run(turn)))
+                result = on_frameworks_loop(
+                    cancelled_by(until_interrupted(operations_of(session)), run(turn))
+                )
         except Exception as error:  # it may come from the model of a delegate or a guardrail
             if turn.meter.was_rate_limited and (seconds := retry_delay(error)) is not None:
                 raise RetryLater(seconds) from error
@@ -83,7 +74,7 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
         output, history = result
         if key:
             history = json.loads(json_text("the agent's history", history, nan_as_null=True))
-            keep(session, key, {"history": history, "path": turn.path})
+            keep(session, key, {"history": history, "path": turn.path, "pins": turn.pins})
         text = output if isinstance(output, str) else _as_text(output)
         return FinalText(text, turn.sends.wrote_to)
 
@@ -101,6 +92,12 @@ def _path_of(alias: str, view: BoardView) -> str:
     return (state and state.path) or view.catalog.start
 
 
+def _pins_in(history: list[Any], ids: list[str]) -> set[str]:
+    """Those that it was given, but for any that its agent has trimmed from the history."""
+    text = json.dumps(history) if ids else ""
+    return {id for id in ids if json.dumps(f'"id":"{id}"')[1:-1] in text}
+
+
 class Turn:
     def __init__(
         self, session: Session, message: Message, kept: Mapping[str, Any], peer_tools: bool
@@ -108,7 +105,7 @@ class Turn:
         from ._meter import Meter  # genai-prices comes with each adapter's extra
 
         self._session = session
-        operations = TurnOperations(session._operations)
+        operations = TurnOperations(operations_of(session))
         operations.give_way_to_earlier_turn()
         reaches = operations.final_text_reaches([message])
         self._peer_tools = [
@@ -117,14 +114,20 @@ class Turn:
             if peer_tools and tool.name in IN_A_TURN
         ]
         self._one_at_a_time = asyncio.Lock()  # a call may change the view of the next
-        start = session._drive(query(session._operations, partial(_path_of, session.alias)))
+        start = run_as(session, query(operations_of(session), partial(_path_of, session.alias)))
         self.path: str = kept.get("path", start)
         self.history: list[Any] = list(kept.get("history", []))
-        note = f"{PEERS_WORDS} {HOW_TO_ANSWER if peer_tools else WHO_GETS_IT}"
-        mail = shown_mail([message], reaches)
-        self.prompt = json.dumps({"note": note, "messages": mail}, ensure_ascii=False)
+        pins = session.pins()
+        self.prompt = prompt(
+            [message],
+            reaches,
+            pins=pins,
+            known_pins=_pins_in(self.history, kept.get("pins", [])),
+            rules=HOW_TO_ANSWER if peer_tools else WHO_GETS_IT,
+        )
+        self.pins = [pin.id for pin in pins]
         self.sends = Sends()
-        self.meter = Meter(session._operations, message.id)
+        self.meter = Meter(operations_of(session), message.id)
 
     async def tools(self) -> list[AgentTool]:
         scoped = await on_thread(lambda: self._session.scoped_tools(path=self.path))
@@ -155,7 +158,7 @@ class Turn:
             step.holds_charges = False
             await in_task(self.meter.charge_held(step))
         if not is_fresh:
-            waiting = before_repeating(self._session._operations, response)
+            waiting = before_repeating(operations_of(self._session), response)
             await in_task(self.meter.stopping(waiting))
         return response, list(calls.values())
 
@@ -191,7 +194,7 @@ class Turn:
                 raise self.meter.stopped
             return result
 
-        once = self._session._operations.once_in_order(name, lambda: whole())
+        once = operations_of(self._session).once_in_order(name, lambda: whole())
         return await in_task(self.meter.stopping(once))
 
 

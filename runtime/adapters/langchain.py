@@ -3,8 +3,10 @@
 from functools import partial
 from typing import Any
 
+from callboard.core.base.extras import needs_extra
+
 from ._memory import Memory
-from ._turn import Handler, make_handler, needs_extra
+from ._turn import Handler, make_handler
 
 __all__ = ["handler"]
 

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message
-from callboard.api.session import Session
+from callboard.api.session import Session, operations_of
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.turn import until_ended
 from callboard.models.loops import in_task
@@ -52,9 +52,9 @@ class Agent:
         async with self._one_turn:
             if self._idling:
                 self._idling.cancel()
-            self._session, self._turn = session._operations, turn
+            self._session, self._turn = operations_of(session), turn
             try:
-                return await self._run(turn, session._operations)
+                return await self._run(turn, operations_of(session))
             finally:
                 self._turn = None
                 self._idling = asyncio.create_task(self._stop_when_idle(), context=Context())

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Message
-from callboard.adapters._turn import needs_extra
-from callboard.api.session import Session
+from callboard.api.session import Session, operations_of
 from callboard.core.base import validation
+from callboard.core.base.extras import needs_extra
 from callboard.core.operations.program_ban import current_ban
+from callboard.models.loops import on_programs_loop
 from callboard.testing.rerunning.session import RerunOperations
 
-from . import loop as _loop
 from .driver import Driver, Settings
 from .worktrees import check_repository
 
@@ -79,14 +79,14 @@ class _Handler:
     def __call__(self, session: Session, message: Message) -> object:
         from .agent import Agent
 
-        operations = session._operations
+        operations = operations_of(session)
         if ban := operations.ban if isinstance(operations, RerunOperations) else current_ban.get():
             ban.refuse(type(self).__name__)
         key = operations.engine, session.alias
         with self._lock:
             self._agents = {k: each for k, each in self._agents.items() if not each.is_over()}
             agent = self._agents.get(key) or self._agents.setdefault(key, Agent(self._options))
-        return _loop.run(agent.handle(session, message))
+        return on_programs_loop(agent.handle(session, message))
 
     def check(self) -> str | None:
         """Raise `ProgramUnavailable` if the program is missing or signed out. It calls no model.
@@ -101,14 +101,14 @@ class _Handler:
             raise BadArgument(f"{options.settings.cwd} is not a folder: make it, or change cwd")
         if options.worktree:
             check_repository(options.settings.cwd)
-        return _loop.run(options.driver.check(options.settings))
+        return on_programs_loop(options.driver.check(options.settings))
 
     def close(self) -> None:
         """Stop the program now, and wait for that. It also stops by itself when its board does."""
         with self._lock:
             agents = list(self._agents.values())
         for agent in agents:
-            _loop.run(agent.close())
+            on_programs_loop(agent.close())
 
     def _driver(self) -> type[Driver]:
         raise NotImplementedError

@@ -11,7 +11,7 @@ from uuid import uuid4
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message, Reason
 from callboard.actors.outcomes import FinalText
-from callboard.api.session import Session
+from callboard.api.session import Session, operations_of
 from callboard.core.operations.turn import TurnOperations
 from callboard.models.charging import check_before_call
 from callboard.models.final_text import Sends
@@ -31,7 +31,7 @@ class Turn:
 
     def __init__(self, session: Session, message: Message) -> None:
         self.message = message
-        self.operations = TurnOperations(session._operations)
+        self.operations = TurnOperations(operations_of(session))
         self._session = session
         self._context = copy_context()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -99,7 +99,7 @@ class Turn:
         if not self.operations.is_wanted():
             self.stop(Halted(Reason.TIMEOUT, "the turn took too long"))
         try:
-            check = check_before_call(self._session._operations, provider, model)
+            check = check_before_call(operations_of(self._session), provider, model)
             await self._in_context(in_task(check))
         except SessionClosed:
             self.stop(RetryLater(0))  # which keeps its mail, and uses up no retry
@@ -151,7 +151,7 @@ class Turn:
         return self._is_over or self._why_stopped is not None
 
     async def ask_permission(self, use: ToolUse, timeout: float | None) -> Permission:
-        question = ask_operator(self._session._operations, use, uuid4().hex[:8], timeout)
+        question = ask_operator(operations_of(self._session), use, uuid4().hex[:8], timeout)
         asking = self._spawn(in_task(question))
         try:
             await asyncio.wait([asking])

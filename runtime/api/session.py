@@ -1,7 +1,7 @@
 """`Session` and `AsyncSession`."""
 
 from collections.abc import MutableMapping
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from callboard.actors.card import Card
 from callboard.core.engine.drivers.asyncio_loop import LoopDriver, running_loop
@@ -13,6 +13,8 @@ from callboard.tools.toolset import AgentTool, bind_tools, call_tool
 
 from .job import awaitable_job, blocking_job
 from .methods import awaitable, blocking
+
+_T = TypeVar("_T")
 
 
 class _Base(Owned):
@@ -123,3 +125,14 @@ class PlainDefSession(Session):
         if running_loop():
             return cast(LoopDriver, self._operations.live.driver).drive(operation)
         return drive(operation)
+
+
+def operations_of(session: Session | AsyncSession) -> SessionOperations:
+    """For callboard's own handlers, which need more than the public methods."""
+    return session._operations
+
+
+def run_as(session: Session, operation: Operation[_T]) -> _T:
+    """Run an operation as the session's own methods would, in real or virtual time."""
+    result: _T = session._drive(operation)
+    return result

@@ -24,10 +24,9 @@ from callboard.core.engine.drivers.virtual_code import Blocked, VirtualDriver
 from callboard.core.engine.drivers.virtual_time import Task
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.board import RuntimeOperations
-from callboard.core.operations.session import SessionOperations
 
 from .assemble import open_runtime
-from .session import AsyncSession, Session
+from .session import AsyncSession, Session, operations_of
 
 _T = TypeVar("_T")
 MOST_EVENTS = 100_000  # in one `run`
@@ -73,10 +72,6 @@ class VirtualSession(Session):
 
     def _drive(self, operation: Operation[Any]) -> Any:
         return cast(VirtualDriver, self._operations.live.driver).drive_here(operation)
-
-
-def operations_of(session: Session | AsyncSession) -> SessionOperations:
-    return session._operations
 
 
 class VirtualBoard:

@@ -1,4 +1,4 @@
-"""What a model is told of its final text, and what its sends do to that. Run agents share it."""
+"""What a model is told of its final text, and what its sends do to that."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,9 +1,9 @@
-"""Runs the frameworks' coroutines for a blocking handler, and blocking calls for them."""
+"""Runs a turn's coroutines for a blocking handler, and blocking calls for those coroutines."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from copy import copy
 from functools import cache
 from threading import Lock, Thread
@@ -19,18 +19,28 @@ _running_on: set[asyncio.Task[Any]] = set()  # a loop keeps only weak references
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for all turns, since a model's HTTP client is tied to the loop that first used it."""
+def _loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, name="callboard-adapters", daemon=True).start()
+    Thread(target=Context().run, args=[loop.run_forever], name=name, daemon=True).start()
     return loop
 
 
-def on_loop(coroutine: Coroutine[Any, Any, _T]) -> _T:
-    """On the loop of the handler's `AsyncRuntime`, or else on one in the background."""
+def _bridge_to(name: str) -> LoopBridge:
     with _starting:
-        to_loop = bridge.get() or LoopBridge(_loop())
-    return to_loop.wait_for(coroutine)
+        return LoopBridge(_loop(name))
+
+
+def on_frameworks_loop(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """That of the handler's `AsyncRuntime`, or else one for all turns.
+
+    A model's HTTP client is tied to the loop that first used it.
+    """
+    return (bridge.get() or _bridge_to("callboard-adapters")).wait_for(coroutine)
+
+
+def on_programs_loop(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """One that runs no user code, which could block it and so keep a program from being stopped."""
+    return _bridge_to("callboard-agents").wait_for(coroutine)
 
 
 async def on_thread(function: Callable[[], _T]) -> _T:

@@ -1,4 +1,4 @@
-"""What a run agent is told. Peers' words are only ever inside JSON strings."""
+"""What a model is told at each turn. Peers' words are only ever inside JSON strings."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
@@ -44,8 +44,12 @@ def prompt(
     known_pins: Set[str] = frozenset(),
     board: Mapping[str, Any] | None = None,
     mid_turn: bool = False,
+    rules: str = "",
 ) -> str:
-    """The pins are listed only if they are not those known, which are given by id."""
+    """The pins are listed only if they are not those known, which are given by id.
+
+    `rules` is for a model whose instructions are not callboard's, and so lack them.
+    """
     shown = shown_mail(mail, reaches)
     finished = [{"arguments": arguments, "result": result} for arguments, result in late_results]
     fields = present(board=board, finished_calls=finished)
@@ -56,6 +60,7 @@ def prompt(
     notes = (
         (_MID_TURN, mid_turn),
         (PEERS_WORDS, "peer" in sources),
+        (rules, bool(rules)),
         (_CUT_SHORT, any("redelivered" in each for each in shown)),
         (_FINISHED, bool(finished)),
         (_PINS, "pins" in fields),

@@ -27,8 +27,8 @@ def warnings_about(config: Config) -> Iterator[str]:
     for key, budget in budgets.items():
         if budget and (budget.tokens is not None or budget.cost is not None):
             yield (
-                f"warning: {key} limits tokens or cost, but agents that join over MCP report no "
-                "cost, and tokens only after `callboard setup`: limit turns as well"
+                f"warning: {key} limits tokens or cost, but agents that join over MCP report "
+                "those only after `callboard setup`: limit turns as well"
             )
 
 

@@ -20,21 +20,21 @@ class _Planned(Script):
             last = messages[-1]
             last = last.parts[-1] if hasattr(last, "parts") else last
             prompt = last["content"] if isinstance(last, dict) else last.content
-            self.steps = list(self._plan(json.loads(prompt)["messages"]))
+            self.steps = list(self._plan(json.loads(prompt)))
         return await super().next(messages, tools)
 
 
 def _adapter(handler):
-    def model(plan):
-        return handler(_Planned(plan))
+    def model(plan, whole_prompt=False):
+        return handler(_Planned(plan if whole_prompt else lambda prompt: plan(prompt["messages"])))
 
     model.__name__ = handler.__name__.removesuffix("_handler")
     return model
 
 
-def run_agent(plan):
+def run_agent(plan, whole_prompt=False):
     async def turn(program, prompt):
-        *calls, text = plan(prompt["messages"])
+        *calls, text = plan(prompt if whole_prompt else prompt["messages"])
         for name, arguments in calls:
             await program.call(name, **arguments)
         return text

@@ -9,8 +9,7 @@ from callboard.actors.board import Record
 from callboard.actors.errors import NotFound
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.outcomes import IN_MAILBOX
-from callboard.api.session import AsyncSession
-from callboard.api.virtual_board import operations_of
+from callboard.api.session import AsyncSession, operations_of
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.board import RuntimeOperations
 from callboard.core.operations.session import SessionOperations

@@ -8,8 +8,7 @@ from attrs import frozen
 from callboard.actors.errors import AskFailed, Halted, JobFailed, NotFound, RetryLater
 from callboard.actors.messages import Message
 from callboard.actors.outcomes import Reply
-from callboard.api.session import Session
-from callboard.api.virtual_board import operations_of
+from callboard.api.session import Session, operations_of
 from callboard.core.config.load import Field, Fields
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.session import SessionOperations

@@ -7,7 +7,7 @@ from typing import Any
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.names import group_of, session_alias_of
-from callboard.api.virtual_board import operations_of
+from callboard.api.session import operations_of
 from callboard.core.config.board import read_config, read_inbound
 from callboard.core.config.import_handler import import_handler
 from callboard.core.config.load import Field, Fields
