@@ -162,7 +162,7 @@ def _is_owed(state: RouterState, replies: list[Letter]) -> bool:
 def _is_for_another_reply(state: RouterState, joined: Letter, first: str) -> bool:
     """A provisional reply of its sender waits for this mail, and not for the turn's first."""
     message = joined.message
-    return not joined.answer and any(
+    return not (joined.answer or message.question) and any(
         provisional.follows_from(state, message.id, reply)
         and not provisional.follows_from(state, first, reply)
         for reply in provisional.kept_from(state, message.sender, joined)
