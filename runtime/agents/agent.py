@@ -14,7 +14,7 @@ from callboard.core.operations.turn import until_ended
 from callboard.models.loops import in_task
 from callboard.models.prompts import instructions
 
-from .driver import Driver, ProgramCrashed, Settings, TurnFailed
+from .driver import ProgramCrashed, ProgramDriver, Settings, TurnFailed
 from .program import Program
 from .turn import Turn
 from .worktrees import branch_of, open_worktree, role_with_branch
@@ -25,7 +25,7 @@ _START_SECONDS = 120
 
 @frozen(kw_only=True)
 class Options:
-    driver: type[Driver]
+    driver: type[ProgramDriver]
     settings: Settings
     worktree: bool
     timeout: float | None

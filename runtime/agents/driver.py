@@ -81,7 +81,7 @@ class Listener(Protocol):
         """It may take minutes, so the driver goes on reading meanwhile."""
 
 
-class Driver(Protocol):
+class ProgramDriver(Protocol):
     """One run of a program. Everything is called on one event loop."""
 
     default_command: ClassVar[tuple[str, ...]]

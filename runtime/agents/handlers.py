@@ -16,7 +16,7 @@ from callboard.core.operations.program_ban import current_ban
 from callboard.models.loops import on_programs_loop
 from callboard.testing.rerunning.session import RerunOperations
 
-from .driver import Driver, Settings
+from .driver import ProgramDriver, Settings
 from .worktrees import check_repository
 
 if TYPE_CHECKING:
@@ -110,14 +110,14 @@ class _Handler:
         for agent in agents:
             on_programs_loop(agent.close())
 
-    def _driver(self) -> type[Driver]:
+    def _driver(self) -> type[ProgramDriver]:
         raise NotImplementedError
 
 
 class ClaudeCode(_Handler):
     """A handler that gives each turn's mail to Claude Code."""
 
-    def _driver(self) -> type[Driver]:
+    def _driver(self) -> type[ProgramDriver]:
         from .claude.driver import ClaudeDriver
 
         return ClaudeDriver
@@ -126,7 +126,7 @@ class ClaudeCode(_Handler):
 class Codex(_Handler):
     """A handler that gives each turn's mail to Codex."""
 
-    def _driver(self) -> type[Driver]:
+    def _driver(self) -> type[ProgramDriver]:
         from .codex.driver import CodexDriver
 
         return CodexDriver
@@ -135,7 +135,7 @@ class Codex(_Handler):
 class Acp(_Handler):
     """A handler that gives each turn's mail to `command`, an agent that speaks ACP."""
 
-    def _driver(self) -> type[Driver]:
+    def _driver(self) -> type[ProgramDriver]:
         from .acp.driver import AcpDriver
 
         return AcpDriver

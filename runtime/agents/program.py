@@ -24,9 +24,9 @@ from callboard.tools.results import ToolResult, failure
 
 from .driver import (
     TOKEN_VARIABLE,
-    Driver,
     Permission,
     ProgramCrashed,
+    ProgramDriver,
     ProgramUnavailable,
     Settings,
     ToolUse,
@@ -46,14 +46,14 @@ class Program:
     def __init__(
         self,
         session: SessionOperations,
-        driver: type[Driver],
+        driver: type[ProgramDriver],
         settings: Settings,
         permission_timeout: float | None,
     ) -> None:
         self.session = session
         self._driver_class, self._settings = driver, settings
         self._permission_timeout = permission_timeout
-        self._driver: Driver | None = None
+        self._driver: ProgramDriver | None = None
         self._token = ""
         self._turn: Turn | None = None
         self._cause: str | None = None  # the first message of its latest turn

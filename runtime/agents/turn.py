@@ -19,7 +19,7 @@ from callboard.models.loops import in_task, on_thread
 from callboard.models.prompts import prompt
 from callboard.tools.results import MCP_SIZES, ToolResult, failure
 
-from .driver import Driver, Permission, ProgramCrashed, ToolUse, TurnFailed
+from .driver import Permission, ProgramCrashed, ProgramDriver, ToolUse, TurnFailed
 from .permissions import ask_operator
 
 _T = TypeVar("_T")
@@ -35,7 +35,7 @@ class Turn:
         self._session = session
         self._context = copy_context()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._driver: Driver | None = None
+        self._driver: ProgramDriver | None = None
         self._stopping = asyncio.Event()
         self._why_stopped: Exception | None = None
         self._steering = asyncio.Lock()
@@ -44,7 +44,7 @@ class Turn:
         self._late_results: list[list[Any]] = []
         self._is_over = False
 
-    async def run(self, driver: Driver, text: str) -> FinalText:
+    async def run(self, driver: ProgramDriver, text: str) -> FinalText:
         self._driver = driver
         working = asyncio.create_task(driver.run_turn(text))
         stopping = self._spawn(self._stopping.wait())
