@@ -175,4 +175,6 @@ def test_each_of_two_replies_waits_for_a_turn_that_took_the_work_of_both(board):
         board.settle()
         board.resume(alias)
     board.settle()
-    assert {each.body for each in sent if (each.sender, each.to) == ("lead", "boss")} == {"finished"}
+    assert {each.body for each in sent if (each.sender, each.to) == ("lead", "boss")} == {
+        "finished"
+    }

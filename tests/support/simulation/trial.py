@@ -152,6 +152,7 @@ class Trial:
         is_awaited = any(kept.letter.cause in asks for kept in replies)
         if is_awaited and has_mail & {asker for asker, _ in waits}:
             return "through a provisional reply"
+        return None
 
     def _step(self, node):
         try:
