@@ -246,6 +246,8 @@ class HandlerRunner:
             suspect = self._view.is_suspect(handle.alias, id)
             if (suspect or self._suspects or self._parked) and not self._may_start(suspect):
                 self._parked[loop] = suspect
+                if not suspect:  # it may have been woken for a suspect that another loop has had
+                    self.unpark()
                 return None
             # A suspect's ask or result must be in the log before other mail can crash the process.
             gets_runs = handle.is_quick and not self._suspects

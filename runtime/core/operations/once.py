@@ -91,6 +91,8 @@ def _identify(
             matcher.is_patient = False
         with engine.lock:
             call.check()
+            if not call.is_calling():  # nothing would record its result
+                raise BadArgument(f"the handler ended before once({name!r}) could begin")
             found = matcher.match(use, mark, caller)
     if isinstance(found, Doubt):
         call.doubted = found.uses

@@ -55,6 +55,7 @@ class StepMatcher:
         self.counters = Counters()  # for `mark_of`
         self._counts: Counter[str] = Counter()
         self.claims: dict[str, int] = {}  # by use: the place in `_LABELS` of the evidence for it
+        self._awaited: dict[str, int] = {}  # likewise, for the best claim that is `Contested`
         self.is_patient = True  # no wait for a better claim has been in vain
         self._recorded = finished.marks.keys()
         self._kept = finished.kept
@@ -133,7 +134,10 @@ class StepMatcher:
             elif owner in self.claims and self.claims[owner] > strength:
                 return Doubt((owner,), "its steps came in another order, and have no args")
             found = owner if owner in left else self._elsewhere(label, use, mark, left)
+            if found and self._awaited.get(found, strength) < strength:
+                continue  # a branch with a better claim is waiting for it too
             if found and strength and mark.after and self.is_patient:
+                self._awaited[found] = strength
                 return Contested((found,))
             if found:
                 return self._checked(found, mark, strength)

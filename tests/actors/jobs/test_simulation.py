@@ -124,6 +124,24 @@ def test_the_simulation_catches_a_fault(monkeypatch, fault, complaint, seed):
     assert is_caught(simulate, complaint, seed)
 
 
+def test_jobs_give_the_right_value_before_an_outside_judge():
+    paths = {
+        *(f"parts by {style}" for style in ("ask", "ask_all", "jobs", "lead", "model")),
+        *(f"refused: {why}" for why in ("mailbox_full", "rate", "hop_limit", "thread_limit")),
+        *("approvals", "questions to the operator", "questions to a lead", "parallel branches"),
+        *("job retries", "dead letters retried", "retried in the calm: right", "pauses"),
+        *("sends between nodes", "sends that waited in line"),
+    }
+    counts = Counter()
+    for seed in range(200):
+        counts += put_on_trial(seed)
+        if counts["crashes"] > 400 and paths <= counts.keys():
+            break
+    assert not paths - counts.keys()
+    right = counts["jobs after the storm: done"] + counts["retried in the calm: right"]
+    assert right - counts["answers of a lead that gave up"] > counts["jobs"] / 2
+
+
 def overlook(patch, kind, is_overlooked):
     """Such an event no longer counts as lost work."""
     track = tracks_losses[kind]
