@@ -252,7 +252,10 @@ def test_a_handler_that_retries_its_own_child_is_unchanged(board, log):
 def test_a_start_and_an_ask_all_that_waited_for_the_rate_are_unchanged(log, clock):
     def lead(session, message):
         children = [session.start("coder", body).result().body for body in "ab"]
-        asked = [session.ask_all(["coder", "qa"], body, new_thread=body == "c") for body in "cde"]
+        asked = [
+            session.ask_all(["coder", "qa"], body, new_thread=body == "c", timeout=None)
+            for body in "cde"
+        ]
         return f"{children} {[len(each.replies) for each in asked]}"
 
     with Runtime({"limits": {"rate_per_minute": 1}}, log=log, clock=clock) as board:
