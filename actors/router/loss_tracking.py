@@ -58,9 +58,8 @@ def _add(state: RouterState, scope: str | None, name: str, loss: Loss) -> None:
 
 def _loss(kind: LossKind, letter: Letter, recipient: str, reason: Reason, detail: str) -> Loss:
     message, cause = letter.message, letter.cause or letter.led_by
-    whole = (
-        letter if letter.digest or letter.is_notice else None
-    )  # else it was emptied, for its size
+    was_emptied = not (letter.digest or letter.is_notice)  # for its size
+    whole = None if was_emptied else letter
     return Loss(kind, message.id, message.sender, recipient, cause, reason, detail, whole)
 
 

@@ -81,7 +81,7 @@ class Questions:
             if message.question:
                 yield (
                     "  It waits until you do, however long. To have it go on with no answer: "
-                    f"callboard inbox --ack{self._home_option()}"
+                    f"callboard inbox --decline {message.id}{self._home_option()}"
                 )
 
     def _reply_command(self, message: Message, text: str) -> str:

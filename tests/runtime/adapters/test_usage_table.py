@@ -32,10 +32,7 @@ class Reporting(BillingProvider):
         or (row.shape == "messages" and framework is not OpenAiAgents)
     ],
 )
-def test_an_adapter_charges_what_the_list_says(request, framework, row):
-    if row.name == "litellm" and framework is not OpenAiAgents:
-        why = "the framework drops a chat's cache count that has only Anthropic's name"
-        request.applymarker(pytest.mark.xfail(reason=why, strict=True))
+def test_an_adapter_charges_what_the_list_says(framework, row):
     with Runtime() as board, Reporting(row) as provider:
         board.join("a", on_message=framework(provider, row.shape).handler(row.model))
         job = board.operator.start("a", "go")

@@ -260,6 +260,7 @@ def test_steer_and_interrupt_reach_a_running_turn_and_its_subagents(agent):
             agent.model.script = endless_subagent
             agent.model.requests.clear()
             agent.usage.clear()
+            agent.keys.clear()
             turn = asyncio.create_task(driver.run_turn("delegate"))
             await until(lambda: len(agent.usage) > 6)
             agent.model.script = lambda request: shell("touch b")

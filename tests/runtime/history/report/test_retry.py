@@ -161,7 +161,7 @@ def test_a_refused_send_that_a_retry_delivers_is_no_longer_shown_as_refused(
     def lead(session, message):
         if message.sender == "operator":
             session.send("db", "migrate")
-        return Reply("shipped", final=False)
+        return None if message.sender == "callboard" else Reply("shipped", final=False)
 
     def db(session, message):
         return Reply("migrated", final=final) if message.body == "migrate" else None
