@@ -124,14 +124,21 @@ def _targets(instructions: list[dis.Instruction]) -> Iterator[str]:
 def item_of(values: list[object]) -> object:
     """What names a loop's item: its first text or `id`, or else its number. The rest may change."""
     parts = [part for each in values for part in (each[:8] if type(each) is tuple else [each])]
-    for part in parts:
+    for part in (part for part in parts if type(part) is not Message):
         own = part if type(part) is dict else _attributes(part)
         id = own.get("id", part)
         if isinstance(id, PurePath | UUID):
             return str(id)
         if isinstance(id, str) or (id is not part and isinstance(id, int)):
             return _shown(id)
-    return next((_shown(part) for part in parts if isinstance(part, int)), None)
+    return next((part for part in parts if type(part) is int), None)
+
+
+def bound_values(function: Callable[..., Any]) -> list[object]:
+    """What `partial` or a default has tied to it, which is how a loop gives a function its item."""
+    if isinstance(function, partial):
+        return [*function.args, *function.keywords.values()]
+    return list(getattr(function, "__defaults__", None) or ())
 
 
 def inputs_of(function: Callable[..., Any]) -> list[object]:

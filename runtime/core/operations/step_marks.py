@@ -11,6 +11,7 @@ from typing import Any, Self
 from attrs import fields_dict, frozen
 
 from .code_digests import (
+    bound_values,
     call_digests,
     code_digest,
     digest,
@@ -54,7 +55,7 @@ class Mark:
     contents: str = ""
     whole: str = ""  # for a branch: see `object_digests`
     objects: str = ""  # the same one by one, each as `n:digest` for the nth object of the run
-    item: str = ""  # of each `for` loop that it is in
+    item: str = ""  # of each `for` loop that it is in, and of its branch
     after: str = ""  # for a parallel branch, the step before
     # Each of these is the nth step with the same site and `after`, and:
     twin: str = ""  # the same last send, and `whole`
@@ -94,14 +95,18 @@ class Caller:
 
 def find_caller(entry: CodeType | None) -> Caller:
     """`entry` is the handler, or the function of the step that this one is inside."""
-    frames, items = [], []
+    frames, items, outermost = [], [], None
     for frame in _stack():
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
             frames.append((frame.f_code, frame.f_lasti))
+            outermost = frame
             for names in loop_variables(frame.f_code, frame.f_lasti):
                 items.append(item_of([frame.f_locals.get(name) for name in names]))
         if frame.f_code is entry:
             return Caller(tuple(frames), items, is_branch=False)
+    if outermost:  # a loop that starts branches gives each its item as an argument
+        names = outermost.f_code.co_varnames[: outermost.f_code.co_argcount]
+        items.append(item_of([outermost.f_locals.get(name) for name in names]))
     return Caller(tuple(frames), items, is_branch=True)
 
 
@@ -141,6 +146,10 @@ def mark_of(
     scalars, contents = input_digests(inputs := inputs_of(function))
     objects = list(object_digests(inputs)) if caller.is_branch else []
     whole = digest(scalars, [data for _, data in objects]) if caller.is_branch else ""
+    items = caller.items if caller.frames else [item_of(bound_values(function))]
+    numbers = [each for each in inputs if type(each) is int]
+    # A number that the step does not use may be a delay, or a count of tries.
+    items = [hex(e) if type(e) is int else e for e in items if type(e) is not int or e in numbers]
     site, before, code = _code_digests(own, caller.frames, *codes)
     came = trail.get() if caller.is_branch else Trail()
     after = digest(came.after) if caller.is_branch else ""
@@ -161,7 +170,7 @@ def mark_of(
         contents=contents,
         whole=whole,
         objects=" ".join(f"{counters.number_of(each)}:{data}" for each, data in objects),
-        item=digest(*caller.items) if caller.items else "",
+        item=digest(*items) if items else "",
         after=after,
         twin=nth(came.sent, "whole", whole) if caller.is_branch else "",
         exact=nth(came.sent, scalars, contents) if caller.is_branch else "",

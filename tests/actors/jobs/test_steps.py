@@ -472,3 +472,35 @@ def test_a_step_is_the_same_when_the_interpreter_has_optimized_its_caller(board,
     job = board.operator.start("lead", "go")
     eventually(lambda: clock.advance(1) or len(runs) == 30)
     assert (job.result(PATIENCE).body, calls) == ("<a>", ["a"])
+
+
+@pytest.mark.parametrize("has_function", [True, False])
+@on_a_loop
+async def test_branches_whose_items_have_changed_get_no_other_items_result(
+    monkeypatch, has_function
+):
+    monkeypatch.setattr(once, "_PATIENCE_SECONDS", 0.01)
+
+    async def pay(session, message, order):
+        return await session.once("pay", lambda: model(order))
+
+    async def lead(session, message):
+        receipts = await asyncio.gather(
+            *(
+                pay(session, message, order)
+                if has_function
+                else session.once("pay", partial(model, order))
+                for order in ("b" if message.redelivered else "ac")
+            )
+        )
+        if not message.redelivered:
+            raise RetryLater(0)
+        return "".join(receipts)
+
+    async with AsyncRuntime() as board:
+        await board.join("lead", on_message=lead)
+        job = await board.operator.start("lead", "go")
+        with pytest.raises(JobFailed, match="its loop now has other items"):
+            await job.result(PATIENCE)
+        await job.retry(redo="pay")
+        assert ((await job.result(PATIENCE)).body, sorted(calls)) == ("<b>", ["a", "b", "c"])
