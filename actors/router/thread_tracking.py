@@ -24,6 +24,17 @@ def _decided(state: RouterState, event: ev.Decided) -> None:
 @tracks_threads(ev.Refused, ev.Forwarded, ev.Dropped, ev.DeadLettered)
 def _may_be_lost(state: RouterState, event: ev.MailEvent) -> None:
     _track_until_handled(state, event.letter)
+    if event.letter.answer and not (event.message.job or isinstance(event, ev.Forwarded)):
+        _track_for_questioner(state, event.letter)
+
+
+def _track_for_questioner(state: RouterState, reply: Letter) -> None:
+    """A reply may be lost before the handler that sent its question has returned."""
+    question = state.sent(reply.message.reply_to)
+    if question and question.cause and question.hops and not question.unanswered_ask:
+        name = key_name(question.sender, question.cause)
+        if name in state.steps and name not in state.shelf.jobs:
+            _track(state, question.thread, question.sender, question.cause)
 
 
 def _track_until_handled(state: RouterState, letter: Letter) -> None:
@@ -35,5 +46,9 @@ def _track_until_handled(state: RouterState, letter: Letter) -> None:
     is_new = message.id == f"m{state.record}{state.remote.id_suffix}"
     is_in_hand = (is_new or name in state.steps) and name not in state.shelf.jobs
     if is_in_hand and letter.cause == handling and message.hops:  # or its thread is another
-        state.work.scopes.setdefault(scope := thread_scope(message.thread), {})
-        state.work.add(scope, TURN + message.sender, handling, Hold.NONE)
+        _track(state, message.thread, message.sender, handling)
+
+
+def _track(state: RouterState, thread: str, alias: str, handling: str) -> None:
+    state.work.scopes.setdefault(scope := thread_scope(thread), {})
+    state.work.add(scope, TURN + alias, handling, Hold.NONE)

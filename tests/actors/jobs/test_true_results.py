@@ -324,3 +324,20 @@ def test_a_turn_that_is_overtaken_does_not_put_its_placeholder_back(board, clock
             job.result(0)
         clock.advance(61)
     assert job.result(PATIENCE).body == "coder says: fixed"
+
+
+def test_outside_a_job_a_reply_that_is_lost_during_the_first_turn_counts(make_board):
+    def lead(session, message):
+        if message.sender != "api":
+            return None
+        session.send("coder", "fix it")
+        eventually(board.dead_letters)
+        return Reply("I have asked the coder", final=False)
+
+    board = make_board({"sessions": {"lead": {"limits": {"mailbox": 1}}}})
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda session, message: "fixed")
+    api = board.join("api")
+    api.send("lead", "go")
+    (told,) = api.inbox(wait=PATIENCE)
+    assert (told.sender, told.data["reason"]) == ("callboard", "mailbox_full")
