@@ -1,6 +1,6 @@
 """`Session` and `AsyncSession`."""
 
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any, TypeVar, cast
 
 from callboard.actors.card import Card
@@ -41,8 +41,7 @@ class _Base(Owned):
 class Session(_Base):
     """One agent's place on the board. Get one from `Runtime.join`."""
 
-    def _drive(self, operation: Operation[Any]) -> Any:
-        return drive(operation)
+    _drive: Callable[..., Any] = staticmethod(drive)
 
     send = blocking(SessionOperations.send)
     ask = blocking(SessionOperations.ask)

@@ -10,8 +10,9 @@ from threading import Lock, Thread
 from typing import Any, TypeVar
 
 from callboard.core.engine.drivers.asyncio_loop import wait_for
+from callboard.core.engine.drivers.stepping import run_steps
 from callboard.core.engine.drivers.threads import LoopBridge, bridge
-from callboard.core.engine.effects import CallUserCode, Operation
+from callboard.core.engine.effects import CallUserCode, Operation, Request
 
 _T = TypeVar("_T")
 _starting = Lock()
@@ -69,23 +70,14 @@ async def to_its_end(work: Coroutine[Any, Any, _T]) -> _T:
 
 async def in_task(operation: Operation[_T]) -> _T:
     """Run it in the caller's task, under either runtime. The code it calls must not block."""
-    resume: Callable[[Any], Any] = operation.send
-    value: Any = None
-    while True:
-        try:
-            request = resume(value)
-        except StopIteration as end:
-            result: _T = end.value
-            return result
-        try:
-            if isinstance(request, CallUserCode):
-                value = request.function(*request.args)
-                value = await value if request.is_async else value
-            else:
-                value = await wait_for(request)
-            resume = operation.send
-        except BaseException as error:
-            resume, value = operation.throw, error
+    return await run_steps(operation, _perform_in_task)
+
+
+async def _perform_in_task(request: Request) -> Any:
+    if not isinstance(request, CallUserCode):
+        return await wait_for(request)
+    value = request.function(*request.args)
+    return await value if request.is_async else value
 
 
 async def cancelled_by(interruption: Operation[None], work: Coroutine[Any, Any, _T]) -> _T | None:

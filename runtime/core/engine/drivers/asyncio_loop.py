@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -29,6 +29,7 @@ from ..effects import (
 from ..thread_pool import Pool
 from ..timers import Timers
 from . import threads
+from .stepping import run_steps
 from .task_chain import TaskChain
 
 _T = TypeVar("_T")
@@ -117,21 +118,6 @@ async def wait_for(request: Request) -> Any:
     return await _woken(request)
 
 
-async def drive_with(operation: Operation[_T], perform: Callable[[Request], Awaitable[Any]]) -> _T:
-    resume: Callable[[Any], Request] = operation.send
-    value: Any = None
-    while True:
-        try:
-            request = resume(value)
-        except StopIteration as end:
-            result: _T = end.value
-            return result
-        try:
-            resume, value = operation.send, await perform(request)
-        except BaseException as error:
-            resume, value = operation.throw, _as_failure(error)
-
-
 class LoopDriver:
     def __init__(self, workers: int, timers: Timers) -> None:
         self._pool = Pool(workers, timers)
@@ -190,7 +176,7 @@ class LoopDriver:
     async def drive(self, operation: Operation[_T]) -> _T:
         self._operations += 1
         its_turn_to_yield = not self._operations % _OPERATIONS_PER_YIELD
-        result = await drive_with(operation, self._perform)
+        result = await run_steps(operation, self._perform, to_throw=as_failure)
         # Only afterwards, so that sends started in order stay in order.
         if its_turn_to_yield and not isinstance(result, Owned):
             await asyncio.sleep(0)
@@ -224,7 +210,7 @@ class LoopDriver:
         return outcome.result()
 
 
-def _as_failure(error: BaseException) -> BaseException:
+def as_failure(error: BaseException) -> BaseException:
     """User code that awaited something cancelled has failed; it has not been cancelled itself."""
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()

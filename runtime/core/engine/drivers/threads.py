@@ -23,6 +23,7 @@ from ..effects import (
 )
 from ..thread_pool import Pool, place_given_up
 from ..timers import Timers
+from .stepping import run_steps
 
 _T = TypeVar("_T")
 _NEEDS_ASYNC = "Runtime cannot await anything: use AsyncRuntime, or a plain def"
@@ -87,30 +88,11 @@ def call(request: CallUserCode) -> Any:
     raise BadArgument(f"the function returned a coroutine, and {_NEEDS_ASYNC}")
 
 
-def drive(operation: Operation[_T]) -> _T:
-    return drive_with(operation, _perform)
-
-
 def drive_in_background(operation: Operation[None], lost: Callable[[], None]) -> None:
     try:
-        drive_with(operation, _perform_in_background)
+        drive(operation, _perform_in_background)
     except _LoopEnded:
         lost()
-
-
-def drive_with(operation: Operation[_T], perform: Callable[[Request], Any]) -> _T:
-    resume: Callable[[Any], Request] = operation.send
-    value: Any = None
-    while True:
-        try:
-            request = resume(value)
-        except StopIteration as end:
-            result: _T = end.value
-            return result
-        try:
-            resume, value = operation.send, perform(request)
-        except BaseException as error:
-            resume, value = operation.throw, error
 
 
 def _perform_in_background(request: Request) -> Any:
@@ -137,6 +119,14 @@ def _perform(request: Request) -> Any:
         with place_given_up():
             woken.wait()
     return None
+
+
+def drive(operation: Operation[_T], perform: Callable[[Request], Any] = _perform) -> _T:
+    try:
+        next(run_steps(operation, perform, suspends=False))
+    except StopIteration as end:
+        result: _T = end.value
+    return result
 
 
 class ThreadDriver:

@@ -29,6 +29,7 @@ from ..effects import (
 )
 from . import asyncio_loop, lockstep, threads
 from .lockstep import LockstepThread
+from .stepping import run_steps
 from .task_chain import TaskChain
 from .virtual_loop import VirtualLoop
 from .virtual_time import InlineDriver, Task
@@ -99,10 +100,10 @@ class VirtualDriver(InlineDriver):
         """For a plain function's session. On the loop, what it gives is to be awaited."""
         if self._loop and asyncio_loop.running_loop() is self._loop:
             return self.drive(operation)
-        return threads.drive_with(operation, self._perform_on_thread)
+        return threads.drive(operation, self._perform_on_thread)
 
     async def drive(self, operation: Operation[_T]) -> _T:
-        return await asyncio_loop.drive_with(operation, self._perform_on_loop)
+        return await run_steps(operation, self._perform_on_loop, to_throw=asyncio_loop.as_failure)
 
     def _perform_on_thread(self, request: Request) -> Any:
         if isinstance(request, CallUserCode):

@@ -7,6 +7,7 @@ import contextvars
 import inspect
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from callboard.core.base.clock import ManualClock
@@ -24,6 +25,7 @@ from ..effects import (
     Waiter,
 )
 from ..timers import Timers
+from .stepping import run_steps
 
 _T = TypeVar("_T")
 
@@ -101,27 +103,29 @@ class InlineDriver:
 
     def _flattened(self, operation: Operation[_T], *, in_background: bool = False) -> Operation[_T]:
         """The same operation with calls and commits done on the spot, leaving only waits."""
-        resume: Callable[[Any], Request] = operation.send
-        value: Any = None
-        while True:
-            try:
-                request = resume(value)
-            except StopIteration as end:
-                result: _T = end.value
-                return result
-            resume, value = operation.send, None
-            try:
-                if isinstance(request, CallUserCode):
-                    value = yield from self._call(request)
-                    if inspect.isgenerator(value):
-                        value = yield from self._flattened(cast(Operation[Any], value))
-                elif isinstance(request, Commit):
-                    request.journal.commit(request.n)
-                elif isinstance(request, RunInThread):
-                    value = request.work()
-                else:
-                    yield request
-            except Exception as error:
-                failed = in_background and isinstance(request, CallUserCode)
-                wrap = failed and not isinstance(error, CallFailed)
-                resume, value = operation.throw, CallFailed(error) if wrap else error
+        perform = partial(self._perform, in_background=in_background)
+        return cast(Operation[_T], run_steps(operation, perform, to_throw=_only_an_exception))
+
+    def _perform(self, request: Request, *, in_background: bool) -> Operation[Any]:
+        if isinstance(request, Commit):
+            return request.journal.commit(request.n)
+        if isinstance(request, RunInThread):
+            return request.work()
+        if isinstance(request, Waiter):
+            return (yield request)
+        try:
+            value = yield from self._call(request)
+            if inspect.isgenerator(value):
+                value = yield from self._flattened(cast(Operation[Any], value))
+        except Exception as error:
+            if in_background and not isinstance(error, CallFailed):
+                raise CallFailed(error) from None
+            raise
+        return value
+
+
+def _only_an_exception(error: BaseException) -> Exception:
+    """Anything else, such as Ctrl-C, is for the caller, whose thread this is."""
+    if not isinstance(error, Exception):
+        raise error
+    return error
