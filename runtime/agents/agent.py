@@ -14,6 +14,7 @@ from callboard.core.operations.turn import until_ended
 from callboard.models.loops import in_task
 from callboard.models.prompts import instructions
 
+from .account import settle_earlier_run
 from .driver import ProgramCrashed, ProgramDriver, Settings, TurnFailed
 from .program import Program
 from .turn import Turn
@@ -67,6 +68,7 @@ class Agent:
 
     async def _run(self, turn: Turn, session: SessionOperations) -> object:
         try:
+            await in_task(settle_earlier_run(session))
             await turn.check()
             turn.raise_if_stopped()
             if self._program and self._program.session.handle is not session.handle:

@@ -9,6 +9,7 @@ from attrs import field, frozen
 from callboard.actors.errors import CallboardError
 from callboard.actors.model_call import ModelCall
 from callboard.core.base.hiding import Secrets
+from callboard.models.conversation_files import ConversationFiles
 from callboard.server.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
 MCP_SERVER = "callboard"  # the name under which a program knows the board's tools
@@ -63,6 +64,12 @@ class Listener(Protocol):
 
     def model_chosen(self, provider: str | None, model: str) -> None:
         """Before its first request, if the program will report no cost for this model."""
+
+    def files_found(self, files: ConversationFiles) -> None:
+        """As it starts, if the program writes its model calls where they can be read back."""
+
+    async def response_began(self, id: str, call: ModelCall) -> None:
+        """If the program shows it. `call` has the input, which is billed however it ends."""
 
     async def used(
         self, call: ModelCall, *, cost: float | None = None, key: str | None = None

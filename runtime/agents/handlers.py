@@ -12,10 +12,14 @@ from callboard.actors.messages import Message
 from callboard.api.session import Session, operations_of
 from callboard.core.base import validation
 from callboard.core.base.extras import needs_extra
+from callboard.core.engine.effects import Operation
+from callboard.core.operations.board import JoinAware
 from callboard.core.operations.program_ban import current_ban
+from callboard.core.operations.session import SessionOperations
 from callboard.models.loops import on_programs_loop
 from callboard.testing.rerunning.session import RerunOperations
 
+from .account import settle_earlier_run
 from .driver import ProgramDriver, Settings
 from .worktrees import check_repository
 
@@ -26,7 +30,7 @@ IDLE_SECONDS = 300
 PERMISSION_SECONDS = 300
 
 
-class _Handler:
+class _Handler(JoinAware):
     def __init__(
         self,
         *,
@@ -87,6 +91,11 @@ class _Handler:
             self._agents = {k: each for k, each in self._agents.items() if not each.is_over()}
             agent = self._agents.get(key) or self._agents.setdefault(key, Agent(self._options))
         return on_programs_loop(agent.handle(session, message))
+
+    def after_join(self, session: SessionOperations) -> Operation[None]:
+        """A job that was cut short may end with no further turn, and its cost must be right."""
+        if not current_ban.get():
+            yield from settle_earlier_run(session)
 
     def check(self) -> str | None:
         """Raise `ProgramUnavailable` if the program is missing or signed out. It calls no model.

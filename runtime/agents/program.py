@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
-from callboard.actors.errors import CallboardError
+from callboard.actors.errors import CallboardError, Halted, RetryLater
 from callboard.actors.model_call import ModelCall
 from callboard.actors.outcomes import Pin
 from callboard.actors.view import BoardView
@@ -18,10 +18,12 @@ from callboard.core.operations.agent import query
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.tool_waits import until_mounted
 from callboard.models.charging import charge_for
+from callboard.models.conversation_files import ConversationFiles
 from callboard.models.loops import in_task
 from callboard.models.prompts import prompt
 from callboard.tools.results import ToolResult, failure
 
+from .account import Account
 from .driver import (
     TOKEN_VARIABLE,
     Permission,
@@ -61,6 +63,8 @@ class Program:
         self._known_pins: set[str] = set()  # the ids of those that are surely in its context
         self._interrupting: asyncio.Task[None] | None = None
         self._model: tuple[str | None, str | None] = None, None  # and before it, its provider
+        self._files: ConversationFiles | None = None
+        self._account: Account | None = None  # of its latest turn, unless that ended well
         self._unpriced: set[str | None] = set()
         # A conversation can be resumed only by the same program, in the same folder.
         self._place = {"program": driver.__name__, "cwd": str(settings.cwd)}
@@ -79,6 +83,7 @@ class Program:
 
     async def run(self, turn: Turn) -> object:
         assert self._driver
+        await self._settle(for_good=True)
         self._turn, self._cause = turn, turn.message.id
         try:
             await turn.check(*self._model)
@@ -95,18 +100,28 @@ class Program:
                 board=board,
             )
             self._knows_board, self._known_pins = True, {pin.id for pin in pins}
+            if self._files:
+                self._account = await in_task(Account.open(self.session, self._files, self._cause))
             with self._secrets_hidden():
-                return await turn.run(self._driver, text)
-        except BaseException:
+                final = await turn.run(self._driver, text)
+        except BaseException as error:
             self._known_pins = set()  # the prompt may not have reached it
+            if isinstance(error, Halted | RetryLater | TurnFailed):  # after any other it is stopped
+                await self._settle(for_good=False)  # it may not have written everything yet
             raise
         finally:
             self._turn = None
+        account, self._account = self._account, None
+        if account:
+            with suppress(CallboardError):
+                await in_task(account.drop())
+        return final
 
     async def stop(self, why: str) -> None:
         endpoint.revoke(self._token)
         if self._driver:
             await self._driver.close()
+        await self._settle(for_good=True)
         await self._note("program", why)
 
     async def conversation_opened(self, id: str, *, resumed: bool) -> None:
@@ -120,6 +135,14 @@ class Program:
     def model_chosen(self, provider: str | None, model: str) -> None:
         self._model = provider, model
 
+    def files_found(self, files: ConversationFiles) -> None:
+        self._files = files
+
+    async def response_began(self, id: str, call: ModelCall) -> None:
+        if self._account:
+            with suppress(CallboardError):
+                await in_task(self._account.note_begun(id, call))
+
     async def used(
         self, call: ModelCall, *, cost: float | None = None, key: str | None = None
     ) -> None:
@@ -130,7 +153,10 @@ class Program:
             logger.warning("model_has_no_price", alias=alias, model=call.model)
         if charge.tokens or charge.cost:
             with suppress(CallboardError):
-                await in_task(operations.charge(self.session, charge))
+                if self._account:
+                    await in_task(self._account.charge(charge))
+                else:
+                    await in_task(operations.charge(self.session, charge))
         if self._turn:
             await self._turn.note_request_ended()
 
@@ -170,6 +196,13 @@ class Program:
         summary = arguments.get("to") or json.dumps(arguments, ensure_ascii=False)
         await self._note("tool", f"{name}: {summary}"[:_MOST_LOGGED_CHARACTERS])
         return await turn.call_tool(name, arguments)
+
+    async def _settle(self, *, for_good: bool) -> None:
+        if self._account:
+            with suppress(CallboardError):  # its board has closed, and the next will settle it
+                await in_task(self._account.settle(for_good=for_good))
+            if for_good:
+                self._account = None
 
     @contextmanager
     def _secrets_hidden(self) -> Iterator[None]:

@@ -65,3 +65,9 @@ def claude_call(response: Fields, model: str | None = None) -> ModelCall:
 def call_id(line: Fields) -> str | None:
     """It is the same in each line of one call, and in a fork's copy of them."""
     return line.text("message", "id") or line.text("payload", "response_id") or line.text("uuid")
+
+
+def call_key(line: Fields) -> str | None:
+    """What makes a call count once. A side question repeats a message's id in a new request."""
+    id, request = call_id(line), line.text("requestId")
+    return f"{id}:{request}" if id and request else id

@@ -40,6 +40,7 @@ class Stall:
     """Anthropic's only: a response that begins, and sends no more until the event is set."""
 
     until: threading.Event
+    after: Say | None = None  # a whole block that it sends first
 
 
 @define
@@ -114,17 +115,19 @@ class _Handler(BaseHTTPRequestHandler):
         usage = evolve(usage, fresh=usage.fresh + request.padding)
         if isinstance(answer, Stall):
             request.tokens = usage.fresh + usage.cached + 1
-            return self._stall(write(request, Say(""), number, usage)[0], answer.until)
+            events = write(request, answer.after or Say(""), number, usage)
+            return self._stall(events[: 4 if answer.after else 1], answer.until)
         events = write(request, answer, number, usage)
         text = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
         request.tokens = usage.fresh + usage.cached + usage.output
         return self._send(200, "text/event-stream", text)
 
-    def _stall(self, event, until):
+    def _stall(self, events, until):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+        for event in events:
+            self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
         until.wait()
 
     def _send(self, status, kind, text):

@@ -4,6 +4,9 @@ import asyncio
 import json
 import shlex
 import shutil
+from pathlib import Path
+
+from callboard.models.conversation_files import ConversationFiles
 
 from ..driver import MCP_SERVER, TOKEN_VARIABLE, ProgramUnavailable, Settings
 from ..process import Process
@@ -68,6 +71,12 @@ async def start_process(settings: Settings, mcp_url: str, conversation_flag: str
     return await Process.start(
         command, {**settings.env, **_VARIABLES}, settings.cwd, settings.secrets
     )
+
+
+def files_of(settings: Settings, conversation: str) -> ConversationFiles:
+    home = Path(settings.env.get("HOME") or Path.home())
+    folder = settings.cwd / (settings.env.get("CLAUDE_CONFIG_DIR") or home / ".claude")
+    return ConversationFiles(program="claude", folder=str(folder / "projects"), id=conversation)
 
 
 async def check_program(settings: Settings) -> None:

@@ -22,7 +22,7 @@ from ..driver import (
     TurnFailed,
 )
 from ..process import Process
-from .command import SIGN_IN, check_program, start_process
+from .command import SIGN_IN, check_program, files_of, start_process
 from .connection import Connection, Frame, RequestRefused
 from .permissions import BOARD_TOOLS, approved_rules, is_allowed, rules_to_override
 from .usage import UsageReporter
@@ -76,11 +76,11 @@ class ClaudeDriver:
                 if not self._conversation_is_gone:
                     raise
             else:
-                await self._listener.conversation_opened(conversation, resumed=True)
+                await self._opened(conversation, resumed=True)
                 return
         conversation = str(uuid.uuid4())
         await self._launch(mcp_url, f"--session-id={conversation}")
-        await self._listener.conversation_opened(conversation, resumed=False)
+        await self._opened(conversation, resumed=False)
 
     async def run_turn(self, prompt: str) -> str | None:
         if self._turn:  # Its caller was cancelled, and it is still stopping.
@@ -113,6 +113,10 @@ class ClaudeDriver:
         self._closed = True
         await self.interrupt()
         await self._stop()
+
+    async def _opened(self, conversation: str, *, resumed: bool) -> None:
+        self._listener.files_found(files_of(self._settings, conversation))
+        await self._listener.conversation_opened(conversation, resumed=resumed)
 
     async def _stop(self) -> None:
         if self._process and self._reading:

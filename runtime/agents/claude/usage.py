@@ -49,6 +49,8 @@ class UsageReporter:
         await self.report_unfinished()
         self._unfinished = call = claude_call(Fields(message))
         self._tiers[call.model] = call.tier
+        if id := message.get("id"):
+            await self._listener.response_began(id, call)
 
     def response_ended(self) -> None:
         self._unfinished = None

@@ -17,7 +17,7 @@ from .config import board_server_name, check_installation, read_config, thread_o
 from .errors import turn_error
 from .server import AppServer
 from .tools import command_use, is_approved, tool_use
-from .usage import UsageReader
+from .usage import UsageReader, files_of
 
 _USAGE_POLL_SECONDS = 0.05
 _GONE = ("no rollout found", "invalid session id", "not found", "is archived", "is empty")
@@ -75,6 +75,8 @@ class CodexDriver:
         self._thread, self._model = opened["thread"]["id"], opened["model"]
         self._listener.model_chosen(opened.get("modelProvider"), opened["model"])
         self._follow_usage(opened["thread"])
+        if path := opened["thread"]["path"]:
+            self._listener.files_found(files_of(self._thread, Path(path)))
         await self._listener.conversation_opened(self._thread, resumed=bool(resumed))
 
     async def run_turn(self, prompt: str) -> str | None:

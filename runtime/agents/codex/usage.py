@@ -7,8 +7,15 @@ from datetime import datetime
 from pathlib import Path
 
 from callboard.actors.model_call import ModelCall
+from callboard.models.conversation_files import ConversationFiles
 from callboard.models.program_calls import CALL_LINES, CallReader, call_id
 from callboard.models.program_files import read_lines
+
+
+def files_of(thread: str, path: Path) -> ConversationFiles:
+    """Codex files threads by the day, and a subagent may begin on a later one."""
+    folder = next((each for each in path.parents if each.name == "sessions"), path.parent)
+    return ConversationFiles(program="codex", folder=str(folder), id=thread)
 
 
 class UsageReader:

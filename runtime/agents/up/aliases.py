@@ -4,8 +4,11 @@ import json
 from collections.abc import Collection
 
 from callboard.actors.errors import AliasTaken
+from callboard.agents.account import settle_earlier_run
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
+from callboard.api.session import operations_of
+from callboard.models.loops import in_task
 from callboard.server.leases import AGENTS
 from callboard.server.project.home import Home
 from callboard.server.project.tokens import TokenStore
@@ -40,7 +43,9 @@ async def retire_earlier(runtime: AsyncRuntime, home: Home, aliases: Collection[
         earlier = set()
     for alias in sorted(earlier - set(aliases) - outside_agents(home)):
         if status := board.view.session(alias):
-            await (await runtime.join(alias, groups=())).close()
+            session = await runtime.join(alias, groups=())
+            await in_task(settle_earlier_run(operations_of(session)))
+            await session.close()
             lines.append(
                 f"{alias} was run by an earlier file, and is not in this one. It stays offline, "
                 f"and keeps its mail ({status.waiting} waiting) until a file has it again."

@@ -12,11 +12,13 @@ from typing import Any
 
 from callboard.actors.config import Config
 from callboard.actors.errors import CallboardError, ConfigError
+from callboard.agents.account import settle_earlier_run
 from callboard.agents.worktrees import BranchChanges, changed_branches, role_with_branch
 from callboard.api.runtime import AsyncRuntime
-from callboard.api.session import AsyncSession
+from callboard.api.session import AsyncSession, operations_of
 from callboard.core.base import validation
 from callboard.core.config.agent_spec import AgentSpec
+from callboard.models.loops import in_task
 from callboard.server.project.require_extra import MissingExtra
 from callboard.server.user_tools import blaming
 
@@ -82,6 +84,8 @@ class Members:
                 groups=spec.groups,
                 inbound=inbound,
             )
+            # The gate hides a handler's own `after_join`.
+            await in_task(settle_earlier_run(operations_of(card)))
             await card.close()
         for alias, spec in self.specs.items():
             session = await runtime.join(

@@ -37,6 +37,13 @@ from .waiting_handlers import all_wait_for_a_person, all_wait_for_tools, none_ca
 _S = TypeVar("_S")  # the class of session that `join` gives
 
 
+class JoinAware:
+    """A handler of callboard's own that has work to do as it joins, even with no mail."""
+
+    def after_join(self, session: SessionOperations) -> Operation[None]:
+        raise NotImplementedError
+
+
 class RuntimeOperations(OperatorOperations, Generic[_S]):
     def __init__(self, live: LiveBoard) -> None:
         super().__init__(live)
@@ -110,6 +117,8 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             made.append(handle)
             live.handlers.start_if_mail(handle)
         yield from self.engine.committed()
+        if handler and isinstance(handler.function, JoinAware):
+            yield from handler.function.after_join(operations)
         session: _S = operations.public_session(True)
         return session
 

@@ -187,6 +187,32 @@ def charge(session: SessionOperations, command: cmd.Charge) -> Operation[None]:
     yield from session.engine.committed()
 
 
+def charge_with_state(
+    session: SessionOperations, key: str, change: Callable[[Any, Callable[[cmd.Charge], bool]], Any]
+) -> Operation[None]:
+    """Make charges and change a key of the session's state, all in one commit.
+
+    `change` gets the key's value and a function that charges, and gives the new value. `None` is
+    no value. It runs under the lock.
+    """
+    engine, counted = session.engine, []
+
+    def count(command: cmd.Charge) -> bool:
+        if counts := bool(engine.execute(command)):
+            counted.append(command)
+        return counts
+
+    with engine.lock:
+        before, _ = engine.view.state_text(session.alias, key)
+        value = change(json.loads(before or "null"), count)
+        if (text := None if value is None else json.dumps(value)) != before:
+            edit = engine.view.state_change(session.alias, key, text, None)
+            engine.execute(cmd.ChangeState(session.alias, (edit,)))
+    for command in counted:
+        session.live.tracing.charged(command)
+    yield from engine.committed()
+
+
 def store_now(session: SessionOperations, key: str, value: Any) -> Operation[None]:
     """Set a key of the session's state, without waiting for its handler to return."""
     engine = session.engine
