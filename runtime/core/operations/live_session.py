@@ -98,6 +98,8 @@ class HandlerCall:
     doubted: tuple[str, ...] = ()  # the results that it failed over
     give_up_place: Callable[[], object] | None = None  # among the `workers`
     on_wait: Callable[[], None] | None = None  # called under the lock as it starts to wait
+    # For a rerun: the seconds by which to put off a wait's `sooner`, asked as that comes.
+    lateness: Callable[[], float] | None = None
     _uses: dict[str, int] | None = None
     _steps: int = 0
 
@@ -210,7 +212,9 @@ class Wait:
                 if countdown.is_over():
                     return False
                 if engine.timers.passed(sooner):
-                    return True
+                    if not (self.call and self.call.lateness and (late := self.call.lateness())):
+                        return True
+                    sooner = engine.timers.after(late)
                 deadline, self.ready = countdown.deadline, ready
                 if self.call and self.call.on_wait:
                     self.call.on_wait()

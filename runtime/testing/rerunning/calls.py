@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
+from math import inf
 from typing import Any
 
 from attrs import evolve
@@ -25,6 +27,8 @@ from .numbered_engine import NumberedEngine
 from .recording import Mail, RecordedCall, Recording, Step, action_of, cuts_short, sends_mail
 from .results import ResultFinder
 from .session import RerunOperations
+
+_LEAST_LATENESS = 0.001  # seconds: less is the rounding of times
 
 
 class Calls:
@@ -58,6 +62,7 @@ class Calls:
         call = HandlerCall(self._engine, handle, message.id, message.job)
         steps = self._recording.steps.get(mail, [])
         run = RerunCall(mail, message, call, recorded, steps, self.bans[alias])
+        call.lateness = partial(self._lateness, run)
         self.running[mail] = self.latest[mail] = run
         is_async = driver.is_async(function)
         serving = run.serve(function, handle.session, is_async)
@@ -186,6 +191,22 @@ class Calls:
             yield from self._until(run, lambda: self.reached >= step.record.n)
         finally:
             run.awaited.discard(step)
+
+    def _lateness(self, run: RerunCall) -> float:
+        """How much longer a wait for the rate lasts, if the recorded call never tried again.
+
+        A busy machine or a leap of the clock may have woken that call only after its timeout or
+        its job's end. Virtual time is never late, so this one sleeps until that one next acted.
+        """
+        recorded = run.recorded
+        if not (recorded and self._board.is_on_record) or self._findings.has_left_the_record(run):
+            return 0
+        if any(run.same_step(action, self.taken) for action in run.uses):
+            return 0
+        steps = (step.record for step in run.steps if step.call is recorded)
+        acted = next((each for each in steps if each.n not in self.taken), recorded.ending)
+        seconds = acted.at - self._engine.now if acted else inf
+        return seconds if seconds > _LEAST_LATENESS else 0
 
     def _park_if_cut_short(self, run: RerunCall) -> Operation[None]:
         """The log cannot say what a call would have gone on to do."""

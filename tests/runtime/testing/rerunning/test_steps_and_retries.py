@@ -265,6 +265,59 @@ def test_a_start_and_an_ask_all_that_waited_for_the_rate_are_unchanged(log, cloc
     assert unchanged(log, handlers).answer.body == "['did a', 'did b'] [2, 2, 2]"
 
 
+def over_the_rate(method, timeout):
+    def lead(session, message):
+        session.ask("coder", "a")
+        if method == "ask_all":
+            return f"missing {session.ask_all(['coder', 'qa'], 'b', timeout=timeout).missing}"
+        if method == "start":
+            return session.start("coder", "b").result().body
+        try:
+            return session.ask("coder", "b", timeout=timeout).body
+        except TimeoutError:
+            return "too late"
+
+    return {"lead": lead, "coder": echo} | ({"qa": echo} if method == "ask_all" else {})
+
+
+def run_past_the_rate(log, clock, handlers, seconds, **options):
+    """The clock moves in one leap, so the lead wakes only at its end."""
+    with Runtime({"limits": {"rate_per_minute": 1}}, log=log, clock=clock) as board:
+        join(board, handlers)
+        job = board.operator.start("lead", "go", **options)
+        eventually(lambda: board.usage().refusals)
+        eventually(lambda: not any(peer.waiting for peer in board.peers() if peer.alias == "qa"))
+        clock.advance(seconds)
+        eventually(lambda: job.status().ended)
+
+
+@pytest.mark.parametrize(
+    ("method", "answer"), [("ask", "too late"), ("ask_all", "missing ('coder',)")]
+)
+def test_a_wait_for_the_rate_that_woke_only_after_its_timeout_is_unchanged(
+    log, clock, method, answer
+):
+    run_past_the_rate(log, clock, handlers := over_the_rate(method, 61), 100)
+    assert unchanged(log, handlers).answer.body == answer
+
+
+@pytest.mark.parametrize("method", ["ask", "ask_all", "start"])
+def test_a_wait_for_the_rate_that_woke_only_after_its_jobs_deadline_is_unchanged(
+    log, clock, method
+):
+    run_past_the_rate(log, clock, handlers := over_the_rate(method, None), 100, deadline=61)
+    assert [job.state for job in unchanged(log, handlers).jobs.values()] == ["failed"]
+
+
+@pytest.mark.parametrize("method", ["ask", "ask_all"])
+@pytest.mark.parametrize("seconds", [20, 100])
+def test_a_timeout_that_now_outlasts_the_rate_is_a_difference(log, clock, method, seconds):
+    run_past_the_rate(log, clock, over_the_rate(method, 10), seconds)
+    result = rerun(log, over_the_rate(method, 300))
+    assert not result.ok
+    assert result.answer.body in ("did b", "missing ()")
+
+
 def test_a_send_that_is_no_longer_a_question_is_a_difference(board, log):
     def lead(question):
         def handle(session, message):
