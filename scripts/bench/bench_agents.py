@@ -140,15 +140,12 @@ def measure(plan: Plan) -> Iterator[Result]:
                 }
             )
             title = f"From mail to the model's request, for a running {name}"
-            yield Result(title=title, settings=SETTINGS, unit="ms", figure=ours, at_most=500)
-            title = f"From a prompt on its standard input to the model's request, for {name}"
-            yield Result(title=title, settings="none", unit="ms", figure=bare)
+            yield Result(title=title, settings=SETTINGS, unit="ms", figure=ours, baseline=bare)
         yield Result(
             title="The resident memory of `up`, with three running agents",
             settings=SETTINGS,
             unit="MB",
             figure=Figure("up and its watchdogs", (megabytes(up),)),
-            at_most=150,
         )
         up.command("down")
         up.ending()

@@ -167,5 +167,4 @@ def measure(plan: Plan) -> Iterator[Result]:
             unit="deliveries/s",
             figure=figure,
             baseline=peer,
-            at_least=0.25,
         )

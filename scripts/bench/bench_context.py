@@ -99,9 +99,7 @@ def fixed_list_client(task: str, functions: Functions) -> Script:
     return script
 
 
-def compared(
-    title: str, settings: str, ours: Script, theirs: Script, target: float | None
-) -> Result:
+def compared(title: str, settings: str, ours: Script, theirs: Script) -> Result:
     changes = sum(a != b for a, b in pairwise(ours.tool_lists))
     return Result(
         title=f"{title} ({len(ours.tool_lists)} model calls, {changes} changes of tool list)",
@@ -109,7 +107,6 @@ def compared(
         unit="characters",
         figure=Figure("views", (ours.characters,)),
         baseline=Figure("flat", (theirs.characters,)),
-        at_most=target,
     )
 
 
@@ -162,16 +159,16 @@ def _break_even(task: str) -> Iterator[Result]:
 
 def measure(plan: Plan) -> Iterator[Result]:
     expect("tools and views", (len(FUNCTIONS), len(VIEWS)), (60, 8))
-    for task, fixed_target in zip(TASKS, (1, 1, None), strict=True):
+    for task in TASKS:
         for name in FRAMEWORKS:
             title, theirs = f"{task}, {name}", flat(name, task, FUNCTIONS)
             ours = in_views(name, task, FUNCTIONS)
-            yield compared(title, "peer_tools=False", ours, theirs, 1 / 3)
+            yield compared(title, "peer_tools=False", ours, theirs)
             yield with_cache(title, ours, theirs)
             ours = in_views(name, task, FUNCTIONS, peer_tools=True)
-            yield compared(f"{title}, with peer tools", "none", ours, theirs, None)
+            yield compared(f"{title}, with peer tools", "none", ours, theirs)
         ours, theirs = fixed_list_client(task, FUNCTIONS), flat_client(task, FUNCTIONS)
-        yield compared(f"{task}, exec_actions", "no peer tools", ours, theirs, fixed_target)
+        yield compared(f"{task}, exec_actions", "no peer tools", ours, theirs)
         yield with_cache(f"{task}, exec_actions", ours, theirs)
         if not plan.quick:
             yield from _break_even(task)

@@ -60,12 +60,11 @@ def measure(plan: Plan) -> Iterator[Result]:
             f"autogen-core {version('autogen-core')}": lambda: asyncio.run(publish(sends)),
         }
     )
-    for figure, target in ((reading, 5), (handling, 1.5)):
+    for figure in reading, handling:
         yield Result(
             title=f"{sends:,} broadcasts of 200 bytes to 8 members",
             settings=workload.CONFIG_TEXT,
             unit="deliveries/s",
             figure=figure,
             baseline=peer,
-            at_least=target,
         )

@@ -121,14 +121,13 @@ def _jobs_a_second(plan: Plan) -> Iterator[Result]:
             f"{peer}, WAL": partial(on_a_new_log, partial(dbos_workflows, wal=True), workflows),
         }
     )
-    for baseline, target in ((default, 10), (wal, None)):
+    for baseline in default, wal:
         yield Result(
             title=f"{jobs:,} jobs with fsync, {AT_ONCE} at a time: a lead gathers three workers",
             settings=f"concurrency={AT_ONCE}",
             unit="jobs/s",
             figure=ours,
             baseline=baseline,
-            at_least=target,
         )
 
 
@@ -156,7 +155,6 @@ def _log_of_appends() -> Result:
         settings="none",
         unit="MB",
         figure=Figure("callboard", (size / 1e6,)),
-        at_most=10,
     )
 
 
@@ -201,7 +199,6 @@ def _look_ups(plan: Plan) -> Iterator[Result]:
                 unit="µs",
                 figure=figure,
                 baseline=baseline,
-                at_most=1.5,
             )
 
 

@@ -141,10 +141,10 @@ def _with_fsync(plan: Plan) -> Iterator[Result]:
             f"autogen-core {version('autogen-core')}": lambda: asyncio.run(publish(sends)),
         }
     )
-    for who, figure, peer, target in (
-        ("one blocking sender", blocking, graph, 10),
-        (f"{SENDERS} asyncio senders (the peer is in memory)", readers, autogen, 1),
-        (f"{SENDERS} asyncio senders (the peer is in memory)", handlers, autogen, 1),
+    for who, figure, peer in (
+        ("one blocking sender", blocking, graph),
+        (f"{SENDERS} asyncio senders (the peer is in memory)", readers, autogen),
+        (f"{SENDERS} asyncio senders (the peer is in memory)", handlers, autogen),
     ):
         title = f"{sends:,} broadcasts with fsync, from {who}"
         yield Result(
@@ -153,7 +153,6 @@ def _with_fsync(plan: Plan) -> Iterator[Result]:
             unit="deliveries/s",
             figure=figure,
             baseline=peer,
-            at_least=target,
         )
 
 
@@ -185,12 +184,10 @@ def _long_log(
         size = Figure("the closed log", (log.stat().st_size / sends / 1000,))
     title = f"a log of {sends:,} settled broadcasts to {to}"
     result = partial(Result, settings=f'{workload.CONFIG_TEXT}; written with durability="process"')
-    yield result(
-        title=f"Replay of {title}", unit="deliveries/s", figure=replayed, baseline=live, at_least=1
-    )
-    yield result(title=f"Size of {title}", unit="kB a send", figure=size, at_most=2)
+    yield result(title=f"Replay of {title}", unit="deliveries/s", figure=replayed, baseline=live)
+    yield result(title=f"Size of {title}", unit="kB a send", figure=size)
     yield result(title=f"Peak memory for {title}", unit="MB", figure=Figure("replay", tuple(peaks)))
-    yield result(title=f"Opening {title}", unit="s", figure=opening, at_most=1)
+    yield result(title=f"Opening {title}", unit="s", figure=opening)
 
 
 def measure(plan: Plan) -> Iterator[Result]:

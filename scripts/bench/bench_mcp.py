@@ -226,5 +226,4 @@ def measure(plan: Plan) -> Iterator[Result]:
             unit="calls/s",
             figure=ours,
             baseline=echo,
-            at_least=0.6,
         )

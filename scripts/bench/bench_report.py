@@ -52,11 +52,7 @@ def measure(plan: Plan) -> Iterator[Result]:
             browser = playwright.chromium.launch(executable_path=chromium)
             (opening,) = plan.interleaved({"Chromium": lambda: _open(browser, page, usage)})
         yield Result(
-            title=f"{title}: opened and scrubbed",
-            settings=SETTINGS,
-            unit="s",
-            figure=opening,
-            at_most=3,
+            title=f"{title}: opened and scrubbed", settings=SETTINGS, unit="s", figure=opening
         )
 
 

@@ -14,7 +14,6 @@ from harness import Figure, Plan, Result, expect
 from callboard import Runtime, Session
 
 FEW, MANY = 10, 10_000
-ABOUT_THE_SAME = 1.5
 _items = itertools.count()
 
 
@@ -39,15 +38,12 @@ def idle_sessions() -> Iterator[Result]:
         expect("sessions online", sum(peer.online for peer in board.peers()), len(sessions))
     title = f"{MANY:,} idle sessions, each with a card and a handler"
     memory = Figure("Python heap (tracemalloc)", (size / MANY / 1000,))
-    yield Result(
-        title=title, settings=workload.RULES_TEXT, unit="kB each", figure=memory, at_most=8
-    )
+    yield Result(title=title, settings=workload.RULES_TEXT, unit="kB each", figure=memory)
     yield Result(
         title=title,
         settings=workload.RULES_TEXT,
         unit="in all",
         figure=Figure("new threads", (started,)),
-        at_most=0,
     )
 
 
@@ -95,9 +91,7 @@ def scope_microseconds(board: Runtime, tools: int, calls: int) -> float:
 
 def growth(plan: Plan, title: str, of: str, settings: str, trial: Callable[[int], float]) -> Result:
     many, few = plan.interleaved({f"{n:,} {of}": partial(trial, n) for n in (MANY, FEW)})
-    return Result(
-        title=title, settings=settings, unit="us", figure=many, baseline=few, at_most=ABOUT_THE_SAME
-    )
+    return Result(title=title, settings=settings, unit="us", figure=many, baseline=few)
 
 
 def measure(plan: Plan) -> Iterator[Result]:

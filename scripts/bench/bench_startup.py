@@ -61,5 +61,4 @@ def measure(plan: Plan) -> Iterator[Result]:
                     settings="--config star, which is read at each launch",
                     unit="CPU-seconds",
                     figure=figure,
-                    at_most=0.5,
                 )

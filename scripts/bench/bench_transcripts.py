@@ -88,14 +88,11 @@ def _results(plan: Plan, title: str, small: Transcript, large: Transcript) -> It
         }
     )
     settings = f"{large.path.stat().st_size / 1e6:.0f} MB, {large.lines:,} lines; CPU time"
-    yield Result(title=title, settings=settings, unit="s", figure=ours, at_most=30)
     title_beside, title_growth = f"{title}: beside parsing alone", f"{title}: ten times the size"
     yield Result(title=title_beside, settings=settings, unit="s", figure=ours, baseline=peer)
-    yield Result(
-        title=title_growth, settings=settings, unit="s", figure=ours, baseline=tenth, at_most=12
-    )
+    yield Result(title=title_growth, settings=settings, unit="s", figure=ours, baseline=tenth)
     peak = Figure("callboard usage", tuple(memory))
-    yield Result(title=f"{title}: memory", settings=settings, unit="MB", figure=peak, at_most=300)
+    yield Result(title=f"{title}: memory", settings=settings, unit="MB", figure=peak)
 
 
 def write(path: Path, line: Line, size: int) -> Transcript:

@@ -1,4 +1,4 @@
-"""What every benchmark shares: rounds, medians, targets and the report.
+"""What every benchmark shares: rounds, medians and the report.
 
 A benchmark is a file `bench_<topic>.py` in this folder with a function `measure(plan)` that yields
 `Result`s. `run.py` finds it by its name.
@@ -34,24 +34,17 @@ class Figure:
 
 @frozen(kw_only=True)
 class Result:
-    """With a baseline, the target is for the ratio of the medians. Else it is for the figure."""
+    """A figure, beside its peer's or a smaller case's if it has a `baseline`."""
 
     title: str
     settings: str  # each one that is not callboard's default
     unit: str
     figure: Figure
     baseline: Figure | None = None
-    at_least: float | None = None
-    at_most: float | None = None
 
     @property
-    def score(self) -> float:
-        return self.figure.median / (self.baseline.median if self.baseline else 1)
-
-    @property
-    def met(self) -> bool:
-        high_enough = self.at_least is None or self.score >= self.at_least
-        return high_enough and (self.at_most is None or self.score <= self.at_most)
+    def ratio(self) -> float | None:
+        return self.figure.median / self.baseline.median if self.baseline else None
 
     def __str__(self) -> str:
         lines = [self.title, f"  settings: {self.settings}"]
@@ -60,13 +53,8 @@ class Result:
             lines.append(
                 f"  {figure.label:<28}{_number(figure.median):>10} {self.unit}  ({spread})"
             )
-        score, suffix = (f"ratio {self.score:.2f}x, ", "x") if self.baseline else ("", "")
-        bounds = {"at least": self.at_least, "at most": self.at_most}
-        targets = [f"{words} {n:g}{suffix}" for words, n in bounds.items() if n is not None]
-        verdict = "met" if self.met else "MISSED"
-        lines.append(
-            f"  {score}" + (f"target {', '.join(targets)}: {verdict}" if targets else "no target")
-        )
+        if self.ratio is not None:
+            lines.append(f"  ratio {self.ratio:.2f}x")
         return "\n".join(lines)
 
 

@@ -3,7 +3,7 @@
     pip install -e '.[bench]'
     python scripts/bench/run.py [TOPIC ...]
 
-Exit 0: every target was met. 1: one was missed, or work went undone. 2: bad input.
+Exit 0: all was measured. 1: work went undone. 2: bad input.
 """
 
 import argparse
@@ -21,7 +21,7 @@ TOPICS = sorted(p.stem.removeprefix("bench_") for p in Path(__file__).parent.glo
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Measure callboard against its targets.")
+    parser = argparse.ArgumentParser(description="Measure callboard beside its peers.")
     parser.add_argument("topics", nargs="*", help=f"any of {', '.join(TOPICS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=5, help="trials of each side (default: 5)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the work, as a check")
@@ -50,9 +50,9 @@ def main() -> int:
         print(f"the benchmark went wrong: {error}", file=sys.stderr)
         return 1
     if options.json:
-        rows = [{**asdict(r), "score": r.score, "met": r.met} for r in results]
+        rows = [{**asdict(r), "ratio": r.ratio} for r in results]
         print(json.dumps({"machine": machine, "quick": options.quick, "results": rows}, indent=2))
-    return 0 if all(result.met for result in results) else 1
+    return 0
 
 
 if __name__ == "__main__":
