@@ -16,7 +16,6 @@ from callboard.core.operations.node import NodeOperations
 
 from .broker import BROKER_ERRORS, Broker, Unreachable, connected, describe_error, value_of
 from .directory_sync import DirectorySync
-from .first_completed import race
 from .heartbeat import Heartbeat
 from .settings import Cluster, addresses
 from .transport import Transport
@@ -27,6 +26,7 @@ _CHECK_SECONDS = 0.1
 _FIRST_CONTACT_SECONDS = 20.0  # long enough for brokers to elect a leader
 _SIGN_OFF_SECONDS = 1.0
 _LEAST_SILENCE_SECONDS = 2.0
+_CANCEL_AGAIN_SECONDS = 0.05
 
 
 class Connection:
@@ -87,7 +87,7 @@ class Connection:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().set_exception_handler(lambda loop, context: None)
             try:
-                runner.run(race(self._stay_connected(), self._keep_checking()))
+                runner.run(_race(self._stay_connected(), self._keep_checking()))
                 self._board.check()
             except BaseException as error:
                 if not self._board.stopped:
@@ -102,7 +102,7 @@ class Connection:
                 await self._serve()
             except BROKER_ERRORS as error:
                 self._note_trouble(error, deadline)
-            await race(asyncio.sleep(_RETRY_SECONDS), self._stopping.wait())
+            await _race(asyncio.sleep(_RETRY_SECONDS), self._stopping.wait())
 
     def _note_trouble(self, error: Exception, deadline: float) -> None:
         why = describe_error(self._cluster, error)
@@ -126,11 +126,11 @@ class Connection:
     async def _serve(self) -> None:
         async with connected(self._cluster) as broker:
             try:
-                await race(self._enter(broker), _raise_when_lost(broker), self._stopping.wait())
+                await _race(self._enter(broker), _raise_when_lost(broker), self._stopping.wait())
             finally:
                 if self._board.stopped:
                     with suppress(*BROKER_ERRORS):
-                        await race(self._sign_off(broker), asyncio.sleep(_SIGN_OFF_SECONDS))
+                        await _race(self._sign_off(broker), asyncio.sleep(_SIGN_OFF_SECONDS))
 
     async def _sign_off(self, broker: Broker) -> None:
         with suppress(RuntimeStopped):  # after a fault, they may not be in the log
@@ -144,7 +144,7 @@ class Connection:
         await self.heartbeat.claim_name(broker)
         await self.heartbeat.publish_config(broker)
         caught_up = asyncio.Event()
-        await race(
+        await _race(
             self.heartbeat.keep_name(broker),
             self._keep_watching(broker, caught_up),
             self._raise_when_quiet(),
@@ -161,7 +161,7 @@ class Connection:
         logger.info("broker_connected", servers=addresses(self._cluster))
         if not self.first_contact.done():
             self.first_contact.set_result(None)
-        await race(
+        await _race(
             self.heartbeat.keep_config(broker),
             self.cards.keep_published(broker),
             self.transport.keep_sending(broker),
@@ -228,3 +228,25 @@ class Connection:
 async def _raise_when_lost(broker: Broker) -> None:
     await broker.lost.wait()
     raise ConnectionError("the connection was closed")
+
+
+async def _race(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run jobs until the first ends. Raises what that one raised, once the others have stopped.
+
+    A `TaskGroup` cancels only once. nats-py and Python 3.11's `wait_for` can each swallow that,
+    and the group would then wait for ever on a job that carries on.
+    """
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        cancelled = False
+        while running := [task for task in tasks if task.cancel()]:
+            try:
+                await asyncio.wait(running, timeout=_CANCEL_AGAIN_SECONDS)
+            except asyncio.CancelledError:
+                cancelled = True
+        if cancelled:
+            raise asyncio.CancelledError
+    for task in done:
+        task.result()

@@ -4,7 +4,16 @@ import threading
 from collections.abc import Iterable
 
 from opentelemetry import context, trace
-from opentelemetry.trace import Link, SpanKind, StatusCode
+from opentelemetry.context import Context
+from opentelemetry.trace import (
+    Link,
+    Span,
+    SpanKind,
+    StatusCode,
+    get_current_span,
+    set_span_in_context,
+)
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from callboard.actors import commands as cmd
 from callboard.actors.budgets import cost_of
@@ -15,7 +24,6 @@ from callboard.core.base import validation
 from callboard.core.base.logger import logger, where
 
 from .attributes import SYSTEM, named
-from .propagation import from_text, to_text
 
 _KINDS = {
     "send": SpanKind.PRODUCER,
@@ -23,6 +31,8 @@ _KINDS = {
     "receive": SpanKind.CLIENT,
     "charge": SpanKind.INTERNAL,
 }
+_MOST_STATE = 512  # characters: what W3C Trace Context asks a carrier to pass on
+_propagator = TraceContextTextMapPropagator()
 
 
 class OtelSpan:
@@ -33,7 +43,7 @@ class OtelSpan:
 
     @property
     def trace(self) -> str | None:
-        return to_text(self._span)
+        return _to_text(self._span)
 
     def describe(self, **attributes: str | float | None) -> None:
         self._span.set_attributes(named(**attributes))
@@ -99,8 +109,8 @@ class OtelTracer:
         return self._start(
             kind,
             alias,
-            from_text(parent),
-            map(from_text, links),
+            _from_text(parent),
+            map(_from_text, links),
             operation=kind,
             alias=alias,
             to=message.to,
@@ -136,7 +146,7 @@ class OtelTracer:
 
 def _parent_for(cause: Lineage) -> tuple[trace.Span, list[trace.Span]]:
     """The parent and the links. The caller's span is the parent, unless that would split a job."""
-    current, carried = trace.get_current_span(), from_text(cause.trace)
+    current, carried = trace.get_current_span(), _from_text(cause.trace)
     ours, theirs = current.get_span_context(), carried.get_span_context()
     if not ours.is_valid:
         return carried, []
@@ -148,3 +158,18 @@ def _parent_for(cause: Lineage) -> tuple[trace.Span, list[trace.Span]]:
 def _make_current(span: trace.Span) -> None:
     """It is never detached: a handler's loop has its own context, and the next call replaces it."""
     context.attach(trace.set_span_in_context(span))
+
+
+def _to_text(span: Span) -> str | None:
+    """Its context: the W3C `traceparent`, then a space and any `tracestate`."""
+    headers: dict[str, str] = {}
+    _propagator.inject(headers, set_span_in_context(span, Context()))
+    parent, state = headers.get("traceparent"), headers.get("tracestate", "")
+    return f"{parent} {state}" if 0 < len(state) <= _MOST_STATE else parent
+
+
+def _from_text(text: str | None) -> Span:
+    """Without well-formed text it is the invalid span, whose children begin new traces."""
+    parent, _, state = (text or "").partition(" ")
+    headers = {"traceparent": parent} | ({"tracestate": state} if state else {})
+    return get_current_span(_propagator.extract(headers, Context()))

@@ -11,11 +11,13 @@ from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.oracle.execute import run
 from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import CallUserCode, Operation
+from callboard.core.engine.timers import NEVER
 from callboard.core.views.mcp_errors import McpStartError
 from callboard.core.views.mcp_tools import McpTool
 
 from .calling_session import CallingSession
-from .mcp_call import call_mcp_tool
+from .interruption import halt_if_interrupted, is_interrupted
+from .live_session import Wait, handling
 from .tool_waits import until_runnable
 
 MOST_LOGGED_CHARACTERS = 262_144  # of one execution's arguments and results
@@ -91,7 +93,7 @@ def _execute(
                 given = session.public_session(is_async), request.step, request.args
                 try:
                     if isinstance(function, McpTool):
-                        value = yield from call_mcp_tool(session, function, request)
+                        value = yield from _call_mcp_tool(session, function, request)
                     else:
                         value = yield CallUserCode(function, given, is_async)
                 except (Halted, RetryLater) as error:
@@ -136,3 +138,33 @@ def _log(session: CallingSession, ran: run.Ran, began: float, *, with_values: bo
         if not session.engine.stopped:  # the tool has run, so its result must still be returned
             session.engine.execute(command)
     return now
+
+
+def _call_mcp_tool(session: CallingSession, tool: McpTool, request: run.CallTool) -> Operation[Any]:
+    """The call is cancelled at the server once nobody wants its result.
+
+    Raises `Halted` if the calling handler's job ends, or the handler times out.
+    """
+    engine = session.engine
+    # Not `handling_in`: a thread that the handler started may get here after it was stopped.
+    call = each if (each := handling.get()) and each.engine is engine else None
+    with Wait(engine, (call and call.handle) or session.handle, call, None) as wait:
+
+        def wake(_: object) -> None:
+            with engine.lock:
+                wait.signal.fire()
+
+        with engine.lock:
+            engine.catch_up()  # its deadline may have passed
+            halt_if_interrupted(call)
+        running = tool(session, request.step, request.args)
+        try:
+            running.add_done_callback(wake)
+            yield from engine.until(
+                lambda: running.done() or is_interrupted(call), wait.signal, NEVER
+            )
+            if not running.done():
+                halt_if_interrupted(call)
+        finally:
+            running.cancel()  # also for a cancelled task, Ctrl-C or the board's close
+    return tool.servers.result(running)

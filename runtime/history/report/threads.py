@@ -24,13 +24,14 @@ from .size_limits import (
     text_lengths,
 )
 from .sources import Source, summed
-from .verdicts import READ, problem_of, statuses_of
 
 _notes = TypeRegistry()
 _LIMIT_REASONS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT, Reason.FANOUT, Reason.BUDGET)
 _OPENING = 20  # a long thread keeps these first messages, and then its latest
 _EXAMPLES = 3  # and also the first few that met each problem
 _THREAD_WEIGHT, _MESSAGE_WEIGHT, _VERDICT_WEIGHT = 200, 150, 30
+_READ = "read"  # it was queued, and its recipient has had it since
+_PROBLEMS = frozenset(("held", "refused", "dead", "dropped"))
 
 
 @define
@@ -74,7 +75,7 @@ class _Thread:
         for before, id in pairwise(islice(self.messages, _OPENING - 1, len(self.messages) - 1)):
             if id not in examples:
                 message = self.remove(id, before)
-                gap = _Gap(1, _is_send(message), Counter(statuses_of(message)))
+                gap = _Gap(1, _is_send(message), Counter(_statuses_of(message)))
                 self.gaps.setdefault(before, _Gap()).add(gap)
                 return message
         return None
@@ -278,7 +279,7 @@ class Threads:
             thread = self._kept.get((scope, self._queued.pop((scope, event.alias, id), "")))
             if thread and (message := thread.messages.get(id)):
                 thread.changed = self._step
-                self._set_verdict(thread, message, event.alias, READ)
+                self._set_verdict(thread, message, event.alias, _READ)
 
     @_notes(ev.Dropped)
     def _dropped(self, scope: str, event: ev.Dropped) -> None:
@@ -370,3 +371,23 @@ def _weight_of(message: Json) -> int:
     verdicts = [*message["verdicts"].values(), *filter(None, [message.get("refusal")])]
     earlier = _VERDICT_WEIGHT * len(message.get("earlier", ()))
     return _MESSAGE_WEIGHT + text + earlier + sum(map(_verdict_weight, verdicts))
+
+
+def problem_of(verdict: Sequence[str | None]) -> str | None:
+    """The reason, or else the status, if the mail was refused, held or lost.
+
+    A verdict, as the page has it, is a status, then perhaps a reason and a detail.
+    """
+    if verdict[0] not in _PROBLEMS:
+        return None
+    return verdict[1] if len(verdict) > 1 and verdict[1] else verdict[0]
+
+
+def _statuses_of(message: Json) -> list[str]:
+    """Every status and reason that it has had, which is what `callboard log --status` finds."""
+    found = [word for verdict in message["verdicts"].values() for word in verdict[:2]]
+    for _, *verdict in message.get("earlier", ()):
+        found += verdict
+    if refusal := message.get("refusal"):
+        found += "refused", refusal[0]
+    return list(dict.fromkeys(filter(None, found)))  # a set's order would differ from run to run

@@ -29,11 +29,12 @@ from callboard.actors.config import Config, Group, Limits
 from callboard.actors.errors import LogError
 from callboard.actors.events import Acked
 from callboard.actors.messages import CALLBOARD
+from callboard.actors.names import listed
 from callboard.actors.revisions import LATEST
 from callboard.actors.usage import UsageTable
 
+from ..describe import counted
 from ..source import History
-from .notes import notes_of
 from .steps import UNTIMED_GAP as UNTIMED_GAP
 from .steps import ChargeStep, Mail, NoteStep, SendStep, steps_of
 from .survey import Survey
@@ -55,7 +56,7 @@ class TranscriptHistory(History):
             self.total += count * sum(1 + len(r.recipients) for r in team.routes[addressing])
         self.has_times = survey.first_at is not None
         self.shares_times = survey.shares_times
-        self.notes = tuple(notes_of(survey, team))
+        self.notes = tuple(_notes_of(survey, team))
         self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
         self.not_models = frozenset(survey.not_models)
         self.infers_causes = not survey.is_plain
@@ -129,3 +130,36 @@ def _send(step: SendStep) -> cmd.Send:
         new_thread=step.cause is not None and step.mail.thread == step.mail.n,
         wakes=None if step.woken == step.route.recipients else step.woken,
     )
+
+
+def _notes_of(survey: Survey, team: Team) -> Iterator[str]:
+    """What was inferred or skipped, as sentences."""
+    if inferred := list(_inferred(survey, team)):
+        yield f"Inferred: {'; '.join(inferred)}."
+    if survey.unpriced:
+        reasons = listed(f"{why} ({count:,})" for why, count in survey.unpriced.most_common())
+        calls = counted(survey.unpriced.total(), "model call")
+        yield f"The cost leaves out {calls}: {reasons}."
+    if skipped := +survey.skipped:
+        yield f"Skipped: {listed(f'{what} ({count:,})' for what, count in skipped.most_common())}."
+    if names := survey.aliases.hard_to_guess():
+        pairs = listed(f"{name} is {alias}" for alias, name in names.items())
+        yield f"In a config and in JSON, {pairs}."
+
+
+def _inferred(survey: Survey, team: Team) -> Iterator[str]:
+    used = {route.to for routes in team.routes.values() for route in routes}
+    if count := len(survey.next_speakers):
+        how = f"#{team.name} hears each, and the next speaker takes a turn"
+        if f"#{team.name}" not in used:
+            how = "the operator, since nobody else speaks"
+        yield f"the recipients of {counted(count, 'message')} ({how})"
+    if groups := [f"#{name}" for name in team.inferred if f"#{name}" in used]:
+        written = (survey.aliases.written.get(group, group) for group in groups)
+        yield f"the members of {listed(written)} (every speaker)"
+    if (survey.calls or not survey.is_plain) and survey.replies < len(survey.last_reply) - 1:
+        whose = "the causes of model calls" if survey.is_plain else "causes"
+        yield f"{whose} (the speaker's latest mail)"
+    if survey.priced:
+        yield f"the prices of {counted(survey.priced, 'model call')} (today's, from genai-prices)"
+    yield from survey.inferred

@@ -9,7 +9,7 @@ from callboard import JobFailed, Reply
 from callboard.history import open_history
 from callboard.history.report.page_data import report_of
 from callboard.history.report.size_limits import REPORT
-from callboard.history.report.verdicts import problem_of
+from callboard.history.report.threads import problem_of
 
 
 @pytest.fixture
