@@ -48,9 +48,9 @@ def callboard_board(callboard_make_board: Callable[..., "Runtime"]) -> "Runtime"
 @pytest.fixture
 def callboard_async_board(callboard_clock: "ManualClock") -> Iterator["AsyncRuntime"]:
     """An `AsyncRuntime` in memory, on `callboard_clock`, for whichever loop runs the test."""
-    from .api.runtime import AsyncRuntime
+    from .api.runtime import AsyncRuntime, board_operations_of
     from .core.engine.drivers.threads import drive
 
     board = AsyncRuntime(clock=callboard_clock)
     yield board
-    drive(board._operations.close(0))  # the test's loop may be closed by now
+    drive(board_operations_of(board).close(0))  # the test's loop may be closed by now

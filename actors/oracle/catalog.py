@@ -34,4 +34,4 @@ class Catalog:
 
 def index_of(catalog: Catalog) -> ScopeIndex:
     """The catalog's look-up tables, for the rest of the oracle. Not public."""
-    return catalog._index
+    return catalog._index  # noqa: SLF001

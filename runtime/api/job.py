@@ -61,8 +61,8 @@ def blocking_job(
 ) -> Callable[Concatenate[Any, _P], Job]:
     """`blocking`, for an operation that gives a job."""
 
-    def giving_job(owner: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> Operation[Job]:
-        return Job((yield from operation(owner._operations, *args, **kwargs)), owner._drive)
+    def giving_job(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> Operation[Job]:
+        return Job((yield from operation(self._operations, *args, **kwargs)), self._drive)
 
     @functools.wraps(blocking(operation))
     def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> Job:

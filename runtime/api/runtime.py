@@ -48,7 +48,7 @@ class _Base:
         With OpenTelemetry's `tracer_provider`, it makes spans, and a job is one trace.
         """
         timers = Timers(None if clock is None else validation.function("clock", clock))
-        driver = type(self)._driver(validation.whole("workers", workers, 1), timers)
+        driver = self._driver(validation.whole("workers", workers, 1), timers)
         self._operations: RuntimeOperations[Any] = open_runtime(
             config,
             driver,
@@ -151,3 +151,8 @@ class AsyncRuntime(_Base):
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         await (self.close(0) if failure else self.close())
+
+
+def board_operations_of(runtime: Runtime | AsyncRuntime) -> RuntimeOperations[Any]:
+    """For callboard's own code, which needs more than the public methods."""
+    return runtime._operations  # noqa: SLF001

@@ -11,16 +11,19 @@ from callboard.core.engine.effects import Operation, Signal
 from callboard.core.operations import agent
 from callboard.core.operations.raise_budget import raise_budget
 from callboard.tools.results import MCP_SIZES, ToolResult
+from callboard.tools.toolset import call_tool
 
-from .runtime import AsyncRuntime
-from .session import AsyncSession
+from .methods import awaitable
+from .runtime import AsyncRuntime, board_operations_of
+from .session import AsyncSession, operations_of
 
 _T = TypeVar("_T")
+_call_tool = awaitable(call_tool)
 
 
 class ServedBoard:
     def __init__(self, runtime: AsyncRuntime) -> None:
-        self._operations = runtime._operations
+        self._operations = board_operations_of(runtime)
         self._engine = self._operations.engine
         self.now = self._engine.timers.clock
         # For one lookup, such as a card or the config. Anything longer goes through `query`.
@@ -32,8 +35,7 @@ class ServedBoard:
 
     @property
     def log(self) -> Path | None:
-        journal: Any = self._engine.journal
-        return journal._writer.path.absolute() if journal else None
+        return self._operations.live.log
 
     def last_committed(self) -> int:
         """The number of the last record that is in the log."""
@@ -48,7 +50,7 @@ class ServedBoard:
         return self.read(lambda _: self._operations.live.tools.still_expected())
 
     def has_ended(self, session: AsyncSession) -> bool:
-        return session._operations.handle.ending is not None
+        return operations_of(session).handle.ending is not None
 
     async def query(self, read: Callable[[BoardView], _T]) -> _T:
         return await self._drive(self._operations.query(read))
@@ -66,10 +68,10 @@ class ServedBoard:
         self, session: AsyncSession, name: str, arguments: Mapping[str, Any]
     ) -> ToolResult:
         """By name, because `toolset()` changes with the config and an agent's list does not."""
-        return await session._call_tool(name, arguments, MCP_SIZES)
+        return await _call_tool(session, name, arguments, MCP_SIZES)
 
     async def wait_for_unread(self, session: AsyncSession, seconds: float) -> None:
-        await self._drive(agent.wait_for_unread(session._operations, seconds))
+        await self._drive(agent.wait_for_unread(operations_of(session), seconds))
 
     async def charge(self, alias: str, charges: Iterable[cmd.Charge]) -> None:
         await self._drive(agent.charge(self._operations.live, alias, charges))

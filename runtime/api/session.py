@@ -128,10 +128,10 @@ class PlainDefSession(Session):
 
 def operations_of(session: Session | AsyncSession) -> SessionOperations:
     """For callboard's own handlers, which need more than the public methods."""
-    return session._operations
+    return session._operations  # noqa: SLF001
 
 
 def run_as(session: Session, operation: Operation[_T]) -> _T:
     """Run an operation as the session's own methods would, in real or virtual time."""
-    result: _T = session._drive(operation)
+    result: _T = session._drive(operation)  # noqa: SLF001
     return result

@@ -71,7 +71,7 @@ class Broker:
         """Make the stream and the bucket, if this is the board's first node."""
         if self._client.max_payload < _NEEDED_PAYLOAD:
             raise ClusterError("the broker's max_payload is under 1 MB: set it to 1MB or more")
-        server = self._client._server_info
+        server = self._client._server_info  # noqa: SLF001 (nats-py has no public way)
         storage = Storage(self._js, self._cluster, clustered=bool(server.get("cluster")))
         try:
             self.bucket = await storage.bucket()

@@ -97,8 +97,8 @@ class App:
         self._metrics = metrics = Metrics(board, polls)
         self._auth = Authenticator(board, tokens, leases, polls, rates=rates, most_bytes=most_bytes)
         self._endpoint = Endpoint(board, leases, polls, metrics, most_bytes)
-        self._config_status = ConfigStatus()
-        self._console = console = Console(board, self._config_status, polls)
+        self.config_status = ConfigStatus()
+        self._console = console = Console(board, self.config_status, polls)
         self._task: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._closing = asyncio.Event()

@@ -179,7 +179,7 @@ async def _serving(
     serving = asyncio.create_task(web.serve([sock]))
     watches = [asyncio.create_task(ServedBoard(board).raise_when_stopped())]
     if reloader:
-        watches.append(asyncio.create_task(reloader.run(board, app._config_status)))
+        watches.append(asyncio.create_task(reloader.run(board, app.config_status)))
     try:
         yield [serving, *watches]
     finally:

@@ -25,3 +25,13 @@ class ManualClock:
         self._now += amount("seconds", seconds)
         for watcher in list(self._watchers):
             watcher.run_due()
+
+
+# These are functions so that users do not see them among the clock's methods.
+def watch(clock: ManualClock, watcher: _Watcher) -> None:
+    clock._watchers.add(watcher)  # noqa: SLF001
+
+
+def move_quietly(clock: ManualClock, at: float) -> None:
+    """Move on to exactly `at`, if that is later, and set nothing off."""
+    clock._now = max(clock(), at)  # noqa: SLF001

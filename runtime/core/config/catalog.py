@@ -168,7 +168,7 @@ class _Reader:
         fields = node.fields(*node.entries(), required=("op",))
         step = {key: value.json() for key, value in fields.items()}
         for key, value in fields.items():
-            if step[key] == {} and value._value.content:  # YAML read it as a mapping for a key
+            if step[key] == {} and value.syntax.content:  # YAML read it as a mapping for a key
                 value.problem('an unquoted template is a YAML mapping: quote it, as in "{{name}}"')
         step["op"] = fields["op"].name(_name)
         if step["op"] == NAVIGATE:

@@ -37,7 +37,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 class Field:
-    __slots__ = ("_key", "_parent", "_problems", "_value", "failed", "line")
+    __slots__ = ("_key", "_parent", "_problems", "failed", "line", "syntax")
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Field:
         key: str | int = "",
     ) -> None:
         self._problems = problems
-        self._value = value
+        self.syntax = value
         self._parent = parent
         self._key = key
         self.line = line
@@ -80,23 +80,23 @@ class Field:
 
     @property
     def present(self) -> bool:
-        return self._value is not _ABSENT
+        return self.syntax is not _ABSENT
 
     @property
     def is_null(self) -> bool:
         """Left out, empty or `null`. `key: #word` is not: every method reports it."""
-        value = self._value
+        value = self.syntax
         if value.bare and value.content in NULLS:
             return bool(value.content) or not value.comment
         return value.content is None
 
     @property
     def is_mapping(self) -> bool:
-        return isinstance(self._value.content, Pairs)
+        return isinstance(self.syntax.content, Pairs)
 
     @property
     def is_list(self) -> bool:
-        return type(self._value.content) is list
+        return type(self.syntax.content) is list
 
     def problem(self, message: str) -> None:
         """Note what is wrong here, as "cause: fix"."""
@@ -111,9 +111,9 @@ class Field:
     def text(self, default: str = "") -> str:
         """Free text, exactly as typed: `no`, `007` and `1.10` are text here."""
         text = self._scalar_text("text")
-        if text and self._value.comment:
+        if text and self.syntax.comment:
             self.problem(
-                f"YAML drops {self._value.comment} and all after it as a comment: "
+                f"YAML drops {self.syntax.comment} and all after it as a comment: "
                 "quote the whole text, or put a space after # if it is a comment"
             )
         return default if text is None else text
@@ -148,13 +148,13 @@ class Field:
         return default
 
     def flag(self, default: bool = False) -> bool:
-        flag = flag_of(self._value.content)
+        flag = flag_of(self.syntax.content)
         if flag is None and self.present:
             self.expected("true or false")
         return default if flag is None else flag
 
     def integer(self, default: int = 0, *, least: int = 0) -> int:
-        number = number_of(self._value.content)
+        number = number_of(self.syntax.content)
         if number is not None and number >= least and number == int(number):
             return int(number)
         if self.present:
@@ -163,7 +163,7 @@ class Field:
 
     def number(self, default: float = 0.0, *, positive: bool = False) -> float:
         """A finite number that is not negative."""
-        number = number_of(self._value.content)
+        number = number_of(self.syntax.content)
         if number is not None and (number > 0 if positive else number >= 0):
             return float(number)
         if self.present:
@@ -173,14 +173,18 @@ class Field:
 
     def items(self) -> list["Field"]:
         """A list's items. Nothing is an empty list, and any other value a list of one."""
-        content = self._value.content
+        content = self.syntax.content
         if type(content) is not list:
             return [] if self.is_null else [self]
         return [Field(self._problems, v, v.line, self, index) for index, v in enumerate(content)]
 
+    def absent(self, key: str) -> "Field":
+        """Stands for a key that this mapping lacks."""
+        return Field(self._problems, _ABSENT, self.line, self, key)
+
     def entries(self, clean: Callable[[str], str] = str) -> dict[str, "Field"]:
         """A mapping whose keys the user chooses, each through `clean`. Nothing is an empty one."""
-        content = self._value.content
+        content = self.syntax.content
         if isinstance(content, Pairs):
             return self._entries(content, clean)
         if not self.is_null:
@@ -208,12 +212,12 @@ class Field:
     def variables(self) -> dict[str, str]:
         """Environment variables. They may be secrets, so no problem quotes any part of them."""
         unshown = Problems(self.file, self.folder)
-        entries = Field(unshown, self._value, self.line).entries()
+        entries = Field(unshown, self.syntax, self.line).entries()
         if unshown:
             self.problem("expected a mapping of `NAME: value`, with each name once")
         variables = {}
         for name, node in entries.items():
-            content = node._value.content
+            content = node.syntax.content
             variables[name] = str(content).lower() if isinstance(content, bool) else node.text()
             if not _VARIABLE.fullmatch(name):
                 fix = "not a variable's name: write `NAME: value`, with a space after the colon"
@@ -229,7 +233,7 @@ class Field:
         root = self
         while root._parent:
             root = root._parent
-        for line, key in hidden_keys(root._value.source, self.line or 1):
+        for line, key in hidden_keys(root.syntax.source, self.line or 1):
             self._problems.add(
                 line,
                 self.path,
@@ -243,8 +247,8 @@ class Field:
             return {key: node.json() for key, node in self.entries().items()}
         if self.is_list:
             return [node.json() for node in self.items()]
-        content = self._value.content
-        if self._value.bare and not self._mistyped():
+        content = self.syntax.content
+        if self.syntax.bare and not self._mistyped():
             content = json_of(str(content))
         if isinstance(content, str):
             return self.text()
@@ -281,10 +285,10 @@ class Field:
         for key, value in pairs:
             if key.bare and key.content == "<<":
                 for base in Field(self._problems, value, key.line, self, "<<").items():
-                    if not isinstance(base._value.content, Pairs):
+                    if not isinstance(base.syntax.content, Pairs):
                         base.expected("a mapping to merge, such as *defaults")
                         continue
-                    for name, node in self._entries(base._value.content, clean).items():
+                    for name, node in self._entries(base.syntax.content, clean).items():
                         merged.setdefault(name, node)
                 continue
             label = key.content if isinstance(key.content, str) else "?"
@@ -303,7 +307,7 @@ class Field:
         return merged | own if merged else own
 
     def _scalar_text(self, what: str) -> str | None:
-        content = self._value.content
+        content = self.syntax.content
         if not self.present or self._mistyped():
             return None
         if self.is_null or isinstance(content, bool) or not isinstance(content, str | int | float):
@@ -316,7 +320,7 @@ class Field:
         return text
 
     def _mistyped(self) -> bool:
-        value = self._value
+        value = self.syntax
         if not value.bare:
             return False
         if value.comment and not value.content:
@@ -329,10 +333,10 @@ class Field:
 
     def _found(self) -> str:
         if self.is_null:
-            return "null (quote it if it is text)" if self._value.content else "nothing"
+            return "null (quote it if it is text)" if self.syntax.content else "nothing"
         if self.is_mapping:
             return "a mapping"
-        return "a list" if self.is_list else reprlib.repr(self._value.content)
+        return "a list" if self.is_list else reprlib.repr(self.syntax.content)
 
 
 class Fields(dict[str, Field]):
@@ -342,4 +346,4 @@ class Fields(dict[str, Field]):
         self._owner = owner
 
     def __missing__(self, key: str) -> Field:
-        return Field(self._owner._problems, _ABSENT, self._owner.line, self._owner, key)
+        return self._owner.absent(key)

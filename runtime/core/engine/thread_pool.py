@@ -36,7 +36,7 @@ class _Work:
 
     def cancel(self) -> None:
         self.cancelled = True
-        self.pool._vacate(self)
+        self.pool.vacate(self)
 
 
 class Pool:
@@ -74,10 +74,15 @@ class Pool:
         self._changed = threading.Condition(threading.Lock())
         self.stop()
 
-    def _vacate(self, job: _Work) -> None:
+    def vacate(self, job: _Work) -> None:
         with self._changed:
             self._running.discard(job)
             self._staff()
+
+    def reoccupy(self, job: _Work) -> None:
+        with self._changed:
+            if not job.cancelled:
+                self._running.add(job)
 
     def _staff(self) -> None:
         startable = min(len(self._queue), self._size - len(self._running))
@@ -150,7 +155,7 @@ class Pool:
             except BaseException:
                 with self._changed:
                     self._busy -= 1
-                self._vacate(job)
+                self.vacate(job)
                 raise
             with self._changed:
                 self._running.discard(job)
@@ -176,10 +181,8 @@ def place_given_up() -> Iterator[None]:
     if job is None:
         yield
         return
-    job.pool._vacate(job)
+    job.pool.vacate(job)
     try:
         yield
     finally:
-        with job.pool._changed:
-            if not job.cancelled:
-                job.pool._running.add(job)
+        job.pool.reoccupy(job)

@@ -15,7 +15,7 @@ from math import inf
 from attrs import frozen
 
 from callboard.actors.errors import CallboardError
-from callboard.core.base.clock import ManualClock
+from callboard.core.base.clock import ManualClock, watch
 from callboard.core.base.logger import logger, where
 
 from .board_clock import BoardClock
@@ -55,7 +55,7 @@ class Timers:
         self._sleeps_until = -inf
         self._stopped = False
         if isinstance(clock, ManualClock):
-            clock._watchers.add(self)
+            watch(clock, self)
 
     def start(self) -> None:
         """The thread is taken now, because a timeout must work when there is none left to take."""

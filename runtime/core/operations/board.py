@@ -25,7 +25,7 @@ from callboard.core.engine.effects import Operation, RunInThread
 from callboard.core.engine.timers import NEVER, Deadline
 from callboard.core.views.mcp_errors import McpStartError
 from callboard.core.views.mcp_servers import McpServers
-from callboard.core.views.views import Views
+from callboard.core.views.views import Views, catalog_of
 
 from .job import JobOperations
 from .live_board import LiveBoard
@@ -171,7 +171,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         with self.engine.lock:
             tools.mounts_under_way += 1
         try:
-            catalog, functions = yield RunInThread(lambda: views._build(servers))
+            catalog, functions = yield RunInThread(lambda: catalog_of(views, servers))
             return self._adopt(catalog, functions, servers)
         finally:
             with self.engine.lock:

@@ -144,18 +144,17 @@ class Views:
             )
 
     def _build(self, servers: McpServers) -> tuple[Catalog, dict[str, Binding]]:
-        """For `mount`, which must close `servers`. It may block."""
-        whole = copy.copy(self)  # so that these views can be mounted again
-        whole._tools, whole._bindings = dict(self._tools), dict(self._bindings)
+        """Call it on a copy, since it adds the servers' tools."""
+        self._tools, self._bindings = dict(self._tools), dict(self._bindings)
         if self._selections:
             offered = servers.start(each.address for each in self._selections)
             for each in self._selections:
                 try:
                     tools = each.tools(offered[each.address], servers)
-                    whole._add(tools, each.view, each.next, "choose with only=, or give a prefix=")
+                    self._add(tools, each.view, each.next, "choose with only=, or give a prefix=")
                 except BadArgument as error:
                     raise BadArgument(f"the MCP server {each.address.name}: {error}") from None
-        return whole._catalog()
+        return self._catalog()
 
     def _catalog(self) -> tuple[Catalog, dict[str, Binding]]:
         self._check_names()
@@ -206,6 +205,11 @@ def _texts(what: str, value: object) -> tuple[str, ...]:
         raise validation.wrong(what, value, "a list of names")
     names = [value] if isinstance(value, str) else value
     return tuple(validation.text(what, each) for each in names)
+
+
+def catalog_of(views: Views, servers: McpServers) -> tuple[Catalog, dict[str, Binding]]:
+    """For `mount`, which must close `servers`. It may block. `views` can be mounted again."""
+    return copy.copy(views)._build(servers)  # noqa: SLF001
 
 
 def _name(what: str, value: object) -> str:

@@ -22,38 +22,38 @@ class RerunBoard(Board):
 
     is_on_record = True
     is_all_earlier: bool  # an earlier release wrote the whole log
-    _records: dict[int, Record]
-    _played: set[int]
+    records: dict[int, Record]
+    played: set[int]
     _reached = 0
     _command: cmd.Command | None = None  # the one that is running, if an earlier release had it
 
     @classmethod
     def of(cls, base: Board, records: Iterable[Record]) -> Self:
         board = cls.from_snapshot(base.snapshot())
-        board._records, board._played = {record.n: record for record in records}, set()
-        board.is_all_earlier = not any(board.can_decide(r.command) for r in board._records.values())
+        board.records, board.played = {record.n: record for record in records}, set()
+        board.is_all_earlier = not any(board.can_decide(r.command) for r in board.records.values())
         return board
 
     def reach(self, record: Record) -> None:
         self._reached = record.n
 
     def leave(self, record: Record) -> None:
-        if not (record.n in self._played or self.can_decide(record.command)):
+        if not (record.n in self.played or self.can_decide(record.command)):
             self._compare(record.command, (), record.events)
-        self._played.discard(record.n)
+        self.played.discard(record.n)
 
     def execute(
         self, command: cmd.Command, at: float, n: int | None = None
     ) -> tuple[Any, Record | None]:
         if self.can_decide(command):
             return super().execute(command, at, n)
-        recorded = self._records.get(n or 0)
-        self._played.update([recorded.n] if recorded else [])
+        recorded = self.records.get(n or 0)
+        self.played.update([recorded.n] if recorded else [])
         self._command = command
         try:
             if recorded and self._may_apply(command, recorded):
                 self.restore(recorded)
-                result, record = _result_in(recorded), self._records.get(recorded.n)
+                result, record = _result_in(recorded), self.records.get(recorded.n)
                 self.set_alarms(sessions=False)
             else:
                 result, record = super().execute(command, at, n)

@@ -40,6 +40,12 @@ class LockstepThread:
             self._thread.join()
         return True
 
+    def suspend(self, waiter: Waiter) -> None:
+        """On the thread itself: returns at the next `resume`."""
+        self.waiter = waiter
+        self._turn_over.release()
+        self._its_turn.acquire()
+
     def stack(self) -> traceback.StackSummary:
         frame = sys._current_frames().get(self._thread.ident or 0)
         return traceback.extract_stack(frame) if frame else traceback.StackSummary()
@@ -63,8 +69,6 @@ def wait(waiter: Waiter) -> None:
             "use ask_all, or an async handler with asyncio.gather or asyncio.to_thread"
         )
     if not thread.stopped:
-        thread.waiter = waiter
-        thread._turn_over.release()
-        thread._its_turn.acquire()
+        thread.suspend(waiter)
     if thread.stopped:
         raise RuntimeStopped("the run has ended")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
-from callboard.core.base.clock import ManualClock
+from callboard.core.base.clock import ManualClock, move_quietly
 
 from ..effects import (
     CallFailed,
@@ -74,7 +74,7 @@ class InlineDriver:
         return True
 
     def move_to(self, at: float) -> None:
-        self.clock._now = max(self.clock(), at)
+        move_quietly(self.clock, at)
 
     def _spawn(self, operation: Operation[None], lost: Callable[[], None], depth: Depth) -> Cancel:
         task = Task(self._flattened(operation, in_background=True))

@@ -22,6 +22,7 @@ from callboard import (
 )
 from callboard.core.config.board import load_config
 from callboard.core.views.mcp_servers import McpServers
+from callboard.core.views.views import catalog_of
 
 SAMPLE = [sys.executable, Path(__file__).parents[3] / "support" / "sample_mcp_server.py"]
 NO_TOOLS = {"limits": {"hops": 9}}
@@ -404,7 +405,7 @@ def as_in_format_2(catalog):
 
 @pytest.mark.parametrize("go_to", [True, False])
 def test_the_views_of_an_old_log_are_waited_for(restart, go_to):
-    job = queue(restart(as_in_format_2(shop(go_to=go_to)._build(McpServers())[0])))
+    job = queue(restart(as_in_format_2(catalog_of(shop(go_to=go_to), McpServers())[0])))
     restart(NO_TOOLS)
     (board := restart(NO_TOOLS)).join("a", on_message=by_execute)
     assert "mount(views)" in waits(board)
