@@ -462,6 +462,11 @@ class PassedOver(MailEvent):
 
 
 @frozen
+class KeyReused(MailEvent):
+    """A handler's send did not go out, since its key was used in another job or thread."""
+
+
+@frozen
 class JobChecked(Event):
     """A handler of `alias` asked for the result of a child job that had failed, and so knows."""
 
@@ -484,6 +489,7 @@ class Owed(Event):
     seq: int
     unless: tuple[str, ...] = ()
     finished: int = 0
+    awaited: bool = False  # a handler may be waiting for that
 
 
 @frozen

@@ -30,6 +30,11 @@ class JobTerms:
     trace: str | None = None  # that of its first message
 
 
+def job_wait_id(job: str, alias: str, handling: str) -> str:
+    """Among the open asks, the id of a handler's wait for a job's answer."""
+    return f"{job}/{alias}/{handling}"
+
+
 @frozen
 class LostWork:
     """Something that another node's send caused got nowhere, and nobody has made up for it."""
@@ -37,6 +42,19 @@ class LostWork:
     seq: int
     reason: Reason
     detail: str
+
+
+@frozen(kw_only=True)
+class Probe:
+    """A search for a deadlock, as far as it has come. See `router/deadlocks.py`."""
+
+    seen: tuple[str, ...]  # the first is where it began
+    ahead: tuple[str, ...] = ()
+    is_ring: bool = False  # it has come back to where it began
+    waiters: tuple[str, ...] = ()
+    newest: str = ""  # the id of the newest wait that it has met
+    newest_at: float = 0.0
+    newest_node: str = ""
 
 
 @frozen(kw_only=True)
@@ -64,6 +82,7 @@ class JobReport:
     detail: str = ""
     handled: tuple[int, ...] = ()  # the receiver's sends, by `seq`, whose effects are now quiet
     lost: tuple[LostWork, ...] = ()
+    probe: Probe | None = None  # with this, it says nothing else
 
 
 @frozen

@@ -1,5 +1,6 @@
 """Mail, and the words for what can happen to it."""
 
+import re
 from copy import deepcopy
 from enum import StrEnum
 from hashlib import blake2b
@@ -13,6 +14,7 @@ STOPPED_WAITING = "the asker stopped waiting"
 MOST_REPLY_BYTES = 16_000_000  # of the replies that are kept for keys and ended jobs, together
 MOST_NOTED_CHARACTERS = 16_000
 MOST_REFUSED_REPLY_BYTES = 262_144  # a reply refused for its size is kept only up to this
+_RECORD_IN_ID = re.compile(r"m(\d+)")
 
 
 class Mode(StrEnum):
@@ -115,6 +117,12 @@ def handed_out(message: Message) -> Message:
     return message if message.data is None else evolve(message, data=deepcopy(message.data))
 
 
+def record_of(id: str) -> int:
+    """The number of the record that made a message, in the log of its own node."""
+    found = _RECORD_IN_ID.match(id)
+    return int(found[1]) if found else 0
+
+
 def step_key(handling: str, step: str) -> str:
     """The key of a send that a handler makes without one."""
     return f"\t{handling}\t{step}"
@@ -127,7 +135,11 @@ def step_of(key: str | None) -> str | None:
 
 @frozen
 class Letter:
-    """A message with what the router worked out about it. All its recipients share one."""
+    """A message with what the router worked out about it. All its recipients share one.
+
+    `paid`, `again`, `unmetered`, `forced` and `waited` are stored facts about it. Which checks
+    those let it skip is decided in one place: the `skips_` properties.
+    """
 
     message: Message
     size: int
@@ -137,29 +149,29 @@ class Letter:
     group: str | None = None
     cause: str | None = None
     answer: bool = False
-    paid: bool = False  # a first answer: it skips rate and budget, and is never paused
+    paid: bool = False  # a first answer: its question has paid for its turn
     ask: bool = False
     key: str | None = None
     root: str | None = None  # for a relay, the message first sent
     blocks: bool = False  # an ask whose sender deals with no other mail until it ends
     returned: bool = False  # a handler's return value
     node: str | None = None  # the other node that it came from
-    again: bool = False  # no duplicate: an ask whose cause is handled anew, or a change of pin
+    again: bool = False  # meant as a repeat: an ask whose cause is handled anew, or a pin's change
     due: float | None = None  # it wakes nobody before this time
     judged_at: float | None = None  # for rates and duplicates, if not the time of the verdict
     starts: bool = False  # it is the first message of its job
     parent_job: str | None = None  # for such a message, the job that it was sent from
-    led_by: str | None = None  # in a job, the message being handled, if that is not its cause
+    led_by: str | None = None  # the message being handled, where no step key or cause shows that
     gist: str | None = None  # in a job, a digest of its sender and words, for the `repeat` rule
-    unmetered: bool = False  # it skips `rate` and `duplicate`
-    forced: bool = False  # it skips budgets, thread limits and inbound policies
+    unmetered: bool = False  # no sender chose to send it here, or it starts a job from outside
+    forced: bool = False  # the operator sent it with `force`
     expires_at: float | None = None
     part: int = 0  # for a question of an `ask_all`, its place among them, from 1
     concurrent: bool = False  # an ask whose sender may handle other mail meanwhile
     stored_in: int | None = None  # it was emptied, and the record with this number has it whole
     trace: str | None = None  # the context of the span that sent it, or else its cause's
     wakes_only: tuple[str, ...] | None = None  # its other recipients get it as context
-    waited: bool = False  # it was accepted earlier, so no rate refuses it, and it may queue
+    waited: bool = False  # it was accepted earlier, and kept until now
 
     def emptied(self) -> "Letter":
         return evolve(self, digest="", gist=None, message=evolve(self.message, body="", data=None))
@@ -170,6 +182,24 @@ class Letter:
 
     def outside_its_job(self) -> "Letter":
         return evolve(self, starts=False, message=evolve(self.message, job=None))
+
+    @property
+    def skips_duplicate(self) -> bool:
+        return self.again or self.unmetered
+
+    @property
+    def skips_rate(self) -> bool:
+        return self.paid or self.unmetered or self.waited
+
+    @property
+    def skips_budget(self) -> bool:
+        """A session's or the board's, and the pause that comes of it."""
+        return self.paid or self.forced
+
+    @property
+    def skips_controls(self) -> bool:
+        """Inbound policies, the limits of a thread, a job's budget and the operator's pause."""
+        return self.forced
 
     @property
     def handling(self) -> str | None:

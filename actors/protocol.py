@@ -44,6 +44,7 @@ class Lookup:
 
     id: str
     held: bool = False
+    or_last_read: bool = True  # even if that has been acknowledged
 
 
 @value

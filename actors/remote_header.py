@@ -17,3 +17,4 @@ class RemoteHeader:
     report: JobReport | None = None  # with this, it carries no mail
     tracked: bool = False  # its node is to hear when all that it causes is quiet
     unless: tuple[str, ...] = ()  # they wait for its sender, so mail for them is not waited for
+    awaited: bool = False  # a handler may be waiting for what it causes

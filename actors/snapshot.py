@@ -52,7 +52,7 @@ _STORED_NAMES: dict[type, str] = {
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
         trace question withdrawn""",
     SendLines: "places",
-    UsedKey: "digest outcome reply failure notice ended late job",
+    UsedKey: "digest outcome reply failure notice ended ended_in replaced late job",
     KeptReplies: "letters size",
     Steps: """used reply_bytes results result_bytes by_order run questions replaced failed
         earlier retried_in doubted""",

@@ -1,5 +1,7 @@
 """Asks: who waits for whom, and how a wait ends."""
 
+from collections.abc import Collection
+
 from .. import events as ev
 from ..messages import Reason, step_of
 from ..outcomes import Refusal
@@ -33,7 +35,7 @@ def cycle(
         asks = [(id, ask) for id, ask in asks if _is_stuck(state, stuck, id, ask)]
         if stuck == (stuck := _calls_of(asker, handling, asks)):
             break
-    if not _is_blocked(state, stuck, recipient, thread, question, started=False):
+    if not is_blocked(state, stuck.get(recipient, ()), recipient, thread, question):
         return None
     detail = f"{' waits for '.join(chain)}, so this ask could never end. Answer first, or use send."
     return Refusal(Reason.ASK_CYCLE, detail)
@@ -47,8 +49,8 @@ def _calls_of(asker: str, handling: str | None, asks: list[tuple[str, OpenAsk]])
 
 
 def _is_stuck(state: RouterState, stuck: _Calls, id: str, ask: OpenAsk) -> bool:
-    asked = ask.job or id
-    return _is_blocked(state, stuck, ask.recipient, _thread_of(state, asked), asked, ask.started)
+    asked, calls = ask.job or id, stuck.get(ask.recipient, ())
+    return is_blocked(state, calls, ask.recipient, _thread_of(state, asked), asked, ask.started)
 
 
 def _waits_from(
@@ -71,15 +73,16 @@ def _waits_from(
     return chain[::-1], asks
 
 
-def _is_blocked(
+def is_blocked(
     state: RouterState,
-    stuck: _Calls,
+    calls: Collection[str | None],
     alias: str,
     thread: str | None,
-    id: str | None,
-    started: bool,
+    id: str | None = None,
+    started: bool = False,
 ) -> bool:
-    calls, member = stuck.get(alias), state.directory.members.get(alias)
+    """Whether a message cannot be handled until one of these calls of its recipient has ended."""
+    member = state.directory.members.get(alias)
     if not calls:
         return False
     if member is None or member.concurrency == 1 or (id and id in calls):

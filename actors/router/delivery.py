@@ -88,7 +88,9 @@ def refuse_past_budget(
     awaited = letter.answer and (asked_elsewhere or message.reply_to in context.state.asks)
     if letter.wakes and not awaited:
         turns = 1 if found.pooled else sum(alias != OPERATOR for alias in found.recipients)
-    if letter.forced or not (over := context.state.jobs.over_budget(letter.sent_from_job, turns)):
+    if letter.skips_controls or not (
+        over := context.state.jobs.over_budget(letter.sent_from_job, turns)
+    ):
         return None
     detail = f"The job {over[0].terms.id} has spent its budget ({over[1]}). Stop work on it."
     outcome = _record_refusal(context, letter, Refusal(Reason.BUDGET, detail))

@@ -5,7 +5,7 @@ from attrs import evolve
 from .. import commands as cmd
 from .. import events as ev
 from ..errors import no_such_job
-from ..jobs import JobState
+from ..jobs import JobState, job_wait_id
 from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..outcomes import Delivery
 from ..protocol import DropMail, EndIfSpent
@@ -159,16 +159,16 @@ def _cancel(context: RouterContext, cancel: cmd.Cancel) -> Routine[None]:
 
 @routines(cmd.AwaitJob)
 def _await_job(context: RouterContext, wait: cmd.AwaitJob) -> None:
-    """The result is the id of the wait, or a `Refusal` if it could never end."""
+    """The result is a `Refusal` if the wait could never end."""
     state, job = context.state, context.state.jobs.running.get(wait.job)
     if job is None or job.answer:
         ended = state.jobs.ended.get(wait.job)
         if ended and key_name(CHILD, wait.job) in state.work.losses.get(ended.parent or "", ()):
             context.emit(ev.JobChecked, wait.alias, id=wait.job)
         return
-    id, recipient = f"{wait.job}/{wait.alias}/{wait.handling}", job.terms.recipient
+    id, recipient = job_wait_id(wait.job, wait.alias, wait.handling), job.terms.recipient
     refusal = asks.cycle(state, wait.alias, wait.handling, recipient, wait.job, wait.job)
-    context.dispatcher.result = refusal or id
+    context.dispatcher.result = refusal
     if not (refusal or id in state.asks):
         context.emit(
             ev.Asked,

@@ -29,7 +29,7 @@ def within_limits(
     limits, message = state.config.limits, letter.message
     if refusal := too_wide(state.directory, found, ask=letter.ask or letter.starts):
         return refusal
-    if letter.forced:
+    if letter.skips_controls:
         return found
     # An ask counts its reply too, or the work would be done and the reply refused.
     hops = message.hops + letter.ask

@@ -148,6 +148,14 @@ def _unhandled(state: RouterState, event: ev.DeadLettered | ev.Dropped) -> None:
         _add(state, scope, key_name(event.alias, message.id), loss)
 
 
+@tracks_losses(ev.KeyReused)
+def _key_reused(state: RouterState, event: ev.KeyReused) -> None:
+    detail = f"its key {event.letter.key!r} was used for other work, so nothing was sent"
+    loss = _loss(LossKind.REFUSED, event.letter, event.message.to, Reason.KEY_CONFLICT, detail)
+    loss.in_outcome = True
+    _add(state, _scope_of(state, event.letter), event.message.id, loss)
+
+
 @tracks_losses(ev.PassedOver)
 def _passed_over(state: RouterState, event: ev.PassedOver) -> None:
     detail = "the model's turn on it ended with no text"
@@ -250,7 +258,10 @@ def _handed_over(state: RouterState, event: ev.Started | ev.Seen) -> None:
         return
     for id in event.ids if isinstance(event, ev.Seen) else (event.id, *event.notes):
         for loss in state.work.losses.get(state.work.scope_of(event.alias, id) or "", {}).values():
-            if id in loss.notices and event.alias not in loss.told:
+            # To skip a send by its key is no fault, if its sender has other mail to conclude on.
+            is_next_turn = (loss.reason, loss.sender) == (Reason.KEY_CONFLICT, event.alias)
+            is_news = id in loss.notices or (is_next_turn and id != loss.cause)
+            if is_news and event.alias not in loss.told:
                 loss.told += (event.alias,)
 
 
@@ -309,6 +320,8 @@ def _acted(state: RouterState, letter: Letter, *, is_conclusion: bool) -> None:
         if loss.kind is LossKind.CHILD:  # the same job is started anew
             first = state.sent(loss.id)
             return letter.starts and first is not None and first.digest == letter.digest
+        if sender in loss.told and to == OPERATOR and (letter.ask or letter.message.question):
+            return False  # to ask a person is not yet to act
         if sender in loss.told:
             loss.moved_on = True
             return follows_up(loss)

@@ -9,6 +9,7 @@ the job fails with the reason. Any other recipient is told that no conclusion wi
 """
 
 import json
+from collections.abc import Iterator
 
 from attrs import evolve
 
@@ -180,23 +181,29 @@ def _ready_reply(state: RouterState, scope: str) -> Letter | None:
     replies = provisional_in(state, scope)
     if not replies:
         return None
-    items = [
-        item
-        for item in state.work.items(scope, least=Hold.WAITING)
-        if not item[1].startswith(WHOLE_PART)
-    ]
     for reply in reversed(replies):
-        id, to = reply.message.id, (reply.message.to,)
-        # Its recipient may be waiting for it, with other mail from the replier unread.
-        others = (item for item in items if item[1] != id and not state.is_left_to(to, *item))
         is_early = state.work.hold_of(reply.message.sender, reply.cause or "")  # see `_overtaken`
         if not (is_early or state.is_paused(reply.message.sender)) and not any(
-            follows_from(state, id, reply) for _, id in others
+            work_behind(state, scope, reply)
         ):
             return reply
     # Where causes are forgotten, two replies may each seem to wait for the other.
-    only_replies = len(items) == len(replies) and not state.operator_paused
+    only_replies = len(_open_work(state, scope)) == len(replies) and not state.operator_paused
     return replies[-1] if only_replies else None
+
+
+def work_behind(state: RouterState, scope: str, reply: Letter) -> Iterator[tuple[str, str]]:
+    """The items of work that a provisional reply waits for."""
+    own, to = reply.message.id, (reply.message.to,)
+    for holder, id in _open_work(state, scope):
+        # Its recipient may be waiting for it, with other mail from the replier unread.
+        if id != own and not state.is_left_to(to, holder, id) and follows_from(state, id, reply):
+            yield holder, id
+
+
+def _open_work(state: RouterState, scope: str) -> list[tuple[str, str]]:
+    items = state.work.items(scope, least=Hold.WAITING)
+    return [item for item in items if not item[1].startswith(WHOLE_PART)]
 
 
 def follows_from(state: RouterState, id: str, reply: Letter) -> bool:

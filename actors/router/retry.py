@@ -106,7 +106,7 @@ def take_up(context: RouterContext, send: cmd.Send, job: str | None) -> Routine[
     if steps is None or not steps.retried_in:
         return
     used, failed = state.used_key(send.alias, key), steps.failed.get(key)
-    if send.starts and used and used.digest == key_digest(send):
+    if send.starts and used and not used.replaced and used.digest == key_digest(send):
         child = state.jobs.retryable.get(id := used.outcome.id)
         if child and not child.unwanted and child.record < steps.retried_in:
             budget = _raised(child.job.terms.budget, send.budget)

@@ -1,7 +1,7 @@
 """What a command sets going by ending other work. It is looked at once the command is over."""
 
 from ..protocol import ReviewWork
-from . import jobs, provisional, questions
+from . import deadlocks, jobs, provisional, questions
 from .context import RouterContext, Routine, routines
 from .deferral import serve_line
 from .remote import reports
@@ -16,6 +16,8 @@ def _review(context: RouterContext, review: ReviewWork) -> Routine[None]:
         yield from questions.withdraw(context, asker, id, question.recipient, question.key)
     elif state.send_lines.touched:
         yield from serve_line(context, _first_of(state.send_lines.touched))
+    elif not state.work.touched:
+        yield from deadlocks.search_from_mail(context, *state.maybe_stuck.pop())
     elif (scope := _first_of(state.work.touched)) in state.work.scopes:
         yield from _review_scope(context, scope)
 
@@ -39,3 +41,5 @@ def _review_scope(context: RouterContext, scope: str) -> Routine[None]:
             reports.report_progress(context, job, quiet=quiet)
         elif quiet:
             yield from jobs.end_when_quiet(context, job)
+    if (state.waits_of or state.remote.identity) and scope in state.work.scopes:
+        yield from deadlocks.search_from_scope(context, scope)

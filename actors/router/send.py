@@ -7,9 +7,9 @@ from attrs import evolve
 from .. import commands as cmd
 from .. import events as ev
 from ..jobs import JobTerms
-from ..messages import Letter, Reason, Status
+from ..messages import OPERATOR, Letter, Reason, Status, step_of
 from ..outcomes import Outcome, Refusal
-from ..protocol import WithdrawUnread, WouldAccept
+from ..protocol import Lookup, WithdrawUnread, WouldAccept
 from . import asks, jobs, questions, retry
 from .context import RouterContext, Routine, routines
 from .deferral import defer
@@ -42,6 +42,12 @@ def send_letter(
     state = context.state
     if send.key and send.handling and (send.ask or send.starts):
         yield from retry.take_up(context, send, origin.job)
+    is_users_key = send.key and send.handling and not step_of(send.key)
+    if is_users_key and not origin.job and letter.cause == send.handling:
+        is_in_hand = (yield send.alias, Lookup(send.handling or "", or_last_read=False)).letter
+        letter = evolve(
+            letter, led_by=send.handling if is_in_hand else None
+        )  # see `thread_tracking`
     used = state.used_key(send.alias, send.key) if send.key else None
     refusal = too_large(state, letter)
     if refusal and not (used and used.digest == key_digest(send)):
@@ -49,6 +55,8 @@ def send_letter(
     elif used:
         if used.failure and used.notice:  # the ask itself is about to say the same
             yield send.alias, WithdrawUnread(used.notice)
+        if is_users_key and _was_for_other_work(context, letter, used):
+            context.emit(ev.KeyReused, send.alias, letter=letter.emptied())
         repeated = _repeat(context, send, used)
         if isinstance(repeated, Outcome):
             return repeated
@@ -76,6 +84,14 @@ def send_letter(
     if send.deadline is not None:
         jobs.set_alarm(context)
     return outcome
+
+
+def _was_for_other_work(context: RouterContext, letter: Letter, used: UsedKey) -> bool:
+    """Then no reply will come to this job or thread, though the outcome may say `delivered`."""
+    first, message = context.state.sent(used.outcome.id), letter.message
+    if letter.ask or letter.starts or not letter.wakes or message.to == OPERATOR:
+        return False
+    return first is None or (first.job or first.thread) != (message.job or message.thread)
 
 
 def paused_refusal(context: RouterContext, send: cmd.Send) -> Refusal | None:

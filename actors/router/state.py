@@ -17,6 +17,7 @@ from ..messages import (
     Letter,
     Reason,
     Status,
+    record_of,
     step_of,
 )
 from ..oracle.bound_names import BoundNames
@@ -73,6 +74,10 @@ class RouterState:
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
+    # Those that handlers wait on, by alias, the message being handled, and id.
+    waits_of: dict[str, dict[str, dict[str, OpenAsk]]] = field(factory=dict, init=False, eq=False)
+    # The mail, by alias and id, that the command in hand may have left in a deadlock.
+    maybe_stuck: list[tuple[str, str]] = field(factory=list, init=False, eq=False)
 
     # What handlers that the command in hand has ended left unanswered: asker, id and question.
     stale_questions: list[tuple[str, str, Question]] = field(factory=list, init=False, eq=False)
@@ -86,7 +91,7 @@ class RouterState:
         self.rebuild_timers()
         self.maybe_stranded = set(filter(self.is_unavailable, self.directory.members))
         for id, ask in self.asks.items():
-            self.asks_of.setdefault(ask.asker, {})[id] = ask
+            self._index_ask(id, ask)
 
     def rebuild_timers(self) -> None:
         times = [(job.terms.deadline, id) for id, job in self.jobs.running.items()]
@@ -104,12 +109,15 @@ class RouterState:
 
     def needs_review(self) -> bool:
         """The command in hand has left something for `ReviewWork`."""
-        return bool(self.work.touched or self.send_lines.touched or self.stale_questions)
+        return bool(
+            self.work.touched or self.send_lines.touched or self.stale_questions or self.maybe_stuck
+        )
 
     def skip_review(self) -> None:
         self.work.touched.clear()
         self.send_lines.touched.clear()
         self.stale_questions.clear()
+        self.maybe_stuck.clear()
 
     def sent(self, id: str | None) -> SendSummary | None:
         return (self.recent_sends.get(id) or self.job_sends.get(id)) if id else None
@@ -190,7 +198,23 @@ class RouterState:
         for member in self.directory.members.values():
             member.online = member.closed = False
 
+    def _index_ask(self, id: str, ask: OpenAsk) -> None:
+        self.asks_of.setdefault(ask.asker, {})[id] = ask
+        if ask.blocks and ask.handling:
+            self.waits_of.setdefault(ask.asker, {}).setdefault(ask.handling, {})[id] = ask
+
+    def _drop_wait(self, id: str, alias: str, handling: str) -> None:
+        calls = self.waits_of[alias]
+        del calls[handling][id]
+        if calls[handling]:
+            self.maybe_stuck.append((alias, handling))
+        elif len(calls) > 1:
+            del calls[handling]
+        else:
+            del self.waits_of[alias]
+
     def _drop_asks_of(self, alias: str) -> None:
+        self.waits_of.pop(alias, None)
         for id in self.asks_of.pop(alias, ()):
             del self.asks[id]
             self.work.remove(ASK, id)
@@ -198,6 +222,8 @@ class RouterState:
     def drop_ask(self, id: str, at: float) -> OpenAsk | None:
         if ask := self.asks.pop(id, None):
             del self.asks_of[ask.asker][id]
+            if ask.blocks and ask.handling:
+                self._drop_wait(id, ask.asker, ask.handling)
             self.work.remove(ASK, id)
             if member := self.directory.members.get(ask.asker):
                 member.changed_at = at
@@ -371,7 +397,12 @@ class RouterState:
         ask.handling, ask.job, ask.at = event.handling, event.job, event.at
         if job := self.jobs.running.get(event.job or ""):
             job.waits = (*(id for id in job.waits if id in self.asks), event.id)
-        self.asks[event.id] = self.asks_of.setdefault(event.alias, {})[event.id] = ask
+        self.asks[event.id] = ask
+        self._index_ask(event.id, ask)
+        # A new question can move, unless its recipient waits. Another node sees to that on arrival.
+        is_new = not event.job and record_of(event.id) == self.record
+        if event.blocks and event.handling and (not is_new or event.recipient in self.waits_of):
+            self.maybe_stuck.append((event.alias, event.handling))
 
     @applies(ev.Started)
     def _started(self, event: ev.Started) -> None:
@@ -397,7 +428,7 @@ class RouterState:
         awaited = self.drop_ask(event.id, event.at)
         if event.key and (used := self.unanswered_key(event.asker, event.key, event.id)):
             if event.final:
-                used.ended, used.failure = event.reason, event.detail
+                used.ended, used.failure, used.ended_in = event.reason, event.detail, self.record
             # With the key free, an asker that was interrupted too would send the poison afresh.
             elif event.reason is Reason.INTERRUPTED and not (awaited or used.failure):
                 used.failure = event.detail
@@ -501,6 +532,8 @@ class RouterState:
         letter, message = event.letter, event.message
         note_arrival(self.recent_sends, event)
         self._trim_sends()
+        if letter.blocks:
+            self.maybe_stuck += [(a, message.id) for a in event.had if a in self.waits_of]
         failed = letter.is_notice and message.data["reason"] in HANDLER_FAILURES
         if failed and (member := self.directory.members.get(message.data["alias"])):
             member.failed_at = event.at

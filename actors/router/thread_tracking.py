@@ -21,7 +21,7 @@ def _decided(state: RouterState, event: ev.Decided) -> None:
         _track_until_handled(state, event.letter)
 
 
-@tracks_threads(ev.Refused, ev.Forwarded, ev.Dropped, ev.DeadLettered)
+@tracks_threads(ev.Refused, ev.Forwarded, ev.Dropped, ev.DeadLettered, ev.KeyReused)
 def _may_be_lost(state: RouterState, event: ev.MailEvent) -> None:
     _track_until_handled(state, event.letter)
     if event.letter.answer and not (event.message.job or isinstance(event, ev.Forwarded)):
@@ -39,7 +39,7 @@ def _track_for_questioner(state: RouterState, reply: Letter) -> None:
 
 def _track_until_handled(state: RouterState, letter: Letter) -> None:
     """If the handler that sent it has yet to return."""
-    message, handling = letter.message, step_of(letter.key)
+    message, handling = letter.message, step_of(letter.key) or letter.led_by
     if handling is None or message.job or letter.ask or letter.starts or not letter.wakes:
         return
     name = key_name(message.sender, handling)

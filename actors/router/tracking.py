@@ -206,6 +206,17 @@ def provisional_in(state: RouterState, scope: str) -> list[Letter]:
     return [event.letter for event in kept if event.provisional]
 
 
+def may_be_awaited(state: RouterState, scope: str) -> bool:
+    """Whether a handler, here or on another node, may be waiting for some of this scope's work."""
+    job, debts = state.jobs.running.get(scope), state.work.debts.get(scope)
+    if job and (job.waits or job.terms.parent):
+        return True
+    if debts and any(debt.awaited for debt in debts.owed.values()):
+        return True
+    questions = (state.sent(reply.cause) for reply in provisional_in(state, scope))
+    return any(question and question.unanswered_ask for question in questions)
+
+
 @tracks(ev.Decided, ev.Released, ev.Retried)
 def _taken(state: RouterState, event: ev.Verdict) -> None:
     letter = event.letter

@@ -29,21 +29,21 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
     if sender == CALLBOARD or offer.restored:
         return None
 
-    hold, paid = False, letter.paid or offer.awaited
+    hold = False
     sent = now if letter.judged_at is None else letter.judged_at
     if offer.recorded_as is Decided:  # the operator's release or retry overrides these three
-        if session.inbound and not letter.forced:
+        if session.inbound and not letter.skips_controls:
             policy = _policy(session.inbound, offer)
             if policy is _REFUSE:
                 return _not_from_you(session, offer)
             hold = policy is _HOLD
 
-        if limits.duplicate_seconds and not (offer.awaited or letter.again or letter.unmetered):
+        if limits.duplicate_seconds and not (offer.awaited or letter.skips_duplicate):
             taken_at = session.recent_mail.digests.get(letter.digest)
             if taken_at is not None and abs(sent - taken_at) < limits.duplicate_seconds:
                 return _duplicate(session, taken_at + limits.duplicate_seconds - sent)
 
-        if limits.rate_per_minute is not None and not (paid or letter.unmetered or letter.waited):
+        if limits.rate_per_minute is not None and not (offer.awaited or letter.skips_rate):
             meter = session.recent_mail.rates.get(
                 letter.rate_key if letter.message.job else sender, _NOTHING_YET
             )
@@ -51,7 +51,8 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
             if sent < frees_at:
                 return _too_fast(session, frees_at - sent)
 
-    if letter.wakes and not (paid or letter.forced) and session.alias != OPERATOR:
+    has_budget = (session.budget or offer.board_exceeded) and session.alias != OPERATOR
+    if has_budget and letter.wakes and not (offer.awaited or letter.skips_budget):
         if session.budget and (exceeded := session.spending.exceeded(session.budget, now)):
             return _spent(session, exceeded, f"sessions.{session.alias}.budget", now)
         if offer.board_exceeded:

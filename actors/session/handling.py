@@ -70,7 +70,7 @@ def _may_hand_over(session: SessionContext, entry: MailboxEntry) -> bool:
     job = entry.letter.message.job
     if (
         job is None
-        or entry.letter.forced
+        or entry.letter.skips_controls
         or not entry.letter.wakes
         or not session.jobs.is_spent(job)
     ):

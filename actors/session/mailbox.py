@@ -32,7 +32,7 @@ class MailboxEntry:
     @property
     def pausable(self) -> bool:
         letter = self.letter
-        exempt = letter.paid or letter.forced or letter.message.sender == CALLBOARD
+        exempt = letter.skips_budget or letter.message.sender == CALLBOARD
         return self.halted or (letter.wakes and not exempt)
 
 
@@ -69,7 +69,7 @@ class Mailbox:
         if self.operator_paused:
             return True
         if self.wholly_paused:
-            return entry.letter.wakes and not entry.letter.forced
+            return entry.letter.wakes and not entry.letter.skips_controls
         return self.paused and entry.pausable
 
     def visible(self) -> Iterator[MailboxEntry]:

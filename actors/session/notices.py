@@ -1,17 +1,14 @@
 """How a session takes notices, so that they do not multiply with the mail that they report."""
 
-import re
-
 from attrs import define, evolve
 
-from ..messages import Letter, Reason
+from ..messages import Letter, Reason, record_of
 from ..names import listed
 from .mailbox import Mailbox, MailboxEntry
 from .recent_mail import MINUTE
 
 PROMPT_PER_MINUTE = 3  # of one kind, about one backlog
 _MOST_IDS = 100
-_COMMAND_NUMBER = re.compile(r"m(\d+)")
 
 
 @define
@@ -25,12 +22,7 @@ class Burst:
     def covers(self, notice: Letter, now: float) -> bool:
         """The notice is about mail that was sent before this burst began."""
         about = notice.message.reply_to or ""
-        return now < self.at + MINUTE and _number(about) <= _number(self.first)
-
-
-def _number(id: str) -> int:
-    found = _COMMAND_NUMBER.match(id)
-    return int(found[1]) if found else 0
+        return now < self.at + MINUTE and record_of(about) <= record_of(self.first)
 
 
 def kind_of(notice: Letter) -> str:

@@ -107,7 +107,7 @@ def _check_halt(session: SessionContext, check: CheckHalt, now: float) -> None:
     entry = state.mailbox.get(check.id or "")
     if state.mailbox.operator_paused:
         halt = Refusal(Reason.PAUSED, f"the operator has paused {state.alias}")
-    elif state.alias == OPERATOR or (entry and entry.letter.forced):
+    elif state.alias == OPERATOR or (entry and entry.letter.skips_controls):
         pass
     elif now < state.spending.paused_until(state.budget):
         halt = Refusal(Reason.BUDGET, f"the budget of {state.alias} is spent")

@@ -128,7 +128,8 @@ def _count_load(session: SessionContext, count: CountLoad, now: float) -> None:
 def _look_up(session: SessionContext, lookup: Lookup, now: float) -> None:
     state = session.state
     found = state.held.get(lookup.id) if lookup.held else state.mailbox.get(lookup.id)
-    letter = found.letter if found else None if lookup.held else state.last_read
+    last_read = state.last_read if lookup.or_last_read and not lookup.held else None
+    letter = found.letter if found else last_read
     session.router.tell(LookupResult(letter if letter and letter.message.id == lookup.id else None))
 
 

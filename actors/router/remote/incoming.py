@@ -11,7 +11,7 @@ from ...jobs import JobReport, JobState, LostWork
 from ...messages import CALLBOARD, OPERATOR, STOPPED_WAITING, Letter, Reason, Status
 from ...outcomes import Delivery, Refusal
 from ...protocol import DeadLetterAll, WithdrawUnread
-from .. import asks, jobs, notices, questions
+from .. import asks, deadlocks, jobs, notices, questions
 from ..context import RouterContext, Routine, routines
 from ..fanout import deliver, reroute
 from ..letters import job_was_stopped
@@ -92,7 +92,9 @@ def _arrive(context: RouterContext, arrive: cmd.Arrive) -> Routine[None]:
             yield from jobs.end_for_deadline(context, job)
     elif header.tracked:
         reports.owe(context, thread_scope(letter.message.thread), arrive.node, header, letter)
-    if header.report:
+    if header.report and header.report.probe:
+        yield from deadlocks.search(context, header.report.probe)
+    elif header.report:
         yield from _take_report(context, arrive.node, header.report)
     elif header.recall:
         yield from _recall(context, letter)
@@ -173,7 +175,7 @@ def _admit(
     elif not context.is_local(alias):
         detail = f"{alias} has left the board. Send to another session."
         refusal = Refusal(Reason.UNKNOWN_RECIPIENT, detail)
-    elif letter.wakes and alias != OPERATOR and not letter.forced:
+    elif letter.wakes and alias != OPERATOR and not letter.skips_controls:
         refusal = over_thread_limit(state, letter, 1) or (yield from _past_budget(context, letter))
     if letter.blocks and not (refusal or letter.concurrent):
         refusal = asks.cycle(state, letter.message.sender, None, alias, letter.message.thread)

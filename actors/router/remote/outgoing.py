@@ -1,5 +1,7 @@
 """Handing a send to the node that its recipients live on."""
 
+from collections.abc import Iterator
+
 from attrs import evolve
 
 from ... import events as ev
@@ -11,6 +13,7 @@ from ...remote_header import RemoteHeader
 from ..context import RouterContext
 from ..job_table import JobTable
 from ..state import RouterState
+from ..tracking import may_be_awaited
 from ..work import thread_scope
 
 # With the two bounds below, this keeps any one send inside the broker's 1 MiB.
@@ -44,6 +47,7 @@ def forward(
     terms = _terms_to_share(context, message.job)
     tracked = not (recall or report) and (terms is not None or _may_be_waited_for(state, letter))
     unless = _waiting_above(state, letter) if tracked else ()
+    awaited = tracked and _may_be_awaited(state, letter)
     for start in range(0, len(recipients), _MOST_RECIPIENTS):
         some = recipients[start : start + _MOST_RECIPIENTS]
         had = tuple([alias for alias in named[:_MOST_NAMED] if alias not in some])
@@ -58,6 +62,7 @@ def forward(
             report,
             tracked,
             unless,
+            awaited,
         )
         context.emit(
             ev.Forwarded,
@@ -107,13 +112,22 @@ def _waiting_above(state: RouterState, letter: Letter) -> tuple[str, ...]:
     debts = state.work.debts.get(message.job or thread_scope(message.thread))
     if debts and (debt := debts.owed.get(debts.via.get(message.id, ""))):
         aliases += debt.unless
+    return tuple(dict.fromkeys((*aliases, *_askers_above(state, letter))))
+
+
+def _askers_above(state: RouterState, letter: Letter) -> Iterator[str]:
     sent = state.sent(letter.cause or letter.led_by)
     for _ in range(_MOST_CAUSES):
         if sent is None:
             break
-        aliases += [sent.sender] if sent.unanswered_ask else []
+        if sent.unanswered_ask:
+            yield sent.sender
         sent = state.sent(sent.cause or sent.led_by)
-    return tuple(dict.fromkeys(aliases))
+
+
+def _may_be_awaited(state: RouterState, letter: Letter) -> bool:
+    scope = state.work.scope_for(letter.message.job, letter.message.thread)
+    return any(_askers_above(state, letter)) or bool(scope and may_be_awaited(state, scope))
 
 
 def _terms_to_share(context: RouterContext, id: str | None) -> JobTerms | None:

@@ -19,6 +19,7 @@ from ...remote_header import RemoteHeader
 from ...usage import UsageRow, report_of, used_in
 from ..context import RouterContext
 from ..job_table import RunningJob
+from ..state import RouterState
 from ..work import CHILD, Hold
 from .outgoing import budget_left, forward, least
 
@@ -59,17 +60,26 @@ def owe(
     finished: int = 0,
 ) -> None:
     id = letter.message.id
-    context.emit(ev.Owed, CALLBOARD, scope, id, node, header.seq, header.unless, finished)
+    seq, unless = header.seq, header.unless
+    context.emit(ev.Owed, CALLBOARD, scope, id, node, seq, unless, finished, header.awaited)
+
+
+def work_for_debts(state: RouterState, scope: str) -> dict[str, list[tuple[str, str]]]:
+    """The items of work that keep each debt from being paid, by its name."""
+    work: dict[str, list[tuple[str, str]]] = {}
+    if debts := state.work.debts.get(scope):
+        for holder, id in state.work.items(scope, least=Hold.WAITING):
+            debt = debts.owed.get(name := debts.via.get(id, ""))
+            if debt and not state.is_left_to(debt.unless, holder, id):
+                work.setdefault(name, []).append((holder, id))
+    return work
 
 
 def pay_debts(context: RouterContext, scope: str) -> None:
     """Report the sends from other nodes of which nothing is under way any longer."""
     state, debts = context.state, context.state.work.debts[scope]
-    due = dict(debts.owed)
-    for holder, id in state.work.items(scope, least=Hold.WAITING):
-        debt = due.get(name := debts.via.get(id, ""))
-        if debt and not state.is_left_to(debt.unless, holder, id):
-            del due[name]
+    under_way = work_for_debts(state, scope)
+    due = {name: debt for name, debt in debts.owed.items() if name not in under_way}
     losses = [loss for loss in state.work.losses.get(scope, {}).values() if loss.is_open]
     lost = {loss.debt: (loss.reason, str(loss)) for loss in reversed(losses)}
     for node in dict.fromkeys(debt.node for debt in due.values()):

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed, JobFailed, NotFound, no_such_job
-from callboard.actors.messages import OPERATOR, Message
+from callboard.actors.events import AskEnded
+from callboard.actors.jobs import job_wait_id
+from callboard.actors.messages import OPERATOR, Message, Reason
 from callboard.actors.outcomes import Refusal
 from callboard.actors.usage import JobStatus
 from callboard.actors.view import KeptReply
@@ -13,7 +15,7 @@ from callboard.core.engine.effects import Operation
 
 from .ask import whole_reply
 from .live_board import LiveBoard
-from .live_session import Wait, handling_in
+from .live_session import PendingAsk, SessionHandle, Wait, handling_in
 from .table import OperatorOperations
 
 
@@ -67,18 +69,20 @@ class JobOperations:
             return settled
 
         with Wait(engine, handle, call, timeout) as wait:
-            wait_id = self._begin(wait)
+            wait_id, pending = self._begin(wait, handle)
             try:
                 yield from engine.committed()
-                ended = yield from wait.until(is_settled)
+                ended = yield from wait.until(lambda: is_settled() or _cycle_in(pending))
             finally:
-                self._end(wait, handle.alias, wait_id)
+                self._end(wait, handle, wait_id, pending)
             yield from wait.until_resumed()
         yield from engine.committed()
         if call:
             call.check()
         if not ended:
             raise TimeoutError(f"the job {self.id} has no answer after {timeout:g} s: it runs on")
+        if result is None and (cycle := _cycle_in(pending)):
+            raise AskFailed(cycle.reason, cycle.detail)
         if result is None:
             raise no_such_job(self.id)
         reply = (
@@ -95,24 +99,36 @@ class JobOperations:
             raise no_such_job(self.id)
         return status
 
-    def _begin(self, wait: Wait) -> str | None:
+    def _begin(self, wait: Wait, handle: SessionHandle) -> tuple[str | None, PendingAsk]:
         """A handler's wait is logged, so that it is checked for cycles and not taken for poison."""
-        call, begun = wait.call, None
+        call, id, pending = wait.call, None, PendingAsk()
         with self.engine.lock:
             wait.check()
             if call and call.handle and call.current:
-                begun = self.engine.execute(cmd.AwaitJob(call.handle.alias, self.id, call.id))
-            if isinstance(begun, Refusal):
-                raise AskFailed(begun.reason, begun.detail)
+                id = job_wait_id(self.id, handle.alias, call.id)
+                pending = handle.asks.setdefault(id, pending)
+                refusal = self.engine.execute(cmd.AwaitJob(handle.alias, self.id, call.id))
+                if not self.engine.view.asker_of(id):
+                    handle.asks.pop(id, None)
+                if refusal:
+                    raise AskFailed(refusal.reason, refusal.detail)
+            pending.waits.append(wait)
             self.live.job_waits.setdefault(self.id, []).append(wait)
-        return begun
+        return id, pending
 
-    def _end(self, wait: Wait, alias: str, wait_id: str | None) -> None:
+    def _end(self, wait: Wait, handle: SessionHandle, id: str | None, pending: PendingAsk) -> None:
         with self.engine.lock:
             waits = self.live.job_waits[self.id]
             waits.remove(wait)
             if not waits:
                 del self.live.job_waits[self.id]
-            is_open = wait_id and self.engine.view.asker_of(wait_id) and not self.engine.stopped
-            if wait_id and is_open and not any(other.call is wait.call for other in waits):
-                self.engine.execute(cmd.Withdraw(alias, wait_id))
+            pending.waits.remove(wait)
+            if id and not pending.waits and handle.asks.get(id) is pending:
+                del handle.asks[id]
+                if self.engine.view.asker_of(id) and not self.engine.stopped:
+                    self.engine.execute(cmd.Withdraw(handle.alias, id))
+
+
+def _cycle_in(pending: PendingAsk) -> AskEnded | None:
+    ended = pending.result
+    return ended if isinstance(ended, AskEnded) and ended.reason is Reason.ASK_CYCLE else None

@@ -478,3 +478,58 @@ def test_a_child_that_the_operator_cancelled_goes_on_with_its_parent(board):
     assert [each.id for each in worker.inbox(wait=PATIENCE)] == [task.id]
     worker.send("lead", "written", reply_to=task)
     assert job.result(PATIENCE).body == "written"
+
+
+def result_from(session, alias, how):
+    if how == "ask":
+        return session.ask(alias, "refund").body
+    return session.start(alias, "refund").result().body
+
+
+@pytest.mark.parametrize("how", ["ask", "child"])
+def test_a_failure_that_its_handler_fell_back_from_is_not_tried_again(board, how):
+    shop = Shop("lead")
+
+    def worker(session, message):
+        return fail(session, message) if "lead" in shop.down else shop.worker(session, message)
+
+    def lead(session, message):
+        try:
+            answer = result_from(session, "worker", how)
+        except (AskFailed, JobFailed):
+            answer = result_from(session, "other", how)
+        return fail(session, message) if "lead" in shop.down else answer
+
+    board.join("worker", on_message=worker)
+    board.join("other", on_message=shop.worker)
+    board.join("lead", on_message=lead)
+    job = board.operator.start("lead", "go")
+    assert ended(board, job) == ("failed", "failed")
+    job.retry()
+    assert ended(board, job) == ("failed", "failed")
+    shop.down.clear()
+    job.retry()
+    assert (job.result(PATIENCE).body, shop.paid) == ("other refunded", {"other": 1})
+
+
+@pytest.mark.parametrize("how", ["ask", "child"])
+def test_a_handler_that_ends_with_a_failure_it_had_passed_by_has_that_tried_again(board, how):
+    def lead(session, message):
+        answers, errors = [], []
+        for alias in ("worker", "other"):
+            try:
+                answers.append(result_from(session, alias, how))
+            except (AskFailed, JobFailed) as error:
+                errors.append(error)
+        if errors:
+            raise RuntimeError(f"not all have answered: {errors[0]}")
+        return ", ".join(answers)
+
+    shop = Shop("worker")
+    shop.join(board, "ask")
+    board.join("boss", on_message=lead)
+    job = board.operator.start("boss", "go")
+    assert ended(board, job) == ("failed", "failed")
+    shop.down.clear()
+    job.retry()
+    assert job.result(PATIENCE).body == "worker refunded, other refunded"

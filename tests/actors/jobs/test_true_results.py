@@ -4,7 +4,7 @@ import pytest
 from hosting import PATIENCE, eventually
 from mailroom import bodies, fail, notices, take
 
-from callboard import JobFailed, Reply, RetryLater, events
+from callboard import AskFailed, JobFailed, Reply, RetryLater, events
 
 
 def delegating_to(alias, **options):
@@ -341,3 +341,50 @@ def test_outside_a_job_a_reply_that_is_lost_during_the_first_turn_counts(make_bo
     api.send("lead", "go")
     (told,) = api.inbox(wait=PATIENCE)
     assert (told.sender, told.data["reason"]) == ("callboard", "mailbox_full")
+
+
+@pytest.mark.parametrize("second", ["fix it", "other words"])
+def test_a_send_whose_key_an_earlier_job_used_does_not_release_a_placeholder(board, second):
+    board.join("lead", on_message=delegating_to("coder", key="k"))
+    board.join("coder", on_message=lambda session, message: "fixed")
+    assert board.operator.start("lead", "fix it").result(PATIENCE).body == "coder says: fixed"
+    failure = failure_of(board.operator.start("lead", second))
+    assert (failure.reason, '"I have asked coder"' in failure.detail) == ("key_conflict", True)
+
+
+def test_a_send_that_its_key_skips_is_no_loss_to_a_lead_with_other_work(board):
+    def lead(session, message):
+        if not message.reply_to:
+            session.send("audit", "we are open", key="today")
+        return delegating_to("coder")(session, message)
+
+    board.join("lead", on_message=lead)
+    board.join("audit", on_message=lambda session, message: None)
+    board.join("coder", on_message=lambda session, message: "fixed")
+    for task in "ab":
+        assert board.operator.start("lead", task).result(PATIENCE).body == "coder says: fixed"
+
+
+@pytest.mark.parametrize("coder", ["away", "asked before"])
+def test_outside_a_job_a_keyed_send_that_gets_nowhere_releases_no_placeholder(board, coder):
+    board.join("lead", on_message=delegating_to("coder", key="k"))
+    api = board.join("api")
+    if coder == "asked before":
+        board.join("coder", on_message=lambda session, message: "fixed")
+        assert api.ask("lead", "fix it", timeout=PATIENCE).body == "coder says: fixed"
+    with pytest.raises(AskFailed, match="never concluded"):
+        api.ask("lead", "fix that", timeout=PATIENCE)
+
+
+def test_to_ask_the_operator_about_a_loss_does_not_make_up_for_it(board):
+    def lead(session, message):
+        if message.sender == "callboard":
+            session.send("operator", "what now?", question=True)
+        return None if message.reply_to else delegating_to("coder")(session, message)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=fail)
+    job = board.operator.start("lead", "fix it")
+    (question,) = eventually(board.operator.inbox)
+    board.operator.send("lead", "no idea", reply_to=question)
+    assert failure_of(job).reason == "failed"

@@ -91,6 +91,7 @@ def test_every_event_is_told_or_is_known_bookkeeping():
         ev.MovedOn,
         ev.JobChecked,
         ev.PassedOver,
+        ev.KeyReused,
         ev.Owed,
         *between_nodes,
     }

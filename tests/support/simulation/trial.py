@@ -7,13 +7,11 @@ hang in it. In the calm that follows, each stopped job is retried, and must give
 import random
 from collections import Counter, deque
 from contextlib import suppress
-from itertools import pairwise, permutations
 from math import inf
 
 from callboard import AskFailed, Card, NotFound
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
-from callboard.actors.router.work import Hold
 from callboard.core.base.clock import ManualClock
 from callboard.core.config.board import load_config
 
@@ -122,37 +120,12 @@ class Trial:
             if not ran:
                 times = [n.process.next_time() if n.process else n.back_at for n in self.nodes]
                 if min(times) > self._now + FOR_EVER / 2:  # so no timeout can hide a hang
-                    if min(times) == inf or not (cycle := self._unseen_cycle()):
-                        return
-                    self.counts[f"cycles {cycle}, ended by a timeout"] += 1
+                    return
                 self._now = max(self._now, min(times))
                 for node in self.nodes:
                     if node.process:
                         node.process.move_to(self._now)
         raise AssertionError("the board never came to rest")
-
-    def _unseen_cycle(self):
-        """The two kinds of deadlock that `ask_cycle` cannot see, and that only a timeout ends."""
-        routers = [node.process.engine.board._state.router for node in self.nodes]
-        asks = {ask.job or id: ask for each in routers for id, ask in each.asks.items()}
-        waits = {(ask.asker, ask.recipient) for ask in asks.values()}
-        here = set(self.nodes[0].workers)
-        for length in range(3, len(_WORKERS) + 1) if waits else ():
-            for ring in permutations(_WORKERS, length):
-                if {*pairwise((*ring, ring[0]))} <= waits and {*ring} & here and {*ring} - here:
-                    return "of three or more across nodes"
-        replies = [kept for each in routers for kept in each.deferred.values() if kept.provisional]
-        has_mail = {
-            holder
-            for router in routers
-            for scope in router.work.scopes
-            for holder, id in router.work.items(scope)
-            if router.work.hold_of(holder, id) is Hold.WAITING
-        }
-        is_awaited = any(kept.letter.cause in asks for kept in replies)
-        if is_awaited and has_mail & {asker for asker, _ in waits}:
-            return "through a provisional reply"
-        return None
 
     def _step(self, node):
         try:
@@ -359,6 +332,10 @@ def _counted_as(event):
             return "sends that waited in line"
         case ev.Arrived():
             return "sends between nodes"
+        case ev.AskEnded(reason="ask_cycle"):
+            return "deadlocks that a search found"
+        case ev.Forwarded() if event.waybill.report and event.waybill.report.probe:
+            return "probes between nodes"
         case ev.OperatorPaused():
             return "pauses"
         case ev.Refused(reason=reason):

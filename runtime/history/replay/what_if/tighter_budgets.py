@@ -28,7 +28,7 @@ class TighterBudgets:
     def halts(self, alias: str, letter: Letter, now: float) -> bool:
         if self._view.pause_detail(alias) and alias not in self._unpriced:
             return True
-        if letter.forced or alias == OPERATOR:
+        if letter.skips_controls or alias == OPERATOR:
             return False
         config = self._view.config
         is_repriced = config.prices != self.recorded.prices
