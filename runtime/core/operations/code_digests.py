@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from hashlib import blake2b
-from itertools import dropwhile, filterfalse, islice, takewhile
+from itertools import dropwhile, filterfalse, islice
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -26,12 +26,12 @@ _MOST_OBJECTS = 16
 _DEEPEST = 6
 _SCALARS = (str, int, float, bytes, type(None))
 # These say how a variable is stored, which changes when other code starts to close over it.
-_BOOKKEEPING = {
+BOOKKEEPING = {
     *("BUILD_TUPLE", "COPY_FREE_VARS", "EXTENDED_ARG", "LOAD_CLOSURE", "MAKE_CELL"),
     *("MAKE_FUNCTION", "NOP", "PUSH_NULL", "RESUME", "SET_FUNCTION_ATTRIBUTE"),
 }
-_VARIABLES = {*dis.haslocal, *dis.hasfree}
-_NAMED = {*dis.hasname, *_VARIABLES}
+VARIABLES = {*dis.haslocal, *dis.hasfree}
+_NAMED = {*dis.hasname, *VARIABLES}
 
 
 def digest(*parts: object) -> str:
@@ -71,21 +71,21 @@ def call_digests(code: CodeType, offset: int) -> tuple[str, str]:
     before = [each for each in every if each.offset <= offset]
     if before[-1].opname == "PRECALL":  # once it is warm, Python 3.11 calls a builtin from there
         before.append(every[len(before)])
-    start, end = _span(before[-1])
-    inside = (each for each in before if start <= _span(each)[0] and _span(each)[1] <= end)
+    start, end = span_of(before[-1])
+    inside = (each for each in before if start <= span_of(each)[0] and span_of(each)[1] <= end)
     # Since Python 3.13 the load that starts a call may be fused with one from outside the call.
-    call = _text(list(dropwhile(lambda each: each.opcode in _VARIABLES, inside)))
+    call = _text(list(dropwhile(lambda each: each.opcode in VARIABLES, inside)))
     # A second copy of the same call may take the first one's place.
     return digest(call, _text(every).count(call)), digest(_text(before))
 
 
-def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+def span_of(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
     at = instruction.positions or dis.Positions()
     return (at.lineno or 0, at.col_offset or 0), (at.end_lineno or 0, at.end_col_offset or 0)
 
 
 def _text(instructions: list[dis.Instruction]) -> str:
-    return "".join(f"{_word(each)}\n" for each in instructions if each.opname not in _BOOKKEEPING)
+    return "".join(f"{_word(each)}\n" for each in instructions if each.opname not in BOOKKEEPING)
 
 
 def _word(instruction: dis.Instruction) -> str:
@@ -103,44 +103,6 @@ def _word(instruction: dis.Instruction) -> str:
     return f"{name} {instruction.argrepr or instruction.arg}"
 
 
-@lru_cache(maxsize=4096)
-def loop_variables(code: CodeType, offset: int) -> tuple[tuple[str, ...], ...]:
-    """The names that each `for` around a call assigns to."""
-    every = [each for each in dis.get_instructions(code) if each.opname not in _BOOKKEEPING]
-    return tuple(
-        tuple(_targets(every[n + 1 :]))
-        for n, each in enumerate(every)
-        if each.opname == "FOR_ITER" and each.offset < offset < each.argval
-    )
-
-
-def _targets(instructions: list[dis.Instruction]) -> Iterator[str]:
-    for each in takewhile(lambda e: e.opname.startswith(("STORE", "UNPACK")), instructions):
-        if each.opcode in _VARIABLES:
-            names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
-            yield from names[: each.opname.count("STORE")]
-
-
-def item_of(values: list[object]) -> object:
-    """What names a loop's item: its first text or `id`, or else its number. The rest may change."""
-    parts = [part for each in values for part in (each[:8] if type(each) is tuple else [each])]
-    for part in (part for part in parts if type(part) is not Message):
-        own = part if type(part) is dict else _attributes(part)
-        id = own.get("id", part)
-        if isinstance(id, PurePath | UUID):
-            return str(id)
-        if isinstance(id, str) or (id is not part and isinstance(id, int)):
-            return _shown(id)
-    return next((part for part in parts if type(part) is int), None)
-
-
-def bound_values(function: Callable[..., Any]) -> list[object]:
-    """What `partial` or a default has tied to it, which is how a loop gives a function its item."""
-    if isinstance(function, partial):
-        return [*function.args, *function.keywords.values()]
-    return list(getattr(function, "__defaults__", None) or ())
-
-
 def inputs_of(function: Callable[..., Any]) -> list[object]:
     """What it closes over, and what the functions among those do."""
     return list(_inputs_of(function, 2))
@@ -154,7 +116,7 @@ def input_digests(inputs: list[object]) -> tuple[str, str]:
     contents: list[object] = []
     for each in inputs:
         _flatten(each, contents, _DEEPEST, _parts_of)
-    return digest(*(_shown(each) for each in inputs if _is_scalar(each))), digest(*contents)
+    return digest(*(shown(each) for each in inputs if _is_scalar(each))), digest(*contents)
 
 
 def object_digests(inputs: list[object]) -> Iterator[tuple[object, str]]:
@@ -189,10 +151,10 @@ def _is_scalar(value: object) -> bool:
     return isinstance(value, _SCALARS)
 
 
-def _shown(value: Any) -> object:
+def shown(value: Any) -> object:
     """Without calling a subclass's own `repr`, and with no limit on a number's digits."""
     if isinstance(value, tuple):
-        return [_shown(each) for each in value]
+        return [shown(each) for each in value]
     if isinstance(value, int):
         return hex(value)
     kind: Any = next(kind for kind in _SCALARS if isinstance(value, kind))
@@ -203,7 +165,7 @@ def _flatten(
     value: object, found: list[object], depth: int, parts_of: Callable[[object], list[object]]
 ) -> None:
     if isinstance(value, _SCALARS):
-        found.append(_shown(value))
+        found.append(shown(value))
         return
     for each in parts_of(value) if depth else ():
         if len(found) < _MOST_VALUES:
@@ -223,7 +185,7 @@ def _parts_of(value: Any) -> list[object]:
         return list(value[:_MOST_VALUES])
     if issubclass(kind, PurePath | UUID):
         return [str(value)]
-    own = _attributes(value)
+    own = attributes_of(value)
     if attrs.has(kind) or dataclasses.is_dataclass(kind):
         return list(own.values())
     return [each for name, each in own.items() if _is_scalar(each) and not name.startswith("_")]
@@ -231,12 +193,12 @@ def _parts_of(value: Any) -> list[object]:
 
 def _all_parts_of(value: Any) -> list[object]:
     """With an object's private data and containers, but not the other objects that it holds."""
-    own = {} if type(value).__module__.startswith("callboard.") else _attributes(value)
+    own = {} if type(value).__module__.startswith("callboard.") else attributes_of(value)
     data = (each for each in own.values() if isinstance(each, (*_SCALARS, dict, list, tuple)))
     return [*_parts_of(value), *data]
 
 
-def _attributes(value: Any) -> dict[str, object]:
+def attributes_of(value: Any) -> dict[str, object]:
     kind = type(value)
     if attrs.has(kind):
         return {field.name: getattr(value, field.name, None) for field in attrs.fields(kind)}

@@ -19,7 +19,7 @@ from callboard.core.log.store import Reader
 from .code_digests import code_of
 from .live_board import LiveBoard
 from .live_session import MOST_STEPS, HandlerCall, inside_once
-from .step_marks import Mark, Trail, find_caller, mark_of, trail
+from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail
 from .step_matching import Contested, Doubt, StepMatcher
 
 MOST_RESULT_BYTES = 4_000_000
@@ -74,6 +74,10 @@ def _identify(
     handler = code_of(call.handle.handler.function) if call.handle and call.handle.handler else None
     caller = find_caller(trail.get().entry or handler)
     codes, known_by = (handler, code_of(function)), canonical(name, args) if args else ""
+    if args and not matcher.has_results_without_args(full_name):
+        with engine.lock:
+            use = matcher.use_for_args(full_name, known_by)
+        return use, Mark(name=full_name, order=order, after=step_before(caller))
     mark = mark_of(full_name, order, function, caller, codes, matcher.counters)
     found: str | Doubt | Contested | None
     with engine.lock:

@@ -1,7 +1,7 @@
 """A step's mark: what is logged with its result, so that a later run can tell whose it is."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from itertools import count
@@ -11,17 +11,15 @@ from typing import Any, Self
 from attrs import fields_dict, frozen
 
 from .code_digests import (
-    bound_values,
     call_digests,
     code_digest,
     digest,
     function_digest,
     input_digests,
     inputs_of,
-    item_of,
-    loop_variables,
     object_digests,
 )
+from .loop_items import bound_values, loop_items, name_among
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
@@ -55,7 +53,7 @@ class Mark:
     contents: str = ""
     whole: str = ""  # for a branch: see `object_digests`
     objects: str = ""  # the same one by one, each as `n:digest` for the nth object of the run
-    item: str = ""  # of each `for` loop that it is in, and of its branch
+    item: str = ""  # of each loop that it is in, and of its branch
     after: str = ""  # for a parallel branch, the step before
     # Each of these is the nth step with the same site and `after`, and:
     twin: str = ""  # the same last send, and `whole`
@@ -89,25 +87,36 @@ class Caller:
     """The user code that is taking a step."""
 
     frames: tuple[tuple[CodeType, int], ...]  # innermost first, each with the offset of its call
-    items: list[object]  # of the loops that those calls are in
     is_branch: bool  # it runs in a task or thread of its own
+    variables: tuple[Mapping[str, object], ...]  # of each of those frames
 
 
 def find_caller(entry: CodeType | None) -> Caller:
     """`entry` is the handler, or the function of the step that this one is inside."""
-    frames, items, outermost = [], [], None
+    frames, is_branch = [], True
     for frame in _stack():
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
-            frames.append((frame.f_code, frame.f_lasti))
-            outermost = frame
-            for names in loop_variables(frame.f_code, frame.f_lasti):
-                items.append(item_of([frame.f_locals.get(name) for name in names]))
+            frames.append(frame)
         if frame.f_code is entry:
-            return Caller(tuple(frames), items, is_branch=False)
-    if outermost:  # a loop that starts branches gives each its item as an argument
-        names = outermost.f_code.co_varnames[: outermost.f_code.co_argcount]
-        items.append(item_of([outermost.f_locals.get(name) for name in names]))
-    return Caller(tuple(frames), items, is_branch=True)
+            is_branch = False
+            break
+    calls = tuple((frame.f_code, frame.f_lasti) for frame in frames)
+    return Caller(calls, is_branch, tuple(frame.f_locals for frame in frames))
+
+
+def _items_of(function: Callable[..., Any], caller: Caller, inputs: list[object]) -> list[object]:
+    if not caller.frames:
+        return [name_among(bound_values(function), inputs)]
+    items = [
+        item
+        for (code, offset), variables in zip(caller.frames, caller.variables, strict=True)
+        for item in loop_items(code, offset, variables, inputs)
+    ]
+    if caller.is_branch:  # a loop that starts branches gives each its item as an argument
+        code, variables = caller.frames[-1][0], caller.variables[-1]
+        arguments = [variables.get(name) for name in code.co_varnames[: code.co_argcount]]
+        items.append(name_among(arguments, inputs))
+    return items
 
 
 def _stack() -> Iterator[FrameType]:
@@ -133,6 +142,11 @@ class Counters:
         return self._objects.setdefault(id(value), (self.next("object"), value))[0]
 
 
+def step_before(caller: Caller) -> str:
+    """A mark's `after`."""
+    return digest(trail.get().after) if caller.is_branch else ""
+
+
 def mark_of(
     name: str,
     order: str,
@@ -146,13 +160,10 @@ def mark_of(
     scalars, contents = input_digests(inputs := inputs_of(function))
     objects = list(object_digests(inputs)) if caller.is_branch else []
     whole = digest(scalars, [data for _, data in objects]) if caller.is_branch else ""
-    items = caller.items if caller.frames else [item_of(bound_values(function))]
-    numbers = [each for each in inputs if type(each) is int]
-    # A number that the step does not use may be a delay, or a count of tries.
-    items = [hex(e) if type(e) is int else e for e in items if type(e) is not int or e in numbers]
+    items = _items_of(function, caller, inputs)
     site, before, code = _code_digests(own, caller.frames, *codes)
     came = trail.get() if caller.is_branch else Trail()
-    after = digest(came.after) if caller.is_branch else ""
+    after = step_before(caller)
 
     def nth(*facts: str) -> str:
         label = digest(name, site, after, *facts)

@@ -76,6 +76,9 @@ class StepMatcher:
     def has(self, use: str) -> bool:
         return use in self._recorded
 
+    def has_results_without_args(self, name: str) -> bool:
+        return name in self._unclaimed
+
     def use_for(self, name: str, mark: Mark) -> str:
         """What to log a new step as. An edit does not change it, since steps inside it bear it."""
         came = trail.get()

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
@@ -414,8 +415,26 @@ async def test_branches_are_told_apart_by_their_own_objects_and_not_by_a_shared_
     assert (answer.body, calls) == ("<a><b>", ["a", "b"])
 
 
-@pytest.mark.parametrize("row", [str, ord, lambda name: (name, 30), lambda name: {"id": name}])
-def test_a_loop_whose_items_have_changed_gives_no_item_the_result_of_another(board, row):
+@dataclass
+class Order:
+    kind: str
+    number: int
+
+
+ROWS = [
+    str,
+    ord,
+    lambda name: (name, 30),
+    lambda name: ("refund", ord(name)),
+    lambda name: {"id": name},
+    lambda name: {"kind": "refund", "number": ord(name)},
+    lambda name: Order("refund", ord(name)),
+]
+
+
+@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("loop", ["for", "while"])
+def test_a_loop_whose_items_have_changed_gives_no_item_the_result_of_another(board, row, loop):
     unpaid, outage = list(map(row, "abc")), [True]
 
     def pay(order):
@@ -427,7 +446,14 @@ def test_a_loop_whose_items_have_changed_gives_no_item_the_result_of_another(boa
     def lead(session, message):
         return "".join(session.once("pay", lambda: pay(order)) for order in list(unpaid))  # noqa: B023
 
-    board.join("lead", on_message=lead)
+    def drains(session, message):
+        queue, receipts = list(unpaid), ""
+        while queue:
+            order = queue.pop(0)
+            receipts += session.once("pay", lambda: pay(order))  # noqa: B023
+        return receipts
+
+    board.join("lead", on_message=lead if loop == "for" else drains)
     job = board.operator.start("lead", "go")
     board.settle(PATIENCE)
     outage.clear()
@@ -504,3 +530,33 @@ async def test_branches_whose_items_have_changed_get_no_other_items_result(
             await job.result(PATIENCE)
         await job.retry(redo="pay")
         assert ((await job.result(PATIENCE)).body, sorted(calls)) == ("<b>", ["a", "b", "c"])
+
+
+@on_a_loop
+async def test_a_while_loop_whose_passes_differ_only_in_the_time_gets_its_results():
+    minutes = itertools.count(10)
+
+    async def work(session, message):
+        history = []
+        while len(history) < 3:
+            prompt = f"It is 2030-01-01T09:{next(minutes)}:00. Turn {len(history)}."
+            history.append(await session.once("model", lambda: model(prompt)))  # noqa: B023
+        return history
+
+    assert len(await run_twice(work)) == len(calls) == 3
+
+
+@on_a_loop
+async def test_an_async_for_that_comes_to_another_item_does_not_take_the_old_result():
+    async def orders(message):
+        yield "b" if message.redelivered else "a"
+
+    async def lead(session, message):
+        async for order in orders(message):
+            await session.once("pay", lambda: model(order))  # noqa: B023
+        raise RetryLater(0)
+
+    async with AsyncRuntime() as board:
+        await board.join("lead", on_message=lead)
+        with pytest.raises(JobFailed, match="its loop now has other items"):
+            await (await board.operator.start("lead", "go")).result(PATIENCE)
