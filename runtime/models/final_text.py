@@ -42,7 +42,7 @@ class Sends:
 
     def note_result(self, arguments: Mapping[str, Any], result: Mapping[str, Any]) -> None:
         took = {a for a, v in result.get("recipients", {}).items() if v["status"] != "refused"}
-        self._has_asked |= bool(took and arguments.get("question"))
+        self._has_asked |= bool(took and (arguments.get("question") or result.get("question")))
         wakes = arguments.get("mode") != Mode.CONTEXT
         self._latest = frozenset(took - {OPERATOR} if wakes else ())
 

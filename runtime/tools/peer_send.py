@@ -49,6 +49,10 @@ def peer_send(
         raise BadArgument("give both to and message, or else relay with a message's id")
     if not pin:
         validation.refuse_blank(message)
+    is_unmarked = False
+    if session.in_turn() and mode != Mode.CONTEXT and not question:
+        is_unmarked = yield from _asks_back(session, to, validation.text("message", message))
+        question = is_unmarked
     if session.in_turn() and validation.address(to) == OPERATOR:
         reply_to = ""  # only its final text answers the operator
     elif question and reply_to:
@@ -65,7 +69,21 @@ def peer_send(
         pin=pin or None,
         question=question,
     )
-    return _result(outcome)
+    return _result(outcome) | present(question=is_unmarked)
+
+
+def _asks_back(session: SessionOperations, to: str, message: str) -> Operation[bool]:
+    """Whether a turn puts a question to the peer whose mail it is on, without marking it as one.
+
+    That peer's final text would go to whoever waits for its conclusion, and never to the asker.
+    """
+    if not message.rstrip().endswith(("?", "\uff1f")):
+        return False
+    cause = session.cause() or ""
+    mail = yield from agent.query(session, lambda view: view.find_mail(session.alias, cause))
+    if mail is None or mail.letter.ask or mail.letter.starts:
+        return False
+    return OPERATOR != mail.message.sender == validation.address(to)
 
 
 def _result(outcome: Outcome) -> ToolResult:

@@ -1,10 +1,12 @@
 """Whom the final text of a model's turn answers."""
 
+import pytest
 from hosting import PATIENCE
 from mailroom import bodies
 
 from callboard import events
 from callboard.actors.outcomes import FinalText
+from callboard.core.operations.turn import TurnOperations
 
 
 def test_two_models_do_not_answer_each_others_final_texts(board, watch):
@@ -38,3 +40,27 @@ def test_it_does_not_answer_a_sender_it_last_wrote_to_unless_that_one_still_wait
     lead.send("db", "send")
     assert lead.ask("db", "ask", timeout=PATIENCE).body == "by text"
     assert bodies(lead) == ["by tool: send", "by tool: ask"]
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_leads_answer_to_a_coders_question_goes_to_the_coder(board, marked):
+    def turn(session, said, **sent):
+        TurnOperations(session._operations)
+        if sent:
+            assert {each.name: each for each in session.tools()}["peer_send"](**sent)["ok"]
+        return FinalText(said)
+
+    def lead(session, message):
+        if message.sender == "operator":
+            return turn(session, "I have asked", to="coder", message="build it")
+        return turn(session, "postgres" if "?" in message.body else message.body)
+
+    def coder(session, message):
+        if message.body == "build it":
+            how = {"question": True} if marked else {}
+            return turn(session, "", to="lead", message="Which database?", **how)
+        return turn(session, f"built on {message.body}")
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=coder)
+    assert board.operator.start("lead", "go").result(PATIENCE).body == "built on postgres"
