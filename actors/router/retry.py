@@ -6,31 +6,38 @@ child that failed in front of its handler is taken up only when that handler com
 since new code, or a finished step around it, may mean that it never does.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from attrs import asdict, evolve
 
 from .. import commands as cmd
 from .. import events as ev
 from ..config import Budget
-from ..errors import BadArgument, CallboardError, NotFound, no_such_job
+from ..errors import CallboardError, NotFound, no_such_job
 from ..jobs import JobState, JobTerms
 from ..messages import CALLBOARD, Letter, Reason, Status
-from ..names import listed
 from ..outcomes import Delivery, Outcome, Refusal
 from ..protocol import ListWaiting
 from . import jobs
 from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
 from .fanout import deliver, dispatch, outcome_of
-from .job_table import StoppedJob, allowance_spent
+from .job_table import StoppedJob
 from .keys import UsedKey
 from .letters import key_digest
 from .lifecycle import review
 from .losses import Loss, LossKind
 from .recent_sends import key_name
 from .remote.outgoing import under_way
-from .state import RouterState
+from .retry_checks import (
+    budget_spent,
+    missing_results,
+    not_retryable,
+    obstacle,
+    to_revive,
+    unknown_step,
+    with_descendants,
+)
 from .stranded import move_pool_mail
 
 
@@ -88,7 +95,7 @@ def _retry_dead_letter(
         letter = letter.outside_its_job()
     if not (context.is_local(alias) or context.node_of(alias)):
         return NotFound(f"no session has the alias {alias!r}: check it, or have it join")
-    if problem := _missing_results(state, [name], retry.pruned) or _unknown_step(
+    if problem := missing_results(state, [name], retry.pruned) or unknown_step(
         state, [name], retry
     ):
         return problem
@@ -157,16 +164,16 @@ def _go_on(
 ) -> Routine[Refusal | CallboardError | None]:
     """`also` is a dead letter to put back even if it has been made up for."""
     state = context.state
-    if refusal := _not_retryable(state, id):
+    if refusal := not_retryable(state, id):
         return refusal
     stopped = state.jobs.retryable[id]
     terms = _new_terms(context, stopped, retry.budget, retry.deadline)
-    shelved = [name for each in _with_descendants(state, stopped) for name in each.job.shelved]
+    shelved = [name for each in with_descendants(state, stopped) for name in each.job.shelved]
     if problem := (
-        _obstacle(context, stopped, also)
-        or _spent(state, terms)
-        or _missing_results(state, shelved, retry.pruned)
-        or _unknown_step(state, shelved, retry)
+        obstacle(context, stopped, also)
+        or budget_spent(state, terms)
+        or missing_results(state, shelved, retry.pruned)
+        or unknown_step(state, shelved, retry)
     ):
         return problem
     _review_steps(context, shelved, retry)
@@ -197,7 +204,7 @@ class _PutBack:
     ) -> Routine[None]:
         context, state = self._context, self._context.state
         context.emit(ev.JobRetried, terms.starter, terms=terms)
-        lost = _to_revive(stopped)
+        lost = to_revive(stopped)
         moot = {notice for loss in lost for notice in loss.notices}
         yield from self.losses(stopped.losses, lost)
         if also and key_name(also.alias, also.message.id) in state.dead:
@@ -214,10 +221,10 @@ class _PutBack:
         context, state = self._context, self._context.state
         for loss in chosen:
             letter = loss.letter
-            if loss.kind is LossKind.CHILD and not _not_retryable(state, loss.id):
+            if loss.kind is LossKind.CHILD and not not_retryable(state, loss.id):
                 child = state.jobs.retryable[loss.id]
                 terms = _new_terms(context, child)
-                if not (_obstacle(context, child, None) or _spent(state, terms)):
+                if not (obstacle(context, child, None) or budget_spent(state, terms)):
                     yield from self.job(child, terms)
             elif letter and loss.kind is LossKind.UNHANDLED:
                 yield from self._mail(loss.recipient, letter, turn_paid=False)
@@ -258,21 +265,6 @@ class _PutBack:
         self._deferred.append(letter.message.id)
 
 
-def _to_revive(stopped: StoppedJob) -> list[Loss]:
-    """The open losses, but for those that a handler will make anew or may have given to another."""
-    unhandled = [loss for loss in stopped.losses.values() if loss.kind is LossKind.UNHANDLED]
-    run_again = {(loss.recipient, loss.id) for loss in unhandled if not loss.in_outcome}
-    run_again |= {(removed.alias, removed.message.id) for removed in stopped.mail}
-    return [
-        loss
-        for loss in stopped.losses.values()
-        if loss.is_open and not (loss.told and loss.moved_on and stopped.mail)
-        if not (
-            loss.in_outcome and loss.letter and (loss.sender, loss.letter.handling) in run_again
-        )
-    ]
-
-
 def _new_terms(
     context: RouterContext,
     stopped: StoppedJob,
@@ -287,99 +279,6 @@ def _new_terms(
     if seconds is None and terms.deadline is not None and terms.deadline <= now:
         seconds = terms.deadline - (job.retried_at or terms.started)
     return terms if seconds is None else evolve(terms, deadline=now + seconds)
-
-
-def _with_descendants(state: RouterState, stopped: StoppedJob) -> Iterator[StoppedJob]:
-    """The job, and the stopped jobs below it that its retry may come to."""
-    children: dict[str | None, list[StoppedJob]] = {}
-    for each in (*state.jobs.retryable.values(), *state.jobs.with_parent.values()):
-        if each.job.terms.parent:
-            children.setdefault(each.job.terms.parent, []).append(each)
-    found = [stopped]
-    while found:
-        yield (each := found.pop())
-        found += children.get(each.job.terms.id, ())
-
-
-# Why a retry is refused
-
-
-def _cannot(detail: str) -> Refusal:
-    return Refusal(Reason.CANNOT_RETRY, detail)
-
-
-def _not_retryable(state: RouterState, id: str) -> Refusal | None:
-    jobs, ended = state.jobs, state.jobs.ended.get(id)
-    if id in jobs.running or (ended and ended.state == JobState.DONE):
-        now = "running" if id in jobs.running else "done"
-        return _cannot(f"The job {id} is {now}. Only one that failed or was cancelled is retried.")
-    if ended and ended.parent and not jobs.is_running(ended.parent):
-        return _cannot(
-            f"The job {id} is a child of {ended.parent}, which has ended. Retry that one."
-        )
-    if id not in jobs.retryable or id not in state.usage.jobs:
-        return _cannot(
-            f"The steps of the job {id} are no longer kept: only those of the latest "
-            f"{state.config.limits.dead_letters} stopped jobs are (limits.dead_letters), as far as "
-            "there is room, and none that an earlier release stopped. Start it anew."
-        )
-    return None
-
-
-def _obstacle(
-    context: RouterContext, stopped: StoppedJob, also: ev.DeadLettered | None
-) -> Refusal | None:
-    state, id = context.state, stopped.job.terms.id
-    family = [stopped]
-    for each in family:
-        children = [state.jobs.with_parent.get(child) for child in each.children]
-        if None in children or each.job.terms.id not in state.usage.jobs:
-            return _cannot(f"A child of the job {id} is no longer remembered. Start it anew.")
-        family += filter(None, children)
-    wanted = (each for each in _with_descendants(state, stopped) if not each.unwanted)
-    if any(each.job.terms.home or each.job.unfinished for each in (stopped, *wanted)):
-        return _cannot(f"The job {id} spans nodes, and is not retried across them. Start it anew.")
-    lost = [loss for each in family for loss in _to_revive(each)]
-    mail = [(m.alias, m.letter) for each in family for m in each.mail if m.letter.wakes]
-    mail += [(e.recipient, e.letter) for e in lost if e.letter and e.kind is LossKind.UNHANDLED]
-    mail += [(also.alias, also.letter)] if also else []
-    readers = (alias for alias, letter in mail if letter.message.reply_to != letter.message.job)
-    if gone := sorted({alias for alias in readers if not context.is_local(alias)}):
-        return _cannot(f"The job {id} has mail for {listed(gone)}, who left. Have that alias join.")
-    can_revive = any(loss.letter or loss.kind is LossKind.CHILD for loss in lost)
-    if not (mail or can_revive or stopped.deferred or stopped.children or stopped.awaits_answer):
-        return _cannot(
-            f"All the mail of the job {id} was handled, so nothing is left. Start it anew."
-        )
-    return None
-
-
-def _spent(state: RouterState, terms: JobTerms) -> Refusal | None:
-    turns = int(state.jobs.ended[terms.id].reason == Reason.BUDGET)  # it needed at least one more
-    if spent := allowance_spent(terms.budget, state.usage.jobs[terms.id], turns):
-        detail = f"The job {terms.id} has spent its budget ({spent}). Retry it with a larger one."
-        return Refusal(Reason.BUDGET, detail)
-    return None
-
-
-def _missing_results(state: RouterState, names: list[str], pruned: int | None) -> Refusal | None:
-    for name in filter(state.steps.__contains__, names):
-        for use, result in state.steps[name].results.items():
-            if result.in_log and (pruned is None or result.record <= pruned):
-                where = (
-                    "with no log, only the latest are kept" if pruned is None else "it was pruned"
-                )
-                return _cannot(f"The result of its step {use} is gone: {where}. Start it anew.")
-    return None
-
-
-def _unknown_step(state: RouterState, names: list[str], retry: cmd.Retry) -> BadArgument | None:
-    every = [state.steps[name] for name in names if name in state.steps]
-    for step in (*retry.keep, *retry.redo):
-        if not any(steps.uses_of(step) for steps in every):
-            known = listed(dict.fromkeys(use for steps in every for use in steps.results))
-            return BadArgument(f"no finished step is named {step!r}. Those that are kept: {known}")
-    return None
 
 
 def _review_steps(context: RouterContext, names: list[str], retry: cmd.Retry) -> None:
