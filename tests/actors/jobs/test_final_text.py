@@ -47,7 +47,7 @@ def test_a_leads_answer_to_a_coders_question_goes_to_the_coder(board, marked):
     def turn(session, said, **sent):
         TurnOperations(session._operations)
         if sent:
-            assert {each.name: each for each in session.tools()}["peer_send"](**sent)["ok"]
+            assert {each.name: each for each in session.toolset()}["peer_send"](**sent)["ok"]
         return FinalText(said)
 
     def lead(session, message):
