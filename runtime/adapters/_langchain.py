@@ -20,7 +20,7 @@ from callboard.models.mending import as_json
 from callboard.tools.toolset import AgentTool
 
 from ._langchain_meter import metering_models
-from ._turn import Turn, check_options
+from ._turn import FrameworkTurn, check_options
 
 
 def check(model: object, options: dict[str, Any]) -> None:
@@ -30,7 +30,7 @@ def check(model: object, options: dict[str, Any]) -> None:
 
 
 async def run(
-    model: Any, options: dict[str, Any], context: Any, config: Any, turn: Turn
+    model: Any, options: dict[str, Any], context: Any, config: Any, turn: FrameworkTurn
 ) -> tuple[Any, list[Any]]:
     middleware = [*options.get("middleware", ()), _Logged(turn)]
     options = {**options, "middleware": middleware}
@@ -82,7 +82,7 @@ def _is_plain_function(tool: Any) -> bool:
 
 
 class _Logged(AgentMiddleware[Any, Any, Any]):
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: FrameworkTurn) -> None:
         self._turn = turn
         self._offered: dict[str, AgentTool] = {}
 

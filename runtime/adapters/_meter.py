@@ -22,13 +22,12 @@ from attrs import Factory, define, evolve
 from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.model_call import ModelCall
 from callboard.core.base import validation
-from callboard.core.base.logger import logger
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.live_session import handling
-from callboard.core.operations.session import SessionOperations
-from callboard.models.charging import charge_for, check_before_call
+from callboard.models.charging import check_before_call
 from callboard.models.own_prices import own_price
 from callboard.models.prices import cost_of, may_be_listed
+from callboard.models.turn import Turn
 
 from ._rate_limits import retry_delay
 
@@ -75,12 +74,11 @@ class Step:
 
 
 class Meter:
-    """Make it in the handler. `cause` is the id of the message that the turn is about."""
+    """Make it in the handler."""
 
-    def __init__(self, session: SessionOperations, cause: str) -> None:
-        self._session, self._cause = session, cause
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._session = turn, turn.session
         self.handler_call = handling.get()
-        self.stopped: Exception | None = None
         self.was_rate_limited = False  # in the request that ended last
 
     @contextmanager
@@ -94,11 +92,10 @@ class Meter:
     def stopping(self, operation: Operation[_T]) -> Operation[_T]:
         """Once one operation is told to stop or wait, so are the rest: a framework may catch it."""
         try:
-            if self.stopped:
-                raise self.stopped
+            self._turn.raise_if_stopped()
             return (yield from operation)
         except (Halted, RetryLater) as error:
-            self.stopped = error
+            self._turn.stop(error)
             for step in _steps.get():
                 step.was_stopped = True
             raise
@@ -139,15 +136,13 @@ class Meter:
         return call if is_priced or cost_of(asked, prices) is None else asked
 
     def _charge(self, call: ModelCall, key: str | None) -> Operation[None]:
-        alias, config = self._session.alias, self._session.engine.view.config
         call = evolve(call, model=validation.label("model", call.model or None))
-        charge = charge_for(alias, call, config, cause=self._cause, key=key)
+        charge = self._turn.charge_for(call, key=key)
         yield from self._session.record_charge(charge)
         if charge.unpriced:
-            logger.warning("model_has_no_price", alias=alias, model=call.model)
             warnings.warn(
-                f"{call.model or alias!r} has no known price, so its tokens count at no cost: "
-                "add it to `prices` in the config, or upgrade genai-prices",
+                f"{charge.model or charge.alias!r} has no known price, so its tokens count at no "
+                "cost: add it to `prices` in the config, or upgrade genai-prices",
                 RuntimeWarning,
                 stacklevel=1,
             )

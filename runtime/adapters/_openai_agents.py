@@ -26,7 +26,7 @@ from callboard.tools.results import failure
 from callboard.tools.toolset import AgentTool
 
 from ._openai_agents_meter import metered
-from ._turn import Turn, check_options
+from ._turn import FrameworkTurn, check_options
 
 _OUTPUT = TypeAdapter(list[TResponseOutputItem])
 _PLAIN_FUNCTION = "__agents_sync_function_tool__"  # the mark that `function_tool` gives one
@@ -39,7 +39,9 @@ def check(agent: object, options: dict[str, Any]) -> None:
     check_options(Runner.run, options, "input", *history)
 
 
-async def run(agent: Agent[Any], options: dict[str, Any], turn: Turn) -> tuple[Any, list[Any]]:
+async def run(
+    agent: Agent[Any], options: dict[str, Any], turn: FrameworkTurn
+) -> tuple[Any, list[Any]]:
     given = options.get("run_config") or RunConfig()
     config = RunConfig(**given) if isinstance(given, dict) else given
     provider = _LoggedProvider(config.model_provider, turn)
@@ -54,7 +56,7 @@ async def run(agent: Agent[Any], options: dict[str, Any], turn: Turn) -> tuple[A
     return result.final_output, as_json(result.to_input_list())
 
 
-def _logged_agent(turn: Turn, agent: Agent[Any]) -> Any:
+def _logged_agent(turn: FrameworkTurn, agent: Agent[Any]) -> Any:
     async def get_all_tools(context: Any) -> list[Any]:
         own = [_own_tool(turn, each) for each in await agent.get_all_tools(context)]
         return [*own, *(_board_tool(turn, each) for each in await turn.tools())]
@@ -66,7 +68,7 @@ def _logged_agent(turn: Turn, agent: Agent[Any]) -> Any:
     return logged
 
 
-def _logged_handoff(turn: Turn, target: Any) -> Any:
+def _logged_handoff(turn: FrameworkTurn, target: Any) -> Any:
     original = target if isinstance(target, Handoff) else handoff(target)
 
     async def invoke(context: Any, arguments: str) -> Any:
@@ -77,7 +79,7 @@ def _logged_handoff(turn: Turn, target: Any) -> Any:
     return logged
 
 
-def _own_tool(turn: Turn, tool: Any) -> Any:
+def _own_tool(turn: FrameworkTurn, tool: Any) -> Any:
     if not isinstance(tool, FunctionTool):
         return tool
     is_plain = getattr(tool.on_invoke_tool, _PLAIN_FUNCTION, False)
@@ -93,7 +95,7 @@ def _own_tool(turn: Turn, tool: Any) -> Any:
     return logged
 
 
-def _board_tool(turn: Turn, tool: AgentTool) -> FunctionTool:
+def _board_tool(turn: FrameworkTurn, tool: AgentTool) -> FunctionTool:
     async def invoke(context: Any, text: str) -> str:
         try:
             arguments = dict(json.loads(text or "{}"))
@@ -106,7 +108,7 @@ def _board_tool(turn: Turn, tool: AgentTool) -> FunctionTool:
 
 
 class _LoggedProvider(ModelProvider):
-    def __init__(self, provider: ModelProvider, turn: Turn) -> None:
+    def __init__(self, provider: ModelProvider, turn: FrameworkTurn) -> None:
         self._provider, self._turn = provider, turn
 
     def get_model(self, model_name: str | None) -> Any:
@@ -122,7 +124,7 @@ def _mend(output: list[Any], *, is_structured: bool) -> None:
                 part.text = mended_json(part.text)
 
 
-def _logged_model(turn: Turn, model: Any) -> Any:
+def _logged_model(turn: FrameworkTurn, model: Any) -> Any:
     """A copy and not a wrapper, since the runner takes default settings from the model's class."""
     if not isinstance(model, Model):
         return model  # a name, which comes back through `_LoggedProvider`

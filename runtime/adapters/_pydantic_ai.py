@@ -23,7 +23,7 @@ from callboard.actors.errors import BadArgument
 from callboard.models.mending import mended_json
 from callboard.tools.toolset import AgentTool
 
-from ._turn import Turn, check_options
+from ._turn import FrameworkTurn, check_options
 
 
 def check(agent: object, options: dict[str, Any]) -> None:
@@ -32,7 +32,9 @@ def check(agent: object, options: dict[str, Any]) -> None:
     check_options(Agent.run, options, "user_prompt", "message_history")
 
 
-async def run(agent: Agent[Any, Any], options: dict[str, Any], turn: Turn) -> tuple[Any, list[Any]]:
+async def run(
+    agent: Agent[Any, Any], options: dict[str, Any], turn: FrameworkTurn
+) -> tuple[Any, list[Any]]:
     async def tools(_: RunContext[Any]) -> FunctionToolset[Any]:
         at_hand = [_tool(turn, each) for each in await turn.tools()]
         return FunctionToolset(at_hand, metadata={"callboard": True})
@@ -46,7 +48,7 @@ async def run(agent: Agent[Any, Any], options: dict[str, Any], turn: Turn) -> tu
     return result.output, Messages.dump_python(result.all_messages(), mode="json")
 
 
-def _tool(turn: Turn, tool: AgentTool) -> Tool[Any]:
+def _tool(turn: FrameworkTurn, tool: AgentTool) -> Tool[Any]:
     async def call(context: RunContext[Any], /, **arguments: Any) -> str:
         return await turn.call_board_tool(context.tool_call_id or "", tool, arguments)
 
@@ -73,7 +75,7 @@ def _is_plain_function(context: Any, name: str) -> bool:
 
 
 class _Logged(AbstractCapability[Any]):
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: FrameworkTurn) -> None:
         self._turn = turn
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:

@@ -1,4 +1,4 @@
-"""One turn of a framework's agent: everything that the adapters share."""
+"""One turn of a framework's agent: its steps are logged, and its history is kept."""
 
 import asyncio
 import inspect
@@ -19,10 +19,9 @@ from callboard.core.base.validation import json_text
 from callboard.core.operations.agent import query
 from callboard.core.operations.interruption import until_interrupted
 from callboard.core.operations.tool_waits import before_repeating
-from callboard.core.operations.turn import TurnOperations
-from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT, Sends
+from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT
 from callboard.models.loops import cancelled_by, in_task, on_frameworks_loop, on_thread, to_its_end
-from callboard.models.prompts import prompt
+from callboard.models.turn import Turn
 from callboard.models.usage import read_usage
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from ._meter import Step
 
 Handler = Callable[[Session, Message], object]
-Run = Callable[["Turn"], Coroutine[Any, Any, tuple[Any, list[Any]]]]
+Run = Callable[["FrameworkTurn"], Coroutine[Any, Any, tuple[Any, list[Any]]]]
 
 
 def check_options(function: Callable[..., Any], options: Mapping[str, Any], *taken: str) -> None:
@@ -56,7 +55,9 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
 
     def handle(session: Session, message: Message) -> FinalText | None:
         key = memory_key(memory, message)
-        turn = Turn(session, message, session.state.get(key, {}) if key else {}, peer_tools)
+        turn = FrameworkTurn(
+            session, message, session.state.get(key, {}) if key else {}, peer_tools
+        )
         try:
             with turn.meter.entered():
                 result = on_frameworks_loop(
@@ -67,8 +68,8 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
                 raise RetryLater(seconds) from error
             raise
         finally:
-            if turn.meter.stopped:  # a framework may have caught it, or wrapped it in its own error
-                raise turn.meter.stopped from None
+            if turn.why_stopped:  # a framework may have caught it, or wrapped it in its own error
+                raise turn.why_stopped from None
         if result is None:
             return None
         output, history = result
@@ -76,7 +77,7 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
             history = json.loads(json_text("the agent's history", history, nan_as_null=True))
             keep(session, key, {"history": history, "path": turn.path, "pins": turn.pins})
         text = output if isinstance(output, str) else _as_text(output)
-        return FinalText(text, turn.sends.wrote_to)
+        return turn.final_text(text)
 
     return handle
 
@@ -98,39 +99,31 @@ def _pins_in(history: list[Any], ids: list[str]) -> set[str]:
     return {id for id in ids if json.dumps(f'"id":"{id}"')[1:-1] in text}
 
 
-class Turn:
+class FrameworkTurn(Turn):
+    """Each call of a model or a tool is a step, so a turn that runs again repeats none."""
+
     def __init__(
         self, session: Session, message: Message, kept: Mapping[str, Any], peer_tools: bool
     ) -> None:
         from ._meter import Meter  # genai-prices comes with each adapter's extra
 
-        self._session = session
-        operations = TurnOperations(operations_of(session))
-        operations.give_way_to_earlier_turn()
-        reaches = operations.final_text_reaches([message])
+        super().__init__(session, message)
         self._peer_tools = [
             evolve(tool, description=IN_A_TURN[tool.name])
             for tool in session.toolset()
             if peer_tools and tool.name in IN_A_TURN
         ]
         self._one_at_a_time = asyncio.Lock()  # a call may change the view of the next
-        start = run_as(session, query(operations_of(session), partial(_path_of, session.alias)))
+        start = run_as(session, query(self.session, partial(_path_of, session.alias)))
         self.path: str = kept.get("path", start)
         self.history: list[Any] = list(kept.get("history", []))
-        pins = session.pins()
-        self.prompt = prompt(
-            [message],
-            reaches,
-            pins=pins,
-            known_pins=_pins_in(self.history, kept.get("pins", [])),
-            rules=HOW_TO_ANSWER if peer_tools else WHO_GETS_IT,
-        )
-        self.pins = [pin.id for pin in pins]
-        self.sends = Sends()
-        self.meter = Meter(operations_of(session), message.id)
+        known_pins = _pins_in(self.history, kept.get("pins", []))
+        rules = HOW_TO_ANSWER if peer_tools else WHO_GETS_IT
+        self.prompt = run_as(session, self.opening_prompt([message], known_pins, rules=rules))
+        self.meter = Meter(self)
 
     async def tools(self) -> list[AgentTool]:
-        scoped = await on_thread(lambda: self._session.scoped_tools(path=self.path))
+        scoped = await on_thread(lambda: self._public_session.scoped_tools(path=self.path))
         return [*self._peer_tools, *scoped]
 
     async def call_model(self, call: Callable[[], Awaitable[Any]]) -> tuple[Any, list[ModelCall]]:
@@ -158,7 +151,7 @@ class Turn:
             step.holds_charges = False
             await in_task(self.meter.charge_held(step))
         if not is_fresh:
-            waiting = before_repeating(operations_of(self._session), response)
+            waiting = before_repeating(self.session, response)
             await in_task(self.meter.stopping(waiting))
         return response, list(calls.values())
 
@@ -177,7 +170,7 @@ class Turn:
         def call() -> Any:
             if tool in self._peer_tools:
                 return tool(**arguments)
-            return self._session._call_scoped(tool.name, arguments, self.path)
+            return self.run_scoped_tool(tool.name, arguments, self.path)
 
         async with self._one_at_a_time:
             result = await self.call_own_tool(id, lambda: on_thread(call), on_a_thread=True)
@@ -190,11 +183,11 @@ class Turn:
             with step.entered():
                 result = await call()
             # A framework may turn a delegate's stop into text, which is no result to log.
-            if step.was_stopped and self.meter.stopped:
-                raise self.meter.stopped
+            if step.was_stopped and self.why_stopped:
+                raise self.why_stopped
             return result
 
-        once = operations_of(self._session).once_in_order(name, lambda: whole())
+        once = self.session.once_in_order(name, lambda: whole())
         return await in_task(self.meter.stopping(once))
 
 

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message
-from callboard.api.session import Session, operations_of
+from callboard.api.session import Session
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.turn import until_ended
 from callboard.models.loops import in_task
@@ -17,7 +17,7 @@ from callboard.models.prompts import instructions
 from .account import settle_earlier_run
 from .driver import ProgramCrashed, ProgramDriver, Settings, TurnFailed
 from .program import Program
-from .turn import Turn
+from .turn import ProgramTurn
 from .worktrees import branch_of, open_worktree, role_with_branch
 
 RESTART_DELAYS = (0.5, 1, 2)  # seconds, for each crash on one message
@@ -39,7 +39,7 @@ class Agent:
         self._options = options
         self._program: Program | None = None
         self._session: SessionOperations | None = None
-        self._turn: Turn | None = None
+        self._turn: ProgramTurn | None = None
         self._one_turn = asyncio.Lock()  # it has one conversation
         self._idling: asyncio.Task[None] | None = None
         self._crashes: dict[str, int] = {}  # by the id of the message that is to come back
@@ -48,14 +48,13 @@ class Agent:
         return bool(self._session and self._session.engine.stopped and not self._program)
 
     async def handle(self, session: Session, message: Message) -> object:
-        turn = Turn(session, message)
-        turn.operations.give_way_to_earlier_turn()
+        turn = ProgramTurn(session, message)
         async with self._one_turn:
             if self._idling:
                 self._idling.cancel()
-            self._session, self._turn = operations_of(session), turn
+            self._session, self._turn = turn.session, turn
             try:
-                return await self._run(turn, operations_of(session))
+                return await self._run(turn, turn.session)
             finally:
                 self._turn = None
                 self._idling = asyncio.create_task(self._stop_when_idle(), context=Context())
@@ -66,7 +65,7 @@ class Agent:
         async with self._one_turn:
             await self._stop("stopped")
 
-    async def _run(self, turn: Turn, session: SessionOperations) -> object:
+    async def _run(self, turn: ProgramTurn, session: SessionOperations) -> object:
         try:
             await in_task(settle_earlier_run(session))
             await turn.check()
@@ -94,7 +93,7 @@ class Agent:
         self._crashes.pop(turn.message.id, None)
         return result
 
-    async def _start(self, turn: Turn, session: SessionOperations) -> Program:
+    async def _start(self, turn: ProgramTurn, session: SessionOperations) -> Program:
         options, alias, branch = self._options, session.alias, None
         settings = options.settings
         if options.worktree:
@@ -106,10 +105,10 @@ class Agent:
                 await in_task(session.update(role=told))
         settings = evolve(settings, instructions=instructions(alias, branch, settings.instructions))
         program = self._program = Program(
-            session, options.driver, settings, options.permission_timeout
+            turn, options.driver, settings, options.permission_timeout
         )
         try:
-            await asyncio.wait_for(program.start(turn.message.id), _START_SECONDS)
+            await asyncio.wait_for(program.start(), _START_SECONDS)
         except TimeoutError:
             raise ProgramCrashed(f"it was not ready after {_START_SECONDS} s") from None
         except (asyncio.CancelledError, RetryLater, TurnFailed):

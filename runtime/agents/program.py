@@ -12,12 +12,9 @@ from callboard.actors.errors import CallboardError, Halted, RetryLater
 from callboard.actors.model_call import ModelCall
 from callboard.actors.outcomes import Pin
 from callboard.actors.view import BoardView
-from callboard.core.base.logger import logger
 from callboard.core.operations import turn as operations
 from callboard.core.operations.agent import query
-from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.tool_waits import until_mounted
-from callboard.models.charging import charge_for
 from callboard.models.conversation_files import ConversationFiles
 from callboard.models.loops import in_task
 from callboard.models.prompts import prompt
@@ -35,7 +32,7 @@ from .driver import (
     TurnFailed,
 )
 from .endpoint import Caller, endpoint
-from .turn import Turn
+from .turn import ProgramTurn
 
 _CONVERSATION = "callboard.conversation"  # a key of the session's state
 _MOST_LOGGED_CHARACTERS = 2_000  # of a tool call
@@ -47,30 +44,28 @@ class Program:
 
     def __init__(
         self,
-        session: SessionOperations,
+        first_turn: ProgramTurn,
         driver: type[ProgramDriver],
         settings: Settings,
         permission_timeout: float | None,
     ) -> None:
-        self.session = session
+        self.session = first_turn.session
         self._driver_class, self._settings = driver, settings
         self._permission_timeout = permission_timeout
         self._driver: ProgramDriver | None = None
         self._token = ""
-        self._turn: Turn | None = None
-        self._cause: str | None = None  # the first message of its latest turn
+        self._turn: ProgramTurn | None = None
+        self._latest = first_turn  # what it reports between turns belongs to this one
         self._knows_board = False
         self._known_pins: set[str] = set()  # the ids of those that are surely in its context
         self._interrupting: asyncio.Task[None] | None = None
         self._model: tuple[str | None, str | None] = None, None  # and before it, its provider
         self._files: ConversationFiles | None = None
         self._account: Account | None = None  # of its latest turn, unless that ended well
-        self._unpriced: set[str | None] = set()
         # A conversation can be resumed only by the same program, in the same folder.
         self._place = {"program": driver.__name__, "cwd": str(settings.cwd)}
 
-    async def start(self, cause: str) -> None:
-        self._cause = cause
+    async def start(self) -> None:
         await in_task(until_mounted(self.session))
         has_catalog, stored = await in_task(query(self.session, self._read_board))
         url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
@@ -81,27 +76,24 @@ class Program:
         with self._secrets_hidden():
             await self._driver.start(url, conversation if stored == self._place else None)
 
-    async def run(self, turn: Turn) -> object:
+    async def run(self, turn: ProgramTurn) -> object:
         assert self._driver
         await self._settle(for_good=True)
-        self._turn, self._cause = turn, turn.message.id
+        self._turn = self._latest = turn
         try:
             await turn.check(*self._model)
             turn.raise_if_stopped()
             mail = [turn.message, *await in_task(turn.operations.take_waiting_mail())]
-            pins = await self._pins()
             board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
-            text = prompt(
-                mail,
-                turn.operations.final_text_reaches(mail),
-                late_results=await turn.load_late_results(mail),
-                pins=pins,
-                known_pins=self._known_pins,
-                board=board,
+            late = await turn.load_late_results(mail)
+            text = await in_task(
+                turn.opening_prompt(mail, self._known_pins, late_results=late, board=board)
             )
-            self._knows_board, self._known_pins = True, {pin.id for pin in pins}
+            self._knows_board, self._known_pins = True, set(turn.pins)
             if self._files:
-                self._account = await in_task(Account.open(self.session, self._files, self._cause))
+                self._account = await in_task(
+                    Account.open(self.session, self._files, turn.message.id)
+                )
             with self._secrets_hidden():
                 final = await turn.run(self._driver, text)
         except BaseException as error:
@@ -146,11 +138,7 @@ class Program:
     async def used(
         self, call: ModelCall, *, cost: float | None = None, key: str | None = None
     ) -> None:
-        alias, config = self.session.alias, self.session.engine.view.config
-        charge = charge_for(alias, call, config, reported=cost, cause=self._cause, key=key)
-        if charge.unpriced and call.model not in self._unpriced:
-            self._unpriced.add(call.model)
-            logger.warning("model_has_no_price", alias=alias, model=call.model)
+        charge = self._latest.charge_for(call, reported=cost, key=key)
         if charge.tokens or charge.cost:
             with suppress(CallboardError):
                 if self._account:
@@ -222,7 +210,7 @@ class Program:
 
     async def _note(self, kind: str, text: str) -> None:
         with suppress(CallboardError):  # its board has closed
-            await in_task(operations.note(self.session, kind, text, self._cause))
+            await in_task(operations.note(self.session, kind, text, self._latest.message.id))
 
 
 def _roster(peer_list: ToolResult) -> ToolResult:

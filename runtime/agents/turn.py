@@ -11,12 +11,10 @@ from uuid import uuid4
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.actors.messages import Message, Reason
 from callboard.actors.outcomes import FinalText
-from callboard.api.session import Session, operations_of
-from callboard.core.operations.turn import TurnOperations
+from callboard.api.session import Session
 from callboard.models.charging import check_before_call
-from callboard.models.final_text import Sends
 from callboard.models.loops import in_task, on_thread
-from callboard.models.prompts import prompt
+from callboard.models.turn import Turn
 from callboard.tools.results import MCP_SIZES, ToolResult, failure
 
 from .driver import Permission, ProgramCrashed, ProgramDriver, ToolUse, TurnFailed
@@ -26,21 +24,17 @@ _T = TypeVar("_T")
 _INTERRUPT_SECONDS = 10  # a program that takes longer is ended
 
 
-class Turn:
-    """Make it in the handler's context. What it does belongs to the handler's message and job."""
+class ProgramTurn(Turn):
+    """The program makes its own calls, so this can only watch, steer and interrupt it."""
 
     def __init__(self, session: Session, message: Message) -> None:
-        self.message = message
-        self.operations = TurnOperations(operations_of(session))
-        self._session = session
+        super().__init__(session, message)
         self._context = copy_context()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._driver: ProgramDriver | None = None
         self._stopping = asyncio.Event()
-        self._why_stopped: Exception | None = None
         self._steering = asyncio.Lock()
         self._has_new_tool_call = False
-        self._sends = Sends()
         self._late_results: list[list[Any]] = []
         self._is_over = False
 
@@ -62,7 +56,7 @@ class Turn:
                 raise TurnFailed(f"its program gave up on a call that {words}")
             # Mail that it saw at the last moment is answered too.
             async with asyncio.timeout(_INTERRUPT_SECONDS), self._steering:
-                return FinalText(final, self._sends.wrote_to)
+                return self.final_text(final)
         finally:
             self._is_over = True
             for task in (working, *self._tasks):
@@ -87,19 +81,15 @@ class Turn:
         return working.result()
 
     def stop(self, why: Exception) -> None:
-        self._why_stopped = self._why_stopped or why
+        super().stop(why)
         self._stopping.set()
-
-    def raise_if_stopped(self) -> None:
-        if self._why_stopped:
-            raise self._why_stopped
 
     async def check(self, provider: str | None = None, model: str | None = None) -> None:
         """Stop the turn if the session is not to go on, or not with a `model` that has no price."""
         if not self.operations.is_wanted():
             self.stop(Halted(Reason.TIMEOUT, "the turn took too long"))
         try:
-            check = check_before_call(operations_of(self._session), provider, model)
+            check = check_before_call(self.session, provider, model)
             await self._in_context(in_task(check))
         except SessionClosed:
             self.stop(RetryLater(0))  # which keeps its mail, and uses up no retry
@@ -114,7 +104,7 @@ class Turn:
 
     async def note_tool_call(self) -> None:
         self._has_new_tool_call = True
-        self._sends.note_call()
+        self.sends.note_call()
         await self.check()
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -126,15 +116,13 @@ class Turn:
         except (CallboardError, RetryLater) as error:
             self.stop(error)
             return failure("halted", f"{error} End your turn.")
-        self._sends.note_result(arguments, result)
+        self.sends.note_result(arguments, result)
         if self._steering.locked():  # that mail is on its way into this turn
             result.pop("steer_waiting", None)
         return result
 
     async def run_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        run: Callable[[], ToolResult] = partial(
-            self._session._call_tool, name, arguments, MCP_SIZES
-        )
+        run: Callable[[], ToolResult] = partial(self.run_board_tool, name, arguments, MCP_SIZES)
         if name == "exec_actions":
             # A model may repeat a call whose result it never got, whatever its prompt says.
             if late := next((each for each in self._late_results if each[0] == arguments), None):
@@ -148,10 +136,10 @@ class Turn:
         return self._late_results
 
     def _has_stopped(self) -> bool:
-        return self._is_over or self._why_stopped is not None
+        return self._is_over or self.why_stopped is not None
 
     async def ask_permission(self, use: ToolUse, timeout: float | None) -> Permission:
-        question = ask_operator(operations_of(self._session), use, uuid4().hex[:8], timeout)
+        question = ask_operator(self.session, use, uuid4().hex[:8], timeout)
         asking = self._spawn(in_task(question))
         try:
             await asyncio.wait([asking])
@@ -174,7 +162,7 @@ class Turn:
     async def _watch(self, *, steers: bool) -> None:
         offered: set[str] = set()
         try:
-            while not self._why_stopped:
+            while not self.why_stopped:
                 if mail := await in_task(self.operations.next_change(offered)):
                     offered.update(message.id for message in mail)
                     if steers:
@@ -188,11 +176,10 @@ class Turn:
         """Mail that comes too late for this turn stays in the mailbox, for the next."""
 
         async def take() -> None:
-            self._sends.note_mail(mail)
+            self.sends.note_mail(mail)
             await in_task(self.operations.take(mail))
 
-        reaches = self.operations.final_text_reaches(mail)
-        self.steer_soon(prompt(mail, reaches, mid_turn=True), take)
+        self.steer_soon(self.steering_prompt(mail), take)
 
     def _in_context(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         return asyncio.create_task(coroutine, context=self._context.copy())

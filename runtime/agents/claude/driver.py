@@ -35,8 +35,8 @@ _SUMMARY_KEYS = ("command", "file_path", "notebook_path", "url", "pattern", "que
 
 
 @define
-class _Turn:
-    """It lasts until Claude Code has finished with the prompt, and with all that was steered in."""
+class _Progress:
+    """Of a turn, which lasts until Claude Code is done with the prompt and with each steer."""
 
     inputs: dict[str, asyncio.Future[bool]] = Factory(dict)  # whether the model took each
     texts: list[str] = Factory(list)
@@ -55,7 +55,7 @@ class ClaudeDriver:
         self._process: Process | None = None
         self._reading: asyncio.Task[None] | None = None
         self._usage_reads: set[asyncio.Task[None]] = set()
-        self._turn: _Turn | None = None
+        self._turn: _Progress | None = None
         self._crash: ProgramCrashed | None = None
         self._overridden_rules: list[str] = []
         self._closed = False
@@ -87,7 +87,7 @@ class ClaudeDriver:
             await self._turn.ended.wait()
         if self._crash:
             raise self._crash
-        turn = self._turn = _Turn()
+        turn = self._turn = _Progress()
         self._send_input(turn, prompt)
         try:
             await turn.ended.wait()
@@ -177,7 +177,7 @@ class ClaudeDriver:
             rules = {"allow": approved_rules(self._settings), "ask": self._overridden_rules}
             await self._connection.request("apply_flag_settings", settings={"permissions": rules})
 
-    def _send_input(self, turn: _Turn, text: str) -> asyncio.Future[bool]:
+    def _send_input(self, turn: _Progress, text: str) -> asyncio.Future[bool]:
         id = str(uuid.uuid4())
         turn.inputs[id] = asyncio.get_running_loop().create_future()
         message = {"role": "user", "content": text}

@@ -24,8 +24,8 @@ _GONE = ("no rollout found", "invalid session id", "not found", "is archived", "
 
 
 @define
-class _Turn:
-    """It lasts until the subagents have ended too, so that none works unwatched."""
+class _Progress:
+    """Of a turn, which lasts until the subagents have ended too, so that none works unwatched."""
 
     ended: bool = False  # in the conversation's own thread
     interrupted: bool = False
@@ -47,7 +47,7 @@ class CodexDriver:
         self._started_at = datetime.now(UTC)
         self._server: AppServer | None = None
         self._thread = self._model = self._board_server = ""
-        self._turn: _Turn | None = None
+        self._turn: _Progress | None = None
         self._notifications: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
         # Each of these is by thread.
         self._running: dict[str, str] = {}  # the id of its turn
@@ -80,7 +80,7 @@ class CodexDriver:
         await self._listener.conversation_opened(self._thread, resumed=bool(resumed))
 
     async def run_turn(self, prompt: str) -> str | None:
-        self._turn = turn = _Turn()
+        self._turn = turn = _Progress()
         try:
             await self._request("turn/start", threadId=self._thread, input=_input(prompt))
             while not turn.ended or self._running:
@@ -184,7 +184,7 @@ class CodexDriver:
             await self._try("turn/interrupt", threadId=thread, turnId=turn)
         return None
 
-    async def _follow(self, turn: _Turn) -> None:
+    async def _follow(self, turn: _Progress) -> None:
         """Report new usage, and handle the next notification if one comes soon."""
         assert self._server
         try:
@@ -212,7 +212,7 @@ class CodexDriver:
                 await self.interrupt()
         return None
 
-    async def _turn_started(self, turn: _Turn, thread: str, id: str) -> None:
+    async def _turn_started(self, turn: _Progress, thread: str, id: str) -> None:
         self._running[thread] = id
         if turn.interrupted:
             await self._interrupt_thread(thread)
@@ -223,7 +223,7 @@ class CodexDriver:
                 turn.error = TurnFailed(f"cannot read the usage of Codex's subagent: {error}")
                 await self.interrupt()
 
-    async def _turn_completed(self, turn: _Turn, thread: str, result: dict[str, Any]) -> None:
+    async def _turn_completed(self, turn: _Progress, thread: str, result: dict[str, Any]) -> None:
         if self._running.get(thread, result["id"]) != result["id"]:
             return
         self._running.pop(thread, None)
@@ -236,7 +236,7 @@ class CodexDriver:
             if result["status"] != "completed":
                 await self.interrupt()
 
-    async def _item_started(self, turn: _Turn, item: dict[str, Any]) -> None:
+    async def _item_started(self, turn: _Progress, item: dict[str, Any]) -> None:
         if item["type"] == "userMessage" and item.get("clientId") in turn.steers:
             turn.steers.pop(item["clientId"]).set_result(not turn.interrupted)
         elif item.get("server") != self._board_server and (
@@ -244,7 +244,7 @@ class CodexDriver:
         ):
             await self._listener.tool_called(use)
 
-    async def _item_completed(self, turn: _Turn, item: dict[str, Any]) -> None:
+    async def _item_completed(self, turn: _Progress, item: dict[str, Any]) -> None:
         if item["type"] == "agentMessage":
             turn.text = item["text"]
         elif item["type"] == "contextCompaction":
