@@ -7,7 +7,7 @@ from pathlib import Path
 from callboard.actors.errors import CallboardError
 from callboard.models.program_files import read_lines
 
-from .codex_transcript import Turn, turns
+from .codex_transcript import TurnStatus, turns
 
 _QUEUE_SECONDS = 120
 
@@ -17,9 +17,9 @@ class CodexThread:
         self.id = id
         self._transcript = transcript
         self._offset = 0
-        self._turn = Turn()
+        self._turn = TurnStatus()
 
-    def latest_turn(self) -> Turn:
+    def latest_turn(self) -> TurnStatus:
         """From the transcript, since Codex runs no hook when a turn fails."""
         if self._transcript:
             with suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from callboard.server.project.home import Home
 from callboard.server.project.wait_for_mail import POLL_SECONDS, Unread, poll, require_board
 
 from .codex_thread import CodexThread
-from .codex_transcript import Turn
+from .codex_transcript import TurnStatus
 from .hook_input import HookInput
 from .process import ClientProcess
 from .program import Program
@@ -78,7 +78,7 @@ class Hook:
         unfinished = event in _NO_TURN_ENDED or earlier not in (None, client)
         if event == "SessionStart":
             self._pause(min(deadline, self._began + _CONNECT_SECONDS))
-        wait, last_turn = 0.0, Turn()
+        wait, last_turn = 0.0, TurnStatus()
         while True:
             self._tick()
             if (turn := self._turn()) != last_turn:
@@ -103,8 +103,8 @@ class Hook:
             is_due = unfinished or self._wakes.read().woken_for
             wait = 0 if is_due else min(left, POLL_SECONDS)
 
-    def _turn(self) -> Turn:
-        return self.codex.latest_turn() if self.codex else Turn()
+    def _turn(self) -> TurnStatus:
+        return self.codex.latest_turn() if self.codex else TurnStatus()
 
     def _poll(self, wait: float) -> Unread | None:
         try:
