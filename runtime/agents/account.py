@@ -105,8 +105,7 @@ class Account:
             written = {}
 
         def charge_missing(stored: _Stored, charge: _Charge) -> _Stored | None:
-            ids = {key.partition(":")[0] for key in written}
-            calls = written | {id: call for id, call in stored.begun.items() if id not in ids}
+            calls = written | {id: call for id, call in stored.begun.items() if id not in written}
             alias, config = self._session.alias, self._session.engine.view.config
             billed = _sum(*calls.values())
             for key, call in reversed(calls.items()):  # the unreported ones are the latest

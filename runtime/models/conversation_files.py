@@ -9,7 +9,7 @@ from attrs import frozen
 
 from callboard.actors.model_call import ModelCall
 
-from .program_calls import CALL_LINES, CallReader, call_key
+from .program_calls import CALL_LINES, CallReader, call_id
 from .program_files import Fields, claude_subagent_files, read_lines
 
 
@@ -20,7 +20,7 @@ class ConversationFiles:
     id: str
 
     def calls_since(self, since: float) -> dict[str, ModelCall]:
-        """By `call_key`, oldest first, with those of its subagents."""
+        """By `call_id`, oldest first, with those of its subagents."""
         began: dict[str, float] = {}
         calls: dict[str, ModelCall] = {}
         files = self._claude_files() if self.program == "claude" else self._codex_files(since)
@@ -28,7 +28,7 @@ class ConversationFiles:
             reader = CallReader()
             with suppress(FileNotFoundError):
                 for line in read_lines(path, wanted=CALL_LINES):
-                    call, key = reader.read(line), call_key(line)
+                    call, key = reader.read(line), call_id(line)
                     # A Codex subagent's file may begin with a copy of its parent's.
                     if call and key and line.get("payload", "thread_id") == thread:
                         began[key] = min(line.at or 0, began.get(key, line.at or 0))

@@ -1,8 +1,11 @@
 """The model calls in Claude Code's and Codex's files, for run agents, hooks and transcripts.
 
 Claude Code writes a line for each block of a reply, and an early one may undercount its output. A
-call of its own, such as a compaction, is two lines: what was sent, and what came. Codex writes one
-line for each call, and names the provider and the tier only when a thread's settings change.
+call of its own, such as a compaction, is two lines: what was sent, and what came. Some releases
+echo a subagent's replies in the session's own file, which may be the only record of them.
+
+Codex writes one line for each call, and names the provider and the tier only when a thread's
+settings change.
 """
 
 import re
@@ -33,6 +36,8 @@ class CallReader:
         match line.get("type"):
             case "assistant":
                 return claude_call(line.part("message"))
+            case "progress" if reply := echoed(line):
+                return claude_call(reply.part("message"))
             case "attachment" if line.get("attachment", "type") == "model_call":
                 self.model = line.text("attachment", "sent", "model") or self.model
                 if came := line.get("attachment", "came"):
@@ -63,11 +68,16 @@ def claude_call(response: Fields, model: str | None = None) -> ModelCall:
 
 
 def call_id(line: Fields) -> str | None:
-    """It is the same in each line of one call, and in a fork's copy of them."""
+    """What makes a call count once: it is the same in each of its lines, and in every copy.
+
+    A request's id is not. A side question's copy of the conversation has new ones.
+    """
+    line = echoed(line) or line
     return line.text("message", "id") or line.text("payload", "response_id") or line.text("uuid")
 
 
-def call_key(line: Fields) -> str | None:
-    """What makes a call count once. A side question repeats a message's id in a new request."""
-    id, request = call_id(line), line.text("requestId")
-    return f"{id}:{request}" if id and request else id
+def echoed(line: Fields) -> Fields | None:
+    """The line of a subagent's reply that a `progress` line of its parent's holds."""
+    if line.get("type") == "progress" and line.get("data", "message", "type") == "assistant":
+        return line.part("data", "message")
+    return None

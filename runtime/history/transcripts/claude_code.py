@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
+from callboard.models.program_calls import echoed
 from callboard.models.program_files import Fields
 
 from . import claude_inbox
@@ -48,7 +49,9 @@ def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
     reader = _Reader(index)
     for agent in index.agents:
         if agent.parent and not agent.has_lines and not agent.is_teammate:
-            yield Skipped("subagents' model calls, since their files are missing")
+            # Only a reply that calls a tool is echoed.
+            which = "last model calls" if agent.has_echoes else "model calls"
+            yield Skipped(f"subagents' {which}, since their files are missing")
     streams = [(start, reader.session(file)) for start, file in index.files]
     yield from merged([*streams, *((0, reader.inbox(file)) for file in inboxes)])
 
@@ -84,14 +87,14 @@ class _Reader:
 
     def _line(self, line: Fields) -> Iterator[Entry]:
         kind = line.get("attachment", "type") or line.get("type")
+        if (kind in ("assistant", "model_call") or echoed(line)) and (
+            call := self._index.calls.pop(call_key(line), None)
+        ):
+            yield Spent(speaker=self._index.agent_of(line).name, call=call, at=line.at)
         if kind not in ("user", "assistant", "queued_command", "model_call"):
             yield Skipped("lines that are no messages")
             return
         agent = self._index.agent_of(line)
-        if kind in ("assistant", "model_call") and (
-            call := self._index.calls.pop(call_key(line), None)
-        ):
-            yield Spent(speaker=agent.name, call=call, at=line.at)
         is_queued = kind == "queued_command"
         text = text_of(
             line.part(*(("attachment", "prompt") if is_queued else ("message", "content")))

@@ -8,7 +8,7 @@ from pathlib import Path
 from attrs import define
 
 from callboard.actors.model_call import ModelCall
-from callboard.models.program_calls import CallReader, call_id
+from callboard.models.program_calls import CallReader, call_id, echoed
 from callboard.models.program_files import Fields, claude_subagent_files
 
 from .input_file import InputFile
@@ -27,6 +27,7 @@ class Agent:
     parent: "Agent | None" = None  # a session's own agent has none
     is_teammate: bool = False
     has_lines: bool = False
+    has_echoes: bool = False  # its parent's file has calls of its
     has_spawn: bool = False  # the call that started it is in these files
 
     @property
@@ -35,7 +36,7 @@ class Agent:
 
 
 def call_key(line: Fields) -> bytes:
-    return digest(call_id(line) or line.value, line.get("requestId"))
+    return digest(call_id(line) or line.value)
 
 
 def tool_calls(line: Fields) -> list[Fields]:
@@ -63,6 +64,10 @@ class Index:
         return list(dict.fromkeys([*self._sessions.values(), *spawned, *self.subagents.values()]))
 
     def agent_of(self, line: Fields) -> Agent:
+        if echoed(line):
+            found = self.subagents.get(line.text("data", "agentId"))
+            if found := found or self.spawns.get(line.text("parentToolUseID")):
+                return found
         if line.get("isSidechain"):
             found = self.subagents.get(line.text("agentId")) or self._inline.get(line.text("uuid"))
             if found:
@@ -73,6 +78,9 @@ class Index:
         start, reader = None, CallReader()
         for line in lines_with(file, WANTED, quiet=True):
             kind = line.get("type")
+            if echoed(line) and (call := reader.read(line)):
+                self.agent_of(line).has_echoes = True
+                self._count(line, call)
             if kind not in ("user", "assistant", "attachment"):
                 continue
             start = start or line.at
@@ -148,7 +156,7 @@ class Index:
         return next((a for a in self._prompts.get(digest(prompt), ()) if not a.has_lines), None)
 
     def _name(self) -> None:
-        self.failed -= {id for id, agent in self.spawns.items() if agent.has_lines}
+        self.failed -= {id for id, a in self.spawns.items() if a.has_lines or a.has_echoes}
         agents = self.agents
         for agent in agents:
             if agent.is_teammate and not agent.main.name:

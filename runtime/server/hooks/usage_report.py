@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import Factory, asdict, define, frozen
+from attrs import Factory, asdict, define, evolve, frozen
 
 from callboard.actors.model_call import ModelCall
-from callboard.models.program_calls import CALL_LINES, CallReader, call_id
+from callboard.models.program_calls import CALL_LINES, CallReader, call_id, echoed
 from callboard.models.program_files import claude_subagent_files, read_lines
 from callboard.server.project.client import NoServer
 from callboard.server.project.defaults import MOST_CHARGES
@@ -42,6 +42,16 @@ class _Written:
     call: ModelCall
     at: float | None
     start: int  # where its first line is
+    is_echo: bool  # so the subagent's own file, if there is one, may have a higher count
+
+
+@frozen
+class _Gain:
+    """What a file has that was not reported."""
+
+    calls: dict[str, _Written]
+    offset: int  # where the next reading begins
+    unfinished: str | None = None  # the last call, left out as a line to come may raise its tokens
 
 
 class UsageReporter:
@@ -63,38 +73,56 @@ class UsageReporter:
         """Includes what a killed client left unreported. With no server, it is kept for later."""
         with suppress(NoServer), self._file.editing() as record:
             for name, progress in record.transcripts.items():
-                files = [Path(name)]
-                if progress.program is Program.CLAUDE:
-                    files += claude_subagent_files(files[0])
-                for path in files:
-                    with suppress(FileNotFoundError):  # not written yet, or cleaned up
-                        self._send_file(path, progress)
+                self._send_conversation(Path(name), progress)
 
-    def _send_file(self, path: Path, progress: _Progress) -> None:
-        status, offset = path.stat(), progress.offsets.get(str(path), 0)
-        if status.st_size == offset:
-            return
-        if status.st_size < offset:
-            offset = 0  # it was rewritten
-        reader = progress.readers.setdefault(str(path), CallReader())
-        found: dict[str, _Written] = {}
-        unfinished = None  # the last call, if a line that is still to come may raise its tokens
-        for line in read_lines(path, offset, CALL_LINES):
-            offset = line.end
-            if (call := reader.read(line)) and call.tokens and (id := call_id(line)):
-                first = found.get(id) or _Written(call, line.at, line.start)
-                fuller = call if call.tokens >= first.call.tokens else first.call
-                found[id] = _Written(fuller, line.at, first.start)
-                is_open = line.get("message") and line.get("message", "stop_reason") is None
-                unfinished = id if is_open else None
-        if unfinished and time.time() < status.st_mtime + _SETTLED_SECONDS:
-            offset = found.pop(unfinished).start
-        since = progress.since
-        self._charge({id: w.call for id, w in found.items() if w.at is None or w.at >= since})
-        progress.offsets[str(path)] = offset
+    def _send_conversation(self, transcript: Path, progress: _Progress) -> None:
+        """A call may be in several of its files, and only its first charge counts."""
+        paths = [transcript]
+        if progress.program is Program.CLAUDE:
+            paths += claude_subagent_files(transcript)
+        gains: dict[str, _Gain] = {}
+        for path in paths:
+            with suppress(FileNotFoundError):  # not written yet, or cleaned up
+                gains[str(path)] = _read_gain(path, progress)
+        unfinished = {gain.unfinished for gain in gains.values()}
+        calls: dict[str, ModelCall] = {}
+        for gain in gains.values():
+            for id, written in gain.calls.items():
+                is_new = written.at is None or written.at >= progress.since
+                if is_new and not (written.is_echo and id in unfinished):
+                    calls[id] = _fuller(written.call, calls.get(id))
+        self._charge(calls)
+        progress.offsets |= {path: gain.offset for path, gain in gains.items()}
 
     def _charge(self, calls: dict[str, ModelCall]) -> None:
         charges = [{"key": id, "call": asdict(call)} for id, call in calls.items()]
         for start in range(0, len(charges), MOST_CHARGES):
             with hook_client(self._home, self._alias) as client:
                 client.post("/api/charges", {"charges": charges[start : start + MOST_CHARGES]})
+
+
+def _read_gain(path: Path, progress: _Progress) -> _Gain:
+    status, offset = path.stat(), progress.offsets.get(str(path), 0)
+    if status.st_size == offset:
+        return _Gain({}, offset)
+    if status.st_size < offset:
+        offset = 0  # it was rewritten
+    reader = progress.readers.setdefault(str(path), CallReader())
+    found: dict[str, _Written] = {}
+    unfinished = None
+    for line in read_lines(path, offset, CALL_LINES):
+        offset = line.end
+        if (call := reader.read(line)) and call.tokens and (id := call_id(line)):
+            echo = echoed(line)
+            first = found.get(id) or _Written(call, line.at, line.start, is_echo=bool(echo))
+            found[id] = evolve(first, call=_fuller(call, first.call), at=line.at)
+            reply = (echo or line).part("message")
+            unfinished = id if reply.value and reply.get("stop_reason") is None else None
+    if unfinished and time.time() < status.st_mtime + _SETTLED_SECONDS:
+        offset = found.pop(unfinished).start
+        return _Gain(found, offset, unfinished)
+    return _Gain(found, offset)
+
+
+def _fuller(call: ModelCall, other: ModelCall | None) -> ModelCall:
+    return other if other and other.tokens > call.tokens else call

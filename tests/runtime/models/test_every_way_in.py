@@ -3,6 +3,7 @@
 import asyncio
 import json
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from acp.schema import Usage
@@ -17,6 +18,7 @@ from callboard.agents.acp.usage import UsageMeter
 from callboard.agents.claude.usage import UsageReporter as ClaudeUsage
 from callboard.agents.codex.usage import UsageReader
 from callboard.models.charging import charge_for
+from callboard.models.conversation_files import ConversationFiles
 from callboard.server.hooks.program import Program
 from callboard.server.hooks.usage_report import UsageReporter
 
@@ -184,3 +186,82 @@ def test_through_an_acp_agent(row):
     meter.model = row.model
     asyncio.run(meter.end_prompt(Usage.model_validate(row.usage)))
     assert_right(charges_of(heard.usage), row)
+
+
+def reply(id, output=10, stop="end_turn", **more):
+    [line] = claude_lines(TABLE[0])
+    usage = {"input_tokens": 100, "output_tokens": output}
+    line["message"] |= {"id": id, "usage": usage, "stop_reason": stop}
+    return line | {"uuid": f"{id} {output} {more}", "requestId": f"request of {id}", **more}
+
+
+def echo(id):
+    """As Claude Code 2.1.34 wrote it: with the output that the reply began with."""
+    data = {"type": "agent_progress", "agentId": "a1", "message": reply(id, 1, stop=None)}
+    about = {"sessionId": "s", "uuid": f"echo of {id}", "timestamp": AT, "isSidechain": False}
+    return {"type": "progress", "data": data, "parentToolUseID": "tool", **about}
+
+
+SUBAGENT = {"isSidechain": True, "agentId": "a1"}
+# A session's lines, its subagent's, and the tokens of each call.
+CONVERSATIONS = {
+    "a subagent that is only echoed": (
+        [reply("one"), echo("two"), echo("two"), echo("three"), reply("four")],
+        [],
+        [101, 101, 110, 110],
+    ),
+    "a subagent that also has its own file": (
+        [reply("one"), echo("two"), reply("three")],
+        [reply("two", 50, **SUBAGENT)],
+        [110, 110, 150],
+    ),
+    "a side question that repeats the conversation": (
+        [reply("one")],
+        [reply("one", requestId="another", **SUBAGENT), reply("two", 20, **SUBAGENT)],
+        [110, 120],
+    ),
+}
+
+
+def as_a_transcript(session):
+    return charges_in(session)
+
+
+def as_a_run_agents_files(session):
+    files = ConversationFiles(program="claude", folder=str(session.parent.parent), id="s")
+    return files.calls_since(0).values()
+
+
+def as_hooks_read_it(session, *later):
+    """Each of `later` changes the files, and then the hook runs again."""
+    folder = session.parent
+    with Embedded(folder, log=folder / "board.db") as server:
+        server.call(server.token("api"), "peer_list")
+        UsageReporter(server.home, "api").follow(Program.CLAUDE, session, 0)
+        UsageReporter(server.home, "api").send()
+        for change in later:
+            change()
+            UsageReporter(server.home, "api").send()
+    return charges_in(folder / "board.db")
+
+
+def write_conversation(folder, own, subagents):
+    (folder / "project/s/subagents").mkdir(parents=True, exist_ok=True)
+    if subagents:
+        write_lines(folder / "project/s/subagents/agent-a1.jsonl", *subagents)
+    return write_lines(folder / "project/s.jsonl", *own)
+
+
+@pytest.mark.parametrize("read", [as_a_transcript, as_a_run_agents_files, as_hooks_read_it])
+@pytest.mark.parametrize("name", CONVERSATIONS)
+def test_each_of_claude_codes_calls_counts_once_wherever_it_is_written(tmp_path, name, read):
+    own, subagents, tokens = CONVERSATIONS[name]
+    session = write_conversation(tmp_path, own, subagents)
+    assert sorted(each.tokens for each in read(session)) == tokens
+
+
+def test_a_hook_takes_no_echo_for_a_reply_that_the_subagent_is_still_writing(tmp_path):
+    own, begun = [echo("one"), reply("two")], reply("one", 1, stop=None, **SUBAGENT)
+    session = write_conversation(tmp_path, own, [begun])
+    finish = partial(write_conversation, tmp_path, own, [begun, reply("one", 50, **SUBAGENT)])
+    assert [each.tokens for each in as_hooks_read_it(session, finish)] == [110, 150]

@@ -342,3 +342,20 @@ def test_a_real_run_imports_the_tokens_served(program, script, arguments, patter
     assert len({call.alias for call in found.calls}) == 2
     bodies = [message.body for message in found.messages]
     assert bodies == ["Begin.", "Count the files.", "Three files.", "All done."]
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+def test_a_call_that_only_its_parents_file_has_is_the_subagents(tmp_path, is_error):
+    inner = claude(2, "assistant", tool("t2", "Bash"), call="two")
+    data = {"type": "agent_progress", "agentId": "a1", "message": inner}
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": "Two.", "is_error": is_error}
+    path = write(
+        tmp_path / "s.jsonl",
+        claude(0, "user", "Begin."),
+        claude(1, "assistant", tool("t1", "Task", prompt="Count.", subagent_type="Explore"), "one"),
+        claude(2, "progress", None, data=data, parentToolUseID="t1"),
+        claude(3, "user", [result]),
+    )
+    found = Imported(path)
+    assert [(c.alias, c.tokens) for c in found.calls] == [("assistant", 101), ("explore", 101)]
+    assert "subagents' last model calls" in found.notes
