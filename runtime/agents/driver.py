@@ -62,8 +62,8 @@ class Listener(Protocol):
 
     async def conversation_opened(self, id: str, *, resumed: bool) -> None: ...
 
-    def model_chosen(self, provider: str | None, model: str) -> None:
-        """Before its first request, if the program will report no cost for this model."""
+    def model_chosen(self, provider: str | None, model: str | None) -> None:
+        """Before a request, if the program may report no cost for this model. `None` undoes it."""
 
     def files_found(self, files: ConversationFiles) -> None:
         """As it starts, if the program writes its model calls where they can be read back."""

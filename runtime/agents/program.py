@@ -124,7 +124,7 @@ class Program:
                 stored = {"id": id, **self._place}
                 await in_task(operations.store_now(self.session, _CONVERSATION, stored))
 
-    def model_chosen(self, provider: str | None, model: str) -> None:
+    def model_chosen(self, provider: str | None, model: str | None) -> None:
         self._model = provider, model
 
     def files_found(self, files: ConversationFiles) -> None:

@@ -1,6 +1,7 @@
 """An ACP agent whose prompts are its script: each line that is a JSON list is one step.
 
-Its arguments are traits: no-http, signed-out, load, resume and deaf (it ignores a cancel).
+Its arguments are traits: no-http, signed-out, load, resume, deaf (it ignores a cancel) and auto
+(it names no model).
 It appends what it is sent to acp.jsonl, in its folder.
 """
 
@@ -51,7 +52,7 @@ class Agent:
         if "signed-out" in TRAITS:
             raise RequestError.auth_required()
         record("servers", [server.model_dump(exclude_none=True) for server in mcp_servers])
-        return {"sessionId": "one"} | options("small")
+        return {"sessionId": "one"} | options("auto" if "auto" in TRAITS else "small")
 
     async def resume_session(self, session_id, **_):
         if session_id != "one":

@@ -87,6 +87,9 @@ class AcpDriver:
         if not resumed:
             await self._open(servers)
         await self._listener.conversation_opened(self._session, resumed=resumed)
+        with suppress(TurnFailed):  # each turn tries again, and fails with the reason
+            await self._choose_model()
+            self._meter.report_model()
 
     async def run_turn(self, prompt: str) -> str | None:
         self._in_turn, self._interrupted, self._additions = True, False, [prompt]
@@ -256,6 +259,7 @@ class AcpDriver:
             self._prompt = None
             cancelling.cancel()
         await self._meter.end_prompt(prompt.usage)
+        self._meter.report_model()  # it may have changed, or turned out to report its cost
         text = "".join(prompt.text)
         if prompt.failed:
             raise RequestError(0, text.strip() or "its turn failed")

@@ -1,5 +1,7 @@
 """An ACP agent's tokens, which come with each prompt's reply, and its running total of cost."""
 
+import re
+
 from acp.schema import Cost, Usage
 from attrs import evolve
 
@@ -7,6 +9,9 @@ from callboard.actors.model_call import ModelCall
 from callboard.models.usage import read_usage
 
 from ..driver import Listener
+
+# These stand for whichever model the agent picks, so they say nothing of a price.
+_NO_MODEL = re.compile(r"(auto|default|best|haiku|sonnet|opus|opusplan)(\[\w+\])?", re.I)
 
 
 class UsageMeter:
@@ -19,6 +24,11 @@ class UsageMeter:
         self.total: float | None = None
         self._counting = False
         self._counted = False
+
+    def report_model(self) -> None:
+        """A model needs a price, unless the agent has shown that it reports its own cost."""
+        needs_price = not self.total and not _NO_MODEL.fullmatch(self.model or "")
+        self._listener.model_chosen(None, self.model if needs_price else None)
 
     def begin_prompt(self) -> None:
         self._counting, self._counted = self.total is not None, False
