@@ -80,6 +80,7 @@ class Program:
         assert self._driver
         await self._settle(for_good=True)
         self._turn = self._latest = turn
+        known_before = self._known_pins
         try:
             await turn.check(*self._model)
             turn.raise_if_stopped()
@@ -97,7 +98,9 @@ class Program:
             with self._secrets_hidden():
                 final = await turn.run(self._driver, text)
         except BaseException as error:
-            self._known_pins = set()  # the prompt may not have reached it
+            if self._known_pins != known_before:
+                # The prompt may not have reached it. What is left here makes the next list them.
+                self._known_pins = known_before - set(turn.pins)
             if isinstance(error, Halted | RetryLater | TurnFailed):  # after any other it is stopped
                 await self._settle(for_good=False)  # it may not have written everything yet
             raise

@@ -434,3 +434,22 @@ def test_a_reply_does_not_overtake_the_postponed_turn_that_asked_for_it(board, c
     board.settle(PATIENCE)
     clock.advance(6)
     assert job.result(PATIENCE).body == "shipped"
+
+
+def test_a_change_of_pins_is_told_again_if_the_turn_that_had_it_failed(board):
+    async def script(program, prompt):
+        if prompt["messages"][-1]["body"] == "fail":
+            raise TurnFailed("the provider is down")
+        return "done"
+
+    def pins_with(body):
+        board.operator.send("api", body)
+        prompt = agent.next_prompt()
+        board.settle(PATIENCE)
+        return "pins" in prompt and [pin["name"] for pin in prompt["pins"]]
+
+    board.join("api", groups=["crew"], on_message=(agent := ScriptedAgent(script)))
+    board.operator.send("#crew", "use tabs", pin="style", mode="context")
+    assert [pins_with("fail"), pins_with("one")] == [["style"], ["style"]]
+    board.operator.send("#crew", "", pin="style", mode="context")
+    assert [pins_with("fail"), pins_with("two"), pins_with("three")] == [[], [], False]
