@@ -244,6 +244,22 @@ class Charge(Command):
 
 
 @value
+class BeginRequest(Command):
+    """A model is about to be called. A `Charge` with this key ends it, or a `DropRequest`."""
+
+    key: str
+    model: str | None = None
+    cause: str | None = None
+
+
+@value
+class DropRequest(Command):
+    """There is nothing to charge for it."""
+
+    key: str
+
+
+@value
 class Navigate(Command):
     path: str
 

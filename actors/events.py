@@ -212,6 +212,20 @@ class Charged(Event):
 
 
 @frozen
+class RequestBegan(Event):
+    """A model is being called, and may bill for it."""
+
+    key: str
+    model: str | None = None
+    cause: str | None = None
+
+
+@frozen
+class RequestDropped(Event):
+    key: str
+
+
+@frozen
 class Paused(Event):
     ids: tuple[str, ...] = ()  # the mail whose senders are told
     wholly: bool = False  # answers and notices wait too

@@ -64,7 +64,7 @@ class JobReport:
     id: str
     finished: int = 0  # how many of the receiver's sends need not be waited for any longer
     quiet: bool = False  # the reporting node has no more work in it
-    sends: int = 0  # from here to `unpriced`, what was used since the last report
+    sends: int = 0  # from here to `uncounted`, what was used since the last report
     turns: int = 0
     bytes: int = 0
     tokens: int = 0
@@ -75,6 +75,7 @@ class JobReport:
     cache_write_1h: int = 0
     output: int = 0
     unpriced: int = 0
+    uncounted: int = 0
     spent: Budget | None = None  # 0 for each allowance that the nodes together have used up
     answered: bool = False  # so its first recipient need not
     state: JobState = JobState.RUNNING

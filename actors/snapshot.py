@@ -72,14 +72,14 @@ _STORED_NAMES: dict[type, str] = {
     OpenAsk: "asker recipient digest blocks key started reply_held handling job at",
     UsageTable: "most total sessions groups threads models jobs running_jobs parents",
     UsageRow: """sends turns bytes tokens nanos refusals input cache_read cache_write
-        cache_write_1h output unpriced""",
+        cache_write_1h output unpriced uncounted""",
     BudgetMeters: "turns tokens cost",
     Meter: "total base times totals",
     RemoteState: "identity id_suffix outlets=outgoing inlets=incoming",
     OutgoingQueue: "last pending",
     IncomingLog: "last receipts",
     SessionState: """alias online own_inbound default_budget path mailbox held
-        windows=recent_mail spending last_read failed_at bursts store changed_at""",
+        windows=recent_mail spending last_read failed_at bursts store changed_at requests""",
     Mailbox: """steer queue notes in_handlers=running paused wholly_paused turns_while_paused
         turn_charged reserved losers""",
     MailboxEntry: "letter seen redelivered failures interruptions pause_told due postponed halted",

@@ -16,7 +16,7 @@ from .messages import CALLBOARD, Reason
 from .model_call import TOKEN_KINDS, ModelCall
 from .outcomes import IN_MAILBOX
 
-TOKEN_DETAILS = (*TOKEN_KINDS, "unpriced")
+TOKEN_DETAILS = (*TOKEN_KINDS, "unpriced", "uncounted")
 _details_of = attrgetter(*TOKEN_DETAILS)
 _counts = TypeRegistry()
 
@@ -33,6 +33,7 @@ class Counts:
 
     `input` (fresh input only) to `output` are parts of `tokens`. They leave out what was charged
     only as a total. `unpriced` is the tokens that had no price, and so are not in `cost`.
+    `uncounted` is the model calls whose cost is unknown, in whole or in part.
     """
 
     sends: int = 0
@@ -48,6 +49,7 @@ class Counts:
     cache_write_1h: int = field(default=0, eq=False)
     output: int = field(default=0, eq=False)
     unpriced: int = field(default=0, eq=False)
+    uncounted: int = field(default=0, eq=False)
 
 
 class _Breakdown(dict[str, Counts]):
@@ -96,6 +98,7 @@ class UsageRow:
     cache_write_1h: int = 0
     output: int = 0
     unpriced: int = 0
+    uncounted: int = 0
 
     def charge(
         self, tokens: int, cost: float, call: ModelCall | None = None, unpriced: bool = False
@@ -110,6 +113,7 @@ class UsageRow:
             self.cache_write += call.cache_write
             self.cache_write_1h += call.cache_write_1h
             self.output += call.output
+            self.uncounted += call.uncounted
 
     def add(self, other: "UsageRow", sign: int = 1) -> None:
         """With a `sign` of -1 it subtracts."""
@@ -124,6 +128,7 @@ class UsageRow:
         self.cache_write_1h += sign * other.cache_write_1h
         self.output += sign * other.output
         self.unpriced += sign * other.unpriced
+        self.uncounted += sign * other.uncounted
         if other.refusals:
             refusals = Counter(self.refusals)
             refusals.update({reason: sign * count for reason, count in other.refusals.items()})
@@ -148,6 +153,7 @@ class UsageRow:
             "cache_write_1h": self.cache_write_1h,
             "output": self.output,
             "unpriced": self.unpriced,
+            "uncounted": self.uncounted,
         }
 
 

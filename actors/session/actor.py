@@ -11,7 +11,7 @@ from ..config import Config
 from ..dispatcher import DispatchedActor, Dispatcher, dispatch_table
 from ..messages import Status
 from ..outcomes import Delivery
-from . import expiry, handling, navigation, pausing, verdicts
+from . import expiry, handling, navigation, pausing, requests, verdicts
 from .context import JobFacts, SessionContext
 from .state import SessionState, applies
 
@@ -29,6 +29,8 @@ RECEIVERS = dispatch_table(
         cmd.Reject: expiry,
         cmd.Navigate: navigation,
         cmd.Look: navigation,
+        cmd.BeginRequest: requests,
+        cmd.DropRequest: requests,
         # From the router.
         protocol.AckAnswered: handling,
         protocol.WithdrawUnread: expiry,

@@ -42,6 +42,8 @@ class SessionState:
     bursts: dict[str, Burst] = Factory(dict)  # by kind of notice
     store: Store = Factory(Store)
     changed_at: float = 0.0  # when it last became busy, idle, paused or offline
+    # By key, the model and the cause of each request that has not been charged yet.
+    requests: dict[str, tuple[str | None, str | None]] = Factory(dict)
     # These follow from the config.
     limits: Limits = field(default=Limits(), init=False)
     inbound: Inbound | None = field(default=None, init=False)
@@ -227,8 +229,17 @@ class SessionState:
         if not self.mailbox.running:
             self.changed_at = event.at
 
+    @applies(ev.RequestBegan)
+    def _request_began(self, event: ev.RequestBegan) -> None:
+        self.requests[event.key] = event.model, event.cause
+
+    @applies(ev.RequestDropped)
+    def _request_dropped(self, event: ev.RequestDropped) -> None:
+        self.requests.pop(event.key, None)
+
     @applies(ev.Charged)
     def _charged(self, event: ev.Charged) -> None:
+        self.requests.pop(event.key or "", None)
         self.spending.charge(event.at, event.tokens, event.cost, self.budget)
         self.mailbox.turns_while_paused += self.mailbox.paused and not self.mailbox.turn_charged
         self.mailbox.turn_charged = True

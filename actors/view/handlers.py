@@ -112,6 +112,12 @@ class HandlersView(BaseView):
         ask = self._router.asks.get(id)
         return ask.job if ask else None
 
+    def open_requests(self) -> Iterator[tuple[str, str, str | None, str | None]]:
+        """The alias, key, model and cause of each model's request that is yet to be charged."""
+        for alias, session in self._state.sessions.items():
+            for key, (model, cause) in session.requests.items():
+                yield alias, key, model, cause
+
     def finished_steps(self, alias: str, id: str) -> FinishedSteps:
         steps = self._router.steps.get(key_name(alias, id)) or Steps()
         marks = {use: result.mark for use, result in steps.results.items()}

@@ -4,20 +4,24 @@ import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import cache, wraps
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.tracers.context import register_configure_hook
 
 from callboard.actors.model_call import ModelCall
 from callboard.core.engine.drivers.threads import drive
-from callboard.models.loops import in_task
+from callboard.models.loops import in_task, to_its_end
 from callboard.models.prices import provider_at
-from callboard.models.usage import read_usage
+from callboard.models.usage import hosted_tools_in, read_usage
 
+from ._langchain_embeddings import hook_embeddings
 from ._meter import Request, current_meter, setting
 from ._raw_responses import raw_in, read_raw
+from ._threads import carry_to_threads
 
 _URL_ENDINGS = ("api_base", "api_url", "base_url", "endpoint_url")
 _NAME_KEYS = ("model_name", "model", "model_id")  # each provider's package has its own
@@ -25,10 +29,29 @@ _NAME_KEYS = ("model_name", "model", "model_id")  # each provider's package has 
 # Unlike a config's callbacks, this reaches a model that is called with a config of its own.
 _callback: ContextVar[Any] = ContextVar("callboard_langchain_callback", default=None)
 register_configure_hook(_callback, inheritable=True)
+carry_to_threads(_callback)
 
 
 def metering_models() -> AbstractContextManager[None]:
+    _hook_models()
     return setting(_callback, _Metering())
+
+
+@cache
+def _hook_models() -> None:
+    hook_embeddings()
+    kind: Any
+    for kind in (BaseChatModel, BaseLLM):
+        kind.agenerate = _outlasting(kind.agenerate)
+
+
+def _outlasting(method: Any) -> Any:
+    @wraps(method)
+    async def agenerate(*args: Any, **options: Any) -> Any:
+        work = method(*args, **options)
+        return await (to_its_end(work) if current_meter() else work)
+
+    return agenerate
 
 
 class _Metering(BaseCallbackHandler):
@@ -85,8 +108,15 @@ def _call_of(result: Any, provider: str | None) -> ModelCall | None:
         return None
     # The provider's own usage has counts that LangChain drops, but a stream's may be only a part.
     is_whole = read_usage(raw).tokens == read_usage(usage).tokens
+    if not (is_whole and "prompt_tokens" in raw):
+        usage = {**usage, **{name: raw.get(name) for name in ("speed", "server_tool_use")}}
+    else:
+        usage = raw
+    hosted = hosted_tools_in(getattr(message, "content", None))
+    if (fields.get("grounding_metadata") or {}).get("web_search_queries"):
+        hosted["uncounted"] = 1  # some of Gemini's models bill for each query, and some only once
     return read_usage(
-        raw if is_whole and "prompt_tokens" in raw else {**usage, "speed": raw.get("speed")},
+        {**usage, **hosted},
         provider=provider,
         model=_name_in(fields),
         tier=fields.get("service_tier") or raw.get("service_tier"),

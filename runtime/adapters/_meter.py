@@ -7,9 +7,13 @@ there is none, and the hook does nothing.
 
 One request may pass several hooks, as when a model wraps another. The innermost is charged, and
 one around it that reports the same tokens is not.
+
+A request is logged before it is made, and charged before its response is used. It is not cancelled
+with its turn, since the provider would bill for it all the same.
 """
 
 import warnings
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,22 +23,28 @@ from weakref import WeakSet
 
 from attrs import Factory, define, evolve
 
+from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.model_call import ModelCall
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
+from callboard.core.operations.interruption import halt_if_interrupted
 from callboard.core.operations.live_session import handling
+from callboard.core.operations.model_requests import log_request
+from callboard.core.operations.turn import charge
 from callboard.models.charging import check_before_call
 from callboard.models.own_prices import own_price
 from callboard.models.prices import cost_of, may_be_listed
 from callboard.models.turn import Turn
 
-from ._rate_limits import retry_delay
+from ._rate_limits import may_have_been_billed, retry_delay
+from ._threads import carry_to_threads, is_in_own_thread
 
 _T = TypeVar("_T")
 _meter: ContextVar["Meter | None"] = ContextVar("callboard_meter", default=None)
 _steps: ContextVar[tuple["Step", ...]] = ContextVar("callboard_steps", default=())
 _request: ContextVar["Request | None"] = ContextVar("callboard_request", default=None)
+carry_to_threads(_meter, _steps, _request)
 
 
 @contextmanager
@@ -48,8 +58,12 @@ def setting(variable: ContextVar[_T], value: _T) -> Iterator[None]:
 
 def current_meter() -> "Meter | None":
     """None outside a turn, and in another handler whose context was copied from a turn's."""
-    meter = _meter.get()
-    return meter if meter and meter.handler_call is handling.get() else None
+    meter, calling = _meter.get(), handling.get()
+    call = meter and meter.handler_call
+    if calling or not call:
+        return meter if call is calling else None
+    # A thread that outlasts the turn that started it may by now be working for another.
+    return meter if call.active or call.open_once or not is_in_own_thread() else None
 
 
 def current_request() -> "Request | None":
@@ -61,10 +75,7 @@ def current_request() -> "Request | None":
 class Step:
     """A model's call or a tool's, while it is being made and logged."""
 
-    # A model's step is logged before it is charged, as the charge may end the job.
-    holds_charges: bool
     calls: dict[str, ModelCall] = Factory(dict)  # by the key of each one's charge
-    uncharged: list[str] = Factory(list)
     was_stopped: bool = False
 
     @contextmanager
@@ -86,8 +97,8 @@ class Meter:
         with setting(_meter, self), setting(_steps, ()), setting(_request, None):
             yield
 
-    def step(self, *, holds_charges: bool) -> Step:
-        return Step(holds_charges)
+    def step(self) -> Step:
+        return Step()
 
     def stopping(self, operation: Operation[_T]) -> Operation[_T]:
         """Once one operation is told to stop or wait, so are the rest: a framework may catch it."""
@@ -102,27 +113,35 @@ class Meter:
 
     def begin(self, model: object, provider: str | None, name: str | None) -> Operation["Request"]:
         """Raises `Halted` if the request is not to be made."""
-        for step in _steps.get():
-            yield from self.charge_held(step)
         # Only the response tells what an Azure deployment runs, or who serves a user's own class.
         is_known = name and provider != "azure" and not may_be_listed(provider, name)
-        check = check_before_call(self._session, provider, name if is_known else None)
-        yield from self.stopping(check)
-        return Request(self, model, provider, name, current_request())
+        yield from self.stopping(self._check(provider, name if is_known else None))
+        request = Request(self, model, provider, name, outer := current_request())
+        if outer:  # it only wraps this one
+            yield from self.drop(outer)
+        alias, label = self._session.alias, validation.label("model", name or None)
+        beginning = cmd.BeginRequest(alias, request.key, label, self._turn.message.id)
+        try:
+            yield from log_request(self._session.engine, beginning)
+        except CancelledError:
+            yield from self.drop(request)
+            raise
+        return request
 
-    def count(self, call: ModelCall, asked_for: str | None) -> Operation[None]:
-        call = self._named_for_its_price(call, asked_for)
-        step = next(reversed(_steps.get()), None)
-        if step and step.holds_charges:
-            step.calls[key := uuid4().hex] = call
-            step.uncharged.append(key)
-        else:
-            yield from self._charge(call, None)
+    def _check(self, provider: str | None, name: str | None) -> Operation[None]:
+        halt_if_interrupted(self.handler_call)
+        with setting(handling, self.handler_call):  # which a tool's own thread lacks
+            yield from check_before_call(self._session, provider, name)
 
-    def charge_held(self, step: Step) -> Operation[None]:
-        while step.uncharged:
-            key = step.uncharged.pop(0)
-            yield from self._charge(step.calls[key], key)
+    def drop(self, request: "Request") -> Operation[None]:
+        dropping = cmd.DropRequest(self._session.alias, request.key)
+        return log_request(self._session.engine, dropping)
+
+    def count(self, request: "Request", call: ModelCall) -> Operation[None]:
+        call = self._named_for_its_price(call, request.name)
+        if request.step:
+            request.step.calls[request.key] = call
+        yield from self.charge(call, request.key)
 
     def _named_for_its_price(self, call: ModelCall, asked_for: str | None) -> ModelCall:
         """By the response's name, unless `prices` has the request's, or only that has a price."""
@@ -135,13 +154,17 @@ class Meter:
         is_priced = cost_of(call, prices) is not None
         return call if is_priced or cost_of(asked, prices) is None else asked
 
-    def _charge(self, call: ModelCall, key: str | None) -> Operation[None]:
+    def charge(self, call: ModelCall, key: str) -> Operation[None]:
+        """A key is charged only once."""
         call = evolve(call, model=validation.label("model", call.model or None))
-        charge = self._turn.charge_for(call, key=key)
-        yield from self._session.record_charge(charge)
-        if charge.unpriced:
+        command = self._turn.charge_for(call, key=key)
+        if self.handler_call and self.handler_call.active and handling.get() is self.handler_call:
+            yield from self._session.record_charge(command)
+        else:
+            yield from charge(self._session, command)
+        if command.unpriced:
             warnings.warn(
-                f"{charge.model or charge.alias!r} has no known price, so its tokens count at no "
+                f"{call.model or command.alias!r} has no known price, so its tokens count at no "
                 "cost: add it to `prices` in the config, or upgrade genai-prices",
                 RuntimeWarning,
                 stacklevel=1,
@@ -159,6 +182,8 @@ class Request:
     outer: "Request | None"
     raw: Mapping[str, Any] | None = None  # the provider's own response, if a hook has seen it
     is_over: bool = False
+    key: str = Factory(lambda: uuid4().hex)  # of its charge
+    step: Step | None = Factory(lambda: next(reversed(_steps.get()), None))
     _inner_tokens: list[int] = Factory(list)
 
     @contextmanager
@@ -171,19 +196,25 @@ class Request:
         _request.set(self)
 
     def end(self, call: ModelCall | None, error: BaseException | None = None) -> Operation[None]:
-        """`call` is `None` if the provider reported no usage. Only the first end counts."""
-        if self.is_over:
+        """`call` is the usage so far, or `None` if nothing is known to be due."""
+        if self.is_over:  # only the first end counts
             return
         self.is_over = True
         self.meter.was_rate_limited = error is not None and retry_delay(error) is not None
         inner = self._inner_tokens
+        if error is None:
+            is_whole = call is None or call.tokens > 0 or bool(inner)
+        else:
+            is_whole = bool(inner) or not may_have_been_billed(error)
+        if not is_whole:
+            call = evolve(call or ModelCall(provider=self.provider), uncounted=1)
         if call is None or (inner and call.tokens in (0, sum(inner), *inner)):
-            return
+            return (yield from self.meter.drop(self))
         outer = self.outer
         while outer:
             outer._inner_tokens.append(call.tokens)
             outer = outer.outer
-        yield from self.meter.count(call, self.name)
+        yield from self.meter.count(self, call)
 
 
 def hook_subclasses(base: Any, hooks: Mapping[str, Callable[[Any], Any]]) -> None:

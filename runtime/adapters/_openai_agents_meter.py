@@ -11,7 +11,7 @@ from openai.resources.chat.completions import AsyncCompletions
 from openai.resources.responses import AsyncResponses
 
 from callboard.actors.model_call import ModelCall
-from callboard.models.loops import in_task
+from callboard.models.loops import in_task, to_its_end
 from callboard.models.mending import as_json
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
@@ -34,12 +34,16 @@ def hook_models() -> None:
 def metered(method: Any) -> Any:
     @wraps(method)
     async def get_response(model: Model, /, *args: Any, **options: Any) -> Any:
+        work = requested(model, *args, **options)
+        return await (to_its_end(work) if current_meter() else work)
+
+    async def requested(model: Model, /, *args: Any, **options: Any) -> Any:
         if (request := await _begin(model)) is None:
             return await method(model, *args, **options)
         try:
             with request.entered():
                 response = await method(model, *args, **options)
-        except Exception as error:
+        except BaseException as error:
             await _end_with_error(request, error)
             raise
         call = read_raw(request.raw, request.provider) or _call_of(response.usage, request)
@@ -60,11 +64,14 @@ def _metered_stream(method: Any) -> Any:
                 with request.entered() if request else nullcontext():
                     event = await anext(events, None)
                 if event is None:
+                    if request:  # with no last event, there was no usage
+                        await in_task(request.end(ModelCall(provider=request.provider)))
                     return
                 if request and event.type in _LAST_EVENTS:
-                    await in_task(request.end(read_raw(as_raw(event.response), request.provider)))
+                    call = read_raw(as_raw(event.response), request.provider)
+                    await in_task(request.end(call or ModelCall(provider=request.provider)))
                 yield event
-        except Exception as error:
+        except BaseException as error:
             if request:
                 await _end_with_error(request, error)
             raise
@@ -101,7 +108,7 @@ async def _begin(model: Model) -> Request | None:
     return await in_task(meter.begin(model, provider, name if isinstance(name, str) else None))
 
 
-async def _end_with_error(request: Request, error: Exception) -> None:
+async def _end_with_error(request: Request, error: BaseException) -> None:
     call = read_raw(request.raw or raw_in(error), request.provider)
     if call is None and (usage := getattr(error, "_terminal_usage", None)):
         call = _call_of(usage, request)

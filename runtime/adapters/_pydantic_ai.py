@@ -81,6 +81,8 @@ class _Logged(AbstractCapability[Any]):
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         async def call() -> Any:
             response: ModelResponse = await handler(request_context)
+            if response.state in ("incomplete", "interrupted"):  # so it is no step to keep
+                raise RuntimeError("the model's stream was broken off before its end")
             _keep_nan(response)
             return Messages.dump_python([response], mode="json")
 

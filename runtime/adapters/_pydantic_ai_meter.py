@@ -6,13 +6,14 @@ from functools import cache, wraps
 from typing import Any
 
 from attrs import evolve
+from pydantic_ai.embeddings import EmbeddingModel, EmbeddingResult, WrapperEmbeddingModel
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from callboard.actors.model_call import TOKEN_KINDS, ModelCall
-from callboard.models.loops import in_task
+from callboard.actors.model_call import PRICED_APART, TOKEN_KINDS, ModelCall
+from callboard.models.loops import in_task, to_its_end
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
 
@@ -24,30 +25,41 @@ from ._raw_responses import raw_in, read_raw
 def hook_models() -> None:
     hooks = {"request": _metered, "compact_messages": _metered, "request_stream": _metered_stream}
     hook_subclasses(Model, hooks)
+    hook_subclasses(EmbeddingModel, {"embed": _metered})
 
 
-def _call_of(response: ModelResponse) -> ModelCall:
+def _call_of(response: ModelResponse | EmbeddingResult) -> ModelCall:
     usage = response.usage
     counts = {f"{kind}_tokens": getattr(usage, f"{kind}_tokens") for kind in TOKEN_KINDS}
+    counts |= {name: getattr(usage, name, 0) for name in PRICED_APART}
+    if isinstance(response, ModelResponse):
+        hosted = [
+            each.tool_name for each in response.parts if each.part_kind == "builtin-tool-call"
+        ]
+        counts["storage_searches"] = hosted.count("file_search")
+        counts["uncounted"] = int("code_execution" in hosted or "image_generation" in hosted)
     if not (usage.cache_read_tokens or usage.cache_write_tokens):
         # A proxy's own names for the cached tokens are left in the details.
         counts |= {"details": usage.details, "total_tokens": usage.total_tokens}
     details = response.provider_details or {}
     provider = getattr(response, "pricing_provider", None)
+    if isinstance(response, ModelResponse):
+        provider = provider or provider_at(response.provider_url, response.provider_name)
     return read_usage(
         counts | {"speed": details.get("speed")},
-        provider=provider or provider_at(response.provider_url, response.provider_name),
+        provider=provider,
         model=response.model_name,
         tier=details.get("service_tier"),
     )
 
 
-async def _begin(model: Model) -> Request | None:
+async def _begin(model: Model | EmbeddingModel) -> Request | None:
     """None outside a turn, and where a model's method calls another of its own."""
     meter, outer = current_meter(), current_request()
     if meter is None or (outer and outer.model is model):
         return None
-    if isinstance(model, WrapperModel | FallbackModel):  # the model inside is checked by its name
+    # The model inside one of these is checked by its name.
+    if isinstance(model, WrapperModel | FallbackModel | WrapperEmbeddingModel):
         return await in_task(meter.begin(model, None, None))
     provider = getattr(model, "_pricing_provider_stamp", None)
     provider = provider or provider_at(model.base_url, model.system)
@@ -66,12 +78,16 @@ async def _end(request: Request, response: ModelResponse | None, error: Any = No
 def _metered(method: Any) -> Any:
     @wraps(method)
     async def metered(model: Model, *args: Any, **options: Any) -> Any:
+        work = requested(model, *args, **options)
+        return await (to_its_end(work) if current_meter() else work)
+
+    async def requested(model: Model, *args: Any, **options: Any) -> Any:
         if (request := await _begin(model)) is None:
             return await method(model, *args, **options)
         try:
             with request.entered():
                 response = await method(model, *args, **options)
-        except Exception as error:
+        except BaseException as error:
             await _end(request, None, error)
             raise
         await _end(request, response)
@@ -98,6 +114,11 @@ def _metered_stream(method: Any) -> Any:
             failure = error
             raise
         finally:  # a stream that was broken off is billed for what it had reported
-            await _end(request, None if stream is None else stream.get(), failure)
+            response = None if stream is None else stream.get()
+            if response and response.state in ("incomplete", "interrupted"):
+                failure = GeneratorExit()
+            elif response:  # whatever its reader then raised, the provider had finished
+                failure = None
+            await _end(request, response, failure)
 
     return metered

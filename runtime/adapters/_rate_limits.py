@@ -1,5 +1,6 @@
-"""Tells a provider's rate limit from its other errors, without importing its client."""
+"""Tells a provider's errors apart, without importing its client."""
 
+from asyncio import CancelledError
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -7,6 +8,7 @@ _RETRY_SECONDS = 30.0
 _MOST_SECONDS = 86_400
 _STATUSES = (429, 529)  # the second is Anthropic's "overloaded"
 _CLASS_NAMES = ("RateLimitError", "ThrottlingException", "OverloadedError")  # by their endings
+_BROKEN_OFF = ("ReadTimeout", "ReadTimeoutError", "ReadError", "RemoteProtocolError")
 
 
 def retry_delay(error: BaseException) -> float | None:
@@ -23,6 +25,14 @@ def retry_delay(error: BaseException) -> float | None:
             if 0 < (seconds := float(headers.get("retry-after", ""))) <= _MOST_SECONDS:
                 return seconds
     return _RETRY_SECONDS
+
+
+def may_have_been_billed(error: BaseException) -> bool:
+    """Whether the request went out, and the end of its response was never read."""
+    return any(
+        isinstance(each, CancelledError | GeneratorExit) or type(each).__name__ in _BROKEN_OFF
+        for each in with_causes(error)
+    )
 
 
 def _is_rate_limit(error: BaseException) -> bool:

@@ -5,15 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 from callboard.actors.model_call import ModelCall
-from callboard.models.usage import read_usage
+from callboard.models.usage import hosted_tools_in, read_usage
 
 from ._rate_limits import with_causes
+
+_FIELDS = {"usage", "model", "service_tier", "output", "tool_usage"}
 
 
 def as_raw(response: Any) -> Mapping[str, Any] | None:
     """The fields that price a response, which is JSON or an SDK's object. None without usage."""
     if hasattr(response, "model_dump"):
-        response = response.model_dump(include={"usage", "model", "service_tier"}, warnings=False)
+        response = response.model_dump(include=_FIELDS, warnings=False)
     return response if isinstance(response, Mapping) and response.get("usage") else None
 
 
@@ -32,4 +34,8 @@ def read_raw(raw: Mapping[str, Any] | None, provider: str | None) -> ModelCall |
     if raw is None:
         return None
     model = raw.get("model") if isinstance(raw.get("model"), str) else None
-    return read_usage(raw["usage"], provider=provider, model=model, tier=raw.get("service_tier"))
+    usage = {**raw["usage"], **hosted_tools_in(raw.get("output"))}
+    match raw.get("tool_usage"):
+        case {"web_search": {"num_requests": int(searches)}}:
+            usage["web_searches"] = searches
+    return read_usage(usage, provider=provider, model=model, tier=raw.get("service_tier"))

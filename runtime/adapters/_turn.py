@@ -128,7 +128,7 @@ class FrameworkTurn(Turn):
 
     async def call_model(self, call: Callable[[], Awaitable[Any]]) -> tuple[Any, list[ModelCall]]:
         """The response as JSON, from `call` or from the log, and the requests that it took."""
-        step, is_fresh = self.meter.step(holds_charges=True), False
+        step, is_fresh = self.meter.step(), False
 
         async def made() -> dict[str, Any]:
             nonlocal is_fresh
@@ -139,18 +139,13 @@ class FrameworkTurn(Turn):
                 if (seconds := retry_delay(error)) is not None:
                     raise RetryLater(seconds) from error
                 raise
-            # The keys are logged with the response, so a crash cannot lose or double a charge.
             calls = [{"key": key, "call": asdict(each)} for key, each in step.calls.items()]
             return {"response": response, "calls": calls}
 
-        try:
-            response, calls = _read_step(await self._once("model", made, step))
-            if not is_fresh:
-                step.calls, step.uncharged = calls, list(calls)
-        finally:  # a response is paid for even if it could not be logged
-            step.holds_charges = False
-            await in_task(self.meter.charge_held(step))
+        response, calls = _read_step(await to_its_end(self._once("model", made, step)))
         if not is_fresh:
+            for key, each in calls.items():  # a rerun, or a log of format 2, may lack the charge
+                await in_task(self.meter.charge(each, key))
             waiting = before_repeating(self.session, response)
             await in_task(self.meter.stopping(waiting))
         return response, list(calls.values())
@@ -163,7 +158,7 @@ class FrameworkTurn(Turn):
         Nothing can stop one that is `on_a_thread`, so its step outlasts a turn that is cut short.
         """
         self.sends.note_call()
-        step = self._once(f"tool {id[-64:]}", call, self.meter.step(holds_charges=False))
+        step = self._once(f"tool {id[-64:]}", call, self.meter.step())
         return await (to_its_end(step) if on_a_thread else step)
 
     async def call_board_tool(self, id: str, tool: AgentTool, arguments: Mapping[str, Any]) -> str:

@@ -140,6 +140,8 @@ def _print_jobs(jobs: _Items) -> None:
     for job in jobs:
         if unpriced := job["usage"]["unpriced"]:
             print_line(f"The cost of {job['id']} leaves out tokens with no price: {unpriced:,}.")
+        if uncounted := job["usage"]["uncounted"]:
+            print_line(f"The cost of {job['id']} leaves out calls of unknown cost: {uncounted:,}.")
 
 
 def _print_nodes(nodes: _Items) -> None:

@@ -161,4 +161,6 @@ def _print_ending(ending: "Ending", as_json: bool) -> None:
     used = "turns {turns}, tokens {tokens}, cost {cost:.10g}".format(**summary)
     if ending.usage.unpriced:
         used += f" (without {ending.usage.unpriced} tokens that had no price)"
+    if ending.usage.uncounted:
+        used += f" (without calls of unknown cost: {ending.usage.uncounted})"
     print_error(f"{ending.job} {state}: {used}. {ending.detail}".rstrip())

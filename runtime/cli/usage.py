@@ -97,6 +97,8 @@ def _about_tokens(total: UsageRow) -> Iterator[str]:
             f"The cost leaves out {total.unpriced:,} of the tokens, which had no price. To price "
             "later calls, add their models to `prices` in the config: `--by model` names them."
         )
+    if total.uncounted:
+        yield f"The cost leaves out all or part of {total.uncounted:,} of the calls: it is unknown."
 
 
 def _log_of_server(home: Path | None) -> str:

@@ -1,12 +1,15 @@
 """Turning a model call into a charge, and stopping a model whose cost could not be counted."""
 
+from attrs import evolve
+
 from callboard.actors import commands as cmd
 from callboard.actors.config import Config
 from callboard.actors.model_call import ModelCall
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.session import SessionOperations
 
-from .prices import cost_of
+from .own_prices import own_price
+from .prices import cost_of, has_unpriced_fees
 
 
 def charge_for(
@@ -20,6 +23,9 @@ def charge_for(
 ) -> cmd.Charge:
     cost = cost_of(call, config.prices, alias, reported)
     is_unpriced = cost is None and call.tokens > 0
+    is_reported = reported is not None and not own_price(config.prices, call.model or alias)
+    if not is_reported and has_unpriced_fees(call, config.prices, alias):
+        call = evolve(call, uncounted=1)
     return cmd.Charge(alias, call.tokens, cost or 0.0, call.model, cause, key, call, is_unpriced)
 
 

@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 from attrs import evolve
@@ -18,11 +19,12 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
 from callboard.actors.config import Price
-from callboard.actors.model_call import ModelCall
+from callboard.actors.model_call import PRICED_APART, ModelCall
 
 from .own_prices import cost_at, own_price
 
 _FRESH_SECONDS = 900  # some prices change with the time of day
+_apart = attrgetter(*PRICED_APART)
 _BEDROCK_NAME = re.compile(r"(^|\.)(anthropic|amazon|meta|mistral|cohere)\.")
 
 
@@ -41,6 +43,16 @@ def cost_of(
     if listed is None or (call.unsplit and call.unsplit == call.tokens):
         return None
     return listed.cost_of(call)
+
+
+def has_unpriced_fees(call: ModelCall, prices: Mapping[str, Price], alias: str) -> bool:
+    """Whether it used a hosted tool that `cost_of` has no price for."""
+    if not (fees := [name for name in ("web_searches", "storage_searches") if getattr(call, name)]):
+        return False
+    if own_price(prices, call.model or alias):  # which is only of tokens
+        return True
+    without: list[dict[str, Any]] = [{name: 0} for name in fees]
+    return cost_of(call, {}) in (cost_of(evolve(call, **each), {}) for each in without)
 
 
 def provider_at(url: str | None, name: str | None = None) -> str | None:
@@ -68,6 +80,8 @@ class _ListedModel:
         self._rates: dict[int, tuple[float, ...]] = {}
 
     def cost_of(self, call: ModelCall) -> float:
+        if any(_apart(call)):  # too seldom to be worth keeping the rates
+            return round(float(self._total(call)), 12)
         band = self._bands[max(bisect_left(self._bands, call.whole_input) - 1, 0)]
         if band not in self._rates:
             self._rates[band] = self._rates_above(band)
@@ -89,8 +103,15 @@ class _ListedModel:
         return tuple(map(float, (base - fresh * least.input, fresh, *(o - base for o in others))))
 
     def _total(self, call: ModelCall) -> Any:
+        # The library refuses a part that is larger than its whole.
+        cached_audio = min(call.cache_audio_read_tokens, call.cache_read)
+        audio = min(max(call.input_audio_tokens, cached_audio), call.input + cached_audio)
+        spoken = min(call.output_audio_tokens, call.output)
+        drawn = min(call.output_image_tokens, call.output - spoken)
+        apart = audio, cached_audio, spoken, drawn, call.web_searches, call.storage_searches
         usage = Usage(
-            input_tokens=call.whole_input,
+            **dict(zip(PRICED_APART, apart, strict=True)),
+            input_tokens=call.whole_input + call.unsplit,
             cache_read_tokens=call.cache_read,
             cache_write_tokens=call.cache_write + call.cache_write_1h,
             cache_write_1h_tokens=call.cache_write_1h,

@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import evolve
 
-from callboard.actors.model_call import TOKEN_KINDS, ModelCall
+from callboard.actors.model_call import COUNTS, ModelCall
 
 # Each name is in lower case, with no underscores. Those of nested details are read as the rest.
 _INPUT = ("prompttokens", "inputtokens", "prompttokencount", "input", "prompt")
@@ -34,6 +34,30 @@ _REASONING = (*_THOUGHTS, "reasoningtokens", "thoughttokens", "reasoningoutputto
 _DETAILS = {
     *("prompttokensdetails", "inputtokensdetails", "inputtokendetails", "cachecreation"),
     *("completiontokensdetails", "outputtokensdetails", "outputtokendetails", "details"),
+    *("candidatestokensdetails", "cachetokensdetails", "cachedetails", "servertooluse"),
+}
+# Details that take their meaning from the count that they are the details of.
+_RENAMED = {
+    (details, name): meaning
+    for sides, names, meaning in (
+        (("prompt", "input"), ("audiotokens", "audio"), "inputaudiotokens"),
+        (("cache",), ("audiotokens",), "cacheaudioreadtokens"),
+        (("completion", "output", "candidates"), ("audiotokens", "audio"), "outputaudiotokens"),
+        (("completion", "output", "candidates"), ("imagetokens",), "outputimagetokens"),
+    )
+    for side in sides
+    for details in (f"{side}tokensdetails", f"{side}tokendetails")
+    for name in names
+} | {("cachedetails", "1htokens"): "cachewrite1htokens"}
+_APART = {
+    "inputaudiotokens": "input_audio_tokens",
+    "cacheaudioreadtokens": "cache_audio_read_tokens",
+    "outputaudiotokens": "output_audio_tokens",
+    "outputimagetokens": "output_image_tokens",
+    "websearches": "web_searches",
+    "websearchrequests": "web_searches",
+    "storagesearches": "storage_searches",
+    "uncounted": "uncounted",
 }
 _STANDARD_TIERS = ("standard", "default", "auto", "on_demand")
 _LARGEST = 10**15
@@ -85,14 +109,29 @@ def read_usage(
         cache_write_1h=write_1h,
         output=output + reasoning,
         unsplit=max(rest - reasoning, 0),
+        **{_APART[name]: count_of(fields[name]) for name in _APART if name in fields},
     )
+
+
+def hosted_tools_in(output: object) -> dict[str, int]:
+    """Counts to add to a usage object, from the `output` of OpenAI's Responses API."""
+    counts = Counter[str]()
+    for item in output if isinstance(output, list) else ():
+        match item:
+            case {"type": "web_search_call", "action": {"type": "search"}}:
+                counts["web_searches"] += 1  # opening a page is free
+            case {"type": "file_search_call"}:
+                counts["storage_searches"] += 1
+            case {"type": "code_interpreter_call" | "image_generation_call"}:
+                counts["uncounted"] = 1  # the response does not say what these are billed for
+    return dict(counts)
 
 
 def remainder(total: ModelCall, *parts: ModelCall) -> ModelCall:
     """What a running total has beyond these parts of it."""
     left: dict[str, Any] = {
         kind: max(getattr(total, kind) - sum(getattr(part, kind) for part in parts), 0)
-        for kind in (*TOKEN_KINDS, "unsplit")
+        for kind in COUNTS
     }
     return evolve(total, **left)
 
@@ -118,17 +157,24 @@ def _flattened(usage: Mapping[Any, Any]) -> dict[str, Any]:
     outer = {plain_name(name): value for name, value in usage.items() if value is not None}
     inner: dict[str, Any] = {}
     for name in _DETAILS.intersection(outer):
-        if isinstance(outer[name], list):  # one for each request, from the Agents SDK for JS
+        if isinstance(outer[name], list):
             outer[name] = _summed(outer[name])
         if isinstance(outer[name], Mapping):
-            inner |= {plain_name(key): value for key, value in outer.pop(name).items() if value}
+            for key, value in outer.pop(name).items():
+                if value:
+                    inner[_RENAMED.get((name, plain := plain_name(key)), plain)] = value
     return inner | outer
 
 
 def _summed(details: list[Any]) -> Counter[Any]:
+    """Gemini has one for each modality, Bedrock each length of cache, and others each request."""
     counts = Counter[Any]()
     for each in details:
-        if isinstance(each, Mapping):
+        if not isinstance(each, Mapping):
+            continue
+        if kind := each.get("modality") or each.get("ttl"):
+            counts[f"{kind}_tokens"] += sum(map(count_of, each.values()))
+        else:
             counts.update({name: count_of(value) for name, value in each.items()})
     return counts
 

@@ -34,7 +34,7 @@ def test_the_board_and_a_job_with_its_child_have_them_after_a_restart(log, prune
         usage, jobs = board.usage(), board.jobs()
     rows = [usage, usage.sessions["coder"], *(job.usage for job in jobs)]
     assert [details(row) for row in rows] == [BOTH] * 4
-    assert (usage.tokens, details(usage.models["homemade"])) == (1307, [200, 0, 0, 0, 100, 300])
+    assert (usage.tokens, details(usage.models["homemade"])) == (1307, [200, 0, 0, 0, 100, 300, 0])
     assert replay(log).differences == []
 
 

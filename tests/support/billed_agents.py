@@ -5,6 +5,8 @@
 """
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import scripted_models  # noqa: F401 (it turns off the frameworks' telemetry)
@@ -24,6 +26,10 @@ async def look() -> str:
     return "seen"
 
 
+POOL = ThreadPoolExecutor(1)  # its one thread serves every job
+ELSEWHERE = ("blocking", "pool", "thread")
+
+
 class _Framework:
     """`style` is the way in which the tool runs its delegate."""
 
@@ -32,6 +38,18 @@ class _Framework:
     def __init__(self, provider, api="chat", style=None, base_url=None):
         self.provider, self.api, self.style = provider, api, style
         self.client = {"base_url": base_url or provider.url, "api_key": "dummy", "max_retries": 0}
+
+    def elsewhere(self, function, *args):
+        """On a thread that is given no context, for those styles."""
+        if self.style == "pool":
+            return POOL.submit(function, *args).result()
+        if self.style != "thread":
+            return function(*args)
+        results = []
+        thread = threading.Thread(target=lambda: results.append(function(*args)))
+        thread.start()
+        thread.join()
+        return results[0]
 
     def openai_client(self):
         return AsyncOpenAI(**self.client, http_client=self.provider.http_client())
@@ -57,8 +75,8 @@ class PydanticAi(_Framework):
 
         async def research(context: RunContext, input: str) -> str:
             inner = Agent(self.model(delegate), tools=[look])
-            if self.style == "blocking":
-                return (await asyncio.to_thread(inner.run_sync, input)).output
+            if self.style in ELSEWHERE:
+                return (await asyncio.to_thread(self.elsewhere, inner.run_sync, input)).output
             if self.style == "streamed":
                 async with inner.run_stream(input) as stream:
                     return await stream.get_output()
@@ -97,13 +115,13 @@ class OpenAiAgents(_Framework):
             return GuardrailFunctionOutput(None, tripwire_triggered=False)
 
         def research(input: str) -> str:
-            return Runner.run_sync(inner, input).final_output
+            return self.elsewhere(Runner.run_sync, inner, input).final_output
 
         if delegate:
             inner = Agent("inner", model=self.model(delegate), tools=[function_tool(look)])
             on_stream = (lambda _: None) if self.style == "streamed" else None
             tool = inner.as_tool("research", "Researches.", on_stream=on_stream)
-            agent.tools.append(function_tool(research) if self.style == "blocking" else tool)
+            agent.tools.append(function_tool(research) if self.style in ELSEWHERE else tool)
         if guard:
             agent.input_guardrails.append(InputGuardrail(guarded, run_in_parallel=False))
         return openai_agents.handler(agent)
@@ -140,8 +158,9 @@ class LangChain(_Framework):
                 ],
             )
             request = {"messages": [input]}, {"callbacks": []}
-            if self.style == "blocking":
-                return (await asyncio.to_thread(inner.invoke, *request))["messages"][-1].text
+            if self.style in ELSEWHERE:
+                state = await asyncio.to_thread(self.elsewhere, inner.invoke, *request)
+                return state["messages"][-1].text
             return (await inner.ainvoke(*request))["messages"][-1].text
 
         @before_agent

@@ -1,10 +1,11 @@
 """A provider on loopback that keeps its own bill, priced by genai-prices and not by callboard.
 
-It speaks OpenAI's Chat Completions and Responses APIs, and Anthropic's Messages API.
+It speaks OpenAI's Chat Completions, Responses and embeddings APIs, and Anthropic's Messages API.
 """
 
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
@@ -37,6 +38,22 @@ class Reporting:
     usage: dict
 
 
+@frozen
+class Searched:
+    """A text, after two searches of the web and, on the Responses API, one of files."""
+
+
+class Held:
+    """It is billed as it arrives, and answered once released. A stream begins before that."""
+
+    def __init__(self, answer):
+        self.answer, self.arrived, self.released = answer, threading.Event(), threading.Event()
+
+    def wait(self):
+        self.arrived.set()
+        self.released.wait()
+
+
 class BillingProvider:
     """`scripts` has each model's answers in order: a text, `Call`, `Fail` or one of the above."""
 
@@ -63,31 +80,37 @@ class BillingProvider:
         return httpx2.AsyncClient(transport=_ToLoopback(self._server.server_port), trust_env=False)
 
     def answer(self, path, body):
-        """The status and the JSON of the response."""
+        """The status and the JSON of the response, and its `Held`, if any."""
         with self._lock:
-            self.requests.append(body)
-            model, number = body["model"], len(self.requests)
-            answer = next(self.scripts[model])
-            if isinstance(answer, Fail):
-                return answer.status, {"error": {"type": "error", "message": "scripted failure"}}
-            write = _DIALECTS[path.partition("?")[0].rpartition("/")[2]]
-            if isinstance(answer, Reporting):
-                unused = Usage(**{f"{kind}_tokens": 0 for kind in TOKEN_KINDS})
-                response = write("done", unused, self.tier, number)
-                return 200, response | {"id": f"r{number}", "model": model, "usage": answer.usage}
-            # Each call's counts differ, so that one counted twice cannot hide one that was missed.
-            writes = write is _message
-            used = Usage(
-                input_tokens=20_000 + 7 * number,
-                cache_read_tokens=5000 + number,
-                cache_write_tokens=9000 if writes else 0,
-                cache_write_1h_tokens=6000 if writes else 0,
-                output_tokens=1000 + number,
-            )
-            self.bill.append((used.input_tokens + used.output_tokens, self._price(used, model)))
-            return 200, {"id": f"r{number}", "model": model} | write(
-                answer, used, self.tier, number
-            )
+            answer = next(self.scripts[body["model"]])
+            held = answer if isinstance(answer, Held) else None
+            return *self._served(path, body, held.answer if held else answer), held
+
+    def _served(self, path, body, answer):
+        self.requests.append(body)
+        model, number = body["model"], len(self.requests)
+        if isinstance(answer, Fail):
+            return answer.status, {"error": {"type": "error", "message": "scripted failure"}}
+        write = _DIALECTS[path.partition("?")[0].rpartition("/")[2]]
+        if isinstance(answer, Reporting):
+            unused = Usage(**{f"{kind}_tokens": 0 for kind in TOKEN_KINDS})
+            response = write("done", unused, self.tier, number)
+            return 200, response | {"id": f"r{number}", "model": model, "usage": answer.usage}
+        # Each call's counts differ, so that one counted twice cannot hide one that was missed.
+        writes, searches = write is _message, isinstance(answer, Searched)
+        used = Usage(
+            input_tokens=20_000 + 7 * number,
+            cache_read_tokens=5000 + number,
+            cache_write_tokens=9000 if writes else 0,
+            cache_write_1h_tokens=6000 if writes else 0,
+            output_tokens=1000 + number,
+            web_searches=2 * searches,
+            storage_searches=int(searches and write is _response),
+        )
+        if write is _embedding:
+            used = Usage(input_tokens=used.input_tokens, output_tokens=0)
+        self.bill.append((used.input_tokens + used.output_tokens, self._price(used, model)))
+        return 200, {"id": f"r{number}", "model": model} | write(answer, used, self.tier, number)
 
     def _price(self, used, model):
         context = self.tier and {"speed" if self.tier == "fast" else "service_tier": self.tier}
@@ -119,18 +142,31 @@ class _ToLoopback(httpx2.AsyncHTTPTransport):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        status, answer = self.server.provider.answer(self.path, body)
+        status, answer, held = self.server.provider.answer(self.path, body)
         streams = status == 200 and body.get("stream")
         text = _as_stream(answer) if streams else json.dumps(answer)
+        if held and not streams:
+            held.wait()
         self.send_response(status)
         self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
         self.send_header("Content-Length", str(len(text)))
         self.send_header("Retry-After", "0.01")
         self.end_headers()
-        self.wfile.write(text.encode())
+        with suppress(ConnectionError):
+            if held and streams:
+                start = _start_of_stream(answer, text)
+                self.wfile.write(start.encode())
+                held.wait()
+                text = text.removeprefix(start)
+            self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass
+
+
+def _start_of_stream(answer, text):
+    """Only Anthropic's has any usage before its end."""
+    return text[: text.index("event: content_block_stop")] if "content" in answer else ""
 
 
 def _as_stream(answer):
@@ -185,8 +221,14 @@ def _completion(answer, used, tier, number):
 
 def _response(answer, used, tier, number):
     item = {"id": f"m{number}", "type": "message", "role": "assistant", "status": "completed"}
-    ending = {"status": "completed"}
+    ending, hosted = {"status": "completed"}, []
     match answer:
+        case Searched():
+            item["content"] = [{"type": "output_text", "text": "done", "annotations": []}]
+            actions = [*[{"type": "search", "query": "it"}] * 2, {"type": "open_page", "url": "u"}]
+            hosted = [{"type": "web_search_call", "action": each} for each in actions]
+            hosted.append({"type": "file_search_call", "queries": ["it"]})
+            hosted = [h | {"id": f"h{n}", "status": "completed"} for n, h in enumerate(hosted)]
         case Call():
             item = {"type": "function_call", "call_id": f"c{number}", "name": answer.tool}
             item["arguments"] = json.dumps(answer.arguments)
@@ -201,7 +243,7 @@ def _response(answer, used, tier, number):
         "object": "response",
         "created_at": 1,
         "service_tier": tier,
-        "output": [item],
+        "output": [*hosted, item],
         "usage": {
             "input_tokens": used.input_tokens,
             "input_tokens_details": {
@@ -219,7 +261,7 @@ def _message(answer, used, tier, _):
     return {
         "type": "message",
         "role": "assistant",
-        "content": [{"type": "text", "text": answer}],
+        "content": [{"type": "text", "text": "done" if used.web_searches else answer}],
         "stop_reason": "end_turn",
         "usage": {
             "input_tokens": used.input_tokens - used.cache_read_tokens - used.cache_write_tokens,
@@ -230,10 +272,21 @@ def _message(answer, used, tier, _):
                 "ephemeral_1h_input_tokens": used.cache_write_1h_tokens,
             },
             "output_tokens": used.output_tokens,
+            "server_tool_use": {"web_search_requests": used.web_searches, "web_fetch_requests": 0},
             "service_tier": "standard",
             "speed": tier or "standard",
         },
     }
 
 
-_DIALECTS = {"completions": _completion, "responses": _response, "messages": _message}
+def _embedding(answer, used, *_):
+    usage = {"prompt_tokens": used.input_tokens, "total_tokens": used.input_tokens}
+    return {"data": [{"object": "embedding", "index": 0, "embedding": answer}], "usage": usage}
+
+
+_DIALECTS = {
+    "embeddings": _embedding,
+    "completions": _completion,
+    "responses": _response,
+    "messages": _message,
+}

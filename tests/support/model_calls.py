@@ -16,7 +16,7 @@ PRICED = ModelCall(
     output=50,
 )
 UNPRICED = ModelCall(model="homemade", input=200, output=100)
-BOTH = [300, 700, 120, 30, 150, 300]  # their `details` together
+BOTH = [300, 700, 120, 30, 150, 300, 0]  # their `details` together
 PRICES = {"prices": {"homemade": {"input": 1000, "output": 2000}}}  # `UNPRICED` then costs 0.4
 
 

@@ -21,7 +21,7 @@ class Reported:
     provider: str
     model: str
     usage: dict
-    cached: dict = Factory(dict)  # the parts of its input, as genai-prices names them
+    cached: dict = Factory(dict)  # the parts that are priced apart, as genai-prices names them
     context: dict | None = None  # its tier, likewise
 
     @property
@@ -86,11 +86,26 @@ _CONVERSE = {
     "cacheWriteInputTokens": 300,
     "totalTokens": TOKENS,
 }
+_CONVERSE_HOUR = _CONVERSE | {
+    "cacheDetails": [{"ttl": "1h", "inputTokens": 200}, {"ttl": "5m", "inputTokens": 100}]
+}
+_SPOKEN = _chat(
+    prompt_tokens_details={"audio_tokens": 700}, completion_tokens_details={"audio_tokens": 8}
+)
+_GEMINI_HEARD = _GEMINI | {
+    "promptTokensDetails": [
+        {"modality": "TEXT", "tokenCount": 450},
+        {"modality": "AUDIO", "tokenCount": 550},
+    ],
+    "cacheTokensDetails": [{"modality": "AUDIO", "tokenCount": 500}],
+}
 _ACP = {"inputTokens": 100, "outputTokens": 10, "cachedReadTokens": 900, "totalTokens": TOKENS}
 
 _READ = {"cache_read_tokens": 900}
 _BOTH = {"cache_read_tokens": 600, "cache_write_tokens": 300}
 _HOUR = _BOTH | {"cache_write_1h_tokens": 200}
+_AUDIO = {"input_audio_tokens": 700, "output_audio_tokens": 8}
+_HEARD = _READ | {"input_audio_tokens": 550, "cache_audio_read_tokens": 500}
 _FLEX, _PRIORITY, _FAST = {"service_tier": "flex"}, {"service_tier": "priority"}, {"speed": "fast"}
 _SONNET, _OPUS = "claude-sonnet-4-5", "claude-opus-5-6"
 _ON_BEDROCK = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -101,6 +116,9 @@ TABLE = (
     Reported("fast", "messages", "anthropic", _OPUS, _message(BetaUsage, **_FAST), _BOTH, _FAST),
     Reported("bedrock", "messages", "aws", _ON_BEDROCK, _message(), _BOTH),
     Reported("converse", "converse", "aws", _ON_BEDROCK, _CONVERSE, _BOTH),
+    Reported("converse-hour", "converse", "aws", _ON_BEDROCK, _CONVERSE_HOUR, _HOUR),
+    Reported("audio", "chat", "openai", "gpt-audio", _SPOKEN, _AUDIO),
+    Reported("gemini-audio", "gemini", "google", "gemini-2.5-flash", _GEMINI_HEARD, _HEARD),
     Reported("responses", "responses", "openai", "gpt-5", _RESPONSE, _READ),
     Reported("flex", "responses", "openai", "gpt-5", _RESPONSE, _READ, _FLEX),
     Reported("priority", "chat", "openai", "gpt-5", _CHAT, _READ, _PRIORITY),

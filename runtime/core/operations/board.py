@@ -30,6 +30,7 @@ from callboard.core.views.views import Views, catalog_of
 from .job import JobOperations
 from .live_board import LiveBoard
 from .live_session import Handler, SessionHandle, handling_in
+from .model_requests import charge_open_requests
 from .session import SessionOperations
 from .table import OperatorOperations
 from .waiting_handlers import all_wait_for_a_person, all_wait_for_tools, none_can_finish
@@ -261,6 +262,8 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
                 else partial(none_can_finish, live, deadline)
             )
             yield from self._until_idle(deadline, only_waiting)
+            if deadline != NEVER:  # a stream that nobody reads any more may never end
+                yield from self._until_charged(deadline)
             yield from live.network.drain(deadline)
         except RuntimeStopped:
             pass
@@ -293,6 +296,21 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             with engine.lock:
                 live.handlers.watchers -= 1
 
+    def _until_charged(self, deadline: Deadline) -> Operation[None]:
+        """A model's request outlasts a turn that was cut short."""
+        live, engine = self.live, self.engine
+
+        def is_over() -> bool:
+            return bool(live.handlers.count) or not any(engine.view.open_requests())
+
+        with engine.lock:
+            live.handlers.watchers += 1
+        try:
+            yield from engine.until(is_over, live.work_finished, deadline)
+        finally:
+            with engine.lock:
+                live.handlers.watchers -= 1
+
     def _is_idle(self) -> bool:
         """True if no handler or subscriber is running, other than the caller."""
         call = handling_in(self.engine)
@@ -307,5 +325,6 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             if busy := sorted(self.live.handlers.loops):
                 logger.warning("closed_while_busy", aliases=busy)
             self.engine.on_record.clear()
+            charge_open_requests(self.engine)
             self.engine.execute(cmd.Shutdown(CALLBOARD))
             self.engine.stop()

@@ -21,6 +21,7 @@ from callboard.core.views.mcp_servers import McpServers
 from .committed_cards import CommittedCards
 from .handlers import HandlerRunner
 from .live_session import SessionHandle, Wait, handling_in
+from .model_requests import charge_open_requests
 from .network import Network, NoNetwork
 from .spans import Tracer
 from .subscribers import Subscribers
@@ -65,6 +66,7 @@ class LiveBoard:
         with engine.lock:
             if reopened := engine.view.n > 0:
                 engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id))
+                charge_open_requests(engine)
                 config = keeping_raises(config, engine.view.config)
                 config = self.tools.reopen(None if keep_stored_config else config)
             if not reopened or config != engine.view.config:

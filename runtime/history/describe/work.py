@@ -80,6 +80,8 @@ def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
 def _charged(record: Record, event: ev.Charged) -> LogLine:
     model = f" on {event.model}" if event.model else ""
     cost = "which has no price" if event.unpriced else f"costing {event.cost:g}"
+    if event.call and event.call.uncounted:
+        cost += ", and an unknown amount more"
     text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, {cost}"
     facts: Json = {"tokens": event.tokens, "cost": event.cost, "model": event.model}
     if event.call:

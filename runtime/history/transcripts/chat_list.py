@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
-from callboard.actors.model_call import TOKEN_KINDS, ModelCall
+from callboard.actors.model_call import COUNTS, ModelCall
 from callboard.actors.plain_json import Json
 
 from . import chat_fields as chat
@@ -190,7 +190,7 @@ def _share(totals: list[Spent], message: Message, rank: int, count: int) -> Spen
         each, spare = divmod(sum(getattr(total.call, kind) for total in totals), count)
         return each + (rank < spare)
 
-    parts: dict[str, Any] = {kind: part(kind) for kind in (*TOKEN_KINDS, "unsplit")}
+    parts: dict[str, Any] = {kind: part(kind) for kind in COUNTS}
     costs = [total.cost for total in totals if total.cost is not None]
     return Spent(
         speaker=message.sender,

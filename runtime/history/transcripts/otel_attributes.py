@@ -30,6 +30,8 @@ _COUNT_KEYS = {
         ("completion_tokens", "output_tokens completion_tokens", "completion"),
         ("total_tokens", "total_tokens", "total"),
         ("reasoning_tokens", "reasoning.output_tokens", "completion_details.reasoning"),
+        ("input_audio_tokens", "details.input_audio_tokens", "prompt_details.audio"),
+        ("output_audio_tokens", "details.output_audio_tokens", "completion_details.audio"),
         (
             "cache_read_tokens",
             "cache_read.input_tokens cache_read_input_tokens",

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from callboard.actors.commands import Charge
 from callboard.actors.config import Config
 from callboard.actors.errors import AliasTaken, BadArgument, NotFound
-from callboard.actors.model_call import TOKEN_KINDS, ModelCall
+from callboard.actors.model_call import COUNTS, ModelCall
 from callboard.actors.names import listed
 from callboard.actors.view import BoardView
 from callboard.api.served import ServedBoard
@@ -113,7 +113,7 @@ def _charge_in(alias: str, given: object, config: Config) -> Charge:
 
 
 def _call_in(given: object) -> ModelCall:
-    labels, counts = ("provider", "model", "tier"), (*TOKEN_KINDS, "unsplit")
+    labels, counts = ("provider", "model", "tier"), COUNTS
     fields = validation.fields("a charge's call", given, optional=(*labels, *counts))
     checked: dict[str, Any] = {name: validation.label(name, fields.get(name)) for name in labels}
     checked |= {name: validation.whole(name, fields.get(name, 0)) for name in counts}

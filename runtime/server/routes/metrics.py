@@ -20,6 +20,7 @@ _TOTALS = {
     "tokens": "Model tokens charged.",
     "cost": "Cost charged.",
     "unpriced": "Model tokens that had no price, and so no cost.",
+    "uncounted": "Model calls whose cost is unknown, in whole or in part.",
 }
 _SIZES = {
     "sessions": "Sessions, online or not.",

@@ -14,6 +14,10 @@ from . import arguments
 from .excerpt import Excerpt
 
 _JOB_LABEL = "job"
+_NEED_NO_STEP = (
+    *(cmd.Tick, cmd.Remember, cmd.Withdraw, cmd.Check, cmd.Restart, cmd.Settle),
+    *(cmd.BeginRequest, cmd.DropRequest),
+)
 _DECISIONS = (cmd.Release, cmd.Reject, cmd.Retry)
 
 
@@ -59,9 +63,7 @@ class StepWriter:
             return {name: {"alias": command.alias, "message": self._reference(command.id)}}
         if isinstance(command, cmd.Arrive):
             self._notes.append(f"Mail came from the node {command.node}, whose work is in its log.")
-        elif not isinstance(
-            command, cmd.Tick | cmd.Remember | cmd.Withdraw | cmd.Check | cmd.Restart | cmd.Settle
-        ):
+        elif not isinstance(command, _NEED_NO_STEP):
             self._notes.append(f"The `{name}` of {command.alias} (record {record.n}) is left out.")
         return None
 

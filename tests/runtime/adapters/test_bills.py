@@ -4,8 +4,8 @@ import asyncio
 from itertools import repeat
 
 import pytest
-from billed_agents import FRAMEWORKS, LangChain, OpenAiAgents, PydanticAi
-from billing_provider import BillingProvider, CutOff, Empty, Refused, Reporting
+from billed_agents import ELSEWHERE, FRAMEWORKS, LangChain, OpenAiAgents, PydanticAi
+from billing_provider import BillingProvider, CutOff, Empty, Refused, Reporting, Searched
 from hosting import PATIENCE
 from model_api import Call, Fail
 from usage_objects import TABLE, TOKENS
@@ -27,7 +27,7 @@ each_api = pytest.mark.parametrize("api", ["chat", "responses"])
 each_delegation = pytest.mark.parametrize(
     ("framework", "style"),
     [
-        *((each, style) for each in FRAMEWORKS for style in ("plain", "blocking", "streamed")),
+        *((each, style) for each in FRAMEWORKS for style in ("plain", "streamed", *ELSEWHERE)),
         (PydanticAi, "shared usage"),
     ],
 )
@@ -56,6 +56,7 @@ def assert_billed(job, provider, calls):
     assert (len(provider.bill), usage.tokens) == (calls, provider.tokens)
     assert usage.cost == pytest.approx(provider.cost, abs=1e-9)
     assert usage.cost > 0
+    assert usage.uncounted == 0
 
 
 @each_delegation
@@ -94,7 +95,10 @@ def test_the_bill_holds_through_a_wait_a_retry_and_a_cut_off_response(board, fra
 
 @pytest.mark.parametrize(
     ("framework", "style"),
-    [*((f, s) for f in FRAMEWORKS for s in ("plain", "blocking")), (PydanticAi, "shared usage")],
+    [
+        *((f, s) for f in FRAMEWORKS for s in ("plain", "blocking", "pool")),
+        (PydanticAi, "shared usage"),
+    ],
 )
 def test_a_budget_stops_a_delegate_between_two_of_its_calls(board, framework, style):
     with BillingProvider({LEAD: [RESEARCH], DELEGATE: repeat(LOOK)}) as provider:
@@ -293,3 +297,62 @@ def test_a_model_that_is_called_outside_a_turn_is_not_charged(board):
         start(board, PydanticAi(provider).handler(LEAD)).result(PATIENCE)
         assert Agent(PydanticAi(provider).model(LEAD)).run_sync("go").output == "outside"
     assert board.usage().tokens == provider.bill[0][0]
+
+
+@each_framework
+def test_a_shared_pools_thread_charges_each_job_for_its_own_work(board, framework):
+    with BillingProvider({LEAD: [RESEARCH, "done"] * 2, DELEGATE: repeat("found")}) as provider:
+        first = start(board, framework(provider, style="pool").handler(LEAD, DELEGATE))
+        first.result(PATIENCE)
+        (second := board.operator.start("a", "again")).result(PATIENCE)
+    tokens = [each for each, _ in provider.bill]
+    charged = [job.status().usage.tokens for job in (first, second)]
+    assert charged == [sum(tokens[:3]), sum(tokens[3:])]
+
+
+@pytest.mark.parametrize(
+    ("framework", "api"), [(f, api) for f in FRAMEWORKS for api in f.apis if api != "chat"]
+)
+def test_a_hosted_tools_searches_are_charged(board, framework, api):
+    model, name = ("claude-opus-5-6", "anthropic") if api == "messages" else (LEAD, "openai")
+    with BillingProvider({model: [Searched()]}, name) as provider:
+        job = start(board, framework(provider, api).handler(model))
+        job.result(PATIENCE)
+    assert_billed(job, provider, 1)
+
+
+def test_a_search_that_has_no_price_is_said_to_be_missing():
+    config = {"prices": {LEAD: {"input": 1, "output": 1}}}
+    with BillingProvider({LEAD: [Searched()]}) as provider, Runtime(config) as board:
+        start(board, PydanticAi(provider, "responses").handler(LEAD)).result(PATIENCE)
+        assert board.usage().uncounted == 1
+
+
+@pytest.mark.parametrize("framework", [PydanticAi, LangChain])
+@pytest.mark.parametrize("is_blocking", [False, True])
+def test_embeddings_are_charged(board, framework, is_blocking):
+    from langchain_openai import OpenAIEmbeddings
+    from pydantic_ai import Agent, Embedder
+    from pydantic_ai.embeddings.openai import OpenAIEmbeddingModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    async def research(input: str) -> str:
+        """Research it."""
+        await (asyncio.to_thread(blocking, input) if is_blocking else awaited(input))
+        return "found"
+
+    name = "text-embedding-3-small"
+    with BillingProvider({LEAD: [RESEARCH, "done"], name: [[0.5]]}) as provider:
+        clients = framework(provider)
+        if framework is LangChain:
+            model = OpenAIEmbeddings(model=name, check_embedding_ctx_length=False, **clients.client)
+            blocking, awaited = model.embed_query, model.aembed_query
+            handler = langchain.handler(clients.model(LEAD), tools=[research])
+        else:
+            api = OpenAIProvider(openai_client=clients.openai_client())
+            model = Embedder(OpenAIEmbeddingModel(name, provider=api))
+            blocking, awaited = model.embed_query_sync, model.embed_query
+            handler = pydantic_ai.handler(Agent(clients.model(LEAD), tools=[research]))
+        job = start(board, handler, cost=1)
+        job.result(PATIENCE)
+    assert_billed(job, provider, 3)

@@ -16,27 +16,6 @@ each_framework = pytest.mark.parametrize("handler", HANDLERS)
 
 
 @each_framework
-@pytest.mark.parametrize("how", ["cancel", "deadline", "timeout"])
-def test_a_model_call_in_flight_is_interrupted(board, lead, clock, handler, how):
-    began, ended = threading.Event(), threading.Event()
-
-    async def hang():
-        began.set()
-        try:
-            await asyncio.Future()
-        finally:
-            ended.set()
-
-    timeout = 60 if how == "timeout" else None
-    board.join("a", on_message=handler(Script(hang, "next")), timeout=timeout)
-    job = lead.start("a", "go", deadline=60 if how == "deadline" else None)
-    assert began.wait(PATIENCE)
-    job.cancel() if how == "cancel" else clock.advance(61)
-    assert ended.wait(PATIENCE)
-    assert lead.start("a", "again").result(PATIENCE).body == "next"
-
-
-@each_framework
 def test_under_async_runtime_tools_run_on_the_callers_loop(handler):
     loops = []
 

@@ -117,6 +117,8 @@ def test_through_a_trace(tmp_path, row):
         "gen_ai.usage.input_tokens": 1000,
         "gen_ai.usage.output_tokens": 10,
         "gen_ai.usage.cache_read.input_tokens": row.cached.get("cache_read_tokens"),
+        "gen_ai.usage.details.input_audio_tokens": row.cached.get("input_audio_tokens"),
+        "gen_ai.usage.details.output_audio_tokens": row.cached.get("output_audio_tokens"),
     }
     ids = {"trace_id": "0x" + "1" * 32, "span_id": "0x" + "2" * 16}
     span = {"name": "chat", "context": ids, "start_time": AT, "end_time": AT}

@@ -32,8 +32,12 @@ function showHeadline() {
         "cost",
         "Cost",
         money(usage.cost),
-        [charged("cost"), line(usage.unpriced && `leaves out ${withNoPrice(usage)}`)],
-        usage.unpriced && "warn",
+        [
+          charged("cost"),
+          line(usage.unpriced && `leaves out ${withNoPrice(usage)}`),
+          line(usage.uncounted && `leaves out ${counted(usage.uncounted, "call")} of unknown cost`),
+        ],
+        (usage.unpriced || usage.uncounted) && "warn",
       ),
       tile(
         "refusals",
