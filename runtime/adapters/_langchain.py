@@ -4,6 +4,7 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy
 from langchain_core.messages import (
     HumanMessage,
     ToolMessage,
@@ -20,6 +21,7 @@ from callboard.models.mending import as_json
 from callboard.tools.toolset import AgentTool
 
 from ._langchain_meter import metering_models
+from ._strict_schemas import as_meant, strict
 from ._turn import FrameworkTurn, check_options
 
 
@@ -81,21 +83,48 @@ def _is_plain_function(tool: Any) -> bool:
     return isinstance(tool, BaseTool) and type(tool)._arun is BaseTool._arun
 
 
+def _was_cut_off(message: Any) -> bool:
+    if message.text or getattr(message, "tool_calls", None):
+        return False
+    about = message.response_metadata
+    reasons = (about.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "status"))
+    return any(str(each).lower() in ("length", "max_tokens", "incomplete") for each in reasons)
+
+
+def _needs_strict_tools(request: Any) -> bool:
+    """OpenAI's client parses structured output from Chat Completions only beside strict tools."""
+    is_chat = not getattr(request.model, "use_responses_api", True)
+    return is_chat and isinstance(request.response_format, ProviderStrategy | AutoStrategy)
+
+
 class _Logged(AgentMiddleware[Any, Any, Any]):
     def __init__(self, turn: FrameworkTurn) -> None:
         self._turn = turn
         self._offered: dict[str, AgentTool] = {}
+        self._is_strict = False
+
+    def _definition(self, tool: AgentTool) -> dict[str, Any]:
+        function = {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.input_schema,
+        }
+        if self._is_strict and (schema := strict(tool.input_schema)):
+            return {
+                "type": "function",
+                "function": function | {"parameters": schema, "strict": True},
+            }
+        return {"type": "function", "function": function}
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
         self._offered = {tool.name: tool for tool in await self._turn.tools()}
-        definitions = [
-            {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
-            for tool in self._offered.values()
-        ]
-        tools = [*request.tools, *({"type": "function", "function": d} for d in definitions)]
+        self._is_strict = _needs_strict_tools(request)
+        tools = [*request.tools, *map(self._definition, self._offered.values())]
 
         async def call() -> Any:
             response = await handler(request.override(tools=tools))
+            if _was_cut_off(response.result[0]):  # LangChain would take it for an empty answer
+                raise RuntimeError("the model reached its limit of output before it said anything")
             return [_dump(response.result), as_json(response.structured_response)]
 
         (messages, structured), _ = await self._turn.call_model(call)
@@ -104,6 +133,8 @@ class _Logged(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
         id, name, arguments = (request.tool_call[key] for key in ("id", "name", "args"))
         if tool := self._offered.get(name):
+            if self._is_strict:
+                arguments = as_meant(arguments, tool.input_schema)
             text = await self._turn.call_board_tool(id, tool, arguments)
             return ToolMessage(text, tool_call_id=id, name=name)
 

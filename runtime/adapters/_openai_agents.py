@@ -17,6 +17,7 @@ from agents import (
     Usage,
     handoff,
 )
+from agents.exceptions import ModelBehaviorError, ModelRefusalError
 from agents.items import TResponseOutputItem
 from pydantic import TypeAdapter
 
@@ -48,7 +49,11 @@ async def run(
     config = replace(config, model=_logged_model(turn, config.model), model_provider=provider)
     items: list[Any] = [*turn.history, {"role": "user", "content": turn.prompt}]
     options = options | {"run_config": config}
-    result = await Runner.run(_logged_agent(turn, agent), items, **options)
+    try:
+        result = await Runner.run(_logged_agent(turn, agent), items, **options)
+    except (ModelBehaviorError, ModelRefusalError):
+        await turn.discard_response()
+        raise
     if result.interruptions:
         raise BadArgument(
             "a turn cannot be resumed after a tool with needs_approval: ask with peer_send instead"

@@ -6,7 +6,12 @@ from typing import Any
 from pydantic_ai import Agent, ModelRetry, RunContext, Tool
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ToolFailed, ToolFailedError, ToolRetryError
+from pydantic_ai.exceptions import (
+    ToolFailed,
+    ToolFailedError,
+    ToolRetryError,
+    UnexpectedModelBehavior,
+)
 from pydantic_ai.messages import ModelMessagesTypeAdapter as Messages
 from pydantic_ai.messages import (
     ModelRequest,
@@ -44,7 +49,11 @@ async def run(
         "toolsets": [*(options.get("toolsets") or ()), DynamicToolset(tools)],
         "capabilities": [*(options.get("capabilities") or ()), _Logged(turn)],
     }
-    result = await agent.run(turn.prompt, **options)
+    try:
+        result = await agent.run(turn.prompt, **options)
+    except UnexpectedModelBehavior:
+        await turn.discard_response()
+        raise
     return result.output, Messages.dump_python(result.all_messages(), mode="json")
 
 

@@ -121,6 +121,10 @@ class FrameworkTurn(Turn):
         rules = HOW_TO_ANSWER if peer_tools else WHO_GETS_IT
         self.prompt = run_as(session, self.opening_prompt([message], known_pins, rules=rules))
         self.meter = Meter(self)
+        finished = query(self.session, lambda view: view.finished_steps(session.alias, message.id))
+        self._finished = run_as(session, finished).marks
+        self._model_steps = 0
+        self._was_model_last = False  # no tool has been called since its latest response
 
     async def tools(self) -> list[AgentTool]:
         scoped = await on_thread(lambda: self._public_session.scoped_tools(path=self.path))
@@ -129,6 +133,8 @@ class FrameworkTurn(Turn):
     async def call_model(self, call: Callable[[], Awaitable[Any]]) -> tuple[Any, list[ModelCall]]:
         """The response as JSON, from `call` or from the log, and the requests that it took."""
         step, is_fresh = self.meter.step(), False
+        self._model_steps += 1
+        self._was_model_last = False
 
         async def made() -> dict[str, Any]:
             nonlocal is_fresh
@@ -146,9 +152,21 @@ class FrameworkTurn(Turn):
         if not is_fresh:
             for key, each in calls.items():  # a rerun, or a log of format 2, may lack the charge
                 await in_task(self.meter.charge(each, key))
+            if f"{self._unusable()}#1" in self._finished:
+                return await self.call_model(call)
             waiting = before_repeating(self.session, response)
             await in_task(self.meter.stopping(waiting))
+        self._was_model_last = True
         return response, list(calls.values())
+
+    async def discard_response(self) -> None:
+        """The framework failed over the latest response, so a retry is to ask the model again."""
+        if self._was_model_last:
+            await self._once(self._unusable(), lambda: asyncio.sleep(0), self.meter.step())
+
+    def _unusable(self) -> str:
+        """The name of the step that marks it so. It is inside the response's, and goes with it."""
+        return f"model#{self._model_steps}/unusable"
 
     async def call_own_tool(
         self, id: str, call: Callable[[], Awaitable[Any]], *, on_a_thread: bool
@@ -158,6 +176,7 @@ class FrameworkTurn(Turn):
         Nothing can stop one that is `on_a_thread`, so its step outlasts a turn that is cut short.
         """
         self.sends.note_call()
+        self._was_model_last = False
         step = self._once(f"tool {id[-64:]}", call, self.meter.step())
         return await (to_its_end(step) if on_a_thread else step)
 

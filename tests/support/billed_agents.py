@@ -172,7 +172,6 @@ class LangChain(_Framework):
             tools=[research] if delegate else [],
             middleware=[guarded] if guard else [],
             response_format=ProviderStrategy(Verdict) if structured else None,
-            peer_tools=not structured,  # OpenAI's parser takes only strict tools
         )
 
 

@@ -1,7 +1,8 @@
 """A job's cost is what the provider billed, whoever in the framework called it."""
 
 import asyncio
-from itertools import repeat
+import json
+from itertools import chain, repeat
 
 import pytest
 from billed_agents import ELSEWHERE, FRAMEWORKS, LangChain, OpenAiAgents, PydanticAi
@@ -356,3 +357,27 @@ def test_embeddings_are_charged(board, framework, is_blocking):
         job = start(board, handler, cost=1)
         job.result(PATIENCE)
     assert_billed(job, provider, 3)
+
+
+@each_framework
+@each_api
+@pytest.mark.parametrize(
+    ("spoilt", "structured"),
+    [(CutOff(), False), (CutOff(), True), (Refused(), True), ("{no json", True)],
+    ids=repr,
+)
+def test_a_retry_asks_again_for_a_response_that_could_not_be_used(
+    board, framework, api, spoilt, structured
+):
+    with BillingProvider({LEAD: chain([Call("peer_list")], repeat(spoilt))}) as provider:
+        job = start(board, framework(provider, api).handler(LEAD, structured=structured))
+        for _ in range(2):
+            failure_of(board, job)
+            calls = len(provider.bill)
+            job.retry()
+        failure_of(board, job)
+        assert len(provider.bill) == calls + 1
+        provider.scripts[LEAD] = iter(['{"is_fine": true}'])
+        job.retry()
+        assert json.loads(job.result(PATIENCE).body) == {"is_fine": True}
+    assert_billed(job, provider, calls + 2)
