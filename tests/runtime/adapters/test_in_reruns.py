@@ -1,4 +1,6 @@
 import pytest
+from billed_agents import FRAMEWORKS
+from billing_provider import BillingProvider, CutOff
 from hosting import PATIENCE
 from scripted_models import HANDLERS, Script
 
@@ -33,3 +35,16 @@ def test_a_frameworks_agent_is_unchanged_and_calls_no_model_or_tool(tmp_path, ha
         extracted = extract_scenario(history, job.id, is_job=True)
     (tmp_path / "job.yaml").write_text(extracted.text)
     assert (extracted.notes, run_scenario(tmp_path / "job.yaml").failures) == ([], [])
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_job_that_got_past_a_cut_off_response_is_unchanged(tmp_path, framework):
+    log = tmp_path / "team.db"
+    with BillingProvider({"gpt-4o": [CutOff(), "done"]}) as provider:
+        handler = framework(provider).handler("gpt-4o")
+        with Runtime(log=log) as board:
+            board.join("a", on_message=handler, retries=1)
+            board.operator.start("a", "go").result(PATIENCE)
+        result = rerun(log, {"a": handler})
+    assert result.ok, str(result)
+    assert (result.answer.body, len(provider.requests)) == ("done", 2)
