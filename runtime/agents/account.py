@@ -9,7 +9,8 @@ have beyond the account is charged, to that turn's job.
 An account changes in the same commit as the charges that it counts. So whenever a kill comes,
 reading the files again charges nothing twice.
 
-It counts tokens and not calls, since Claude Code reports running totals with no ids.
+It counts tokens and not calls, since Claude Code reports running totals with no ids. A call
+that not even the files have is `uncounted`: see `model_requests`.
 """
 
 import json
@@ -23,7 +24,7 @@ from weakref import WeakKeyDictionary
 from attrs import Factory, asdict, evolve, frozen
 
 from callboard.actors import commands as cmd
-from callboard.actors.model_call import TOKEN_KINDS, ModelCall
+from callboard.actors.model_call import COUNTS, ModelCall
 from callboard.core.base.logger import logger
 from callboard.core.engine.effects import Operation, RunInThread
 from callboard.core.engine.engine import Engine
@@ -144,9 +145,7 @@ def _board_of(session: SessionOperations) -> str:
 
 def _sum(*calls: ModelCall) -> ModelCall:
     """With both lengths of cache write as one, as in Claude Code's totals."""
-    counts: dict[str, Any] = {
-        kind: sum(getattr(call, kind) for call in calls) for kind in (*TOKEN_KINDS, "unsplit")
-    }
+    counts: dict[str, Any] = {kind: sum(getattr(call, kind) for call in calls) for kind in COUNTS}
     counts["cache_write"] += counts.pop("cache_write_1h")
     return ModelCall(**counts)
 

@@ -2,18 +2,21 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
+from uuid import uuid4
 
 from attrs import evolve
 
+from callboard.actors import commands as cmd
 from callboard.actors.errors import CallboardError, Halted, RetryLater
 from callboard.actors.model_call import ModelCall
 from callboard.actors.outcomes import Pin
 from callboard.actors.view import BoardView
 from callboard.core.operations import turn as operations
 from callboard.core.operations.agent import query
+from callboard.core.operations.model_requests import log_request, unknown_cost
 from callboard.core.operations.tool_waits import until_mounted
 from callboard.models.conversation_files import ConversationFiles
 from callboard.models.loops import in_task
@@ -62,6 +65,7 @@ class Program:
         self._model: tuple[str | None, str | None] = None, None  # and before it, its provider
         self._files: ConversationFiles | None = None
         self._account: Account | None = None  # of its latest turn, unless that ended well
+        self._was_cut_off = False  # its driver has reported a call of unknown cost in this turn
         # A conversation can be resumed only by the same program, in the same folder.
         self._place = {"program": driver.__name__, "cwd": str(settings.cwd)}
 
@@ -95,8 +99,9 @@ class Program:
                 self._account = await in_task(
                     Account.open(self.session, self._files, turn.message.id)
                 )
-            with self._secrets_hidden():
-                final = await turn.run(self._driver, text)
+            async with self._logged_as_request():
+                with self._secrets_hidden():
+                    final = await turn.run(self._driver, text)
         except BaseException as error:
             if self._known_pins != known_before:
                 # The prompt may not have reached it. What is left here makes the next list them.
@@ -142,7 +147,8 @@ class Program:
         self, call: ModelCall, *, cost: float | None = None, key: str | None = None
     ) -> None:
         charge = self._latest.charge_for(call, reported=cost, key=key)
-        if charge.tokens or charge.cost:
+        self._was_cut_off |= bool(call.uncounted)
+        if charge.tokens or charge.cost or call.uncounted:
             with suppress(CallboardError):
                 if self._account:
                     await in_task(self._account.charge(charge))
@@ -194,6 +200,24 @@ class Program:
                 await in_task(self._account.settle(for_good=for_good))
             if for_good:
                 self._account = None
+
+    @asynccontextmanager
+    async def _logged_as_request(self) -> AsyncIterator[None]:
+        """A call that is under way at a kill or a crash is in neither its reports nor its files."""
+        cause = self._latest.message.id
+        request = cmd.BeginRequest(self.session.alias, uuid4().hex, self._model[1], cause)
+        self._was_cut_off, engine = False, self.session.engine
+        try:
+            await in_task(log_request(engine, request))
+            yield
+        except ProgramCrashed:
+            if not self._was_cut_off:
+                with suppress(CallboardError):
+                    await in_task(operations.charge(self.session, unknown_cost(request)))
+            raise
+        finally:
+            with suppress(CallboardError):
+                await in_task(log_request(engine, cmd.DropRequest(request.alias, request.key)))
 
     @contextmanager
     def _secrets_hidden(self) -> Iterator[None]:

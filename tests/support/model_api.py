@@ -37,10 +37,10 @@ class Fail:
 
 @frozen
 class Stall:
-    """Anthropic's only: a response that begins, and sends no more until the event is set."""
+    """A response that begins, and sends no more until the event is set."""
 
     until: threading.Event
-    after: Say | None = None  # a whole block that it sends first
+    after: Say | None = None  # a whole block that it sends first, in Anthropic's dialect
 
 
 @define
@@ -116,6 +116,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Stall):
             request.tokens = usage.fresh + usage.cached + 1
             events = write(request, answer.after or Say(""), number, usage)
+            if path == "v1/responses":
+                begun = events[1] | {"type": "response.output_item.added"}
+                return self._stall([events[0], begun], answer.until)
             return self._stall(events[: 4 if answer.after else 1], answer.until)
         events = write(request, answer, number, usage)
         text = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)

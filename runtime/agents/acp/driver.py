@@ -251,6 +251,7 @@ class AcpDriver:
             reply = await self._request(request, seconds=None)
         except (RequestError, ProgramCrashed) as error:
             if self._interrupted or (prompt.cancelled.done() and _is_cancellation(error)):
+                await self._meter.end_prompt(None)
                 return "cancelled", ""
             self._instructed = False  # the agent may not have kept the prompt
             raise

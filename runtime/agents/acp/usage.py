@@ -45,6 +45,8 @@ class UsageMeter:
 
     async def end_prompt(self, usage: Usage | None) -> None:
         if usage is None:
+            if not self._counted:
+                await self._listener.used(ModelCall(model=self.model, uncounted=1))
             return
         self._counting = self._counted
         call = read_usage(usage.model_dump(), model=self.model)

@@ -206,7 +206,9 @@ class ClaudeDriver:
                 await self._input_moved(id, state)
             case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
                 await self._usage.response_began(message)
-            case {"type": "stream_event", "event": {"type": "message_delta"}}:
+            case {"type": "stream_event", "event": {"type": "message_delta", "delta": delta}}:
+                if not delta.get("stop_reason"):
+                    await self._usage.report_broken_off()
                 self._usage.response_ended()
                 self._retry_seconds = _FIRST_RETRY_SECONDS
                 self._read_usage_soon()

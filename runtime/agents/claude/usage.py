@@ -8,6 +8,8 @@ import asyncio
 import itertools
 import uuid
 
+from attrs import evolve
+
 from callboard.actors.model_call import ModelCall
 from callboard.models.program_calls import claude_call
 from callboard.models.program_files import Fields
@@ -55,9 +57,15 @@ class UsageReporter:
     def response_ended(self) -> None:
         self._unfinished = None
 
+    async def report_broken_off(self) -> None:
+        """Claude Code ends an interrupted response itself, and its totals get only the input."""
+        if call := self._unfinished:
+            unknown = ModelCall(model=call.model, uncounted=1)
+            await self._listener.used(unknown, key=next(self._keys))
+
     async def report_unfinished(self) -> None:
-        """The totals leave out a response that was cut short, though its input is charged."""
+        """The totals leave out a response that never ended. Only its input is known."""
         call, self._unfinished = self._unfinished, None
         if call:
             async with self._lock:
-                await self._listener.used(call, key=next(self._keys))
+                await self._listener.used(evolve(call, uncounted=1), key=next(self._keys))

@@ -11,6 +11,7 @@ from acp import RequestError
 from attrs import Factory, define
 
 from callboard.actors.errors import CallboardError, RetryLater
+from callboard.actors.model_call import ModelCall
 
 from ..driver import Listener, ProgramCrashed, Settings, ToolUse, TurnFailed
 from .config import board_server_name, check_installation, read_config, thread_options
@@ -20,6 +21,7 @@ from .tools import command_use, is_approved, tool_use
 from .usage import UsageReader, files_of
 
 _USAGE_POLL_SECONDS = 0.05
+_RESPONSE_ITEMS = ("reasoning", "agentMessage")  # one left open is of a response that was cut off
 _GONE = ("no rollout found", "invalid session id", "not found", "is archived", "is empty")
 
 
@@ -227,7 +229,9 @@ class CodexDriver:
         if self._running.get(thread, result["id"]) != result["id"]:
             return
         self._running.pop(thread, None)
-        self._open_items.pop(thread, None)
+        unfinished = self._open_items.pop(thread, {}).values()
+        if any(item["type"] in _RESPONSE_ITEMS for item in unfinished):
+            await self._listener.used(ModelCall(model=self._model, uncounted=1))
         self._withdraw_approvals(thread)
         if thread == self._thread:
             turn.end()

@@ -49,7 +49,8 @@ def agent_table(peers: list[Peer], progress: Progress, height: int) -> Renderabl
 def job_line(job: JobStatus) -> Text:
     used = job.usage
     tokens = f"{used.tokens} ({used.unpriced} with no price)" if used.unpriced else used.tokens
-    return Text(f"{job.id}: turns {used.turns}, tokens {tokens}, cost {used.cost:.4f}", "dim")
+    cost = f"{used.cost:.4f}{' or more' if used.uncounted else ''}"
+    return Text(f"{job.id}: turns {used.turns}, tokens {tokens}, cost {cost}", "dim")
 
 
 def prompt(question: Message, others: int, typed: str) -> RenderableType:

@@ -58,6 +58,7 @@ class Ending:
             "turns": self.usage.turns,
             "tokens": self.usage.tokens,
             "cost": self.usage.cost,
+            **{name: n for name in ("unpriced", "uncounted") if (n := getattr(self.usage, name))},
         }
 
 

@@ -21,6 +21,7 @@ _NAMES = {
     "cost": "callboard.cost",
     "cache_write_1h": "callboard.usage.cache_write_1h_tokens",
     "unpriced": "callboard.usage.unpriced_tokens",
+    "uncounted": "callboard.usage.uncounted_calls",
     "tier": "callboard.tier",
     "job": "callboard.job",
     "node": "callboard.node",

@@ -53,7 +53,7 @@ class OtelSpan:
             used = self._used
             used.charge(charge.tokens, charge.cost, charge.call, charge.unpriced)
             self.describe(tokens=used.tokens, cost=cost_of(used.nanos), model=charge.model)
-            self.describe(unpriced=used.unpriced or None)
+            self.describe(unpriced=used.unpriced or None, uncounted=used.uncounted or None)
             if call := charge.call:
                 self.describe(provider=call.provider, tier=call.tier)
             if call and call.tokens > call.unsplit:

@@ -124,6 +124,14 @@ async def test_a_turn_gives_its_final_text_tools_and_usage(tmp_path):
     assert server["headers"] == [{"name": "Authorization", "value": "Bearer secret"}]
 
 
+@in_loop
+async def test_a_turn_that_reports_neither_tokens_nor_cost_is_uncounted(tmp_path):
+    async with started(scripted(tmp_path)) as (driver, heard):
+        await driver.run_turn(steps(["say", "priced"], ["cost", 4]))
+        await driver.run_turn(steps(["say", "silent"]))
+    assert ([each.uncounted for each in heard.usage], heard.costs) == ([0, 1], [4, None])
+
+
 def input_and_output(counts):
     asyncio.run(UsageMeter(heard := Heard()).end_prompt(Usage.model_validate(counts)))
     [call] = heard.usage
@@ -225,7 +233,8 @@ async def test_steer_and_interrupt_reach_a_turn_that_waits_for_permission(tmp_pa
         await until(lambda: len(heard.asked) == 2)
         assert await driver.steer("use ninja")
         assert await turn == "heard: use ninja"
-    assert (sent(tmp_path, "chosen"), len(heard.usage)) == (["cancelled"] * 2, 2)
+    assert sent(tmp_path, "chosen") == ["cancelled"] * 2
+    assert [each.uncounted for each in heard.usage] == [0, 0, 1]  # the last prompt reports none
 
 
 @in_loop

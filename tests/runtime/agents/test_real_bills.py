@@ -11,6 +11,7 @@ from real_teams import Held, is_running, shell
 
 import callboard
 from callboard import Runtime, events
+from callboard.agents.codex.driver import CodexDriver
 
 pytestmark = pytest.mark.timeout(300)
 both = pytest.mark.parametrize("run", ["claude", "codex"])
@@ -64,7 +65,8 @@ def test_calls_that_two_kills_kept_from_the_log_are_each_charged_once(team, run)
     assert ending["result"] == "built"
     assert_billed(team, ending["tokens"], ending["cost"])
     served = [request.tokens for request in team.model.requests]
-    assert [each.tokens for each in team.events(events.Charged)] == served
+    assert [each.tokens for each in team.events(events.Charged) if each.tokens] == served
+    assert ending["uncounted"] == 2  # nothing shows whether a further call was under way
     assert callboard.replay(team.log).ok
 
 
@@ -107,6 +109,28 @@ def test_the_input_of_a_response_that_a_kill_cut_off_is_charged(team):
     kill(team, up)
     ending = team.up(*TASK).ending()
     assert_billed(team, ending["tokens"], ending["cost"])
+    assert ending["uncounted"] == 1
+
+
+def test_a_response_of_codexs_that_a_cancel_cut_off_is_uncounted(team, monkeypatch):
+    began, item_started = threading.Event(), CodexDriver._item_started
+
+    async def noting(driver, turn, item):
+        if item["type"] == "agentMessage":
+            began.set()
+        await item_started(driver, turn, item)
+
+    monkeypatch.setattr(CodexDriver, "_item_started", noting)
+    handler = team.handler("api", "codex", model=MODELS["codex"])
+    team.script("api", Stall(release := threading.Event()), Say("built"))
+    team.callback(release.set)
+    with Runtime({"prices": PRICES}) as board:
+        board.join("api", on_message=handler)
+        job = board.operator.start("api", "work")
+        eventually(began.is_set)
+        job.cancel()
+        assert board.operator.start("api", "again").result(60).body == "built"
+        assert (job.status().usage.uncounted, board.usage().uncounted) == (1, 1)
 
 
 @pytest.mark.parametrize("sent", [None, Say("half")], ids=["nothing", "a block"])
@@ -123,6 +147,7 @@ def test_a_response_that_a_cancel_cut_off_is_charged_once_through_the_idle_stop(
         eventually(lambda: any("without mail" in each.text for each in watch.of(events.Noted)))
         assert_billed(team, job.status().usage.tokens, job.status().usage.cost)
         assert list(session.state) == ["callboard.conversation"]
+        assert job.status().usage.uncounted == 1
 
 
 @both

@@ -9,6 +9,7 @@ from scripted_driver import ScriptedAgent, call_tool
 
 import callboard
 from callboard import AsyncRuntime, JobFailed, Runtime, Views, events
+from callboard.actors.model_call import ModelCall
 from callboard.agents import ProgramCrashed, TurnFailed
 from callboard.agents.driver import TOKEN_VARIABLE, ToolUse
 
@@ -227,6 +228,23 @@ def test_a_crashing_program_is_restarted_and_then_its_mail_is_dead_lettered(boar
         clock.advance(delay)
     assert watch.wait(events.DeadLettered).detail.endswith("out of memory")
     assert len(agent.runs) == 4
+
+
+@pytest.mark.parametrize("is_reported", [False, True])
+def test_a_crash_is_one_call_of_unknown_cost(board, lead, clock, watch, is_reported):
+    async def crashing_once(program, prompt):
+        if len(agent.runs) > 1:
+            return await echo(program, prompt)
+        if is_reported:
+            await program.listener.used(ModelCall(model="gpt-5", uncounted=1))
+        raise ProgramCrashed("out of memory")
+
+    board.join("db", on_message=(agent := ScriptedAgent(crashing_once)))
+    job = lead.start("db", "go")
+    watch.wait(events.Postponed)
+    clock.advance(1)
+    job.result(PATIENCE)
+    assert (job.status().usage.tokens, job.status().usage.uncounted) == (10, 1)
 
 
 def test_a_failed_turn_fails_all_its_mail(board, lead):

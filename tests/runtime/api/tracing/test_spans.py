@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 from hosting import eventually
 from model_calls import PRICED, UNPRICED, calls
 from opentelemetry.sdk.trace import SpanProcessor
@@ -351,3 +352,12 @@ def test_a_charge_has_its_split_under_the_conventions_names(open_board, spans):
     }
     assert priced["gen_ai.provider.name"] == "anthropic"
     assert unpriced["callboard.usage.unpriced_tokens"] == 300
+
+
+def test_a_span_says_how_many_of_its_calls_have_no_known_cost(open_board, spans):
+    board = open_board()
+    board.join("coder", on_message=calls(evolve(PRICED, uncounted=1)))
+    board.operator.start("coder", "go").result()
+    board.settle()
+    counts = (span.attributes.get("callboard.usage.uncounted_calls") for span in spans)
+    assert list(filter(None, counts)) == [1]
