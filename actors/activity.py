@@ -38,6 +38,7 @@ def job_status(state: BoardState, id: str) -> JobStatus | None:
     job = running.terms if running else ended
     if job is None:
         return None
+    branch = state.router.jobs.branches.get(id)
     return JobStatus(
         id=id,
         starter=job.starter,
@@ -49,6 +50,8 @@ def job_status(state: BoardState, id: str) -> JobStatus | None:
         started=job.started,
         ended=ended.ended if ended else None,
         parent=job.parent,
+        branch=branch.name if branch else None,
+        tests=branch.tests if branch else None,
     )
 
 
@@ -57,6 +60,9 @@ def _holders(state: BoardState, job: str) -> set[str]:
     router, aliases, jobs = state.router, set(), [job]
     while jobs:
         running = router.jobs.running[jobs.pop()]
+        branch = router.jobs.branches.get(running.terms.id)
+        if branch and branch.is_due and (tester := state.sessions.get(branch.opener)):
+            aliases |= set() if tester.online else {branch.opener}
         for holder, id in router.work.items(running.terms.id, least=Hold.WAITING):
             if holder == CHILD:
                 jobs.append(id)

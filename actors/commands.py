@@ -7,7 +7,7 @@ from typing import Any
 
 from .card import Card, Inbound
 from .config import Budget, Config
-from .jobs import StateChange
+from .jobs import StateChange, TestResult
 from .messages import Letter, Mode, Reason
 from .model_call import ModelCall
 from .outcomes import Delivery
@@ -81,6 +81,7 @@ class Send(Command):
     pin: str | None = None
     wakes: tuple[str, ...] | None = None  # only these; its other recipients get it as context
     question: bool = False  # see `Message`
+    branch: str | None = None  # the job that it starts goes on with this one
 
 
 @value
@@ -323,6 +324,48 @@ class DiscardJob(Command):
     """Something that a stopped job would need is gone, so it can no longer be retried."""
 
     job: str
+
+
+@value
+class OpenBranch(Command):
+    """The outermost job around `job` is to deliver a branch. The result is the name in force."""
+
+    job: str
+    name: str
+
+
+@value
+class ReportConflict(Command):
+    """The session's work on the message `id` could not be merged. It gets `detail` as a notice."""
+
+    id: str
+    detail: str
+
+
+@value
+class ReportTests(Command):
+    """The answer to a `TestsDue`. With no `result`, no test ran, and `detail` says why.
+
+    With a `reason`, the branch cannot be tested or is not whole, and its job fails at once.
+    """
+
+    job: str
+    round: int
+    commit: str = ""
+    result: TestResult | None = None
+    detail: str = ""
+    seconds: float = 0.0
+    reason: Reason | None = None
+
+
+@value
+class CloseBranch(Command):
+    """The worktrees of a job that has ended are gone. This is what its branch changes."""
+
+    job: str
+    commit: str = ""  # empty if it changes nothing
+    diffstat: str = ""
+    diff: str = ""
 
 
 @value

@@ -86,6 +86,16 @@ class SessionConfig:
 
 
 @frozen(kw_only=True)
+class Workspace:
+    """How a job's worktrees are prepared and tested. The commands are a shell's."""
+
+    folder: str  # of the user's checkout; the commands run in each worktree's copy of it
+    setup: str | None = None
+    copy: tuple[str, ...] = ()
+    test: str | None = None
+
+
+@frozen(kw_only=True)
 class Config:
     limits: Limits = Limits()
     default_topology: str | None = "mesh"
@@ -96,6 +106,7 @@ class Config:
     job_budget: Budget | None = None  # for a job that is started with none, outside any job
     prices: dict[str, Price] = field(factory=dict)  # by model, in lower case
     raised_from: dict[str, Budget | None] = field(factory=dict)  # see `raised_budgets.py`
+    workspace: Workspace | None = None
 
     def group(self, name: str) -> Group | None:
         """A group's settings, or `None` if no such group may exist."""

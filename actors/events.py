@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from .card import Card, Inbound
 from .config import Budget, Config
-from .jobs import JobReport, JobState, JobTerms, StateChange
+from .jobs import JobReport, JobState, JobTerms, StateChange, TestResult
 from .messages import OPERATOR, Letter, Message, Reason, Status
 from .model_call import ModelCall
 from .outcomes import IN_MAILBOX, Delivery, Outcome
@@ -485,6 +485,48 @@ class JobChecked(Event):
     """A handler of `alias` asked for the result of a child job that had failed, and so knows."""
 
     id: str
+
+
+@frozen
+class BranchOpened(Event):
+    """The job is done only once its branch has been tested."""
+
+    job: str
+    name: str
+
+
+@frozen
+class TestsDue(Event):
+    """The job is quiet, and waits for this round of tests. `alias` opened its branch."""
+
+    __test__ = False
+
+    job: str
+    round: int
+
+
+@frozen
+class TestsEnded(Event):
+    """See `ReportTests`."""
+
+    __test__ = False
+
+    job: str
+    commit: str = ""
+    result: TestResult | None = None
+    detail: str = ""
+    seconds: float = 0.0
+    reason: Reason | None = None
+
+
+@frozen
+class BranchClosed(Event):
+    """See `CloseBranch`."""
+
+    job: str
+    commit: str
+    diffstat: str
+    diff: str
 
 
 # On a board of several nodes

@@ -15,6 +15,13 @@ class JobState(StrEnum):
     CANCELLED = "cancelled"
 
 
+class TestResult(StrEnum):
+    __test__ = False  # pytest would take it for a class of tests
+
+    PASSED = "passed"
+    FAILED = "failed"
+
+
 @frozen(kw_only=True)
 class JobTerms:
     """What a job was started with. On another node, `budget` is what was left of it."""

@@ -77,6 +77,9 @@ class Reason(StrEnum):
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
     UNPRICED = "unpriced"
+    # Its job's branch is not fit to deliver.
+    CONFLICT = "conflict"
+    TESTS_FAILED = "tests_failed"
 
 
 HANDLER_FAILURES = (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED, Reason.CHANGED)

@@ -16,7 +16,7 @@ from .messages import Letter
 from .oracle.bound_names import BoundNames
 from .plain_json import Json, new_converter
 from .router.directory import Directory, Member
-from .router.job_table import EndedJob, JobTable, RunningJob, StoppedJob
+from .router.job_table import EndedJob, JobBranch, JobTable, RunningJob, StoppedJob
 from .router.keys import KeptReplies, UsedKey
 from .router.losses import Loss
 from .router.pin_table import KeptPin, PinTable
@@ -62,7 +62,8 @@ _STORED_NAMES: dict[type, str] = {
     Loss: """kind id sender recipient cause reason detail letter is_open behind notices told
         in_outcome moved_on debt""",
     Debts: "owed via",
-    JobTable: "running ended retryable with_parent stopped_bytes",
+    JobTable: "running ended retryable with_parent stopped_bytes branches",
+    JobBranch: "name opener round is_due is_tested tests failures is_closed",
     StoppedJob: "job record losses awaits_answer unwanted mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
         reported keys sends charge_keys shelved unsent retried_at""",
@@ -172,7 +173,7 @@ def weight(state: BoardState) -> int:
     router = state.router
     letters = [event.letter for event in router.dead.values()]
     rows = len(router.recent_sends) + len(router.usage.threads) + 8 * len(router.keys)
-    rows += len(router.job_sends)
+    rows += len(router.job_sends) + len(router.jobs.branches)
     rows += (
         router.kept_replies.size // 256 + 2 * len(router.jobs.ended) + 16 * len(router.jobs.running)
     )

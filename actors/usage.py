@@ -11,7 +11,7 @@ from attrs import Factory, define, field, frozen
 from . import events as ev
 from .budgets import cost_of, nanos
 from .dispatcher import TypeRegistry
-from .jobs import JobReport, JobState
+from .jobs import JobReport, JobState, TestResult
 from .messages import CALLBOARD, Reason
 from .model_call import TOKEN_KINDS, ModelCall
 from .outcomes import IN_MAILBOX
@@ -82,6 +82,8 @@ class JobStatus:
     started: float
     ended: float | None
     parent: str | None
+    branch: str | None = None  # the git branch that it delivers
+    tests: TestResult | None = None  # of that branch, as it stands
 
 
 @define

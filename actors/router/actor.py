@@ -11,6 +11,7 @@ from ..dispatcher import DispatchedActor, Dispatcher, dispatch_table
 from ..events import Event
 from . import (
     ask_all,
+    branches,
     jobs,
     lifecycle,
     membership,
@@ -44,6 +45,10 @@ ROUTINES = dispatch_table(
         cmd.Withdraw: notices,
         cmd.Cancel: jobs,
         cmd.AwaitJob: jobs,
+        cmd.OpenBranch: branches,
+        cmd.ReportConflict: branches,
+        cmd.ReportTests: branches,
+        cmd.CloseBranch: branches,
         cmd.Remember: retry,
         cmd.DiscardJob: retry,
         cmd.RetryJob: retry,

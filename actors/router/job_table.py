@@ -8,7 +8,7 @@ from attrs import Factory, define, field
 from .. import events as ev
 from ..budgets import cost_of, nanos
 from ..config import Budget
-from ..jobs import JobState, JobTerms
+from ..jobs import JobState, JobTerms, TestResult
 from ..messages import Letter, Reason
 from ..usage import UsageRow, UsageTable
 from .losses import Loss
@@ -70,12 +70,32 @@ class StoppedJob:
 
 
 @define
+class JobBranch:
+    """See `branches.py`."""
+
+    name: str
+    opener: str
+    round: int = 0  # how often tests have been due
+    is_due: bool = False
+    is_tested: bool = False  # no handler has worked on the job since it passed, or needed no test
+    tests: TestResult | None = None
+    failures: int = 0  # since the job was started or retried
+    is_closed: bool = False
+
+    def void_tests(self) -> None:
+        """It may be about to change. A failure stands until a later run passes."""
+        self.is_due = self.is_tested = False
+        self.tests = self.tests if self.tests is TestResult.FAILED else None
+
+
+@define
 class JobTable:
     running: dict[str, RunningJob] = Factory(dict)
     ended: OrderedDict[str, EndedJob] = Factory(OrderedDict)
     retryable: OrderedDict[str, StoppedJob] = Factory(OrderedDict)
     with_parent: dict[str, StoppedJob] = Factory(dict)  # retried only with the parent's job
     stopped_bytes: int = 0
+    branches: dict[str, JobBranch] = Factory(dict)  # by job, for as long as that is remembered
     usage: UsageTable = field(factory=UsageTable, init=False, eq=False)  # the router's
 
     def is_running(self, job: str | None) -> bool:
@@ -94,6 +114,10 @@ class JobTable:
 
     def outermost(self, job: str | None) -> str | None:
         return next((each.terms.id for each in reversed(list(self.lineage(job)))), None)
+
+    def awaits_tests(self, job: str | None) -> bool:
+        branch = self.branches.get(job or "")
+        return branch is not None and not branch.is_tested
 
     def unfinished(self, job: str | None) -> RunningJob | None:
         """The job, if it is running or may yet be retried."""

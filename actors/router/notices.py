@@ -173,24 +173,37 @@ def receive(context: RouterContext, notice: Letter, last: bool = False) -> Routi
     if question and question.gathered:
         return  # an `ask_all` that has returned wakes nobody
     if not ended and (reason not in _ONLY_END_AN_ASK or (question and question.question)):
-        if over := context.state.jobs.over_budget(notice.message.job, to != OPERATOR):
-            yield from jobs.end_for_budget(context, *over)
-            if reason is Reason.NO_ANSWER:  # no loss stands for it, so a retry is to deliver it
-                context.emit(ev.Dropped, to, letter=notice, reason=Reason.BUDGET)
-            return
-        if notice.node is None:
-            context.emit(ev.Sent, CALLBOARD, letter=notice, recipients=(to,))
-        state = context.state
-        past_grace = state.spending.past_grace(state.config.budget, context.dispatcher.now)
-        yield (
-            to,
-            Offer(
-                notice,
-                past_board_grace=past_grace,
-                board_exceeded=context.board_exceeded(),
-                ends_backlog=last,
-            ),
-        )
+        yield from _deliver(context, notice, last)
+
+
+def send_back(
+    context: RouterContext, alias: str, about: Letter, reason: Reason, body: str
+) -> Routine[None]:
+    """A notice that a local session's own work needs mending. It ends no ask."""
+    notice = _notice(context, alias, about.message.id, about, reason, alias, body)
+    yield from _deliver(context, notice, last=True)
+
+
+def _deliver(context: RouterContext, notice: Letter, last: bool) -> Routine[None]:
+    state, to = context.state, notice.message.to
+    if over := state.jobs.over_budget(notice.message.job, to != OPERATOR):
+        yield from jobs.end_for_budget(context, *over)
+        if notice.message.data["reason"] == Reason.NO_ANSWER:
+            # No loss stands for it, so a retry is to deliver it.
+            context.emit(ev.Dropped, to, letter=notice, reason=Reason.BUDGET)
+        return
+    if notice.node is None:
+        context.emit(ev.Sent, CALLBOARD, letter=notice, recipients=(to,))
+    past_grace = state.spending.past_grace(state.config.budget, context.dispatcher.now)
+    yield (
+        to,
+        Offer(
+            notice,
+            past_board_grace=past_grace,
+            board_exceeded=context.board_exceeded(),
+            ends_backlog=last,
+        ),
+    )
 
 
 @routines(cmd.Withdraw)

@@ -153,15 +153,17 @@ def _under_way(context: RouterContext, thread: str, since: str) -> Routine[tuple
 def settle_next(context: RouterContext, scope: str) -> Routine[bool]:
     """Send or withdraw one reply whose work is over. False if there is none."""
     state = context.state
-    if (reply := _ready_reply(state, scope)) is None:
-        return False
-    lost = {
-        name: loss
-        for name, loss in state.work.losses.get(scope, {}).items()
-        if loss.is_open and (loss.cause is None or _came_of(state, loss.sender, loss.cause, reply))
-    }
-    yield from _give_up(context, reply, lost) if lost else admit(context, reply)
-    return True
+    for reply in _ready_replies(state, scope):
+        lost = {
+            name: loss
+            for name, loss in state.work.losses.get(scope, {}).items()
+            if loss.is_open
+            if loss.cause is None or _came_of(state, loss.sender, loss.cause, reply)
+        }
+        if lost or not (state.jobs.awaits_tests(scope) and jobs.is_answer(context, reply)):
+            yield from _give_up(context, reply, lost) if lost else admit(context, reply)
+            return True
+    return False
 
 
 def _give_up(context: RouterContext, reply: Letter, lost: dict[str, Loss]) -> Routine[None]:
@@ -176,20 +178,20 @@ def _give_up(context: RouterContext, reply: Letter, lost: dict[str, Loss]) -> Ro
         yield from notices.unfinished(context, reply, first.reason, detail)
 
 
-def _ready_reply(state: RouterState, scope: str) -> Letter | None:
-    """A provisional reply for which all that its question caused is quiet."""
+def _ready_replies(state: RouterState, scope: str) -> Iterator[Letter]:
+    """The provisional replies for which all that their question caused is quiet, newest first."""
     replies = provisional_in(state, scope)
     if not replies:
-        return None
+        return
     for reply in reversed(replies):
         is_early = state.work.hold_of(reply.message.sender, reply.cause or "")  # see `_overtaken`
         if not (is_early or state.is_paused(reply.message.sender)) and not any(
             work_behind(state, scope, reply)
         ):
-            return reply
+            yield reply
     # Where causes are forgotten, two replies may each seem to wait for the other.
-    only_replies = len(_open_work(state, scope)) == len(replies) and not state.operator_paused
-    return replies[-1] if only_replies else None
+    if len(_open_work(state, scope)) == len(replies) and not state.operator_paused:
+        yield from reversed(replies)
 
 
 def work_behind(state: RouterState, scope: str, reply: Letter) -> Iterator[tuple[str, str]]:

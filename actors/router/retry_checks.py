@@ -9,6 +9,7 @@ from ..jobs import JobState, JobTerms
 from ..messages import Reason
 from ..names import listed
 from ..outcomes import Refusal
+from .branches import in_use
 from .context import RouterContext
 from .job_table import StoppedJob, allowance_spent
 from .losses import Loss, LossKind
@@ -84,7 +85,11 @@ def obstacle(
     readers = (alias for alias, letter in mail if letter.message.reply_to != letter.message.job)
     if gone := sorted({alias for alias in readers if not context.is_local(alias)}):
         return _cannot(f"The job {id} has mail for {listed(gone)}, who left. Have that alias join.")
+    branch = state.jobs.branches.get(id)
+    if branch and (refusal := in_use(state.jobs, branch.name)):
+        return _cannot(refusal.detail)
     can_revive = any(loss.letter or loss.kind is LossKind.CHILD for loss in lost)
+    can_revive |= bool(branch and stopped.job.answer)  # its tests are still to pass
     if not (mail or can_revive or stopped.deferred or stopped.children or stopped.awaits_answer):
         return _cannot(
             f"All the mail of the job {id} was handled, so nothing is left. Start it anew."

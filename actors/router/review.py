@@ -1,7 +1,7 @@
 """What a command sets going by ending other work. It is looked at once the command is over."""
 
 from ..protocol import ReviewWork
-from . import deadlocks, jobs, provisional, questions
+from . import branches, deadlocks, jobs, provisional, questions
 from .context import RouterContext, Routine, routines
 from .deferral import serve_line
 from .remote import reports
@@ -35,6 +35,8 @@ def _review_scope(context: RouterContext, scope: str) -> Routine[None]:
         reports.pay_debts(context, scope)
     if job := state.jobs.running.get(scope):
         quiet = not any(state.work.scopes[scope].values())
+        if state.jobs.branches and branches.review(context, job):
+            quiet = False
         if state.remote.identity:
             reports.report_if_spent(context, job)
         if job.terms.home:

@@ -10,7 +10,7 @@ from ..jobs import JobTerms
 from ..messages import OPERATOR, Letter, Reason, Status, step_of
 from ..outcomes import Outcome, Refusal
 from ..protocol import Lookup, WithdrawUnread, WouldAccept
-from . import asks, jobs, questions, retry
+from . import asks, branches, jobs, questions, retry
 from .context import RouterContext, Routine, routines
 from .deferral import defer
 from .delivery import check_and_deliver
@@ -64,6 +64,8 @@ def send_letter(
         letter = evolve(letter, answer=False)  # the first use of the key was the answer
     else:
         refusal = origin.refusal or paused_refusal(context, send)
+        if send.branch:
+            refusal = refusal or branches.in_use(state.jobs, send.branch)
 
     if refusal is None and (send.delay is not None or state.is_paused(send.alias)):
         outcome = yield from defer(context, letter, origin.cause, found, send.delay)
@@ -81,6 +83,8 @@ def send_letter(
         _begin_wait(context, send, outcome.id, taker, letter.digest)
         if send.again:
             yield from questions.withdraw_replaced(context, send, taker)
+    if send.branch and state.jobs.is_running(outcome.id):
+        context.emit(ev.BranchOpened, send.to, job=outcome.id, name=send.branch)
     if send.deadline is not None:
         jobs.set_alarm(context)
     return outcome

@@ -73,6 +73,9 @@ def _job_retried(state: RouterState, event: ev.JobRetried) -> None:
         job.retried_at = event.at
     job.terms, job.reason, job.detail = terms, None, ""
     state.jobs.ended.pop(terms.id, None)
+    if branch := state.jobs.branches.get(terms.id):
+        branch.failures, branch.is_closed = 0, False
+        branch.void_tests()
     state.usage.apply(event)
     state.add_timer(terms.deadline, terms.id)
     work = state.work

@@ -81,7 +81,8 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
     )
     most = state.config.limits.remember
     while most is not None and len(state.jobs.ended) > most:
-        discard(state, state.jobs.ended.popitem(last=False)[0])
+        discard(state, oldest := state.jobs.ended.popitem(last=False)[0])
+        state.jobs.branches.pop(oldest, None)
     trim_stopped(state)
     if job.answer and job.terms.home is None:
         ended.answer, ended.answer_record = job.answer.message.id, job.answer_record
@@ -233,6 +234,10 @@ def _taken(state: RouterState, event: ev.Verdict) -> None:
 def _started(state: RouterState, event: ev.Started) -> None:
     state.work.change(event.alias, event.id, Hold.IN_HANDLER)
     state.work.remove(ANSWER, event.id)
+    if branches := state.jobs.branches:
+        job = state.jobs.outermost(state.work.scope_of(event.alias, event.id))
+        if job in branches:
+            branches[job].void_tests()
 
 
 @tracks(ev.Acked)

@@ -4,7 +4,7 @@ On a live board, read it under the engine's lock.
 """
 
 from .handlers import FinishedSteps, HandlersView, KeptResult
-from .jobs import JobsView, KeptReply
+from .jobs import BranchStatus, JobsView, KeptReply
 from .mail import Lineage, Mail, MailView
 from .nodes import NodesView
 from .sessions import SessionStatus, SessionsView
@@ -12,6 +12,7 @@ from .usage import UsageView
 
 __all__ = [
     "BoardView",
+    "BranchStatus",
     "FinishedSteps",
     "KeptReply",
     "KeptResult",

@@ -22,6 +22,16 @@ class KeptReply:
     record: int
 
 
+@frozen
+class BranchStatus:
+    """The branch of a running job, or of an ended one whose worktrees may still be there."""
+
+    job: str
+    name: str
+    is_running: bool
+    round_due: int | None  # of tests
+
+
 class JobsView(BaseView):
     def job(self, id: str) -> JobStatus | None:
         return job_status(self._state, id)
@@ -38,6 +48,19 @@ class JobsView(BaseView):
         """What a running job was started with."""
         running = self._router.jobs.running.get(id)
         return running.terms if running else None
+
+    def outermost_job(self, id: str | None) -> str | None:
+        """The job itself, or the one furthest up among its parents. `None` unless it is running."""
+        return self._router.jobs.outermost(id)
+
+    def open_branches(self) -> list[BranchStatus]:
+        table, found = self._router.jobs, []
+        for job, branch in table.branches.items():
+            if not branch.is_closed:
+                is_running = table.is_running(job)
+                due = branch.round if is_running and branch.is_due else None
+                found.append(BranchStatus(job, branch.name, is_running, due))
+        return found
 
     def stopped_job_terms(self, id: str) -> JobTerms | None:
         """Those of a job that has failed or was cancelled, while it may yet go on."""

@@ -12,6 +12,8 @@ from callboard.core.base.hiding import Secrets
 from callboard.models.conversation_files import ConversationFiles
 from callboard.server.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
+from .confinement import Confinement
+
 MCP_SERVER = "callboard"  # the name under which a program knows the board's tools
 TOKEN_VARIABLE = RUN_AGENT_TOKEN_VARIABLE
 
@@ -37,6 +39,7 @@ class Settings:
     model: str | None = None
     instructions: str = ""  # added to the program's own system prompt
     allow: tuple[str, ...] = ()
+    confinement: Confinement = field(factory=Confinement)
 
     @property
     def secrets(self) -> Secrets:
@@ -49,6 +52,8 @@ class ToolUse:
     name: str  # as `allow` would name it
     summary: str  # its command or file, for a person to read
     arguments: Any = None  # JSON
+    diff: str = ""  # of an edit, in unified form
+    leaves_sandbox: bool = False
 
 
 @frozen

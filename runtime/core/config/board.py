@@ -19,6 +19,7 @@ from .catalog import load_catalog, read_catalog
 from .groups import read_default_topology, read_groups
 from .inbound import read_inbound
 from .load import Field, Source, load, load_value, suggestion
+from .workspace import read_workspace
 
 __all__ = [
     "ConfigSource",
@@ -104,6 +105,7 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         "sessions",
         "tools",
         "agents",
+        "workspace",
     )
     default_topology = read_default_topology(fields["default_topology"])
     sessions = fields["sessions"].entries(session_alias_of)
@@ -116,6 +118,7 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         catalog=_read_tools(fields["tools"]),
         job_budget=_read_budget(fields["job_budget"], _JOB_BUDGET_KEYS),
         prices={m: _read_price(each) for m, each in fields["prices"].entries(str.lower).items()},
+        workspace=read_workspace(fields["workspace"]),
     )
     return config, read_agents(fields["agents"], config, fields["groups"])
 

@@ -38,12 +38,14 @@ _NAMES = {kind: name for table in (_COMMANDS, _EVENTS) for name, kind in table.i
 _VERDICTS = {kind for kind in _EVENTS.values() if issubclass(kind, events.Verdict)}
 _ABOUT_MAIL = {kind for kind in _EVENTS.values() if issubclass(kind, events.MailEvent)}
 # An event takes these from its record, so that a body or other large value is stored once.
-_SHARED = ("at", "letter", "config", "changes", "result", "mark", "values")
+_SHARED = ("at", "letter", "config", "changes", "result", "mark", "values", "diff")
 _FROM_COMMAND = {
     events.Configured: ("config",),
     events.StateChanged: ("changes",),
     events.Remembered: ("result", "mark"),
     events.Executed: ("values",),
+    events.TestsEnded: ("result",),
+    events.BranchClosed: ("diff",),
 }
 
 

@@ -88,9 +88,8 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             function = validation.function("on_message", on_message, "session", "message")
             driver = self.live.driver
             is_async = driver.is_async(function)
-            handler = Handler(
-                function, is_async, retries, timeout, driver.spawner(is_async), join.concurrency
-            )
+            spawn, by_job = driver.spawner(is_async), getattr(function, "one_call_per_job", False)
+            handler = Handler(function, is_async, retries, timeout, spawn, join.concurrency, by_job)
         return (yield from self.join_with(join, handler, validation.flag("follow", follow)))
 
     def join_with(self, join: cmd.Join, handler: Handler | None, follow: bool) -> Operation[_S]:

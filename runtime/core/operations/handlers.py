@@ -162,7 +162,10 @@ class HandlerRunner:
         taken = [loop.retrying for loop in loops if loop.retrying]
         taken += [loop.call.id for loop in loops if loop.call and loop.call.ended_job]
         taken += self._lingering.in_a_step(handle.alias)
-        return self._view.next_for_handler(handle.alias, taken, self.skipped_jobs)
+        skipped = self.skipped_jobs
+        if loops and loops[0].handler.one_call_per_job:
+            skipped |= {loop.call.job for loop in loops if loop.call and loop.call.job}
+        return self._view.next_for_handler(handle.alias, taken, skipped)
 
     def _is_current(self, loop: HandlerLoop) -> bool:
         return loop in self.loops.get(loop.handle.alias, ())

@@ -44,6 +44,7 @@ class LiveBoard:
         self.driver = driver
         self.session_classes = session_classes
         self.work_finished = Signal()  # a handler or a subscriber has run out of work
+        self.branches_changed = Signal()
         self.tracing = Tracing(engine, tracer)
         self.handlers = HandlerRunner(engine, driver, self.work_finished, self.tracing)
         self.subscribers = Subscribers(engine, self.work_finished)
@@ -131,10 +132,16 @@ class LiveBoard:
     @_reacts(ev.JobAnswered, ev.JobEnded)
     def _job_settled(self, event: ev.JobAnswered | ev.JobEnded) -> None:
         id = event.id if isinstance(event, ev.JobEnded) else event.message.reply_to
+        self._branch_changed(event)
         for wait in self.job_waits.get(id or "", ()):
             wait.signal.fire()
             if wait.call and wait.call.handle:
                 self._waits_changed(wait.call.handle.alias)
+
+    @_reacts(ev.BranchOpened, ev.TestsDue, ev.TestsEnded, ev.BranchClosed, ev.JobRetried)
+    def _branch_changed(self, event: ev.Event) -> None:
+        if self.branches_changed:
+            self.branches_changed.fire()
 
     def _waits_changed(self, alias: str) -> None:
         if self.engine.view.is_anyone_paused():

@@ -35,6 +35,7 @@ class Handler:
     timeout: float | None
     spawn: Spawn
     concurrency: int = 1
+    one_call_per_job: bool = False  # other mail of that job waits, or joins the call's turn
 
 
 @define(eq=False)

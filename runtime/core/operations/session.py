@@ -164,6 +164,19 @@ class SessionOperations:
 
         `budget` has `turns`, `tokens` or `cost`, and `deadline` is in seconds.
         """
+        return self.start_on_branch(None, to, body, data, key, budget, deadline)
+
+    def start_on_branch(
+        self,
+        branch: str | None,
+        to: str,
+        body: str,
+        data: Any = None,
+        key: str | None = None,
+        budget: Mapping[str, float | None] | None = None,
+        deadline: float | None = None,
+    ) -> Operation[JobOperations]:
+        """With a `branch`, the job follows up the one that made it."""
         call = self._call()
         send = self._keyed(
             call,
@@ -177,6 +190,7 @@ class SessionOperations:
                 starts=True,
                 budget=validation.job_budget(budget),
                 deadline=validation.seconds("deadline", deadline),
+                branch=branch,
             ),
         )
         yield from self.live.network.look_up(send.to)

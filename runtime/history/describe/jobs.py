@@ -5,10 +5,10 @@ from attrs import asdict
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
-from callboard.actors.jobs import JobState, JobTerms
+from callboard.actors.jobs import JobState, JobTerms, TestResult
 from callboard.core.base.times import shown
 
-from .line import LogLine, line_of
+from .line import LogLine, line_of, quoted
 
 describers = TypeRegistry()
 
@@ -70,3 +70,33 @@ def _job_set_back(record: Record, event: ev.JobSetBack) -> LogLine:
     text = f"job {event.id} will fail as {event.reason} unless it is answered: {event.detail}"
     facts = {"reason": event.reason, "detail": event.detail}
     return line_of(record, event, "job_setback", text, facts, id=event.id, job=event.id)
+
+
+@describers(ev.BranchOpened)
+def _branch_opened(record: Record, event: ev.BranchOpened) -> LogLine:
+    text = f"job {event.job} works on the branch {quoted(event.name)}"
+    return line_of(record, event, "branch", text, {"branch": event.name}, job=event.job)
+
+
+@describers(ev.TestsDue)
+def _tests_due(record: Record, event: ev.TestsDue) -> LogLine:
+    text, facts = f"job {event.job} waits for its tests", {"round": event.round}
+    return line_of(record, event, "tests_due", text, facts, job=event.job, routine=True)
+
+
+@describers(ev.TestsEnded)
+def _tests_ended(record: Record, event: ev.TestsEnded) -> LogLine:
+    ended = f"{event.result} in {event.seconds:.3g} s" if event.result else "did not run"
+    why = "" if event.result is TestResult.PASSED else f": {quoted(event.detail)}"
+    names = ("commit", "result", "detail", "seconds", "reason")
+    facts = {name: getattr(event, name) for name in names}
+    text = f"the tests of job {event.job} {ended}{why}"
+    return line_of(record, event, "tests", text, facts, job=event.job)
+
+
+@describers(ev.BranchClosed)
+def _branch_closed(record: Record, event: ev.BranchClosed) -> LogLine:
+    total = event.diffstat.strip().rpartition("\n")[2].strip()
+    text = f"job {event.job} leaves {quoted(total) if event.commit else 'no change'}"
+    facts = {"commit": event.commit, "diffstat": event.diffstat, "diff": event.diff}
+    return line_of(record, event, "branch_end", text, facts, job=event.job)
