@@ -87,13 +87,22 @@ def test_a_job_that_ends_with_no_further_turn_is_charged_as_its_agent_joins(team
 def test_a_subagents_call_that_a_kill_kept_from_the_log_is_charged(team):
     team.add("api", "claude", model=MODELS["claude"])
     team.configure(prices=PRICES)
-    team.script("api", SUBAGENT, held := Held(Call("Bash", command="touch unanswered")))
+    held, unbilled = Held(Call("Bash", command="touch unanswered")), Held()
+
+    def answer(request):
+        """Any other call would race the kill."""
+        body = str(request.body["messages"])
+        return (unbilled if "build it" in body or "unanswered" in body else held)(request)
+
+    team.script("api", SUBAGENT, then=answer)
     up = team.up(*TASK)
     held.await_request()
     up.process.send_signal(signal.SIGSTOP)
     held.release()
     eventually(lambda: is_written(team, '"msg_2"'))
     kill(team, up)
+    unbilled.release()
+    team.script("api")
     ending = team.up(*TASK).ending()
     assert_billed(team, ending["tokens"], ending["cost"])
 
