@@ -1,0 +1,1 @@
+"""A job's branch, its worktrees, and the run of its tests."""
