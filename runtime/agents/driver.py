@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from callboard.actors.errors import CallboardError
 from callboard.actors.model_call import ModelCall
@@ -13,6 +13,7 @@ from callboard.models.conversation_files import ConversationFiles
 from callboard.server.project.defaults import RUN_AGENT_TOKEN_VARIABLE
 
 from .confinement import Confinement
+from .secret_variables import secrets_in
 
 MCP_SERVER = "callboard"  # the name under which a program knows the board's tools
 TOKEN_VARIABLE = RUN_AGENT_TOKEN_VARIABLE
@@ -35,7 +36,7 @@ class Settings:
     command: tuple[str, ...]
     cwd: Path
     env: Mapping[str, str] = field(repr=False)  # the whole environment
-    secret_names: tuple[str, ...] = ()  # the variables whose values no error may show
+    secret_names: tuple[str, ...] = ()  # those that the agent's own `env` sets
     model: str | None = None
     instructions: str = ""  # added to the program's own system prompt
     allow: tuple[str, ...] = ()
@@ -43,8 +44,7 @@ class Settings:
 
     @property
     def secrets(self) -> Secrets:
-        names = (*self.secret_names, TOKEN_VARIABLE)
-        return Secrets((name, self.env[name]) for name in names if name in self.env)
+        return secrets_in(self.env, self.secret_names)
 
 
 @frozen(kw_only=True)
@@ -54,6 +54,14 @@ class ToolUse:
     arguments: Any = None  # JSON
     diff: str = ""  # of an edit, in unified form
     leaves_sandbox: bool = False
+
+    def without(self, secrets: Secrets) -> "ToolUse":
+        return evolve(
+            self,
+            summary=secrets.hide(self.summary),
+            arguments=secrets.hide_within(self.arguments),
+            diff=secrets.hide(self.diff),
+        )
 
 
 @frozen

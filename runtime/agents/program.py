@@ -24,6 +24,7 @@ from callboard.models.prompts import prompt
 from callboard.tools.results import ToolResult, failure
 
 from .account import Account
+from .confinement import confinement_on
 from .driver import (
     TOKEN_VARIABLE,
     Permission,
@@ -54,6 +55,7 @@ class Program:
     ) -> None:
         self.session = first_turn.session
         self._driver_class, self._settings = driver, settings
+        self._secrets = settings.secrets  # all that the program says passes through these
         self._permission_timeout = permission_timeout
         self._driver: ProgramDriver | None = None
         self._token = ""
@@ -74,7 +76,16 @@ class Program:
         has_catalog, stored = await in_task(query(self.session, self._read_board))
         url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
         env = {**self._settings.env, TOKEN_VARIABLE: self._token}
-        self._settings = evolve(self._settings, env=env)
+        given = self._settings
+        confinement = confinement_on(
+            self.session.live,
+            given.cwd,
+            env,
+            own=given.secret_names,
+            worktree=given.confinement.worktree,
+        )
+        self._settings = evolve(given, env=env, confinement=confinement)
+        self._secrets = self._settings.secrets
         self._driver = self._driver_class(self._settings, self)
         conversation = stored.pop("id", None)
         with self._secrets_hidden():
@@ -101,7 +112,7 @@ class Program:
                 )
             async with self._logged_as_request():
                 with self._secrets_hidden():
-                    final = await turn.run(self._driver, text)
+                    final = await turn.run(self._driver, text, self._secrets)
         except BaseException as error:
             if self._known_pins != known_before:
                 # The prompt may not have reached it. What is left here makes the next list them.
@@ -158,7 +169,8 @@ class Program:
             await self._turn.note_request_ended()
 
     async def tool_called(self, use: ToolUse) -> None:
-        await self._note("tool", f"{use.name}: {use.summary}"[:_MOST_LOGGED_CHARACTERS])
+        said = self._secrets.hide(f"{use.name}: {use.summary}")
+        await self._note("tool", said[:_MOST_LOGGED_CHARACTERS])
         if self._turn:
             await self._turn.note_tool_call()
         elif self._driver:  # it has begun work of its own, which nothing would bound
@@ -176,7 +188,7 @@ class Program:
                 self._turn.steer_soon(prompt([], {}, pins=pins, mid_turn=True), remember)
 
     async def ask_permission(self, use: ToolUse) -> Permission:
-        permission = Permission(False, _NO_TURN)
+        permission, use = Permission(False, _NO_TURN), use.without(self._secrets)
         if self._turn:
             permission = await self._turn.ask_permission(use, self._permission_timeout)
         verdict, asked = (
@@ -190,6 +202,7 @@ class Program:
     async def _call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if (turn := self._turn) is None:
             return failure("halted", _NO_TURN)
+        arguments = self._secrets.hide_within(arguments)
         summary = arguments.get("to") or json.dumps(arguments, ensure_ascii=False)
         await self._note("tool", f"{name}: {summary}"[:_MOST_LOGGED_CHARACTERS])
         return await turn.call_tool(name, arguments)
@@ -225,7 +238,7 @@ class Program:
         try:
             yield
         except (ProgramCrashed, ProgramUnavailable, TurnFailed) as error:
-            error.args = (self._settings.secrets.hide(str(error)),)
+            error.args = (self._secrets.hide(str(error)),)
             raise
 
     def _read_board(self, view: BoardView) -> tuple[bool, dict[str, str]]:
@@ -236,6 +249,7 @@ class Program:
         return await in_task(query(self.session, lambda view: view.pins(self.session.alias)))
 
     async def _note(self, kind: str, text: str) -> None:
+        text = self._secrets.hide(text)
         with suppress(CallboardError):  # its board has closed
             await in_task(operations.note(self.session, kind, text, self._latest.message.id))
 

@@ -12,6 +12,7 @@ from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionC
 from callboard.actors.messages import Message, Reason
 from callboard.actors.outcomes import FinalText
 from callboard.api.session import Session
+from callboard.core.base.hiding import Secrets
 from callboard.models.charging import check_before_call
 from callboard.models.loops import in_task, on_thread
 from callboard.models.turn import Turn
@@ -38,7 +39,7 @@ class ProgramTurn(Turn):
         self._late_results: list[list[Any]] = []
         self._is_over = False
 
-    async def run(self, driver: ProgramDriver, text: str) -> FinalText:
+    async def run(self, driver: ProgramDriver, text: str, secrets: Secrets) -> FinalText:
         self._driver = driver
         working = asyncio.create_task(driver.run_turn(text))
         stopping = self._spawn(self._stopping.wait())
@@ -56,7 +57,7 @@ class ProgramTurn(Turn):
                 raise TurnFailed(f"its program gave up on a call that {words}")
             # Mail that it saw at the last moment is answered too.
             async with asyncio.timeout(_INTERRUPT_SECONDS), self._steering:
-                return self.final_text(final)
+                return self.final_text(secrets.hide(final))
         finally:
             self._is_over = True
             for task in (working, *self._tasks):

@@ -8,6 +8,7 @@ from callboard.actors.errors import BadArgument, ClusterError, LogError
 from callboard.actors.names import name_of
 from callboard.cluster.settings import Cluster
 from callboard.core.config.board import ConfigSource, load_config
+from callboard.core.config.files import config_files
 from callboard.core.engine.committer import GroupCommitter
 from callboard.core.engine.effects import Driver
 from callboard.core.engine.engine import Engine
@@ -58,6 +59,7 @@ def open_runtime(
             )
         live = LiveBoard(engine, driver, session_classes, tracer)
         live.log = writer.path.absolute() if writer else None
+        live.config_files.update(config_files(config))
         live.pruned = writer.span()[0] if writer else None
         live.start(settings, keep_stored_config=config is None)
         if node_settings:

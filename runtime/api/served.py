@@ -37,6 +37,12 @@ class ServedBoard:
     def log(self) -> Path | None:
         return self._operations.live.log
 
+    def note_state_folder(self, folder: Path) -> None:
+        self._operations.live.state_folders.add(folder)
+
+    def note_config_file(self, file: Path | None) -> None:
+        self._operations.live.config_files.update([file] if file else [])
+
     def last_committed(self) -> int:
         """The number of the last record that is in the log."""
         return self._engine.journal.committed if self._engine.journal else 0

@@ -89,6 +89,7 @@ class App:
     ) -> None:
         tokens = TokenStore(home)
         self._board = board = ServedBoard(runtime)
+        board.note_state_folder(home.path)
         self._home = home
         self._url = url
         self._hosts = hosts

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from callboard.actors.config import Budget, Config
@@ -12,7 +11,7 @@ from callboard.actors.raised_budgets import keeping_raises
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.core.config.board import load_config
-from callboard.core.config.load import Field, load
+from callboard.core.config.files import config_files
 
 from .config_status import ConfigStatus
 
@@ -39,7 +38,6 @@ class Reloader:
         self._path = path
         self._warnings = warnings
         self._report = report
-        self._files = [path]
         self._note_catalog()
         self._loaded = self._stamps()
 
@@ -81,13 +79,7 @@ class Reloader:
         return [_stamp(path) for path in self._files]
 
     def _note_catalog(self) -> None:
-        def read(config: Field) -> None:
-            tools = config.entries().get("tools")
-            named = tools is not None and not (tools.is_null or tools.is_mapping or tools.is_list)
-            self._files = [self._path, tools.file_path()] if tools and named else [self._path]
-
-        with suppress(ConfigError):  # loading it for real reports this
-            load(self._path, read, kind="config")
+        self._files = config_files(self._path)
 
 
 def _stamp(path: Path) -> object:

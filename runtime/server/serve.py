@@ -144,6 +144,7 @@ async def running(
             node=options.clustering.node,
             tracer_provider=tracer_provider,
         ) as board:
+            ServedBoard(board).note_config_file(path)
             if setup:
                 await run_setup(setup, board)
             if missing := ServedBoard(board).missing_tools():

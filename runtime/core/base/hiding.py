@@ -1,10 +1,11 @@
-"""Keeps the secrets that a program was given out of what it says when it fails.
+"""Keeps the secrets that a program was given out of what it says.
 
 Hide first, and cut or reflow the text afterwards: a secret that was cut is no longer recognised.
 """
 
 import json
 from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 _LEAST_CHARACTERS = 4  # a shorter value, such as "1", is part of too much ordinary text
@@ -25,6 +26,14 @@ class Secrets:
                 pieces += [text[done:begin], f"${name}"]
                 done = end
         return "".join([*pieces, text[done:]])
+
+    def hide_within(self, value: Any) -> Any:
+        """In every text of a JSON value."""
+        if isinstance(value, dict):
+            return {self.hide_within(key): self.hide_within(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide_within(each) for each in value]
+        return self.hide(value) if isinstance(value, str) else value
 
     def _places(self, text: str) -> Iterator[tuple[int, int, str]]:
         """Those that overlap as well, since hiding only one would leave a part of the other."""

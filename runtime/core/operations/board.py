@@ -21,6 +21,7 @@ from callboard.actors.view import BoardView
 from callboard.core.base import validation
 from callboard.core.base.logger import logger
 from callboard.core.config.board import ConfigSource, load_config, load_inbound
+from callboard.core.config.files import config_files
 from callboard.core.engine.effects import Operation, RunInThread
 from callboard.core.engine.timers import NEVER, Deadline
 from callboard.core.views.mcp_errors import McpStartError
@@ -134,8 +135,9 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
 
     def configure(self, config: ConfigSource) -> Operation[None]:
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
-        settings = yield RunInThread(lambda: load_config(config))
+        settings, files = yield RunInThread(lambda: (load_config(config), config_files(config)))
         with self.engine.lock:
+            self.live.config_files.update(files)
             settings = self.live.tools.with_mounted(
                 keeping_raises(settings, self.engine.view.config)
             )

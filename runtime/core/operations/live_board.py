@@ -51,6 +51,9 @@ class LiveBoard:
         self.cards = CommittedCards(engine)
         self.network: Network = NoNetwork()
         self.log: Path | None = None
+        # With the log, these are kept out of the reach of agent programs.
+        self.config_files: set[Path] = set()
+        self.state_folders: set[Path] = set()
         self.pruned: int | None = None  # the last record that the log no longer has
         self.handles: dict[str, SessionHandle] = {}
         self.job_waits: dict[str, list[Wait]] = {}  # by job
