@@ -144,6 +144,12 @@ class ProgramTurn(Turn):
         asking = self._spawn(in_task(question))
         try:
             await asyncio.wait([asking])
+            is_cut_off = not asking.cancelled() and isinstance(
+                asking.exception(), Halted | SessionClosed
+            )
+            if is_cut_off and self._driver and not self._is_over:
+                # An answer that came before the interrupt would reach the model as a refusal.
+                await asyncio.wait([self._spawn(asyncio.Event().wait())])
         finally:
             asking.cancel()
         if asking.cancelled() or asking.exception():
