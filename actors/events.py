@@ -464,6 +464,13 @@ class JobRetried(Event):
 
 
 @frozen
+class JobTermsChanged(Event):
+    """A running job has a new budget or deadline."""
+
+    terms: JobTerms
+
+
+@frozen
 class JobDiscarded(Event):
     """A job that has failed or was cancelled can no longer be retried."""
 

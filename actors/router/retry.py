@@ -22,7 +22,7 @@ from . import jobs
 from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
 from .fanout import deliver, dispatch, outcome_of
-from .job_table import StoppedJob
+from .job_table import RunningJob, StoppedJob
 from .keys import UsedKey
 from .letters import key_digest
 from .lifecycle import review
@@ -34,10 +34,12 @@ from .retry_checks import (
     missing_results,
     not_retryable,
     obstacle,
+    terms_fixed,
     to_revive,
     unknown_step,
     with_descendants,
 )
+from .state import RouterState, applies
 from .stranded import move_pool_mail
 
 
@@ -63,10 +65,31 @@ def _discard_job(context: RouterContext, discard: cmd.DiscardJob) -> None:
 def _retry_job(context: RouterContext, retry: cmd.RetryJob) -> Routine[None]:
     """The result is a `Refusal`, or `None`."""
     state = context.state
-    if retry.id in state.jobs.running or retry.id in state.jobs.ended:
+    if (job := state.jobs.running.get(retry.id)) and (retry.budget or retry.deadline is not None):
+        context.dispatcher.result = _change_terms(context, job, retry)
+    elif job or retry.id in state.jobs.ended:
         context.dispatcher.result = yield from _go_on(context, retry.id, retry)
     else:
         context.dispatcher.result = no_such_job(retry.id)
+
+
+def _change_terms(context: RouterContext, job: RunningJob, retry: cmd.RetryJob) -> Refusal | None:
+    """One command serves a job that is about to reach its limit, and one that just has."""
+    terms = _new_terms(context, job, retry.budget, retry.deadline)
+    if refusal := terms_fixed(job, retry) or budget_spent(context.state, terms):
+        return refusal
+    context.emit(ev.JobTermsChanged, terms.starter, terms=terms)
+    jobs.set_alarm(context)
+    return None
+
+
+@applies(ev.JobTermsChanged)
+def _terms_changed(state: RouterState, event: ev.JobTermsChanged) -> None:
+    job, terms = state.jobs.running[event.terms.id], event.terms
+    is_moved, job.terms = terms.deadline != job.terms.deadline, terms
+    if is_moved:
+        job.retried_at = event.at
+        state.add_timer(terms.deadline, terms.id)
 
 
 @routines(cmd.Retry)
@@ -167,7 +190,7 @@ def _go_on(
     if refusal := not_retryable(state, id):
         return refusal
     stopped = state.jobs.retryable[id]
-    terms = _new_terms(context, stopped, retry.budget, retry.deadline)
+    terms = _new_terms(context, stopped.job, retry.budget, retry.deadline)
     shelved = [name for each in with_descendants(state, stopped) for name in each.job.shelved]
     if problem := (
         obstacle(context, stopped, also)
@@ -215,7 +238,7 @@ class _PutBack:
         for kept in stopped.deferred:
             self._defer(kept.letter, kept.due, provisional=kept.provisional)
         for child in filter(None, map(state.jobs.with_parent.get, stopped.children)):
-            yield from self.job(child, _new_terms(context, child))
+            yield from self.job(child, _new_terms(context, child.job))
 
     def losses(self, every: dict[str, Loss], chosen: Iterable[Loss]) -> Routine[None]:
         context, state = self._context, self._context.state
@@ -223,7 +246,7 @@ class _PutBack:
             letter = loss.letter
             if loss.kind is LossKind.CHILD and not not_retryable(state, loss.id):
                 child = state.jobs.retryable[loss.id]
-                terms = _new_terms(context, child)
+                terms = _new_terms(context, child.job)
                 if not (obstacle(context, child, None) or budget_spent(state, terms)):
                     yield from self.job(child, terms)
             elif letter and loss.kind is LossKind.UNHANDLED:
@@ -267,12 +290,12 @@ class _PutBack:
 
 def _new_terms(
     context: RouterContext,
-    stopped: StoppedJob,
+    job: RunningJob,
     budget: Budget | None = None,
     seconds: float | None = None,
 ) -> JobTerms:
     """What `budget` leaves out stays. A deadline that has passed is given again, from now."""
-    job, terms, now = stopped.job, stopped.job.terms, context.dispatcher.now
+    terms, now = job.terms, context.dispatcher.now
     if budget:
         given = {name: most for name, most in asdict(budget).items() if most is not None}
         terms = evolve(terms, budget=evolve(terms.budget or budget, **given))

@@ -11,7 +11,7 @@ from ..names import listed
 from ..outcomes import Refusal
 from .branches import in_use
 from .context import RouterContext
-from .job_table import StoppedJob, allowance_spent
+from .job_table import RunningJob, StoppedJob, allowance_spent
 from .losses import Loss, LossKind
 from .state import RouterState
 
@@ -97,9 +97,19 @@ def obstacle(
     return None
 
 
+def terms_fixed(job: RunningJob, retry: cmd.Retry) -> Refusal | None:
+    """Why a running job cannot be given a new budget or deadline."""
+    if retry.keep or retry.redo:
+        return _cannot(f"The job {retry.id} is running. Give only a budget or a deadline.")
+    if job.terms.home or job.unfinished:
+        return _cannot(f"The job {retry.id} is running on several nodes, so its terms stay.")
+    return None
+
+
 def budget_spent(state: RouterState, terms: JobTerms) -> Refusal | None:
-    turns = int(state.jobs.ended[terms.id].reason == Reason.BUDGET)  # it needed at least one more
-    if spent := allowance_spent(terms.budget, state.usage.jobs[terms.id], turns):
+    ended, used = state.jobs.ended.get(terms.id), state.usage.job_row(terms.id)
+    turns = int(bool(ended and ended.reason == Reason.BUDGET))  # it needed at least one more
+    if used and (spent := allowance_spent(terms.budget, used, turns)):
         detail = f"The job {terms.id} has spent its budget ({spent}). Retry it with a larger one."
         return Refusal(Reason.BUDGET, detail)
     return None

@@ -49,6 +49,7 @@ class JobOperations:
 
         `budget` has the new totals, and `deadline` counts from now. `keep` names steps whose
         results to use although the code has changed, and `redo` those to run again.
+        A running job only takes the new `budget` or `deadline`.
         """
         operator = OperatorOperations(self.live)
         yield from operator.retry_job(

@@ -32,6 +32,13 @@ def _job_retried(record: Record, event: ev.JobRetried) -> LogLine:
     )
 
 
+@describers(ev.JobTermsChanged)
+def _job_terms_changed(record: Record, event: ev.JobTermsChanged) -> LogLine:
+    terms = event.terms
+    text = f"job {terms.id} has new terms{_terms(terms)}"
+    return line_of(record, event, "job_retry", text, asdict(terms), id=terms.id, job=terms.id)
+
+
 @describers(ev.JobDiscarded)
 def _job_discarded(record: Record, event: ev.JobDiscarded) -> LogLine:
     text = f"job {event.id} can no longer be retried"

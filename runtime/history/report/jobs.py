@@ -177,6 +177,11 @@ class Jobs:
             job.state, job.reason, job.detail = event.state, event.reason, event.detail
             self._end(job, event.at)
 
+    @_notes(ev.JobTermsChanged)
+    def _terms_changed(self, source: Source, event: ev.JobTermsChanged) -> None:
+        if job := self._running.get((source.scope, event.terms.id)):
+            job.terms = event.terms
+
     @_notes(ev.JobRetried)
     def _retried(self, source: Source, event: ev.JobRetried) -> None:
         key = source.scope, event.terms.id

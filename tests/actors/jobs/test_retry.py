@@ -10,6 +10,7 @@ import pytest
 from hosting import PATIENCE, eventually, on_a_loop
 from mailroom import bodies, fail, take
 
+import callboard
 from callboard import AskFailed, AsyncRuntime, BadArgument, JobFailed, NotFound, Reply, Runtime
 from callboard.actors.router import steps
 
@@ -533,3 +534,21 @@ def test_a_handler_that_ends_with_a_failure_it_had_passed_by_has_that_tried_agai
     shop.down.clear()
     job.retry()
     assert job.result(PATIENCE).body == "worker refunded, other refunded"
+
+
+def test_a_running_job_takes_a_new_total_and_deadline(tmp_path, clock):
+    with Runtime(log=tmp_path / "b.db", clock=clock) as board:
+        db = board.join("db")
+        job = board.operator.start("db", "go", budget={"cost": 1}, deadline=10)
+        db.charge(cost=0.5, message=db.inbox()[0])
+        assert refusal_of(job, budget={"cost": 0.5}).reason == "budget"
+        job.retry(budget={"cost": 3}, deadline=100)
+    with Runtime(log=tmp_path / "b.db", clock=clock) as board:
+        db, job = board.join("db"), board.job(job.id)
+        db.charge(cost=2, message=db.inbox()[0])
+        db.check()
+        clock.advance(99)
+        assert job.status().state == "running"
+        clock.advance(2)
+        assert job.status().detail.startswith("Its deadline of 100 s")
+    assert callboard.replay(tmp_path / "b.db").ok
