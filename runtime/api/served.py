@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from callboard.actors import commands as cmd
 from callboard.actors.config import Budget
+from callboard.actors.messages import Mode
+from callboard.actors.outcomes import Outcome
 from callboard.actors.view import BoardView
 from callboard.core.engine.effects import Operation, Signal
-from callboard.core.operations import agent
+from callboard.core.operations import agent, attending
 from callboard.core.operations.raise_budget import raise_budget
 from callboard.tools.results import MCP_SIZES, ToolResult
 from callboard.tools.toolset import call_tool
@@ -48,8 +50,21 @@ class ServedBoard:
         return self._engine.journal.committed if self._engine.journal else 0
 
     def skip_jobs(self, ids: frozenset[str]) -> None:
-        """No handler gets their mail in this run. Call it before any has joined."""
-        self._operations.live.handlers.skipped_jobs = ids
+        """Halt their handlers, and hand over none of their mail, until a call leaves them out."""
+        attending.skip_jobs(self._operations.live, ids)
+
+    async def send_into_job(self, job: str, to: str, body: str, mode: Mode) -> Outcome | None:
+        """Mail from the operator. `None` if the job is no longer running."""
+        live = self._operations.live
+        return await self._drive(attending.send_into_job(live, job, to, body, mode))
+
+    def jobs_in_hand(self) -> set[str | None]:
+        """Those that a handler is running for."""
+        return self.read(lambda _: self._operations.live.handlers.jobs_in_hand())
+
+    def attend(self, is_attended: Callable[[str], bool]) -> None:
+        """In these outermost jobs, nothing times out while it waits for a permission."""
+        self._operations.live.handlers.attended = is_attended
 
     def missing_tools(self) -> list[str]:
         """Those that an earlier run mounted or bound, and this one has not."""

@@ -13,11 +13,16 @@ class PermissionRequest:
     tool: str
     summary: str
     arguments: Any
+    diff: str = ""  # of an edit
+    leaves_sandbox: bool = False
+    always: str = ""  # in words, the rule that this answer would grant for the job
 
     @property
     def question(self) -> str:
         """The message's body."""
-        return f"May I use {self.tool}: {self.summary}\nReply yes or no."
+        where = "\nThis leaves the sandbox." if self.leaves_sandbox else ""
+        always = f' "always" allows {self.always}, for this job.' if self.always else ""
+        return f"May I use {self.tool}: {self.summary}{where}\nReply yes or no.{always}"
 
     def to_data(self) -> dict[str, Any]:
         return {"permission": asdict(self, recurse=False)}
@@ -28,4 +33,11 @@ class PermissionRequest:
         asked = data.get("permission") if isinstance(data, dict) else None
         if not isinstance(asked, dict):
             return None
-        return cls(str(asked.get("tool")), str(asked.get("summary")), asked.get("arguments"))
+        return cls(
+            str(asked.get("tool")),
+            str(asked.get("summary")),
+            asked.get("arguments"),
+            str(asked.get("diff") or ""),
+            bool(asked.get("leaves_sandbox")),
+            str(asked.get("always") or ""),
+        )

@@ -1,13 +1,13 @@
 """Hands mail to handlers, with their concurrency, retries and timeouts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from attrs import define, evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, SessionClosed
-from callboard.actors.messages import Message, Reason
+from callboard.actors.messages import OPERATOR, Message, Reason
 from callboard.actors.outcomes import FinalText, Refusal
 from callboard.core.base.logger import logger, where
 from callboard.core.engine.effects import (
@@ -66,6 +66,8 @@ class HandlerRunner:
         self.count = 0
         self.watchers = 0  # callers that wait until every handler waits, and so hear of each change
         self.skipped_jobs: frozenset[str] = frozenset()  # their mail waits for a later run
+        # Whether a job waits for the operator with no timeout, since `up` stops it if none comes.
+        self.attended: Callable[[str], bool] | None = None
         # Called with the alias, the message's id and what its handler raised.
         self.on_failure: list[Callable[[str, str, BaseException], None]] = []
         self._engine = engine
@@ -115,6 +117,23 @@ class HandlerRunner:
                 elif call.give_up_place:
                     call.give_up_place()
 
+    def skip_jobs(self, ids: frozenset[str], handles: Iterable[SessionHandle]) -> None:
+        """Their running handlers are halted, and keep their mail. Those of all others go on."""
+        self.skipped_jobs = ids
+        why = Refusal(Reason.INTERRUPTED, "its job is set aside, and will go on later.")
+        for handle in handles:
+            for call in [loop.call for loop in self.loops.get(handle.alias, ()) if loop.call]:
+                if call.job in ids and not call.ended_job:
+                    self.halt(handle.alias, call.id, why)
+            self.start_if_mail(handle)
+
+    def jobs_in_hand(self) -> set[str | None]:
+        return {loop.call.job for loops in self.loops.values() for loop in loops if loop.call}
+
+    def is_attended(self, job: str | None) -> bool:
+        outermost = self._view.outermost_job(job) if self.attended else None
+        return bool(self.attended and outermost and self.attended(outermost))
+
     def may_record(self, call: HandlerCall) -> bool:
         """Whether what it does now is kept for the next time that its message is handed over."""
         if call.current or call.handle is None:
@@ -140,11 +159,15 @@ class HandlerRunner:
                     asked.depth = max(asked.depth, asking.depth + (not asking.handler.is_async))
 
     def note_pauses(self, alias: str) -> None:
-        """A handler's timeout stands still while it is paused, or anyone whom it waits for."""
+        """A handler's timeout stands still while it is paused, or anyone whom it waits for.
+
+        So it does while it waits for the operator, in a job that is attended.
+        """
         for loop in self.loops.get(alias, ()):
             if loop.call and loop.countdown:
                 sides = (alias, *self._view.asks_of(alias, loop.call.id).values())
-                if loop.countdown.stand_still(any(map(self._view.is_paused, sides))):
+                is_held = OPERATOR in sides and self.is_attended(loop.call.job)
+                if loop.countdown.stand_still(is_held or any(map(self._view.is_paused, sides))):
                     self._set_timeout(loop, loop.call, loop.countdown)
 
     def limit_time(self, call: HandlerCall, seconds: float) -> None:
@@ -314,7 +337,7 @@ class HandlerRunner:
             return False
         self._clear_call(loop)
         if call.ended_job:  # its task may have been cancelled, so the next message gets a new one
-            self._end_joined(call, cmd.Postpone(handle.alias, call.id))
+            self._give_back(handle.alias, call)
             self._retire(loop)
             return False
         wait = self._record(loop, call, result, texts)
@@ -329,6 +352,12 @@ class HandlerRunner:
         else:
             return True
         return False
+
+    def _give_back(self, alias: str, call: HandlerCall) -> None:
+        """A halted call still has its own message only if its job was set aside."""
+        self._end_joined(call, postpone := cmd.Postpone(alias, call.id))
+        if (mail := self._view.find_mail(alias, call.id)) and mail.in_handler:
+            self._engine.execute(postpone)
 
     def _record(
         self,
@@ -409,7 +438,9 @@ class HandlerRunner:
         with self._engine.lock:
             if not self._is_current(loop) or self._engine.stopped:
                 return
-            if loop.call and loop.call.ended_job:
+            if (call := loop.call) and call.ended_job:
+                self._clear_call(loop)
+                self._give_back(loop.handle.alias, call)
                 self._retire(loop)
                 return
             self._end(loop)

@@ -147,7 +147,7 @@ class LiveBoard:
             self.branches_changed.fire()
 
     def _waits_changed(self, alias: str) -> None:
-        if self.engine.view.is_anyone_paused():
+        if self.handlers.attended or self.engine.view.is_anyone_paused():
             self.handlers.note_pauses(alias)
 
     @_reacts(ev.Joined, ev.Closed, ev.Left)

@@ -1,0 +1,47 @@
+"""The operations for jobs that wait for a person: setting them aside, and keeping the answers."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from callboard.actors import commands as cmd
+from callboard.actors.messages import OPERATOR, Mode
+from callboard.actors.outcomes import Outcome
+from callboard.core.engine.effects import Operation
+from callboard.core.engine.engine import Engine
+
+from .live_board import LiveBoard
+
+_T = TypeVar("_T")
+
+
+def skip_jobs(live: LiveBoard, ids: frozenset[str]) -> None:
+    with live.engine.lock:
+        live.handlers.skip_jobs(ids, list(live.handles.values()))
+
+
+def send_into_job(
+    live: LiveBoard, job: str, to: str, body: str, mode: Mode
+) -> Operation[Outcome | None]:
+    """Mail from the operator that is part of the job. `None` if that is no longer running."""
+    with live.engine.lock:
+        live.engine.catch_up()
+        if live.engine.view.job_terms(job) is None:
+            return None
+        send = cmd.Send(OPERATOR, to=to, body=body, mode=mode, cause=job)
+        sending = live.wait_for_outcome(live.engine.execute(send))
+    return (yield from sending)
+
+
+def change_state(
+    engine: Engine, alias: str, key: str, change: Callable[[dict[str, Any]], _T]
+) -> Operation[_T]:
+    """`change` edits the key's mapping in place, under the lock."""
+    with engine.lock:
+        before = engine.view.state_text(alias, key)[0] or "{}"
+        result = change(value := json.loads(before))
+        if (text := json.dumps(value)) != before:
+            edit = engine.view.state_change(alias, key, text, None)
+            engine.execute(cmd.ChangeState(alias, (edit,)))
+    yield from engine.committed()
+    return result
