@@ -11,14 +11,13 @@ from attrs import frozen
 from ..confinement import Confinement
 
 # The caches that tools write to as they run: the variable that moves each, and its usual place.
-# Go's modules, cargo's registry and pnpm's store are not here, since they work read-only.
+# Go's modules, cargo's registry, and pnpm's and yarn's stores are not here: they work read-only.
 _CACHES = {
     "UV_CACHE_DIR": "{cache}/uv",
     "PIP_CACHE_DIR": "{cache}/pip",
     "PDM_CACHE_DIR": "{cache}/pdm",
     "PDM_LOG_DIR": "{home}/.local/state/pdm/log",
     "npm_config_cache": "{home}/.npm",
-    "YARN_CACHE_FOLDER": "{cache}/yarn",
     "GOCACHE": "{cache}/go-build",
     "CCACHE_DIR": "{cache}/ccache",
 }

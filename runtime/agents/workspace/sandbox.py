@@ -17,6 +17,7 @@ from ..confinement import Confinement
 from ..driver import ProgramUnavailable
 from ..process import Process
 from . import bubblewrap
+from .hard_links import copy_shared_files
 from .reach import Reach
 
 _KEPT_CHARACTERS = 6000
@@ -81,6 +82,11 @@ async def run_in_sandbox(
     """
     if why := await asyncio.to_thread(why_no_sandbox):
         return Outcome(None, "", why)
+    assert confinement.worktree
+    try:
+        await asyncio.to_thread(copy_shared_files, confinement.worktree)
+    except OSError as error:
+        return Outcome(None, "", f"cannot copy a file that it shares with a cache: {error}")
     for _ in range(_STARTS):
         reach = await asyncio.to_thread(Reach.of, folder, confinement, checkout, git_dir, env)
         wrapper, inner_env = await asyncio.to_thread(bubblewrap.prepare, reach)

@@ -49,8 +49,10 @@ def test_init_writes_a_team_that_checks_with_no_warning(run, tmp_path, programs,
     assert "callboard up team.yaml --task" in out
     agents = load_agents(TEAM).values()
     assert {agent.run for agent in agents} == programs
-    assert [agent.worktree for agent in agents] == [False, in_git, in_git]
-    assert load_config(TEAM).budget.cost == 5
+    assert [agent.worktree for agent in agents] == [in_git] * 3
+    assert not any(agent.allow or re.search("(?i)git|commit", agent.prompt) for agent in agents)
+    config = load_config(TEAM)
+    assert (config.job_budget.cost, config.budget) == (5, None)
     assert json.loads(run("check", "team.yaml", "--json")[1])["warnings"] == []
     assert not Path("started").exists()
 
@@ -66,16 +68,8 @@ def test_the_keys_that_are_commented_out_are_valid(run):
     run("init")
     TEAM.write_text(re.sub(r"(?m)^( +)# ([a-z]+: )", r"\1\2", TEAM.read_text()))
     agents = load_agents(TEAM)
-    assert (agents["lint"].handler, agents["coder-1"].allow[0]) == ("checks:lint", "Edit")
-
-
-def test_the_suggested_rules_let_a_coder_commit_as_it_is_told_to(run, tmp_path):
-    make_repository(tmp_path)
-    run("init")
-    TEAM.write_text(TEAM.read_text().replace("# allow:", "allow:"))
-    coder = load_agents(TEAM)["coder-1"]
-    assert "Commit it" in coder.prompt
-    assert {"Bash(git add *)", "Bash(git commit *)"} <= set(coder.allow)
+    assert (agents["lint"].handler, agents["coder-1"].worktree) == ("checks:lint", True)
+    assert load_config(TEAM).workspace.test == "make test"
 
 
 def test_init_never_overwrites(run):
