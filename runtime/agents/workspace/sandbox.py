@@ -86,7 +86,7 @@ async def run_in_sandbox(
     try:
         await asyncio.to_thread(copy_shared_files, confinement.worktree)
     except OSError as error:
-        return Outcome(None, "", f"cannot copy a file that it shares with a cache: {error}")
+        return Outcome(None, "", f"the sandbox did not start: {error}")
     for _ in range(_STARTS):
         reach = await asyncio.to_thread(Reach.of, folder, confinement, checkout, git_dir, env)
         wrapper, inner_env = await asyncio.to_thread(bubblewrap.prepare, reach)
