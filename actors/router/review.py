@@ -31,12 +31,13 @@ def _review_scope(context: RouterContext, scope: str) -> Routine[None]:
     state = context.state
     if state.deferred and (yield from provisional.settle_next(context, scope)):
         return
-    if scope in state.work.debts:
+    job = state.jobs.running.get(scope)
+    is_untested = job is not None and bool(state.jobs.branches) and branches.review(context, job)
+    # While tests are due, a provisional answer on another node must go on waiting.
+    if scope in state.work.debts and not (is_untested and state.jobs.branches[scope].is_due):
         reports.pay_debts(context, scope)
-    if job := state.jobs.running.get(scope):
-        quiet = not any(state.work.scopes[scope].values())
-        if state.jobs.branches and branches.review(context, job):
-            quiet = False
+    if job:
+        quiet = not (is_untested or any(state.work.scopes[scope].values()))
         if state.remote.identity:
             reports.report_if_spent(context, job)
         if job.terms.home:
