@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import attrs
 import typer
 
-from callboard.actors.config import Budget, Config, Price
+from callboard.actors.config import Budget, Config, Price, Workspace
 from callboard.actors.errors import BadArgument
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.names import group_of, listed, session_alias_of
@@ -44,8 +44,9 @@ def check(
     settings, agents = load_config_and_agents(config)
     surveys = _survey_groups(settings, _parse_members(members or []), agents.values())
     agent_warnings = warnings_about(agents.values())
+    workspace_warnings = _warnings_about_workspace(settings.workspace, agents.values())
     warnings = [f"#{name}: {text}" for name, each in surveys.items() for text in each.warnings]
-    warnings += agent_warnings
+    warnings += agent_warnings + workspace_warnings
     if as_json:
         print_json(
             {
@@ -57,6 +58,7 @@ def check(
                 "prices": {model: attrs.asdict(each) for model, each in settings.prices.items()},
                 "groups": {name: attrs.asdict(each) for name, each in surveys.items()},
                 "agents": {alias: summary_of(agent) for alias, agent in agents.items()},
+                "workspace": settings.workspace and attrs.asdict(settings.workspace),
                 "warnings": warnings,
             }
         )
@@ -76,6 +78,8 @@ def check(
             _print_prices(settings.prices)
         if agents:
             print_agents(agents.values(), agent_warnings)
+        if settings.workspace or any(agent.worktree for agent in agents.values()):
+            _print_workspace(settings.workspace or Workspace(folder=""), workspace_warnings)
         _print_groups(settings, surveys)
 
 
@@ -91,6 +95,29 @@ def _print_prices(prices: Mapping[str, Price]) -> None:
     print_line("Prices, in US dollars for a million tokens", style="bold")
     rows = [(model, *(f"{rate:.15g}" for rate in each.rates())) for model, each in prices.items()]
     print_table(("model", *TOKEN_KINDS), rows, indent=2)
+
+
+def _print_workspace(workspace: Workspace, warnings: list[str]) -> None:
+    print_line()
+    print_line("The workspace of each job's branch", style="bold")
+    test = workspace.test or "none, so a job is done untested"
+    for key, value in (
+        ("setup", workspace.setup),
+        ("copy", ", ".join(workspace.copy)),
+        ("test", test),
+    ):
+        if value:
+            print_line(f"  {key}: {value}")
+    for warning in warnings:
+        print_line(f"  warning: {warning}", style="yellow")
+
+
+def _warnings_about_workspace(
+    workspace: Workspace | None, agents: Collection["AgentSpec"]
+) -> list[str]:
+    if workspace is None or any(agent.worktree for agent in agents):
+        return []
+    return ["workspace: no job gets a branch or is tested: give an agent `worktree: true`"]
 
 
 def _parse_members(options: list[str]) -> dict[str, list[str]]:

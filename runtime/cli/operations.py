@@ -120,6 +120,7 @@ def _print_jobs(jobs: _Items) -> None:
     costs = [job["usage"]["cost"] for job in jobs]
     places = 4 if any(0 < cost < 0.1 for cost in costs) else 2
     width = len(f"{max(costs):.{places}f}")
+    of_branches = ("branch", "tests") if any(job["branch"] for job in jobs) else ()
     rows = [
         (
             job["id"],
@@ -130,13 +131,15 @@ def _print_jobs(jobs: _Items) -> None:
             f"{job['usage']['cost']:{width}.{places}f}",
             job["usage"]["tokens"],
             job["usage"]["turns"],
+            *(job[name] for name in of_branches),
             job["parent"],
             ", ".join(job["waiting_on"]),
         )
         for job in jobs
     ]
     counts = ("seconds", "cost".rjust(width), "tokens", "turns")
-    print_table(("job", "state", "starter", "started", *counts, "parent", "waiting on"), rows)
+    others = (*of_branches, "parent", "waiting on")
+    print_table(("job", "state", "starter", "started", *counts, *others), rows)
     for job in jobs:
         if unpriced := job["usage"]["unpriced"]:
             print_line(f"The cost of {job['id']} leaves out tokens with no price: {unpriced:,}.")

@@ -106,4 +106,6 @@ def _print_answer(job: _Job) -> None:
         if answer["data"] is not None:
             print_line(f"data: {json.dumps(answer['data'], ensure_ascii=False)}")
     used = "turns {turns}, tokens {tokens}, cost {cost:.10g}".format(**job["usage"])
+    used += f", branch {job['branch']}" if job["branch"] else ""
+    used += f", tests {job['tests']}" if job["tests"] else ""
     print_error(f"{job['id']} {job_state(job)}: {used}. {job['detail']}".rstrip())

@@ -53,6 +53,11 @@ def of_retry(retry: cmd.RetryJob) -> Json:
     return given(budget=_changed(retry.budget), deadline=retry.deadline)
 
 
+def of_tests(report: cmd.ReportTests) -> Json:
+    result, reason = report.result and report.result.value, report.reason and report.reason.value
+    return given(result=result, reason=reason, detail=report.detail or None)
+
+
 def of_charge(charge: cmd.Charge) -> Json:
     call = charge.call
     if call is None:

@@ -41,6 +41,12 @@ class Excerpt:
     def first(self) -> Letter:
         return self.letters[self.id]
 
+    @property
+    def earlier_branch(self) -> str | None:
+        """That of another job, if this one was started on it."""
+        send = self.records[0].command
+        return send.branch if isinstance(send, cmd.Send) else None
+
     def holds(self, letter: Letter) -> bool:
         message = letter.message
         if not self.is_job and message.thread == self.id:

@@ -64,6 +64,11 @@ class RuleWriter:
                     self._withdraw(record, call[1], call[2])
             case cmd.AwaitJob():
                 self._await_job(record, command)
+            case cmd.OpenBranch():
+                return self._open_branch(record, command)
+            case cmd.ReportConflict():
+                if attempt := self._latest.get((command.alias, command.id)):
+                    self._add(attempt, record.at, {"conflict": command.detail})
             case cmd.Finish() | cmd.Fail() | cmd.Postpone():
                 if attempt := self._latest.get((command.alias, command.id)):
                     self._end(attempt, record)
@@ -124,6 +129,16 @@ class RuleWriter:
             if part.keys() & {"after", "charge"}:
                 part["once"] = f"step-{place}"
 
+    def _open_branch(self, record: Record, opening: cmd.OpenBranch) -> bool:
+        """A branch is the outermost job's, so the scenario of a child has none."""
+        if not any(getattr(event, "job", None) == self._excerpt.id for event in record.events):
+            return True
+        for attempt in reversed(self._attempts.get(opening.alias, ())):
+            if attempt.letter.message.job in self._excerpt.jobs and attempt.ending is None:
+                self._add(attempt, record.at, {"branch": opening.name})
+                return True
+        return False
+
     def _await_job(self, record: Record, wait: cmd.AwaitJob) -> None:
         if (found := self._calls.get(wait.job)) is None:
             return
@@ -139,6 +154,8 @@ class RuleWriter:
     def _begin(self, alias: str, id: str, at: float) -> _Attempt:
         attempt = self._latest[alias, id] = _Attempt(self._excerpt.letters[id], at, at)
         self._attempts.setdefault(alias, []).append(attempt)
+        if id == self._excerpt.id and (name := self._excerpt.earlier_branch):
+            attempt.parts.append({"branch": name})
         return attempt
 
     def _attempt_for(self, record: Record, id: str | None) -> _Attempt | None:

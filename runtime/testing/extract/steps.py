@@ -16,7 +16,7 @@ from .excerpt import Excerpt
 _JOB_LABEL = "job"
 _NEED_NO_STEP = (
     *(cmd.Tick, cmd.Remember, cmd.Withdraw, cmd.Check, cmd.Restart, cmd.Settle),
-    *(cmd.BeginRequest, cmd.DropRequest),
+    *(cmd.BeginRequest, cmd.DropRequest, cmd.CloseBranch),
 )
 _DECISIONS = (cmd.Release, cmd.Reject, cmd.Retry)
 
@@ -55,6 +55,8 @@ class StepWriter:
             return {"charge": {"alias": command.alias, **self._charge(command)}}
         if isinstance(command, cmd.Cancel) and command.job == excerpt.id:
             return {"cancel": _JOB_LABEL}
+        if isinstance(command, cmd.ReportTests) and command.job == excerpt.id:
+            return {"tests": {"job": _JOB_LABEL, **arguments.of_tests(command)}}
         name = type_name(type(command))
         if isinstance(command, cmd.RetryJob):
             if command.id == excerpt.id:

@@ -21,6 +21,7 @@ from callboard.core.engine.drivers.virtual_code import VirtualDriver
 from callboard.core.operations.live_board import LiveBoard
 from callboard.core.operations.live_session import SessionHandle
 from callboard.history import History
+from callboard.history.replay.recorded_tests import RecordedTests
 from callboard.models.repricing import repriced
 
 from .board import RerunBoard
@@ -66,6 +67,8 @@ class Playback:
         self._clock = RerunClock(driver, engine, self._settle)
         self._delivered: set[Mail] = set()
         self._unrecorded: deque[tuple[str, Letter]] = deque()
+        self._tests = RecordedTests(engine.view)
+        self._newly_due: deque[str] = deque()  # jobs, for their tests
         self._new_calls = 0
         engine.on_record.append(self._observe)
         if config and history.pruned:
@@ -84,6 +87,7 @@ class Playback:
             self._calls.reached = record.n
             self._board.reach(record)
             self.recorded.restore(record)
+            self._tests.note(record)
             if record.n not in self._calls.taken:
                 self._play(record)
                 self._settle()
@@ -93,6 +97,8 @@ class Playback:
         self._calls.reached = records[-1].n
         if self._has_diverged:
             self._run_on()
+            for job in self._tests.rounds_due() if self.findings.differences else ():
+                self._note_of(job, "waits for tests that the log lacks, and a rerun runs none.")
 
     def _job_is_over(self) -> bool:
         if any(self._recording.retried.get(id, 0) > self._calls.reached for id in self.jobs):
@@ -119,9 +125,28 @@ class Playback:
             self._clock.linger(lambda: self._is_asking(mail), _LINGER_SECONDS)
         elif isinstance(command, cmd.Configure) and self._config:
             self._configure(record.n, command)
+        elif isinstance(command, cmd.ReportTests):
+            self._play_tests(command.job, record.n)
         else:
             self._replay(record)
         calls.taken.add(record.n)
+
+    def _play_tests(self, job: str, n: int | None) -> None:
+        if report := self._tests.take(job):
+            if any(each.job == job for each in self.findings.differences):
+                self._note_of(job, "has the log's test results, although its work now differs.")
+            self.engine.execute_as(n, report)
+
+    def _play_late_tests(self) -> bool:
+        """Tests may fall due only after the log has had their result."""
+        if not self._newly_due:
+            return False
+        self._play_tests(self._newly_due.popleft(), None)
+        return True
+
+    def _note_of(self, job: str, text: str) -> None:
+        if job in self.jobs:
+            self.findings.note(f"The job {job} {text}")
 
     def _is_asking(self, ask: Mail) -> bool:
         handle = self._live.handles.get(ask[0])
@@ -253,7 +278,10 @@ class Playback:
     def _settle(self) -> None:
         self._settle_code()
         while self._has_diverged and (
-            self._end_unrecorded_call() or self._answer_unrecorded() or self._start_unrecorded()
+            self._end_unrecorded_call()
+            or self._answer_unrecorded()
+            or self._start_unrecorded()
+            or self._play_late_tests()
         ):
             self._settle_code()
 
@@ -357,6 +385,8 @@ class Playback:
             elif isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
                 self._delivered.add((event.alias, event.message.id))
                 self._observe_mail(event.alias, event.letter)
+            elif isinstance(event, ev.TestsDue) and self._has_diverged:
+                self._newly_due.append(event.job)
             elif isinstance(event, ev.JobAnswered):
                 self._observe_answer(event.alias, event.message.reply_to or "", event.message)
             elif isinstance(event, ev.AskEnded) and event.reason is not Reason.TIMEOUT:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from callboard.actors import errors
-from callboard.actors.jobs import JobState
+from callboard.actors.jobs import JobState, TestResult
 from callboard.actors.messages import OPERATOR, Mode, Reason
 from callboard.actors.names import alias_of, group_of, pin_name_of
 from callboard.actors.oracle.execute.errors import ExecutionReason
@@ -191,6 +191,8 @@ JOB: ExpectKeys = {
     "result": _answer,
     "usage": _some_counts,
     "waiting_on": _aliases,
+    "branch": _exactly(lambda node: None if node.is_null else node.text()),
+    "tests": _one_of([result.value for result in TestResult]),
 }
 RESULT: ExpectKeys = {"result": _exactly(Field.json)}
 MESSAGES: ExpectKeys = {"messages": _messages}

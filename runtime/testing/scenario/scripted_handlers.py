@@ -5,12 +5,14 @@ from typing import Any
 
 from attrs import frozen
 
+from callboard.actors.commands import OpenBranch, ReportConflict
 from callboard.actors.errors import AskFailed, Halted, JobFailed, NotFound, RetryLater
 from callboard.actors.messages import Message
 from callboard.actors.outcomes import Reply
 from callboard.api.session import Session, operations_of
 from callboard.core.config.load import Field, Fields
 from callboard.core.engine.effects import Operation
+from callboard.core.operations import branches
 from callboard.core.operations.session import SessionOperations
 
 from . import arguments, charges
@@ -20,8 +22,8 @@ from .state_edits import StateEdits, read_state_edits
 
 _ENDINGS = ("retry_later", "fail", "reply")
 _ACTIONS = (
-    *("check", "state", "once", "after", "charge"),
-    *("relay", "send", "start", "ask", "ask_all", "catch"),
+    *("check", "branch", "state", "once", "after", "charge"),
+    *("relay", "send", "start", "ask", "ask_all", "catch", "conflict"),
 )
 _RULE_KEYS = ("match", "from", "times", *_ACTIONS, "do", *_ENDINGS)
 
@@ -35,6 +37,7 @@ class Rule:
     filter: Filter
     times: int | None
     check: bool | str
+    branch: str | None
     state: StateEdits | None
     once: str
     after: float
@@ -45,6 +48,7 @@ class Rule:
     asks: tuple[dict[str, Any], ...]
     ask_alls: tuple[dict[str, Any], ...]
     catch: bool
+    conflict: str | None
     parts: tuple["Rule", ...]
     retry_later: float | None
     fail: str | None
@@ -69,6 +73,7 @@ def read_rule(node: Field, names: DeclaredNames, keys: tuple[str, ...] = _RULE_K
         filter=read_filter(fields["match"], fields["from"], names),
         times=fields["times"].integer(least=1) if "times" in fields else None,
         check=charges.read_check(fields["check"]),
+        branch=fields["branch"].text() if "branch" in fields else None,
         state=read_state_edits(fields["state"]) if "state" in fields else None,
         once=fields["once"].name(),
         after=arguments.read_seconds(fields["after"]),
@@ -85,6 +90,7 @@ def read_rule(node: Field, names: DeclaredNames, keys: tuple[str, ...] = _RULE_K
         asks=tuple(map(arguments.read_send, calls("ask", *arguments.ASK_OPTIONS))),
         ask_alls=tuple(map(arguments.read_ask_all, calls("ask_all", *arguments.ASK_ALL_OPTIONS))),
         catch=fields["catch"].flag(),
+        conflict=fields["conflict"].text() if "conflict" in fields else None,
         parts=tuple(read_rule(each, names, _ACTIONS) for each in fields["do"].items()),
         retry_later=arguments.read_seconds_or_none(fields["retry_later"]),
         fail=fail,
@@ -167,6 +173,8 @@ def _act(
 ) -> Operation[None]:
     if rule.check:
         yield from charges.check(session, rule.check)
+    if rule.branch and message.job:
+        yield from branches.execute(session, OpenBranch(session.alias, message.job, rule.branch))
     if rule.state:
         rule.state.apply(session.state())
     if rule.once:
@@ -189,6 +197,9 @@ def _act(
         yield from session.ask(**ask)
     for ask in rule.ask_alls:
         yield from session.ask_all(**ask)
+    if rule.conflict is not None:
+        report = ReportConflict(session.alias, message.id, rule.conflict)
+        yield from branches.execute(session, report)
 
 
 def _first_that_fits(wanted: Filter, messages: Sequence[Message]) -> Message:

@@ -40,7 +40,7 @@ class RecordedJobs:
                 self._overdue.pop(event.terms.id, None)
 
     def release(self, recorded: Events) -> Iterator[tuple[str, Letter]]:
-        """The kept mail of jobs that have ended in the record, or sent a reply that waited."""
+        """The kept mail of jobs that the record ended or found quiet, or whose reply it sent."""
         admitted = {e.id for e in recorded if isinstance(e, ev.DeferralEnded)}
         for id, letter in sent(recorded).items() if admitted else ():
             if id in admitted and (kept := self._running.get(letter.message.job or "")):
@@ -49,6 +49,9 @@ class RecordedJobs:
         for event in recorded:
             if isinstance(event, ev.JobEnded):
                 yield from self._running.pop(event.id, {}).items()
+            elif isinstance(event, ev.TestsDue) and (kept := self._running.get(event.job)):
+                yield from kept.items()
+                kept.clear()
 
     def cancellations(self, recorded: Events, replayed: Events) -> Iterator[cmd.Cancel]:
         """The record says nothing of what a job that it stopped would have gone on to do."""

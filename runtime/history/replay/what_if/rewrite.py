@@ -14,6 +14,7 @@ from callboard.actors.view import BoardView
 
 from .event_queries import Events, has_send, sent
 
+_ON_A_MESSAGE = cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone | cmd.ReportConflict
 _CONFLICT = (StateChange("", read=-1),)  # no key ever has this version
 
 
@@ -37,7 +38,7 @@ def causes_of(command: cmd.Command) -> list[str]:
         ids = command.handling, command.cause
     elif isinstance(command, cmd.Charge | cmd.Check | cmd.Note):
         ids = (command.cause,)
-    elif isinstance(command, cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone | cmd.Relay):
+    elif isinstance(command, _ON_A_MESSAGE | cmd.Relay):
         ids = (command.id,)
     elif isinstance(command, cmd.AwaitJob):
         ids = (command.handling,)
@@ -69,7 +70,7 @@ def with_causes(
         return evolve(command, cause=message.id)
     if isinstance(command, cmd.Relay):
         return cmd.Relay(command.alias, message.id, message.body, message.data)
-    assert isinstance(command, cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone)
+    assert isinstance(command, _ON_A_MESSAGE)
     # Mail that came sooner than in the record is already acknowledged, but its reply is still due.
     gone = not (view.find_mail(command.alias, message.id) or letter.is_notice)
     if gone and is_send and isinstance(command, cmd.Finish) and command.reply is not None:

@@ -25,6 +25,7 @@ from callboard.actors.usage import UsageTable
 from callboard.models.repricing import repriced
 
 from ..compare import FEWEST_THREADS, decisions, difference
+from ..recorded_tests import RecordedTests
 from ..result import MOST_LISTED, Difference, WhatIf
 from .answers import Answers
 from .delays import Delays
@@ -51,6 +52,7 @@ from .stand_ins import StandIns
 from .stopped_work import StoppedWork
 from .tighter_budgets import TighterBudgets
 
+_MADE_LATER = (cmd.Relay, cmd.Charge, cmd.Cancel, cmd.ReportConflict)  # if their cause comes later
 _ONE_NODE = (
     "this is the log of one node of a board, and a what-if cannot know what the other nodes "
     "would have decided: leave out the config"
@@ -77,6 +79,7 @@ class WhatIfReplay:
         self._newly_held = NewlyHeld()
         self._asks = OpenAsks(base.view)
         self._jobs = RecordedJobs(base.view)
+        self._tests = RecordedTests(base.view)
         self._removed = RemovedMail()
         self._stopped = StoppedWork(base.view)
         self._forbidden: dict[str, tuple[str, ...]] = {}
@@ -99,6 +102,7 @@ class WhatIfReplay:
                 self._execute(cmd.Remember(command.alias, id, command.name), record.n)
             return
         if isinstance(command, cmd.Tick):
+            self._tests.note(record)
             self._ticks.append(record)
             return
         if isinstance(command, cmd.Restart):  # no alarm fires while the process is down
@@ -107,6 +111,7 @@ class WhatIfReplay:
         elif self._ticks or self.board.alarms:
             self._run_alarms(record.at)
         self._now = record.at
+        self._tests.note(record)
         adapted = self._adapt(self._stand_ins.reword(record))
         result, events = self._execute(adapted, record.n) if adapted else (None, None)
         if adapted and (other := second_try(adapted, result, record.events, events or ())):
@@ -172,6 +177,8 @@ class WhatIfReplay:
                 self.board.forget_steps(*mail)  # it has left, so no ack will clear them
         self._removed.note(events)
         self._delays.note(events, self._now)
+        due = (event.job for event in events if isinstance(event, ev.TestsDue))
+        self._queue += filter(None, map(self._tests.take, due))
         return result, events
 
     def _enqueue(self, command: cmd.Command) -> None:
@@ -233,6 +240,8 @@ class WhatIfReplay:
             asked = (e.alias for e in record.events if isinstance(e, ev.AskEnded))
             here = self._asks.id_here(command.id, next(asked, ""))
             return evolve(command, id=here) if here else None
+        if isinstance(command, cmd.ReportTests):
+            return self._tests.take(command.job)
         if isinstance(command, cmd.Ack):
             ids = (self._id_here(alias, id) for id in command.ids)
             return cmd.Ack(alias, tuple(filter(None, ids)))
@@ -266,7 +275,7 @@ class WhatIfReplay:
             if missing and missing.came_as:
                 letters[id] = missing.came_as
             elif missing:
-                if recorded.is_send or isinstance(command, cmd.Relay | cmd.Charge | cmd.Cancel):
+                if recorded.is_send or isinstance(command, _MADE_LATER):
                     self._deliveries.postpone(missing, recorded)
                 return None
             elif self._deliveries.may_be_forgotten(id) and not (

@@ -1,7 +1,15 @@
-"""Steps that start a job, wait for, cancel or retry it, and ask whether a session may go on."""
+"""Steps that start a job, wait for, test, cancel or retry it, or check on a session."""
 
+from enum import StrEnum
+from typing import Any
+
+from callboard.actors.commands import ReportTests
+from callboard.actors.errors import BadArgument
+from callboard.actors.jobs import TestResult
+from callboard.actors.messages import CALLBOARD, OPERATOR, Reason
 from callboard.core.config.load import Field
 from callboard.core.engine.effects import Operation
+from callboard.core.operations import branches
 
 from .. import actual_values
 from ..arguments import (
@@ -54,6 +62,34 @@ def _cancel(node: Field, names: DeclaredNames) -> Action:
         return {"job": id}
 
     return cancel
+
+
+@steps("tests", JOB)
+def _tests(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields("result", "detail", "reason", required=("job",))
+    reference, result, reason = _read_job(fields["job"], names), fields["result"], fields["reason"]
+    report: dict[str, Any] = {
+        "result": None if result.is_null else _choice(result, TestResult),
+        "reason": None if reason.is_null else _choice(reason, Reason),
+        "detail": fields["detail"].text(),
+    }
+
+    def tests(run: RunState) -> Operation[ActualValues]:
+        id, operator = reference.among(run, (), "job"), run.session(OPERATOR)
+        known = run.view.open_branches()
+        while not (due := [b.round_due for b in known if b.job == id and b.round_due]):
+            if not run.view.job_terms(id):
+                raise BadArgument(f"the job {id} has ended, so no tests are due")
+            known = yield from branches.until_changed(operator, known)
+        yield from branches.execute(operator, ReportTests(CALLBOARD, id, due[0], **report))
+        return {"job": id}
+
+    return tests
+
+
+def _choice(node: Field, options: type[StrEnum]) -> StrEnum | None:
+    by_value = {each.value: each for each in options}
+    return by_value.get(node.choice(list(by_value)))
 
 
 def _retry(node: Field, names: DeclaredNames) -> Action:
