@@ -119,6 +119,7 @@ class App:
         self._add("GET", "/console", None, request_response(console.page))
         self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
         self._add("GET", "/api/console/message", {Kind.OPERATOR}, request_response(console.message))
+        self._add("GET", "/api/console/diff", {Kind.OPERATOR}, request_response(console.diff))
         self._add("GET", "/healthz", None, request_response(_healthy))
         self._add("GET", "/metrics", None, request_response(metrics.scrape))
 

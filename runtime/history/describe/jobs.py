@@ -8,6 +8,7 @@ from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.jobs import JobState, JobTerms, TestResult
 from callboard.core.base.times import shown
 
+from ..diffstat import split_total
 from .line import LogLine, line_of, quoted
 
 describers = TypeRegistry()
@@ -103,7 +104,7 @@ def _tests_ended(record: Record, event: ev.TestsEnded) -> LogLine:
 
 @describers(ev.BranchClosed)
 def _branch_closed(record: Record, event: ev.BranchClosed) -> LogLine:
-    total = event.diffstat.strip().rpartition("\n")[2].strip()
+    total, _ = split_total(event.diffstat)
     text = f"job {event.job} leaves {quoted(total) if event.commit else 'no change'}"
     facts = {"commit": event.commit, "diffstat": event.diffstat, "diff": event.diff}
     return line_of(record, event, "branch_end", text, facts, job=event.job)

@@ -8,16 +8,17 @@ from math import inf
 from pathlib import Path
 
 from callboard.actors.board import Record
-from callboard.actors.events import MailEvent
+from callboard.actors.events import BranchClosed, Event, MailEvent
 from callboard.actors.messages import Letter
 from callboard.actors.plain_json import Json
 from callboard.core.log.store import Reader
 from callboard.history.sqlite_log import StoredHistory
 
 from .bodies import Formatter
+from .branches import diff_json
 from .page import to_text
 from .page_data import PageData
-from .size_limits import LIVE, UNLIMITED, message_json
+from .size_limits import LIVE, REPORT, UNLIMITED, message_json
 
 _LONGEST_READ_SECONDS = 0.5
 _RECORDS_BETWEEN_PAUSES = 16
@@ -57,15 +58,25 @@ class Feed:
             return None
         return to_text(Formatter(LIVE).formatted(message_json(letter, UNLIMITED)))
 
+    def longer_diff(self, job: str, step: int) -> str | None:
+        """JSON for as much of a job's diff as a report would have."""
+        with self._lock:
+            closed = [e for e in self._events(step) if isinstance(e, BranchClosed) and e.job == job]
+        return to_text(diff_json(closed[0], REPORT.diff)) if closed else None
+
     def _letters(self, step: int) -> Iterator[Letter]:
+        yield from (e.letter for e in self._events(step) if isinstance(e, MailEvent))
+        if self._reading:
+            yield from self._reading[1].waiting_letters()
+
+    def _events(self, step: int) -> Iterator[Event]:
         if self._reader is None or self._reading is None:
             return
         history, data, _ = self._reading
         n = history.pruned + step
         if 0 < step <= data.step and n > self._reader.span()[0]:
             for record in self._reader.records(n - 1, n):
-                yield from (e.letter for e in record.events if isinstance(e, MailEvent))
-        yield from data.waiting_letters()
+                yield from record.events
 
     def close(self) -> None:
         with self._lock:

@@ -14,6 +14,7 @@ from callboard.core.base.permission import PermissionRequest
 
 from .size_limits import SizeLimits
 from .sources import Source
+from .visible import visible
 
 _REPLIES = (ev.Decided, ev.Answered, ev.Forwarded)
 _ANSWER_CHARACTERS = 200
@@ -98,13 +99,12 @@ def _permission(message: Message, longest: int) -> Json | None:
     arguments = asked.arguments
     if arguments and not isinstance(arguments, str):
         arguments = json.dumps(arguments, indent=2, ensure_ascii=False)
-    texts = {"tool": asked.tool, "summary": asked.summary, "arguments": arguments or ""}
-    if sum(map(len, texts.values())) > longest:
-        return {"tool": _visible(asked.tool[:200]), "summary": "", "more": True}
+    texts = {"tool": asked.tool, "summary": asked.summary, "always": asked.always}
+    texts |= {"diff": asked.diff.replace("\r\n", "\n"), "arguments": arguments or ""}
     more = message.body != asked.question
-    return {name: _visible(text) for name, text in texts.items()} | {"more": more}
-
-
-def _visible(text: str) -> str:
-    """An invisible or reordering character could make a command look like another."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    for name in ("arguments", "diff", "summary", "always"):  # the whole message has them
+        if sum(map(len, texts.values())) > longest:
+            texts[name], more = "", True
+    texts["tool"] = asked.tool[:200] if len(asked.tool) > longest else asked.tool
+    shown = {name: visible(text) for name, text in texts.items()}
+    return shown | {"leaves_sandbox": asked.leaves_sandbox, "more": more}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 from itertools import chain, islice, zip_longest
+from math import inf
 
 from attrs import Factory, define
 
@@ -15,6 +16,7 @@ from callboard.actors.messages import Reason
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import JobStatus, UsageRow
 
+from .branches import Branch, fit, jobs_due
 from .retries import doubted_steps_by_job, may_retry
 from .size_limits import SizeLimits, message_json
 from .sources import Source, summed
@@ -46,6 +48,7 @@ class _Job:
     retried_at: float | None = None
     children: int = 0
     threads: dict[str, None] = Factory(dict)
+    branch: Branch | None = None
 
     @property
     def key(self) -> _Key:
@@ -76,10 +79,15 @@ class Jobs:
     def to_json(self) -> Json:
         counts = {JobState.RUNNING: len(self._running), **self._endings}
         doubted = {source: doubted_steps_by_job(source.view) for source in self._sources}
-        return {
-            "counts": {state: counts.get(state, 0) for state in JobState},
-            "items": [_json(job, doubted[job.source].get(job.id, ())) for job in self._shown()],
-        }
+        due = {source: jobs_due(source) for source in self._sources}
+        items: list[Json] = [
+            _json(job, doubted[job.source].get(job.id, ()))
+            | {"branch": job.branch and job.branch.to_json(due[job.branch.source])}
+            for job in self._shown()
+        ]
+        latest = sorted(items, key=lambda item: item["ended"] or inf, reverse=True)
+        fit((item["branch"] for item in latest if item["branch"]), self._limits.branch_texts)
+        return {"counts": {state: counts.get(state, 0) for state in JobState}, "items": items}
 
     def threads(self) -> list[_Key]:
         """Those that the shown jobs' conversations need, the most needed first."""
@@ -121,6 +129,7 @@ class Jobs:
     def _add_from_before_pruning(self, source: Source, status: JobStatus) -> None:
         terms = source.view.job_terms(status.id) or source.view.stopped_job_terms(status.id)
         job = self._add(source, status, terms)
+        job.branch = Branch(job.id, status.branch, source, status.tests) if status.branch else None
         if status.ended is not None:
             job.state, job.reason, job.detail = status.state, status.reason, status.detail
             self._end(job, status.ended)
@@ -172,6 +181,8 @@ class Jobs:
 
     @_notes(ev.JobEnded)
     def _job_ended(self, source: Source, event: ev.JobEnded) -> None:
+        if branch := self._branch_of(source, event.id):
+            branch.refresh()
         job = self._running.get((source.scope, event.id))
         if job and job.source is source:
             job.state, job.reason, job.detail = event.state, event.reason, event.detail
@@ -192,6 +203,27 @@ class Jobs:
             job = self._add(source, event.terms, event.terms)
         job.state, job.reason, job.detail, job.ended = JobState.RUNNING, None, "", None
         job.terms, job.retries, job.retried_at = event.terms, job.retries + 1, event.at
+        if job.branch:
+            job.branch.changes = None
+
+    def _branch_of(self, source: Source, id: str | None) -> Branch | None:
+        job = self._find(source, id)
+        return job.branch if job else None
+
+    @_notes(ev.BranchOpened)
+    def _branch_opened(self, source: Source, event: ev.BranchOpened) -> None:
+        if job := self._find(source, event.job):
+            job.branch = job.branch or Branch(job.id, event.name, source)
+
+    @_notes(ev.TestsEnded)
+    def _tests_ended(self, source: Source, event: ev.TestsEnded) -> None:
+        if branch := self._branch_of(source, event.job):
+            branch.add_run(event)
+
+    @_notes(ev.BranchClosed)
+    def _branch_closed(self, source: Source, event: ev.BranchClosed) -> None:
+        if branch := self._branch_of(source, event.job):
+            branch.close(event, self._step, self._limits)
 
 
 def _urgency(job: _Job) -> tuple[bool, bool, float, int, str]:

@@ -55,9 +55,18 @@ class Console:
 
     async def message(self, request: Request) -> Response:
         """The whole of a message that an update had to cut."""
+        return await self._fetch(request, Feed.whole_message)
+
+    async def diff(self, request: Request) -> Response:
+        """More of a job's diff than an update has."""
+        return await self._fetch(request, Feed.longer_diff)
+
+    async def _fetch(
+        self, request: Request, read: Callable[[Feed, str, int], str | None]
+    ) -> Response:
         step = int(query_numbers(request, "id", step=0)["step"])
         id = request.query_params["id"]
-        text = await asyncio.to_thread(self._feed.whole_message, id, step) if self._feed else None
+        text = await asyncio.to_thread(read, self._feed, id, step) if self._feed else None
         if not text:
             raise HttpError(404, "not_found", "the log no longer has it there: reload the page")
         return Response(text, media_type="application/json", headers=_PRIVATE)

@@ -72,15 +72,18 @@ actions.toggleSource = ({ message }) => {
   showAll(data);
 };
 
-actions.showWhole = async ({ message, id, step = 0 }) => {
+actions.showWhole = ({ message, id, step = 0 }) =>
+  fetchInto(wholeMessages, message, "message", { id, step });
+
+/** Fetch what an update had to cut, and draw the page with it. */
+async function fetchInto(fetched, key, route, query) {
   const { signal } = following;
   expectChange(true);
   try {
-    const query = new URLSearchParams({ id, step });
-    wholeMessages.set(message, await call(`console/message?${query}`, null, signal));
+    fetched.set(key, await call(`console/${route}?${new URLSearchParams(query)}`, null, signal));
     drawSteadily(() => showAll(data)); // by now the pointer may be on another control
   } catch (error) {
     expectChange(false);
     if (!signal.aborted) tellFailure(error);
   }
-};
+}

@@ -68,6 +68,7 @@ function jobRow(job) {
     h(
       "span.facts",
       jobChip(job),
+      job.branch && job.reason !== "tests_failed" && testsChip(job.branch),
       h("span.muted", spent(job)),
       job.budget.length > 0 &&
         h("span", { class: budgetTone(share) }, `${Math.floor(100 * share)}% of budget`),
@@ -97,6 +98,8 @@ function showJob() {
     h("div", { "data-key": "ending" }, jobEnding(job)),
     h("dl.fields", { "data-key": "facts" }, jobFacts(job)),
     h("div.answer", { "data-key": `answer ${job.key}` }, jobAnswer(job)),
+    h("div.tests", { "data-key": `tests ${job.key}` }, testRuns(job)),
+    h("div.changes", { "data-key": `changes ${job.key}` }, branchChanges(job)),
     h("div.conversation", { "data-key": `conversation ${job.key}` }, jobConversation(job)),
   );
 }
@@ -142,6 +145,7 @@ function jobFacts(job) {
       h("ul.awaited", job.waiting_on.map(awaitedSession)),
       moreAwaited > 0 && h("p.muted", `… and ${number(moreAwaited)} more`),
     ],
+    ...branchFacts(job),
     Spent: `${spent(job)}${job.child_count ? ", with its child jobs" : ""}`,
     Budget: job.budget.length > 0 ? job.budget.map(allowance) : job.recipient && "none of its own",
     Deadline:

@@ -30,7 +30,9 @@ function inboxChoices({ state, permission, question }) {
   if (state === "notice") return { acknowledge: "Mark as read" };
   if (state !== "open") return { reply: "Reply", acknowledge: "Mark as read" };
   if (question) return { reply: "Reply", decline: "Give no answer" };
-  return permission ? { grant: "Grant", refuse: "Refuse", reply: "Reply" } : { reply: "Reply" };
+  if (!permission) return { reply: "Reply" };
+  const always = permission.always && { grantAlways: "Always" };
+  return { grant: "Grant", ...always, refuse: "Refuse", reply: "Reply" };
 }
 
 function queue([name, title, choicesFor]) {

@@ -58,6 +58,7 @@ function signOut(problem) {
   document.title = "callboard";
   data = null;
   wholeMessages.clear();
+  longerDiffs.clear();
   sessionStorage.setItem(PROBLEM_KEY, problem);
   history.replaceState(null, "", location.pathname);
   byId("sign-in").hidden = true;

@@ -6,6 +6,8 @@ import pytest
 from playwright.sync_api import expect
 from serving import PATIENCE, Embedded, eventually
 
+from callboard.core.base.permission import PermissionRequest
+
 TEAM = {
     "sessions": {
         "holds": {"inbound": "hold"},
@@ -202,6 +204,22 @@ def test_a_permission_is_granted_or_refused(desk):
         desk.press(choice, summary)
         assert answer.result(PATIENCE).body == word
         expect(desk.page.get_by_role("button", name="Grant")).to_have_count(0)
+
+
+@pytest.mark.parametrize("arguments", [{"path": "a.py"}, "x" * 30_000], ids=["short", "long"])
+def test_a_permission_shows_its_diff_and_its_reach_and_is_granted_always(desk, arguments):
+    asked = PermissionRequest("Edit", "a.py", arguments, "-old\n+<img src=x>\n", True, "any edit")
+    answer = desk.ask("holds", asked.question, data=asked.to_data())
+    ask_to_use(desk, "make test")
+    card = desk.item("a.py")
+    expect(card.locator(".diff .added")).to_have_text("+<img src=x>")
+    expect(card.locator(".always")).to_have_text("Always allows any edit, for this job.")
+    expect(card.locator(".permission")).to_have_text("Asks to use Edit leaves the sandbox")
+    expect(desk.item("make test").locator(".permission")).to_have_text("Asks to use Bash")
+    expect(desk.item("make test").get_by_role("button", name="Always")).to_have_count(0)
+    desk.press("Always", "a.py")
+    assert answer.result(PATIENCE).body == "always"
+    expect(desk.page.locator("#outcome")).to_contain_text("Granted")
 
 
 def test_a_permission_shows_invisible_characters_and_lapses_with_its_ask(desk):
