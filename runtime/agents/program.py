@@ -189,14 +189,16 @@ class Program:
 
     async def ask_permission(self, use: ToolUse) -> Permission:
         permission, use = Permission(False, _NO_TURN), use.without(self._secrets)
-        if self._turn:
-            permission = await self._turn.ask_permission(use, self._permission_timeout)
-        verdict, asked = (
-            "granted" if permission.granted else "refused",
-            f"{use.name}: {use.summary}",
-        )
+        asked = f"{use.name}: {use.summary}"[:_MOST_LOGGED_CHARACTERS]
+        try:
+            if self._turn:
+                permission = await self._turn.ask_permission(use, self._permission_timeout)
+        except asyncio.CancelledError:  # the program withdrew its request
+            await self._note("permission", f"unanswered {asked} (The turn ended first.)")
+            raise
+        verdict = "granted" if permission.granted else "refused"
         why = f" ({permission.reason})" if permission.reason else ""
-        await self._note("permission", f"{verdict} {asked[:_MOST_LOGGED_CHARACTERS]}{why}")
+        await self._note("permission", f"{verdict} {asked}{why}")
         return permission
 
     async def _call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
