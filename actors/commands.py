@@ -171,6 +171,20 @@ class Remember(Command):
 
 
 @value
+class FallBack(Command):
+    """The handler of `id` has had the work of a failed ask or child done in another way.
+
+    So the send with this `key` is to go on failing. With no `reason`, that is taken back.
+    """
+
+    id: str
+    key: str
+    to: str
+    reason: Reason | None = None
+    detail: str = ""
+
+
+@value
 class Note(Command):
     """Something that an agent did, for the log alone."""
 

@@ -341,6 +341,17 @@ class Remembered(Event):
 
 
 @frozen
+class FellBack(Event):
+    """See `FallBack`."""
+
+    id: str
+    key: str
+    to: str
+    reason: Reason | None = None
+    detail: str = ""
+
+
+@frozen
 class StepsReviewed(Event):
     """The operator said which results for message `id` to use whatever the code, or to forget."""
 

@@ -24,7 +24,7 @@ from .router.recent_sends import OpenAsk, SendSummary
 from .router.remote.state import IncomingLog, OutgoingQueue, RemoteState
 from .router.send_lines import SendLines
 from .router.state import RouterState
-from .router.steps import Question, Shelf, StepResult, Steps
+from .router.steps import Fallen, Question, Shelf, StepResult, Steps
 from .router.work import Debts, OpenWork
 from .session.mailbox import Mailbox, MailboxEntry
 from .session.notices import Burst
@@ -50,12 +50,13 @@ _STORED_NAMES: dict[type, str] = {
     Member: "card online picked node failed_at concurrency closed budget_paused changed_at",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
-        trace question withdrawn""",
+        trace question withdrawn led_on""",
     SendLines: "places",
-    UsedKey: "digest outcome reply failure notice ended ended_in replaced late job",
+    UsedKey: "digest outcome reply failure notice ended late job",
     KeptReplies: "letters size",
     Steps: """used reply_bytes results result_bytes by_order run questions replaced failed
-        earlier retried_in doubted""",
+        earlier retried_in doubted fallen""",
+    Fallen: "to reason detail run",
     StepResult: "value size record mark in_log kept",
     Question: "recipient key run",
     Shelf: "jobs sizes size",

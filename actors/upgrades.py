@@ -55,7 +55,6 @@ def _by_order(router: RouterState, steps: Steps) -> Steps:
     results = {use: StepResult(result.value) for use, result in steps.results.items()}
     kept = Steps(steps.used, steps.reply_bytes, results, steps.result_bytes, by_order=True)
     for key, used in steps.used.items():
-        used.ended_in, used.replaced = 0, False
         sent = router.sent(used.outcome.id)
         if sent and sent.unanswered_ask and not (used.reply or used.ended):
             kept.questions[used.outcome.id] = Question(used.outcome.deliveries[0].alias, key, 0)

@@ -50,6 +50,7 @@ ROUTINES = dispatch_table(
         cmd.ReportTests: branches,
         cmd.CloseBranch: branches,
         cmd.Remember: retry,
+        cmd.FallBack: retry,
         cmd.DiscardJob: retry,
         cmd.RetryJob: retry,
         cmd.Retry: retry,

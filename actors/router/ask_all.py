@@ -9,6 +9,7 @@ from .context import RouterContext, Routine, routines
 from .delivery import refuse, refuse_past_budget
 from .letters import build_letter, origin_of
 from .limits import over_thread_limit, too_large
+from .retry import earlier_failure
 from .routing import Route, route, too_wide
 from .send import paused_refusal, send_letter
 
@@ -17,6 +18,9 @@ from .send import paused_refusal, send_letter
 def _ask_all(context: RouterContext, ask: cmd.AskAll) -> Routine[None]:
     """The result is the `Outcome` that refused it all, or a list of alias, key and outcome."""
     state, directory = context.state, context.state.directory
+    if failed := earlier_failure(context, ask):
+        context.dispatcher.result = failed
+        return
     origin = yield from origin_of(context, ask)
     whole = Route(ask.aliases) if ask.aliases else route(directory, ask.alias, ask.to)
     letter = build_letter(context, ask, origin, whole)

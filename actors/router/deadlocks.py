@@ -127,8 +127,11 @@ def _awaited_by_mail(context: RouterContext, alias: str, id: str) -> Routine[_Pl
     if not context.is_local(alias):
         return []
     if letter := (yield alias, Lookup(id, or_last_read=False)).letter:
-        is_blocked = asks.is_blocked(state, calls.keys(), alias, letter.message.thread)
-        return [_mail(context, alias, call) for call in calls] if is_blocked else []
+        thread = letter.message.thread
+        # A call in its thread holds it up alone, whatever the others do.
+        alone = [call for call in calls if asks.is_blocked(state, (call,), alias, thread)]
+        is_blocked = alone or asks.is_blocked(state, calls.keys(), alias, thread)
+        return [_mail(context, alias, call) for call in alone or calls] if is_blocked else []
     sent = state.sent(id)
     scope = state.work.scope_for(sent.job, sent.thread) if sent else None
     for reply in provisional_in(state, scope) if scope else ():

@@ -23,8 +23,6 @@ class UsedKey:
     failure: str | None = None  # its ask kept killing the process, and the asker has yet to hear
     notice: str | None = None  # the id of the notice that says so
     ended: Reason | None = None  # for a step key: how its ask ended, with `failure` as the detail
-    ended_in: int = 0  # the record of that ending
-    replaced: bool = False  # its handler fell back on another, so a retry leaves it failed
     late: Letter | None = None  # the reply that came after that ending, which a retry uses
     job: str | None = None  # for a user's key: it is not forgotten while this job can go on
 

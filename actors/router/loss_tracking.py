@@ -258,10 +258,7 @@ def _handed_over(state: RouterState, event: ev.Started | ev.Seen) -> None:
         return
     for id in event.ids if isinstance(event, ev.Seen) else (event.id, *event.notes):
         for loss in state.work.losses.get(state.work.scope_of(event.alias, id) or "", {}).values():
-            # To skip a send by its key is no fault, if its sender has other mail to conclude on.
-            is_next_turn = (loss.reason, loss.sender) == (Reason.KEY_CONFLICT, event.alias)
-            is_news = id in loss.notices or (is_next_turn and id != loss.cause)
-            if is_news and event.alias not in loss.told:
+            if id in loss.notices and event.alias not in loss.told:
                 loss.told += (event.alias,)
 
 

@@ -47,6 +47,28 @@ def keep(context: RouterContext, send: cmd.Send, letter: Letter, handled: Letter
         handled.is_notice or (earlier and is_news and not (handled.ask or handled.message.question))
     ):
         yield from add(context, letter)
+        if not earlier and id in state.asks:
+            yield from _refuse_if_handed_back(context, letter)
+
+
+def _refuse_if_handed_back(context: RouterContext, reply: Letter) -> Routine[None]:
+    """A first provisional reply with nothing behind it but mail to those who wait for it.
+
+    That mail is its work, then, and cannot be read until the placeholder has been taken.
+    """
+    state, message = context.state, reply.message
+    scope = state.work.scope_of(DEFERRED, message.id)
+    if scope is None or any(work_behind(state, scope, reply)):
+        return
+    for holder, id in _open_work(state, scope):
+        sent = state.sent(id)
+        if sent and (sent.sender, sent.cause) == (message.sender, reply.cause):
+            why = f"{holder} is waiting for this very answer. Return a final reply, or ask another"
+            loss = Loss(
+                LossKind.UNHANDLED, id, sent.sender, holder, sent.cause, Reason.ASK_CYCLE, why
+            )
+            yield from _give_up(context, reply, {key_name(holder, id): loss})
+            return
 
 
 def _overtaken(state: RouterState, alias: str, reply: Letter) -> tuple[str, str] | None:
@@ -196,11 +218,19 @@ def _ready_replies(state: RouterState, scope: str) -> Iterator[Letter]:
 
 def work_behind(state: RouterState, scope: str, reply: Letter) -> Iterator[tuple[str, str]]:
     """The items of work that a provisional reply waits for."""
-    own, to = reply.message.id, (reply.message.to,)
+    own, to = reply.message.id, _waiters_for(state, reply)
     for holder, id in _open_work(state, scope):
         # Its recipient may be waiting for it, with other mail from the replier unread.
         if id != own and not state.is_left_to(to, holder, id) and follows_from(state, id, reply):
             yield holder, id
+
+
+def _waiters_for(state: RouterState, reply: Letter) -> tuple[str, ...]:
+    """Its recipient, whoever waits in an ask for that one, and so on."""
+    waiters, ask = [reply.message.to], state.asks.get(reply.cause or "")
+    while ask and (ask := state.asks.get(ask.handling or "")) and ask.asker not in waiters:
+        waiters.append(ask.asker)
+    return tuple(waiters)
 
 
 def _open_work(state: RouterState, scope: str) -> list[tuple[str, str]]:

@@ -32,6 +32,7 @@ class SendSummary:
     trace: str | None = None
     question: bool = False
     withdrawn: bool = False  # a question that its handler no longer asks
+    led_on: bool = False  # other mail came of it
 
     @property
     def is_question(self) -> bool:

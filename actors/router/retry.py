@@ -17,7 +17,7 @@ from ..errors import CallboardError, NotFound, no_such_job
 from ..jobs import JobState, JobTerms
 from ..messages import CALLBOARD, Letter, Reason, Status
 from ..outcomes import Delivery, Outcome, Refusal
-from ..protocol import ListWaiting
+from ..protocol import ListWaiting, Lookup
 from . import jobs
 from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
@@ -50,6 +50,28 @@ def _remember_late(context: RouterContext, step: cmd.Remember) -> None:
         context.emit(
             ev.Remembered, step.alias, step.id, step.name, step.size, step.result, step.mark
         )
+
+
+@routines(cmd.FallBack)
+def _fall_back(context: RouterContext, fall: cmd.FallBack) -> Routine[None]:
+    steps = context.state.steps.get(key_name(fall.alias, fall.id))
+    is_news = bool(fall.reason) != bool(steps and fall.key in steps.fallen)
+    if is_news and (steps or (yield fall.alias, Lookup(fall.id, or_last_read=False)).letter):
+        context.emit(ev.FellBack, fall.alias, fall.id, fall.key, fall.to, fall.reason, fall.detail)
+
+
+def earlier_failure(context: RouterContext, send: cmd.Send) -> Outcome | None:
+    """That of an ask or a `start` which an earlier run of its handler fell back from."""
+    state = context.state
+    steps = state.steps.get(key_name(send.alias, send.handling or ""))
+    fallen = steps.fallen.get(send.key or "") if steps else None
+    if not (steps and fallen and fallen.run < steps.run):
+        return None
+    used = state.used_key(send.alias, send.key) or steps.failed.get(send.key or "")
+    if send.starts and used:
+        return None  # its child is there, and says how it failed
+    id = used.outcome.id if used else context.dispatcher.message_id
+    return Outcome(id, send.to, refusal=Refusal(fallen.reason, fallen.detail), repeated=True)
 
 
 @routines(cmd.DiscardJob)
@@ -133,10 +155,10 @@ def take_up(context: RouterContext, send: cmd.Send, job: str | None) -> Routine[
     """If a retried handler has come to an ask or a child that had failed, go on with that one."""
     state, key = context.state, send.key or ""
     steps = state.steps.get(key_name(send.alias, send.handling or ""))
-    if steps is None or not steps.retried_in:
+    if steps is None or not steps.retried_in or key in steps.fallen:
         return
     used, failed = state.used_key(send.alias, key), steps.failed.get(key)
-    if send.starts and used and not used.replaced and used.digest == key_digest(send):
+    if send.starts and used and used.digest == key_digest(send):
         child = state.jobs.retryable.get(id := used.outcome.id)
         if child and not child.unwanted and child.record < steps.retried_in:
             budget = _raised(child.job.terms.budget, send.budget)
@@ -319,6 +341,7 @@ def _review_steps(context: RouterContext, names: list[str], retry: cmd.Retry) ->
         kept, redone = (
             tuple(use for m in each for use in m.get(name, ())) for each in (keep, redo)
         )
+        redone += tuple(key for to in retry.redo for key in every[name].fallen_at(to))
         if kept or redone:
             alias, _, id = name.partition(" ")
             context.emit(ev.StepsReviewed, alias, id=id, kept=kept, redone=redone)

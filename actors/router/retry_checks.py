@@ -129,7 +129,8 @@ def missing_results(state: RouterState, names: list[str], pruned: int | None) ->
 def unknown_step(state: RouterState, names: list[str], retry: cmd.Retry) -> BadArgument | None:
     every = [state.steps[name] for name in names if name in state.steps]
     for step in (*retry.keep, *retry.redo):
-        if not any(steps.uses_of(step) for steps in every):
+        is_address = step in retry.redo and any(steps.fallen_at(step) for steps in every)
+        if not (is_address or any(steps.uses_of(step) for steps in every)):
             known = listed(dict.fromkeys(use for steps in every for use in steps.results))
             return BadArgument(f"no finished step is named {step!r}. Those that are kept: {known}")
     return None

@@ -41,6 +41,8 @@ def send_letter(
 ) -> Routine[Outcome]:
     state = context.state
     if send.key and send.handling and (send.ask or send.starts):
+        if failed := retry.earlier_failure(context, send):
+            return failed
         yield from retry.take_up(context, send, origin.job)
     is_users_key = send.key and send.handling and not step_of(send.key)
     if is_users_key and not origin.job and letter.cause == send.handling:
@@ -55,7 +57,7 @@ def send_letter(
     elif used:
         if used.failure and used.notice:  # the ask itself is about to say the same
             yield send.alias, WithdrawUnread(used.notice)
-        if is_users_key and _was_for_other_work(context, letter, used):
+        if is_users_key and (yield from _was_for_other_work(context, letter, used)):
             context.emit(ev.KeyReused, send.alias, letter=letter.emptied())
         repeated = _repeat(context, send, used)
         if isinstance(repeated, Outcome):
@@ -90,12 +92,21 @@ def send_letter(
     return outcome
 
 
-def _was_for_other_work(context: RouterContext, letter: Letter, used: UsedKey) -> bool:
-    """Then no reply will come to this job or thread, though the outcome may say `delivered`."""
+def _was_for_other_work(context: RouterContext, letter: Letter, used: UsedKey) -> Routine[bool]:
+    """Then what came of it will not come to this job or thread, though it says `delivered`."""
     first, message = context.state.sent(used.outcome.id), letter.message
     if letter.ask or letter.starts or not letter.wakes or message.to == OPERATOR:
         return False
-    return first is None or (first.job or first.thread) != (message.job or message.thread)
+    if first is None:
+        return True
+    if (first.job or first.thread) == (message.job or message.thread):
+        return False
+    # If it was handled and led to no mail, as a daily report might, then nothing is missing here.
+    is_waiting = Lookup(used.outcome.id, or_last_read=False)
+    for alias in first.had:
+        if not context.is_local(alias) or (yield alias, is_waiting).letter:
+            return True
+    return first.led_on
 
 
 def paused_refusal(context: RouterContext, send: cmd.Send) -> Refusal | None:

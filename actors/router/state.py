@@ -246,6 +246,8 @@ class RouterState:
                 about.reported += (message.data["alias"],)
             if used := self.unanswered_key(message.to, letter.key, message.reply_to or ""):
                 used.notice = message.id
+        if letter.cause and (cause := self.sent(letter.cause)):
+            cause.led_on = True
         if event.pooled:
             self._pick(event.recipients[0])
         self.recent_sends[message.id] = SendSummary.of(letter, event.recipients)
@@ -428,7 +430,7 @@ class RouterState:
         awaited = self.drop_ask(event.id, event.at)
         if event.key and (used := self.unanswered_key(event.asker, event.key, event.id)):
             if event.final:
-                used.ended, used.failure, used.ended_in = event.reason, event.detail, self.record
+                used.ended, used.failure = event.reason, event.detail
             # With the key free, an asker that was interrupted too would send the poison afresh.
             elif event.reason is Reason.INTERRUPTED and not (awaited or used.failure):
                 used.failure = event.detail

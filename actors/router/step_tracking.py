@@ -2,13 +2,11 @@
 
 from .. import events as ev
 from ..dispatcher import TypeRegistry
-from ..messages import OPERATOR, Letter, record_of, step_of
+from ..messages import OPERATOR, Letter, step_of
 from .keys import UsedKey
 from .recent_sends import SendSummary, key_name
 from .state import RouterState
-from .steps import Question, StepResult, Steps
-
-_MOST_COMPARED = 60  # characters of a failure, since an error that quotes it may be cut short
+from .steps import Fallen, Question, StepResult, Steps
 
 # Applied before `applies`, so that each sees the asks and keys as they were.
 tracks_steps = TypeRegistry()
@@ -39,6 +37,15 @@ def _reviewed(state: RouterState, event: ev.StepsReviewed) -> None:
     for use in event.kept:
         steps.results[use].kept = True
     steps.forget(event.redone)
+
+
+@tracks_steps(ev.FellBack)
+def _fell_back(state: RouterState, event: ev.FellBack) -> None:
+    steps = _steps_for(state, event.alias, event.id)
+    if event.reason:
+        steps.fallen[event.key] = Fallen(event.to, event.reason, event.detail, steps.run)
+    else:
+        del steps.fallen[event.key]
 
 
 @tracks_steps(ev.Keyed)
@@ -104,7 +111,7 @@ def _requeued(state: RouterState, event: ev.Requeued) -> None:
         for key, used in steps.used.items():
             if not (used.ended or used.outcome.id in steps.questions):
                 steps.earlier[key] = used
-        steps.used, steps.failed = {}, {}
+        steps.used, steps.failed, steps.fallen = {}, {}, {}
 
 
 @tracks_steps(ev.Acked)
@@ -135,33 +142,10 @@ def _dead_lettered(state: RouterState, event: ev.DeadLettered) -> None:
 def _shelve(state: RouterState, event: ev.MailEvent) -> None:
     """Even with no steps, since one that is running may yet give its result."""
     name = key_name(event.alias, event.message.id)
-    if steps := state.steps.get(name):
-        _note_fallbacks(state, steps, event.detail if isinstance(event, ev.DeadLettered) else "")
     state.shelf.jobs[name] = event.message.job
     state.shelf.weigh(name, state.steps)
     if job := state.jobs.unfinished(event.message.job):
         job.shelved[name] = True
-
-
-def _note_fallbacks(state: RouterState, steps: Steps, error: str) -> None:
-    """Mark each failed ask or child after which the handler had the same words taken up.
-
-    To try that one again too would have the work done twice. But a handler whose own error is that
-    failure wanted both, as from a loop over reviewers.
-    """
-    latest: dict[str, int] = {}  # by digest: the record of the last send that has not failed
-    failed: list[tuple[UsedKey, str, int]] = []
-    for used in steps.used.values():
-        if sent := state.sent(id := used.outcome.id):
-            child = state.jobs.remains_of(id)
-            if 0 < (record := child.record if child else used.ended_in) < state.record:
-                failed += [] if sent.gathered else [(used, sent.digest, record)]
-            else:
-                latest[sent.digest] = max(record_of(id), latest.get(sent.digest, 0))
-    for used, digest, record in failed:
-        child_ended = state.jobs.ended.get(used.outcome.id)
-        failure = used.failure or (child_ended.detail if child_ended else "")
-        used.replaced = latest.get(digest, 0) > record and failure[:_MOST_COMPARED] not in error
 
 
 @tracks_steps(ev.Retried)
@@ -173,7 +157,7 @@ def _retried(state: RouterState, event: ev.Retried) -> None:
     if steps := state.steps.get(name):
         steps.retried_in = state.record
         steps.used, steps.earlier = steps.earlier | steps.used, {}
-        for key in [key for key, used in steps.used.items() if used.ended and not used.replaced]:
+        for key in [key for key, used in steps.used.items() if used.ended]:
             steps.failed[key] = steps.used.pop(key)
     if event.letter.ask:
         reopen_ask(state, event.message.sender, event.message.id, event.letter.key)

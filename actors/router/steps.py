@@ -10,6 +10,7 @@ from typing import Any
 
 from attrs import Factory, define
 
+from ..messages import Reason
 from .keys import UsedKey
 
 MOST_SHELVED_BYTES = 16_000_000
@@ -35,6 +36,16 @@ class Question:
 
 
 @define
+class Fallen:
+    """A failed ask or child that its handler fell back from, so that it stays failed."""
+
+    to: str
+    reason: Reason
+    detail: str
+    run: int  # in that run of its handler, it may be tried again on purpose
+
+
+@define
 class Steps:
     used: dict[str, UsedKey] = Factory(dict)  # by step key
     reply_bytes: int = 0
@@ -48,6 +59,7 @@ class Steps:
     earlier: dict[str, UsedKey] = Factory(dict)  # finished in a try that failed: for a retry only
     retried_in: int = 0  # the record of its message's latest retry
     doubted: tuple[str, ...] = ()  # the results that it last failed over, as `changed`
+    fallen: dict[str, Fallen] = Factory(dict)  # by key
 
     def stale_questions(self) -> list[tuple[str, Question]]:
         return [(id, each) for id, each in self.questions.items() if each.run < self.run]
@@ -57,18 +69,22 @@ class Steps:
         named = [use for use in self.results if _is_use_of(use, name)]
         return tuple([use for use in named if use in self.doubted] or named)
 
+    def fallen_at(self, address: str) -> tuple[str, ...]:
+        return tuple(key for key, each in self.fallen.items() if each.to == address)
+
     def forget(self, uses: tuple[str, ...]) -> None:
         """With the steps and sends inside them."""
         inside = tuple(f"{use}/" for use in uses)
         for use in [use for use in self.results if use in uses or use.startswith(inside)]:
             self.result_bytes -= self.results.pop(use).size
+        self.fallen = {key: each for key, each in self.fallen.items() if key not in uses}
         for sends in (self.used, self.earlier):
             for key in [key for key in sends if _step_in(key).startswith(inside)]:
                 del sends[key]
 
     def weight(self) -> int:
         """In bytes, without the values of its results."""
-        sends = len(self.used) + len(self.earlier)
+        sends = len(self.used) + len(self.earlier) + len(self.fallen)
         return self.reply_bytes + 2048 * sends + 512 * len(self.results)
 
 

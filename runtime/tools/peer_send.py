@@ -1,5 +1,6 @@
 """`peer_send`: a send or a relay, and each recipient's verdict."""
 
+import re
 from typing import Any
 
 from callboard.actors.errors import BadArgument
@@ -14,6 +15,11 @@ from callboard.core.operations.session import SessionOperations
 from .results import ToolResult, failure, present
 
 _MOST_VERDICTS = 200
+_QUESTION_MARK = r"[?\uff1f][*_`\"')\]]*"
+_OPENS_WITH_QUESTION = re.compile(
+    rf"\s*(?:[^.!?\n\uff1f\u3002]|[.!](?=\w))*{_QUESTION_MARK}(?![!-~])"
+)
+_ENDS_WITH_QUESTION = re.compile(rf"{_QUESTION_MARK}\s*$")
 _WORST_FIRST = (
     Status.REFUSED,
     Status.HELD,
@@ -34,7 +40,7 @@ def peer_send(
     key: str = "",
     relay: str = "",
     pin: str = "",
-    question: bool = False,
+    question: bool | None = None,
 ) -> Operation[ToolResult]:
     if relay:
         rest = present(to=to, message=message, reply_to=reply_to, new_thread=new_thread, key=key)
@@ -49,10 +55,18 @@ def peer_send(
         raise BadArgument("give both to and message, or else relay with a message's id")
     if not pin:
         validation.refuse_blank(message)
-    is_unmarked = False
-    if session.in_turn() and mode != Mode.CONTEXT and not question:
-        is_unmarked = yield from _asks_back(session, to, validation.text("message", message))
-        question = is_unmarked
+    message, is_unmarked = validation.text("message", message), False
+    may_ask = session.in_turn() and mode != Mode.CONTEXT and not question
+    if may_ask and (yield from _writes_back(session, to)):
+        if is_unmarked := bool(_OPENS_WITH_QUESTION.match(message)):
+            question = True
+        elif question is None and _ENDS_WITH_QUESTION.search(message[-16:]):
+            raise BadArgument(
+                "it ends with a question: send it again with question=true if you need the answer "
+                "to go on, or question=false if it is your report"
+            )
+    if key and session.in_turn() and (job := session.job_in_hand()):
+        key = f"{job}/{key}"  # a model picks the same words in every job
     if session.in_turn() and validation.address(to) == OPERATOR:
         reply_to = ""  # only its final text answers the operator
     elif question and reply_to:
@@ -61,24 +75,22 @@ def peer_send(
             reply_to = ""  # or the question would be taken for the answer of that ask or job
     outcome = yield from session.send(
         to,
-        validation.text("message", message),
+        message,
         mode=mode,
         reply_to=reply_to or None,
         new_thread=new_thread,
         key=key or None,
         pin=pin or None,
-        question=question,
+        question=bool(question),
     )
     return _result(outcome) | present(question=is_unmarked)
 
 
-def _asks_back(session: SessionOperations, to: str, message: str) -> Operation[bool]:
-    """Whether a turn puts a question to the peer whose mail it is on, without marking it as one.
+def _writes_back(session: SessionOperations, to: str) -> Operation[bool]:
+    """Whether a turn writes to the peer whose mail it is on.
 
-    That peer's final text would go to whoever waits for its conclusion, and never to the asker.
+    Unless that is a question, the peer's final text goes to whoever waits for its conclusion.
     """
-    if not message.rstrip().endswith(("?", "\uff1f")):
-        return False
     cause = session.cause() or ""
     mail = yield from agent.query(session, lambda view: view.find_mail(session.alias, cause))
     if mail is None or mail.letter.ask or mail.letter.starts:

@@ -12,6 +12,7 @@ from callboard.actors.errors import AskFailed
 from callboard.actors.events import AskEnded
 from callboard.actors.messages import (
     MOST_REPLY_BYTES,
+    OPERATOR,
     STOPPED_WAITING,
     Letter,
     Message,
@@ -37,7 +38,7 @@ class _Question:
     def __init__(
         self, live: LiveBoard, handle: SessionHandle, wait: Wait, outcome: Outcome, key: str | None
     ) -> None:
-        self.id = outcome.id
+        self.id, self.key = outcome.id, key
         self._live, self._handle, self._wait = live, handle, wait
         self._refused = refusal_of(outcome)
         self._kept = None if self._refused else live.engine.view.kept_reply(handle.alias, key)
@@ -45,8 +46,11 @@ class _Question:
         seconds = _seconds_to_wait(outcome)
         self._retry_at = None if seconds is None else live.engine.timers.after(seconds)
         if not (self._refused or self._kept or live.engine.view.asker_of(outcome.id)):
-            self._refused = AskFailed(
-                Reason.FAILED, f"{outcome.id} was tried again, and failed again"
+            ended = live.ended_at_once.get(outcome.id)
+            self._refused = (
+                AskFailed(ended.reason, ended.detail)
+                if ended
+                else AskFailed(Reason.FAILED, f"{outcome.id} was tried again, and failed again")
             )
         if not (self._refused or self._kept):
             self._pending = handle.asks.setdefault(outcome.id, self._pending)
@@ -136,7 +140,16 @@ def ask(
         if question.was_withdrawn()
         else "may still be answered, as ordinary mail"
     )
-    raise result or TimeoutError(f"no reply from {send.to} in {timeout:g} s: {question.id} {fate}")
+    error = result or TimeoutError(
+        f"no reply from {send.to} in {timeout:g} s: {question.id} {fate}"
+    )
+    _note_failure(wait, send, send.key, send.to, error)
+    raise error
+
+
+def _note_failure(wait: Wait, send: cmd.Send, key: str | None, to: str, error: Exception) -> None:
+    if wait.call and to != OPERATOR:
+        wait.call.track_fallbacks().note_failure(send, key, to, error)
 
 
 def start(live: LiveBoard, handle: SessionHandle, wait: Wait, send: cmd.Send) -> Operation[Outcome]:
@@ -217,10 +230,13 @@ def ask_all(
                 yield from put(evolve(send, only=due, need=None))
     yield from _after_waiting(live, wait)
     if refused and (failure := refusal_of(refused)):
+        _note_failure(wait, send, send.key, send.to, failure)
         raise failure
     results: dict[str, object] = {}
     for to, question in by_address.items():
-        results[names[to]] = question and (yield from question.result())
+        result = results[names[to]] = (yield from question.result()) if question else None
+        if question and not (isinstance(result, Message) or (result is None and in_time)):
+            _note_failure(wait, send, question.key, to, result or TimeoutError(STOPPED_WAITING))
     return Answers(
         replies={r.sender: r for r in results.values() if isinstance(r, Message)},
         failed={alias: r for alias, r in results.items() if isinstance(r, AskFailed)},

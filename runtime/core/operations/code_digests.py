@@ -7,12 +7,17 @@ reformatting code changes none of them. No user code is run to make one.
 import dataclasses
 import dis
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import dropwhile, filterfalse, islice
 from pathlib import PurePath
+from sqlite3 import Row
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 from uuid import UUID
@@ -25,6 +30,7 @@ _MOST_VALUES = 2_000  # that are looked at, inside all that one function closes 
 _MOST_OBJECTS = 16
 _DEEPEST = 6
 _SCALARS = (str, int, float, bytes, type(None))
+TEXT_LIKE = (PurePath, UUID, date, time, timedelta, Decimal, Enum)
 # These say how a variable is stored, which changes when other code starts to close over it.
 BOOKKEEPING = {
     *("BUILD_TUPLE", "COPY_FREE_VARS", "EXTENDED_ARG", "LOAD_CLOSURE", "MAKE_CELL"),
@@ -161,6 +167,11 @@ def shown(value: Any) -> object:
     return kind.__repr__(value)
 
 
+def text_of(value: object) -> str:
+    """For one of `TEXT_LIKE`."""
+    return value.name if isinstance(value, Enum) else str(value)
+
+
 def _flatten(
     value: object, found: list[object], depth: int, parts_of: Callable[[object], list[object]]
 ) -> None:
@@ -183,8 +194,10 @@ def _parts_of(value: Any) -> list[object]:
         return items[:_MOST_VALUES]
     if issubclass(kind, list | tuple):
         return list(value[:_MOST_VALUES])
-    if issubclass(kind, PurePath | UUID):
-        return [str(value)]
+    if kind in (deque, Row):
+        return list(value)[:_MOST_VALUES]
+    if issubclass(kind, TEXT_LIKE):
+        return [text_of(value)]
     own = attributes_of(value)
     if attrs.has(kind) or dataclasses.is_dataclass(kind):
         return list(own.values())

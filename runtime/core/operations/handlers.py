@@ -393,7 +393,10 @@ class HandlerRunner:
         logger.warning("handler_failed", alias=alias, id=call.id, again=again, **where(result))
         for note in self.on_failure:
             note(alias, call.id, result)
-        self._end_call(call, cmd.Fail(alias, call.id, Reason.FAILED, describe(result), not again))
+        detail = describe(result)
+        if call.fallbacks and not again:
+            detail += call.fallbacks.after_error(result, detail)
+        self._end_call(call, cmd.Fail(alias, call.id, Reason.FAILED, detail, not again))
         return wait
 
     def _end_call(self, call: HandlerCall, ending: cmd.Command) -> None:

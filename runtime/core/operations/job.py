@@ -91,7 +91,10 @@ class JobOperations:
         )
         if isinstance(reply, Message):
             return reply
-        raise JobFailed(reply.reason, reply.detail)
+        failed = JobFailed(reply.reason, reply.detail)
+        if call and call.fallbacks:
+            call.fallbacks.note_child_failure(self.id, failed)
+        raise failed
 
     def _status(self) -> JobStatus:
         if home := self.engine.view.job_home(self.id):

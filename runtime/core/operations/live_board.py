@@ -57,6 +57,8 @@ class LiveBoard:
         self.pruned: int | None = None  # the last record that the log no longer has
         self.handles: dict[str, SessionHandle] = {}
         self.job_waits: dict[str, list[Wait]] = {}  # by job
+        # The asks that the latest record ended, by id: a caller may not have begun to wait.
+        self.ended_at_once: dict[str, ev.AskEnded] = {}
         self.tools = Toolbox(engine)
         self.mcp_servers: list[McpServers] = []  # of every mount, until they have ended
         self.mounted_servers: McpServers | None = None
@@ -104,6 +106,8 @@ class LiveBoard:
         yield from self.engine.committed()
 
     def _react(self, record: Record) -> None:
+        if self.ended_at_once:
+            self.ended_at_once = {}
         for event in record.events:
             if react := _reacts.get(type(event)):
                 react(self, event)
@@ -185,6 +189,7 @@ class LiveBoard:
 
     @_reacts(ev.AskEnded)
     def _ask_failed(self, event: ev.AskEnded) -> None:
+        self.ended_at_once[event.id] = event
         self._end_ask(event.asker, event.id, event)
 
     def _end_ask(self, asker: str, id: str, result: Letter | ev.AskEnded) -> None:

@@ -18,6 +18,7 @@ from callboard.core.engine.effects import Operation, Signal, Spawn
 from callboard.core.engine.engine import Engine
 from callboard.core.engine.timers import NEVER, Countdown, Deadline
 
+from .fallbacks import Fallbacks
 from .spans import Span
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ class HandlerCall:
     span: Span | None = None
     open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
     matcher: "StepMatcher | None" = None
+    fallbacks: Fallbacks | None = None  # from its first child or failed ask on
     changed: str | None = None  # why it is to fail, whatever it returns: see `Reason.CHANGED`
     doubted: tuple[str, ...] = ()  # the results that it failed over
     give_up_place: Callable[[], object] | None = None  # among the `workers`
@@ -117,6 +119,12 @@ class HandlerCall:
             raise Halted(self.ended_job.reason, self.ended_job.detail)
         if self.changed:
             raise Halted(Reason.CHANGED, self.changed)
+
+    def track_fallbacks(self) -> Fallbacks:
+        with self.engine.lock:
+            alias = self.handle.alias if self.handle else ""
+            self.fallbacks = self.fallbacks or Fallbacks(self.engine, alias, self.id)
+            return self.fallbacks
 
     def is_calling(self) -> bool:
         """Whether the code that is running now belongs to it: a step may outlive its handler."""

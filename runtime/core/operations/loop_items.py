@@ -3,17 +3,22 @@
 A handler that is run again may find other work, as in a queue that its first run has drained. The
 nth pass of its loop is then another step, and must not get the nth result. But a step may also
 close over things that differ for the same work, such as the time or a log. So an item is known
-only by what the pass has assigned, without times, and by its `id` alone if it has one.
+only by what the pass has taken or assigned, without what came from the clock or from chance. A row
+is known by its `id` alone if it has one, and otherwise by all but the fields that track progress.
 """
 
 import dataclasses
-import dis
 import re
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, partial
-from itertools import islice, takewhile
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from itertools import islice
 from pathlib import PurePath
-from types import CodeType
+from sqlite3 import Row
+from types import CodeType, FunctionType
 from typing import Any
 from uuid import UUID
 
@@ -21,22 +26,58 @@ import attrs
 
 from callboard.actors.messages import Message
 
-from .code_digests import BOOKKEEPING, VARIABLES, attributes_of, shown, span_of
+from .code_digests import TEXT_LIKE, attributes_of, shown, text_of
+from .loop_variables import loops_around, subscripts
 
 _MOST_PARTS = 64
 _DEEPEST = 3
+_RECENT_SECONDS = 120
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d(:\d\d(\.\d+)?)?|\d{5,}\.\d+")
+_PROGRESS = re.compile(r"status|state|attempts?|tries|retries|(last_)?error|result|done|updated\w*")
 
 
 def loop_items(
-    code: CodeType, offset: int, values: Mapping[str, object], inputs: list[object]
+    code: CodeType,
+    offset: int,
+    values: Mapping[str, object],
+    function: Callable[..., Any],
+    inputs: list[object],
 ) -> Iterator[object]:
-    """Of each loop around a frame's call. `inputs` are what the step closes over."""
-    for is_for, names in _loop_variables(code, offset):
-        assigned = [values.get(name) for name in names]
-        used = [each for each in assigned if any(each is other for other in inputs)]
-        first = name_among(assigned, inputs) if is_for else None
-        yield first, [_identity_of(each) for each in used or (assigned if is_for else ())]
+    """Of each loop around a frame's call. `inputs` are what the step's `function` closes over."""
+
+    def used(names: tuple[str, ...]) -> list[object]:
+        return [v for v in map(values.get, names) if any(v is each for each in inputs)]
+
+    for loop in loops_around(code, offset):
+        targets = [values.get(name) for name in loop.targets]
+        if not targets:
+            items = [*map(values.get, loop.taken), *map(_without_times, used(loop.computed))]
+        else:
+            items = used(loop.targets) or targets
+        if all(type(each) is int for each in targets):  # it only counts, so its item is elsewhere
+            items = [*items, *used(loop.taken), *_looked_up_by(function)]
+        yield name_among(targets, inputs), [_identity_of(each) for each in items]
+
+
+def _without_times(value: object) -> object:
+    """A text or a number that the pass has worked out, such as a prompt or the seconds left."""
+    if isinstance(value, str) and not _TIME.fullmatch(value):
+        return _TIME.sub("", value)
+    return None if isinstance(value, float) else value
+
+
+def _looked_up_by(function: Callable[..., Any]) -> list[object]:
+    if not isinstance(function, FunctionType):
+        return []
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    found = []
+    for name, index in subscripts(function.__code__):
+        with suppress(LookupError, ValueError):  # the latter is for a variable with no value yet
+            rows = cells[name].cell_contents
+            at = index if isinstance(index, int) else cells[index].cell_contents
+            if type(rows) in (list, tuple, deque) and type(at) is int:
+                found.append(rows[at])
+    return found
 
 
 def name_among(values: list[object], inputs: list[object]) -> object:
@@ -67,16 +108,14 @@ def _is_record(value: object) -> bool:
 
 
 def _id_of(value: object) -> list[object]:
-    """Its `id`, or else its fields such as `order_id`."""
-    if type(value) is Message:
-        return []
-    own = dict(islice(value.items(), _MOST_PARTS)) if type(value) is dict else attributes_of(value)
-    ids = [own["id"]] if "id" in own else [v for k, v in own.items() if _is_id_field(k)]
-    return [each for each in ids if isinstance(each, str | int | PurePath | UUID)]
+    id = None if type(value) is Message else _named_parts(value).get("id")
+    return [id] if isinstance(id, str | int | PurePath | UUID) else []
 
 
-def _is_id_field(name: object) -> bool:
-    return type(name) is str and name.endswith("_id")
+def _named_parts(value: Any) -> dict[Any, object]:
+    if isinstance(value, dict):
+        return dict(list(dict.items(value))[:_MOST_PARTS])
+    return dict(value) if type(value) is Row else attributes_of(value)
 
 
 def _identity_of(value: object) -> list[object]:
@@ -84,68 +123,39 @@ def _identity_of(value: object) -> list[object]:
 
 
 def _texts_and_numbers(value: Any, depth: int) -> Iterator[object]:
-    if isinstance(value, str):
-        yield _TIME.sub("", str(shown(value)))
-    elif isinstance(value, PurePath | UUID):
-        yield str(value)
-    elif type(value) is int:
+    if _is_recent_time(value) or type(value) is bool:
+        return
+    if isinstance(value, str | int | float | bytes):
         yield shown(value)
+    elif isinstance(value, TEXT_LIKE):
+        yield text_of(value)
     elif depth:
         for each in _id_of(value) or _fields_of(value):
             yield from _texts_and_numbers(each, depth - 1)
 
 
+def _is_recent_time(value: object) -> bool:
+    """It was read from the clock in this run."""
+    with suppress(ValueError, OverflowError, OSError):
+        if type(value) is str and _TIME.search(value[:16]):
+            value = datetime.fromisoformat(value)
+        if type(value) is datetime:
+            value = value.timestamp()
+        if type(value) in (int, float):
+            number: Any = value
+            return any(abs(number / n - time.time()) < _RECENT_SECONDS for n in (1, 1e3, 1e9))
+    return False
+
+
 def _fields_of(value: Any) -> list[object]:
     if type(value) is Message:
         return [value.id]
-    if isinstance(value, dict):
-        return list(dict.values(value))[:_MOST_PARTS]
     if isinstance(value, list | tuple):
         return list(value[:_MOST_PARTS])
-    own = attributes_of(value)
-    if _is_record(value):
+    parts = _named_parts(value).items()
+    own = {k: v for k, v in parts if not (type(k) is str and _PROGRESS.fullmatch(k))} or dict(parts)
+    if isinstance(value, dict | Row) or _is_record(value):
         return list(own.values())
     # A number in any other object is likelier to be a counter.
-    return [each for name, each in own.items() if isinstance(each, str) and name[0] != "_"]
-
-
-@lru_cache(maxsize=4096)
-def _loop_variables(code: CodeType, offset: int) -> tuple[tuple[bool, tuple[str, ...]], ...]:
-    """For each loop around a call: whether it is a `for`, and the names that hold its item."""
-    every = [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
-    fors = [
-        (True, _stored(takewhile(_is_assignment, every[n + 1 :])))
-        for n, each in enumerate(every)
-        if each.opname == "FOR_ITER" and each.offset < offset < each.argval
-    ]
-    return (*fors, *((False, names) for names in _assigned_in_other_loops(every, offset)))
-
-
-def _assigned_in_other_loops(
-    every: list[dis.Instruction], offset: int
-) -> Iterator[tuple[str, ...]]:
-    """A `while` or an `async for` jumps back too. Its item is what it assigns ahead of the call."""
-    call = [each for each in every if each.offset <= offset][-1]
-    ends: dict[int, int] = {}  # by the offset that a loop starts at
-    for each in every:
-        is_back = each.opcode in dis.hasjrel and each.argval <= offset < each.offset
-        if is_back and each.opname != "JUMP_BACKWARD_NO_INTERRUPT":  # that one is an `await`'s
-            ends[each.argval] = each.offset
-    for start, end in ends.items():
-        body = [each for each in every if start <= each.offset <= end]
-        if body[0].opname != "FOR_ITER":
-            line = span_of(call)[0][0]
-            yield _stored(each for each in body if span_of(each)[0][0] < line)
-
-
-def _is_assignment(instruction: dis.Instruction) -> bool:
-    return instruction.opname.startswith(("STORE", "UNPACK"))
-
-
-def _stored(instructions: Iterator[dis.Instruction]) -> tuple[str, ...]:
-    stored: list[str] = []
-    for each in instructions:
-        if each.opcode in VARIABLES:
-            names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
-            stored += names[: each.opname.count("STORE")]
-    return tuple(dict.fromkeys(stored))
+    public = ((name, each) for name, each in own.items() if name[0] != "_")
+    return [each for name, each in public if isinstance(each, str) or name.endswith("_id")]

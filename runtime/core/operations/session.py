@@ -203,7 +203,10 @@ class SessionOperations:
         if refused := ask.refusal_of(outcome):
             if call:
                 call.check()
+                call.track_fallbacks().note_failure(send, send.key, send.to, refused)
             raise refused
+        if call:
+            call.track_fallbacks().note_child(send, outcome.id)
         return JobOperations(self.live, outcome.id)
 
     def relay(self, message: Message | str) -> Operation[Outcome]:
@@ -237,7 +240,9 @@ class SessionOperations:
         name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
         if not callable(function):
             raise validation.wrong("function", function, "a function, to call with args")
-        return (yield from once(self.live, self.alias, self._step_call(), name, function, args))
+        if (call := self._step_call()).fallbacks:
+            call.fallbacks.before_work(None)
+        return (yield from once(self.live, self.alias, call, name, function, args))
 
     def once_in_order(self, name: str, function: Callable[[], Any]) -> Operation[Any]:
         """`once` for an adapter: the nth use of a name gets the nth result."""
@@ -414,6 +419,9 @@ class SessionOperations:
         """The caller is a model's turn, whose final text is its answer."""
         return (call := self._call()) is not None and call.is_turn
 
+    def job_in_hand(self) -> str | None:
+        return call.job if (call := self._call()) else None
+
     def cause(self) -> str | None:
         """The message that what the caller does now is put down to."""
         return self._cause(self._call())
@@ -487,6 +495,8 @@ class SessionOperations:
                 *(["question"] if send.question else []),
             )
             send = evolve(send, key=call.key_for(content))
+        if call.fallbacks:
+            call.fallbacks.before_work(send)
         came = trail.get()
         # Without its count, which identical sends in two branches may get in either order.
         sent = send.key.rpartition("#")[0] if send.key and step_of(send.key) else send.key

@@ -110,7 +110,7 @@ def _items_of(function: Callable[..., Any], caller: Caller, inputs: list[object]
     items = [
         item
         for (code, offset), variables in zip(caller.frames, caller.variables, strict=True)
-        for item in loop_items(code, offset, variables, inputs)
+        for item in loop_items(code, offset, variables, function, inputs)
     ]
     if caller.is_branch:  # a loop that starts branches gives each its item as an argument
         code, variables = caller.frames[-1][0], caller.variables[-1]

@@ -68,6 +68,14 @@ def _steps_reviewed(record: Record, event: ev.StepsReviewed) -> LogLine:
     return line_of(record, event, "steps", text, facts, id=event.id)
 
 
+@describers(ev.FellBack)
+def _fell_back(record: Record, event: ev.FellBack) -> LogLine:
+    what = "goes on without" if event.reason else "still needs"
+    facts = {"to": event.to, "reason": event.reason}
+    text = f"{event.alias} {what} {event.to} for {event.id}"
+    return line_of(record, event, "steps", text, facts, id=event.id, routine=True)
+
+
 @describers(ev.StateChanged)
 def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
     keys = [change.key for change in event.changes]

@@ -42,14 +42,26 @@ def test_it_does_not_answer_a_sender_it_last_wrote_to_unless_that_one_still_wait
     assert bodies(lead) == ["by tool: send", "by tool: ask"]
 
 
-@pytest.mark.parametrize("marked", [True, False])
-def test_a_leads_answer_to_a_coders_question_goes_to_the_coder(board, marked):
-    def turn(session, said, **sent):
-        TurnOperations(session._operations)
-        if sent:
-            assert {each.name: each for each in session.toolset()}["peer_send"](**sent)["ok"]
-        return FinalText(said)
+def peer_send(session, **sent):
+    TurnOperations(session._operations)
+    return {each.name: each for each in session.toolset()}["peer_send"](**sent)
 
+
+def turn(session, said, **sent):
+    TurnOperations(session._operations)
+    assert not sent or peer_send(session, **sent)["ok"]
+    return FinalText(said)
+
+
+@pytest.mark.parametrize(
+    ("words", "how"),
+    [
+        ("I have read it. Which database?", {"question": True}),
+        ("Which database?", {}),
+        ("**Which database for app.py?** Postgres or MySQL.", {"question": False}),
+    ],
+)
+def test_a_leads_answer_to_a_coders_question_goes_to_the_coder(board, words, how):
     def lead(session, message):
         if message.sender == "operator":
             return turn(session, "I have asked", to="coder", message="build it")
@@ -57,10 +69,39 @@ def test_a_leads_answer_to_a_coders_question_goes_to_the_coder(board, marked):
 
     def coder(session, message):
         if message.body == "build it":
-            how = {"question": True} if marked else {}
-            return turn(session, "", to="lead", message="Which database?", **how)
+            return turn(session, "", to="lead", message=words, **how)
         return turn(session, f"built on {message.body}")
 
     board.join("lead", on_message=lead)
     board.join("coder", on_message=coder)
     assert board.operator.start("lead", "go").result(PATIENCE).body == "built on postgres"
+
+
+@pytest.mark.parametrize("words", ["Built. Anything else?", "See /a?b=1 for it"])
+def test_a_report_with_a_question_mark_is_no_question(board, words):
+    def lead(session, message):
+        if message.sender == "operator":
+            return turn(session, "I have asked", to="coder", message="build it")
+        return turn(session, message.body)
+
+    def coder(session, message):
+        if not (result := peer_send(session, to="lead", message=words))["ok"]:
+            assert "question=false" in result["error"]
+            peer_send(session, to="lead", message=words, question=False)
+        return FinalText("")
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=coder)
+    assert board.operator.start("lead", "go").result(PATIENCE).body == words
+
+
+def test_a_models_key_holds_only_in_its_job(board):
+    def lead(session, message):
+        if message.sender == "operator":
+            return turn(session, "I have asked", to="coder", message="build it", key="task-1")
+        return turn(session, message.body)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda session, message: "built")
+    for task in "ab":
+        assert board.operator.start("lead", task).result(PATIENCE).body == "built"

@@ -388,3 +388,23 @@ def test_to_ask_the_operator_about_a_loss_does_not_make_up_for_it(board):
     (question,) = eventually(board.operator.inbox)
     board.operator.send("lead", "no idea", reply_to=question)
     assert failure_of(job).reason == "failed"
+
+
+def test_other_mail_does_not_make_up_for_work_that_a_reused_key_skipped(board):
+    def lead(session, message):
+        if not message.reply_to:
+            session.send("coder", "fix it", key="k")
+            session.send("tester", "test it")
+        return Reply("I am waiting", final=False)
+
+    board.join("lead", on_message=lead)
+    for alias in ("coder", "tester"):
+        board.join(alias, on_message=lambda session, message: "done")
+    board.operator.start("lead", "a").result(PATIENCE)
+    assert failure_of(board.operator.start("lead", "b")).reason == "key_conflict"
+
+
+def test_work_that_is_handed_back_to_the_asker_releases_no_placeholder(board):
+    board.join("boss", on_message=lambda s, m: s.ask("lead", "plan").body if not m.hops else None)
+    board.join("lead", on_message=delegating_to("boss"))
+    assert "ask_cycle" in failure_of(board.operator.start("boss", "go")).detail
