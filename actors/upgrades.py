@@ -47,6 +47,9 @@ def _to_3(state: BoardState) -> None:
     }
     router.shelf, router.work.losses = Shelf(), {}
     count_dead_letters_as_lost(router)
+    causes = {sent.cause for sent in router.recent_sends.values()}
+    for id, sent in router.recent_sends.items():
+        sent.led_on = id in causes
     for session in state.sessions.values():
         session.mailbox.losers.clear()
 
