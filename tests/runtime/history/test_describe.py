@@ -92,6 +92,8 @@ def test_every_event_is_told_or_is_known_bookkeeping():
         ev.JobChecked,
         ev.PassedOver,
         ev.KeyReused,
+        ev.RequestBegan,
+        ev.RequestDropped,
         ev.Owed,
         *between_nodes,
     }
