@@ -34,7 +34,7 @@ _NOT_INSTALLED = re.compile(
     re.MULTILINE,
 )
 _NOT_DOWNLOADED = re.compile(
-    r"^(go: |\S+\.go:\d+:\d+: ).*(GOPROXY=off|toolchain not available)"
+    r"^(go: |\S+\.go:\d+:\d+: ).*(GOPROXY=off|toolchain not available|/go\b.*: read-only file)"
     r"|^ *(attempting to make an HTTP request, but --offline|As a reminder, you're using offline)"
     r"|^note: offline mode \(via|^npm (error|ERR!) code ENOTCACHED"
     r"|^ *hint: Packages were unavailable because the network was disabled",
