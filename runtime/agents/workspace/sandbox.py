@@ -105,11 +105,16 @@ async def run_outside_sandbox(
     secrets: Secrets,
     timeout: float | None = None,
 ) -> Outcome:
-    """The same with nothing confined, for a command that the user wrote or approved."""
+    """The same with nothing confined, for a command that the user wrote or approved.
+
+    Afterwards `folder` shares no file with a cache, since an agent may write there next.
+    """
     try:
-        return await _run((), command, folder, env, secrets, timeout)
-    except _NotStarted as error:
+        outcome = await _run((), command, folder, env, secrets, timeout)
+        await asyncio.to_thread(copy_shared_files, folder)
+    except (_NotStarted, OSError) as error:
         return Outcome(None, "", str(error))
+    return outcome
 
 
 async def _run(

@@ -18,7 +18,8 @@ from hosting import eventually
 from repositories import git
 from sandboxes import Job, commit_all, write
 
-from callboard.agents.workspace.sandbox import why_no_sandbox
+from callboard.agents.workspace.sandbox import run_outside_sandbox, why_no_sandbox
+from callboard.core.base.hiding import Secrets
 
 PYTHON = shlex.quote(os.path.realpath(sys.executable))
 
@@ -148,6 +149,15 @@ def test_caches_can_be_written_to_and_the_real_ones_stay_as_they_were(job, overl
     writes.append("test -x installed && grep real installed && echo bad > installed")
     assert that_work(job, writes) == writes
     assert [path.read_text() for path in job.home.rglob("*") if path.is_file()] == ["real"] * 2
+
+
+def test_what_setup_links_to_a_cache_is_copied_before_an_agent_can_write_to_it(job):
+    setup = "echo real > ~/cached && ln ~/cached one && ln ~/cached two && touch a && ln a b"
+    running = run_outside_sandbox(setup, folder=job.worktree, env=job.env, secrets=Secrets())
+    assert asyncio.run(running).passed
+    assert (job.home / "cached").stat().st_nlink == 1
+    assert (job.worktree / "two").read_text() == "real\n"
+    assert (job.worktree / "a").samefile(job.worktree / "b")
 
 
 def test_a_command_that_cannot_run_is_told_from_red_tests(job):

@@ -12,7 +12,7 @@ from callboard.core.config.board import load_config
 PYTEST = {"tests/test_a.py": "def test_a(): ..."}
 UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): ..."
 BUILDS = "[build-system]\n"
-NODE = {"package.json": '{"scripts": {"test": "jest"}}'}
+PACKAGE = '{"scripts": {"test": "jest"}}'
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_a_placeholder_is_no_test(init, script, test):
 
 
 def test_only_committed_files_count_and_settings_are_copied(init):
-    files = {"web/.env.test": "", "web/package.json": NODE["package.json"], "go.mod": ""}
+    files = {"web/.env.test": "", "web/package.json": PACKAGE, "go.mod": ""}
     workspace, out = init(files, ["web/package-lock.json", "web/.env"], folder="web")
     assert (workspace.setup, workspace.copy) == ("npm install --no-package-lock", (".env",))
     assert "copy: .env" in out
@@ -115,7 +115,7 @@ def test_only_committed_files_count_and_settings_are_copied(init):
 def test_the_parts_of_a_repository_are_all_tested(init):
     parts = {
         "api/Cargo.toml": "[package]\n[workspace]",
-        "my web/package.json": NODE["package.json"],
+        "my web/package.json": PACKAGE,
     }
     workspace, out = init({"package.json": "[]", "examples/go.mod": "", **parts})
     assert workspace.test == (
