@@ -29,7 +29,7 @@ def next_waking(mailbox: Mailbox) -> MailboxEntry | None:
 def next_for_handler(
     mailbox: Mailbox,
     taken: Collection[str],
-    skipped_jobs: Collection[str],
+    skipped_jobs: Collection[str | None],
     waits: Callable[[str], object],
 ) -> MailboxEntry | None:
     """`taken` is mail that some call is not done with. `waits` tells if one is in an `ask`."""
@@ -48,7 +48,7 @@ def next_for_handler(
 
 
 def _ready(
-    mailbox: Mailbox, taken: Collection[str], skipped_jobs: Collection[str]
+    mailbox: Mailbox, taken: Collection[str], skipped_jobs: Collection[str | None]
 ) -> Iterator[MailboxEntry]:
     """The first waking message of each thread that has none in a handler."""
     busy: set[str] = set()

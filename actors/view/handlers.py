@@ -40,7 +40,7 @@ class HandlersView(BaseView):
         return entry.letter.message.id if entry else None
 
     def next_for_handler(
-        self, alias: str, taken: Collection[str] = (), skipped_jobs: Collection[str] = ()
+        self, alias: str, taken: Collection[str] = (), skipped_jobs: Collection[str | None] = ()
     ) -> str | None:
         mailbox, waits = self._mailbox(alias), partial(self.asks_of, alias)
         entry = handover.next_for_handler(mailbox, taken, skipped_jobs, waits)

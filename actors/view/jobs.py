@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from ..activity import job_status
+from ..config import Budget
 from ..jobs import JobTerms
 from ..messages import Message, Reason, handed_out
 from ..outcomes import Refusal
 from ..router.recent_sends import key_name
+from ..router.remote.outgoing import budget_left
 from ..usage import JobStatus
 from .base import BaseView
 
@@ -61,6 +63,17 @@ class JobsView(BaseView):
                 due = branch.round if is_running and branch.is_due else None
                 found.append(BranchStatus(job, branch.name, is_running, due))
         return found
+
+    def jobs_without_branch(self) -> list[str]:
+        """Of those that are running, and that no running job has started."""
+        table = self._router.jobs
+        return [
+            id for id in table.running if id not in table.branches and table.outermost(id) == id
+        ]
+
+    def job_budget_left(self, id: str) -> Budget | None:
+        """The least that it or any job around it has."""
+        return budget_left(self._router.jobs, id)
 
     def stopped_job_terms(self, id: str) -> JobTerms | None:
         """Those of a job that has failed or was cancelled, while it may yet go on."""

@@ -25,6 +25,7 @@ from attrs import Factory, asdict, evolve, frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors.model_call import COUNTS, ModelCall
+from callboard.actors.view import BoardView
 from callboard.core.base.logger import logger
 from callboard.core.engine.effects import Operation, RunInThread
 from callboard.core.engine.engine import Engine
@@ -34,7 +35,7 @@ from callboard.core.operations.turn import charge_with_state
 from callboard.models.conversation_files import ConversationFiles
 from callboard.models.usage import remainder
 
-_KEY = "callboard.account"  # of the session's state
+_KEY = "callboard.account"  # of the session's state; in a worktree, its branch follows
 _MOST_BEGUN = 8
 _boards = WeakKeyDictionary[Engine, str]()
 
@@ -67,16 +68,17 @@ class _Stored:
 class Account:
     """That of one turn. Once another has replaced it, it only passes charges on."""
 
-    def __init__(self, session: SessionOperations, opened: _Stored) -> None:
-        self._session, self._opened = session, opened
+    def __init__(self, session: SessionOperations, key: str, opened: _Stored) -> None:
+        self._session, self._key, self._opened = session, key, opened
 
     @classmethod
     def open(
-        cls, session: SessionOperations, files: ConversationFiles, cause: str
+        cls, session: SessionOperations, files: ConversationFiles, cause: str, branch: str | None
     ) -> Operation[Self]:
         opened = _Stored(board=_board_of(session), files=files, since=time.time(), cause=cause)
-        yield from charge_with_state(session, _KEY, lambda *_: asdict(opened))
-        return cls(session, opened)
+        key = f"{_KEY}:{branch}" if branch else _KEY
+        yield from charge_with_state(session, key, lambda *_: asdict(opened))
+        return cls(session, key, opened)
 
     def note_begun(self, id: str, call: ModelCall) -> Operation[None]:
         def note(stored: _Stored, _: _Charge) -> _Stored:
@@ -90,7 +92,7 @@ class Account:
                 return asdict(stored.counting(command.call))
             return fields
 
-        return charge_with_state(self._session, _KEY, count)
+        return charge_with_state(self._session, self._key, count)
 
     def drop(self) -> Operation[None]:
         return self._change(lambda *_: None)
@@ -125,7 +127,7 @@ class Account:
                 return fields
             return (changed := change(stored, charge)) and asdict(changed)
 
-        return charge_with_state(self._session, _KEY, if_own)
+        return charge_with_state(self._session, self._key, if_own)
 
     def _own(self, fields: Any) -> _Stored | None:
         is_own = fields and fields["since"] == self._opened.since
@@ -133,10 +135,15 @@ class Account:
 
 
 def settle_earlier_run(session: SessionOperations) -> Operation[None]:
-    """Settle an account that was left when the board last stopped. A live program does its own."""
-    text, _ = yield from query(session, lambda view: view.state_text(session.alias, _KEY))
-    if text and (left := _Stored.from_json(json.loads(text))).board != _board_of(session):
-        yield from Account(session, left).settle(for_good=True)
+    """Settle the accounts left when the board last stopped. A live program does its own."""
+
+    def read(view: BoardView) -> dict[str, str | None]:
+        keys = (key for key in view.state_keys(session.alias) if key.partition(":")[0] == _KEY)
+        return {key: view.state_text(session.alias, key)[0] for key in keys}
+
+    for key, text in (yield from query(session, read)).items():
+        if text and (left := _Stored.from_json(json.loads(text))).board != _board_of(session):
+            yield from Account(session, key, left).settle(for_good=True)
 
 
 def _board_of(session: SessionOperations) -> str:

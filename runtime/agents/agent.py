@@ -3,12 +3,11 @@
 import asyncio
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 
 from attrs import evolve, frozen
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
-from callboard.actors.messages import Message
-from callboard.api.session import Session
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.turn import until_ended
 from callboard.models.loops import in_task
@@ -18,7 +17,8 @@ from .account import settle_earlier_run
 from .driver import ProgramCrashed, ProgramDriver, Settings, TurnFailed
 from .program import Program
 from .turn import ProgramTurn
-from .worktrees import branch_of, open_worktree, role_with_branch
+from .workspace.briefing import briefing
+from .workspace.work import Work
 
 RESTART_DELAYS = (0.5, 1, 2)  # seconds, for each crash on one message
 _START_SECONDS = 120
@@ -35,8 +35,10 @@ class Options:
 
 
 class Agent:
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    """One conversation. With worktrees, a session has one of these for each branch."""
+
+    def __init__(self, options: Options, work: Work | None = None) -> None:
+        self._options, self._work = options, work
         self._program: Program | None = None
         self._session: SessionOperations | None = None
         self._turn: ProgramTurn | None = None
@@ -47,14 +49,17 @@ class Agent:
     def is_over(self) -> bool:
         return bool(self._session and self._session.engine.stopped and not self._program)
 
-    async def handle(self, session: Session, message: Message) -> object:
-        turn = ProgramTurn(session, message)
+    async def handle(self, turn: ProgramTurn) -> object:
         async with self._one_turn:
             if self._idling:
                 self._idling.cancel()
             self._session, self._turn = turn.session, turn
             try:
                 return await self._run(turn, turn.session)
+            except BaseException:
+                if self._work:
+                    await self._work.keep()
+                raise
             finally:
                 self._turn = None
                 self._idling = asyncio.create_task(self._stop_when_idle(), context=Context())
@@ -64,6 +69,8 @@ class Agent:
             self._turn.stop(RetryLater(0))
         async with self._one_turn:
             await self._stop("stopped")
+            if self._idling:
+                self._idling.cancel()
 
     async def _run(self, turn: ProgramTurn, session: SessionOperations) -> object:
         try:
@@ -72,10 +79,15 @@ class Agent:
             turn.raise_if_stopped()
             if self._program and self._program.session.handle is not session.handle:
                 await self._stop("stopped, as its session has ended")
+            if work := self._work:
+                stop = partial(self._stop, "stopped, as its worktree is made anew")
+                await turn.unless_stopped(work.prepare(turn, stop))
             program = self._program or await turn.unless_stopped(self._start(turn, session))
             if self._options.timeout is not None:
                 turn.operations.limit_time(self._options.timeout)
-            result = await program.run(turn)
+            turn.briefing = partial(briefing, turn)
+            run = partial(program.run, turn)
+            result = await (work.run(turn, run) if work else run())
         except SessionClosed:
             raise RetryLater(0) from None
         except ProgramCrashed as crash:
@@ -94,18 +106,17 @@ class Agent:
         return result
 
     async def _start(self, turn: ProgramTurn, session: SessionOperations) -> Program:
-        options, alias, branch = self._options, session.alias, None
-        settings = options.settings
-        if options.worktree:
-            branch, role = branch_of(alias), session.live.cards.get(alias).role
-            settings = evolve(
-                settings, cwd=await asyncio.to_thread(open_worktree, settings.cwd, alias)
-            )
-            if (told := role_with_branch(role, alias)) != role:
-                await in_task(session.update(role=told))
-        settings = evolve(settings, instructions=instructions(alias, branch, settings.instructions))
+        options, work = self._options, self._work
+        if work:
+            await work.catch_up()  # a program reads its project's instructions as it starts
+        settings = work.settings() if work else options.settings
+        told = instructions(session.alias, bool(work), settings.instructions)
         program = self._program = Program(
-            turn, options.driver, settings, options.permission_timeout
+            turn,
+            options.driver,
+            evolve(settings, instructions=told),
+            options.permission_timeout,
+            work.branch if work else None,
         )
         try:
             await asyncio.wait_for(program.start(), _START_SECONDS)

@@ -3,28 +3,25 @@
 import os
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from threading import Lock
-from typing import TYPE_CHECKING
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Message
 from callboard.api.session import Session, operations_of
 from callboard.core.base import validation
 from callboard.core.base.extras import needs_extra
-from callboard.core.engine.effects import Operation
+from callboard.core.engine.effects import Operation, RunInThread
 from callboard.core.operations.board import JoinAware
 from callboard.core.operations.program_ban import current_ban
 from callboard.core.operations.session import SessionOperations
 from callboard.models.loops import on_programs_loop
+from callboard.server.project.git import GitError
 from callboard.testing.rerunning.session import RerunOperations
 
 from .account import settle_earlier_run
 from .driver import ProgramDriver, Settings
-from .worktrees import check_repository
-
-if TYPE_CHECKING:
-    from .agent import Agent
+from .workspace.repository import Repository
 
 IDLE_SECONDS = 300
 PERMISSION_SECONDS = 300
@@ -48,6 +45,7 @@ class _Handler(JoinAware):
         """`timeout` is for one turn. The program is stopped after `idle` seconds without mail."""
         with needs_extra("agents"):
             from .agent import Options
+            from .host import Host
 
             driver = self._driver()
         if isinstance(allow, str):
@@ -77,25 +75,27 @@ class _Handler(JoinAware):
             idle=validation.seconds("idle", idle),
             permission_timeout=validation.seconds("permission_timeout", permission_timeout),
         )
-        self._agents: dict[tuple[object, str], Agent] = {}  # by board and alias
-        self._lock = Lock()
+        self._host = Host(self._options)
+        self.one_call_per_job = self._options.worktree
+
+    @property
+    def settings(self) -> Settings:
+        return self._options.settings
 
     def __call__(self, session: Session, message: Message) -> object:
-        from .agent import Agent
-
         operations = operations_of(session)
         if ban := operations.ban if isinstance(operations, RerunOperations) else current_ban.get():
             ban.refuse(type(self).__name__)
-        key = operations.engine, session.alias
-        with self._lock:
-            self._agents = {k: each for k, each in self._agents.items() if not each.is_over()}
-            agent = self._agents.get(key) or self._agents.setdefault(key, Agent(self._options))
-        return on_programs_loop(agent.handle(session, message))
+        return on_programs_loop(self._host.handle(session, message))
 
     def after_join(self, session: SessionOperations) -> Operation[None]:
-        """A job that was cut short may end with no further turn, and its cost must be right."""
-        if not current_ban.get():
-            yield from settle_earlier_run(session)
+        """A job that was cut short may need no further turn, but only its tests, or its cost."""
+        if current_ban.get() or isinstance(session, RerunOperations):
+            return
+        yield from settle_earlier_run(session)
+        if self._options.worktree:
+            with suppress(GitError):  # `check` and its first turn say so
+                yield RunInThread(lambda: on_programs_loop(self._host.join_keeper(session)))
 
     def check(self) -> str | None:
         """Raise `ProgramUnavailable` if the program is missing or signed out. It calls no model.
@@ -109,15 +109,15 @@ class _Handler(JoinAware):
         if not options.settings.cwd.is_dir():
             raise BadArgument(f"{options.settings.cwd} is not a folder: make it, or change cwd")
         if options.worktree:
-            check_repository(options.settings.cwd)
+            Repository.checked(options.settings.cwd)
         return on_programs_loop(options.driver.check(options.settings))
 
     def close(self) -> None:
-        """Stop the program now, and wait for that. It also stops by itself when its board does."""
-        with self._lock:
-            agents = list(self._agents.values())
-        for agent in agents:
-            on_programs_loop(agent.close())
+        """Stop its programs now, and wait for that, and until ended jobs have no worktrees.
+
+        That also happens by itself when its board stops.
+        """
+        on_programs_loop(self._host.close())
 
     def _driver(self) -> type[ProgramDriver]:
         raise NotImplementedError

@@ -38,7 +38,10 @@ from .driver import (
 from .endpoint import Caller, endpoint
 from .turn import ProgramTurn
 
-_CONVERSATION = "callboard.conversation"  # a key of the session's state
+# Keys of the session's state.
+_CONVERSATION = "callboard.conversation"
+_CONVERSATIONS = "callboard.conversations"  # in worktrees: by branch, with the latest used last
+_MOST_CONVERSATIONS = 200
 _MOST_LOGGED_CHARACTERS = 2_000  # of a tool call
 _NO_TURN = "You have no mail in hand. End your turn."
 
@@ -52,8 +55,9 @@ class Program:
         driver: type[ProgramDriver],
         settings: Settings,
         permission_timeout: float | None,
+        branch: str | None = None,
     ) -> None:
-        self.session = first_turn.session
+        self.session, self._branch = first_turn.session, branch
         self._driver_class, self._settings = driver, settings
         self._secrets = settings.secrets  # all that the program says passes through these
         self._permission_timeout = permission_timeout
@@ -99,16 +103,17 @@ class Program:
         try:
             await turn.check(*self._model)
             turn.raise_if_stopped()
-            mail = [turn.message, *await in_task(turn.operations.take_waiting_mail())]
+            mail = await turn.take_mail()
+            job = await turn.briefing() if turn.briefing else None
             board = None if self._knows_board else _roster(await turn.run_tool("peer_list", {}))
             late = await turn.load_late_results(mail)
             text = await in_task(
-                turn.opening_prompt(mail, self._known_pins, late_results=late, board=board)
+                turn.opening_prompt(mail, self._known_pins, late_results=late, board=board, job=job)
             )
             self._knows_board, self._known_pins = True, set(turn.pins)
             if self._files:
                 self._account = await in_task(
-                    Account.open(self.session, self._files, turn.message.id)
+                    Account.open(self.session, self._files, turn.message.id, self._branch)
                 )
             async with self._logged_as_request():
                 with self._secrets_hidden():
@@ -138,9 +143,16 @@ class Program:
     async def conversation_opened(self, id: str, *, resumed: bool) -> None:
         self._knows_board, self._known_pins = resumed, set()
         await self._note("program", f"{'resumed' if resumed else 'began'} conversation {id}")
-        if not resumed:
-            with suppress(CallboardError):
-                stored = {"id": id, **self._place}
+        stored = {"id": id, **self._place}
+
+        def add(earlier: Any, _: object) -> Any:
+            others = [each for each in (earlier or {}).items() if each[0] != self._branch]
+            return dict([*others, (self._branch, stored)][-_MOST_CONVERSATIONS:])
+
+        with suppress(CallboardError):
+            if self._branch:
+                await in_task(operations.charge_with_state(self.session, _CONVERSATIONS, add))
+            elif not resumed:
                 await in_task(operations.store_now(self.session, _CONVERSATION, stored))
 
     def model_chosen(self, provider: str | None, model: str | None) -> None:
@@ -244,8 +256,10 @@ class Program:
             raise
 
     def _read_board(self, view: BoardView) -> tuple[bool, dict[str, str]]:
-        stored = view.state_text(self.session.alias, _CONVERSATION)[0]
-        return view.config.catalog is not None, json.loads(stored or "{}")
+        key = _CONVERSATIONS if self._branch else _CONVERSATION
+        stored = json.loads(view.state_text(self.session.alias, key)[0] or "{}")
+        own = stored.get(self._branch, {}) if self._branch else stored
+        return view.config.catalog is not None, own
 
     async def _pins(self) -> list[Pin]:
         return await in_task(query(self.session, lambda view: view.pins(self.session.alias)))

@@ -1,18 +1,20 @@
 """One turn of a run agent: its mail, what it may do meanwhile, and what stops it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
-from callboard.actors.messages import Message, Reason
+from callboard.actors.messages import CALLBOARD, OPERATOR, Message, Reason
 from callboard.actors.outcomes import FinalText
 from callboard.api.session import Session
 from callboard.core.base.hiding import Secrets
+from callboard.core.operations.agent import query
 from callboard.models.charging import check_before_call
 from callboard.models.loops import in_task, on_thread
 from callboard.models.turn import Turn
@@ -38,9 +40,36 @@ class ProgramTurn(Turn):
         self._has_new_tool_call = False
         self._late_results: list[list[Any]] = []
         self._is_over = False
+        self._answered: list[Message] = []  # the mail that its program has had
+        self.has_run = False  # after a conflict, its program runs again
+        self.briefing: Callable[[], Awaitable[dict[str, Any]]] | None = None
+        self.before_send: Callable[[str], Awaitable[str]] | None = None  # gives why not, if so
+        self._sending = asyncio.Lock()
+
+    async def outermost_job(self) -> str | None:
+        return await in_task(query(self.session, lambda view: view.outermost_job(self.message.job)))
+
+    async def take_mail(self) -> list[Message]:
+        """What its program has not had yet."""
+        waiting = await in_task(self.operations.take_waiting_mail())
+        if self.has_run and not waiting:
+            await self.check()
+            self.raise_if_stopped()
+            raise TurnFailed("its work has conflicts, and the notice of them was refused")
+        self._answered += (mail := waiting if self.has_run else [self.message, *waiting])
+        return mail
+
+    def _reaches(self, mail: Sequence[Message]) -> dict[str, list[str]]:
+        """The text after a conflict takes the place of the one that was held back."""
+        reaches = super()._reaches(mail)
+        for message in mail:
+            if message.sender == CALLBOARD and message.data["reason"] == Reason.CONFLICT:
+                everyone = chain(*super()._reaches(self._answered).values())
+                reaches[message.id] = list(dict.fromkeys(everyone))
+        return reaches
 
     async def run(self, driver: ProgramDriver, text: str, secrets: Secrets) -> FinalText:
-        self._driver = driver
+        self._driver, self._is_over, self.has_run = driver, False, True
         working = asyncio.create_task(driver.run_turn(text))
         stopping = self._spawn(self._stopping.wait())
         self._spawn(self._watch(steers=True))
@@ -63,6 +92,8 @@ class ProgramTurn(Turn):
             for task in (working, *self._tasks):
                 task.cancel()
             await asyncio.gather(working, *self._tasks, return_exceptions=True)
+            async with self._sending:  # a merge that a call began has the worktree to itself
+                pass
 
     async def unless_stopped(self, work: Coroutine[Any, Any, _T]) -> _T:
         """Wait for what comes before the turn, such as its program's start."""
@@ -113,6 +144,8 @@ class ProgramTurn(Turn):
         await self.note_tool_call()
         try:
             self.raise_if_stopped()
+            if name == "peer_send" and (why_not := await self._why_not_send(arguments)):
+                return failure(Reason.CONFLICT, why_not)
             result = await self.run_tool(name, arguments)
         except (CallboardError, RetryLater) as error:
             self.stop(error)
@@ -121,6 +154,16 @@ class ProgramTurn(Turn):
         if self._steering.locked():  # that mail is on its way into this turn
             result.pop("steer_waiting", None)
         return result
+
+    async def _why_not_send(self, arguments: dict[str, Any]) -> str:
+        if self.before_send is None or arguments.get("to") == OPERATOR:
+            return ""
+        async with self._sending:
+            if self._is_over:
+                return "Your turn has ended."
+            why_not = await self.before_send(str(arguments.get("message", "")))
+        self.raise_if_stopped()
+        return why_not
 
     async def run_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         run: Callable[[], ToolResult] = partial(self.run_board_tool, name, arguments, MCP_SIZES)
@@ -156,6 +199,10 @@ class ProgramTurn(Turn):
             return Permission(False, "The turn ended before the operator had answered.")
         return asking.result()
 
+    async def ask_before_it_runs(self, use: ToolUse, timeout: float | None) -> Permission:
+        """Unlike the program's own question, it raises if it is cut off."""
+        return await in_task(ask_operator(self.session, use, uuid4().hex[:8], timeout))
+
     def steer_soon(self, text: str, then: Callable[[], Awaitable[None]]) -> None:
         self._spawn(self._steer(text, then))
 
@@ -184,6 +231,7 @@ class ProgramTurn(Turn):
 
         async def take() -> None:
             self.sends.note_mail(mail)
+            self._answered += mail
             await in_task(self.operations.take(mail))
 
         self.steer_soon(self.steering_prompt(mail), take)

@@ -19,7 +19,6 @@ from .output import FAILED, JsonFlag, print_error, print_json, print_line, safe
 from .serve import Durability, absolute, console_link, report_warnings
 
 if TYPE_CHECKING:
-    from callboard.agents.up.members import Members
     from callboard.agents.up.task import Ending
     from callboard.server.project.home import Home, ServerInfo
 
@@ -102,7 +101,6 @@ def up(
         ending = asyncio.run(run.run(options, partial(_greet, folder)))
     if ending:
         _print_ending(ending, as_json)
-    _print_branches(members)
     if ending and ending.state != "done":
         raise typer.Exit(FAILED)
 
@@ -128,20 +126,6 @@ def _task_text(
 def _greet(home: "Home", server: "ServerInfo") -> None:
     print_error(f"Console: {console_link(home, server, sys.stderr)}")
     print_error(f"Log: {server.log}")
-
-
-def _print_branches(members: "Members") -> None:
-    from callboard.server.project.git import GitError
-
-    try:
-        branches = members.changed_branches()
-    except GitError as error:  # the job's own result still decides the exit status
-        print_error(f"warning: cannot list the branches with changes: {error}")
-        return
-    if branches:
-        print_error("Branches with changes, for you to review and merge:")
-    for branch in branches:
-        print_error(f"  {branch}")
 
 
 def _print_ending(ending: "Ending", as_json: bool) -> None:

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import Context, copy_context
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
@@ -53,6 +54,18 @@ async def on_thread(function: Callable[[], _T]) -> _T:
     pool.shutdown(wait=False)
     future.add_done_callback(asyncio.Future.exception)  # or asyncio logs one that nobody awaits
     return await asyncio.shield(future)
+
+
+async def off_the_loop(function: Callable[..., _T], *args: Any) -> _T:
+    """Call it on a thread. A cancel waits for it to return, so nothing goes on unseen."""
+    running = asyncio.ensure_future(on_thread(partial(function, *args)))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        while not running.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([running])
+        running.exception()  # or asyncio logs one that nobody awaits
 
 
 async def to_its_end(work: Coroutine[Any, Any, _T]) -> _T:

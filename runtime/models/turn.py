@@ -46,22 +46,27 @@ class Turn:
         *,
         late_results: Sequence[Sequence[Any]] = (),
         board: Mapping[str, Any] | None = None,
+        job: Mapping[str, Any] | None = None,
         rules: str = "",
     ) -> Operation[str]:
         pins = yield from query(self.session, lambda view: view.pins(self.session.alias))
         self.pins = [pin.id for pin in pins]
         return prompt(
             mail,
-            self.operations.final_text_reaches(mail),
+            self._reaches(mail),
             late_results=late_results,
             pins=pins,
             known_pins=known_pins,
             board=board,
+            job=job,
             rules=rules,
         )
 
     def steering_prompt(self, mail: Sequence[Message]) -> str:
-        return prompt(mail, self.operations.final_text_reaches(mail), mid_turn=True)
+        return prompt(mail, self._reaches(mail), mid_turn=True)
+
+    def _reaches(self, mail: Sequence[Message]) -> dict[str, list[str]]:
+        return self.operations.final_text_reaches(mail)
 
     def stop(self, why: Exception) -> None:
         """The first reason stands, and is what the handler raises."""

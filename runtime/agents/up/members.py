@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from callboard.actors.config import Config
 from callboard.actors.errors import CallboardError, ConfigError
 from callboard.agents.account import settle_earlier_run
-from callboard.agents.worktrees import BranchChanges, changed_branches, role_with_branch
+from callboard.agents.workspace.repository import Repository
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.session import AsyncSession, operations_of
 from callboard.core.base import validation
@@ -22,6 +21,7 @@ from callboard.models.loops import in_task
 from callboard.server.project.require_extra import MissingExtra
 from callboard.server.user_tools import blaming
 
+from .display import say
 from .gate import Gate, Handler
 
 _CLASSES = {"claude": "ClaudeCode", "codex": "Codex", "acp": "Acp"}
@@ -30,6 +30,7 @@ _SETTINGS = ("command", "model", "prompt", "allow", "env", "cwd", "worktree", "t
 _WAITS = ("idle", "permission_timeout")
 _CHECKS_AT_ONCE = 8
 _SPARE_WORKERS = 32
+_JOBS_AT_ONCE = 8  # for an agent with worktrees, which has a program for each
 _FINISH_SECONDS = 2  # for a handler to return once its session is closed
 
 
@@ -47,7 +48,7 @@ class Members:
 
     @property
     def workers(self) -> int:
-        return _SPARE_WORKERS + sum(spec.concurrency for spec in self.specs.values())
+        return _SPARE_WORKERS + sum(map(_concurrency_of, self.specs.values()))
 
     def check(self) -> dict[str, str]:
         """Why each agent's cost may be unknown. Raises for all the programs that cannot run."""
@@ -71,6 +72,19 @@ class Members:
             raise ConfigError("\n".join(lines))
         return unknown
 
+    async def try_workspace(self, runtime: AsyncRuntime) -> None:
+        """Raises `ConfigError` if `setup` or `test` cannot run."""
+        own = [self._programs[alias].settings for alias, s in self.specs.items() if s.worktree]
+        if own:
+            # Its modules need the agents extra, which a team of Python agents may lack.
+            from callboard.agents.workspace.first_run import first_run
+            from callboard.agents.workspace.project import Project
+
+            board = operations_of(runtime.operator).live
+            agents = [(Repository.at(settings.cwd), settings) for settings in own]
+            for project in Project.all_of(board.engine.view.config.workspace, agents):
+                board.first_runs |= await first_run(board, project, _say_lines)
+
     async def join(self, runtime: AsyncRuntime, gate: Gate) -> None:
         """Every card is on the board before any handler runs, since it may write to a peer."""
         for spec in self.specs.values():
@@ -79,7 +93,7 @@ class Members:
             card = await runtime.join(
                 spec.alias,
                 title=spec.title,
-                role=_role_of(spec),
+                role=spec.role,
                 skills=spec.skills,
                 groups=spec.groups,
                 inbound=inbound,
@@ -88,17 +102,24 @@ class Members:
             await in_task(settle_earlier_run(operations_of(card)))
             await card.close()
         for alias, spec in self.specs.items():
+            handler: Any = gate.around(self._handlers[alias])
+            handler.one_call_per_job = spec.worktree
             session = await runtime.join(
                 alias,
-                on_message=gate.around(self._handlers[alias]),
+                on_message=handler,
                 retries=spec.retries,
                 timeout=None if alias in self._programs else spec.timeout,
-                concurrency=spec.concurrency,
+                concurrency=_concurrency_of(spec),
             )
             self._sessions.append(session)
+            if spec.worktree:
+                await in_task(self._programs[alias].after_join(operations_of(session)))
 
     async def stop(self, runtime: AsyncRuntime) -> None:
-        """Closing a session interrupts its turn and keeps its mail."""
+        """Closing a session interrupts its turn and keeps its mail.
+
+        When it returns, each ended job's `BranchClosed` is in the log.
+        """
         try:
             await asyncio.gather(*(session.close() for session in self._sessions))
             with suppress(TimeoutError):
@@ -109,17 +130,11 @@ class Members:
                 with ThreadPoolExecutor(len(self._programs)) as pool:
                     closes = (program.close for program in self._programs.values())
                     await asyncio.gather(*(loop.run_in_executor(pool, each) for each in closes))
+        if any(spec.worktree for spec in self.specs.values()):
+            from callboard.agents.workspace.keeper import Keeper
 
-    def changed_branches(self) -> list[str]:
-        by_folder: dict[Path, list[str]] = {}
-        for alias, spec in self.specs.items():
-            if spec.worktree:
-                by_folder.setdefault(spec.cwd, []).append(alias)
-        return [
-            _describe(branch)
-            for folder, aliases in by_folder.items()
-            for branch in changed_branches(folder, aliases)
-        ]
+            if (keeper := Keeper.of(operations_of(runtime.operator).engine)) and keeper.loose_work:
+                _say_lines(keeper.loose_work)
 
 
 def unknown_costs(unknown: Mapping[str, str], config: Config, job_budget: bool) -> Iterator[str]:
@@ -158,11 +173,10 @@ def _function_of(spec: AgentSpec) -> Handler:
     return validation.function(f"agents.{spec.alias}.handler", function, "session", "message")
 
 
-def _role_of(spec: AgentSpec) -> str:
-    return role_with_branch(spec.role, spec.alias) if spec.worktree else spec.role
+def _concurrency_of(spec: AgentSpec) -> int:
+    return _JOBS_AT_ONCE if spec.worktree else spec.concurrency
 
 
-def _describe(changes: BranchChanges) -> str:
-    where = f", in {changes.path}" if changes.path else ""
-    counts = f"commits {changes.commits}, uncommitted files {changes.uncommitted}"
-    return f"{changes.branch} ({changes.alias}): {counts}{where}"
+def _say_lines(text: str) -> None:
+    for line in text.split("\n"):
+        say(line)

@@ -65,6 +65,8 @@ class TeamRun:
         job = TaskRun(self._task, runtime, gate, say) if self._task else None
         if job and not job.prepare():
             return await job.ending()
+        if not await self._try_workspace(server):
+            return await job.ending() if job else None
         if not job and (left := board.read(lambda view: list(unfinished(view)))):
             say(f"Going on with {', '.join(left)}.")
         self._display = display = Display(
@@ -93,6 +95,19 @@ class TeamRun:
         if not job and (left := board.read(lambda view: list(unfinished(view)))):
             say(f"Unfinished, and kept: {', '.join(left)}. Run the same command to go on.")
         return await job.ending() if job else None
+
+    async def _try_workspace(self, server: serve.Server) -> bool:
+        """False if `up` was stopped meanwhile."""
+        trying = asyncio.create_task(self._members.try_workspace(server.board))
+        stopping = asyncio.create_task(server.until(self._stop))
+        await asyncio.wait([trying, stopping], return_when=asyncio.FIRST_COMPLETED)
+        is_stopped = trying.cancel()
+        stopping.cancel()
+        await asyncio.wait([trying, stopping])
+        for task in (trying, stopping):
+            if not task.cancelled():
+                task.result()
+        return not is_stopped
 
     def _on_signal(self, number: signal.Signals) -> None:
         # A terminal that closes may send its hangup twice.

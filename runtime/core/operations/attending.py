@@ -18,6 +18,7 @@ _T = TypeVar("_T")
 def skip_jobs(live: LiveBoard, ids: frozenset[str]) -> None:
     with live.engine.lock:
         live.handlers.skip_jobs(ids, list(live.handles.values()))
+        live.branches_changed.fire()  # their tests wait too
 
 
 def send_into_job(

@@ -1,7 +1,8 @@
 """The operations on a job's branch, for the code that keeps its worktrees and runs its tests."""
 
-from collections.abc import Collection
 from typing import Any
+
+from attrs import frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors.view import BranchStatus
@@ -20,13 +21,22 @@ def execute(session: SessionOperations, command: _BranchCommand) -> Operation[An
     return result
 
 
-def until_changed(
-    session: SessionOperations, known: Collection[BranchStatus]
-) -> Operation[list[BranchStatus]]:
-    """The open branches, once they are not those that are `known`."""
-    engine, signal = session.engine, session.live.branches_changed
-    yield from engine.until(lambda: {*engine.view.open_branches()} != {*known}, signal, NEVER)
+@frozen
+class Branches:
+    open: frozenset[BranchStatus]
+    jobs_with_none: frozenset[str]  # running, and outermost
+    skipped_jobs: frozenset[str]
+
+
+def until_changed(session: SessionOperations, known: Branches | None) -> Operation[Branches]:
+    engine, live = session.engine, session.live
+
+    def now() -> Branches:
+        open_ones, others = engine.view.open_branches(), engine.view.jobs_without_branch()
+        return Branches(frozenset(open_ones), frozenset(others), live.handlers.skipped_jobs)
+
+    yield from engine.until(lambda: now() != known, live.branches_changed, NEVER)
     with engine.lock:
-        branches = engine.view.open_branches()
+        branches = now()
     yield from engine.committed()
     return branches

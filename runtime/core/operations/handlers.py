@@ -185,9 +185,15 @@ class HandlerRunner:
         taken = [loop.retrying for loop in loops if loop.retrying]
         taken += [loop.call.id for loop in loops if loop.call and loop.call.ended_job]
         taken += self._lingering.in_a_step(handle.alias)
-        skipped = self.skipped_jobs
+        skipped: frozenset[str | None] = self.skipped_jobs
         if loops and loops[0].handler.one_call_per_job:
-            skipped |= {loop.call.job for loop in loops if loop.call and loop.call.job}
+            calls = [loop.call for loop in loops if loop.call]
+            skipped |= {call.job for call in calls}
+            # Steer mail of no job is for a turn that is running, and not for one beside it.
+            joinable = (
+                each for c in calls for each in self._view.may_join_turn(handle.alias, c.id)
+            )
+            taken += [each.message.id for each in joinable if each.message.job is None]
         return self._view.next_for_handler(handle.alias, taken, skipped)
 
     def _is_current(self, loop: HandlerLoop) -> bool:

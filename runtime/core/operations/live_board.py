@@ -45,6 +45,7 @@ class LiveBoard:
         self.session_classes = session_classes
         self.work_finished = Signal()  # a handler or a subscriber has run out of work
         self.branches_changed = Signal()
+        self.first_runs: dict[str, str] = {}  # by commit, words for a lead if its tests fail
         self.tracing = Tracing(engine, tracer)
         self.handlers = HandlerRunner(engine, driver, self.work_finished, self.tracing)
         self.subscribers = Subscribers(engine, self.work_finished)
@@ -145,7 +146,8 @@ class LiveBoard:
             if wait.call and wait.call.handle:
                 self._waits_changed(wait.call.handle.alias)
 
-    @_reacts(ev.BranchOpened, ev.TestsDue, ev.TestsEnded, ev.BranchClosed, ev.JobRetried)
+    @_reacts(ev.BranchOpened, ev.TestsDue, ev.TestsEnded, ev.BranchClosed)
+    @_reacts(ev.JobStarted, ev.JobRetried)
     def _branch_changed(self, event: ev.Event) -> None:
         if self.branches_changed:
             self.branches_changed.fire()

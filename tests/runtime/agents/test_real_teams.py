@@ -26,7 +26,7 @@ def concluding(*answers):
     return step
 
 
-def test_a_star_edits_two_worktrees_and_is_charged_what_the_model_served(team):
+def test_a_star_merges_two_worktrees_and_is_charged_what_the_model_served(team):
     team.add("lead", "claude", groups=["team"])
     team.add("api", "claude", groups=["team"], worktree=True, allow=["Edit", "Bash(git *)"])
     team.add("db", "codex", groups=["team"], worktree=True, allow=["Edit", "Bash(git *)"])
@@ -56,12 +56,10 @@ def test_a_star_edits_two_worktrees_and_is_charged_what_the_model_served(team):
     ending = up.ending()
 
     assert (ending["state"], ending["result"]) == ("done", "api is done and db is done")
-    assert git(team.folder, "show", "callboard/api:api.py") == "new"
-    [edited] = team.folder.parent.rglob("db.sql")
-    assert git(edited.parent, "branch", "--show-current") == "callboard/db"
+    [opened] = team.events(events.BranchOpened)
+    assert git(team.folder, "show", f"{opened.name}:api.py") == "new"
+    assert git(team.folder, "show", f"{opened.name}:db.sql") == "new"
     assert not {"api.py", "db.sql"} & {path.name for path in team.folder.iterdir()}
-    assert "callboard/api (api): commits 1, uncommitted files 0" in up.progress
-    assert "callboard/db (db): commits 0, uncommitted files 1" in up.progress
 
     assert "the subagent's findings" in team.model.requests_of("api")[2].result
     assert [len(team.notes(alias, "compaction")) for alias in ("api", "db")] == [1, 1]

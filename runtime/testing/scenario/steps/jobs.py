@@ -76,8 +76,8 @@ def _tests(node: Field, names: DeclaredNames) -> Action:
 
     def tests(run: RunState) -> Operation[ActualValues]:
         id, operator = reference.among(run, (), "job"), run.session(OPERATOR)
-        known = run.view.open_branches()
-        while not (due := [b.round_due for b in known if b.job == id and b.round_due]):
+        known = yield from branches.until_changed(operator, None)
+        while not (due := [b.round_due for b in known.open if b.job == id and b.round_due]):
             if not run.view.job_terms(id):
                 raise BadArgument(f"the job {id} has ended, so no tests are due")
             known = yield from branches.until_changed(operator, known)

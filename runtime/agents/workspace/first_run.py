@@ -1,0 +1,81 @@
+"""Tries `setup` and `test` on the checkout's last commit, before any model is paid."""
+
+from collections.abc import Callable
+
+from callboard.actors.errors import ConfigError
+from callboard.actors.names import listed
+from callboard.core.operations.live_board import LiveBoard
+from callboard.models.loops import off_the_loop
+
+from .branch import Branch, new_name
+from .due_tests import WORKTREE
+from .project import Project, SetupFailed
+from .sandbox import why_no_sandbox
+from .worktree import Worktree
+
+_MOST_NAMED = 5
+_MOST_TOLD_CHARACTERS = 1500  # of the output, to the user and in each prompt of the lead
+
+
+async def first_run(
+    board: LiveBoard, project: Project, say: Callable[[str], None]
+) -> dict[str, str]:
+    """What to tell a lead whose job starts from that commit, by commit. Raises `ConfigError`."""
+    repository = project.repository
+    own = {*board.config_files, *board.state_folders, *(repository.top / p for p in project.copy)}
+    own, changed = {path.resolve() for path in own}, await off_the_loop(repository.uncommitted)
+    if unseen := [path for path in changed if (repository.top / path).resolve() not in own]:
+        more = f" and {len(unseen) - _MOST_NAMED} more" if len(unseen) > _MOST_NAMED else ""
+        say(
+            "warning: a job starts from your last commit, so the agents will not see your "
+            f"uncommitted work: {', '.join(unseen[:_MOST_NAMED])}{more}"
+        )
+    if missing := [path for path in project.copy if not (repository.top / path).exists()]:
+        say(f"warning: workspace.copy names what your checkout does not have: {listed(missing)}")
+    if not (project.setup or project.test):
+        return {}
+    commands = " and ".join(f"`{each}`" for each in (project.setup, project.test) if each)
+    say(f"Trying {commands} on your last commit.")
+    branch = await off_the_loop(Branch, repository, new_name("trial"))
+    worktree = Worktree(branch, WORKTREE)
+    try:
+        red = await _try(board, project, worktree, say)
+    finally:
+        await off_the_loop(worktree.discard)
+        await off_the_loop(branch.discard)
+    if not red:
+        return {}
+    say(f"warning: the tests already fail, and a job is done only when they pass:\n{red}")
+    return {
+        branch.base: f"The tests already failed before this job, and must pass all the same:\n{red}"
+    }
+
+
+async def _try(
+    board: LiveBoard, project: Project, worktree: Worktree, say: Callable[[str], None]
+) -> str:
+    """The end of the tests' output, if they fail."""
+    try:
+        await project.make(worktree, worktree.branch.base)
+    except SetupFailed as failed:
+        raise ConfigError(
+            f"{failed.in_full}\nA worktree has only the committed files and those of "
+            "workspace.copy. Commit or copy what it needs, or correct the command."
+        ) from None
+    if missing := await off_the_loop(worktree.missing_submodules):
+        say(
+            f"warning: worktrees will lack the submodules {listed(missing)}: "
+            "run `git submodule update --init --recursive`"
+        )
+    if not project.test:
+        return ""
+    if why := await off_the_loop(why_no_sandbox):
+        say(f"warning: you will be asked before each run of a job's tests, since {why}")
+        outcome = await project.run_unconfined(project.test, worktree)  # it is the user's own code
+    else:
+        outcome = await project.run_tests(board, worktree)
+    output = outcome.output[-_MOST_TOLD_CHARACTERS:]
+    if outcome.cannot_run:
+        problem = f"workspace.test (`{project.test}`) cannot run: {outcome.cannot_run}"
+        raise ConfigError(f"{problem}\n{output}".rstrip())
+    return "" if outcome.passed else output or f"`{project.test}` exited {outcome.status}"
