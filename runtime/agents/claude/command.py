@@ -4,16 +4,27 @@ import asyncio
 import json
 import shlex
 import shutil
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Self
+
+from attrs import field, frozen
 
 from callboard.models.conversation_files import ConversationFiles
 
 from ..driver import MCP_SERVER, TOKEN_VARIABLE, ProgramUnavailable, Settings
 from ..process import Process
-from .permissions import approved_rules, chooses_permission_mode
+from .memory import read_memory
+from .own_setup import OwnSetup
+from .permissions import Policy, chooses_permission_mode
+from .places import Places, config_folder
+from .sandbox import SERVERS_FILE, SETTINGS_FILE, Sandbox
 
 SIGN_IN = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
 _CHECK_SECONDS = 60
+_ABOUT_THE_SANDBOX = (
+    "In the sandbox, commands have no network, and git can only read. `dangerouslyDisableSandbox` "
+    "stops your work until a person answers, so use it only if the task cannot be done without."
+)
 
 # Each of these features makes model requests that no mail asked for.
 _VARIABLES = {
@@ -22,12 +33,16 @@ _VARIABLES = {
     "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
     "CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS": "0",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",  # and this one writes outside the agent's folder
 }
-# These wait for a person at its terminal, work on after the turn, or go round the board.
+# These wait for a person at its terminal, work on after the turn, or go round the board or
+# the sandbox.
 _WITHHELD_TOOLS = (
     "AskUserQuestion",
     "EnterPlanMode",
+    "EnterWorktree",
     "ExitPlanMode",
+    "ExitWorktree",
     "ListAgents",
     "Monitor",
     "ScheduleWakeup",
@@ -36,47 +51,84 @@ _WITHHELD_TOOLS = (
 )
 
 
-async def start_process(settings: Settings, mcp_url: str, conversation_flag: str) -> Process:
-    # Claude Code expands the variable, so the token is not in the arguments.
-    headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
-    server = {
+@frozen
+class Launch:
+    """What is worked out once for a run, before its process starts."""
+
+    policy: Policy
+    instructions: str
+    _arguments: tuple[str, ...]
+    _env: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def prepare(cls, settings: Settings, places: Places, mcp_url: str) -> Self:
+        """It writes the files in `places.generated`. Blocks."""
+        places.clear_placeholders()
+        own = OwnSetup.read(settings, places)
+        sandbox, folder = Sandbox.of(settings, places, own), places.generated
+        variables = _VARIABLES | {
+            "CLAUDE_CODE_TMPDIR": str(places.temporary),
+            "CLAUDE_ENV_FILE": str(folder / "preamble.sh"),
+        }
+        overrides = {
+            **own.settings,
+            **sandbox.settings(own.settings, settings.allow),
+            # Here too, since the user's settings override the environment.
+            "env": {**own.settings.get("env", {}), **variables},
+        }
+        if not (sandbox.is_on and settings.confinement.worktree):
+            overrides["disableSkillShellExecution"] = True  # which no hook is asked about
+        servers = {**own.servers, MCP_SERVER: _board_server(mcp_url)}
+        (folder / "preamble.sh").write_text(sandbox.preamble(settings), "utf-8", "surrogateescape")
+        (folder / SETTINGS_FILE).write_text(json.dumps(overrides))
+        (folder / SERVERS_FILE).write_text(json.dumps({"mcpServers": servers}))
+        arguments = [
+            "--print",
+            "--verbose",
+            "--input-format=stream-json",
+            "--output-format=stream-json",
+            "--include-partial-messages",
+            "--permission-prompt-tool=stdio",
+            "--setting-sources=",
+            f"--settings={folder / SETTINGS_FILE}",
+            f"--mcp-config={folder / SERVERS_FILE}",
+            *(f"--plugin-dir={plugin}" for plugin in own.write_plugins(folder)),
+            f"--disallowedTools={','.join(_WITHHELD_TOOLS)}",
+        ]
+        if not chooses_permission_mode(settings):
+            arguments.append("--permission-mode=default")
+        if settings.model:
+            arguments.append(f"--model={settings.model}")
+        told = [read_memory(places, sandbox.hides), settings.instructions]
+        if sandbox.is_on:
+            told.append(_ABOUT_THE_SANDBOX)
+        return cls(
+            Policy(settings, sandbox, tuple(own.settings["permissions"]["deny"])),
+            "\n\n".join(told),
+            tuple(arguments),
+            {**settings.env, **variables},
+        )
+
+    async def start_process(self, conversation_flag: str) -> Process:
+        settings = self.policy.settings
+        command = [*settings.command, *self._arguments, conversation_flag]
+        return await Process.start(command, self._env, settings.cwd, settings.secrets)
+
+
+def _board_server(url: str) -> dict[str, object]:
+    return {
         "type": "http",
-        "url": mcp_url,
-        "headers": headers,
+        "url": url,
+        # Claude Code expands the variable, so the token is in no file.
+        "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"},
         "alwaysLoad": True,
         "timeout": 24 * 3600 * 1000,  # in ms: the board's tools keep their own time limits
     }
-    overrides = {
-        "env": _VARIABLES,  # here too, since the user's settings override the environment
-        "permissions": {"allow": approved_rules(settings)},
-        "sandbox": {"autoAllowBashIfSandboxed": False},
-    }
-    command = [
-        *settings.command,
-        "--print",
-        "--verbose",
-        "--input-format=stream-json",
-        "--output-format=stream-json",
-        "--include-partial-messages",
-        "--permission-prompt-tool=stdio",
-        f"--mcp-config={json.dumps({'mcpServers': {MCP_SERVER: server}})}",
-        f"--settings={json.dumps(overrides)}",
-        f"--disallowedTools={','.join(_WITHHELD_TOOLS)}",
-        conversation_flag,
-    ]
-    if not chooses_permission_mode(settings):
-        command.append("--permission-mode=default")
-    if settings.model:
-        command.append(f"--model={settings.model}")
-    return await Process.start(
-        command, {**settings.env, **_VARIABLES}, settings.cwd, settings.secrets
-    )
 
 
 def files_of(settings: Settings, conversation: str) -> ConversationFiles:
-    home = Path(settings.env.get("HOME") or Path.home())
-    folder = settings.cwd / (settings.env.get("CLAUDE_CONFIG_DIR") or home / ".claude")
-    return ConversationFiles(program="claude", folder=str(folder / "projects"), id=conversation)
+    folder = config_folder(settings) / "projects"
+    return ConversationFiles(program="claude", folder=str(folder), id=conversation)
 
 
 async def check_program(settings: Settings) -> None:

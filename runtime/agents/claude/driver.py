@@ -1,9 +1,9 @@
 """The driver of Claude Code."""
 
 import asyncio
-import json
 import time
 import uuid
+import warnings
 from contextlib import suppress
 from typing import ClassVar
 
@@ -14,24 +14,26 @@ from callboard.actors.errors import RetryLater
 from ..driver import (
     MCP_SERVER,
     Listener,
-    Permission,
     ProgramCrashed,
     ProgramUnavailable,
     Settings,
-    ToolUse,
     TurnFailed,
 )
 from ..process import Process
-from .command import SIGN_IN, check_program, files_of, start_process
+from .command import SIGN_IN, Launch, check_program, files_of
 from .connection import Connection, Frame, RequestRefused
-from .permissions import BOARD_TOOLS, approved_rules, is_allowed, rules_to_override
+from .gate import Gate
+from .permissions import BOARD_TOOLS
+from .places import Places
+from .sandbox import why_unavailable
+from .tools import tool_use
 from .usage import UsageReporter
 
 _START_SECONDS = 120
 _USAGE_SECONDS = 3
 _RATE_LIMITED = (429, 529)
 _FIRST_RETRY_SECONDS, _MOST_RETRY_SECONDS = 2, 60
-_SUMMARY_KEYS = ("command", "file_path", "notebook_path", "url", "pattern", "query", "description")
+_HOOK_SECONDS = 24 * 24 * 3600  # it may wait for the operator. Its timers hold no more.
 
 
 @define
@@ -48,6 +50,8 @@ class _Progress:
 class ClaudeDriver:
     default_command: ClassVar[tuple[str, ...]] = ("claude",)
     _connection: Connection
+    _prepared: Launch
+    _gate: Gate
 
     def __init__(self, settings: Settings, listener: Listener) -> None:
         self._settings, self._listener = settings, listener
@@ -57,7 +61,7 @@ class ClaudeDriver:
         self._usage_reads: set[asyncio.Task[None]] = set()
         self._turn: _Progress | None = None
         self._crash: ProgramCrashed | None = None
-        self._overridden_rules: list[str] = []
+        self._places: Places | None = None
         self._closed = False
         self._conversation_is_gone = False
         self._retry_seconds = _FIRST_RETRY_SECONDS
@@ -66,12 +70,24 @@ class ClaudeDriver:
     @classmethod
     async def check(cls, settings: Settings) -> str | None:
         await check_program(settings)
+        if why := await asyncio.to_thread(why_unavailable, settings):
+            warnings.warn(f"Claude Code will ask before each command, since {why}", stacklevel=1)
         return None
 
     async def start(self, mcp_url: str, conversation: str | None) -> None:
+        try:
+            places = self._places = Places.make(self._settings)
+            self._prepared = await asyncio.to_thread(
+                Launch.prepare, self._settings, places, mcp_url
+            )
+        except (OSError, AttributeError, TypeError) as error:
+            raise ProgramUnavailable(
+                f"cannot prepare Claude Code's settings ({error}). Run `claude doctor`."
+            ) from None
+        self._gate = Gate(self._prepared.policy, self._listener)
         if conversation:
             try:
-                await self._launch(mcp_url, f"--resume={conversation}")
+                await self._launch(f"--resume={conversation}")
             except ProgramCrashed:
                 if not self._conversation_is_gone:
                     raise
@@ -79,7 +95,7 @@ class ClaudeDriver:
                 await self._opened(conversation, resumed=True)
                 return
         conversation = str(uuid.uuid4())
-        await self._launch(mcp_url, f"--session-id={conversation}")
+        await self._launch(f"--session-id={conversation}")
         await self._opened(conversation, resumed=False)
 
     async def run_turn(self, prompt: str) -> str | None:
@@ -113,6 +129,8 @@ class ClaudeDriver:
         self._closed = True
         await self.interrupt()
         await self._stop()
+        if self._places:
+            await asyncio.to_thread(self._places.remove)
 
     async def _opened(self, conversation: str, *, resumed: bool) -> None:
         self._listener.files_found(files_of(self._settings, conversation))
@@ -123,9 +141,9 @@ class ClaudeDriver:
             await self._process.stop()
             await asyncio.wait([self._reading, *self._usage_reads])
 
-    async def _launch(self, mcp_url: str, conversation_flag: str) -> None:
+    async def _launch(self, conversation_flag: str) -> None:
         self._crash = None
-        self._process = await start_process(self._settings, mcp_url, conversation_flag)
+        self._process = await self._prepared.start_process(conversation_flag)
         self._connection = Connection(self._process, self._answer)
         self._reading = asyncio.create_task(self._read(self._process))
         try:
@@ -143,19 +161,22 @@ class ClaudeDriver:
     async def _initialize(self) -> None:
         await self._connection.request(
             "initialize",
-            appendSystemPrompt=self._settings.instructions,
+            appendSystemPrompt=self._prepared.instructions,
             systemPromptSnapshot=False,  # or a resumed conversation keeps its old instructions
-            hooks={"PostToolBatch": [{"hookCallbackIds": ["before_request"]}]},
+            hooks={
+                "PreToolUse": [{"hookCallbackIds": ["before_tool"], "timeout": _HOOK_SECONDS}],
+                "PostToolBatch": [{"hookCallbackIds": ["before_request"]}],
+            },
         )
         await self._await_board_tools()
-        await self._override_users_allow_rules()
         self._usage.start_from(await self._totals())
-        await self._report_foreign_model()
-
-    async def _report_foreign_model(self) -> None:
-        """Claude Code knows the prices of its own models, and of no others."""
-        applied = (await self._connection.request("get_settings")).get("applied") or {}
-        if (model := applied.get("model")) and "claude" not in model.lower():
+        in_force = await self._connection.request("get_settings")
+        if not in_force["effective"].get("sandbox", {}).get("enabled"):  # by managed settings
+            self._gate.do_without_sandbox()
+        # Claude Code knows the prices of its own models, and of no others.
+        if (
+            model := (in_force.get("applied") or {}).get("model")
+        ) and "claude" not in model.lower():
             self._listener.model_chosen(None, model)
 
     async def _await_board_tools(self) -> None:
@@ -169,13 +190,6 @@ class ClaudeDriver:
         if status != "connected":
             why = board.get("error", status)
             raise ProgramCrashed(f"Claude Code could not connect to the board's tools: {why}")
-
-    async def _override_users_allow_rules(self) -> None:
-        in_force = (await self._connection.request("list_permission_rules"))["state"]["rules"]
-        self._overridden_rules = rules_to_override(self._settings, in_force)
-        if self._overridden_rules:
-            rules = {"allow": approved_rules(self._settings), "ask": self._overridden_rules}
-            await self._connection.request("apply_flag_settings", settings={"permissions": rules})
 
     def _send_input(self, turn: _Progress, text: str) -> asyncio.Future[bool]:
         id = str(uuid.uuid4())
@@ -215,7 +229,7 @@ class ClaudeDriver:
             case {"type": "assistant", "message": {"content": blocks}}:
                 for call in (block for block in blocks if block["type"] == "tool_use"):
                     if not call["name"].startswith(f"{BOARD_TOOLS}__"):
-                        await self._listener.tool_called(_tool_use(call["name"], call["input"]))
+                        await self._listener.tool_called(tool_use(call["name"], call["input"]))
             case {"type": "system", "subtype": "init"} if self._turn is None:
                 # A hook of the user's has woken it. No budget would cover this turn.
                 self._connection.notify("interrupt")
@@ -247,6 +261,7 @@ class ClaudeDriver:
 
     async def _end_turn(self) -> None:
         turn, self._turn = self._turn, None
+        self._gate.forget()
         await self._usage.report_unfinished()
         if turn:
             for taken in turn.inputs.values():
@@ -292,14 +307,10 @@ class ClaudeDriver:
         match request["subtype"]:
             case "can_use_tool":
                 self._read_usage_soon()
-                use = _tool_use(request["tool_name"], request["input"])
-                if is_allowed(self._settings, use, self._overridden_rules):
-                    permission = Permission(granted=True)
-                else:
-                    permission = await self._listener.ask_permission(use)
-                if permission.granted:
-                    return {"behavior": "allow", "updatedInput": request["input"]}
-                return {"behavior": "deny", "message": permission.reason or "Permission refused."}
+                return await self._gate.can_use_tool(request)
+            case "hook_callback" if request["callback_id"] == "before_tool":
+                self._read_usage_soon()
+                return await self._gate.before_tool(request["input"])
             case "hook_callback":
                 # The next model request waits for this, so a budget can stop the turn before it.
                 await asyncio.wait([self._read_usage_soon()])
@@ -322,13 +333,6 @@ class ClaudeDriver:
     async def _totals(self) -> dict[str, Frame]:
         usage = await self._connection.request("get_usage", skip_behaviors=True, detached=True)
         return dict(usage["session"]["model_usage"])
-
-
-def _tool_use(name: str, arguments: Frame) -> ToolUse:
-    summary = next((arguments[key] for key in _SUMMARY_KEYS if arguments.get(key)), None)
-    if not isinstance(summary, str):
-        summary = json.dumps(arguments, ensure_ascii=False)
-    return ToolUse(name=name, summary=summary, arguments=arguments)
 
 
 def _failure(status: int | None, text: str) -> TurnFailed:

@@ -1,24 +1,41 @@
-"""Only `allow` approves a tool, and not the allow rules in the user's own settings.
+"""Whether a call of one of Claude Code's tools runs, is refused, or is put to the operator.
 
-Claude Code cannot leave those out, so each is overridden by an ask rule. An ask rule also beats
-`allow`, so where the two overlap, `is_allowed` gives the answer.
+It is applied in a PreToolUse hook, whose refusal beats every other hook, mode and rule.
 """
 
-from collections.abc import Iterable
+import os
+import re
+import shlex
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import urlsplit
 
-from ..allow import allows
-from ..driver import MCP_SERVER, Settings, ToolUse
+from attrs import evolve, frozen
+
+from ..allow import allows, simple_commands
+from ..driver import MCP_SERVER, Permission, Settings, ToolUse
 from .connection import Frame
+from .sandbox import PROGRAM_SETTINGS, Sandbox, is_within
+from .tools import diff_of, tool_use
 
 BOARD_TOOLS = f"mcp__{MCP_SERVER}"
-_READING_TOOLS = ("Read", "Glob", "Grep")  # An ask rule would cover the project's own files too.
-_OTHER_EDITING_TOOLS = ("Write", "NotebookEdit")
+_GRANTED = Permission(True)
+_READING = ("Read", "Glob", "Grep")
+_EDITING = ("Edit", "Write", "NotebookEdit")
+# These change nothing themselves, and each call that they lead to is decided in its turn.
+_HARMLESS = re.compile(
+    r"Agent|Skill|ToolSearch|TodoWrite|Task(Create|Get|List|Update|Output|Stop)?|LSP"
+    r"|(List|Read)McpResource\w*|WaitForMcpServers|ReportFindings"
+)
 
-
-def approved_rules(settings: Settings) -> list[str]:
-    # Claude Code's `Edit(PATH)` covers all its tools that edit, but its bare `Edit` only one.
-    any_edit = not {"Edit", "Edit(*)"}.isdisjoint(settings.allow)
-    return [BOARD_TOOLS, *settings.allow, *(_OTHER_EDITING_TOOLS if any_edit else ())]
+# Commands that an agent with no worktree need not ask about. What they may read is up to the
+# sandbox: this says only that they change nothing.
+_LOOKING = re.compile(
+    r"(ls|cat|head|tail|wc|grep|rg|find|diff|stat|cut|nl|which|pwd|cd|echo"
+    r"|git (status|log|diff|show|blame|ls-files|rev-parse))( .*)?",
+    re.DOTALL,
+)
+_ACTING_OPTION = re.compile(r"-(exec|ok|delete|fprint|fls)|--(ou|pre($|=)|hostname-bin|ext)")
 
 
 def chooses_permission_mode(settings: Settings) -> bool:
@@ -26,29 +43,97 @@ def chooses_permission_mode(settings: Settings) -> bool:
     return any(word.startswith(flags) for word in settings.command)
 
 
-def rules_to_override(settings: Settings, in_force: Iterable[Frame]) -> list[str]:
-    if chooses_permission_mode(settings):
-        return []
-    approved = approved_rules(settings)
-    return [
-        rule
-        for each in in_force
-        if each["behavior"] == "allow" and each["source"] != "cliArg"
-        if (rule := each["rule"]) not in approved
-        if (tool := rule.partition("(")[0]) not in _READING_TOOLS
-        if not any(_names_tool(own, tool) for own in approved)
-    ]
+@frozen
+class Policy:
+    settings: Settings
+    sandbox: Sandbox
+    denied: tuple[str, ...]  # the user's own rules
 
+    def decide(self, name: str, arguments: Frame, cwd: Path) -> Permission | ToolUse:
+        """A `ToolUse` is a question for the operator."""
+        use = tool_use(name, arguments)
+        if name.startswith(f"{BOARD_TOOLS}__"):
+            return _GRANTED
+        if name == "Bash":
+            return self._command(use)
+        if name in _READING:
+            return self._read(use, self._path(arguments, cwd))
+        if name in _EDITING:
+            return self._edit(use, self._path(arguments, cwd))
+        if _HARMLESS.fullmatch(name):
+            if arguments.get("isolation"):
+                return Permission(False, "Leave out `isolation`: a subagent works in your folder.")
+            return _GRANTED
+        is_allowed = allows(self.settings.allow, use) or self._allows_site(use)
+        return _GRANTED if is_allowed else evolve(use, leaves_sandbox=True)
 
-def is_allowed(settings: Settings, use: ToolUse, overridden: Iterable[str]) -> bool:
-    """Whether `allow` surely covers a use that an override may have turned into a question."""
-    if not any(_names_tool(rule.partition("(")[0], use.name) for rule in overridden):
-        return False
-    # Claude Code's rules for paths and domains have more forms than `allows` reads.
-    is_readable = use.name == "Bash" or use.name.startswith("mcp__")
-    return is_readable and allows(approved_rules(settings), use)
+    def _command(self, use: ToolUse) -> Permission | ToolUse:
+        if allows(self.denied, use):
+            return Permission(False, "The user's own settings deny that command.")
+        if use.arguments.get("dangerouslyDisableSandbox") or not self.sandbox.is_on:
+            return evolve(use, leaves_sandbox=True)
+        if self.settings.confinement.worktree or allows(self.settings.allow, use):
+            return _GRANTED
+        commands = simple_commands(use.summary)
+        return _GRANTED if commands and all(map(self._needs_no_question, commands)) else use
 
+    def _needs_no_question(self, words: list[str]) -> bool:
+        if _LOOKING.fullmatch(" ".join(words)) and " " not in "".join(words[:1]):
+            return not any(map(_ACTING_OPTION.match, words))
+        return allows(self.settings.allow, ToolUse(name="Bash", summary=shlex.join(words)))
 
-def _names_tool(rule: str, tool: str) -> bool:
-    server = rule.removesuffix("__*")
-    return rule == tool or (rule.startswith("mcp__") and tool.startswith(f"{server}__"))
+    def _read(self, use: ToolUse, path: Path) -> Permission | ToolUse:
+        places = self.sandbox.places
+        if self.sandbox.hides(path) or path == Path("/"):
+            return Permission(False, f"{path} is out of every agent's reach.")
+        # Claude Code keeps long results and skills in these.
+        kept = (places.generated, places.config / "projects", places.config / "plugins")
+        if is_within(path, (places.top, places.temporary, *kept)) or self._allows("Read", path):
+            return _GRANTED
+        if not self.sandbox.is_on:
+            return evolve(use, leaves_sandbox=True)
+        # The sandbox keeps commands from the keys in ~/.ssh and the like, but not these tools.
+        if places.home.is_relative_to(path) or str(path).startswith(f"{places.home}/."):
+            return Permission(False, "Read that with a command, such as cat or grep.")
+        return _GRANTED
+
+    def _edit(self, use: ToolUse, path: Path) -> Permission | ToolUse:
+        places = self.sandbox.places
+        is_inside = path.is_relative_to(places.folder)
+        if self.sandbox.protects(path) or ".git" in map(str.lower, path.parts):
+            return Permission(False, f"No agent may change {path}.")
+        if (is_inside and self.settings.confinement.worktree) or is_within(
+            path, [places.temporary]
+        ):
+            return _GRANTED
+        is_settings = is_within(path, [places.cwd / name for name in PROGRAM_SETTINGS])
+        if not is_settings and (self._allows("Edit", path) or self._allows(use.name, path)):
+            return _GRANTED
+        diff = diff_of(path, use.arguments)
+        return evolve(use, summary=str(path), diff=diff, leaves_sandbox=not is_inside)
+
+    def _allows(self, tool: str, path: Path) -> bool:
+        """Only a rule with an absolute path reaches outside the agent's folder."""
+        places = self.sandbox.places
+        rules = [rule.replace("(~/", f"(/{places.home}/", 1) for rule in self.settings.allow]
+        if path.is_relative_to(places.folder):
+            relative = os.path.relpath(path, places.cwd)
+            if allows(rules, ToolUse(name=tool, summary=relative)):
+                return True
+        return allows([r for r in rules if "(//" in r], ToolUse(name=tool, summary=str(path)))
+
+    def _allows_site(self, use: ToolUse) -> bool:
+        """Not for a URL in which another parser might find another host."""
+        if use.name != "WebFetch" or not re.match(r"https?://[\w.:-]+([/?#]|\Z)", use.summary):
+            return False
+        rules = (re.fullmatch(r"WebFetch\(domain:(.+)\)", rule) for rule in self.settings.allow)
+        host = urlsplit(use.summary).hostname or ""
+        return any(rule and fnmatchcase(host, rule[1].lower()) for rule in rules)
+
+    def _path(self, arguments: Frame, cwd: Path) -> Path:
+        given = (
+            arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("path")
+        )
+        text = re.sub(r"^~(?=/|$)", lambda _: str(self.sandbox.places.home), (given or ".").strip())
+        # Claude Code drops `link/..` before it follows any link.
+        return Path(os.path.realpath(os.path.normpath(cwd / text)))
