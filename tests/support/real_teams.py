@@ -109,8 +109,8 @@ class Team(contextlib.ExitStack):
     def configure(self, **config):
         (self.folder / "team.yaml").write_text(json.dumps({"agents": self.specs, **config}))
 
-    def up(self, *arguments):
-        up = Up(self, arguments)
+    def up(self, *arguments, **variables):
+        up = Up(self, arguments, variables)
         self.callback(up.kill)
         return up
 
@@ -140,14 +140,15 @@ class Team(contextlib.ExitStack):
 class Up(serving._Server):
     """`callboard up`, with no terminal, and an environment built from nothing."""
 
-    def __init__(self, team, arguments):
+    def __init__(self, team, arguments, variables=()):
         self.folder, self.home = team.folder, Home(team.folder / FOLDER)
         self._own = Path(team.enter_context(tempfile.TemporaryDirectory()))
         with (self._own / "out").open("wb") as out, (self._own / "errors").open("wb") as errors:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "callboard", "up", "--port=0", *arguments],
                 cwd=self.folder,
-                env={"HOME": str(self._own), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"},
+                env={"HOME": str(self._own), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+                | dict(variables),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=errors,

@@ -1,5 +1,13 @@
-import pytest
+import shlex
 
+import pytest
+from hosting import PATIENCE
+from model_api import Call, Say
+from scripted_driver import ScriptedAgent
+
+from callboard import JobFailed, Runtime, events, read_log
+from callboard.agents import TurnFailed
+from callboard.agents.driver import TOKEN_VARIABLE, ToolUse
 from callboard.agents.secret_variables import secret_variables, secrets_in
 
 SECRET = {
@@ -46,3 +54,100 @@ def test_harmless_values_leave_ordinary_text_alone(tmp_path):
     own |= {"CACHE": str(tmp_path), "LICENCE": "q8Zr-77aa-plm3"}
     text = f"It is true that pytest passes in production, on 8080, in {tmp_path}, by Pat Keyes: "
     assert secrets_in(own | HARMLESS, own).hide(text + own["LICENCE"]) == text + "$LICENCE"
+
+
+def stored(log):
+    return b"".join(file.read_bytes() for file in log.parent.glob(f"{log.name}*")).decode("latin-1")
+
+
+def test_an_embedded_agent_is_kept_from_its_boards_files(tmp_path, monkeypatch):
+    folder = tmp_path.resolve()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("STRIPE_KEY", "inherited-0123")
+    monkeypatch.setenv("NPM_TOKEN", "inherited-4567")
+    (state := folder / ".callboard").mkdir()
+    (config := folder / "board.yaml").write_text("tools: tools.yaml")
+    (catalog := folder / "tools.yaml").write_text("tools: []")
+
+    async def script(program, prompt):
+        return "done"
+
+    agent = ScriptedAgent(script, env={"NPM_TOKEN": "its-own-89"})
+    with Runtime("board.yaml", log="run.db") as board:
+        board.join("api", on_message=agent)
+        board.operator.start("api", "go").result(PATIENCE)
+    confinement = agent.runs[0].settings.confinement
+    logs = {folder / f"run.db{ending}" for ending in ("", "-wal", "-shm", ".lock")}
+    assert set(confinement.hidden) == {state, *logs}
+    assert confinement.read_only == (config, catalog)
+    assert {"STRIPE_KEY", TOKEN_VARIABLE} <= set(confinement.hidden_variables)
+    assert {"NPM_TOKEN", "PATH"}.isdisjoint(confinement.hidden_variables)
+
+
+def test_nothing_that_a_program_says_takes_a_secret_into_the_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://app:inh3rited-pw@db/app")
+    said = "is it true? own-v4lue-77 and inh3rited-pw"
+    shown = "is it true? $LICENCE and $DATABASE_URL"
+
+    async def script(program, prompt):
+        if prompt["messages"][0]["body"] == "fail":
+            raise TurnFailed(f"{said} {program.token}")
+        for filler in range(1960, 1990, 5):  # so that the note is cut inside a secret
+            await program.listener.tool_called(ToolUse(name="Bash", summary="x" * filler + said))
+        use = ToolUse(name="Edit", summary=said, arguments={said: [said]}, diff=f"+{said}")
+        await program.listener.ask_permission(use)
+        await program.call("peer_send", to="db", message=said)
+        return said
+
+    agent = ScriptedAgent(script, env={"LICENCE": "own-v4lue-77", "DEBUG": "true"})
+    heard = []
+    with Runtime(log=(log := tmp_path / "run.db")) as board:
+        board.join("db", on_message=lambda session, message: heard.append(message.body))
+        board.join("api", on_message=agent, retries=0)
+        job = board.operator.start("api", "go")
+        [question] = board.operator.inbox(wait=PATIENCE)
+        board.operator.send("api", "yes", reply_to=question)
+        assert (job.result(PATIENCE).body, heard) == (shown, [shown])
+        with pytest.raises(JobFailed):
+            board.operator.start("api", "fail").result(PATIENCE)
+        assert question.data["permission"]["diff"] == f"+{shown}"
+        text = stored(log)
+    assert f"{shown} ${TOKEN_VARIABLE}" in text
+    assert not [part for part in ("own-v", "inh3r", agent.runs[0].token) if part in text]
+
+
+@pytest.mark.timeout(300)
+def test_under_up_a_command_of_claude_codes_cannot_act_as_the_operator(team, tmp_path):
+    home, log, key = tmp_path / "elsewhere", tmp_path / "run.db", "inherited-k3y-0123"
+    team.add("api", "claude", allow=["Edit", "Bash"])
+    team.specs["api"]["env"]["LICENCE"] = "own-v4lue-77"
+    (catalog := team.folder / "tools.yaml").write_text("tools: []")
+    team.configure(tools="tools.yaml", job_budget={"cost": 5})
+    before = (team.folder / "team.yaml").read_text()
+    send = f"callboard send --home {shlex.quote(str(home))} api"
+    commands = [
+        "echo $LICENCE ${STRIPE_KEY-unset}",
+        f"sh -c 'cat {home}/*.json {log}* | wc -c'",
+        "sh -c 'echo > team.yaml; echo > tools.yaml; touch made'",
+        f"{send} from-inside",
+    ]
+    team.script(
+        "api",
+        *(Call("Bash", command=command) for command in commands),
+        Call("Bash", command=f"{send} from-outside # {key}", dangerouslyDisableSandbox=True),
+        Say(f"own-v4lue-77 {key}"),
+        then=Say(f"own-v4lue-77 {key}"),
+    )
+    up = team.up("--task", "go", "--json", f"--home={home}", f"--log={log}", STRIPE_KEY=key)
+    up.await_text("To allow it")
+    results = [result for _, result in team.model.requests[-1].calls]
+    assert results[0] == "own-v4lue-77 unset"
+    assert "0" in results[1].splitlines()
+    hint = up.progress.partition("To allow it: callboard ")[2].partition("  (")[0]
+    up.command(*shlex.split(hint))
+    assert up.ending()["result"] == "$LICENCE $STRIPE_KEY"
+    assert ((team.folder / "team.yaml").read_text(), catalog.read_text()) == (before, "tools: []")
+    assert (team.folder / "made").exists()
+    sent = [each.message.body for each in read_log(log) if isinstance(each, events.Sent)]
+    assert ("from-inside" in sent, "from-outside" in sent) == (False, True)
+    assert not any(secret in stored(log) + up.progress for secret in (key, "own-v4lue-77"))
