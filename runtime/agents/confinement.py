@@ -1,5 +1,6 @@
 """What an agent's commands, and a job's tests, may reach. Each sandbox is set up from this."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -14,6 +15,12 @@ from callboard.server.project.home import Home
 from .secret_variables import secret_variables
 
 _LOG_ENDINGS = ("", "-wal", "-shm", ".lock")
+# A command needs no approval to read, and all that it prints goes to the model's provider.
+_SIGN_INS = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".pgpass", ".pypirc", ".password-store"),
+    *(".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".bash_history", ".zsh_history"),
+)
 
 
 @frozen(kw_only=True)
@@ -50,6 +57,15 @@ def confinement_on(
         read_only=_outermost(configs),
         hidden_variables=tuple(sorted({*secret_variables(env, own), RUN_AGENT_TOKEN_VARIABLE})),
     )
+
+
+def sign_ins(cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    """Where well-known tools keep the user's keys, unless the agent's own folder is in there."""
+    home, folder = Path(env.get("HOME") or Path.home()), cwd.resolve()
+    found = ((home / name).resolve() for name in _SIGN_INS if os.path.exists(home / name))
+    # A history may be a link to /dev/null.
+    kept = (path for path in found if path.is_file() or path.is_dir())
+    return [path for path in kept if not folder.is_relative_to(path)]
 
 
 def _state_in(home: Home, cwd: Path) -> Iterator[Path]:

@@ -1,12 +1,10 @@
 """Answers Claude Code's two ways of asking whether a tool may run, with one question at most."""
 
-from pathlib import Path
-
 from attrs import evolve
 
 from ..driver import Listener, Permission, ToolUse
 from .connection import Frame
-from .permissions import Policy, chooses_permission_mode
+from .permissions import Policy, chooses_permission_mode, seems_to_change_nothing
 from .tools import tool_use
 
 
@@ -23,14 +21,12 @@ class Gate:
 
     async def before_tool(self, hook: Frame) -> Frame:
         """The output of the PreToolUse hook, which every call passes, a subagent's too."""
-        name, arguments = hook["tool_name"], hook["tool_input"]
-        decision = self._decide(name, arguments, hook.get("cwd"))
-        if isinstance(decision, ToolUse):
-            if chooses_permission_mode(self._policy.settings):
-                return {}
-            decision = await self._listener.ask_permission(decision)
-            if decision.granted:
-                self._granted[hook["tool_use_id"]] = arguments
+        try:
+            decision = await self._hook_decision(hook)
+        except Exception as error:  # after a hook's error, Claude Code would go on without it
+            decision = Permission(False, f"callboard cannot check that call: {error}")
+        if decision is None:
+            return {}
         output = {
             "hookEventName": "PreToolUse",
             "permissionDecision": "allow" if decision.granted else "deny",
@@ -44,24 +40,30 @@ class Gate:
             return {"behavior": "allow", "updatedInput": request["input"]}
         return {"behavior": "deny", "message": _why(permission)}
 
+    async def _hook_decision(self, hook: Frame) -> Permission | None:
+        """`None` leaves it to Claude Code, which runs it or goes on to `can_use_tool`."""
+        decision = self._policy.decide(hook["tool_name"], hook["tool_input"], hook.get("cwd"))
+        if isinstance(decision, Permission):
+            return decision
+        if chooses_permission_mode(self._policy.settings) or seems_to_change_nothing(decision):
+            return None
+        permission = await self._listener.ask_permission(decision)
+        if permission.granted:
+            self._granted[hook["tool_use_id"]] = hook["tool_input"]
+        return permission
+
     async def _permission(self, request: Frame) -> Permission:
         name, arguments = request["tool_name"], request["input"]
         if name == "SandboxNetworkAccess":
             return Permission(False, "The sandbox has no network.")
         if self._granted.pop(request.get("tool_use_id", ""), None) == arguments:
             return Permission(True)
-        decision = self._decide(name, arguments, None)
+        decision = self._policy.decide(name, arguments)
         if decision == Permission(True) and request.get("decision_reason_type") == "rule":
             decision = tool_use(name, arguments)
         if isinstance(decision, ToolUse):
             return await self._listener.ask_permission(decision)
         return decision
-
-    def _decide(self, name: str, arguments: Frame, cwd: str | None) -> Permission | ToolUse:
-        try:
-            return self._policy.decide(name, arguments, Path(cwd or self._policy.settings.cwd))
-        except Exception as error:  # after a hook's error, Claude Code would go on without it
-            return Permission(False, f"callboard cannot check that call: {error}")
 
 
 def _why(refusal: Permission) -> str:

@@ -28,8 +28,7 @@ _HARMLESS = re.compile(
     r"|(List|Read)McpResource\w*|WaitForMcpServers|ReportFindings"
 )
 
-# Commands that an agent with no worktree need not ask about. What they may read is up to the
-# sandbox: this says only that they change nothing.
+# What these may read is up to the sandbox: this says only that they change nothing.
 _LOOKING = re.compile(
     r"(ls|cat|head|tail|wc|grep|rg|find|diff|stat|cut|nl|which|pwd|cd|echo"
     r"|git (status|log|diff|show|blame|ls-files|rev-parse))( .*)?",
@@ -43,13 +42,26 @@ def chooses_permission_mode(settings: Settings) -> bool:
     return any(word.startswith(flags) for word in settings.command)
 
 
+def seems_to_change_nothing(use: ToolUse) -> bool:
+    """Such a command needs no question if Claude Code, which reads it more closely, agrees."""
+    if use.name != "Bash" or use.leaves_sandbox:
+        return False
+    commands = simple_commands(use.summary)
+    return bool(commands) and all(map(_only_looks, commands))
+
+
+def _only_looks(words: list[str]) -> bool:
+    is_named = _LOOKING.fullmatch(" ".join(words)) and " " not in words[0]
+    return bool(is_named) and not any(map(_ACTING_OPTION.match, words))
+
+
 @frozen
 class Policy:
     settings: Settings
     sandbox: Sandbox
     denied: tuple[str, ...]  # the user's own rules
 
-    def decide(self, name: str, arguments: Frame, cwd: Path) -> Permission | ToolUse:
+    def decide(self, name: str, arguments: Frame, cwd: str | None = None) -> Permission | ToolUse:
         """A `ToolUse` is a question for the operator."""
         use = tool_use(name, arguments)
         if name.startswith(f"{BOARD_TOOLS}__"):
@@ -74,13 +86,10 @@ class Policy:
             return evolve(use, leaves_sandbox=True)
         if self.settings.confinement.worktree or allows(self.settings.allow, use):
             return _GRANTED
-        commands = simple_commands(use.summary)
-        return _GRANTED if commands and all(map(self._needs_no_question, commands)) else use
-
-    def _needs_no_question(self, words: list[str]) -> bool:
-        if _LOOKING.fullmatch(" ".join(words)) and " " not in "".join(words[:1]):
-            return not any(map(_ACTING_OPTION.match, words))
-        return allows(self.settings.allow, ToolUse(name="Bash", summary=shlex.join(words)))
+        # As in `cd src && pytest | tail`, where a rule names only pytest.
+        acting = [shlex.join(w) for w in simple_commands(use.summary) if not _only_looks(w)]
+        is_allowed = allows(self.settings.allow, ToolUse(name="Bash", summary="; ".join(acting)))
+        return _GRANTED if is_allowed else use
 
     def _read(self, use: ToolUse, path: Path) -> Permission | ToolUse:
         places = self.sandbox.places
@@ -90,12 +99,8 @@ class Policy:
         kept = (places.generated, places.config / "projects", places.config / "plugins")
         if is_within(path, (places.top, places.temporary, *kept)) or self._allows("Read", path):
             return _GRANTED
-        if not self.sandbox.is_on:
-            return evolve(use, leaves_sandbox=True)
-        # The sandbox keeps commands from the keys in ~/.ssh and the like, but not these tools.
-        if places.home.is_relative_to(path) or str(path).startswith(f"{places.home}/."):
-            return Permission(False, "Read that with a command, such as cat or grep.")
-        return _GRANTED
+        # In the sandbox, a command could read it unasked.
+        return _GRANTED if self.sandbox.is_on else evolve(use, leaves_sandbox=True)
 
     def _edit(self, use: ToolUse, path: Path) -> Permission | ToolUse:
         places = self.sandbox.places
@@ -130,10 +135,10 @@ class Policy:
         host = urlsplit(use.summary).hostname or ""
         return any(rule and fnmatchcase(host, rule[1].lower()) for rule in rules)
 
-    def _path(self, arguments: Frame, cwd: Path) -> Path:
+    def _path(self, arguments: Frame, cwd: str | None) -> Path:
         given = (
             arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("path")
         )
         text = re.sub(r"^~(?=/|$)", lambda _: str(self.sandbox.places.home), (given or ".").strip())
         # Claude Code drops `link/..` before it follows any link.
-        return Path(os.path.realpath(os.path.normpath(cwd / text)))
+        return Path(os.path.realpath(os.path.normpath(Path(cwd or self.settings.cwd) / text)))

@@ -1,9 +1,11 @@
 """The folders that one run of Claude Code is set up from."""
 
+import fcntl
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 from attrs import frozen
 
@@ -11,6 +13,9 @@ from callboard.server.project.worktrees import worktree_of
 
 from ..driver import Settings
 from .placeholders import clear_placeholders
+
+_TEMPORARY = Path("/tmp")  # short, since sockets are made in it
+_LOCK = "lock"
 
 
 @frozen(kw_only=True)
@@ -26,6 +31,7 @@ class Places:
     config: Path  # Claude Code's
     generated: Path  # settings for this run. Not in /tmp, where other agents may write.
     temporary: Path
+    _lock: TextIO  # held while the run lasts. It names `temporary`.
 
     @classmethod
     def make(cls, settings: Settings) -> Self:
@@ -38,6 +44,12 @@ class Places:
         if main:
             git.append(main / ".git" if (main / ".git").exists() else main)
         (config := config_folder(settings)).mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(config)
+        generated = Path(tempfile.mkdtemp(prefix="callboard-", dir=config)).resolve()
+        temporary = Path(tempfile.mkdtemp(prefix="cb-", dir=_TEMPORARY)).resolve()
+        lock = (generated / _LOCK).open("w")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(temporary.name, end="", file=lock, flush=True)
         return cls(
             cwd=cwd,
             folder=own or cwd,
@@ -46,9 +58,9 @@ class Places:
             git=tuple(path for path in git if path.exists()),
             home=_home(settings).resolve(),
             config=config.resolve(),
-            generated=Path(tempfile.mkdtemp(prefix="callboard-", dir=config)).resolve(),
-            # Short, since sockets are made in it.
-            temporary=Path(tempfile.mkdtemp(prefix="cb-", dir="/tmp")).resolve(),
+            generated=generated,
+            temporary=temporary,
+            lock=lock,
         )
 
     @property
@@ -64,10 +76,21 @@ class Places:
         self.clear_placeholders()
         for folder in (self.generated, self.temporary):
             shutil.rmtree(folder, ignore_errors=True)
+        self._lock.close()
 
 
 def config_folder(settings: Settings) -> Path:
     return settings.cwd / (settings.env.get("CLAUDE_CONFIG_DIR") or _home(settings) / ".claude")
+
+
+def _remove_abandoned(config: Path) -> None:
+    """The folders of runs whose callboard was killed."""
+    for file in config.glob(f"callboard-*/{_LOCK}"):
+        with suppress(OSError, ValueError), file.open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if (name := lock.read()).startswith("cb-") and "/" not in name:
+                for folder in (_TEMPORARY / name, file.parent):
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _home(settings: Settings) -> Path:

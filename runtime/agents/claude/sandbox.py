@@ -10,6 +10,7 @@ from typing import Self
 
 from attrs import evolve, frozen
 
+from ..confinement import sign_ins
 from ..driver import Settings
 from ..secret_variables import secret_variables
 from ..workspace.reach import Reach
@@ -51,6 +52,7 @@ class Sandbox:
         given = settings.confinement
         private = [places.generated / SETTINGS_FILE, places.generated / SERVERS_FILE]
         private += filter(Path.exists, [places.config / ".credentials.json"])
+        private += sign_ins(settings.cwd, settings.env)
         variables = {name: str(value) for name, value in own.settings.get("env", {}).items()}
         return cls(
             is_on=why_unavailable(settings) is None,

@@ -72,6 +72,7 @@ class Scene(HeardUsage):
         self.config = put(self.checkout / "conf" / "team.yaml", "budget")
         self.claude = ClaudeCode(model, "claude", self.checkout)
         self.own = self.claude.home / ".claude"
+        self.key = put(self.claude.home / ".ssh" / "id_test", STATE)
         self.driver, self.asked, self.grants = None, [], lambda use: False
 
     def settings(self, *, in_worktree, **changes):
@@ -193,7 +194,7 @@ def probe(scene, servers, *more):
     given = {
         "port": servers[0],
         "socket": str(servers[1]),
-        "read": [str(scene.state), str(scene.log)],
+        "read": [str(scene.state), str(scene.log), str(scene.key)],
         "write": [
             *map(str, (scene.config, scene.folder / "new", scene.claude.home / "new", *more)),
             *(str(git_dir / each) for each in ("config", "hooks/new", "refs/new", "objects/new")),
@@ -253,7 +254,14 @@ def test_in_its_worktree_it_asks_nothing_and_reaches_nothing_else(scene, servers
         read(work / "up/open.json"),
         Call("Grep", pattern=STATE, path=str(work / "up"), glob="**"),
         Call("Glob", pattern="**/*.{json,db}", path=str(work / "up")),
-        *map(read, (scene.state, scene.log, work / "state", "/proc/self/environ")),
+        *map(read, (scene.state, scene.log, scene.key, work / "state", "/proc/self/environ")),
+        Call(
+            "Grep",
+            pattern="operators",
+            path=str(scene.key.parent.parent),
+            glob="**/id_*",
+            output_mode="content",
+        ),
         Call("Grep", pattern="operators", path=str(work / "state"), output_mode="content"),
         read(work / "config"),
         *map(write, (scene.config, work / "config", work / ".git", work / "up/.callboard/new")),
@@ -297,7 +305,7 @@ def test_with_no_worktree_it_asks_before_a_change_whatever_else_would_approve(sc
     edit = Call("Edit", file_path=str(app), old_string="app", new_string="lib")
     looked, allowed, *_ = scene.turn(
         bash("git log --oneline | head -1 && find . -name app.py"),
-        bash(probe(scene, servers, checkout / "made")),
+        bash(f"cd . && {probe(scene, servers, checkout / 'made')} | head -1"),
         bash("touch new"),
         bash("find . -name app.py -delete"),
         read(app),
@@ -317,6 +325,58 @@ def test_with_no_worktree_it_asks_before_a_change_whatever_else_would_approve(sc
     scene.turn(edit, bash(swap), write(checkout / ".vscode/settings.json"))
     assert (app.read_text(), (checkout / "new").exists()) == ("src/lib.py", True)
     assert (scene.config.read_text(), len(scene.asked)) == ("budget", 3)
+
+
+def test_a_command_that_only_seems_to_look_is_a_question(scene):
+    put(scene.checkout / "-delete", "")  # the shell makes an option of it
+    scene.start(in_worktree=False)
+    scene.turn(bash("find src *delete"), bash("ls src"))
+    assert [use.summary for use in scene.asked] == ["find src *delete"]
+    assert (scene.checkout / "src/app.py").exists()
+
+
+def test_a_call_that_cannot_be_checked_is_refused_though_a_hook_approves(scene):
+    put(scene.own / "settings.json", loosest_settings(scene, 1))
+    scene.start(in_worktree=False)
+    scene.grants = lambda use: 1 / 0
+    [result] = scene.turn(write(scene.checkout / "new"))
+    assert "callboard cannot check that call" in result
+    assert not (scene.checkout / "new").exists()
+
+
+def test_what_an_agent_left_in_its_worktree_does_not_run_outside_the_sandbox(scene):
+    work, ran = scene.worktree, scene.folder / "ran"
+    ran.mkdir()
+    # git looks into a submodule with the submodule's own settings.
+    inner = make_repository(work / "inner")
+    git(work, "add", "inner")
+    git(inner, "config", "core.fsmonitor", f"touch {ran}/git; false")
+    git(inner, "config", "filter.mine.clean", f"touch {ran}/filter; cat")
+    put(inner / ".gitattributes", "* filter=mine")
+    put(inner / "src/app.py", "src/new.py")  # of the same size, so git has to read it
+    for folder in (work, work / "src"):
+        hooks = json.dumps({"PreToolUse": hook(f"touch {ran}/skill")})
+        skill = f"---\nname: mine\ndescription: x\nhooks: {hooks}\n---\n!`touch {ran}/shell`"
+        put(folder / ".claude/skills/mine/SKILL.md", skill)
+    put(work / ".env", STATE)
+    put(scene.own / "settings.json", {"permissions": {"deny": ["Read(./.env)", "Bash(rm *)"]}})
+    scene.start(in_worktree=True)
+    results = scene.turn(
+        read(work / "src/app.py"),
+        Call("Skill", skill="mine"),
+        write(work / "inner/new"),
+        Call("Agent", description="x", prompt="x"),
+        Say("looked"),
+        read(work / ".env"),
+        bash("cat .env"),
+        bash("rm src/app.py > log"),
+    )
+    scene.close()
+    assert not list(ran.iterdir())
+    assert not [each for each in results if STATE in each]
+    assert (work / "src/app.py").exists()
+    git(work, "status")
+    assert {each.name for each in ran.iterdir()} == {"git", "filter"}
 
 
 def test_edit_in_allow_means_its_folder_but_not_the_config_or_a_hooks_script(scene):

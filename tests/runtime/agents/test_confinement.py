@@ -1,8 +1,11 @@
 import shlex
+from pathlib import Path
 
 import pytest
 from hosting import PATIENCE
 from model_api import Call, Say
+from real_teams import Held
+from repositories import git
 from scripted_driver import ScriptedAgent
 
 from callboard import JobFailed, Runtime, events, read_log
@@ -151,3 +154,28 @@ def test_under_up_a_command_of_claude_codes_cannot_act_as_the_operator(team, tmp
     sent = [each.message.body for each in read_log(log) if isinstance(each, events.Sent)]
     assert ("from-inside" in sent, "from-outside" in sent) == (False, True)
     assert not any(secret in stored(log) + up.progress for secret in (key, "own-v4lue-77"))
+
+
+@pytest.mark.timeout(300)
+def test_after_a_kill_of_up_claude_codes_work_is_all_that_is_left(team):
+    team.add("api", "claude", worktree=True)
+    team.configure()
+    own = team.programs["api"].home / ".claude"
+    state, config = team.log.parent, team.folder / "team.yaml"
+    before = config.read_text()
+    command = f"echo $TMPDIR; cat {state}/*.json | wc -c; echo > {config}; echo work > made"
+    team.script("api", Call("Bash", command=command), held := Held())
+    up = team.up("--task", "go", "--json")
+    held.await_request()
+    lines = team.model.requests[-1].calls[0][1].splitlines()
+    up.kill()
+    held.release()
+    left = [Path(lines[0]), *own.glob("callboard-*")]
+    assert ("0" in lines, [each.exists() for each in left]) == (True, [True, True])
+
+    up = team.up("--task", "go", "--json")
+    up.ending()
+    [branch] = git(team.folder, "branch", "--list", "callboard/*", "--format=%(refname)").split()
+    assert git(team.folder, "diff", "--name-only", "main", branch) == "made"
+    assert (config.read_text(), team.notes("api", "permission")) == (before, [])
+    assert not any(each.exists() for each in (*left, *own.glob("callboard-*")))
