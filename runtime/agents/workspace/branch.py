@@ -57,7 +57,8 @@ class Branch:
             self.objects = Objects(repository, self.folder / _OWN / ".git", self._refs)
             base, tip = self.marked("base"), repository.commit_at(self._ref)
             if not (base and tip):
-                start = (start and repository.commit_at(start)) or repository.head()
+                # If the user has deleted it, its work may be in HEAD, and `start` is out of date.
+                start = (not base and start and repository.commit_at(start)) or repository.head()
                 base = self._cut((tip and self.objects.common_ancestor(tip, start)) or start, tip)
         self.base = base
 

@@ -63,7 +63,7 @@ async def _test(
         if not permission.granted:
             detail = f"No test ran. {permission.reason} There is no sandbox, since {why}."
             return evolve(report, reason=Reason.TESTS_FAILED, detail=detail)
-        outcome = await project.run_unconfined(project.test, worktree)
+        outcome = await project.run_tests_unconfined(worktree)
     else:
         outcome = await project.run_tests(board, worktree)
     if outcome.status is None and outcome.cannot_run:  # no agent can mend that

@@ -7,10 +7,9 @@ from callboard.actors.names import listed
 from callboard.core.operations.live_board import LiveBoard
 from callboard.models.loops import off_the_loop
 
-from .branch import Branch, new_name
-from .due_tests import WORKTREE
 from .project import Project, SetupFailed
 from .sandbox import why_no_sandbox
+from .trial import trial_worktree
 from .worktree import Worktree
 
 _MOST_NAMED = 5
@@ -32,23 +31,22 @@ async def first_run(
         )
     if missing := [path for path in project.copy if not (repository.top / path).exists()]:
         say(f"warning: workspace.copy names what your checkout does not have: {listed(missing)}")
+    if filters := await off_the_loop(repository.filters_in_use):
+        say(
+            f"warning: callboard runs no git filter, and this project uses {listed(filters)}: "
+            "worktrees have those files as git stores them, and changes are committed as written"
+        )
     if not (project.setup or project.test):
         return {}
     commands = " and ".join(f"`{each}`" for each in (project.setup, project.test) if each)
     say(f"Trying {commands} on your last commit.")
-    branch = await off_the_loop(Branch, repository, new_name("trial"))
-    worktree = Worktree(branch, WORKTREE)
-    try:
+    async with trial_worktree(repository) as worktree:
         red = await _try(board, project, worktree, say)
-    finally:
-        await off_the_loop(worktree.discard)
-        await off_the_loop(branch.discard)
     if not red:
         return {}
     say(f"warning: the tests already fail, and a job is done only when they pass:\n{red}")
-    return {
-        branch.base: f"The tests already failed before this job, and must pass all the same:\n{red}"
-    }
+    told = f"The tests already failed before this job, and must pass all the same:\n{red}"
+    return {worktree.branch.base: told}
 
 
 async def _try(
@@ -62,6 +60,13 @@ async def _try(
             f"{failed.in_full}\nA worktree has only the committed files and those of "
             "workspace.copy. Commit or copy what it needs, or correct the command."
         ) from None
+    shared = await off_the_loop(project.installed_from, worktree.top)
+    if project.setup and shared:
+        raise ConfigError(
+            f"workspace.setup (`{project.setup}`) has installed a worktree into your own Python, "
+            "where all jobs would share it. Install your checkout there again if you need it, and "
+            "have `setup` make a virtualenv: python3 -m venv .venv && .venv/bin/pip install -e ."
+        )
     if missing := await off_the_loop(worktree.missing_submodules):
         say(
             f"warning: worktrees will lack the submodules {listed(missing)}: "
@@ -71,7 +76,7 @@ async def _try(
         return ""
     if why := await off_the_loop(why_no_sandbox):
         say(f"warning: you will be asked before each run of a job's tests, since {why}")
-        outcome = await project.run_unconfined(project.test, worktree)  # it is the user's own code
+        outcome = await project.run_tests_unconfined(worktree)  # it is the user's own code
     else:
         outcome = await project.run_tests(board, worktree)
     output = outcome.output[-_MOST_TOLD_CHARACTERS:]

@@ -62,7 +62,8 @@ class Objects:
             self._env[f"GIT_{role}_NAME"] = settings.get("user.name") or "callboard"
             self._env[f"GIT_{role}_EMAIL"] = settings.get("user.email") or "callboard@localhost"
         self._submodules: dict[str, Objects] = {}
-        self._make_folder(settings.get("extensions.objectformat"))
+        self._object_format = settings.get("extensions.objectformat")
+        self.make_folder()
 
     def run(
         self,
@@ -151,11 +152,13 @@ class Objects:
             self._submodules[path] = Objects(repository, folder, self._refs)
         return self._submodules.get(path)
 
-    def _make_folder(self, object_format: str | None) -> None:
+    def make_folder(self) -> None:
+        for inner in list(self._submodules.values()):
+            inner.make_folder()
         for part in ("objects", "refs/heads", "info"):
             (self.folder / part).mkdir(parents=True, exist_ok=True)
         config = "[core]\nrepositoryformatversion = 1\nbare = true\n"
-        if object_format == "sha256":
+        if self._object_format == "sha256":
             config += "[extensions]\nobjectformat = sha256\n"
         replace(self.folder / "config", config.encode())
         replace(self.folder / "HEAD", b"ref: refs/heads/none\n")

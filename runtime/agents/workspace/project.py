@@ -18,6 +18,7 @@ from callboard.models.loops import off_the_loop
 from ..confinement import confinement_on
 from ..driver import Settings
 from ..secret_variables import secrets_in
+from .editable import imported_from
 from .environment import away_from
 from .repository import Repository
 from .sandbox import Outcome, run_in_sandbox, run_outside_sandbox
@@ -61,7 +62,7 @@ class Project:
         around = [each for each in projects if folder.is_relative_to(each.repository.top)]
         main = max(around, key=lambda each: len(each.repository.top.parts), default=projects[0])
         inner = folder.relative_to(main.repository.top) if around else Path()
-        copy = tuple(str(inner / path) for path in workspace.copy)
+        copy = tuple(os.path.normpath(inner / path) for path in workspace.copy)
         own = evolve(main, folder=inner, setup=workspace.setup, copy=copy, test=workspace.test)
         return [own, *(each for each in projects if each is not main)]
 
@@ -78,13 +79,15 @@ class Project:
     async def make(self, worktree: Worktree, commit: str) -> None:
         """Raises `SetupFailed`. Any earlier work in it is kept."""
         await off_the_loop(worktree.create, commit, self.copy)
-        if self.setup and not (outcome := await self.run_unconfined(self.setup, worktree)).passed:
-            raise SetupFailed(self.setup, outcome)
+        if self.setup:
+            outcome = await self._run_unconfined(self.setup, worktree, self._env_in(worktree))
+            if not outcome.passed:
+                raise SetupFailed(self.setup, outcome)
         await off_the_loop(worktree.note_set_up)
 
     async def run_tests(self, board: LiveBoard, worktree: Worktree) -> Outcome:
         assert self.test
-        folder, env = folder_in(worktree, self.folder), self._env_in(worktree)
+        folder, env = folder_in(worktree, self.folder), await off_the_loop(self._test_env, worktree)
         return await run_in_sandbox(
             self.test,
             folder=folder,
@@ -96,14 +99,33 @@ class Project:
             timeout=MOST_SECONDS,
         )
 
-    async def run_unconfined(self, command: str, worktree: Worktree) -> Outcome:
-        folder, env = folder_in(worktree, self.folder), self._env_in(worktree)
+    async def run_tests_unconfined(self, worktree: Worktree) -> Outcome:
+        assert self.test
+        env = await off_the_loop(self._test_env, worktree)
+        return await self._run_unconfined(self.test, worktree, env)
+
+    def installed_from(self, folder: Path) -> list[Path]:
+        """What the user's own Python imports from there."""
+        return imported_from(folder, self.test or "", self.repository.top, os.environ)
+
+    async def _run_unconfined(
+        self, command: str, worktree: Worktree, env: dict[str, str]
+    ) -> Outcome:
+        folder = folder_in(worktree, self.folder)
         return await run_outside_sandbox(
             command, folder=folder, env=env, secrets=self.secrets(), timeout=MOST_SECONDS
         )
 
     def _env_in(self, worktree: Worktree) -> dict[str, str]:
         return away_from(self.repository.top, os.environ, to=worktree.top)
+
+    def _test_env(self, worktree: Worktree) -> dict[str, str]:
+        """An editable install of the checkout would have the tests import the user's code."""
+        env, top = self._env_in(worktree), self.repository.top
+        places = (worktree.top / place.relative_to(top) for place in self.installed_from(top))
+        if own := [str(place) for place in places if place.is_dir()]:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, (env.get("PYTHONPATH"), *own)))
+        return env
 
     def _copied_variables(self) -> Iterator[tuple[str, str]]:
         for file in (self.repository.top / path for path in self.copy):

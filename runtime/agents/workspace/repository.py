@@ -98,6 +98,14 @@ class Repository:
         entries = git(self.top, *_RUN_NOTHING, "status", *options).split("\0")
         return [entry[3:] for entry in entries if entry]
 
+    def filters_in_use(self) -> list[str]:
+        """Such as `lfs`."""
+        search = ("grep", "-hoE", "^[^#]*[[:space:]]filter=[^[:space:]]+", "HEAD")
+        with suppress(GitError):  # it found none
+            found = git(self.top, *_RUN_NOTHING, *search, "--", ":(glob)**/.gitattributes")
+            return sorted({line.rpartition("filter=")[2] for line in found.splitlines()})
+        return []
+
     def hide_worktrees(self) -> None:
         """Unlike a `.gitignore`, this changes no file of the project, and survives `git clean`."""
         exclude, pattern = self.git_dir / "info" / "exclude", f"/{_WORKTREES}/".encode()

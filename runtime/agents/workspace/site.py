@@ -29,7 +29,10 @@ class Site:
     async def branch_in(self, repository: Repository, start: str | None = None) -> Branch:
         if repository not in self.branches:
             self.branches[repository] = await off_the_loop(Branch, repository, self.name, start)
-        return self.branches[repository]
+        branch = self.branches[repository]
+        if not branch.objects.folder.is_dir():  # the user has deleted the worktrees
+            await off_the_loop(branch.objects.make_folder)
+        return branch
 
     async def prepare(
         self, project: Project, worktree: Worktree, ask: Ask, stop: Stop | None = None

@@ -2,22 +2,20 @@
 
 import asyncio
 import os
+import shutil
+import subprocess
+import sys
 from threading import Barrier, Event
 
 import pytest
 from coders import Coders, said, write
 from hosting import PATIENCE
-from repositories import commit, git, make_repository
+from repositories import commit, git
 
 from callboard import JobFailed, events, replay
 from callboard.agents.workspace import due_tests, project
 from callboard.api.session import operations_of
 from callboard.core.engine.drivers.threads import drive
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return make_repository(tmp_path / "my project")
 
 
 def failure_of(job):
@@ -348,3 +346,71 @@ def test_a_branch_that_the_user_has_checked_out_is_not_moved(repo):
         assert "git switch --detach" in failure_of(job).detail
         assert "Not merged, and kept" in team.closed(job).diffstat
     assert git(repo, "rev-parse", "HEAD") == git(repo, "rev-parse", "main")
+
+
+def test_a_project_in_a_subfolder_works_and_is_tested_there(repo, monkeypatch):
+    def coder(folder, prompt):
+        write(folder, built=(folder / ".env").read_text().replace("KEY", "name"))
+
+    write(repo / "src", **{".env": "KEY=1"})
+    monkeypatch.chdir(repo / "src")
+    workspace = {"setup": "cp app.py made", "copy": [".env"], "test": "cat made built .env"}
+    with Coders(repo, **workspace) as team:
+        team.add("coder", coder, cwd=repo / "src")
+        job = team.run("coder")
+        assert (job.status().tests, team.files(job)) == ("passed", {"src/app.py", "src/built"})
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+def test_an_editable_install_of_the_checkout_does_not_stand_in_for_the_branch(
+    repo, monkeypatch, has_sandbox
+):
+    write(repo, **{"src/app.py": "print('the checkout')"})
+    git(repo, "commit", "-am", "Print")
+    venv = repo / ".git/venv"  # which the sandbox shows, as it does not the rest of /tmp
+    subprocess.run(
+        [os.path.realpath(sys.executable), "-m", "venv", "--without-pip", venv], check=True
+    )
+    write(next(venv.glob("lib/*/site-packages")), **{"app.pth": str(repo / "src")})
+    if not has_sandbox:
+        monkeypatch.setattr(due_tests, "why_no_sandbox", lambda: "there is none")
+    monkeypatch.chdir(repo)
+    with Coders(repo, test=f"'{venv}/bin/python' -c 'import app'") as team:
+        team.add("coder", lambda folder, _: write(folder, **{"src/app.py": "print('the branch')"}))
+        team.board.operator.start("coder", "go")
+        if not has_sandbox:
+            (question,) = team.board.operator.inbox(PATIENCE)
+            team.board.operator.send("coder", "yes", reply_to=question)
+        assert team.watch.wait(events.TestsEnded).detail.endswith("\nthe branch")
+
+
+def test_a_retry_after_the_branch_was_deleted_starts_from_head(repo):
+    def lead(session, message):
+        team.watch.wait(events.StateChanged)  # where HEAD was is noted
+        return session.ask("coder", "go").body
+
+    def coder(folder, prompt):
+        write(folder, **{"two" if (folder / "later").exists() else "one": "x"})
+
+    with Coders(repo, test="cat two") as team:
+        team.add("coder", coder)
+        team.board.join("lead", on_message=lead)
+        job = team.board.operator.start("lead", "go")
+        team.closed(job)
+        git(repo, "merge", branch := job.status().branch), git(repo, "branch", "-d", branch)
+        commit(repo, "later")
+        job.retry()
+        team.closed(job, times=2)
+        assert {"one", "later"} <= team.files(job)
+
+
+def test_worktrees_that_are_deleted_between_turns_come_back(repo):
+    def lead(session, message):
+        session.ask("coder", "one")
+        shutil.rmtree(repo / ".callboard-worktrees")
+        return session.ask("coder", "two").body
+
+    with Coders(repo, test="cat one two") as team:
+        team.add("coder", lambda folder, prompt: write(folder, **{said(prompt): "x"}))
+        team.board.join("lead", on_message=lead)
+        assert team.run("lead").status().tests == "passed"
