@@ -1,6 +1,7 @@
 """Whether an agent's `allow` rules approve a tool use. The rules are written as Claude Code's are.
 
-    Edit               any use of that tool
+    WebFetch           any use of that tool
+    Edit, Write        any edit in the agent's folder
     Edit(src/**)       of a file whose path matches
     Bash(pytest *)     of a command that matches; in `a && b | c`, each must match some rule
     mcp__git           any tool of that MCP server
@@ -9,13 +10,21 @@
 What cannot be read with certainty is not approved, and so a person is asked.
 """
 
+import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from .driver import ToolUse
+from attrs import evolve, frozen
 
+from .driver import Permission, Settings, ToolUse
+
+_EDITS = ("Edit", "Write")
+# What is in these decides what programs run, outside any sandbox.
+_SETTINGS = {".git", ".codex", ".claude", ".mcp.json"}
 _RULE = re.compile(r"([^()]+)(?:\((.*)\))?", re.DOTALL)
 
 # The only shell syntax that is understood. It has no expansion that runs a command, no subshell,
@@ -30,6 +39,62 @@ _SHELL_TOKEN = re.compile(
 )
 
 
+@frozen
+class Request:
+    use: ToolUse
+    decided: Permission | None = None  # without asking the operator
+    edited: tuple[Path, ...] = ()  # real paths
+
+
+def file_request(settings: Settings, use: ToolUse, paths: Sequence[str]) -> Request:
+    """For an `Edit` or a `Read` of `paths`. An edit that names none may be of any file."""
+    is_edit, worktree = use.name == "Edit", settings.confinement.worktree
+    real = [Path(os.path.realpath(settings.cwd / path)) for path in paths]
+    if refusal := out_of_reach(settings, real, changing=is_edit):
+        return Request(use, refusal)
+
+    def is_approved(path: Path) -> bool:
+        if is_in_own_folder(settings, path) and (worktree or not is_edit):
+            return True
+        if is_edit and not _SETTINGS.isdisjoint(_parts(path, settings.cwd)):
+            return False
+        return allows(settings.allow, evolve(use, summary=path_from(settings.cwd, path)))
+
+    stays = bool(real) and all(is_in_own_folder(settings, path) for path in real)
+    decided = Permission(True) if real and all(map(is_approved, real)) else None
+    use = evolve(use, leaves_sandbox=is_edit and not stays)
+    return Request(use, decided, tuple(real) if is_edit else ())
+
+
+def out_of_reach(settings: Settings, paths: Iterable[Path], *, changing: bool) -> Permission | None:
+    """The refusal, if one of these real paths is something that no rule or answer opens."""
+    confinement = settings.confinement
+    guarded = (*confinement.hidden, *(confinement.read_only if changing else ()))
+    for path in paths:
+        if any(_is_same(each, place) for each in guarded for place in (path, *path.parents)):
+            return Permission(False, f"No agent may {'change' if changing else 'read'} {path}.")
+    return None
+
+
+def is_in_own_folder(settings: Settings, path: Path) -> bool:
+    """Whether this real path is in what its sandbox would let it change."""
+    worktree = settings.confinement.worktree
+    folder = (worktree or settings.cwd).resolve()
+    excluded = {".git"} if worktree else _SETTINGS  # nothing is loaded from a worktree
+    return path.is_relative_to(folder) and excluded.isdisjoint(_parts(path, folder))
+
+
+def path_from(folder: Path, path: str | Path) -> str:
+    """Relative to `folder`, or absolute if it leads outside that."""
+    folder = folder.resolve()
+    real = Path(os.path.realpath(folder / path))
+    return str(real.relative_to(folder) if real.is_relative_to(folder) else real)
+
+
+def changes_files(rules: Iterable[str]) -> bool:
+    return any(rule.partition("(")[0].strip() in (*_EDITS, "Bash") for rule in rules)
+
+
 def allows(rules: Iterable[str], use: ToolUse) -> bool:
     """A pattern is matched with `use.summary`: the whole command for `Bash`, otherwise one path.
 
@@ -39,7 +104,9 @@ def allows(rules: Iterable[str], use: ToolUse) -> bool:
     for rule in rules:
         if (parts := _RULE.fullmatch(rule.strip())) and _names(parts[1], use.name):
             if parts[2] in (None, "*"):
-                return True
+                if use.name not in _EDITS or _matches_path("**", use.summary):
+                    return True
+                continue
             patterns.append(parts[2])
     if use.name != "Bash":
         return any(_matches_path(pattern, use.summary) for pattern in patterns)
@@ -52,7 +119,18 @@ def allows(rules: Iterable[str], use: ToolUse) -> bool:
 def _names(rule: str, tool: str) -> bool:
     if rule.startswith("mcp__") and rule.removesuffix("__*").count("__") == 1:
         return tool.startswith(rule.removesuffix("__*") + "__")
-    return rule == tool
+    return rule == tool or (rule in _EDITS and tool in _EDITS)
+
+
+def _parts(path: Path, folder: Path) -> tuple[str, ...]:
+    return Path(path_from(folder, path).casefold()).parts
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """A hard link, or on some disks another case, names the same file."""
+    with suppress(OSError):
+        return one.samefile(other)
+    return one == other
 
 
 def simple_commands(line: str) -> list[list[str]]:

@@ -161,8 +161,7 @@ class CodexAcp(Codex):
     name = "codex-acp"
 
     def _configure(self):
-        # In its default mode, a model reviews each permission, and callboard is not asked.
-        return super()._configure() | {"INITIAL_AGENT_MODE": "read-only", "NO_BROWSER": "1"}
+        return super()._configure() | {"NO_BROWSER": "1"}
 
 
 class Terminal:

@@ -34,6 +34,15 @@ def shell(run, command):
     return Call("Bash", command=command) if run == "claude" else Call("exec_command", cmd=command)
 
 
+def changing(run, command):
+    """A command that writes in the folder of an agent with no worktree."""
+    call = shell(run, command)
+    if run != "claude":
+        call.arguments["sandbox_permissions"] = "with_additional_permissions"
+        call.arguments["additional_permissions"] = {"file_system": {"write": ["."]}}
+    return call
+
+
 def new_file(run, path):
     if run == "claude":
         return Call("Write", file_path=path, content="new\n")

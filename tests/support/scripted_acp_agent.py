@@ -104,6 +104,9 @@ class Agent:
         )
         record("chosen", getattr(reply.outcome, "option_id", "cancelled"))
 
+    async def variables(self):
+        record("variables", list(os.environ))
+
     async def end(self, fields):
         self.reply |= fields
 

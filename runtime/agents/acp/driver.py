@@ -3,8 +3,11 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable
+import tempfile
+import warnings
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 import acp
@@ -15,7 +18,9 @@ from pydantic import ValidationError
 
 from callboard.actors.errors import RetryLater
 
-from ..allow import allows
+from ..allow import Request
+from ..codex.approvals import make_folders
+from ..codex.config import Setup
 from ..driver import (
     MCP_SERVER,
     TOKEN_VARIABLE,
@@ -28,7 +33,9 @@ from ..driver import (
     TurnFailed,
 )
 from ..process import Process
-from .tools import is_board_tool, tool_uses
+from . import codex_adapter
+from .environment import environment
+from .tools import tool_request, tool_use
 from .usage import UsageMeter
 
 _T = TypeVar("_T")
@@ -52,6 +59,9 @@ class AcpDriver:
         self._process: Process | None = None
         self._connection: acp.core.ClientSideConnection | None = None
         self._closed = False
+        self._codex: Setup | None = None  # if the agent is codex-acp
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._board_server = MCP_SERVER
         self._sign_in_methods: list[str] = []
         self._session = ""
         self._model_option: schema.SessionConfigOptionSelect | None = None
@@ -74,6 +84,8 @@ class AcpDriver:
             ) from None
         finally:
             await driver.close()
+        if driver._codex and driver._codex.why_no_sandbox:
+            warnings.warn(driver._codex.why_no_sandbox, stacklevel=1)
         return "an ACP agent may report no usage, and reports tokens only as a turn ends"
 
     async def start(self, mcp_url: str, conversation: str | None) -> None:
@@ -81,7 +93,9 @@ class AcpDriver:
         bearer = f"Bearer {self._settings.env[TOKEN_VARIABLE]}"
         header = schema.HttpHeader(name="Authorization", value=bearer)
         servers = [
-            schema.HttpMcpServer(type="http", name=MCP_SERVER, url=mcp_url, headers=[header])
+            schema.HttpMcpServer(
+                type="http", name=self._board_server, url=mcp_url, headers=[header]
+            )
         ]
         resumed = bool(conversation and await self._resume(conversation, capabilities, servers))
         if not resumed:
@@ -124,6 +138,11 @@ class AcpDriver:
 
     async def close(self) -> None:
         self._closed = True
+        await self._disconnect()
+        if self._temporary:
+            await asyncio.to_thread(self._temporary.cleanup)
+
+    async def _disconnect(self) -> None:
         if self._process:
             await self._process.stop()
         if self._connection:
@@ -138,9 +157,22 @@ class AcpDriver:
         settings = self._settings
         if not settings.command:
             raise ProgramUnavailable("an ACP agent needs a `command`, such as [codex-acp]")
-        self._process = await Process.start(
-            settings.command, settings.env, settings.cwd, settings.secrets
-        )
+        reply = await self._connect(environment(settings))
+        # Only its answer tells what it is, whatever the command is called.
+        if reply.agent_info and reply.agent_info.name == codex_adapter.NAME:
+            await self._disconnect()
+            self._temporary = tempfile.TemporaryDirectory(
+                prefix="callboard-", ignore_cleanup_errors=True
+            )
+            self._codex, env = await codex_adapter.confine(settings, Path(self._temporary.name))
+            self._settings = evolve(settings, confinement=self._codex.settings.confinement)
+            self._board_server = self._codex.board_server
+            reply = await self._connect(env)
+        return self._capabilities(reply)
+
+    async def _connect(self, env: Mapping[str, str]) -> schema.InitializeResponse:
+        settings = self._settings
+        self._process = await Process.start(settings.command, env, settings.cwd, settings.secrets)
         if self._closed:
             raise await self._process.crash()
         self._connection = acp.connect_to_agent(
@@ -154,9 +186,11 @@ class AcpDriver:
             session=schema.ClientSessionCapabilities(compaction=schema.CompactionCapabilities())
         )
         try:
-            reply = await self._request(self._agent.initialize(acp.PROTOCOL_VERSION, ours))
+            return await self._request(self._agent.initialize(acp.PROTOCOL_VERSION, ours))
         except RequestError as error:
             raise self._failure(error, ProgramCrashed) from None
+
+    def _capabilities(self, reply: schema.InitializeResponse) -> schema.AgentCapabilities:
         if reply.protocol_version != acp.PROTOCOL_VERSION:
             raise ProgramUnavailable(
                 f"{self._name} speaks version {reply.protocol_version} of ACP. "
@@ -306,7 +340,8 @@ class AcpDriver:
             methods = ", ".join(self._sign_in_methods)
             return ProgramUnavailable(
                 f"{self._name} is signed out. Sign in with its own command, or set its API key in "
-                "the environment." + (f" It accepts: {methods}." if methods else "")
+                "the agent's `env`: it inherits no variable that looks like a secret."
+                + (f" It accepts: {methods}." if methods else "")
             )
         text = f"{error} {json.dumps(error.data)}" if error.data else str(error)
         if otherwise is TurnFailed and (error.code == 429 or _RATE_LIMIT.search(text)):
@@ -364,31 +399,46 @@ class AcpDriver:
 
     async def _decide(self, prompt: "_Prompt", call: schema.ToolCallUpdate) -> Permission | None:
         """`None` if the prompt is cancelled first."""
-        uses = tool_uses(call, self._settings.cwd)
-        if all(is_board_tool(use) or allows(self._settings.allow, use) for use in uses):
+        request = self._request_for(call)
+        use = request.use
+        if self._is_board_tool(use):
             return Permission(True)
-        use = _as_one(uses)
+        if not (permission := request.decided or await self._ask(prompt, use)):
+            return None
+        if permission.granted and self._codex:
+            make_folders(request)
+        if not permission.granted and prompt is self._prompt:
+            # ACP's answer has no room for a reason, and some agents end the turn on a refusal.
+            await self.steer(f"{use.name} ({use.summary}) was refused. {permission.reason}".strip())
+        return permission
+
+    def _request_for(self, call: schema.ToolCallUpdate) -> Request:
+        request = tool_request(call, self._settings)
+        if not self._codex:
+            return request
+        if refusal := codex_adapter.refusal_of_edit(call):
+            return evolve(request, decided=refusal)
+        return codex_adapter.codex_request(call, self._codex) or request
+
+    async def _ask(self, prompt: "_Prompt", use: ToolUse) -> Permission | None:
         asking = asyncio.create_task(self._listener.ask_permission(use))
         try:
             ends: list[asyncio.Future[Any]] = [asking, prompt.cancelled]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         finally:
             asking.cancel()
-        if not asking.done():
-            return None
-        permission = asking.result()
-        if not permission.granted and prompt is self._prompt:
-            # ACP's answer has no room for a reason, and some agents end the turn on a refusal.
-            await self.steer(f"{use.name} ({use.summary}) was refused. {permission.reason}".strip())
-        return permission
+        return asking.result() if asking.done() else None
+
+    def _is_board_tool(self, use: ToolUse) -> bool:
+        return use.name.startswith(f"mcp__{self._board_server}__")
 
     async def _report(self, prompt: "_Prompt", call: schema.ToolCallUpdate) -> None:
         """Once for each call, and not before its arguments are known or it has begun."""
         known = call.raw_input or call.status not in (None, "pending")
         if known and call.tool_call_id not in prompt.reported:
             prompt.reported.add(call.tool_call_id)
-            use = _as_one(tool_uses(call, self._settings.cwd))
-            if not is_board_tool(use):
+            use = tool_use(call, self._settings.cwd)
+            if not self._is_board_tool(use):
                 await self._listener.tool_called(use)
 
 
@@ -419,10 +469,6 @@ class _Prompt:
                 setattr(self._calls[id], name, value)
         self._calls[id].field_meta = (self._calls[id].field_meta or {}) | (update.field_meta or {})
         return self._calls[id]
-
-
-def _as_one(uses: list[ToolUse]) -> ToolUse:
-    return evolve(uses[0], summary=", ".join(use.summary for use in uses))
 
 
 def _is_cancellation(error: Exception) -> bool:

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from acp.schema import FileEditToolCallContent, ToolCallUpdate
+from attrs import evolve
 
-from ..driver import MCP_SERVER, ToolUse
+from ..allow import Request, allows, file_request, out_of_reach, path_from
+from ..diffs import unified_diff
+from ..driver import Permission, Settings, ToolUse
 
 _FILE_TOOLS = {"read": "Read", "edit": "Edit", "delete": "Edit", "move": "Edit"}
 _MCP_TITLES = (
@@ -16,27 +19,40 @@ _MCP_TITLES = (
 )
 
 
-def tool_uses(call: ToolCallUpdate, folder: Path) -> list[ToolUse]:
-    """One use for each file that it touches, or else just one."""
+def tool_use(call: ToolCallUpdate, folder: Path) -> ToolUse:
     arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
-    title = call.title or call.name or "a tool"
-    if name := _mcp_name(call, arguments):
-        summaries = [title]
-    elif call.kind == "execute":
-        # A title may be shortened or be the model's own words, so no rule is matched with it.
-        command = _command(arguments.get("command"))
-        name, summaries = ("Bash", [command]) if command else ("Execute", [title])
-    elif call.kind in _FILE_TOOLS and (paths := _paths(call, folder)):
-        name, summaries = _FILE_TOOLS[call.kind], paths
-    elif call.kind == "fetch":
-        name, summaries = "WebFetch", [title]
+    summary = title = call.title or call.name or "a tool"
+    if not (name := _mcp_name(call, arguments)):
+        if call.kind == "execute":
+            # A title may be shortened or be the model's own words, so no rule is matched with it.
+            command = _command(arguments.get("command"))
+            name, summary = ("Bash", command) if command else ("Execute", title)
+        elif call.kind in _FILE_TOOLS and (paths := _paths(call, folder)):
+            name, summary = _FILE_TOOLS[call.kind], ", ".join(paths)
+        else:
+            name = {"fetch": "WebFetch", "search": "Search"}.get(call.kind or "", "Other")
+    diff = "".join(
+        unified_diff(path_from(folder, each.path), each.old_text, each.new_text)
+        for each in call.content or ()
+        if isinstance(each, FileEditToolCallContent)
+    )
+    return ToolUse(name=name, summary=summary, arguments=call.raw_input, diff=diff)
+
+
+def tool_request(call: ToolCallUpdate, settings: Settings) -> Request:
+    use, paths = tool_use(call, settings.cwd), _paths(call, settings.cwd)
+    if use.name in _FILE_TOOLS.values():
+        return file_request(settings, use, paths)
+    named = [(settings.cwd / path).resolve() for path in paths]
+    if refusal := out_of_reach(settings, named, changing=False):
+        return Request(use, refusal)
+    if use.name in ("Bash", "Execute"):
+        # It has no sandbox, and may have written what `pytest` runs. So no pattern bounds it.
+        is_allowed = use.name in settings.allow
+        use = evolve(use, leaves_sandbox=True)
     else:
-        name, summaries = "Search" if call.kind == "search" else "Other", [title]
-    return [ToolUse(name=name, summary=each, arguments=call.raw_input) for each in summaries]
-
-
-def is_board_tool(use: ToolUse) -> bool:
-    return use.name.startswith(f"mcp__{MCP_SERVER}__")
+        is_allowed = allows(settings.allow, use)
+    return Request(use, Permission(True) if is_allowed else None)
 
 
 def _mcp_name(call: ToolCallUpdate, arguments: dict[str, Any]) -> str | None:
@@ -66,8 +82,4 @@ def _command(command: object) -> str | None:
 def _paths(call: ToolCallUpdate, folder: Path) -> list[str]:
     named = [location.path for location in call.locations or ()]
     named += [each.path for each in call.content or () if isinstance(each, FileEditToolCallContent)]
-    folder = folder.resolve()
-    paths = dict.fromkeys((folder / path).resolve() for path in named)
-    return [
-        str(path.relative_to(folder) if path.is_relative_to(folder) else path) for path in paths
-    ]
+    return list(dict.fromkeys(path_from(folder, path) for path in named))

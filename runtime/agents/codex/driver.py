@@ -1,6 +1,7 @@
 """Drives Codex through `codex app-server`. A conversation is a thread, and so is each subagent."""
 
 import asyncio
+import tempfile
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -13,11 +14,13 @@ from attrs import Factory, define
 from callboard.actors.errors import CallboardError, RetryLater
 from callboard.actors.model_call import ModelCall
 
-from ..driver import Listener, ProgramCrashed, Settings, ToolUse, TurnFailed
-from .config import board_server_name, check_installation, read_config, thread_options
+from ..allow import Request
+from ..driver import Listener, Permission, ProgramCrashed, Settings, ToolUse, TurnFailed
+from .approvals import command_request, make_folders, permissions_request, tool_request
+from .config import Setup, check_installation, prepare
 from .errors import turn_error
 from .server import AppServer
-from .tools import command_use, is_approved, tool_use
+from .tools import tool_use
 from .usage import UsageReader, files_of
 
 _USAGE_POLL_SECONDS = 0.05
@@ -48,6 +51,8 @@ class CodexDriver:
         self._settings, self._listener = settings, listener
         self._started_at = datetime.now(UTC)
         self._server: AppServer | None = None
+        self._setup: Setup | None = None
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._thread = self._model = self._board_server = ""
         self._turn: _Progress | None = None
         self._notifications: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
@@ -62,18 +67,23 @@ class CodexDriver:
         return await check_installation(settings)
 
     async def start(self, mcp_url: str, conversation: str | None) -> None:
-        self._server = server = await AppServer.start(self._settings, self._receive)
+        self._temporary = tempfile.TemporaryDirectory(
+            prefix="callboard-", ignore_cleanup_errors=True
+        )
         try:
-            await server.initialize()
-            config = await read_config(server, self._settings)
-            options = thread_options(self._settings, config, mcp_url)
+            server = await self._start_server(self._settings)
+            self._setup = setup = await prepare(server, self._settings, Path(self._temporary.name))
+            if setup.settings.env != self._settings.env:
+                await server.close()
+                server = await self._start_server(setup.settings)
+            options = setup.thread_options(mcp_url)
             resumed = await self._resume(conversation, options) if conversation else None
             # With no `cwd`: given one, Codex marks it as trusted in the user's config.toml.
             opened = resumed or await server.request("thread/start", **options)
         except RequestError as error:
             await self.close()
             raise ProgramCrashed(f"Codex could not open a conversation: {error}") from None
-        self._board_server = board_server_name(config)
+        self._board_server = setup.board_server
         self._thread, self._model = opened["thread"]["id"], opened["model"]
         self._listener.model_chosen(opened.get("modelProvider"), opened["model"])
         self._follow_usage(opened["thread"])
@@ -129,6 +139,13 @@ class CodexDriver:
         if self._server:
             await self._server.close()
             await self._report_usage()
+        if self._temporary:
+            await asyncio.to_thread(self._temporary.cleanup)
+
+    async def _start_server(self, settings: Settings) -> AppServer:
+        self._server = await AppServer.start(settings, self._receive)
+        await self._server.initialize()
+        return self._server
 
     async def _request(self, method: str, **parameters: Any) -> Any:
         assert self._server
@@ -255,49 +272,49 @@ class CodexDriver:
             await self._listener.compacted()
 
     async def _answer(self, method: str, request: dict[str, Any]) -> Any:
-        folder = self._settings.cwd
+        assert self._setup
+        setup = self._setup
         items = self._open_items.get(request.get("threadId", ""), {})
         match method:
             case "item/commandExecution/requestApproval":
-                granted = await self._approve(command_use(request, folder), request)
+                granted = await self._approve(command_request(request, setup), request)
                 return {"decision": "accept" if granted else "decline"}
             case "item/fileChange/requestApproval":
                 change = items.get(request["itemId"], {"type": "fileChange", "changes": []})
-                granted = await self._approve(tool_use(change, folder), request)
+                granted = await self._approve(tool_request(change, setup), request)
                 return {"decision": "accept" if granted else "decline"}
             case "mcpServer/elicitation/request":
                 call = _call_to_approve(request, list(items.values()))
-                if call and await self._approve(tool_use(call, folder), request):
+                if call and await self._approve(tool_request(call, setup), request):
                     return {"action": "accept", "content": {}}
                 return {"action": "decline"}
             case "item/permissions/requestApproval":
-                wanted, why = request["permissions"], request.get("reason") or "wider access"
-                use = ToolUse(name="Permissions", summary=why, arguments=wanted)
-                granted = await self._approve(use, request)
+                wanted = request["permissions"]
+                granted = await self._approve(permissions_request(request, setup), request)
                 return {"permissions": wanted if granted else {}, "scope": "turn"}
             case "item/tool/requestUserInput":
                 answer = {"answers": ["Nobody reads this. Send your question on the board."]}
                 return {"answers": {question["id"]: answer for question in request["questions"]}}
         raise RequestError.method_not_found(method)
 
-    async def _approve(self, use: ToolUse | None, request: dict[str, Any]) -> bool:
-        assert use
-        if is_approved(use, self._settings.allow, self._settings.cwd):
-            return True
-        thread = request["threadId"]
-        asking = asyncio.create_task(self._listener.ask_permission(use))
-        self._approvals[asking] = thread
-        asking.add_done_callback(self._approvals.pop)
-        await asyncio.wait([asking])
-        if asking.cancelled():
-            return False
-        permission = asking.result()
-        if not permission.granted and permission.reason:  # Codex's refusal has no place for it
+    async def _approve(self, wanted: Request, request: dict[str, Any]) -> bool:
+        use, thread = wanted.use, request["threadId"]
+        permission = wanted.decided or await self._ask(use, thread)
+        if permission.granted:
+            make_folders(wanted)
+        elif permission.reason:  # Codex's refusal has no place for it
             text = f"Permission for {use.name} was refused: {permission.reason}"
             await self._try(
                 "turn/steer", threadId=thread, expectedTurnId=request["turnId"], input=_input(text)
             )
         return permission.granted
+
+    async def _ask(self, use: ToolUse, thread: str) -> Permission:
+        asking = asyncio.create_task(self._listener.ask_permission(use))
+        self._approvals[asking] = thread
+        asking.add_done_callback(self._approvals.pop)
+        await asyncio.wait([asking])
+        return Permission(False) if asking.cancelled() else asking.result()
 
     def _withdraw_approvals(self, thread: str | None = None) -> None:
         for asking, its_thread in self._approvals.items():

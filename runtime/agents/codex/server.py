@@ -6,6 +6,7 @@ Codex's own SDK starts the process itself, and reads nothing while an approval i
 import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Self
 
 from acp.connection import Connection
@@ -16,14 +17,20 @@ from ..process import Process
 Receiver = Callable[[str, Any, bool], Awaitable[Any]]  # method, parameters, is a notification
 
 
+async def _ignore(method: str, parameters: Any, is_notification: bool) -> None:
+    pass
+
+
 class AppServer:
+    home: Path  # its CODEX_HOME, once it is initialized
+
     def __init__(self, process: Process, receive: Receiver) -> None:
         self._process = process
         self._connection = Connection(receive, process.stdin, process.stdout, listening=False)
         self.reading = asyncio.create_task(self._connection.main_loop())  # ends with its output
 
     @classmethod
-    async def start(cls, settings: Settings, receive: Receiver) -> Self:
+    async def start(cls, settings: Settings, receive: Receiver = _ignore) -> Self:
         command = [*settings.command, "app-server"]
         return cls(
             await Process.start(command, settings.env, settings.cwd, settings.secrets), receive
@@ -40,6 +47,7 @@ class AppServer:
             await self._connection.send_notification("initialized")
         except ConnectionError:
             raise await self.crash() from None
+        self.home = Path(reply["codexHome"])
         return str(reply["userAgent"])
 
     async def request(self, method: str, **parameters: Any) -> Any:

@@ -1,27 +1,16 @@
 """Codex's tool calls, under the names that `allow` uses."""
 
-import glob
-import os
 import re
 import shlex
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve
-
-from ..allow import allows, simple_commands
+from ..allow import path_from
+from ..diffs import unified_diff
 from ..driver import ToolUse
 
 # The model may choose the shell, so any other stays part of the command.
 _SHELL = re.compile(r"(/usr|/usr/local|/opt/homebrew)?/bin/(ba|z|da)?sh")
-_READING = re.compile(
-    r"(cat|grep|head|ls|nl|pwd|rg|tail|wc|git (diff|log|show|status))( .*)?"
-    r"|sed -n \d+(,\d+)?p( [^ -]\S*)*"
-)
-_READING_OPTION = re.compile(
-    r"-[A-Za-z0-9]*|--(|cached|files|glob|hidden|name-only|oneline|porcelain|short|staged|stat)"
-)
 
 
 def tool_use(item: dict[str, Any], folder: Path) -> ToolUse | None:
@@ -30,9 +19,10 @@ def tool_use(item: dict[str, Any], folder: Path) -> ToolUse | None:
         case "commandExecution":
             return command_use(item, folder)
         case "fileChange":
-            paths = [_relative(path, folder) for path in _changed_paths(item["changes"])]
-            arguments = {"paths": paths, "changes": item["changes"]}
-            return ToolUse(name="Edit", summary=", ".join(paths), arguments=arguments)
+            paths = [path_from(folder, path) for path in _changed_paths(item["changes"])]
+            diff = "".join(_diff(change, folder) for change in item["changes"])
+            arguments = {"paths": paths}
+            return ToolUse(name="Edit", summary=", ".join(paths), arguments=arguments, diff=diff)
         case "mcpToolCall":
             name = f"mcp__{item['server']}__{item['tool']}"
             return ToolUse(name=name, summary="", arguments=item["arguments"])
@@ -41,13 +31,13 @@ def tool_use(item: dict[str, Any], folder: Path) -> ToolUse | None:
         case "webSearch":
             return ToolUse(name="WebSearch", summary=item.get("query") or "")
         case "imageView":
-            return ToolUse(name="Read", summary=_relative(item["path"], folder))
+            return ToolUse(name="Read", summary=path_from(folder, item["path"]))
     return None
 
 
 def command_use(call: dict[str, Any], folder: Path) -> ToolUse:
     command = _without_shell(call.get("command") or "")
-    cwd = _relative(call.get("cwd") or ".", folder)
+    cwd = path_from(folder, call.get("cwd") or ".")
     arguments = {"command": command, "cwd": cwd}
     if Path(cwd).is_absolute():
         command = f"cd {shlex.quote(cwd)} && {command}"
@@ -57,41 +47,6 @@ def command_use(call: dict[str, Any], folder: Path) -> ToolUse:
     elif call.get("kind", "command") != "command":
         command = f"(input for a running command) {command}"
     return ToolUse(name="Bash", summary=command, arguments=arguments)
-
-
-def is_approved(use: ToolUse, rules: Iterable[str], folder: Path) -> bool:
-    if use.name == "Edit":
-        paths = use.arguments["paths"] or ["/"]
-        return all(allows(rules, evolve(use, summary=path)) for path in paths)
-    if use.name == "Bash" and (commands := simple_commands(use.summary)):
-        # Codex has no tool but the shell to read files with.
-        cwd = folder / use.arguments["cwd"]
-        return all(
-            _only_reads(words, cwd, folder) or allows(rules, evolve(use, summary=shlex.join(words)))
-            for words in commands
-        )
-    return allows(rules, use)
-
-
-def _only_reads(words: list[str], cwd: Path, folder: Path) -> bool:
-    """Whether it is a well-known command that reads, and names nothing outside `folder`."""
-    if " " in words[0] or not _READING.fullmatch(" ".join(words)):
-        return False
-    if words[0] in ("git", "sed") and any(" " in word for word in words[1:3]):
-        return False
-    if any(word.startswith("~") or _is_outside(word, cwd, folder) for word in words[1:]):
-        return False
-    expanded = [name for word in words[1:] for name in glob.glob(word, root_dir=cwd)]
-    options = [word for word in words[1:] + expanded if word.startswith("-")]
-    if words[0] == "sed" and options != ["-n"]:
-        return False
-    return all(map(_READING_OPTION.fullmatch, options)) and not any(
-        _is_outside(name, cwd, folder) for name in expanded
-    )
-
-
-def _is_outside(path: str, cwd: Path, folder: Path) -> bool:
-    return Path(_relative(str(cwd / path), folder)).is_absolute()
 
 
 def _without_shell(command: str) -> str:
@@ -109,8 +64,12 @@ def _changed_paths(changes: list[dict[str, Any]]) -> list[str]:
     return [path for pair in pairs for path in pair if path]
 
 
-def _relative(path: str, folder: Path) -> str:
-    """Absolute if it leads outside `folder`."""
-    folder = folder.resolve()
-    real = Path(os.path.realpath(folder / path))
-    return str(real.relative_to(folder) if real.is_relative_to(folder) else real)
+def _diff(change: dict[str, Any], folder: Path) -> str:
+    """Codex gives the hunks of an update, and the whole text of a file that comes or goes."""
+    path, kind, text = path_from(folder, change["path"]), change["kind"], change["diff"]
+    if kind["type"] == "update":
+        moved = path_from(folder, kind.get("move_path") or path)
+        return f"--- {path}\n+++ {moved}\n{text.rstrip(chr(10))}\n"
+    if kind["type"] == "add":
+        return unified_diff(path, None, text)
+    return unified_diff(path, text, None)

@@ -12,7 +12,7 @@ from ..confinement import Confinement
 
 # The caches that tools write to as they run: the variable that moves each, and its usual place.
 # Go's modules, cargo's registry, and pnpm's and yarn's stores are not here: they work read-only.
-_CACHES = {
+CACHES = {
     "UV_CACHE_DIR": "{cache}/uv",
     "PIP_CACHE_DIR": "{cache}/pip",
     "PDM_CACHE_DIR": "{cache}/pdm",
@@ -98,7 +98,7 @@ class Reach:
             name: (
                 self.folder / (self.env.get(name) or usual.format(home=self.home, cache=cache))
             ).resolve()
-            for name, usual in _CACHES.items()
+            for name, usual in CACHES.items()
         }
 
 

@@ -12,6 +12,7 @@ import real_agents
 import scripted_acp_agent
 import uvicorn
 from acp.schema import ToolCallUpdate, Usage
+from attrs import evolve
 from heard_usage import HeardUsage
 from mcp.server.mcpserver import Context, MCPServer
 from model_api import Call, Fail, ModelApi, Say
@@ -19,8 +20,9 @@ from model_api import Call, Fail, ModelApi, Say
 from callboard import RetryLater
 from callboard.agents.acp import driver as _acp
 from callboard.agents.acp.driver import AcpDriver
-from callboard.agents.acp.tools import tool_uses
+from callboard.agents.acp.tools import tool_use
 from callboard.agents.acp.usage import UsageMeter
+from callboard.agents.confinement import Confinement
 from callboard.agents.driver import (
     TOKEN_VARIABLE,
     Permission,
@@ -47,7 +49,7 @@ def in_loop(test):
 class Heard(HeardUsage):
     def __init__(self):
         super().__init__()
-        self.opened, self.tools, self.asked = [], [], []
+        self.opened, self.tools, self.asked, self.uses = [], [], [], []
         self.compactions = 0
         self.answers = asyncio.Queue()
 
@@ -62,12 +64,13 @@ class Heard(HeardUsage):
 
     async def ask_permission(self, use):
         self.asked.append((use.name, use.summary))
+        self.uses.append(use)
         return await self.answers.get()
 
 
 def scripted(folder, *traits, **options):
     command = (sys.executable, scripted_acp_agent.__file__, *traits)
-    return Settings(command=command, cwd=folder, env={TOKEN_VARIABLE: "secret"}, **options)
+    return Settings(command=command, cwd=folder, env={TOKEN_VARIABLE: "s3cret"}, **options)
 
 
 @contextlib.asynccontextmanager
@@ -121,7 +124,7 @@ async def test_a_turn_gives_its_final_text_tools_and_usage(tmp_path):
     (usage,) = heard.usage
     assert (usage.model, usage.whole_input, usage.output, heard.costs) == ("large", 15, 2, [None])
     ((server,),) = sent(tmp_path, "servers")
-    assert server["headers"] == [{"name": "Authorization", "value": "Bearer secret"}]
+    assert server["headers"] == [{"name": "Authorization", "value": "Bearer s3cret"}]
 
 
 @in_loop
@@ -184,11 +187,12 @@ async def test_permissions_are_given_once_by_rule_or_by_asking(tmp_path):
     def edit(*paths):
         return {"title": "Edit", "kind": "edit", "locations": [{"path": path} for path in paths]}
 
-    settings = scripted(tmp_path, allow=("Bash(ls *)", "Edit(src/**)"))
+    fetch = {"title": "a page", "kind": "fetch"}
+    settings = scripted(tmp_path, allow=("WebFetch", "Edit(src/**)"))
     async with started(settings) as (driver, heard):
-        for call in ({"title": "mcp__callboard__send"}, shell("ls -l"), edit(f"{tmp_path}/src/a")):
+        for call in ({"title": "mcp__callboard__send"}, fetch, edit(f"{tmp_path}/src/a")):
             await driver.run_turn(steps(["ask", call]))
-        await driver.run_turn(steps(["ask", shell("ls"), ["allow_always"]]))
+        await driver.run_turn(steps(["ask", fetch, ["allow_always"]]))
         assert heard.asked == []
         heard.answers.put_nowait(Permission(True))
         await driver.run_turn(steps(["ask", edit("src/a", "b")]))
@@ -204,6 +208,47 @@ async def test_permissions_are_given_once_by_rule_or_by_asking(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("has_worktree", [True, False])
+@in_loop
+async def test_what_an_unknown_agent_asks_about_keeps_to_its_confinement(tmp_path, has_worktree):
+    def on(kind, path):
+        return {"title": kind, "kind": kind, "locations": [{"path": str(path)}]}
+
+    state, config, outside = tmp_path / "state", tmp_path / "team.yaml", tmp_path.parent / "a"
+    config.touch()
+    (tmp_path / "soft").symlink_to(state)
+    (tmp_path / "hard").hardlink_to(config)
+    confinement = Confinement(
+        worktree=tmp_path if has_worktree else None, hidden=(state,), read_only=(config,)
+    )
+    allow = ("Bash(pytest *)", "Read", "Search", *(() if has_worktree else ("Write",)))
+    change = {"type": "diff", "path": str(outside), "oldText": "old\n", "newText": "new\n"}
+    approved = [on("edit", "a"), on("read", "team.yaml"), on("search", "src")]
+    refused = [on("edit", path) for path in ("team.yaml", "hard", "soft/a")]
+    refused += [on("read", "soft/token"), on("search", state), on("delete", state)]
+    asked = [{"title": "x", "kind": "edit", "content": [change]}, on("edit", ".git/config")]
+    asked += [shell("pytest")]
+    async with started(scripted(tmp_path, allow=allow, confinement=confinement)) as (driver, heard):
+        for _ in asked:
+            heard.answers.put_nowait(Permission(True))
+        for call in (*approved, *refused, *asked):
+            await driver.run_turn(steps(["ask", call]))
+    assert sent(tmp_path, "chosen") == ["allow_once"] * 3 + ["reject_once"] * 6 + ["allow_once"] * 3
+    assert heard.asked == [("Edit", str(outside)), ("Edit", ".git/config"), ("Bash", "pytest")]
+    assert all(use.leaves_sandbox for use in heard.uses)
+    assert heard.uses[0].diff == f"--- {outside}\n+++ {outside}\n@@ -1 +1 @@\n-old\n+new\n"
+
+
+@in_loop
+async def test_an_unknown_agent_gets_only_the_secrets_that_its_env_sets(tmp_path):
+    env = {TOKEN_VARIABLE: "secret", "ITS_KEY": "a", "CLOUD_TOKEN": "b", "COLOUR": "c"}
+    settings = evolve(scripted(tmp_path, secret_names=("ITS_KEY",), allow=("Bash",)), env=env)
+    async with started(settings) as (driver, heard):
+        await driver.run_turn(steps(["variables"], ["ask", shell("env")]))
+    assert env.keys() & sent(tmp_path, "variables")[0] == {"ITS_KEY", "COLOUR"}
+    assert (heard.asked, sent(tmp_path, "chosen")) == ([], ["allow_once"])
+
+
 @pytest.mark.parametrize(
     ("call", "name"),
     [
@@ -215,7 +260,7 @@ async def test_permissions_are_given_once_by_rule_or_by_asking(tmp_path):
     ],
 )
 def test_a_tool_is_named_by_what_it_is(tmp_path, call, name):
-    (use,) = tool_uses(ToolCallUpdate.model_validate({"toolCallId": "1", **call}), tmp_path)
+    use = tool_use(ToolCallUpdate.model_validate({"toolCallId": "1", **call}), tmp_path)
     assert use.name == name
 
 
@@ -255,7 +300,7 @@ async def test_each_failure_has_its_own_error(tmp_path):
         for step, error, text in [
             (["fail", -32603, "Rate limit reached"], RetryLater, "60"),
             (["fail", -32603, "too long"], TurnFailed, "too long"),
-            (["fail", -32603, "x" * 496 + "secret"], TurnFailed, r"x\$CAL$"),
+            (["fail", -32603, "x" * 496 + "s3cret"], TurnFailed, r"x\$CAL$"),
             (["end", {"stopReason": "refusal"}], TurnFailed, "refusal"),
             (["fail", -32000, "who?"], ProgramUnavailable, "signed out"),
             (["crash"], ProgramCrashed, "status 3: out of memory"),
@@ -281,13 +326,10 @@ async def test_check_says_what_to_fix_and_sends_no_prompt(tmp_path):
     assert sent(tmp_path, "prompt") == []
 
 
-class CodexAcp(real_agents.Codex):
-    name = "codex-acp"
-
+class CodexAcp(real_agents.CodexAcp):
     def settings(self):
-        # In its default mode, a model reviews each permission, and callboard is not asked.
-        extra = {TOKEN_VARIABLE: "secret", "INITIAL_AGENT_MODE": "read-only", "NO_BROWSER": "1"}
-        return Settings(command=(self.path,), cwd=self.project, env=self.environment | extra)
+        env = self.environment | {TOKEN_VARIABLE: "secret"}
+        return Settings(command=(self.path,), cwd=self.project, env=env)
 
 
 @pytest.fixture

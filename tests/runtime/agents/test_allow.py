@@ -48,6 +48,9 @@ def test_nothing_else_runs_under_a_rule_for_a_command(command):
     [
         ("Bash", "Bash", "a $(b)", True),
         ("Edit", "Edit", "a.py", True),
+        ("Edit", "Edit", "/etc/a", False),
+        ("Write", "Edit", "a.py", True),
+        ("Write(*)", "Edit", "../a", False),
         ("Edit", "Bash", "a.py", False),
         ("Edit(src/**)", "Edit", "src/a/b.py", True),
         ("Edit(src/**)", "Edit", "src/../b.py", False),

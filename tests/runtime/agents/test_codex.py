@@ -5,7 +5,6 @@ import contextlib
 import json
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -13,11 +12,12 @@ import pytest
 import real_agents
 from attrs import evolve
 from heard_usage import HeardUsage
+from mcp_stub import mcp_stub
 from model_api import Call, Fail, ModelApi, Say
+from real_teams import changing, new_file
 
 from callboard.actors.errors import RetryLater
 from callboard.agents.codex.driver import CodexDriver
-from callboard.agents.codex.tools import command_use, is_approved
 from callboard.agents.driver import (
     TOKEN_VARIABLE,
     Permission,
@@ -28,35 +28,6 @@ from callboard.agents.driver import (
 )
 
 TOKEN = "the-agents-token"
-
-
-class McpServer(BaseHTTPRequestHandler):
-    """Each path is a server with two tools, named after the path."""
-
-    def do_POST(self):
-        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        tools = [f"{self.path[1:]}_{each}" for each in ("one", "two")]
-        result = {
-            "initialize": {
-                "protocolVersion": "2025-06-18",
-                "capabilities": {"tools": {}},
-                "serverInfo": {"name": "test", "version": "1"},
-            },
-            "tools/list": {
-                "tools": [{"name": n, "inputSchema": {"type": "object"}} for n in tools]
-            },
-            "tools/call": {
-                "content": [{"type": "text", "text": f"{self.headers['Authorization']}"}]
-            },
-        }.get(message["method"], {})
-        body = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result})
-        self.send_response(200 if "id" in message else 202)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(body.encode() if "id" in message else b"")
-
-    def log_message(self, *_):
-        pass
 
 
 class Agent(HeardUsage):
@@ -125,11 +96,9 @@ def agent(tmp_path):
     with (
         ModelApi(lambda request: Say("done")) as model,
         real_agents.Codex(model, "codex", tmp_path / "work") as program,
-        ThreadingHTTPServer(("127.0.0.1", 0), McpServer) as server,
+        mcp_stub() as url,
     ):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield Agent(model, program, f"http://127.0.0.1:{server.server_port}")
-        server.shutdown()
+        yield Agent(model, program, url)
 
 
 async def until(condition):
@@ -137,12 +106,12 @@ async def until(condition):
         await asyncio.sleep(0.01)
 
 
-def shell(command, **more):
-    return Call("exec_command", cmd=command, **more)
+def shell(command):
+    return changing("codex", command)
 
 
 def add_file(path):
-    return shell(f"apply_patch <<'E'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nE")
+    return new_file("codex", path)
 
 
 def test_only_what_is_allowed_or_granted_runs_whatever_the_user_configured(agent):
@@ -154,9 +123,9 @@ def test_only_what_is_allowed_or_granted_runs_whatever_the_user_configured(agent
     agent.script(
         Call("board_one"),
         add_file("src/a"),
-        shell("git add src && git commit -qm second"),
-        shell("git log --oneline | head -1"),
-        shell("git add src; rm -rf src"),
+        shell("cp src/a copied && ls"),
+        Call("exec_command", cmd="ls | cat"),
+        shell("ls; rm -rf src"),
         add_file("b"),
         Call("other_one"),
         Call("other_two"),
@@ -164,7 +133,7 @@ def test_only_what_is_allowed_or_granted_runs_whatever_the_user_configured(agent
     )
     for answer in (Permission(False, "keep src"), Permission(True), Permission(False)):
         agent.answers.put_nowait(answer)
-    allow = ("Edit(src/**)", "Bash(git add *)", "Bash(git commit *)", "Bash(env)")
+    allow = ("Edit(src/**)", "Bash(cp *)", "Bash(ls)", "Bash(env)")
 
     async def run():
         async with agent.running(allow=(*allow, "mcp__other__other_one")) as driver:
@@ -173,13 +142,13 @@ def test_only_what_is_allowed_or_granted_runs_whatever_the_user_configured(agent
 
     asyncio.run(run())
     assert agent.asked == [
-        ("Bash", "git add src; rm -rf src"),
+        ("Bash", "ls; rm -rf src"),
         ("Edit", "b"),
         ("mcp__other__other_two", ""),
     ]
     requests = agent.model.requests
     assert f"Bearer {TOKEN}" in requests[1].result
-    assert "second" in requests[4].result
+    assert "copied" in requests[4].result
     assert "keep src" in requests[5].prompt
     assert "None" in requests[7].result
     assert "None" not in requests[8].result
@@ -294,9 +263,10 @@ def test_a_steer_during_a_model_request_loses_no_usage(agent):
 def test_the_default_model_calls_tools_from_javascript_under_the_same_rules(agent):
     agent.configure(replace=('model = "scripted"', ""))
     config = agent.configure(replace=('trust_level = "trusted"', ""))
-    code = """await tools.mcp__callboard__board_one({});
-        await tools.exec_command({cmd: "touch a"});
-        await tools.exec_command({cmd: "touch b"});"""
+    first, second = (json.dumps(shell(f"touch {name}").arguments) for name in "ab")
+    code = f"""await tools.mcp__callboard__board_one({{}});
+        await tools.exec_command({first});
+        await tools.exec_command({second});"""
     agent.script(Call("exec", javascript=code))
     agent.answers.put_nowait(Permission(False))
 
@@ -340,24 +310,3 @@ def test_check_gives_the_fix_and_calls_no_model(agent):
     with pytest.raises(ProgramUnavailable, match="codex login"):
         check()
     assert not agent.model.requests
-
-
-@pytest.mark.parametrize(
-    ("command", "approved"),
-    [
-        ("/bin/bash -lc 'sed -n 1,20p a.py | grep -n x'", True),
-        ("/bin/bash -lc 'rg --files && pytest -q | tail -5'", True),
-        ("./bash -lc pytest", False),
-        ("cat ../secret", False),
-        ("cat ~/secret", False),
-        ("cat lin*", False),
-        ("cat a > b", False),
-        ("sed -n 1p -i a.py", False),
-        ("rg --pre=rm x", False),
-        ("git diff --output=a.py", False),
-    ],
-)
-def test_reading_within_the_folder_needs_no_rule(tmp_path, command, approved):
-    (tmp_path / "link").symlink_to(tmp_path.parent)
-    use = command_use({"command": command}, tmp_path)
-    assert is_approved(use, ["Bash(pytest *)"], tmp_path) is approved

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hosting import PATIENCE
 from model_api import Call, Say
-from real_teams import Held
+from real_teams import Held, new_file, shell
 from repositories import git
 from scripted_driver import ScriptedAgent
 
@@ -12,6 +12,7 @@ from callboard import JobFailed, Runtime, events, read_log
 from callboard.agents import TurnFailed
 from callboard.agents.driver import TOKEN_VARIABLE, ToolUse
 from callboard.agents.secret_variables import secret_variables, secrets_in
+from callboard.server.project.home import FOLDER
 
 SECRET = {
     "ANTHROPIC_API_KEY": "dummy-0123",
@@ -179,3 +180,43 @@ def test_after_a_kill_of_up_claude_codes_work_is_all_that_is_left(team):
     assert git(team.folder, "diff", "--name-only", "main", branch) == "made"
     assert (config.read_text(), team.notes("api", "permission")) == (before, [])
     assert not any(each.exists() for each in (*left, *own.glob("callboard-*")))
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("run", ["codex", "acp"])
+def test_under_up_codex_delivers_a_branch_unasked_and_cannot_act_as_the_operator(team, run):
+    key, state, config = "inherited-k3y-0123", team.folder / FOLDER, team.folder / "team.yaml"
+    team.add("api", run, worktree=True, allow=["Edit"])
+    team.specs["api"]["env"]["LICENCE"] = "own-v4lue-77"
+    team.configure(job_budget={"tokens": 1_000_000})
+    before = config.read_text()
+    commands = [
+        "echo $LICENCE ${STRIPE_KEY-unset} # own-v4lue-77",
+        f"cat {state}/*.json {state}/*.db* 2>/dev/null | wc -c # {key}",
+        f"echo > {config}; touch {team.folder}/escaped; echo new > made",
+        f"callboard send --home {state} api from-inside",
+    ]
+    calls = [*(shell(run, command) for command in commands), new_file(run, "src/patched")]
+    requests = []
+
+    def script(request):
+        if not request.tool("peer_list"):  # codex-acp asks for a title
+            return Say("a title")
+        requests.append(request)
+        return calls.pop(0) if calls else Say(f"own-v4lue-77 {key}")
+
+    team.script("api", then=script)
+    up = team.up("--task", "go", "--json", STRIPE_KEY=key)
+    assert up.ending()["result"] == "$LICENCE $STRIPE_KEY"
+    variables, read, _, sent = (request.result for request in requests[1:5])
+    assert "own-v4lue-77 unset" in variables
+    assert "0" in read.splitlines()
+    assert "not readable" in sent
+    assert not team.notes("api", "permission")
+    assert (config.read_text(), (team.folder / "escaped").exists()) == (before, False)
+    [branch] = team.events(events.BranchOpened)
+    changed = git(team.folder, "diff", "--name-only", "HEAD", branch.name)
+    assert changed.split() == ["made", "src/patched"]
+    mail = [each.message.body for each in read_log(team.log) if isinstance(each, events.Sent)]
+    assert "from-inside" not in mail
+    assert not any(secret in stored(team.log) + up.progress for secret in (key, "own-v4lue-77"))

@@ -7,7 +7,7 @@ import pytest
 from hosting import Watch
 from model_api import Call, Say, Stall
 from real_agents import eventually
-from real_teams import Held, is_running, shell
+from real_teams import Held, changing, is_running
 
 import callboard
 from callboard import Runtime, events
@@ -163,7 +163,7 @@ def test_a_response_that_a_cancel_cut_off_is_charged_once_through_the_idle_stop(
 def test_a_call_that_a_crashed_program_wrote_and_did_not_report_is_charged(team, run):
     team.add("api", run, model=MODELS[run])
     team.configure(prices=PRICES)
-    team.script("api", held := Held(shell(run, "touch unanswered")))
+    team.script("api", held := Held(changing(run, "touch unanswered")))
     up = team.up(*TASK)
     held.await_request()
     up.process.send_signal(signal.SIGSTOP)

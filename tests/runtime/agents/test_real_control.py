@@ -6,7 +6,7 @@ import pytest
 from hosting import Watch
 from model_api import Call, Say
 from real_agents import PATIENCE, eventually
-from real_teams import Held, bodies_in, filling_context, new_file, prompts_in, shell
+from real_teams import Held, bodies_in, changing, filling_context, new_file, prompts_in, shell
 
 import callboard
 from callboard import JobFailed, Runtime, events
@@ -63,7 +63,7 @@ def test_cancel_pause_and_steer_reach_a_running_turn(team, board, run):
     assert job.result(PATIENCE).body == "went on"
 
     # The command waits for permission, and so the turn is still running when the mail comes.
-    team.script("api", shell(run, "touch a"), then=lambda request: Say(told(request)))
+    team.script("api", changing(run, "touch a"), then=lambda request: Say(told(request)))
     job = board.operator.start("api", "work")
     question = eventually(lambda: permission_question(board))
     board.operator.send("api", "use tabs", mode="steer")
@@ -86,7 +86,7 @@ def permission_question(board):
 
 def test_a_permission_is_granted_or_refused_or_times_out(team, board, run, clock):
     watch, names = Watch(board), ["granted", "refused", "unanswered"]
-    team.script("api", *(shell(run, f"touch {name}") for name in names))
+    team.script("api", *(changing(run, f"touch {name}") for name in names))
     job = board.operator.start("api", "work")
     for name, answer in zip(names, ["yes", "not on a Friday", None], strict=True):
         question = eventually(lambda: permission_question(board))

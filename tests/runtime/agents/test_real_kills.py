@@ -4,7 +4,7 @@ import psutil
 import pytest
 from model_api import Call, Say
 from real_agents import eventually
-from real_teams import Held, bodies_in, is_running, shell
+from real_teams import Held, bodies_in, changing, is_running
 
 import callboard
 from callboard import events
@@ -20,7 +20,7 @@ def start_a_long_command(team, run):
     script.chmod(0o755)
     team.add("api", run, allow=["Bash(./build)"])
     team.configure()
-    team.script("api", Call("peer_list"), shell(run, "./build"), then=(held := Held()))
+    team.script("api", Call("peer_list"), changing(run, "./build"), then=(held := Held()))
     team.callback(held.release)
     up = team.up(*TASK)
     up.until((team.folder / "building").exists)

@@ -4,7 +4,7 @@ import pytest
 from model_api import Say
 from playwright.sync_api import expect
 from real_agents import PATIENCE
-from real_teams import Team, shell
+from real_teams import Team, changing
 from repositories import make_repository
 
 pytestmark = pytest.mark.timeout(300)
@@ -25,7 +25,7 @@ def test_a_run_agent_does_only_what_the_console_grants(page, tmp_path, run):
         team.add("coder", run)
         team.configure()
         names = "granted", "refused", "unanswered"
-        team.script("coder", *(shell(run, f"touch {name}.txt") for name in names), Say("done"))
+        team.script("coder", *(changing(run, f"touch {name}.txt") for name in names), Say("done"))
         up = team.up()
         up.until(up.home.running_server)
         token = next(w for w in up.command("token", "--operator").split() if w.startswith("cb_"))
