@@ -81,7 +81,8 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
         late.charge(charge.tokens, charge.cost, charge.call, charge.unpriced)
         reports.report_late_usage(context, report_of(job, late))
     if charge.unpriced:  # after that, since a job that ends here reports this charge as it ends
-        yield from stop_unless_bounded(context, charge.alias, job, charge.model or charge.alias)
+        model, has_usage = charge.model or charge.alias, charge.tokens > 0
+        yield from stop_unless_bounded(context, charge.alias, job, model, has_usage=has_usage)
     yield from review(context, [charge.alias], charge.alias)
 
 

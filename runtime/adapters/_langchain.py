@@ -20,7 +20,6 @@ from callboard.actors.errors import BadArgument
 from callboard.models.mending import as_json
 from callboard.tools.toolset import AgentTool
 
-from ._langchain_meter import metering_models
 from ._strict_schemas import as_meant, strict
 from ._turn import FrameworkTurn, check_options
 
@@ -38,8 +37,7 @@ async def run(
     options = {**options, "middleware": middleware}
     agent: Any = create_agent(model, **options)
     messages = [*messages_from_dict(turn.history), HumanMessage(turn.prompt)]
-    with metering_models():
-        state = await agent.ainvoke({"messages": messages}, config, context=context)
+    state = await agent.ainvoke({"messages": messages}, config, context=context)
     if state.get("__interrupt__"):
         raise BadArgument("a turn cannot be resumed after interrupt(): ask with peer_send instead")
     output = state.get("structured_response")

@@ -33,12 +33,12 @@ carry_to_threads(_callback)
 
 
 def metering_models() -> AbstractContextManager[None]:
-    _hook_models()
+    hook_models()
     return setting(_callback, _Metering())
 
 
 @cache
-def _hook_models() -> None:
+def hook_models() -> None:
     hook_embeddings()
     kind: Any
     for kind in (BaseChatModel, BaseLLM):

@@ -33,10 +33,12 @@ from callboard.core.operations.live_session import handling
 from callboard.core.operations.model_requests import log_request
 from callboard.core.operations.turn import charge
 from callboard.models.charging import check_before_call
-from callboard.models.own_prices import own_price
+from callboard.models.own_prices import is_free, own_price
 from callboard.models.prices import cost_of, may_be_listed
 from callboard.models.turn import Turn
 
+from ._clients import Heard, hook_clients
+from ._counted import Counted
 from ._rate_limits import may_have_been_billed, retry_delay
 from ._threads import carry_to_threads, is_in_own_thread
 
@@ -71,11 +73,15 @@ def current_request() -> "Request | None":
     return request if request and not request.is_over else None
 
 
+def _current_heard() -> Heard | None:
+    return request.heard if (request := current_request()) else None
+
+
 @define(eq=False)
 class Step:
     """A model's call or a tool's, while it is being made and logged."""
 
-    calls: dict[str, ModelCall] = Factory(dict)  # by the key of each one's charge
+    calls: dict[str, Counted] = Factory(dict)  # by the key of each one's charge
     was_stopped: bool = False
 
     @contextmanager
@@ -113,6 +119,7 @@ class Meter:
 
     def begin(self, model: object, provider: str | None, name: str | None) -> Operation["Request"]:
         """Raises `Halted` if the request is not to be made."""
+        hook_clients(_current_heard)
         # Only the response tells what an Azure deployment runs, or who serves a user's own class.
         is_known = name and provider != "azure" and not may_be_listed(provider, name)
         yield from self.stopping(self._check(provider, name if is_known else None))
@@ -137,11 +144,11 @@ class Meter:
         dropping = cmd.DropRequest(self._session.alias, request.key)
         return log_request(self._session.engine, dropping)
 
-    def count(self, request: "Request", call: ModelCall) -> Operation[None]:
-        call = self._named_for_its_price(call, request.name)
+    def count(self, request: "Request", counted: Counted) -> Operation[None]:
+        counted = evolve(counted, call=self._named_for_its_price(counted.call, request.name))
         if request.step:
-            request.step.calls[request.key] = call
-        yield from self.charge(call, request.key)
+            request.step.calls[request.key] = counted
+        yield from self.charge(counted, request.key)
 
     def _named_for_its_price(self, call: ModelCall, asked_for: str | None) -> ModelCall:
         """By the response's name, unless `prices` has the request's, or only that has a price."""
@@ -154,15 +161,18 @@ class Meter:
         is_priced = cost_of(call, prices) is not None
         return call if is_priced or cost_of(asked, prices) is None else asked
 
-    def charge(self, call: ModelCall, key: str) -> Operation[None]:
+    def charge(self, counted: Counted, key: str) -> Operation[None]:
         """A key is charged only once."""
-        call = evolve(call, model=validation.label("model", call.model or None))
-        command = self._turn.charge_for(call, key=key)
+        call = evolve(counted.call, model=validation.label("model", counted.call.model or None))
+        command = self._turn.charge_for(call, reported=counted.reported, key=key)
+        prices = self._session.engine.view.config.prices
+        if counted.lacks_usage and not is_free(prices, call.model or command.alias):
+            command = evolve(command, unpriced=True)
         if self.handler_call and self.handler_call.active and handling.get() is self.handler_call:
             yield from self._session.record_charge(command)
         else:
             yield from charge(self._session, command)
-        if command.unpriced:
+        if command.unpriced and command.tokens:
             warnings.warn(
                 f"{call.model or command.alias!r} has no known price, so its tokens count at no "
                 "cost: add it to `prices` in the config, or upgrade genai-prices",
@@ -181,6 +191,7 @@ class Request:
     name: str | None
     outer: "Request | None"
     raw: Mapping[str, Any] | None = None  # the provider's own response, if a hook has seen it
+    heard: Heard = Factory(Heard)
     is_over: bool = False
     key: str = Factory(lambda: uuid4().hex)  # of its charge
     step: Step | None = Factory(lambda: next(reversed(_steps.get()), None))
@@ -195,7 +206,12 @@ class Request:
         """For a hook that cannot enclose the request. It lasts until the request is over."""
         _request.set(self)
 
-    def end(self, call: ModelCall | None, error: BaseException | None = None) -> Operation[None]:
+    def end(
+        self,
+        call: ModelCall | None,
+        error: BaseException | None = None,
+        reported: float | None = None,
+    ) -> Operation[None]:
         """`call` is the usage so far, or `None` if nothing is known to be due."""
         if self.is_over:  # only the first end counts
             return
@@ -206,7 +222,11 @@ class Request:
             is_whole = call is None or call.tokens > 0 or bool(inner)
         else:
             is_whole = bool(inner) or not may_have_been_billed(error)
-        if not is_whole:
+        lacks_usage = not (is_whole or error or self.heard.usage) and self.heard.has_response
+        if call:
+            call, heard_cost = self.heard.completing(call)
+            reported = heard_cost if reported is None else reported
+        if not is_whole or self.heard.was_broken_off:
             call = evolve(call or ModelCall(provider=self.provider), uncounted=1)
         if call is None or (inner and call.tokens in (0, sum(inner), *inner)):
             return (yield from self.meter.drop(self))
@@ -214,7 +234,7 @@ class Request:
         while outer:
             outer._inner_tokens.append(call.tokens)
             outer = outer.outer
-        yield from self.meter.count(self, call)
+        yield from self.meter.count(self, Counted(call, reported, lacks_usage))
 
 
 def hook_subclasses(base: Any, hooks: Mapping[str, Callable[[Any], Any]]) -> None:

@@ -66,13 +66,15 @@ async def _begin(model: Model | EmbeddingModel) -> Request | None:
     return await in_task(meter.begin(model, provider, model.model_name))
 
 
-async def _end(request: Request, response: ModelResponse | None, error: Any = None) -> None:
+async def _end(
+    request: Request, response: ModelResponse | None, error: Any = None, cost: Any = None
+) -> None:
     if response is None:
         call = read_raw(raw_in(error), request.provider)
     else:
         call = _call_of(response)
         call = evolve(call, provider=call.provider or request.provider)
-    await in_task(request.end(call, error))
+    await in_task(request.end(call, error, None if cost is None else float(cost)))
 
 
 def _metered(method: Any) -> Any:
@@ -90,7 +92,8 @@ def _metered(method: Any) -> Any:
         except BaseException as error:
             await _end(request, None, error)
             raise
-        await _end(request, response)
+        # So far this is only what a gateway reported. The agent adds its own estimate later.
+        await _end(request, response, cost=getattr(response.usage, "cost", None))
         return response
 
     return metered

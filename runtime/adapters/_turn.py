@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from attrs import asdict, evolve
+from attrs import evolve
 
 from callboard.actors.errors import BadArgument, RetryLater
 from callboard.actors.messages import Message
@@ -26,6 +26,8 @@ from callboard.models.usage import read_usage
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
 
+from ._counted import Counted
+from ._frameworks import metering_frameworks
 from ._memory import Memory, keep, memory_key
 from ._rate_limits import retry_delay
 
@@ -59,7 +61,7 @@ def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
             session, message, session.state.get(key, {}) if key else {}, peer_tools
         )
         try:
-            with turn.meter.entered():
+            with turn.meter.entered(), metering_frameworks():
                 result = on_frameworks_loop(
                     cancelled_by(until_interrupted(operations_of(session)), run(turn))
                 )
@@ -145,19 +147,23 @@ class FrameworkTurn(Turn):
                 if (seconds := retry_delay(error)) is not None:
                     raise RetryLater(seconds) from error
                 raise
-            calls = [{"key": key, "call": asdict(each)} for key, each in step.calls.items()]
+            calls = [{"key": key, **each.as_json()} for key, each in step.calls.items()]
             return {"response": response, "calls": calls}
 
-        response, calls = _read_step(await to_its_end(self._once("model", made, step)))
+        logged = await to_its_end(self._once("model", made, step))
+        response, calls = _read_step(logged)
         if not is_fresh:
-            for key, each in calls.items():  # a rerun, or a log of format 2, may lack the charge
-                await in_task(self.meter.charge(each, key))
+            # A rerun, or a log of format 2, may lack the charge. This board's own step never does,
+            # and its key may be forgotten by now.
+            if not ("calls" in logged and f"model#{self._model_steps}" in self._finished):
+                for key, each in calls.items():
+                    await in_task(self.meter.charge(each, key))
             if f"{self._unusable()}#1" in self._finished:
                 return await self.call_model(call)
             waiting = before_repeating(self.session, response)
             await in_task(self.meter.stopping(waiting))
         self._was_model_last = True
-        return response, list(calls.values())
+        return response, [each.call for each in calls.values()]
 
     async def discard_response(self) -> None:
         """The framework failed over the latest response, so a retry is to ask the model again."""
@@ -205,10 +211,10 @@ class FrameworkTurn(Turn):
         return await in_task(self.meter.stopping(once))
 
 
-def _read_step(logged: Mapping[str, Any]) -> tuple[Any, dict[str, ModelCall]]:
+def _read_step(logged: Mapping[str, Any]) -> tuple[Any, dict[str, Counted]]:
     """A model's response, and its calls by the keys of their charges."""
     if "calls" in logged:
-        return logged["response"], {e["key"]: ModelCall(**e["call"]) for e in logged["calls"]}
+        return logged["response"], {e["key"]: Counted.from_json(e) for e in logged["calls"]}
     old = logged["call"]  # formats 1 and 2 kept one call, whose input included the cached tokens
     usage = {f"{kind}_tokens": old.get(kind) for kind in TOKEN_KINDS}
-    return old["response"], {logged["key"]: read_usage(usage, model=old["model"])}
+    return old["response"], {logged["key"]: Counted(read_usage(usage, model=old["model"]))}

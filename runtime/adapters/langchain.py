@@ -26,5 +26,7 @@ def handler(
     """
     with needs_extra("langchain"):
         from ._langchain import check, run
+        from ._langchain_meter import hook_models
     check(model, options)
+    hook_models()
     return make_handler(partial(run, model, options, context, config), memory, peer_tools)

@@ -17,6 +17,11 @@ def own_price(prices: Mapping[str, Price], model: str) -> Price | None:
     return prices.get(name) or prices.get(_DATED.sub("", name))
 
 
+def is_free(prices: Mapping[str, Price], model: str) -> bool:
+    price = own_price(prices, model)
+    return price is not None and not any(price.rates())
+
+
 def cost_at(price: Price, call: ModelCall) -> float | None:
     """`None` for a bare total, unless input and output cost the same."""
     if call.unsplit and call.unsplit == call.tokens and price.input != price.output:

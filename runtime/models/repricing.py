@@ -9,7 +9,7 @@ from callboard.actors.config import Price
 from callboard.actors.errors import BadArgument
 from callboard.actors.model_call import ModelCall
 
-from .own_prices import cost_at, own_price
+from .own_prices import cost_at, is_free, own_price
 
 Prices = Mapping[str, Price]
 
@@ -27,6 +27,8 @@ def repriced(command: cmd.Command, recorded: Prices, wanted: Prices) -> cmd.Comm
     price = own_price(wanted, model)
     if price == own_price(recorded, model):
         return command
+    if command.unpriced and not call.tokens:  # it reported no usage
+        return evolve(command, unpriced=not is_free(wanted, model))
     cost = cost_at(price, call) if price else _listed_cost(call, model)
     return evolve(command, cost=cost or 0.0, unpriced=cost is None and call.tokens > 0)
 

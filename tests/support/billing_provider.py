@@ -39,6 +39,11 @@ class Reporting:
 
 
 @frozen
+class Dropped:
+    """It is billed, and the connection is closed with no response."""
+
+
+@frozen
 class Searched:
     """A text, after two searches of the web and, on the Responses API, one of files."""
 
@@ -110,6 +115,8 @@ class BillingProvider:
         if write is _embedding:
             used = Usage(input_tokens=used.input_tokens, output_tokens=0)
         self.bill.append((used.input_tokens + used.output_tokens, self._price(used, model)))
+        if isinstance(answer, Dropped):
+            return None, None
         return 200, {"id": f"r{number}", "model": model} | write(answer, used, self.tier, number)
 
     def _price(self, used, model):
@@ -143,6 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         status, answer, held = self.server.provider.answer(self.path, body)
+        if status is None:
+            return
         streams = status == 200 and body.get("stream")
         text = _as_stream(answer) if streams else json.dumps(answer)
         if held and not streams:
@@ -175,8 +184,17 @@ def _as_stream(answer):
         chunk = answer | {"object": "chat.completion.chunk"}
         events = [chunk | {"choices": [choice | {"delta": choice["message"]}]}]
     elif "output" in answer:
-        events = [{"type": f"response.{answer['status']}", "response": answer}]
+        begun = answer | {"status": "in_progress", "output": [], "usage": None}
+        events = [{"type": "response.created", "response": begun}]
+        for index, item in enumerate(answer["output"]):
+            for part in item.get("content", ()):
+                where = {"item_id": item["id"], "output_index": index, "content_index": 0}
+                text = {"delta": part.get("text", ""), "logprobs": []}
+                events.append({"type": "response.output_text.delta", **where, **text})
+        events.append({"type": f"response.{answer['status']}", "response": answer})
     else:
+        # As at Anthropic, only the start has the speed, and the lengths of the cache writes.
+        totals = {k: v for k, v in answer["usage"].items() if k not in ("speed", "cache_creation")}
         events = [
             {"type": "message_start", "message": answer | {"content": []}},
             {"type": "content_block_start", "index": 0, "content_block": answer["content"][0]},
@@ -184,7 +202,7 @@ def _as_stream(answer):
             {
                 "type": "message_delta",
                 "delta": {"stop_reason": "end_turn"},
-                "usage": answer["usage"],
+                "usage": totals,
             },
             {"type": "message_stop"},
         ]

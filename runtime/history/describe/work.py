@@ -87,7 +87,8 @@ def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
 @describers(ev.Charged)
 def _charged(record: Record, event: ev.Charged) -> LogLine:
     model = f" on {event.model}" if event.model else ""
-    cost = "which has no price" if event.unpriced else f"costing {event.cost:g}"
+    unknown = "which has no price" if event.tokens else "which reported no usage"
+    cost = unknown if event.unpriced else f"costing {event.cost:g}"
     if event.call and event.call.uncounted:
         cost += ", and an unknown amount more"
     text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, {cost}"

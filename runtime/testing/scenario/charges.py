@@ -17,7 +17,7 @@ from callboard.core.config.load import Field, Fields
 from callboard.core.engine.effects import Operation
 from callboard.core.operations import turn
 from callboard.core.operations.session import SessionOperations
-from callboard.models.own_prices import cost_at, own_price
+from callboard.models.own_prices import cost_at, is_free, own_price
 
 CHARGE_KEYS = ("tokens", "cost", "model", *TOKEN_KINDS)
 
@@ -37,7 +37,8 @@ class ScriptedCharge:
         cost = cost_at(price, self.call) if price else self.cost
         last_read = view.last_read(alias) if session.handle.follow else None
         cause = validation.message_id("message", message) if message else last_read
-        unpriced = cost is None and self.tokens > 0
+        lacks_usage = self.cost is None and not is_free(view.config.prices, self.model or alias)
+        unpriced = cost is None if self.tokens else lacks_usage
         charge = cmd.Charge(
             alias, self.tokens, cost or 0.0, self.model, cause, call=self.call, unpriced=unpriced
         )
