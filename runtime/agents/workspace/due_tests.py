@@ -84,7 +84,8 @@ def _why_not_whole(branch: Branch, job: str) -> str:
         kept = ", ".join(map(branch.ref_of_work, stuck))
         return (
             f"The work of {', '.join(stuck)} could not be merged into {branch.name}. "
-            f"It is kept at {kept}, with any conflicts marked."
+            f"It is kept at {kept}, with any conflicts marked. "
+            f"A follow-up that gives {stuck[0]} another turn can mend that."
         )
     if marked := marked_files(branch.objects, branch.base, branch.tip()):  # by an agent's own git
         return f"{branch.name} has conflict markers, in {', '.join(marked[:20])}."

@@ -51,10 +51,10 @@ class Files:
                 self._objects.stage(self._index, {path: Entry(SUBMODULE, commit)})
         self._update(gone, "--force-remove")
         forced = [path for path in also if _is_plain_file(self._folder, path)]
-        new = [p for p in (*self._new(left_out), *forced) if not left_out.covers(self._prefix + p)]
-        self._update(
-            [*changed, *without_litter(self._folder, new)], "--add", "--remove", "--replace"
-        )
+        new = without_litter(self._folder, [*self._new(left_out), *forced])
+        changed += [path for path in new if not left_out.covers(self._prefix + path)]
+        own = [path for path in changed if not left_out.is_copy(self._folder / path)]
+        self._update(own, "--add", "--remove", "--replace")
         return self._write_tree()
 
     def differences(self) -> LeftOut:

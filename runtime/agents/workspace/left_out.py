@@ -8,8 +8,12 @@ from pathlib import Path, PurePosixPath
 from attrs import Factory, frozen
 
 # What tools make, in a project that does not ignore it.
-_TOOL_FOLDERS = frozenset(("__pycache__", "node_modules", ".venv", ".callboard"))
-_TOOL_FOLDER_SIGNS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_TOOL_FOLDERS = frozenset(("__pycache__", ".venv", ".callboard"))
+_TOOL_FOLDER_SIGNS = (
+    *("pyvenv.cfg", "CACHEDIR.TAG"),
+    # A node_modules with none of these may be a test's fixture.
+    *(".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"),
+)
 # A sandbox protects a path that does not exist by mounting an empty file there.
 _PLACEHOLDERS = frozenset((
     *(".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile", ".gitconfig", ".gitmodules"),
@@ -23,15 +27,22 @@ class LeftOut:
 
     made: frozenset[str] = frozenset()  # files and folders
     changed: dict[str, str] = Factory(dict)  # the fingerprints of committed files
+    copies: frozenset[str] = frozenset()  # the fingerprints of files that `copy` names
 
     def covers(self, path: str) -> bool:
         parts = PurePosixPath(path).parts
         if any(part in _TOOL_FOLDERS or part.endswith(".egg-info") for part in parts[:-1]):
             return True
+        if "/node_modules/." in f"/{path}":  # such as .cache
+            return True
         return any("/".join(parts[: n + 1]) in self.made for n in range(len(parts)))
 
     def is_as_setup_left_it(self, path: str, file: Path) -> bool:
         return path in self.changed and self.changed[path] == fingerprint(file)
+
+    def is_copy(self, file: Path) -> bool:
+        """As after `cp .env .env.example`."""
+        return bool(self.copies) and file.is_file() and fingerprint(file) in self.copies
 
 
 def without_litter(folder: Path, new: list[str]) -> list[str]:

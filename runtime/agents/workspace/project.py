@@ -17,7 +17,7 @@ from callboard.models.loops import off_the_loop
 
 from ..confinement import confinement_on
 from ..driver import Settings
-from ..secret_variables import secrets_in
+from ..secret_variables import secret_variables, secrets_in
 from .editable import imported_from
 from .environment import away_from
 from .repository import Repository
@@ -62,7 +62,7 @@ class Project:
         around = [each for each in projects if folder.is_relative_to(each.repository.top)]
         main = max(around, key=lambda each: len(each.repository.top.parts), default=projects[0])
         inner = folder.relative_to(main.repository.top) if around else Path()
-        copy = tuple(os.path.normpath(inner / path) for path in workspace.copy)
+        copy = tuple(str(inner / path) for path in workspace.copy)
         own = evolve(main, folder=inner, setup=workspace.setup, copy=copy, test=workspace.test)
         return [own, *(each for each in projects if each is not main)]
 
@@ -102,6 +102,8 @@ class Project:
     async def run_tests_unconfined(self, worktree: Worktree) -> Outcome:
         assert self.test
         env = await off_the_loop(self._test_env, worktree)
+        for name in secret_variables(env):
+            del env[name]
         return await self._run_unconfined(self.test, worktree, env)
 
     def installed_from(self, folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from callboard.server.project.git import GitError
 
 from .branch import Branch
 from .files import Files
-from .left_out import LeftOut
+from .left_out import LeftOut, fingerprint
 from .merging import marked_files, merged_tree
 from .objects import fields, replace
 
@@ -49,20 +49,26 @@ class Worktree:
         self._store(_State(commit))
         self._files.put_at(commit)
         committed = self._objects.entries(commit)
+        blobs, private = {entry.id for entry in committed.values()}, set()
         for path in copies:
             source = self.branch.repository.top / path
+            is_file = source.is_file() and source.stat().st_size
+            if is_file and self._objects.text("hash-object", "--", str(source)) not in blobs:
+                private.add(fingerprint(source.resolve()))
             for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
                 inner = file.relative_to(self.branch.repository.top)
                 target = self.top / inner
                 if file.is_file() and str(inner) not in committed and target.resolve() == target:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(file, target)
+        self._store(_State(commit, left_out=LeftOut(copies=frozenset(private))))
 
     def note_set_up(self) -> None:
         state = self._state()
         assert state
         work = self.branch.marked(f"work/{self.name}") or state.at
-        self._go_to(_State(work, state.at, left_out=self._files.differences()))
+        left_out = evolve(self._files.differences(), copies=state.left_out.copies)
+        self._go_to(_State(work, state.at, left_out=left_out))
 
     def catch_up(self) -> list[str]:
         """Give it all of the branch. Returns the files in which that conflicts with its work."""
@@ -155,7 +161,10 @@ class Worktree:
         if (shared := self._objects.common_ancestor(state.at, head)) is None:
             return state.at
         left_out = state.left_out
-        has_litter = any(left_out.covers(path) or path in left_out.changed for path in paths)
+        has_litter = any(
+            left_out.covers(path) or path in left_out.changed or left_out.is_copy(self.top / path)
+            for path in paths
+        )
         return shared if has_litter or self._marked(shared) or self._marked(head) else head
 
     def _keep_left_behind(self, commits: set[str], head: str) -> None:
@@ -199,12 +208,19 @@ class Worktree:
 
     def _state(self) -> _State | None:
         try:
-            at, set_up_at, is_moving, made, changed = json.loads(self._state_file.read_bytes())
+            *steps, made, changed, copies = json.loads(self._state_file.read_bytes())
         except (FileNotFoundError, ValueError):
             return None
-        return _State(at, set_up_at, is_moving, LeftOut(frozenset(made), changed))
+        at, set_up_at, is_moving = steps
+        return _State(
+            at, set_up_at, is_moving, LeftOut(frozenset(made), changed, frozenset(copies))
+        )
 
     def _store(self, state: _State) -> None:
-        left_out = sorted(state.left_out.made), state.left_out.changed
+        left_out = (
+            sorted(state.left_out.made),
+            state.left_out.changed,
+            sorted(state.left_out.copies),
+        )
         stored = json.dumps([state.at, state.set_up_at, state.is_moving, *left_out])
         replace(self._state_file, stored.encode())

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-from itertools import count
 
 import pytest
 from repositories import commit, git, make_repository
@@ -92,11 +91,21 @@ def test_a_copied_file_is_in_no_commit_even_if_the_agent_forces_it_in(repo):
     write(repo, {".env": "KEY=hunter2", "keys/a": "hunter2"})
     branch, own = worktrees(repo, "a", copy=[".env", "keys"])
     write(own.top, {"work": "x", ".env": "KEY=hunter2\nMORE=1"})
+    write(own.top, dict.fromkeys([".env.example", "src/app.py"], "KEY=hunter2"))
     git(own.top, "add", "-f", "."), git(own.top, "commit", "-m", "All")
     assert deliver(own) == []
     own.remove()
     assert files_of(repo, branch) == {"src/app.py", "work"}
     assert "hunter2" not in git(repo, "log", "--all", "-p")
+
+
+def test_what_tools_make_is_left_out_and_what_only_looks_like_it_is_not(repo):
+    write(repo, {".env": "src/app.py", "target/CACHEDIR.TAG": ""})
+    branch, own = worktrees(repo, "a", copy=[".env", "target"])
+    litter = ("node_modules/.package-lock.json", "node_modules/a/a.js", "b/node_modules/.cache/b")
+    work = {"fixture/node_modules/a/a.js", "like-a-committed-file"}
+    deliver(own, dict.fromkeys([*litter, "target/debug/app", *work], "src/app.py"))
+    assert files_of(repo, branch) == {"src/app.py", *work}
 
 
 def test_odd_files_are_delivered_as_they_are(repo, tmp_path):
@@ -189,8 +198,9 @@ class Killed(BaseException):
 def test_no_work_is_lost_whichever_git_command_is_the_last(repo, monkeypatch):
     def killed_ever_later(step):
         """Each try gets one command further than the last, and none runs after the kill."""
-        for most in count(1):
-            left = most
+        most = 0
+        while True:
+            left = most = most + 1
 
             def run(*arguments, **options):
                 nonlocal left

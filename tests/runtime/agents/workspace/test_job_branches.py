@@ -261,8 +261,8 @@ def test_setup_and_copies_serve_each_worktree_and_are_never_committed(repo, tmp_
     monkeypatch.setenv("PATH", f"{repo}/.venv/bin:{os.environ['PATH']}")
     monkeypatch.chdir(repo)
     setup = (
-        'echo "$(cat src/app.py)$VIRTUAL_ENV" > made; mkdir env; echo 1 > env/x; echo 2 >> uv.lock; '
-        f'echo "$PATH" >> {tmp_path}/runs'
+        'echo "$(cat src/app.py)$VIRTUAL_ENV" > made; mkdir env; echo 1 > env/x; '
+        f'echo 2 >> uv.lock; echo "$PATH" >> {tmp_path}/runs'
     )
     test = "grep -q src/app.py made && grep -q changed src/app.py && cat .env env/x"
     with Coders(repo, setup=setup, copy=[".env"], test=test) as team:
@@ -303,7 +303,8 @@ def test_a_failing_setup_is_the_reason_and_costs_no_request(repo):
 @pytest.mark.parametrize("answer", ["yes", "no"])
 def test_with_no_sandbox_the_operator_is_asked_first(repo, tmp_path, monkeypatch, answer):
     monkeypatch.setattr(due_tests, "why_no_sandbox", lambda: "there is none")
-    with Coders(repo, test=f"touch {tmp_path}/ran") as team:
+    monkeypatch.setenv("DEPLOY_TOKEN", "hunter2hunter2")
+    with Coders(repo, test=f"touch {tmp_path}/ran$DEPLOY_TOKEN") as team:
         team.add("coder", lambda folder, _: write(folder, a="x"))
         job = team.board.operator.start("coder", "go")
         team.board.operator.send("coder", answer, reply_to=team.board.operator.inbox(PATIENCE)[0])
