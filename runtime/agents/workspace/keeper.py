@@ -4,7 +4,6 @@ It acts on what the board's state says, and not on events. So after a restart it
 """
 
 import asyncio
-import json
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -140,13 +139,12 @@ class Keeper:
         await self.settle()
 
     def _review(self) -> None:
-        with self._engine.lock:
-            open_ones = self._engine.view.open_branches()
-            skipped, may_test = self._session.live.handlers.skipped_jobs, bool(self._online())
+        now, may_test = branches.current(self._session), bool(self._online())
         wanted = {
             each
-            for each in open_ones
-            if not each.is_running or (each.round_due and may_test and each.job not in skipped)
+            for each in now.open
+            if not each.is_running
+            or (each.round_due and may_test and each.job not in now.skipped_jobs)
         }
         for status, task in self._duties.items():
             if status.is_running and status not in wanted and not task.cancelling():
@@ -197,8 +195,7 @@ class Keeper:
     async def _close(self, status: BranchStatus) -> None:
         site = self._site(status.name)
         async with site.entry:
-            with self._engine.lock:
-                open_ones = self._engine.view.open_branches()
+            open_ones = branches.current(self._session).open
             if any(each.name == site.name and each.is_running for each in open_ones):
                 changes = await self._changes(site, remove=False)  # a follow-up or a retry has it
             else:
@@ -249,11 +246,7 @@ class Keeper:
         return [each for each in members if not each.session.handle.ending]
 
     def _stored(self, key: str) -> list[Any]:
-        """An earlier run may have kept it under any alias."""
-        view = self._engine.view
-        with self._engine.lock:
-            texts = [view.state_text(alias, key)[0] for alias in view.aliases(local=True)]
-        return [json.loads(text) for text in texts if text]
+        return branches.stored_by_anyone(self._session, key)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work, context=Context()))
