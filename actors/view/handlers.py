@@ -103,6 +103,11 @@ class HandlersView(BaseView):
         ask = self._router.asks.get(id)
         return ask.asker if ask else None
 
+    def is_unanswered(self, id: str) -> bool:
+        """A reply to this ask would still reach its handler, now or when that is run again."""
+        sent = self._router.sent(id)
+        return bool(sent and self._router.unanswered_key(sent.sender, sent.ask_key, id))
+
     def recipient_of(self, id: str) -> str | None:
         ask = self._router.asks.get(id)
         return ask.recipient if ask else None

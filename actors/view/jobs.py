@@ -80,14 +80,16 @@ class JobsView(BaseView):
         stopped = self._router.jobs.remains_of(id)
         return stopped.job.terms if stopped else None
 
-    def running_job_with_key(self, starter: str, prefix: str) -> str | None:
-        """The latest that was started with a key that begins so."""
-        name, keys = (
-            key_name(starter, prefix),
-            reversed((self._router.job_keys | self._router.keys).items()),
+    def latest_job_with_key(self, starter: str, prefix: str) -> str | None:
+        """Of those that were started with a key that begins so. One that is running comes first."""
+        name, keys = key_name(starter, prefix), self._router.job_keys | self._router.keys
+        jobs = (self.job(used.outcome.id) for key, used in keys.items() if key.startswith(name))
+        latest = max(
+            filter(None, jobs),
+            key=lambda job: (job.ended is None, job.started, len(job.id), job.id),
+            default=None,
         )
-        ids = (used.outcome.id for key, used in keys if key.startswith(name))
-        return next(filter(self._router.jobs.is_running, ids), None)
+        return latest.id if latest else None
 
     def job_home(self, id: str) -> str | None:
         """The other node that it was started on."""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -13,15 +14,17 @@ from typer import Option
 from callboard.actors.errors import BadArgument
 from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
 
-from .live_options import HomeOption, job_state
+from .live_options import HomeOption
 from .mail import body_of
 from .output import FAILED, JsonFlag, print_error, print_json, print_line, safe
 from .serve import Durability, absolute, console_link, report_warnings
 
 if TYPE_CHECKING:
-    from callboard.agents.up.task import Ending
+    from callboard.agents.up.ending import Ending
+    from callboard.agents.up.members import Members
     from callboard.server.project.home import Home, ServerInfo
 
+_USUAL_FILE = "team.yaml"
 # The progress lines say these in words.
 _SHOWN_AS_PROGRESS = ("closed_while_busy", "handler_timed_out", "late_handler_result_ignored")
 
@@ -29,21 +32,28 @@ _SHOWN_AS_PROGRESS = ("closed_while_busy", "handler_timed_out", "late_handler_re
 def up(
     config: Annotated[
         str, typer.Argument(metavar="[CONFIG]", help="A config file that has agents.")
-    ] = "team.yaml",
+    ] = _USUAL_FILE,
     task: Annotated[
         str | None,
         Option(
             metavar="TEXT",
             help="Run this as one job, print its answer and stop. The same text resumes its "
-            "unfinished job. - reads standard input.",
+            "unfinished job. With --continue, an answer or a follow-up. - reads standard input.",
         ),
+    ] = None,
+    continues: Annotated[
+        bool,
+        Option("--continue", help="Take up the latest job, with its branch and conversations."),
+    ] = False,
+    job: Annotated[
+        str | None, Option(metavar="ID", help="The job to continue, if not the latest.")
     ] = None,
     to: Annotated[
         str | None,
         Option(metavar="ALIAS", help="Who gets the task. Default: the only lead, or only agent."),
     ] = None,
     budget: Annotated[
-        float | None, Option(metavar="COST", help="End the job once it has cost this much.")
+        float | None, Option(metavar="COST", help="Stop the job once it has cost this much in all.")
     ] = None,
     deadline: Annotated[
         float | None, Option(metavar="SECONDS", help="End the job after this long.")
@@ -66,7 +76,10 @@ def up(
     from callboard.server.project.home import Home
     from callboard.server.project.require_extra import require_extra
 
-    text = _task_text(task, to, budget, deadline, as_json)
+    given = {"--to": to, "--budget": budget, "--deadline": deadline, "--json": as_json or None}
+    if job is not None and not continues:
+        raise BadArgument("--job names a job to continue: give --continue too")
+    text = _task_text(task, continues, given)
     require_extra(extra="agents")
     from callboard.agents.up.run import TeamRun, check_recipient, members_of
     from callboard.agents.up.task import Task, default_recipient
@@ -92,32 +105,37 @@ def up(
     )
     report_warnings(*(f"event='{name}'" for name in _SHOWN_AS_PROGRESS))
     with redirect_stdout(sys.stderr):  # what a Python agent prints is not the answer
-        members, job = members_of(file), None
-        if text is not None:
-            to = default_recipient(settings, members.specs) if to is None else to
+        members, asked = members_of(file), None
+        if text is not None and to is None and not continues:
+            to = default_recipient(settings, members.specs)
+        if to is not None:
             check_recipient(to := to.strip().lower(), members, folder)
-            job = Task(text=text, to=to, budget=budget, deadline=deadline)
-        run = TeamRun(members, file, folder, job)
+        if text is not None or continues:
+            asked = Task(
+                text=text, to=to, budget=budget, deadline=deadline, continues=continues, job=job
+            )
+        run = TeamRun(members, file, folder, asked)
         ending = asyncio.run(run.run(options, partial(_greet, folder)))
     if ending:
-        _print_ending(ending, as_json)
-    if ending and ending.state != "done":
-        raise typer.Exit(FAILED)
+        again = ["callboard", "up", *([] if config == _USUAL_FILE else [config])]
+        again += [f"--{name}={path}" for name, path in (("log", log), ("home", home)) if path]
+        _print_ending(ending, as_json, again, _git_for(members))
+        if ending.state != "done":
+            raise typer.Exit(FAILED)
 
 
-def _task_text(
-    task: str | None, to: str | None, budget: float | None, deadline: float | None, as_json: bool
-) -> str | None:
+def _task_text(task: str | None, continues: bool, given: Mapping[str, object]) -> str | None:
+    """It checks the options that are `given` for the job, too."""
     from callboard.core.base import validation
 
-    given = {"--to": to, "--budget": budget, "--deadline": deadline, "--json": as_json or None}
-    if task is None:
-        if names := [name for name, value in given.items() if value is not None]:
-            raise BadArgument(f"{names[0]} is for one job: give --task too, or leave it out")
-        return None
-    for name, amount in (("--budget", budget), ("--deadline", deadline)):
-        if amount is not None and not validation.amount(name, amount):
+    names = [name for name, value in given.items() if value is not None]
+    if names and task is None and not continues:
+        raise BadArgument(f"{names[0]} is for one job: give --task too, or --continue")
+    for name in {"--budget", "--deadline"}.intersection(names):
+        if not validation.amount(name, given[name]):
             raise BadArgument(f"{name} 0 would end the job at once: give more, or leave it out")
+    if task is None:
+        return None
     if not (text := validation.text("--task", body_of(task))).strip():
         raise BadArgument("--task is empty: say what is to be done")
     return text
@@ -128,23 +146,22 @@ def _greet(home: "Home", server: "ServerInfo") -> None:
     print_error(f"Log: {server.log}")
 
 
-def _print_ending(ending: "Ending", as_json: bool) -> None:
+def _git_for(members: "Members") -> list[str]:
+    """How to run git, from here, on the repository that the agents' worktrees are of."""
+    folder = next((spec.cwd for spec in members.specs.values() if spec.worktree), Path.cwd())
+    return ["git"] if folder.resolve() == Path.cwd() else ["git", "-C", str(folder)]
+
+
+def _print_ending(ending: "Ending", as_json: bool, again: list[str], git: list[str]) -> None:
     """Only the answer goes to standard output, so that it can be piped."""
-    summary = ending.to_json()
+    from callboard.agents.up.summary import summary
+
     if as_json:
-        print_json(summary)
-    elif answer := ending.answer:
-        for line in answer.body.splitlines():
+        print_json(ending.to_json())
+    else:
+        for line in (ending.result or "").splitlines():
             print("\t".join(map(safe, line.split("\t"))))  # a tab is harmless, and code needs it
-        if answer.data is not None:
-            print_line(f"data: {json.dumps(answer.data, ensure_ascii=False)}")
-    if ending.job is None:
-        print_error(f"The task was not started ({ending.reason}). {ending.detail}")
-        return
-    state = f"stopped ({ending.reason})" if ending.state == "running" else job_state(summary)
-    used = "turns {turns}, tokens {tokens}, cost {cost:.10g}".format(**summary)
-    if ending.usage.unpriced:
-        used += f" (without {ending.usage.unpriced} tokens that had no price)"
-    if ending.usage.uncounted:
-        used += f" (without calls of unknown cost: {ending.usage.uncounted})"
-    print_error(f"{ending.job} {state}: {used}. {ending.detail}".rstrip())
+        if ending.data is not None:
+            print_line(f"data: {json.dumps(ending.data, ensure_ascii=False)}")
+    for line in summary(ending, again, git):
+        print_error(line)

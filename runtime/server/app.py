@@ -33,7 +33,7 @@ from .routes.agent import AgentApi
 from .routes.console import Console
 from .routes.mcp import Endpoint
 from .routes.metrics import Metrics
-from .routes.operator import OperatorApi
+from .routes.operator import Handler, OperatorApi
 
 _CHECK_SECONDS = 0.25
 
@@ -113,8 +113,7 @@ class App:
         self._add("GET", "/api/wait", {*AGENTS, Kind.WAIT}, request_response(agent.wait))
         self._add("POST", "/api/charges", {*AGENTS, Kind.WAIT}, request_response(agent.charges))
         self._add("POST", "/api/presence", AGENTS, request_response(agent.presence))
-        for method, path, handler in OperatorApi(runtime, leases, polls).routes():
-            self._add(method, path, {Kind.OPERATOR}, request_response(handler))
+        self.add_operator_routes(OperatorApi(runtime, leases, polls).routes())
         self._add(None, "/", None, _root)
         self._add("GET", "/console", None, request_response(console.page))
         self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
@@ -122,6 +121,10 @@ class App:
         self._add("GET", "/api/console/diff", {Kind.OPERATOR}, request_response(console.diff))
         self._add("GET", "/healthz", None, request_response(_healthy))
         self._add("GET", "/metrics", None, request_response(metrics.scrape))
+
+    def add_operator_routes(self, routes: Iterable[tuple[str, str, Handler]]) -> None:
+        for method, path, handler in routes:
+            self._add(method, path, {Kind.OPERATOR}, request_response(handler))
 
     def drain(self) -> None:
         """End the long polls and refuse new requests, so that a web server can stop at once."""

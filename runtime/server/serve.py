@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from .app import App, create_app
 from .cluster_options import ClusterOptions
 from .config_watcher import Reloader, Warnings, warnings_about
 from .http.guards import AllowedHosts
+from .routes.operator import Handler
 from .user_tools import import_setup, run_setup
 
 Report = Callable[[str], None]
@@ -103,6 +104,7 @@ async def running(
     workers: int = 32,
     close_seconds: float = 10,
     warnings: Warnings = warnings_about,
+    operator_routes: Iterable[tuple[str, str, Handler]] = (),
 ) -> AsyncIterator[Server]:
     """Serves until the block ends. Handlers then have `close_seconds` to finish.
 
@@ -162,6 +164,7 @@ async def running(
                 max_request_bytes=options.max_request_bytes,
                 requests_per_minute=options.requests_per_minute or None,
             )
+            app.add_operator_routes(operator_routes)
             for warning in warnings(ServedBoard(board).view.config):
                 report(warning)
             async with app:

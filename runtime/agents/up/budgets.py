@@ -5,8 +5,9 @@ from math import ceil, inf
 
 from attrs import frozen
 
+from callboard.actors.config import Budget
 from callboard.actors.outcomes import Activity
-from callboard.actors.usage import JobStatus
+from callboard.actors.usage import Counts, JobStatus
 from callboard.actors.view import BoardView
 
 Owners = tuple[str | None, ...]  # aliases, and `None` for the board
@@ -79,3 +80,9 @@ def stall_of(
             return None
         stalls += filter(None, found[1:] or found)
     return min(stalls, key=lambda spent: spent.until, default=None)
+
+
+def spent_part(budget: Budget | None, used: Counts | Budget) -> str | None:
+    """The first of `cost`, `tokens` and `turns` that has nothing left."""
+    limits = ((part, getattr(budget, part, None)) for part in ("cost", "tokens", "turns"))
+    return next((p for p, most in limits if most is not None and getattr(used, p) >= most), None)

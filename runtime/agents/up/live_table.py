@@ -4,13 +4,12 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from callboard.actors.messages import Message
 from callboard.actors.outcomes import Activity, Peer
 from callboard.actors.usage import JobStatus
 from callboard.core.base.terminal import safe
 
 from .progress import AgentProgress, Progress
-from .questions import is_permission
+from .questions import Prompt
 
 _STYLES = {Activity.BUSY: "green", Activity.WAITING: "yellow", Activity.PAUSED: "red"}
 _OTHER_LINES = 7  # the heading, the count of agents left out, the job and the question
@@ -46,24 +45,20 @@ def agent_table(peers: list[Peer], progress: Progress, height: int) -> Renderabl
     return Group(table, Text(f"and {len(peers) - most} more")) if len(peers) > most else table
 
 
-def job_line(job: JobStatus) -> Text:
+def job_line(job: JobStatus) -> str:
     used = job.usage
     tokens = f"{used.tokens} ({used.unpriced} with no price)" if used.unpriced else used.tokens
     cost = f"{used.cost:.4f}{' or more' if used.uncounted else ''}"
-    return Text(f"{job.id}: turns {used.turns}, tokens {tokens}, cost {cost}", "dim")
+    return f"{job.id}: turns {used.turns}, tokens {tokens}, cost {cost}"
 
 
-def prompt(question: Message, others: int, typed: str) -> RenderableType:
-    if is_permission(question):
-        asked = question.data["permission"]
-        about = f"{asked.get('tool')}: {asked.get('summary')}"
-        ask = "Allow it? y, n, or why not"
-    else:
-        about, ask = question.body, "Your answer"
-    more = f" ({others} more to come)" if others else ""
+def dim(line: str) -> Text:
+    return Text(safe(line), "dim")
+
+
+def prompt(asked: Prompt, typed: str) -> RenderableType:
+    more = f" ({asked.others} more to come)" if asked.others else ""
     return Group(
-        Text(
-            safe(f"{question.sender} ({question.id}): {about}"), no_wrap=True, overflow="ellipsis"
-        ),
-        Text.assemble((f"{ask}{more}: ", "bold"), safe(typed), (" ", "reverse")),
+        Text(safe(asked.about), no_wrap=True, overflow="ellipsis"),
+        Text.assemble((f"{asked.ask}{more}: ", "bold"), safe(typed), (" ", "reverse")),
     )

@@ -3,9 +3,10 @@
 import asyncio
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,8 +22,8 @@ from callboard.models.loops import in_task
 from callboard.server.project.require_extra import MissingExtra
 from callboard.server.user_tools import blaming
 
-from .display import say
 from .gate import Gate, Handler
+from .terminal import say_lines
 
 _CLASSES = {"claude": "ClaudeCode", "codex": "Codex", "acp": "Acp"}
 _EXTRA_MODULES = ("acp", "genai_prices")
@@ -72,7 +73,7 @@ class Members:
             raise ConfigError("\n".join(lines))
         return unknown
 
-    async def try_workspace(self, runtime: AsyncRuntime) -> None:
+    async def try_workspace(self, runtime: AsyncRuntime, say: Callable[[str], None]) -> None:
         """Raises `ConfigError` if `setup` or `test` cannot run."""
         own = [self._programs[alias].settings for alias, s in self.specs.items() if s.worktree]
         if own:
@@ -83,7 +84,7 @@ class Members:
             board = operations_of(runtime.operator).live
             agents = [(Repository.at(settings.cwd), settings) for settings in own]
             for project in Project.all_of(board.engine.view.config.workspace, agents):
-                board.first_runs |= await first_run(board, project, _say_lines)
+                board.first_runs |= await first_run(board, project, partial(say_lines, to=say))
 
     async def join(self, runtime: AsyncRuntime, gate: Gate) -> None:
         """Every card is on the board before any handler runs, since it may write to a peer."""
@@ -134,7 +135,7 @@ class Members:
             from callboard.agents.workspace.keeper import Keeper
 
             if (keeper := Keeper.of(operations_of(runtime.operator).engine)) and keeper.loose_work:
-                _say_lines(keeper.loose_work)
+                say_lines(keeper.loose_work)
 
 
 def unknown_costs(unknown: Mapping[str, str], config: Config, job_budget: bool) -> Iterator[str]:
@@ -175,8 +176,3 @@ def _function_of(spec: AgentSpec) -> Handler:
 
 def _concurrency_of(spec: AgentSpec) -> int:
     return _JOBS_AT_ONCE if spec.worktree else spec.concurrency
-
-
-def _say_lines(text: str) -> None:
-    for line in text.split("\n"):
-        say(line)

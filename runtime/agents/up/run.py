@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument, ConfigError
@@ -16,118 +18,190 @@ from callboard.server.config_watcher import warnings_about
 from callboard.server.project.home import AlreadyServing, Home, ServerInfo
 
 from . import aliases
-from .display import Display, say
+from .display import Display
+from .ending import Ending
 from .gate import Gate
+from .guest import GuestRun, check_same_team
 from .members import Members, unknown_costs
-from .task import Ending, Task, TaskRun, unfinished
+from .notify import Notifier
+from .questions import Questions
+from .routes import routes
+from .task import NOTHING_TO_CONTINUE, Task, unfinished
+from .task_run import TaskRun
+from .tasks import Tasks
+from .team import Team
+from .terminal import Terminal, say, say_lines
+
+_RETRY_SECONDS = 0.2
 
 
 class TeamRun:
     def __init__(self, members: Members, file: Path, home: Home, task: Task | None) -> None:
-        """It checks all that it can, and writes nothing."""
-        if other := home.running_server():
-            raise AlreadyServing(
-                f"a server is already running for {home.path} at {other.url} (pid {other.pid}): "
-                "stop it with callboard down, which keeps its mail, or give this one its own --home"
-            )
-        aliases.check_free(home, members.specs)
         self._members = members
         self._file = file
         self._home = home
         self._task = task
-        self._unknown_costs = members.check()
+        self._unknown_costs: dict[str, str] | None = None
         self._stop = asyncio.Event()
-        self._signalled = False
-        self._display: Display | None = None
+        self._signal: signal.Signals | None = None
+        self._terminal = Terminal()
+        self._tasks: Tasks | None = None
 
     async def run(
         self, options: serve.Options, on_listening: Callable[[ServerInfo], None]
     ) -> Ending | None:
+        """It runs the agents, unless another `up` does. If that one goes, this takes over."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+        while True:
+            if other := self._home.running_server():
+                if ending := await self._follow_at(other, options.log):
+                    return ending
+            else:
+                try:
+                    return await self._host(options, on_listening)
+                except AlreadyServing:  # another is starting or stopping
+                    if self._task is None or self._stop.is_set():
+                        raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow_at(self, other: ServerInfo, log: Path) -> Ending | None:
+        if self._task is None:
+            raise AlreadyServing(
+                f"a server is already running for {self._home.path} at {other.url} (pid "
+                f"{other.pid}): give it a job with --task, or stop it with callboard down, "
+                "which keeps its mail"
+            )
+        check_same_team(other, self._file, log)
+        guest = GuestRun(self._task, self._home, self._terminal, self._stop)
+        ending = await guest.follow(other)
+        if ending is None and guest.task != self._task:
+            say(f"That `up` has gone, so this one goes on with {guest.task.job}.")
+        self._task = guest.task
+        return ending
+
+    async def _host(
+        self, options: serve.Options, on_listening: Callable[[ServerInfo], None]
+    ) -> Ending | None:
+        if self._unknown_costs is None:  # it checks all that it can before it writes anything
+            aliases.check_free(self._home, self._members.specs)
+            if self._task and self._task.continues and not options.log.exists():
+                raise BadArgument(NOTHING_TO_CONTINUE)
+            self._unknown_costs = await asyncio.to_thread(self._members.check)
         async with serve.running(
             options,
             self._home,
-            _say_lines,
+            say_lines,
             workers=self._members.workers,
             close_seconds=0,
             warnings=self._warnings,
+            operator_routes=routes(lambda: self._tasks),
         ) as server:
             on_listening(server.info)
-            return await self._run_agents(server)
+            return await self._run_team(server)
 
-    async def _run_agents(self, server: serve.Server) -> Ending | None:
-        runtime, board = server.board, ServedBoard(server.board)
-        gate = Gate(board)
-        for line in await aliases.retire_earlier(runtime, self._home, self._members.specs):
+    async def _run_team(self, server: serve.Server) -> Ending | None:
+        runtime, board, home = server.board, ServedBoard(server.board), self._home
+        for line in await aliases.retire_earlier(runtime, home, self._members.specs):
             say(line)
-        job = TaskRun(self._task, runtime, gate, say) if self._task else None
-        if job and not job.prepare():
-            return await job.ending()
-        if not await self._try_workspace(server):
-            return await job.ending() if job else None
-        if not job and (left := board.read(lambda view: list(unfinished(view)))):
-            say(f"Going on with {', '.join(left)}.")
-        self._display = display = Display(
-            runtime, self._home, gate, lambda: job.job if job else None
+        notifier = Notifier(self._file, board, say)
+        try_workspace = partial(self._members.try_workspace, runtime)
+        team = Team(runtime, board, Gate(board), notifier, self._members.specs, try_workspace)
+        questions = Questions(
+            runtime, home, asked_here=self._terminal.is_live, shows=lambda j: j not in team.aside
         )
-        async with display.showing():
-            tasks = [asyncio.create_task(display.keep_current())]
-            try:
-                await self._members.join(runtime, gate)
-                if job:
-                    tasks.append(asyncio.create_task(job.follow()))
-                else:
-                    say(
-                        f"Running {', '.join(self._members.specs)}, until Ctrl-C or callboard down."
-                    )
-                    say("Give them work with: callboard start ALIAS TEXT")
-                for task in tasks:
-                    task.add_done_callback(lambda _: self._stop.set())
-                await server.until(self._stop)
-            finally:
-                gate.stopping = True
-                done = [task for task in tasks if not task.cancel()]
-                await self._members.stop(runtime)
-            for task in done:
-                task.result()
-        if not job and (left := board.read(lambda view: list(unfinished(view)))):
-            say(f"Unfinished, and kept: {', '.join(left)}. Run the same command to go on.")
-        return await job.ending() if job else None
+        own = TaskRun(self._task, team, questions, say) if self._task else None
+        left = board.read(lambda view: ", ".join(unfinished(view, but=own.job if own else None)))
+        if own:
+            team.set_aside(None)
+        if own and left:
+            say(
+                f"Unfinished, and not run beside this task: {left}. Go on with one by "
+                "--continue --job ID, or with all by an `up` with no --task. "
+                "To drop one while `up` runs: callboard cancel ID"
+            )
+        elif left:
+            say(f"Going on with {left}.")
+        self._tasks = tasks = Tasks(team, home)
+        await runtime.subscribe(notifier.record)
+        await runtime.subscribe(tasks.record)
+        display = Display(
+            runtime, self._terminal, questions, team.gate, lambda: own.job if own else None
+        )
+        # A job that is taken up has its branch already, whatever the checkout now has.
+        if not (own and own.job):
+            await self._unless_stopped(server, try_workspace(say))
+        if not self._stop.is_set():
+            async with display.showing():
+                await self._run_agents(server, team, tasks, display, own)
+        if self._signal is signal.SIGTERM:  # as from `callboard down`, which is to stop them all
+            await tasks.dismiss_guests()
+        if not own and (left := board.read(lambda view: ", ".join(unfinished(view)))):
+            say(f"Unfinished, and kept: {left}. Run the same command to go on.")
+        return await own.ending() if own else None
 
-    async def _try_workspace(self, server: serve.Server) -> bool:
-        """False if `up` was stopped meanwhile."""
-        trying = asyncio.create_task(self._members.try_workspace(server.board))
-        stopping = asyncio.create_task(server.until(self._stop))
-        await asyncio.wait([trying, stopping], return_when=asyncio.FIRST_COMPLETED)
-        is_stopped = trying.cancel()
-        stopping.cancel()
-        await asyncio.wait([trying, stopping])
-        for task in (trying, stopping):
-            if not task.cancelled():
-                task.result()
-        return not is_stopped
+    async def _unless_stopped(self, server: serve.Server, work: Coroutine[Any, Any, None]) -> None:
+        working = asyncio.create_task(work)
+        tasks = working, asyncio.create_task(server.until(self._stop))
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            self._stop.set()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        if not working.cancelled():
+            working.result()
+
+    async def _run_agents(
+        self, server: serve.Server, team: Team, tasks: Tasks, display: Display, own: TaskRun | None
+    ) -> None:
+        work = [asyncio.create_task(each.keep_current()) for each in (display, tasks)]
+        try:
+            await self._members.join(team.runtime, team.gate)
+            if own:
+                work.append(asyncio.create_task(_until_all_are_done(tasks, own)))
+            else:
+                say(f"Running {', '.join(self._members.specs)}, until Ctrl-C or callboard down.")
+                say("Give them work with: callboard up --task TEXT")
+            team.ready.set()
+            for task in work:
+                task.add_done_callback(lambda _: self._stop.set())
+            await server.until(self._stop)
+        finally:
+            team.gate.stopping = True
+            done = [task for task in work if not task.cancel()]
+            tasks.stop_following()
+            await self._members.stop(team.runtime)
+        for task in done:
+            task.result()
 
     def _on_signal(self, number: signal.Signals) -> None:
         # A terminal that closes may send its hangup twice.
-        if self._signalled and number is not signal.SIGHUP:
-            if self._display:
-                self._display.restore_terminal()
+        if self._signal and number is not signal.SIGHUP:
+            self._terminal.restore()
             say("Stopped at once. The next `up` goes on with what is unfinished.")
             os._exit(1)
-        self._signalled = True
+        self._signal = number
         self._stop.set()
         say("Stopping, and keeping what is unfinished. Ctrl-C again exits at once.")
 
     def _warnings(self, config: Config) -> Iterator[str]:
         job_budget = self._task is not None and self._task.budget is not None
-        yield from unknown_costs(self._unknown_costs, config, job_budget)
+        has_budget = job_budget or bool(config.job_budget and config.job_budget.cost is not None)
+        yield from unknown_costs(self._unknown_costs or {}, config, has_budget)
         if aliases.outside_agents(self._home):
             yield from warnings_about(config)
         with suppress(ConfigError):  # reloading it reports that
             if load_agents(self._file) != self._members.specs:
                 yield "warning: the file's agents have changed: run `up` again to use them"
+
+
+async def _until_all_are_done(tasks: Tasks, own: TaskRun) -> None:
+    await tasks.add(own)
+    if others := tasks.jobs_of_guests():
+        say(f"Staying for {', '.join(others)}, which another `up` has given to this one.")
+    await tasks.until_guests_are_done()
 
 
 def members_of(file: Path) -> Members:
@@ -145,8 +219,3 @@ def check_recipient(to: str, members: Members, home: Home) -> None:
         raise BadArgument(
             f"no agent has the alias {to!r}: give --to one of {', '.join(sorted(known))}"
         )
-
-
-def _say_lines(text: str) -> None:
-    for line in text.split("\n"):
-        say(line)

@@ -18,16 +18,13 @@ from .inbound import read_inbound
 from .load import Field, Fields, suggestion
 
 _RUNS = ("claude", "codex", "acp", "python")
-_COMMON_KEYS = ("title", "role", "skills", "groups", "inbound", "timeout")
-_PROGRAM_KEYS = (
-    *("command", "model", "prompt", "allow", "env", "cwd", "worktree"),
-    *("idle", "permission_timeout"),
-)
+_COMMON_KEYS = ("title", "role", "skills", "groups", "inbound", "timeout", "permission_timeout")
+_PROGRAM_KEYS = ("command", "model", "prompt", "allow", "env", "cwd", "worktree", "idle")
 _PYTHON_KEYS = ("handler", "retries", "concurrency")
 _SESSION_KEYS = ("budget", "limits")
 _SHELL_OPERATORS = frozenset(("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"))
 _IDLE_SECONDS = 300.0
-_PERMISSION_SECONDS = 300.0
+PERMISSION_SECONDS = 300.0
 
 
 @frozen(kw_only=True)
@@ -48,7 +45,7 @@ class AgentSpec:
     worktree: bool = False
     timeout: float | None = None
     idle: float | None = _IDLE_SECONDS
-    permission_timeout: float | None = _PERMISSION_SECONDS
+    permission_timeout: float | None = PERMISSION_SECONDS
     handler: str | None = None  # module:function
     retries: int = 0
     concurrency: int = 1
@@ -85,7 +82,7 @@ def _read_agent(alias: str, node: Field, config: Config) -> AgentSpec:
         worktree=fields["worktree"].flag(),
         timeout=_read_seconds(fields["timeout"], None),
         idle=_read_seconds(fields["idle"], _IDLE_SECONDS),
-        permission_timeout=_read_seconds(fields["permission_timeout"], _PERMISSION_SECONDS),
+        permission_timeout=_read_seconds(fields["permission_timeout"], PERMISSION_SECONDS),
         handler=fields["handler"].name(_handler_of) or None,
         retries=fields["retries"].integer(),
         concurrency=fields["concurrency"].integer(1, least=1),

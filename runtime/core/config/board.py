@@ -19,7 +19,7 @@ from .catalog import load_catalog, read_catalog
 from .groups import read_default_topology, read_groups
 from .inbound import read_inbound
 from .load import Field, Source, load, load_value, suggestion
-from .workspace import read_workspace
+from .workspace import read_shell_command, read_workspace
 
 __all__ = [
     "ConfigSource",
@@ -27,6 +27,7 @@ __all__ = [
     "load_config",
     "load_config_and_agents",
     "load_inbound",
+    "load_notify",
     "read_config",
     "read_inbound",
     "ready_made",
@@ -73,6 +74,16 @@ def load_config_and_agents(source: ConfigSource) -> tuple[Config, dict[str, Agen
     return load(source, _read_settings, kind="config")
 
 
+def load_notify(source: Source) -> str | None:
+    """It is no part of a `Config`, which is logged, because it may hold a secret address."""
+
+    def read(node: Field) -> str | None:
+        found = node.entries().get("notify")
+        return None if found is None else read_shell_command(found)
+
+    return load(source, read, kind="config")
+
+
 def read_config(node: Field) -> Config:
     """A scenario's `config`: inline, a ready-made name, or a path relative to the scenario."""
     if node.is_mapping or node.is_null:
@@ -106,7 +117,9 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         "tools",
         "agents",
         "workspace",
+        "notify",
     )
+    read_shell_command(fields["notify"])  # only for its problems: see `load_notify`
     default_topology = read_default_topology(fields["default_topology"])
     sessions = fields["sessions"].entries(session_alias_of)
     config = Config(

@@ -177,7 +177,7 @@ class Home:
             where = f" at {other.url} (pid {other.pid})" if other else ""
             raise AlreadyServing(
                 f"a server is already running for {self.path}{where}: "
-                "stop it first, or give this one its own --home"
+                "stop it first, with callboard down"
             ) from None
         try:
             yield

@@ -1,21 +1,19 @@
 """`callboard up`, as a process of its own, with agents that are Python functions."""
 
-import json
 import os
-import pty
 import re
 import signal
 import subprocess
 import sys
 import termios
-import threading
-from contextlib import suppress
+from contextlib import closing
 
 import psutil
 import pytest
-from serving import PATIENCE, callboard, environment, eventually
+from serving import environment
+from up_runs import Project
 
-from callboard.server.project.home import FOLDER, Home
+from callboard.server.project.home import FOLDER
 
 pytestmark = pytest.mark.integration
 
@@ -95,99 +93,10 @@ def model_asks(session, message):
 STAR = {"groups": {"team": {"topology": "star", "lead": "lead"}}}
 
 
-class Up:
-    def __init__(self, folder, arguments, terminal):
-        self._shown = b""
-        self.keys, other_end = pty.openpty() if terminal else os.pipe()
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "callboard", "up", "--port=0", *arguments],
-            cwd=folder,
-            env=environment(TERM="xterm", COLUMNS="200", LINES="30"),
-            stdin=other_end if terminal else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=other_end,
-            text=True,
-        )
-        os.close(other_end)
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-
-    def _read(self):
-        with suppress(OSError):
-            while data := os.read(self.keys, 65536):
-                self._shown += data
-
-    @property
-    def shown(self):
-        return self._shown.decode(errors="replace")
-
-    def sees(self, pattern):
-        eventually(lambda: re.search(pattern, self.shown) or not self._reader.is_alive(), pattern)
-        found = re.search(pattern, self.shown)
-        assert found, self.shown
-        return found
-
-    def ends(self, status):
-        self.output = self.process.communicate(timeout=PATIENCE)[0]
-        self._reader.join(PATIENCE)
-        assert self.process.returncode == status, self.shown
-        assert "Traceback" not in self.shown
-        return self
-
-    @property
-    def job(self):
-        return self.sees(r"(?:Started|Resuming) (m\d+)")[1]
-
-    @property
-    def json(self):
-        return json.loads(self.output)
-
-
-class Project:
-    def __init__(self, folder):
-        self.folder = folder
-        self.runs = []
-        (folder / "crew.py").write_text(HANDLERS)
-
-    def write(self, config=None, **agents):
-        agents = {
-            alias: {"run": "python", "handler": f"crew:{each}"} if isinstance(each, str) else each
-            for alias, each in agents.items()
-        }
-        (self.folder / "team.yaml").write_text(json.dumps({**(config or {}), "agents": agents}))
-
-    def up(self, *arguments, terminal=False):
-        self.runs.append(Up(self.folder, arguments, terminal))
-        return self.runs[-1]
-
-    def command(self, *arguments):
-        done = callboard(self.folder, *arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    @property
-    def calls(self):
-        path = self.folder / "calls"
-        return path.read_text().splitlines() if path.exists() else []
-
-    def interrupted(self, *arguments, how=signal.SIGINT):
-        before, up = len(self.calls), self.up(*arguments)
-        # The charge is shown before its `once` has ended, and a kill there runs the step again.
-        eventually(lambda: len(self.calls) > before, "the end of the paid step")
-        up.process.send_signal(how)
-        return up.ends(-how if how == signal.SIGKILL else 1)
-
-
 @pytest.fixture
 def project(tmp_path):
-    Home(tmp_path / FOLDER).create()
-    project = Project(tmp_path)
-    yield project
-    for up in project.runs:
-        up.process.kill()
-        up.process.wait()
-        up.process.stdout.close()
-        os.close(up.keys)
+    with closing(Project(tmp_path, HANDLERS)) as project:
+        yield project
 
 
 def test_a_task_goes_to_the_lead_and_runs_anew_once_it_is_done(project):
@@ -202,6 +111,8 @@ def test_a_task_goes_to_the_lead_and_runs_anew_once_it_is_done(project):
         "state": "done",
         "reason": None,
         "result": "led SHIP\tIT",
+        "branch": None,
+        "tests": None,
         "turns": 3,
         "tokens": 15,
         "cost": 0.75,
@@ -218,7 +129,7 @@ def test_a_failed_job_says_why(project):
     project.write(worker="worker")
     up = project.up("--task", "fail", "--json").ends(1)
     assert (up.json["state"], up.json["reason"], up.json["result"]) == ("failed", "failed", None)
-    assert "no model is called gpt-0" in up.shown.splitlines()[-1]
+    assert "no model is called gpt-0" in up.shown.splitlines()[-2]
 
 
 @pytest.mark.parametrize(("flag", "reason"), [("--budget", "budget"), ("--deadline", "deadline")])
@@ -232,11 +143,11 @@ def test_the_tasks_own_limit_ends_it(project, flag, reason):
 def test_the_same_task_resumes_its_job(project, how):
     project.write(solo="slow")
     first = project.interrupted("--task", "slow", "--budget", "2", how=how)
-    assert how == signal.SIGKILL or "The job is kept. Run the same command" in first.shown
+    assert how == signal.SIGKILL or f"--continue --job {first.job}\n" in first.shown
     (project.folder / "go").touch()
     second = project.up("--task", "slow", "--budget", "9", "--json").ends(0)
     assert (second.json["job"], second.json["cost"]) == (first.job, 0.5)
-    assert "It keeps its budget of 2" in second.shown
+    assert "is now cost 9 in all" in second.shown
 
 
 @pytest.mark.parametrize(
@@ -261,7 +172,7 @@ def test_an_agent_that_is_interrupted_while_it_asks_has_not_failed(project):
     assert (ended["job"], ended["result"], ended["cost"]) == (first.job, "led did slow", 1)
 
 
-def test_a_lower_budget_on_resuming_stops_the_run_and_keeps_the_job(project):
+def test_a_total_that_is_already_spent_keeps_the_job_and_runs_nothing(project):
     project.write(solo="slow")
     project.interrupted("--task", "slow")
     ended = project.up("--task", "slow", "--budget", "0.5", "--json").ends(1).json
@@ -357,7 +268,7 @@ def test_a_terminal_asks_and_drops_the_questions_that_are_over(project):
 def test_a_models_question_outlasts_a_stop_and_is_answered_at_a_terminal(project):
     project.write(solo="model_asks")
     up = project.up("--task", "x")
-    up.sees(r"asks you .*\n.*Which colour\?\n.*To answer: .*\n.*It waits until you do")
+    up.sees(r"asks you .*\n.*Which colour\?\n.*To answer: .*\n.*--decline")
     up.process.send_signal(signal.SIGINT)
     up.ends(1)
     up = project.up("--task", "x", terminal=True)
@@ -388,6 +299,8 @@ def test_an_agent_of_an_earlier_file_is_named_and_an_alias_with_a_token_is_refus
         ({}, [], "has no agents"),
         ({"a": "quiet"}, ["missing.yaml"], "callboard init"),
         ({"a": "quiet"}, ["--budget", "1"], "give --task too"),
+        ({"a": "quiet"}, ["--job", "m1"], "give --continue too"),
+        ({"a": "quiet"}, ["--continue"], "no job to continue"),
         ({"a": "quiet"}, ["--task", " "], "--task is empty"),
         ({"a": "quiet"}, ["--task", "x", "--budget", "nan"], "--budget"),
         ({"a": "quiet"}, ["--task", "x", "--to", "b"], "give --to one of a"),
