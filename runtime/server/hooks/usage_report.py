@@ -62,12 +62,30 @@ class UsageReporter:
         self._file = StateFile(home, f"usage-{alias}", _Record)
 
     def follow(self, program: Program, transcript: Path, since: float) -> None:
+        name = str(transcript)
+        taken = {} if name in self._file.read().transcripts else self._take_over(transcript)
         with self._file.editing() as record:
-            known, name = record.transcripts, str(transcript)
+            known = record.transcripts
+            known |= taken
             progress = known.pop(name, None) or _Progress(program, since)
             known[name] = progress
             for oldest in list(known)[:-_MOST_TRANSCRIPTS]:
                 del known[oldest]
+
+    def _take_over(self, transcript: Path) -> dict[str, _Progress]:
+        """A conversation may be resumed under another alias, and then only that one reads on."""
+
+        def names_in(record: _Record) -> list[str]:
+            own = {transcript, transcript.with_suffix("")}  # the folder has its subagents' files
+            return [n for n in record.transcripts if own & {Path(n), *Path(n).parents}]
+
+        taken: dict[str, _Progress] = {}
+        for path in self._home.path.glob("usage-*.json"):
+            other = StateFile(self._home, path.stem, _Record)
+            if path.stem != f"usage-{self._alias}" and names_in(other.read()):
+                with other.editing() as record:
+                    taken |= {name: record.transcripts.pop(name) for name in names_in(record)}
+        return taken
 
     def send(self) -> None:
         """Includes what a killed client left unreported. With no server, it is kept for later."""

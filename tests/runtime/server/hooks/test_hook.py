@@ -32,10 +32,10 @@ def send(server, text="a task"):
     assert server.call(server.peer, "peer_send", to="api", message=text)["ok"]
 
 
-def hook(project, event, *options, session="one", **more):
+def hook(project, event, *options, session="one", alias="api", **more):
     given = {"hook_event_name": event, "session_id": session, **more}
     given.setdefault("transcript_path", str(project.folder / f"{session}.jsonl"))
-    arguments = "wait", "--hook", "--alias", "api", "--timeout", "0", *options
+    arguments = "wait", "--hook", "--alias", alias, "--timeout", "0", *options
     done = project.command(*arguments, input=json.dumps(given), PATH=str(project.folder))
     assert done.returncode in (0, 2), done.stderr
     return done.returncode
@@ -137,6 +137,25 @@ def test_what_a_killed_client_left_unreported_is_charged_by_the_next(server, pro
     append(project.folder / "one.jsonl", reply("a", 5))
     hook(project, "SessionStart", session="two")
     assert tokens(server) == 1105
+
+
+def test_a_conversation_that_goes_on_under_another_alias_is_charged_once(server, project):
+    main, subagent = project.folder / "one.jsonl", project.folder / "one/subagents/agent-1.jsonl"
+    server.call(server.peer, "peer_list")
+    append(main, reply("a", 1))
+    append(subagent, reply("b", 2))
+    hook(project, "SubagentStop", agent_transcript_path=str(subagent))
+    hook(project, "SessionStart", alias="peer")
+    append(main, reply("c", 10))
+    append(subagent, reply("d", 20))
+    hook(project, "Stop", alias="peer")
+    hook(project, "SessionStart", session="two")
+    assert tokens(server) == 1101 + 1102
+    append(main, reply("e", 100))
+    hook(project, "Stop")
+    hook(project, "SessionStart", session="three", alias="peer")
+    assert tokens(server) == 1101 + 1102 + 1200
+    assert server.run(server.board.usage()).sessions["peer"].tokens == 1110 + 1120
 
 
 @pytest.mark.parametrize("prices", [{}, {"m": {"input": 1, "output": 1}}])
