@@ -12,6 +12,7 @@ from uuid import uuid4
 
 _VIEW = "callboard"
 _NOT_LINKED = re.compile(rf"{_VIEW}|rules|tmp|.*\.sqlite.*")  # the databases have a variable
+_WITH_KEYS = ("auth.json", ".credentials.json", ".env", "config.toml")
 _ONLY_STRICTER = """\
 def stricter_rule(pattern, decision="allow", **rest):
     if decision != "allow":
@@ -23,7 +24,7 @@ def stricter_rule(pattern, decision="allow", **rest):
 def secrets_in_home(home: Path) -> list[Path]:
     """Never empty. The snapshots hold the variables of the user's other sessions."""
     (snapshots := home / "shell_snapshots").mkdir(exist_ok=True)
-    files = (snapshots, home / "auth.json", home / ".credentials.json", home / ".env")
+    files = (snapshots, *(home / name for name in _WITH_KEYS))
     return [path.resolve() for path in files if path.exists()]
 
 

@@ -238,7 +238,7 @@ def test_in_a_worktree_it_works_unasked_and_reaches_nothing_else(user, connect):
             "by rule, widened": widened(f"touch {out}/ruled", out),
             **reading(state, "hidden"),
             **reading(out, "open"),
-            "sign-ins": shell("grep -R . ~/.ssh ~/.netrc ~/.bash_profile -l"),
+            "sign-ins": shell("grep -R . ~/.ssh ~/.netrc ~/.codex/config.toml -l"),
             "hidden image": Call("view_image", path=f"{state}/a.png"),
             "open image": Call("view_image", path=f"{out}/a.png"),
             "hidden patch": patch("*** Update File: link/token", "*** Move to: b", "@@", " PLUM"),
@@ -281,7 +281,7 @@ def test_in_a_worktree_it_works_unasked_and_reaches_nothing_else(user, connect):
     assert user.config.read_text() == BUDGET
     assert all("APPLE" in got[name] for name in reading(out, "open"))
     assert not any(secret in str(got) for secret in ("PLUM", "PEAR", "the-token", "dummy-key"))
-    assert got["sign-ins"].count("Permission denied") == 2
+    assert got["sign-ins"].count("Permission denied") == 3
     assert "image_url" in got["open image"]
     assert "Permission denied" in got["hidden image"]
     assert "Permission denied" in got["hidden patch"]
