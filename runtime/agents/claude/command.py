@@ -23,7 +23,8 @@ SIGN_IN = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
 _CHECK_SECONDS = 60
 _ABOUT_THE_SANDBOX = (
     "In the sandbox, commands have no network, and git can only read. `dangerouslyDisableSandbox` "
-    "stops your work until a person answers, so use it only if the task cannot be done without."
+    "stops your work until a person answers, so use it only if the task cannot be done without. "
+    "The empty dotfiles that commands see, such as .bashrc, are the sandbox's own: leave them."
 )
 
 # Each of these features makes model requests that no mail asked for.

@@ -371,6 +371,8 @@ def test_what_an_agent_left_in_its_worktree_does_not_run_outside_the_sandbox(sce
         bash("cat .env"),
         bash("rm src/app.py > log"),
     )
+    scene.start(in_worktree=True, cwd=inner)  # as if it had run `git init` in its own folder
+    scene.turn(read(inner / "new"), write(inner / "new"), bash("true"))
     scene.close()
     assert not list(ran.iterdir())
     assert not [each for each in results if STATE in each]
