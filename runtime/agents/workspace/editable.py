@@ -1,4 +1,4 @@
-"""Finds the folders that a Python from outside the worktree imports, by an editable install."""
+"""How a Python project is installed, which decides whose code its tests import."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from .environment import away_from
 
@@ -26,7 +27,7 @@ print(json.dumps(places))
 
 
 def imported_from(folder: Path, command: str, checkout: Path, env: Mapping[str, str]) -> list[Path]:
-    """Those in `folder`, for each Python that `command` may run. It runs none of a worktree's."""
+    """The places in `folder` that a Python of the user's imports, if `command` may run that one."""
     outside = away_from(checkout, {k: v for k, v in env.items() if k != "PYTHONPATH"})
     places = (
         Path(place).resolve()
@@ -34,6 +35,17 @@ def imported_from(folder: Path, command: str, checkout: Path, env: Mapping[str, 
         for place in _places_of(python, checkout, outside)
     )
     return [place for place in dict.fromkeys(places) if place.is_relative_to(folder)]
+
+
+def is_installed_as_a_copy(folder: Path) -> bool:
+    """Whether a virtualenv in `folder` has the project that is there, and not as editable."""
+    for file in folder.glob("*/lib/python*/site-packages/*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError, KeyError):
+            origin = json.loads(file.read_bytes())
+            source = Path(unquote(urlsplit(origin["url"]).path))
+            if not origin["dir_info"].get("editable") and source.resolve() == folder.resolve():
+                return True
+    return False
 
 
 def _pythons(command: str, path: str) -> Iterator[str]:

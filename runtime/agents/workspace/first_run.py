@@ -7,6 +7,7 @@ from callboard.actors.names import listed
 from callboard.core.operations.live_board import LiveBoard
 from callboard.models.loops import off_the_loop
 
+from .editable import is_installed_as_a_copy
 from .project import Project, SetupFailed
 from .sandbox import why_no_sandbox
 from .trial import trial_worktree
@@ -74,6 +75,11 @@ async def _try(
         )
     if not project.test:
         return ""
+    if await off_the_loop(is_installed_as_a_copy, worktree.top / project.folder):
+        raise ConfigError(
+            f"workspace.setup (`{project.setup}`) installs a copy of the project, so the tests "
+            "would pass whatever the agents change. Install it as editable: pip install -e ."
+        )
     if why := await off_the_loop(why_no_sandbox):
         say(f"warning: you will be asked before each run of a job's tests, since {why}")
         outcome = await project.run_tests_unconfined(worktree)  # it is the user's own code

@@ -73,3 +73,24 @@ def test_two_jobs_run_at_once_in_one_agents_worktrees(team, run):
     names = [each.name for each in team.events(events.BranchOpened)]
     assert [changed_in(team, name) for name in names] == [["one"], ["two"]]
     assert team.charged("api") == team.model.tokens("api")
+
+
+@pytest.mark.parametrize("run", ["claude", "codex"])
+def test_a_retry_has_the_work_and_the_conversation_after_the_worktrees_have_gone(team, run):
+    team.add("api", run, worktree=True)
+    team.configure()
+    team.script("api", shell(run, "echo x > half"), held := Held())
+    team.callback(held.release)
+    up = team.up()
+    up.await_text("Running api")
+    up.command("start", "api", "build it")
+    held.await_request()
+    [opened] = team.events(events.BranchOpened)
+    up.command("cancel", opened.job)
+    up.until(lambda: team.events(events.BranchClosed))
+    assert not any((team.folder / ".callboard-worktrees").iterdir())
+    team.script("api", shell(run, "cp half whole"))
+    up.command("retry", opened.job)
+    up.until(lambda: len(team.events(events.BranchClosed)) == 2)
+    assert changed_in(team, opened.name) == ["half", "whole"]
+    assert bodies_in(team.model.requests[-1]) == ["build it", "build it"]

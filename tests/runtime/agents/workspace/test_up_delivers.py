@@ -116,6 +116,17 @@ def test_a_setup_that_installs_into_the_users_python_stops_it(team, tmp_path):
     assert not team.model.requests
 
 
+@pytest.mark.parametrize("editable", ["false", "true"])
+def test_a_setup_that_installs_a_copy_of_the_project_stops_it(team, editable):
+    about = ".venv/lib/python3/site-packages/app-1.dist-info"
+    origin = f'{{"url": "file://%s", "dir_info": {{"editable": {editable}}}}}'
+    setup = f"mkdir -p {about}; printf '{origin}' $PWD > {about}/direct_url.json"
+    configure(team, setup=setup, test="no-such-program")
+    up = team.up("--task", "build it")
+    up.ending(2)
+    assert ("a copy of the project" in " ".join(up.progress.split())) == (editable == "false")
+
+
 def test_it_tells_of_red_tests_uncommitted_work_and_filters_and_goes_on(team):
     configure(team, test="cat built")
     commit(team.folder, ".gitattributes")
