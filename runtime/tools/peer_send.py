@@ -57,7 +57,7 @@ def peer_send(
         validation.refuse_blank(message)
     message, is_unmarked = validation.text("message", message), False
     may_ask = session.in_turn() and mode != Mode.CONTEXT and not question
-    if may_ask and (yield from _writes_back(session, to)):
+    if may_ask and ((yield from _writes_back(session, to)) or (yield from _is_heard(session, to))):
         if is_unmarked := bool(_OPENS_WITH_QUESTION.match(message)):
             question = True
         elif question is None and _ENDS_WITH_QUESTION.search(message[-16:]):
@@ -96,6 +96,14 @@ def _writes_back(session: SessionOperations, to: str) -> Operation[bool]:
     if mail is None or mail.letter.ask or mail.letter.starts:
         return False
     return OPERATOR != mail.message.sender == validation.address(to)
+
+
+def _is_heard(session: SessionOperations, to: str) -> Operation[bool]:
+    """Whether it writes to the operator, in a job that `up` keeps until it is answered."""
+    if validation.address(to) != OPERATOR:
+        return False
+    cause, is_attended = session.cause(), session.live.handlers.is_attended
+    return (yield from agent.query(session, lambda view: is_attended(view.running_job_of(cause))))
 
 
 def _result(outcome: Outcome) -> ToolResult:
