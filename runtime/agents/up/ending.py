@@ -37,7 +37,7 @@ class Ending:
     branch: str | None = None
     tests: str | None = None
     why_no_tests: str = ""
-    diffstat: str | None = None  # `None` while its worktrees are there, and "" for no change
+    diffstat: str | None = None  # with any work that is not merged; `None` until it is closed
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -111,8 +111,7 @@ def _with_branch(ending: Ending, id: str, log: Path) -> Ending:
                     ran = event.result or event.reason
                     ending = evolve(ending, why_no_tests="" if ran else event.detail)
                 elif isinstance(event, ev.BranchClosed) and event.job == id:
-                    stat = event.diffstat or "(its commits cancel out)"
-                    ending = evolve(ending, diffstat=stat if event.commit else "")
+                    ending = evolve(ending, diffstat=event.diffstat)
                 elif isinstance(event, ev.JobRetried) and event.terms.id == id:
                     ending = evolve(ending, diffstat=None, why_no_tests="")
     return ending

@@ -52,6 +52,10 @@ class Progress:
                 self._say(f"{alias}: tries {event.id} again in {until - event.at:.0f} s")
             case ev.DeadLettered():
                 self._say(f"{alias}: {event.message.id} is a dead letter: {event.detail}")
+            case ev.TestsDue():
+                self._say(f"{event.job}: checking its branch")
+            case ev.TestsEnded(result=result) if result:
+                self._say(f"{event.job}: tests {result} in {event.seconds:.0f} s")
             case ev.JobEnded():
                 self._step(f"{event.id} has ended: {event.reason or event.state}")
 

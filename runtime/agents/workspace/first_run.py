@@ -39,12 +39,16 @@ async def first_run(
         )
     if not (project.setup or project.test):
         return {}
+    if (known := board.first_runs.get(await off_the_loop(repository.head))) is not None:
+        if known:
+            say(f"warning: {known}")
+        return {}
     commands = " and ".join(f"`{each}`" for each in (project.setup, project.test) if each)
     say(f"Trying {commands} on your last commit.")
     async with trial_worktree(repository) as worktree:
         red = await _try(board, project, worktree, say)
     if not red:
-        return {}
+        return {worktree.branch.base: ""}
     say(f"warning: the tests already fail, and a job is done only when they pass:\n{red}")
     told = f"The tests already failed before this job, and must pass all the same:\n{red}"
     return {worktree.branch.base: told}
