@@ -60,6 +60,14 @@ def bodies_in(request):
     return [mail["body"] for each in prompts_in(request) for mail in each.get("messages", ())]
 
 
+def concluding(*answers):
+    def step(request):
+        heard = [answer for answer in answers if answer in bodies_in(request)]
+        return Say(" and ".join(heard) if len(heard) == len(answers) else "waiting")
+
+    return step
+
+
 def filling_context(answer):
     """After this answer, the program has to summarise its conversation."""
 
@@ -188,10 +196,10 @@ class Up(serving._Server):
         assert done.returncode == 0, done.stderr + self.progress
         return done.stdout
 
-    def ending(self, status=0):
+    def ending(self, status=0, patience=PATIENCE):
         """What `--json` printed."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(PATIENCE)
+            self.process.wait(patience)
         assert self.process.returncode == status, self.progress
         assert "Traceback" not in self.progress, self.progress
         return json.loads((self._own / "out").read_text("utf-8") or "null")

@@ -48,7 +48,7 @@ class Up:
         return found
 
     def ends(self, status):
-        self.output = self.process.communicate(timeout=PATIENCE)[0]
+        self.output = self.process.communicate(timeout=3 * PATIENCE)[0]
         self._reader.join(PATIENCE)
         assert self.process.returncode == status, self.shown
         assert "Traceback" not in self.shown

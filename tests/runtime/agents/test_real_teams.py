@@ -6,7 +6,7 @@ import json
 import psutil
 import pytest
 from model_api import Call, Say
-from real_teams import STAR, bodies_in, filling_context, is_running, new_file, shell
+from real_teams import STAR, bodies_in, concluding, filling_context, is_running, new_file, shell
 from repositories import git
 
 import callboard
@@ -16,14 +16,6 @@ from callboard.agents.driver import TOKEN_VARIABLE
 pytestmark = pytest.mark.timeout(300)
 
 COMMIT = "git -c user.name=a -c user.email=a@example.com commit -qm work"
-
-
-def concluding(*answers):
-    def step(request):
-        heard = [answer for answer in answers if answer in bodies_in(request)]
-        return Say(" and ".join(heard) if len(heard) == len(answers) else "waiting")
-
-    return step
 
 
 def test_a_star_merges_two_worktrees_and_is_charged_what_the_model_served(team):

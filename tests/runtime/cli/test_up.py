@@ -15,7 +15,7 @@ from up_runs import Project
 
 from callboard.server.project.home import FOLDER
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.timeout(300)]  # each starts several processes
 
 HANDLERS = """
 import os
