@@ -60,10 +60,10 @@ class InitTeam(real_teams.Team):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def edit(self, test, **lead):
+    def edit(self, test, setup=None, **lead):
         """For tests that need nothing installed, which is much quicker."""
         config = yaml.safe_load((file := self.folder / "team.yaml").read_text())
-        config["workspace"] = {"test": test}
+        config["workspace"] = {"test": test, "setup": setup}
         config["agents"]["lead"] |= lead
         file.write_text(json.dumps(config))
 

@@ -19,6 +19,12 @@ from callboard.api.served import ServedBoard
 from callboard.core.log.store import Reader
 
 QUESTION = "question"  # the reason of a job that is kept, because nobody answered
+# By reason, what `--continue` must be given, or the job would fail in the same way at once.
+_NEEDS = {
+    "budget": "--budget COST",
+    "deadline": "--deadline SECONDS",
+    "conflict": "--to ALIAS --task TEXT",
+}
 
 
 @frozen(kw_only=True)
@@ -79,13 +85,12 @@ async def with_facts(ending: Ending, runtime: AsyncRuntime, id: str) -> Ending:
         tests=status.tests,
     )
     if status.state is not JobState.RUNNING:
-        needs = {"budget": "--budget COST", "deadline": "--deadline SECONDS"}
         may_go_on = status.reason != "no_answer" and board.view.job_may_go_on(id)
         ending = evolve(
             ending,
             reason=status.reason,
             detail=re.sub(r" Retry it with a \w+ one\.\Z", "", status.detail),
-            go_on=needs.get(status.reason or "", "") if may_go_on else None,
+            go_on=_NEEDS.get(status.reason or "", "") if may_go_on else None,
         )
     if status.branch and board.log:
         return await asyncio.to_thread(_with_branch, ending, id, board.log)

@@ -29,6 +29,7 @@ DOCTEST = f"python3 -m doctest {SOURCE}"
 PYTEST = ".venv/bin/python -m pytest -q"
 BREAK = f"""sed -i "s/replace('_', '-')/replace('_', '+')/" {SOURCE}"""
 MEND = f"""sed -i "s/replace('_', '+')/replace('_', '-')/" {SOURCE}"""
+KEEP_YOURS = f"sed -i '/^<<<<<<</d; /^=======$/,/^>>>>>>>/d' {SOURCE}"
 CONSTANT = """\
 from inflection import underscore
 
@@ -157,7 +158,7 @@ def test_a_conflict_and_a_broken_test_go_back_and_are_mended(team):
         "coder-2",
         together(both, shell("codex", f"{set_version('1.5.1')} && {BREAK}")),
         when(has_heard(team, "lead", "minor"), Say("major")),
-        shell("codex", f"sed -i '/^<<<<<<</d; /^=======$/,/^>>>>>>>/d' {SOURCE}"),
+        shell("codex", KEEP_YOURS),
         shell("codex", set_version("1.6.1")),
         Say("merged"),
     )
@@ -181,6 +182,9 @@ def test_red_tests_and_markers_that_stay_never_exit_0(team):
     assert ("Tests: failed" in red.progress, "To merge" in red.progress) == (True, False)
     assert red.progress.count(f"{ending['job']}: tests failed in") == 3
     assert "'+'" in team.show(ending, SOURCE)
+    team.script("coder-2", then=lambda r: Say("mended") if r.calls else shell("codex", MEND))
+    hinted = team.up("--continue", "--task", "keep the dash", "--json").ending()
+    assert (hinted["job"], hinted["result"], team.changed(hinted)) == (ending["job"], "mended", [])
 
     both = Barrier(2)
     team.script("lead", send("#team", "raise the version"), then=Say("it is all merged"))
@@ -196,6 +200,10 @@ def test_red_tests_and_markers_that_stay_never_exit_0(team):
     assert "<<<<<<<" not in git(team.folder, "log", "-p", "-m", "--branches")
     kept = re.search(r"Not merged, and kept: (\S+)", marked.progress)[1]
     assert "0.6.1" in git(team.folder, "show", f"{kept}:{SOURCE}")
+    team.script("coder-1", shell("claude", KEEP_YOURS))
+    mended = team.go_on(marked, ALIAS="coder-1", TEXT="keep yours").ending()
+    assert (mended["job"], mended["tests"]) == (ending["job"], "passed")
+    assert "__version__ = '0.6.1'" in team.show(mended, SOURCE)
     assert_tidy(team)
 
 
@@ -231,6 +239,7 @@ def test_two_jobs_run_at_once_and_share_nothing(team):
         own = (each for each in team.model.requests if bodies_in(each)[0] == name)
         assert ending["tokens"] == sum(request.tokens for request in own)
     assert "uncommitted work: draft.py" in guest.progress
+    assert ("Trying" in host.progress, "Trying" in guest.progress) == (True, False)
     assert f"To merge it: git merge {endings['two']['branch']}" in guest.progress
     assert_tidy(team, "?? draft.py\n?? team.yaml")
 
@@ -270,6 +279,32 @@ def test_continue_answers_a_question_adds_a_dollar_and_takes_a_follow_up(team):
     assert team.show(later, "notes") == "written\nsigned"
     heard = bodies_in(team.model.requests_of("lead")[-1])
     assert (heard[0], heard[-1]) == ("release it", "sign the notes")
+    assert_tidy(team)
+
+
+def test_continue_grants_a_command_and_a_second_setup_that_nobody_was_there_for(team, tmp_path):
+    def lead(request):
+        if "is granted" in request.prompt and len(request.calls) < 2 and not outside.exists():
+            return leave
+        return Say("it needs six")
+
+    outside = tmp_path / "outside"
+    leave = Call("Bash", command=f"echo once >> {outside}", dangerouslyDisableSandbox=True)
+    team.edit("tail -1 installed", setup="cp setup.cfg installed", permission_timeout=1)
+    team.script("lead", shell("claude", "echo '# six' >> setup.cfg"), leave, then=lead)
+    command = team.up("--task", "depend on six", "--json")
+    assert (command.ending(1)["reason"], outside.exists()) == ("question", False)
+    assert "This leaves the sandbox" in command.progress
+
+    setup = team.go_on(command)
+    assert (setup.ending(1)["reason"], outside.read_text()) == ("question", "once\n")
+    assert "| +# six" in setup.progress
+
+    requests = len(team.model.requests)
+    ending = team.go_on(setup).ending()
+    assert (ending["result"], team.changed(ending)) == ("it needs six", ["setup.cfg"])
+    assert team.events(events.TestsEnded)[-1].detail.endswith("\n# six")
+    assert len(team.model.requests) == requests
     assert_tidy(team)
 
 
