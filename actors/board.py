@@ -36,6 +36,7 @@ _BOARD_WIDE = {
     ev.OperatorPaused,
     ev.OperatorResumed,
 }
+_ENDS_RUN = (ev.Stopped, ev.Restarted)  # but not for a session that other processes have
 # Another topology could give these an effect, so a what-if needs them even when they had none.
 _ALWAYS_RECORDED = (cmd.Relay,)
 _NEEDS_NO_SESSION = (
@@ -64,8 +65,18 @@ class Board:
     """Commands go in through `execute`, and `view` is the only way to read."""
 
     def __init__(self, state: BoardState | None = None) -> None:
-        self._state = state = state or BoardState()
+        state = state or BoardState()
         self.view = BoardView(state)
+        self._set_up(state)
+
+    def become(self, other: Self) -> None:
+        """Take over its state, with no alarms set. Whoever holds `view` then reads that."""
+        state = other._state
+        self.view.read_from(state)
+        self._set_up(state)
+
+    def _set_up(self, state: BoardState) -> None:
+        self._state = state
         self._dispatcher = Dispatcher(self._emit)
         self.alarms = self._dispatcher.alarms  # a heap of times, each with its alias
         self._events: list[ev.Event] = []
@@ -202,8 +213,10 @@ class Board:
             if isinstance(event, ev.Configured | ev.Restarted):
                 upgrade(state, event.revision)
             self._apply_settings()
-            for actor in self._actors.values():
-                actor.apply(event)
+            members, ends_run = state.router.directory.members, type(event) in _ENDS_RUN
+            for alias, actor in self._actors.items():
+                if not (ends_run and alias in members and members[alias].processes):
+                    actor.apply(event)
 
     def _spawn(self, session: SessionState) -> None:
         actor = SessionActor(

@@ -44,11 +44,20 @@ class Join(Update):
     takeover: bool = False
     default_budget: Budget | None = None
     concurrency: int = 1
+    process: str = ""  # if it has no handler, so that other processes may have it too
+    offline: bool = False  # only make the alias known, so that mail waits for its handler
 
 
 @value
 class Close(Command):
-    pass
+    process: str = ""  # as for `Join`
+
+
+@value
+class Depart(Command):
+    """This process is no longer on the board."""
+
+    process: str
 
 
 @value
@@ -82,6 +91,7 @@ class Send(Command):
     wakes: tuple[str, ...] | None = None  # only these; its other recipients get it as context
     question: bool = False  # see `Message`
     branch: str | None = None  # the job that it starts goes on with this one
+    process: str = ""  # the one that waits for the reply, unless a handler does
 
 
 @value
@@ -117,6 +127,7 @@ class Withdraw(Command):
 
     id: str
     final: bool = False
+    process: str = ""
 
 
 @value
@@ -393,6 +404,7 @@ class Restart(Command):
 
     revision: int = FIRST
     run_id: str = ""  # random, and part of the `uid` of each message from here on
+    staying: tuple[str, ...] = ()  # the processes whose sessions and asks go on
 
 
 @value
@@ -404,7 +416,7 @@ class OffsetClock(Command):
 
 @value
 class Shutdown(Command):
-    pass
+    staying: tuple[str, ...] = ()  # as for `Restart`
 
 
 # On a board of several nodes

@@ -47,6 +47,24 @@ class Joined(Event):
     inbound: Inbound | None = None
     default_budget: Budget | None = None
     concurrency: int = 1
+    process: str = ""
+    beside: bool = False  # other processes have the session, and keep it
+
+
+@frozen
+class Attached(Event):
+    """One more process waits for the reply to this ask."""
+
+    process: str
+    ask: str
+
+
+@frozen
+class Detached(Event):
+    """The process no longer waits for this `ask`. With none, it has let go of the whole session."""
+
+    process: str
+    ask: str | None = None
 
 
 @frozen
@@ -259,6 +277,7 @@ class Asked(Event):
     key: str | None = None
     handling: str | None = None  # the message whose handler waits
     job: str | None = None  # set if it waits for this job's answer, and not for a reply
+    process: str = ""
 
 
 @frozen
@@ -300,6 +319,7 @@ class Restarted(Event):
     revision: int = FIRST
     waiting: tuple[tuple[str, str], ...] = ()  # also spared: these aliases' messages
     run_id: str = ""
+    staying: tuple[str, ...] = ()  # the processes whose sessions and asks go on
 
 
 @frozen
@@ -311,7 +331,9 @@ class ClockOffset(Event):
 
 @frozen
 class Stopped(Event):
-    """The runtime was closed."""
+    """The runtime was closed, or made way for another process."""
+
+    staying: tuple[str, ...] = ()  # as for `Restarted`
 
 
 # Handlers

@@ -47,7 +47,8 @@ _STORED_NAMES: dict[type, str] = {
     PinTable: "groups size",
     KeptPin: "pin size sender_groups forced released_to",
     Directory: "members picks",
-    Member: "card online picked node failed_at concurrency closed budget_paused changed_at",
+    Member: """card online picked node failed_at concurrency closed budget_paused changed_at
+        processes""",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
         trace question withdrawn led_on""",
@@ -71,7 +72,7 @@ _STORED_NAMES: dict[type, str] = {
     EndedJob: "starter state started ended reason detail parent home answer answer_record",
     OpenWork: "scopes losses debts",
     Store: "texts versions last_version size",
-    OpenAsk: "asker recipient digest blocks key started reply_held handling job at",
+    OpenAsk: "asker recipient digest blocks key started reply_held handling job at processes",
     UsageTable: "most total sessions groups threads models jobs running_jobs parents",
     UsageRow: """sends turns bytes tokens nanos refusals input cache_read cache_write
         cache_write_1h output unpriced uncounted""",

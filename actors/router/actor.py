@@ -57,6 +57,7 @@ ROUTINES = dispatch_table(
         cmd.Join: membership,
         cmd.Update: membership,
         cmd.Close: membership,
+        cmd.Depart: membership,
         cmd.Leave: membership,
         cmd.Release: operator,
         cmd.Pause: operator,

@@ -20,6 +20,7 @@ class Member:
     closed: bool = False  # it went offline by itself, and not with the whole board
     budget_paused: bool = False
     changed_at: float = 0.0  # when a wait of its own, or the operator's pause, last ended
+    processes: tuple[str, ...] = ()  # those that have it, if it has no handler
 
 
 @define

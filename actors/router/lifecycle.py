@@ -179,6 +179,7 @@ def _restart(context: RouterContext, restart: cmd.Restart) -> Routine[None]:
         revision=restart.revision,
         waiting=tuple(dict.fromkeys(waiting)),
         run_id=restart.run_id,
+        staying=restart.staying,
     )
     context.state.rebuild_timers()  # recovery has put back some that had gone off
     yield from _run_timers(context)
@@ -192,4 +193,4 @@ def _offset_clock(context: RouterContext, command: cmd.OffsetClock) -> None:
 
 @routines(cmd.Shutdown)
 def _shutdown(context: RouterContext, shutdown: cmd.Shutdown) -> None:
-    context.emit(ev.Stopped, CALLBOARD)
+    context.emit(ev.Stopped, CALLBOARD, shutdown.staying)

@@ -1,4 +1,8 @@
-"""Joining, changing a card, and leaving."""
+"""Joining, changing a card, and leaving.
+
+Where processes share a log, each may join a session that has no handler. It is online until the
+last of them lets go, and it keeps its open asks when another process takes over the board.
+"""
 
 from attrs import evolve
 
@@ -6,11 +10,12 @@ from .. import commands as cmd
 from .. import events as ev
 from ..card import Card
 from ..errors import AliasTaken, GroupNotAllowed
+from ..messages import OPERATOR
 from ..names import listed
 from ..protocol import DeadLetterAll
 from . import jobs
 from .context import RouterContext, Routine, routines
-from .directory import Directory
+from .directory import Directory, Member
 from .lifecycle import review
 from .stranded import move_pool_mail, take_stranded_mail
 
@@ -21,7 +26,11 @@ def _join(context: RouterContext, join: cmd.Join) -> Routine[None]:
     member = directory.members.get(join.alias)
     if member and member.node:
         context.dispatcher.result = AliasTaken(f"{join.alias} lives on node {member.node}.")
-    elif member and member.online and not join.takeover:
+    elif join.offline:
+        if member is None:
+            context.emit(ev.Joined, join.alias, card=Card())
+            context.emit(ev.Closed, join.alias)
+    elif member and member.online and not (join.takeover or _is_shared(member, join)):
         context.dispatcher.result = AliasTaken(
             f"{join.alias} is online. Choose another alias, or pass takeover=True to replace it."
         )
@@ -36,9 +45,16 @@ def _join(context: RouterContext, join: cmd.Join) -> Routine[None]:
             inbound=join.inbound,
             default_budget=join.default_budget,
             concurrency=join.concurrency,
+            process=join.process,
+            beside=bool(join.process and member and {*member.processes} - {join.process}),
         )
         yield from review(context, [join.alias])
         yield from take_stranded_mail(context)
+
+
+def _is_shared(member: Member, join: cmd.Join) -> bool:
+    """Only other processes have it, with no handler."""
+    return bool(member.processes) and join.process not in member.processes
 
 
 @routines(cmd.Update)
@@ -53,9 +69,25 @@ def _update(context: RouterContext, update: cmd.Update) -> Routine[None]:
 
 @routines(cmd.Close)
 def _close(context: RouterContext, close: cmd.Close) -> Routine[None]:
-    if context.state.directory.members[close.alias].online:
+    member = context.state.directory.members[close.alias]
+    if close.process and member.processes != (close.process,):
+        if close.process in member.processes:
+            context.emit(ev.Detached, close.alias, close.process)
+    elif member.online:
         context.emit(ev.Closed, close.alias)
         yield from move_pool_mail(context, close.alias)
+
+
+@routines(cmd.Depart)
+def _depart(context: RouterContext, depart: cmd.Depart) -> Routine[None]:
+    state, process = context.state, depart.process
+    if any(process in ask.processes for ask in state.asks_of.get(OPERATOR, {}).values()):
+        context.emit(ev.Detached, OPERATOR, process)
+    for alias, member in state.directory.members.items():
+        if process in member.processes:
+            yield from _close(context, cmd.Close(alias, process))
+        elif any(process in ask.processes for ask in state.asks_of.get(alias, {}).values()):
+            context.emit(ev.Detached, alias, process)  # a standby asked as a handler's session
 
 
 @routines(cmd.Leave)

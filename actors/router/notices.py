@@ -211,6 +211,10 @@ def _withdraw(context: RouterContext, withdraw: cmd.Withdraw) -> Routine[None]:
     id, ask = withdraw.id, context.state.asks.get(withdraw.id)
     if ask is None:
         return
+    if withdraw.process and ask.processes != (withdraw.process,):
+        if withdraw.process in ask.processes:
+            context.emit(ev.Detached, ask.asker, withdraw.process, id)
+        return
     if ask.job:
         pass  # the job goes on, whoever waits for it
     elif node := context.node_of(ask.recipient):

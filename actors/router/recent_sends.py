@@ -78,6 +78,7 @@ class OpenAsk:
     handling: str | None = None
     job: str | None = None
     at: float = 0.0
+    processes: tuple[str, ...] = ()  # those that wait for it, unless a handler does
 
 
 def key_name(alias: str, key: str) -> str:

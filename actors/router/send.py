@@ -143,6 +143,7 @@ def _begin_wait(
         blocks=send.blocks,
         key=send.key,
         handling=send.handling,
+        process=send.process,
     )
 
 
@@ -172,6 +173,8 @@ def _repeat(context: RouterContext, send: cmd.Send, used: UsedKey) -> Outcome | 
         ):
             return refusal
         _begin_wait(context, send, id, recipient, sent.digest if sent else "")
+    elif send.ask and send.process and send.process not in state.asks[id].processes:
+        context.emit(ev.Attached, send.alias, send.process, id)
     return evolve(used.outcome, repeated=True)
 
 

@@ -167,7 +167,31 @@ class RouterState:
         member = self.directory.put(event.alias, event.card)
         member.online, member.closed, member.concurrency = True, False, event.concurrency
         self._drop_pins_of_gone_groups()
-        self._drop_asks_of(event.alias)
+        if not event.beside:
+            self._end_session(event.alias)
+        if event.process and event.process not in member.processes:
+            member.processes += (event.process,)
+
+    def _end_session(self, alias: str) -> None:
+        """Standbys keep their side of a handler's session, and so their asks as it."""
+        member = self.directory.members[alias]
+        self._drop_asks_of(alias, but_for_processes=not member.processes)
+        member.processes = ()
+
+    @applies(ev.Attached)
+    def _attached(self, event: ev.Attached) -> None:
+        self.asks[event.ask].processes += (event.process,)
+
+    @applies(ev.Detached)
+    def _detached(self, event: ev.Detached) -> None:
+        member = self.directory.members.get(event.alias)
+        if member and not event.ask:
+            member.processes = tuple(each for each in member.processes if each != event.process)
+        for id in [event.ask] if event.ask else list(self.asks_of.get(event.alias, ())):
+            if event.process in (ask := self.asks[id]).processes:
+                ask.processes = tuple(each for each in ask.processes if each != event.process)
+                if not ask.processes:
+                    self.drop_ask(id, event.at)
 
     @applies(ev.Updated)
     def _updated(self, event: ev.Updated) -> None:
@@ -179,7 +203,7 @@ class RouterState:
         member = self.directory.members[event.alias]
         member.online, member.closed = False, True
         self.maybe_stranded.add(event.alias)
-        self._drop_asks_of(event.alias)
+        self._end_session(event.alias)
 
     @applies(ev.Left)
     def _left(self, event: ev.Left) -> None:
@@ -193,10 +217,13 @@ class RouterState:
     def _stopped(self, event: ev.Stopped | ev.Restarted) -> None:
         if isinstance(event, ev.Restarted):
             self.run_id = event.run_id
+        for ask in self.asks.values():
+            ask.processes = tuple(each for each in ask.processes if each in event.staying)
         for alias in list(self.asks_of):
-            self._drop_asks_of(alias)
+            self._drop_asks_of(alias, but_for_processes=True)
         for member in self.directory.members.values():
-            member.online = member.closed = False
+            member.processes = tuple(each for each in member.processes if each in event.staying)
+            member.online, member.closed = bool(member.processes), False
 
     def _index_ask(self, id: str, ask: OpenAsk) -> None:
         self.asks_of.setdefault(ask.asker, {})[id] = ask
@@ -213,11 +240,14 @@ class RouterState:
         else:
             del self.waits_of[alias]
 
-    def _drop_asks_of(self, alias: str) -> None:
+    def _drop_asks_of(self, alias: str, *, but_for_processes: bool = False) -> None:
         self.waits_of.pop(alias, None)
-        for id in self.asks_of.pop(alias, ()):
-            del self.asks[id]
-            self.work.remove(ASK, id)
+        for id, ask in self.asks_of.pop(alias, {}).items():
+            if but_for_processes and ask.processes:
+                self._index_ask(id, ask)
+            else:
+                del self.asks[id]
+                self.work.remove(ASK, id)
 
     def drop_ask(self, id: str, at: float) -> OpenAsk | None:
         if ask := self.asks.pop(id, None):
@@ -397,6 +427,7 @@ class RouterState:
     def _asked(self, event: ev.Asked) -> None:
         ask = OpenAsk(event.alias, event.recipient, event.digest, event.blocks, event.key)
         ask.handling, ask.job, ask.at = event.handling, event.job, event.at
+        ask.processes = (event.process,) if event.process else ()
         if job := self.jobs.running.get(event.job or ""):
             job.waits = (*(id for id in job.waits if id in self.asks), event.id)
         self.asks[event.id] = ask

@@ -6,7 +6,7 @@ beat it for ever. One that may be crashing the process has the whole board, so t
 the blame. Neither keeps others out while it only waits in an `ask`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from itertools import islice
 
 from ..messages import Letter, Message
@@ -29,7 +29,7 @@ def next_waking(mailbox: Mailbox) -> MailboxEntry | None:
 def next_for_handler(
     mailbox: Mailbox,
     taken: Collection[str],
-    skipped_jobs: Collection[str | None],
+    skipped_jobs: Container[str | None],
     waits: Callable[[str], object],
 ) -> MailboxEntry | None:
     """`taken` is mail that some call is not done with. `waits` tells if one is in an `ask`."""
@@ -48,7 +48,7 @@ def next_for_handler(
 
 
 def _ready(
-    mailbox: Mailbox, taken: Collection[str], skipped_jobs: Collection[str | None]
+    mailbox: Mailbox, taken: Collection[str], skipped_jobs: Container[str | None]
 ) -> Iterator[MailboxEntry]:
     """The first waking message of each thread that has none in a handler."""
     busy: set[str] = set()

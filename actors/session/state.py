@@ -61,9 +61,11 @@ class SessionState:
 
     @applies(ev.Joined)
     def _joined(self, event: ev.Joined) -> None:
-        self.online, self.changed_at = True, event.at
         self.own_inbound = event.inbound or self.own_inbound
         self.default_budget = event.default_budget
+        if event.beside:
+            return
+        self.online, self.changed_at = True, event.at
         self.mailbox.running.clear()
         self.mailbox.reserved.clear()
         for entry in self.mailbox:

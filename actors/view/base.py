@@ -11,6 +11,9 @@ _NO_MAIL = Mailbox()
 
 class BaseView:
     def __init__(self, state: BoardState) -> None:
+        self.read_from(state)
+
+    def read_from(self, state: BoardState) -> None:
         self._state = state
         self._router = state.router
         self._directory = state.router.directory

@@ -1,6 +1,6 @@
 """Reading what a handler is to get next, whom it waits for, and the steps that it has finished."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -40,11 +40,24 @@ class HandlersView(BaseView):
         return entry.letter.message.id if entry else None
 
     def next_for_handler(
-        self, alias: str, taken: Collection[str] = (), skipped_jobs: Collection[str | None] = ()
+        self, alias: str, taken: Collection[str] = (), skipped_jobs: Container[str | None] = ()
     ) -> str | None:
         mailbox, waits = self._mailbox(alias), partial(self.asks_of, alias)
         entry = handover.next_for_handler(mailbox, taken, skipped_jobs, waits)
         return entry.letter.message.id if entry else None
+
+    def with_handlers(self) -> list[str]:
+        """On a log that processes share, the sessions whose handlers are in force."""
+        members = self._directory.members.items()
+        return [alias for alias, m in members if m.online and not (m.processes or m.node)]
+
+    def is_at_work(self, alias: str, *, allow_waiting: bool) -> bool:
+        """Its handler is running or due. With `allow_waiting`, not if it is waiting for a reply."""
+        running, member = self._mailbox(alias).running, self._directory.members.get(alias)
+        if any(not (allow_waiting and self.asks_of(alias, id)) for id in running):
+            return True
+        has_room = member is not None and len(running) < member.concurrency
+        return has_room and self.next_for_handler(alias) is not None
 
     def has_conflict_loser(self, alias: str) -> bool:
         return bool(self._mailbox(alias).losers)

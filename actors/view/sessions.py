@@ -57,6 +57,13 @@ class SessionsView(BaseView):
     def peers(self) -> list[Peer]:
         return [peer for alias in sorted(self.aliases()) if (peer := self.peer(alias))]
 
+    def processes(self) -> set[str]:
+        """Those that have a session with no handler, or wait for a reply outside a handler."""
+        members, asks = self._directory.members.values(), self._router.asks.values()
+        return {process for each in members for process in each.processes}.union(
+            *(ask.processes for ask in asks)
+        )
+
     def card(self, alias: str) -> Card | None:
         member = self._directory.members.get(alias)
         return member.card if member else None

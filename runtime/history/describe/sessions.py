@@ -63,6 +63,14 @@ def _learned(record: Record, event: ev.Learned) -> LogLine:
     return line_of(record, event, "learn", text, {"node": event.node}, routine=True)
 
 
+@describers(ev.Attached, ev.Detached)
+def _attached(record: Record, event: ev.Attached | ev.Detached) -> LogLine:
+    kind = "attach" if isinstance(event, ev.Attached) else "detach"
+    verb = "waits for" if isinstance(event, ev.Attached) else "lets go of"
+    text = f"process {event.process} {verb} {event.ask or event.alias}"
+    return line_of(record, event, kind, text, {"process": event.process}, routine=True)
+
+
 _PLAIN: dict[type, tuple[str, str]] = {
     ev.Closed: ("close", "goes offline"),
     ev.Left: ("leave", "leaves for good"),

@@ -16,7 +16,7 @@ from .excerpt import Excerpt
 _JOB_LABEL = "job"
 _NEED_NO_STEP = (
     *(cmd.Tick, cmd.Remember, cmd.Withdraw, cmd.Check, cmd.Restart, cmd.Settle),
-    *(cmd.BeginRequest, cmd.DropRequest, cmd.CloseBranch),
+    *(cmd.BeginRequest, cmd.DropRequest, cmd.CloseBranch, cmd.Depart),
 )
 _DECISIONS = (cmd.Release, cmd.Reject, cmd.Retry)
 
