@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-MAY_LOCK = ("runtime/core/engine/", "runtime/core/operations/")
+MAY_LOCK = ("runtime/core/engine/", "runtime/core/operations/", "runtime/core/standby/")
 
 
 def is_from_another_package(node: ast.ImportFrom) -> bool:

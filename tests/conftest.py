@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from databases import Postgres
 from hosting import Gate, Watch
 
 from callboard import Runtime
@@ -30,7 +31,7 @@ INTEGRATION_PATHS = [
         "test_service_example.py",
     )
 ]
-INTEGRATION_FIXTURES = {"browser", "project", "server"}
+INTEGRATION_FIXTURES = {"browser", "postgres", "project", "server"}
 
 
 def is_integration(path):
@@ -56,6 +57,12 @@ def pytest_xdist_auto_num_workers(config):
     one_file = not others and first.endswith(".py")
     by_name = config.option.keyword or all("::" in argument for argument in config.args)
     return 0 if one_file or by_name or config.option.capture == "no" else None
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with contextlib.closing(Postgres()) as server:
+        yield server
 
 
 @pytest.fixture

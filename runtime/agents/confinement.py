@@ -47,7 +47,7 @@ def confinement_on(
     """
     homes = {*board.state_folders, Home.find().path}  # another server's tokens are as good
     hidden = [path for home in homes for path in _state_in(Home(home.resolve()), cwd.resolve())]
-    if board.log:
+    if isinstance(board.log, Path):
         hidden += [Path(f"{board.log.resolve()}{ending}") for ending in _LOG_ENDINGS]
     # The file may have come to name another catalog since it was first read.
     configs = [file for each in tuple(board.config_files) for file in config_files(each)]

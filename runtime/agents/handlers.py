@@ -12,7 +12,7 @@ from callboard.api.session import Session, operations_of
 from callboard.core.base import validation
 from callboard.core.base.extras import needs_extra
 from callboard.core.engine.effects import Operation, RunInThread
-from callboard.core.operations.board import JoinAware
+from callboard.core.operations.joining import JoinAware
 from callboard.core.operations.program_ban import current_ban
 from callboard.core.operations.session import SessionOperations
 from callboard.models.loops import on_programs_loop

@@ -1,6 +1,7 @@
 """Puts a runtime together, recovering its log if it has one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from callboard.actors.board import Board
@@ -13,10 +14,12 @@ from callboard.core.engine.committer import GroupCommitter
 from callboard.core.engine.effects import Driver
 from callboard.core.engine.engine import Engine
 from callboard.core.engine.timers import Timers
-from callboard.core.log.store import LogPath, Writer
+from callboard.core.log.location import Database, LogPath, location_of
+from callboard.core.log.store import Reader, open_file
 from callboard.core.operations.board import RuntimeOperations
 from callboard.core.operations.live_board import LiveBoard
 from callboard.core.operations.node import NodeOperations
+from callboard.core.operations.roles import Roles
 from callboard.core.operations.spans import Tracer
 
 if TYPE_CHECKING:
@@ -39,37 +42,67 @@ def open_runtime(
         raise BadArgument(f"durability must be 'disk' or 'process', not {durability!r}")
     node_settings = _node_settings(cluster, node)
     tracer = None if tracer_provider is None else _tracer(tracer_provider, node)
-    settings = load_config(config)
-    writer = None if log is None else Writer(log)
-    engine = Engine(writer.board if writer else Board(), timers)
-    try:
+    settings = None if config is None else load_config(config)
+    location = None if log is None else location_of(log)
+
+    def live_on(engine: Engine) -> LiveBoard:
         timers.start()
-        view = engine.view
         if node_settings:
-            node_settings.check_log(view)
-        elif identity := view.identity:
+            node_settings.check_log(engine.view)
+        elif identity := engine.view.identity:
             raise LogError(
-                f"{log} is the log of node {identity.node} on the board {identity.board}: "
+                f"{location} is the log of node {identity.node} on the board {identity.board}: "
                 "open it with that cluster and node"
             )
-        if writer:
-            fsync = durability == "disk"
-            engine.journal = GroupCommitter(
-                writer, engine, fsync=fsync, threaded=not timers.virtual
-            )
         live = LiveBoard(engine, driver, session_classes, tracer)
-        live.log = writer.path.absolute() if writer else None
+        live.log = location.absolute() if isinstance(location, Path) else location
+        live.own_config = settings
         live.config_files.update(config_files(config))
-        live.pruned = writer.span()[0] if writer else None
-        live.start(settings, keep_stored_config=config is None)
+        return live
+
+    if isinstance(location, Database):
+        if node_settings:
+            raise BadArgument("a node of a cluster keeps its log in a file")
+        return RuntimeOperations(_open_shared(location, timers, live_on))
+    board, tables = open_file(location) if location else (Board(), None)
+    engine = Engine(board, timers)
+    try:
+        live = live_on(engine)
+        if location and tables:
+            reader, fsync = Reader(location, tables), durability == "disk"
+            live.pruned, latest = reader.span()[0], reader.snapshot_number()
+            engine.journal = GroupCommitter(
+                tables, engine, snapshot_at=latest, fsync=fsync, threaded=not timers.virtual
+            )
+        live.begin_run()
+        engine.commit()
         if node_settings:
             live.network = node_settings.join(NodeOperations(engine))
     except BaseException as error:
         engine.stop(error)
-        if closable := engine.journal or writer:
+        if closable := engine.journal or tables:
             closable.close()
         raise
     return RuntimeOperations(live)
+
+
+def _open_shared(
+    database: Database, timers: Timers, live_on: Callable[[Engine], LiveBoard]
+) -> LiveBoard:
+    if timers.virtual:
+        raise BadArgument("a board in virtual time keeps its log in a file")
+    from callboard.core.standby.shared_log import SharedLog  # psycopg is an extra
+
+    shared, engine = SharedLog(database), None
+    try:
+        live = live_on(engine := Engine(shared.load(), timers))
+        shared.start(engine, Roles(live))
+    except BaseException as error:
+        if engine:
+            engine.stop(error)
+        shared.discard()
+        raise
+    return live
 
 
 def _tracer(provider: object, node: str | None) -> Tracer:

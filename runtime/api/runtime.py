@@ -43,7 +43,8 @@ class _Base:
     ) -> None:
         """With no `config`, an existing `log` keeps its last one. With no `log`, all is in memory.
 
-        `durability="process"` skips the fsync. `workers` bounds the threads that run handlers.
+        `log` is a file, or a `postgresql://` URL that any number of processes may open.
+        `durability="process"` skips a file's fsync. `workers` bounds the threads that run handlers.
         With `cluster`, a NATS URL or a `Cluster`, it is the `node` named of a wider board.
         With OpenTelemetry's `tracer_provider`, it makes spans, and a job is one trace.
         """
@@ -60,6 +61,12 @@ class _Base:
             node=node,
             tracer_provider=tracer_provider,
         )
+
+    @property
+    def active(self) -> bool:
+        """This process runs the handlers. On a log in PostgreSQL, the others stand by."""
+        engine = self._operations.engine
+        return engine.active and not engine.stopped
 
 
 class Runtime(_Base):

@@ -10,6 +10,7 @@ from callboard.actors.messages import Mode
 from callboard.actors.outcomes import Outcome
 from callboard.actors.view import BoardView
 from callboard.core.engine.effects import Operation, Signal
+from callboard.core.log.location import Location
 from callboard.core.operations import agent, attending
 from callboard.core.operations.raise_budget import raise_budget
 from callboard.tools.results import MCP_SIZES, ToolResult
@@ -36,7 +37,7 @@ class ServedBoard:
         return self._engine.stopped
 
     @property
-    def log(self) -> Path | None:
+    def log(self) -> Location | None:
         return self._operations.live.log
 
     def note_state_folder(self, folder: Path) -> None:
@@ -47,7 +48,9 @@ class ServedBoard:
 
     def last_committed(self) -> int:
         """The number of the last record that is in the log."""
-        return self._engine.journal.committed if self._engine.journal else 0
+        if journal := self._engine.journal:
+            return journal.committed
+        return self.view.n if self._engine.sharing else 0
 
     def skip_jobs(self, ids: frozenset[str]) -> None:
         """Halt their handlers, and hand over none of their mail, until a call leaves them out."""

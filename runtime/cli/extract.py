@@ -34,7 +34,7 @@ def extract(
         output = None
     with opened([log], None) as (history,):
         if output and output.exists():
-            if output.samefile(history.path):
+            if isinstance(history.path, Path) and output.samefile(history.path):
                 raise BadArgument(f"{output} is the log itself: name another file")
             if not (force or output.is_fifo() or output.is_char_device()):
                 raise BadArgument(f"{output} exists: name another file, or add --force")

@@ -14,7 +14,7 @@ from callboard.history import History, in_order
 from callboard.history.describe import lines_of
 from callboard.history.filters import Filter, JobFilter
 from callboard.history.source import notes_of_all
-from callboard.history.sqlite_log import StoredHistory
+from callboard.history.stored_log import StoredHistory
 from callboard.history.written_names import address_of, as_written
 
 from .log_options import (

@@ -1,12 +1,12 @@
 """What the commands that read logs share: their arguments, their time filter, and opening."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import combinations
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +15,7 @@ from attrs import frozen
 from callboard.actors.errors import BadArgument
 from callboard.core.base.times import parse_time, shown
 from callboard.core.config.board import ConfigSource
+from callboard.core.log.location import Location
 from callboard.history import History, LogWarning, open_history
 from callboard.history.transcripts import FORMATS
 
@@ -88,7 +89,7 @@ def opened(
             stack.enter_context(open_history(log, config=config, format=format)) for log in logs
         ]
         for one, other in combinations(histories, 2):
-            if os.path.samefile(one.path, other.path):
+            if _is_same(one.path, other.path):
                 raise BadArgument(f"{other.path} is given twice, and would be counted twice")
         if format is not None and not any(history.is_transcript for history in histories):
             print_error("warning: --format is only for transcripts, and changes nothing here")
@@ -107,3 +108,9 @@ def reading(
         if config is not None and not any(history.is_transcript for history in histories):
             print_error("warning: --config is only for transcripts, and changes nothing here")
         yield histories
+
+
+def _is_same(one: Location, other: Location) -> bool:
+    if isinstance(one, Path) and isinstance(other, Path):
+        return one.samefile(other)
+    return str(one) == str(other)

@@ -33,13 +33,14 @@ def prune(
     except NotADatabase as error:
         raise LogError(f"{error}. Only a runtime's own log can be pruned.") from None
     with Reader(log) if dry_run else Writer(log) as store:
-        size = store.path.stat().st_size
+        size = store.tables.size()
         pruned, last = store.span()
         numbers = range(pruned + 1, last + 1)
         dropped = bisect_left(numbers, cutoff, key=lambda n: next(store.records(n - 1, n)).at)
         if isinstance(store, Writer):
             store.drop_through(pruned + dropped)
-    kept, size_after = len(numbers) - dropped, store.path.stat().st_size
+        log, size_after = str(store.location), store.tables.size()
+    kept = len(numbers) - dropped
     if as_json:
         facts = {"before": cutoff, "dropped": dropped, "kept": kept, "dry_run": dry_run}
         print_json(facts | {"bytes": {"before": size, "after": size_after}})

@@ -9,13 +9,14 @@ from tempfile import SpooledTemporaryFile
 from callboard.actors.errors import LogError
 from callboard.actors.events import Event
 from callboard.core.config.board import ConfigSource, load_config
+from callboard.core.log.location import Database, LogPath, location_of
 from callboard.core.log.sqlite_file import BlankLog, NotADatabase, as_log_error
-from callboard.core.log.store import LogPath, Reader, path_of
+from callboard.core.log.store import Reader
 
 from . import export
 from .jsonl import JsonLines
 from .source import History
-from .sqlite_log import StoredHistory
+from .stored_log import StoredHistory
 from .transcripts.detect import format_named, survey_of
 from .transcripts.jsonl_messages import LONGEST_LINE
 from .transcripts.to_records import TranscriptHistory
@@ -43,9 +44,12 @@ def open_history(
     path: LogPath, *, config: ConfigSource = None, format: str | None = None
 ) -> Iterator[History]:
     """`config` and `format` matter only to a transcript, which takes its groups and prices."""
-    file, settings = path_of(path), load_config(config)
+    file, settings = location_of(path), load_config(config)
     chosen = None if format is None else format_named(format)
     with ExitStack() as stack:
+        if isinstance(file, Database):
+            yield StoredHistory(stack.enter_context(Reader(file)))
+            return
         history = None if file.is_dir() else _open_own(file, stack)
         if history is None:
             scratch = stack.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY))

@@ -4,12 +4,12 @@ import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
-from pathlib import Path
 from types import MappingProxyType
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.usage import UsageTable
+from callboard.core.log.location import Location
 
 
 class LogWarning(UserWarning):
@@ -19,7 +19,7 @@ class LogWarning(UserWarning):
 class History(ABC):
     """The records that a file held when it was opened, numbered from `pruned + 1`."""
 
-    path: Path
+    path: Location
     pruned: int = 0  # how many records the base state stands for
     total: int | None = None  # how many `records` gives
     is_transcript: bool = False  # another system's messages, which no board's rules decided

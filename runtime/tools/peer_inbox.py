@@ -53,7 +53,7 @@ def peer_inbox(
     if cursor and cursor.offset:
         page = yield from agent.query(session, partial(_next_part, alias, cursor, sizes))
     elif cursor:
-        acked = agent.acknowledge(session, partial(cursor.entries, alias))
+        acked = yield from agent.acknowledge(session, partial(cursor.entries, alias))
     if page is None:
         if wait:
             was_cut = not (yield from agent.wait_for_mail(session, wait)) and too_long
@@ -74,7 +74,7 @@ def _only_acknowledge(
         raise BadArgument(
             "you have read only part of this message: leave out ack_only to get its next part"
         )
-    acked = agent.acknowledge(session, partial(cursor.entries, session.alias))
+    acked = yield from agent.acknowledge(session, partial(cursor.entries, session.alias))
     page = yield from agent.query(session, lambda view: _page(view, session.alias, [], []))
     return {"ok": True, "acked": acked, **page}
 

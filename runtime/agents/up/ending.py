@@ -3,7 +3,6 @@
 import asyncio
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 from attrs import evolve, frozen
@@ -16,6 +15,7 @@ from callboard.actors.view import BoardView
 from callboard.agents.job_permissions import permissions_in
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
+from callboard.core.log.location import Location
 from callboard.core.log.store import Reader
 
 QUESTION = "question"  # the reason of a job that is kept, because nobody answered
@@ -105,7 +105,7 @@ def _refused(view: BoardView, job: str) -> tuple[str, ...]:
     )
 
 
-def _with_branch(ending: Ending, id: str, log: Path) -> Ending:
+def _with_branch(ending: Ending, id: str, log: Location) -> Ending:
     """An earlier run may have tested and closed it. A job's id has its first record's number."""
     first = int(re.split(r"\D", id.removeprefix("m"))[0])
     with Reader(log) as reader:

@@ -30,6 +30,7 @@ class BoardClock:
     def resume(self, now: float, offset: float) -> None:
         """Go on from a log's last time and offset."""
         self._now, self.offset, self._last_step = now, offset, offset
+        self._read_at = None
 
     def __call__(self) -> float:
         with self.lock:

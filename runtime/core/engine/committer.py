@@ -1,13 +1,15 @@
 """Group commit: records queue in order, and a caller that needs one on disk writes them all."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from callboard.actors import commands as cmd
 from callboard.actors.board import Record
 from callboard.actors.errors import LogError
 from callboard.core.log.rows import Row, to_entry
-from callboard.core.log.store import Writer
+from callboard.core.log.store import packed
+from callboard.core.log.tables import Appender, Replaced
 
 from .effects import Waiter
 from .engine import Engine
@@ -23,18 +25,22 @@ _HEAVIEST_SNAPSHOT = 3_000_000
 class GroupCommitter:
     """`append` and `abandon` are called under the engine's lock, and the rest outside it."""
 
-    def __init__(self, writer: Writer, engine: Engine, *, fsync: bool, threaded: bool) -> None:
-        self.needed = self.committed = writer.board.view.n
+    def __init__(
+        self, writer: Appender, engine: Engine, *, snapshot_at: int, fsync: bool, threaded: bool
+    ) -> None:
+        """`snapshot_at` is the number of the log's latest snapshot."""
+        self.needed = self.committed = engine.view.n
+        self.on_change: Callable[[], None] = lambda: None  # under the lock: a commit, or the end
         self._writer = writer
         self._engine = engine
         self._threaded = threaded
         self._fsync = fsync
         self._pending: list[Row] = []
-        self._must_sync = False
+        self._must_sync = self._is_asked = False
         self._waiters: list[tuple[int, Waiter]] = []
         self._writing = threading.Lock()  # taken before the engine's lock, never after
-        self._ended = False
-        self._events_since_snapshot = self.committed - writer.snapshot_number()
+        self.has_ended = False
+        self._events_since_snapshot = self.committed - snapshot_at
         self._snapshot_after = _FEWEST_EVENTS_PER_SNAPSHOT
         self._has_work = threading.Event()
         self._has_waiters = threading.Event()
@@ -57,27 +63,34 @@ class GroupCommitter:
         """Write on the caller's thread, unless another's commit has covered `n` meanwhile."""
         try:
             with self._writing:
-                if n > self.committed and not self._ended:
+                if (n > self.committed or self._is_asked) and not self.has_ended:
                     self._write(closing=False)
         finally:
-            if self._ended:
+            if self.has_ended:
                 self._close_after_write()
 
     def commit_soon(self, n: int, waiter: Waiter) -> None:
         if not self._threaded:
             self.commit(n)
         with self._engine.lock:
-            if n <= self.committed or self._ended:
+            if n <= self.committed or self.has_ended:
                 waiter.wake()
                 return
             self._waiters.append((n, waiter))
             if not self._has_waiters.is_set():
                 self._has_waiters.set()
 
+    def commit_all_soon(self) -> None:
+        """Under the lock. The writer is called even with no record, as it may have answers."""
+        if not self._is_asked:
+            self._is_asked = True
+            self._has_work.set()
+            self._has_waiters.set()
+
     def close(self) -> None:
         try:
             with self._writing:
-                if not self._ended:
+                if not self.has_ended:
                     self._write(closing=True)
         finally:
             self._end()
@@ -95,13 +108,17 @@ class GroupCommitter:
     def _write(self, *, closing: bool) -> None:
         try:
             with self._engine.lock:
-                if self._ended:
+                if self.has_ended:
                     return
                 rows, self._pending = self._pending, []
-                sync, self._must_sync = self._must_sync, False
+                sync, self._must_sync, self._is_asked = self._must_sync, False, False
                 board = self._engine.board
                 taken = (board.view.n, board.snapshot()) if self._snapshot_due(closing) else None
-            self._writer.append(rows, taken, sync or (closing and self._fsync))
+            snapshot = (taken[0], packed(taken[1])) if taken else None
+            self._writer.append(rows, snapshot, sync or (closing and self._fsync))
+        except Replaced:
+            self._end()
+            return
         except BaseException as error:
             self._engine.stop(error)
             self._end()
@@ -109,6 +126,7 @@ class GroupCommitter:
         with self._engine.lock:
             self.committed = rows[-1][0] if rows else self.committed
             self._wake(self.committed)
+            self.on_change()
 
     def _snapshot_due(self, closing: bool) -> bool:
         """A snapshot's cost follows the size of the state, so the gap between them does too."""
@@ -134,7 +152,8 @@ class GroupCommitter:
 
     def _end(self) -> None:
         with self._engine.lock:
-            self._ended = True
+            self.has_ended = True
+            self.on_change()
         self._has_work.set()
         self._has_waiters.set()
 
@@ -147,11 +166,11 @@ class GroupCommitter:
             self._writer.close()
 
     def _serve(self) -> None:
-        while not self._ended:
+        while not self.has_ended:
             self._has_work.wait()
             self._has_waiters.wait(_BATCH_SECONDS)
             with self._engine.lock:
-                if self._ended:
+                if self.has_ended:
                     break
                 self._has_work.clear()
                 self._has_waiters.clear()

@@ -1,20 +1,33 @@
-"""Runs commands one at a time: it supplies the lock, the time and the log, and stops on a fault."""
+"""Runs commands one at a time: it supplies the lock, the time and the log, and stops on a fault.
+
+Handlers run only where commands are decided, so their operations may use `execute` and `committed`.
+Any other caller may be in a standby, whose board only follows the log. Its operations use `submit`,
+`post` and `read`, which give the same results in every process, and through a change of roles.
+"""
 
 import threading
 import weakref
 from collections.abc import Callable
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 from callboard.actors.board import Board, Record
-from callboard.actors.commands import Command, OffsetClock
-from callboard.actors.errors import CallboardError, ClusterError, LogError, RuntimeStopped
-from callboard.actors.messages import CALLBOARD
+from callboard.actors.commands import CheckRate, Command, OffsetClock
+from callboard.actors.errors import CallboardError, ClusterError, Halted, LogError, RuntimeStopped
+from callboard.actors.messages import CALLBOARD, Reason
 from callboard.core.base.logger import logger, where
 
 from .effects import Cancel, Commit, CommitLog, Operation, Signal, Waiter
 from .forks import disown_in_children, never_finalize
+from .sharing import Sharing
 from .timers import Deadline, Timers
+
+_T = TypeVar("_T")
+TAKEN_OVER = "another process has taken over the board, and goes on with this message."
+
+
+def _unchanged(result: Any) -> Any:
+    return result
 
 
 class _LogFailed(LogError, RuntimeStopped):
@@ -27,6 +40,9 @@ class Engine:
         self.view = view = board.view
         self.timers = timers
         self.journal: CommitLog | None = None
+        self.sharing: Sharing | None = None
+        self.active = True  # it decides commands; if not, it is a standby
+        self.in_handler: Callable[[], bool] = lambda: False  # of the caller
         self.lock = threading.RLock()
         self.now = view.at
         self.stopped = False
@@ -41,13 +57,29 @@ class Engine:
         self._alarm_at = inf
         self._cancel_alarm: Cancel = lambda: None
         self._clock = timers.clock
-        self._logged_offset = view.clock_offset
-        if view.n:
-            self._clock.resume(self.now, self.view.clock_offset)
-            if self.view.clock_offset:
-                logger.warning("clock_behind_board", seconds=round(self.view.clock_offset))
+        self.resume_clock()
         weakref.finalize(self, timers.stop).atexit = False
         disown_in_children(self)
+
+    def resume_clock(self) -> None:
+        """Go on from the log's last time."""
+        self._logged_offset = offset = self.view.clock_offset
+        if self.view.n:
+            with self._clock.lock:
+                self._clock.resume(self.view.at, offset)
+            if offset:
+                logger.warning("clock_behind_board", seconds=round(offset))
+
+    def adopt(self, board: Board) -> None:
+        """Put this board's state in place of the present one, with no alarms set."""
+        self.board.become(board)
+        self._cancel_alarm()
+        self._alarms, self._alarm_at = self.board.alarms, inf
+
+    @property
+    def process(self) -> str:
+        """This one's name in commands, if processes share the log."""
+        return self.sharing.process if self.sharing else ""
 
     def disown(self) -> None:
         self.lock = threading.RLock()
@@ -57,6 +89,9 @@ class Engine:
             # Closing the child's copy of a connection could roll back or checkpoint the log.
             never_finalize(self.journal)
             self.journal = None
+        if self.sharing:
+            never_finalize(self.sharing)
+            self.sharing = None
 
     def check(self) -> None:
         if not self.stopped:
@@ -86,6 +121,8 @@ class Engine:
         if self.stopped:
             self.check()
         self.now = self._clock()
+        if not self.active:
+            return
         while self._alarms and (tick := self.board.due(self.now)):
             self._run(*tick)
         if self._clock.offset != self._logged_offset:
@@ -94,10 +131,81 @@ class Engine:
     def execute(self, command: Command) -> Any:
         """The caller holds the lock, and shows the result to nobody before `committed`."""
         self.catch_up()
+        if not (self.active or isinstance(command, CheckRate)):  # which changes nothing
+            raise Halted(Reason.INTERRUPTED, TAKEN_OVER)
         result = self._run(command, self.now)
         if isinstance(result, CallboardError):
             raise result
         return result
+
+    def is_forwarding(self) -> bool:
+        """The caller's commands may be decided by another process."""
+        return self.sharing is not None and not self.in_handler()
+
+    def submit(
+        self,
+        command: Command,
+        then: Callable[[Any], Any] = _unchanged,
+        undo: Callable[[Any], object] | None = None,
+    ) -> Operation[Any]:
+        """Call it under the lock, and run what it gives outside. That ends after the commit.
+
+        `then` gets the result under the lock, with the board just as the command left it, and its
+        value is returned. It is called again if another process has to decide the command anew.
+        `undo` gets that value instead, if the caller has stopped waiting.
+        """
+        if self.sharing and not self.in_handler():
+            return self.sharing.calls.submit(command, then, undo)
+        return self._once_committed(then(self.execute(command)), undo)
+
+    def _once_committed(self, value: _T, undo: Callable[[_T], object] | None) -> Operation[_T]:
+        try:
+            if self.journal:
+                yield from self.committed()
+        except BaseException:
+            if undo:
+                with self.lock:
+                    undo(value)
+            raise
+        return value
+
+    def post(self, command: Command) -> None:
+        """Under the lock, for a command whose result nobody needs. `flush` waits for it."""
+        if self.sharing and not (self.active and self.in_handler()):
+            self.sharing.calls.post(command)
+        else:
+            self.execute(command)
+
+    def flush(self) -> Operation[None]:
+        """Wait until all that was posted is in the log."""
+        if self.sharing and not self.in_handler():
+            yield from self.sharing.calls.flush()
+        else:
+            yield from self.committed()
+
+    def read(self, look: Callable[[], _T]) -> Operation[_T]:
+        """What `look` finds under the lock, on a board with all that was confirmed before.
+
+        It is called again if what it saw is not committed after all.
+        """
+        if self.sharing and not self.in_handler():
+            return (yield from self.sharing.calls.read(look, refresh=True))
+        with self.lock:
+            self.catch_up()
+            found = look()
+        yield from self.committed()
+        return found
+
+    def still_holds(self, condition: Callable[[], object]) -> Operation[bool]:
+        """False if a change of roles has lost the records that made it true. `flush` after it."""
+        if self.sharing and not self.in_handler():
+            return bool((yield from self.sharing.calls.read(condition, refresh=False)))
+        return True
+
+    def until_sure(self) -> Operation[None]:
+        """Before a handler's work: wait while another process may have taken over unnoticed."""
+        if self.sharing:
+            yield from self.sharing.calls.until_sure()
 
     def _run(self, command: Command, at: float) -> Any:
         try:
@@ -114,14 +222,20 @@ class Engine:
             raise
         return result
 
-    def committed(self, n: int | None = None) -> Operation[None]:
-        """Wait until all that a caller could have seen is in the log, or all up to record `n`."""
-        if journal := self.journal:
+    def committed(self, n: int | None = None, journal: CommitLog | None = None) -> Operation[bool]:
+        """Wait until all that a caller could have seen is in the log, or all up to record `n`.
+
+        False if another process has taken over instead. By then, every handler has been halted.
+        """
+        if journal := journal or self.journal:
             n = journal.needed if n is None else n
             if n > journal.committed:
                 yield Commit(journal, n)
                 if n > journal.committed:
                     self.check()
+                    yield from self.until_sure()
+                    return False
+        return True
 
     def commit(self) -> None:
         """Like `committed`, but it blocks this thread."""

@@ -68,6 +68,16 @@ _writer: Callable[[type], Callable[[Any], Json]] = cache(_make_writer)
 _reader: Callable[[type], Callable[[Json, type], Any]] = cache(_make_reader)
 
 
+def encode_command(command: commands.Command) -> Json:
+    return {"type": _NAMES[type(command)], **_writer(type(command))(command)}
+
+
+def decode_command(encoded: Json) -> commands.Command:
+    kind = _COMMANDS[encoded["type"]]
+    command: commands.Command = _reader(kind)(encoded, kind)
+    return command
+
+
 def encode(record: Record, *, short: bool = False) -> Json:
     """All but the record's number and time, which its container holds.
 
@@ -92,7 +102,7 @@ def encode(record: Record, *, short: bool = False) -> Json:
             if place:
                 entry["message"] = place
         written.append(entry)
-    encoded: Json = {"command": {"type": _NAMES[type(command)], **_writer(type(command))(command)}}
+    encoded: Json = {"command": encode_command(command)}
     if letters:
         encoded["messages"] = [_letter_json(letter, command) for letter in letters]
     encoded["events"] = written
@@ -101,8 +111,7 @@ def encode(record: Record, *, short: bool = False) -> Json:
 
 def decode(n: int, at: float, encoded: Json) -> Record:
     """Takes `encoded` apart. Raises one of `MALFORMED` for anything that `encode` never wrote."""
-    kind = _COMMANDS[encoded["command"]["type"]]
-    command = _reader(kind)(encoded["command"], kind)
+    command = decode_command(encoded["command"])
     letters = [_letter(e, command) for e in encoded["messages"]] if "messages" in encoded else []
     decoded: list[events.Event] = []
     for entry in encoded["events"]:

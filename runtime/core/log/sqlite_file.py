@@ -212,7 +212,8 @@ def lock_to_write(path: Path) -> Connection:
             if is_busy or isinstance(error, BlockingIOError):
                 raise LogError(
                     f"{path} is open in another runtime. A log has one writer: close that one, "
-                    "or use another file."
+                    "or use another file. For several processes on one board, keep the log in "
+                    'PostgreSQL: log="postgresql://USER@HOST/DATABASE".'
                 ) from None
             raise LogError(f"cannot lock {path} with {name}: {error}") from error
         return lock

@@ -1,6 +1,7 @@
 """What the agent tools and the server do for a session, beyond its public methods."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -27,12 +28,12 @@ _recently_acked: WeakKeyDictionary[object, dict[str, Letter]] = WeakKeyDictionar
 
 def query(session: SessionOperations, read: Callable[[BoardView], _T]) -> Operation[_T]:
     """Read the board under the lock. Raises if the session has ended."""
-    with session.engine.lock:
+
+    def look() -> _T:
         session.handle.check()
-        session.engine.catch_up()
-        result = read(session.engine.view)
-    yield from session.engine.committed()
-    return result
+        return read(session.engine.view)
+
+    return (yield from session.engine.read(look))
 
 
 def halt_if_job_ended(session: SessionOperations) -> None:
@@ -68,31 +69,53 @@ def read_page(
 ) -> Operation[_T]:
     """Of one job's first `most` messages, `count` says how many fit. Those are marked as read."""
 
-    def read(view: BoardView) -> tuple[_T, list[Mail]]:
-        while mail := view.mail_of_next_job(session.alias, most):
-            mail = mail[: count(mail)]
-            session.engine.execute(cmd.Read(session.alias, len(mail), one_job=True))
-            # A job with a spent budget ends as its mail is read, and that mail is withdrawn.
-            if all(view.find_mail(session.alias, each.message.id) for each in mail):
-                break
-        return show(view, mail), mail
+    engine, view, alias = session.engine, session.engine.view, session.alias
 
-    page, mail = yield from query(session, read)
+    def next_page() -> list[Mail]:
+        mail = view.mail_of_next_job(alias, most)
+        return mail[: count(mail)] if mail else []
+
+    def shown(mail: list[Mail], read: list[Message]) -> tuple[_T] | None:
+        # A job with a spent budget ends as its mail is read, and that mail is withdrawn.
+        is_whole = [each.id for each in read] == [each.message.id for each in mail]
+        is_there = all(view.find_mail(alias, each.message.id) for each in mail)
+        return (show(view, mail),) if is_whole and is_there else None
+
+    def look(view: BoardView) -> tuple[_T] | None:
+        return None if view.mail_of_next_job(alias, 1) else (show(view, []),)
+
+    mail: list[Mail] = []
+    while not (found := (yield from query(session, look))):
+        with engine.lock:
+            session.handle.check()
+            read = cmd.Read(alias, len(mail := next_page()), one_job=True)
+            reading = engine.submit(read, partial(shown, mail)) if mail else None
+        if reading and (found := (yield from reading)):
+            break
+        mail = []
+    (page,) = found
     session.live.tracing.received(session.alias, mail)
     return page
 
 
-def acknowledge(session: SessionOperations, choose: Callable[[BoardView], list[Mail]]) -> int:
-    """Returns how many were removed. The caller's next read waits for the commit of both."""
-    engine = session.engine
+def acknowledge(
+    session: SessionOperations, choose: Callable[[BoardView], list[Mail]]
+) -> Operation[int]:
+    """Returns how many were removed."""
+    engine, alias = session.engine, session.alias
+    if not engine.active:
+        yield from engine.read(lambda: None)  # another process may have handed out the mail
     with engine.lock:
         session.handle.check()
         engine.catch_up()
         letters = [mail.letter for mail in choose(engine.view)]
         _keep_for_relay(session, letters)
         ids = tuple(letter.message.id for letter in letters)
-        engine.execute(cmd.Ack(session.alias, ids))
-        return sum(not engine.view.find_mail(session.alias, id) for id in ids)
+        acking = engine.submit(
+            cmd.Ack(alias, ids), lambda _: sum(not engine.view.find_mail(alias, id) for id in ids)
+        )
+    removed: int = yield from acking
+    return removed
 
 
 def _keep_for_relay(session: SessionOperations, letters: Iterable[Letter]) -> None:
@@ -115,12 +138,16 @@ def find_relayable(session: SessionOperations, id: str) -> Message | None:
 
 def count_unread_steer(session: SessionOperations) -> Operation[int]:
     """0 for a session that has ended, so that the result of its last call is not lost."""
-    with session.engine.lock:
-        count = len(session.engine.view.unread(session.alias, steer=True))
-        if not count or session.handle.ending:
-            return 0
-    yield from session.engine.committed()
-    return count
+    engine = session.engine
+
+    def count() -> int:
+        return 0 if session.handle.ending else len(engine.view.unread(session.alias, steer=True))
+
+    with engine.lock:
+        found = count()
+    if found and (yield from engine.still_holds(count)):
+        yield from engine.flush()
+    return found
 
 
 def charge(live: LiveBoard, alias: str, charges: Iterable[cmd.Charge]) -> Operation[None]:
@@ -128,8 +155,8 @@ def charge(live: LiveBoard, alias: str, charges: Iterable[cmd.Charge]) -> Operat
     engine = live.engine
     with engine.lock:
         cause = engine.view.last_read(alias)
-        caused = (evolve(each, cause=cause) for each in charges)
-        counted = [each for each in caused if engine.execute(each)]
-    for each in counted:
-        live.tracing.charged(each)
-    yield from engine.committed()
+        caused = [evolve(each, cause=cause) for each in charges]
+        charging = [engine.submit(each) for each in caused]
+    for each, counting in zip(caused, charging, strict=True):
+        if (yield from counting):
+            live.tracing.charged(each)

@@ -1,9 +1,9 @@
 """The waiting side of `ask`, `ask_all` and a child job's `start`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
-from pathlib import Path
+from typing import Any
 
 from attrs import evolve
 
@@ -22,13 +22,13 @@ from callboard.actors.messages import (
 )
 from callboard.actors.outcomes import Answers, Outcome
 from callboard.actors.view import KeptReply
-from callboard.core.engine.effects import Operation, RunInThread
+from callboard.core.engine.effects import Operation
 from callboard.core.engine.timers import NEVER, Deadline
-from callboard.core.log.store import Reader
 
 from .interruption import halt_if_interrupted
 from .live_board import LiveBoard
 from .live_session import PendingAsk, SessionHandle, Wait
+from .log_reads import read_log
 from .rate_queue import RateQueuePlace
 
 
@@ -42,7 +42,7 @@ class _Question:
         self._live, self._handle, self._wait = live, handle, wait
         self._refused = refusal_of(outcome)
         self._kept = None if self._refused else live.engine.view.kept_reply(handle.alias, key)
-        self._pending = PendingAsk()
+        self._pending = PendingAsk(asked_in=live.engine.view.n)
         seconds = _seconds_to_wait(outcome)
         self._retry_at = None if seconds is None else live.engine.timers.after(seconds)
         if not (self._refused or self._kept or live.engine.view.asker_of(outcome.id)):
@@ -54,7 +54,8 @@ class _Question:
             )
         if not (self._refused or self._kept):
             self._pending = handle.asks.setdefault(outcome.id, self._pending)
-        self._pending.waits.append(wait)
+        if wait not in self._pending.waits:  # its send may have been decided anew
+            self._pending.waits.append(wait)
         self._result: Letter | AskEnded | None = None
 
     def is_answered(self) -> bool:
@@ -69,10 +70,11 @@ class _Question:
     def stop_waiting(self, *, final: bool) -> None:
         """Under the lock. Whatever comes after this is too late."""
         engine, pending = self._live.engine, self._pending
-        pending.waits.remove(self._wait)
+        pending.waits = [wait for wait in pending.waits if wait is not self._wait]
         self._result = pending.result
         if not (self.is_over() or pending.waits or self._handle.ending or engine.stopped):
-            engine.execute(cmd.Withdraw(self._handle.alias, self.id, final))
+            process = "" if self._wait.call else engine.process
+            engine.post(cmd.Withdraw(self._handle.alias, self.id, final, process))
 
     def was_withdrawn(self) -> bool:
         ended = self._refused or self._pending.result  # refused, if its handler is run again
@@ -89,12 +91,13 @@ class _Question:
         """`None` if the time ran out, now or before this handler was run again."""
         if self._kept:
             return (yield from whole_reply(self._live, self._kept))
-        if isinstance(self._result, Letter):
-            return handed_out(self._result.message)
+        if isinstance(reply := self._pending.result, Letter):  # it may have crossed the withdrawal
+            return handed_out(reply.message)
         if self._retry_at:
             return None
+        ended = self._result
         failed = (
-            AskFailed(self._result.reason, self._result.detail) if self._result else self._refused
+            AskFailed(ended.reason, ended.detail) if isinstance(ended, AskEnded) else self._refused
         )
         return None if failed is None or failed.detail == STOPPED_WAITING else failed
 
@@ -105,6 +108,19 @@ def ask(
     engine = live.engine
     place = RateQueuePlace(engine, handle, wait, send)
     not_before = None
+
+    def begin(outcome: Outcome) -> _Question | Deadline:
+        if (seconds := _seconds_to_wait(outcome)) is not None:
+            place.join()
+            return engine.timers.after(seconds)
+        place.leave()
+        return _Question(live, handle, wait, outcome, send.key)
+
+    def give_up(begun: _Question | Deadline) -> None:
+        place.leave()
+        if isinstance(begun, _Question):
+            begun.stop_waiting(final=False)
+
     try:
         while True:
             wait.sides = lambda: (handle.alias, send.to)
@@ -115,16 +131,12 @@ def ask(
                 wait.check()
                 if wait.call and engine.view.is_paused(handle.alias):
                     continue
-                outcome: Outcome = engine.execute(send)
-                if (seconds := _seconds_to_wait(outcome)) is not None:
-                    place.join()
-                    not_before = engine.timers.after(seconds)
-                    continue
-                place.leave()
-                question = _Question(live, handle, wait, outcome, send.key)
+                asking = engine.submit(send, begin, give_up)
+            if isinstance(question := (yield from asking), Deadline):
+                not_before = question
+                continue
             with _waiting(live, handle, wait, [question]):
-                yield from engine.committed()
-                has_ended = yield from wait.until(question.is_over)
+                has_ended = yield from _until_settled(live, wait, question.is_over)
                 not_before = question.retry_at() if has_ended else None
             yield from _after_waiting(live, wait)
             if not_before is None:
@@ -145,6 +157,16 @@ def ask(
     )
     _note_failure(wait, send, send.key, send.to, error)
     raise error
+
+
+def _until_settled(
+    live: LiveBoard, wait: Wait, ready: Callable[[], bool], sooner: Deadline = NEVER
+) -> Operation[bool]:
+    """`Wait.until`, which goes on waiting if the reply was lost in a change of roles."""
+    while in_time := (yield from wait.until(ready, sooner)):
+        if (yield from live.engine.still_holds(ready)) or live.engine.timers.passed(sooner):
+            break
+    return in_time
 
 
 def _note_failure(wait: Wait, send: cmd.Send, key: str | None, to: str, error: Exception) -> None:
@@ -191,38 +213,39 @@ def ask_all(
     def has_news(times: dict[str, Deadline]) -> bool:
         return has_enough() or retry_times() != times
 
+    def begin(command: cmd.AskAll, result: Any) -> Outcome | None:
+        is_refused = isinstance(result, Outcome)
+        by_address.update(dict.fromkeys(command.only))
+        for to, key, outcome in [(a, None, result) for a in command.only] if is_refused else result:
+            by_address[to] = question = outcome and _Question(live, handle, wait, outcome, key)
+            # A pool's member is known only now.
+            names[to] = outcome.deliveries[0].alias if outcome and outcome.deliveries else to
+            questions.extend([question] if question else [])
+        return result if is_refused else None
+
+    def give_up(_: object) -> None:
+        for question in questions:
+            question.stop_waiting(final=False)
+
     def put(command: cmd.AskAll) -> Operation[Outcome | None]:
         """Gives the outcome that refused all of it, if one did."""
         while True:
             yield from wait.until_resumed()
             with engine.lock:
                 wait.check()
-                if wait.call and engine.view.is_paused(handle.alias):
-                    continue
-                result = engine.execute(command)
-                is_refused = isinstance(result, Outcome)
-                by_address.update(dict.fromkeys(command.only))
-                for to, key, outcome in (
-                    [(a, None, result) for a in command.only] if is_refused else result
-                ):
-                    by_address[to] = question = outcome and _Question(
-                        live, handle, wait, outcome, key
-                    )
-                    # A pool's member is known only now.
-                    names[to] = (
-                        outcome.deliveries[0].alias if outcome and outcome.deliveries else to
-                    )
-                    questions.extend([question] if question else [])
-                return result if is_refused else None
+                if not (wait.call and engine.view.is_paused(handle.alias)):
+                    asking = engine.submit(command, partial(begin, command), give_up)
+                    break
+        refused: Outcome | None = yield from asking
+        return refused
 
     with _waiting(live, handle, wait, questions):
         refused = yield from put(send)
-        yield from engine.committed()
         while True:
             with engine.lock:
                 times = retry_times()
             sooner = reduce(Deadline.or_sooner, times.values(), NEVER)
-            in_time = yield from wait.until(partial(has_news, times), sooner)
+            in_time = yield from _until_settled(live, wait, partial(has_news, times), sooner)
             with engine.lock:
                 if has_enough() or not in_time:
                     break
@@ -263,26 +286,21 @@ def _waiting(
 
 
 def _after_waiting(live: LiveBoard, wait: Wait) -> Operation[None]:
-    yield from live.engine.committed()
+    yield from live.engine.flush()
     yield from wait.until_resumed()
     if wait.call:
         wait.call.check()
 
 
 def whole_reply(live: LiveBoard, kept: KeptReply) -> Operation[Message | AskFailed]:
-    message = kept.message or (yield RunInThread(partial(_logged_reply, live.log, kept)))
+    message = kept.message
+    if message is None and live.log:
+        message = yield from read_log(live.engine, live.log, lambda log: log.reply(kept))
     detail = (
         f"It was answered with {kept.id}, which is no longer kept: only the latest "
         f"{MOST_REPLY_BYTES // 10**6} MB of replies are, beside those in the log. Use a new key."
     )
     return message or AskFailed(Reason.EXPIRED, detail)
-
-
-def _logged_reply(log: Path | None, kept: KeptReply) -> Message | None:
-    if log is None:
-        return None
-    with Reader(log) as reader:
-        return reader.reply(kept)
 
 
 def _seconds_to_wait(outcome: Outcome) -> float | None:

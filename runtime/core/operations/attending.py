@@ -30,7 +30,7 @@ def send_into_job(
         if live.engine.view.job_terms(job) is None:
             return None
         send = cmd.Send(OPERATOR, to=to, body=body, mode=mode, cause=job)
-        sending = live.wait_for_outcome(live.engine.execute(send))
+        sending = live.send(send)
     return (yield from sending)
 
 

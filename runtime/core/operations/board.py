@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from attrs import evolve
-
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, RuntimeStopped
 from callboard.actors.events import Event
@@ -29,21 +27,21 @@ from callboard.core.views.mcp_servers import McpServers
 from callboard.core.views.views import Views, catalog_of
 
 from .job import JobOperations
+from .joining import join_session
 from .live_board import LiveBoard
 from .live_session import Handler, SessionHandle, handling_in
 from .model_requests import charge_open_requests
 from .session import SessionOperations
 from .table import OperatorOperations
-from .waiting_handlers import all_wait_for_a_person, all_wait_for_tools, none_can_finish
+from .waiting_handlers import (
+    all_have_paused,
+    all_wait_for_a_person,
+    all_wait_for_tools,
+    none_at_work_elsewhere,
+    none_can_finish,
+)
 
 _S = TypeVar("_S")  # the class of session that `join` gives
-
-
-class JoinAware:
-    """A handler of callboard's own that has work to do as it joins, even with no mail."""
-
-    def after_join(self, session: SessionOperations) -> Operation[None]:
-        raise NotImplementedError
 
 
 class RuntimeOperations(OperatorOperations, Generic[_S]):
@@ -94,33 +92,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         return (yield from self.join_with(join, handler, validation.flag("follow", follow)))
 
     def join_with(self, join: cmd.Join, handler: Handler | None, follow: bool) -> Operation[_S]:
-        made: list[SessionHandle] = []
-        join_here = self._join_here(join, handler, follow, made)
-        try:
-            return (yield from self.live.network.with_alias_claimed(join.alias, join_here))
-        except BaseException:
-            # The caller was cancelled and will never get the session, so close it here.
-            with self.engine.lock:
-                if made and not (made[0].ending or self.engine.stopped):
-                    self.engine.execute(cmd.Close(join.alias))
-            raise
-
-    def _join_here(
-        self, join: cmd.Join, handler: Handler | None, follow: bool, made: list[SessionHandle]
-    ) -> Operation[_S]:
-        live = self.live
-        with self.engine.lock:
-            self.engine.execute(join)
-            handle = SessionHandle(join.alias, follow, handler)
-            operations = SessionOperations(live, handle)
-            handle.session = operations.public_session(handler.is_async) if handler else None
-            live.handles[join.alias] = handle
-            made.append(handle)
-            live.handlers.start_if_mail(handle)
-        yield from self.engine.committed()
-        if handler and isinstance(handler.function, JoinAware):
-            yield from handler.function.after_join(operations)
-        session: _S = operations.public_session(True)
+        session: _S = yield from join_session(self.live, join, handler, follow)
         return session
 
     def job(self, id: Message | str) -> Operation[JobOperations]:
@@ -136,14 +108,16 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
     def configure(self, config: ConfigSource) -> Operation[None]:
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
         settings, files = yield RunInThread(lambda: (load_config(config), config_files(config)))
-        with self.engine.lock:
-            self.live.config_files.update(files)
-            settings = self.live.tools.with_mounted(
-                keeping_raises(settings, self.engine.view.config)
-            )
-            self.engine.execute(cmd.Configure(CALLBOARD, settings, LATEST))
-            self.live.tools.wake()
-        yield from self.engine.committed()
+        live, engine = self.live, self.engine
+        if not engine.active:
+            yield from engine.read(lambda: None)  # for the budgets that were raised
+        with engine.lock:
+            live.config_files.update(files)
+            live.own_config = settings
+            settings = live.tools.with_mounted(keeping_raises(settings, engine.view.config))
+            configure = cmd.Configure(CALLBOARD, settings, LATEST)
+            configuring = engine.submit(configure, lambda _: live.tools.wake())
+        yield from configuring
 
     def mount(self, views: Views) -> Operation[None]:
         """Make these views the board's catalog, bind their tools and start their MCP servers."""
@@ -165,7 +139,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             raise
         if replaced:
             yield from self._close_servers(replaced)
-        yield from self.engine.committed()
+        yield from self.engine.read(lambda: None)
 
     def _mount(self, views: Views, servers: McpServers) -> Operation[McpServers | None]:
         """Gives the servers of the views that these replace."""
@@ -186,11 +160,6 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         bound = {name: (each, self.live.driver.is_async(each)) for name, each in functions.items()}
         with self.engine.lock:
             self.engine.check()
-            config = self.engine.view.config
-            if config.catalog != catalog or not self.engine.view.catalog.mounted:
-                self.engine.execute(
-                    cmd.Configure(CALLBOARD, evolve(config, catalog=catalog), LATEST)
-                )
             self.live.tools.mount(catalog, bound)
             replaced, self.live.mounted_servers = self.live.mounted_servers, servers
         return replaced
@@ -219,8 +188,9 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         callback, driver = validation.function("callback", callback, "event"), self.live.driver
         is_async = driver.is_async(callback)
         spawn = driver.spawner(is_async)
-        return (
-            yield from self.query(lambda _: self.live.subscribers.add(callback, is_async, spawn))
+        yield from self.query(lambda _: None)  # so that a standby gives nothing from before
+        return self.query_uncommitted(
+            lambda _: self.live.subscribers.add(callback, is_async, spawn)
         )
 
     def settle(
@@ -234,11 +204,21 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         deadline = engine.timers.after(validation.seconds("timeout", timeout))
         live.forbid_in_handler("settle()", "call it from the code that owns the runtime")
         allow_waiting = validation.flag("allow_waiting", allow_waiting)
-        only_waiting = partial(all_wait_for_a_person, live) if allow_waiting else None
-        if not (yield from self._until_idle(deadline, only_waiting)):
-            busy = ", ".join(sorted(live.handlers.loops)) or "a subscriber"
-            raise TimeoutError(f"still busy after {timeout:g} s: {busy}")
-        yield from engine.committed()
+
+        def is_settled() -> bool:
+            if not engine.active:
+                is_idle = none_at_work_elsewhere(live, allow_waiting=allow_waiting)
+                return is_idle and not live.subscribers.busy
+            return self._is_quiet(partial(all_wait_for_a_person, live) if allow_waiting else None)
+
+        if engine.sharing:
+            yield from engine.read(lambda: None)  # a standby may be behind
+        while (yield from self._until(is_settled, deadline, watch=allow_waiting)):
+            if (yield from engine.still_holds(is_settled)):
+                return (yield from engine.flush())
+        others = "a subscriber" if engine.active else "the active process"
+        busy = ", ".join(sorted(live.handlers.loops)) or others
+        raise TimeoutError(f"still busy after {timeout:g} s: {busy}")
 
     def close(self, timeout: float | None = 10) -> Operation[None]:
         """Let handlers work for up to `timeout` seconds, then stop. Unfinished mail stays."""
@@ -246,6 +226,9 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         deadline = engine.timers.after(validation.seconds("timeout", timeout))
         if engine.inherited:  # a forked child must not close its parent's runtime
             return
+        if sharing := engine.sharing:
+            sharing.begin_close(timeout)
+            live.handlers.is_handing_over = sharing.has_successor
         try:
             yield from self._close(deadline)
             for servers in live.mcp_servers:
@@ -256,61 +239,62 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
 
     def _close(self, deadline: Deadline) -> Operation[None]:
         live, engine = self.live, self.engine
-        try:
-            only_waiting = (
-                partial(all_wait_for_tools, live)
-                if deadline == NEVER
-                else partial(none_can_finish, live, deadline)
+
+        def only_waiting() -> bool:
+            if engine.sharing and engine.sharing.has_successor():
+                return all_have_paused(live)
+            return (
+                all_wait_for_tools(live) if deadline == NEVER else none_can_finish(live, deadline)
             )
-            yield from self._until_idle(deadline, only_waiting)
+
+        def is_charged() -> bool:
+            """A model's request outlasts a turn that was cut short."""
+            is_open = engine.active and any(engine.view.open_requests())
+            return bool(live.handlers.count) or not is_open
+
+        try:
+            yield from self._until(partial(self._is_quiet, only_waiting), deadline)
             if deadline != NEVER:  # a stream that nobody reads any more may never end
-                yield from self._until_charged(deadline)
+                yield from self._until(is_charged, deadline)
             yield from live.network.drain(deadline)
+            if engine.sharing:
+                yield from engine.sharing.calls.drain(deadline)
         except RuntimeStopped:
             pass
         except BaseException:
             self._stop()
-            if engine.journal:
-                engine.journal.close()
+            self._close_log()
             raise
         self._stop()
         yield from live.network.wait_closed()
-        if engine.journal:
-            yield RunInThread(engine.journal.close)
+        if engine.journal or engine.sharing:
+            yield RunInThread(self._close_log)
             engine.raise_unreported_log_failure()
 
-    def _until_idle(
-        self, deadline: Deadline, only_waiting: Callable[[], bool] | None
+    def _close_log(self) -> None:
+        if self.engine.sharing:
+            self.engine.sharing.wait_closed()
+        elif self.engine.journal:
+            self.engine.journal.close()
+
+    def _until(
+        self, ready: Callable[[], bool], deadline: Deadline, *, watch: bool = True
     ) -> Operation[bool]:
-        live, engine = self.live, self.engine
-        if only_waiting is None:
-            return (yield from engine.until(self._is_idle, live.work_finished, deadline))
-
-        def is_quiet() -> bool:
-            return self._is_idle() or (not live.subscribers.busy and only_waiting())
-
+        """With `watch`, it is tested at every change, and not only as a handler ends."""
+        handlers, engine = self.live.handlers, self.engine
+        watch = watch or engine.sharing is not None
         with engine.lock:
-            live.handlers.watchers += 1
+            handlers.watchers += watch
         try:
-            return (yield from engine.until(is_quiet, live.work_finished, deadline))
+            return (yield from engine.until(ready, self.live.work_finished, deadline))
         finally:
             with engine.lock:
-                live.handlers.watchers -= 1
+                handlers.watchers -= watch
 
-    def _until_charged(self, deadline: Deadline) -> Operation[None]:
-        """A model's request outlasts a turn that was cut short."""
-        live, engine = self.live, self.engine
-
-        def is_over() -> bool:
-            return bool(live.handlers.count) or not any(engine.view.open_requests())
-
-        with engine.lock:
-            live.handlers.watchers += 1
-        try:
-            yield from engine.until(is_over, live.work_finished, deadline)
-        finally:
-            with engine.lock:
-                live.handlers.watchers -= 1
+    def _is_quiet(self, only_waiting: Callable[[], bool] | None) -> bool:
+        if self._is_idle():
+            return True
+        return bool(only_waiting and not self.live.subscribers.busy and only_waiting())
 
     def _is_idle(self) -> bool:
         """True if no handler or subscriber is running, other than the caller."""
@@ -326,6 +310,8 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             if busy := sorted(self.live.handlers.loops):
                 logger.warning("closed_while_busy", aliases=busy)
             self.engine.on_record.clear()
-            charge_open_requests(self.engine)
-            self.engine.execute(cmd.Shutdown(CALLBOARD))
+            if self.engine.active:
+                charge_open_requests(self.engine)
+                staying = self.engine.sharing.others() if self.engine.sharing else ()
+                self.engine.execute(cmd.Shutdown(CALLBOARD, staying))
             self.engine.stop()

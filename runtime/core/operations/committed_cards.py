@@ -9,6 +9,11 @@ from callboard.core.engine.engine import Engine
 class CommittedCards:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self.read_anew()
+
+    def read_anew(self) -> None:
+        """Call it under the lock, when the board has nothing that is not committed."""
+        engine = self._engine
         self._cards = {peer.alias: peer.card for peer in engine.view.peers() if not peer.node}
         self._changes: deque[tuple[int, str, Card | None]] = deque()  # by record number
 

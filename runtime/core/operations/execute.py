@@ -71,9 +71,7 @@ def _execute(
         request = next(steps)
         while True:
             if isinstance(request, run.GetPath):
-                with engine.lock:
-                    status = engine.view.session(session.alias)
-                yield from engine.committed()
+                status = yield from engine.read(lambda: engine.view.session(session.alias))
                 here = kept.path if kept else (status and status.path) or catalog.start
                 path = path or here
                 request = steps.send(here)
@@ -113,7 +111,7 @@ def _execute(
                     request = steps.send(value)
     except StopIteration as end:
         result: run.Execution = end.value
-    yield from engine.committed()
+    yield from engine.flush()
     return result
 
 
@@ -136,7 +134,7 @@ def _log(session: CallingSession, ran: run.Ran, began: float, *, with_values: bo
     )
     with session.engine.lock:
         if not session.engine.stopped:  # the tool has run, so its result must still be returned
-            session.engine.execute(command)
+            session.engine.post(command)
     return now
 
 

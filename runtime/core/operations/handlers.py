@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from attrs import define, evolve
 
@@ -52,6 +53,16 @@ class HandlerLoop:
     depth: int = 0  # see `effects.Depth`
 
 
+@define
+class _Matching:
+    """The jobs that pass a test."""
+
+    test: Callable[[Any], bool]
+
+    def __contains__(self, job: object) -> bool:
+        return self.test(job)
+
+
 def _wake_waits(handle: SessionHandle, call: HandlerCall) -> None:
     for wait in handle.waits:
         if wait.call is call:
@@ -70,6 +81,8 @@ class HandlerRunner:
         self.attended: Callable[[str], bool] | None = None
         # Called with the alias, the message's id and what its handler raised.
         self.on_failure: list[Callable[[str, str, BaseException], None]] = []
+        # Set while it closes on a shared log: whether another process is ready to go on.
+        self.is_handing_over: Callable[[], bool] | None = None
         self._engine = engine
         self._view = engine.view
         self._driver = driver
@@ -84,7 +97,9 @@ class HandlerRunner:
     def start_if_mail(self, handle: SessionHandle) -> None:
         """It starts one loop at most, which calls this again when it has taken its message."""
         handler, loops = handle.handler, self.loops.get(handle.alias, ())
-        if handler is None or handle.ending or len(loops) >= handler.concurrency:
+        if handler is None or handle.ending or handle.stands_by:
+            return
+        if len(loops) >= handler.concurrency:
             return
         if all(loop.call or loop.retrying for loop in loops) and self._next_id(handle):
             self.loops.setdefault(handle.alias, []).append(loop := HandlerLoop(handle, handler))
@@ -105,6 +120,26 @@ class HandlerRunner:
         self._parked.clear()
         for alias in list(self.loops):
             self.stop(alias, running_too=True)
+
+    def halt_all(self, why: Refusal) -> None:
+        """Nothing that a running or lingering call does will count."""
+        running = [loop.call for loops in self.loops.values() for loop in loops if loop.call]
+        for call in (*running, *self._lingering.take_all()):
+            call.ended_job = why
+            if call.handle:
+                _wake_waits(call.handle, call)
+        self.stop_all()
+
+    def may_begin_work(self, job: str | None) -> bool:
+        """In a hand-over, only for a job in which a running step waits for that work."""
+        if not (self.is_handing_over and self.is_handing_over()):
+            return True
+        outermost = self._view.outermost_job
+        loops = (loop for of_one in self.loops.values() for loop in of_one if loop.call)
+        waits = (w for loop in loops for w in loop.handle.waits if w.call is loop.call)
+        return any(
+            w.inside_once and w.call and outermost(w.call.job) == outermost(job) for w in waits
+        )
 
     def halt(self, alias: str, id: str, why: Refusal) -> None:
         """The message was withdrawn with its job. Its loop goes on when the call has ended."""
@@ -194,6 +229,9 @@ class HandlerRunner:
                 each for c in calls for each in self._view.may_join_turn(handle.alias, c.id)
             )
             taken += [each.message.id for each in joinable if each.message.job is None]
+        if self.is_handing_over:
+            unless = _Matching(lambda job: job in skipped or not self.may_begin_work(job))
+            return self._view.next_for_handler(handle.alias, taken, unless)
         return self._view.next_for_handler(handle.alias, taken, skipped)
 
     def _is_current(self, loop: HandlerLoop) -> bool:
@@ -229,6 +267,8 @@ class HandlerRunner:
                 if engine.journal and not 0 < call.reserved_in <= engine.journal.committed:
                     yield from engine.committed()
                     began = engine.timers.clock()
+                if engine.sharing:
+                    yield from engine.until_sure()
                 handling.set(call)
                 call.span = self._tracing.process(handle.alias, message)
                 result: cmd.Finish | BaseException | None = None

@@ -27,11 +27,7 @@ class JobOperations:
 
     def status(self) -> Operation[JobStatus]:
         """Its state, what it has used, and whom it waits on."""
-        with self.engine.lock:
-            self.engine.catch_up()
-            status = self._status()
-        yield from self.engine.committed()
-        return status
+        return (yield from self.engine.read(self._status))
 
     def cancel(self) -> Operation[None]:
         """Withdraw its mail and stop its handlers. It does nothing to a job that has ended."""
@@ -70,14 +66,20 @@ class JobOperations:
             return settled
 
         with Wait(engine, handle, call, timeout) as wait:
+            with engine.lock:  # a standby may not have heard yet of the job, or of its retry
+                may_be_stale = not engine.active and is_settled()
+            if may_be_stale:
+                yield from engine.read(is_settled)
             wait_id, pending = self._begin(wait, handle)
             try:
-                yield from engine.committed()
-                ended = yield from wait.until(lambda: is_settled() or _cycle_in(pending))
+                yield from engine.flush()
+                while ended := (yield from wait.until(lambda: is_settled() or _cycle_in(pending))):
+                    if (yield from engine.still_holds(is_settled)):
+                        break
             finally:
                 self._end(wait, handle, wait_id, pending)
             yield from wait.until_resumed()
-        yield from engine.committed()
+        yield from engine.flush()
         if call:
             call.check()
         if not ended:

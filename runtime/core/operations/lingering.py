@@ -40,5 +40,9 @@ class LingeringCalls:
                 Reason.TIMEOUT, "its message is being retried"
             )
 
+    def take_all(self) -> list[HandlerCall]:
+        calls, self._calls = self._calls, {}
+        return [call for of_one in calls.values() for call in of_one.values()]
+
     def forget(self, alias: str) -> None:
         self._calls.pop(alias, None)

@@ -1,5 +1,6 @@
 """A running board's sessions, handlers and subscribers, and how each event wakes them."""
 
+from collections import deque
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -10,17 +11,18 @@ from callboard.actors.board import Record
 from callboard.actors.config import Config
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.errors import WouldDeadlock
-from callboard.actors.messages import CALLBOARD, Letter, Status
+from callboard.actors.messages import CALLBOARD, Letter, Reason, Status
 from callboard.actors.outcomes import Outcome
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.revisions import LATEST
 from callboard.core.engine.effects import Driver, Operation, Signal
 from callboard.core.engine.engine import Engine
+from callboard.core.log.location import Location
 from callboard.core.views.mcp_servers import McpServers
 
 from .committed_cards import CommittedCards
 from .handlers import HandlerRunner
-from .live_session import SessionHandle, Wait, handling_in
+from .live_session import PendingAsk, SessionHandle, Wait, handling_in
 from .model_requests import charge_open_requests
 from .network import Network, NoNetwork
 from .spans import Tracer
@@ -51,7 +53,8 @@ class LiveBoard:
         self.subscribers = Subscribers(engine, self.work_finished)
         self.cards = CommittedCards(engine)
         self.network: Network = NoNetwork()
-        self.log: Path | None = None
+        self.log: Location | None = None
+        self.own_config: Config | None = None  # the last that this process was given
         # With the log, these are kept out of the reach of agent programs.
         self.config_files: set[Path] = set()
         self.state_folders: set[Path] = set()
@@ -63,22 +66,41 @@ class LiveBoard:
         self.tools = Toolbox(engine)
         self.mcp_servers: list[McpServers] = []  # of every mount, until they have ended
         self.mounted_servers: McpServers | None = None
+        # Each ask that a record has ended, until that is committed: a shared log may refuse it.
+        self.ended_asks: deque[tuple[int, SessionHandle, str, PendingAsk]] = deque()
+        engine.in_handler = lambda: self.calling_handler() is not None
         engine.on_record.append(self._react)
         engine.on_stop += [self.handlers.stop_all, driver.stop]
 
-    def start(self, config: Config, *, keep_stored_config: bool) -> None:
-        """Log the start of this run. A new board always takes `config`."""
-        engine = self.engine
+    def begin_run(self, staying: tuple[str, ...] = ()) -> None:
+        """Log the start of this run. With no `own_config`, the log's stays."""
+        engine, config = self.engine, self.own_config
         run_id = "" if engine.timers.virtual else token_hex(8)  # a scenario runs alike each time
         with engine.lock:
             if reopened := engine.view.n > 0:
-                engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id))
+                engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id, staying))
                 charge_open_requests(engine)
-                config = keeping_raises(config, engine.view.config)
-                config = self.tools.reopen(None if keep_stored_config else config)
+                config = self.tools.reopen(config and keeping_raises(config, engine.view.config))
             if not reopened or config != engine.view.config:
-                engine.execute(cmd.Configure(CALLBOARD, config, LATEST, run_id))
-        engine.commit()
+                engine.execute(cmd.Configure(CALLBOARD, config or Config(), LATEST, run_id))
+
+    def send(self, command: cmd.Command) -> Operation[Outcome]:
+        """Call it under the lock, and run what it gives outside."""
+        if self.engine.is_forwarding():
+            return self.engine.submit(command)
+        return self.wait_for_outcome(self.engine.execute(command))
+
+    def close_session(self, handle: SessionHandle) -> None:
+        """Under the lock. Other processes that have the session keep it."""
+        engine = self.engine
+        if handle.ending or engine.stopped:
+            return
+        if not handle.handler:
+            engine.post(cmd.Close(handle.alias, engine.process))
+        elif not handle.stands_by:
+            engine.execute(cmd.Close(handle.alias))
+        if self.handles.get(handle.alias) is handle:
+            self.handles.pop(handle.alias).end(_ENDINGS[ev.Closed])
 
     def forbid_in_handler(self, call: str, instead: str) -> None:
         if handling_in(self.engine):
@@ -102,17 +124,32 @@ class LiveBoard:
         call = handling_in(self.engine)
         return call.handle.alias if call and call.handle else None
 
-    def wait_for_card_published(self, alias: str) -> Operation[None]:
-        yield from self.network.wait_for_card_published(alias)
-        yield from self.engine.committed()
-
     def _react(self, record: Record) -> None:
         if self.ended_at_once:
             self.ended_at_once = {}
+        if type(record.command) is cmd.Depart and record.command.process == self.engine.process:
+            self._come_back(record)
+            return
         for event in record.events:
             if react := _reacts.get(type(event)):
                 react(self, event)
         self.handlers.tell_watchers()
+
+    def _come_back(self, record: Record) -> None:
+        """This process was silent for so long that its sessions and asks were given up."""
+        given_up = {e.alias for e in record.events if isinstance(e, ev.Closed | ev.Detached)}
+        for handle in filter(None, map(self.handles.get, sorted(given_up))):
+            for id in list(handle.asks):
+                self.interrupt_ask(handle, id, _WAS_AWAY)
+            if handle.join and not handle.handler:
+                self.engine.post(cmd.Join(handle.alias, process=self.engine.process))
+                handle.rejoins = True
+
+    def interrupt_ask(self, handle: SessionHandle, id: str, why: str) -> None:
+        ended = ev.AskEnded(self.engine.now, "", handle.alias, id, "", Reason.INTERRUPTED, why)
+        (ask := handle.asks.pop(id)).result = ended
+        for wait in ask.waits:
+            wait.signal.fire()
 
     @_reacts(ev.Decided, ev.Released, ev.Retried, ev.Resumed, ev.Due)
     def _mail(self, event: ev.Event) -> None:
@@ -158,12 +195,21 @@ class LiveBoard:
 
     @_reacts(ev.Joined, ev.Closed, ev.Left)
     def _handle_ended(self, event: ev.Event) -> None:
-        if handle := self.handles.pop(event.alias, None):
-            handle.end(_ENDINGS[type(event)])
+        if (handle := self.handles.get(event.alias)) and not self._outlasts(handle, event):
+            self.handles.pop(event.alias).end(_ENDINGS[type(event)])
         self.handlers.stop(event.alias, running_too=not isinstance(event, ev.Closed))
         self.cards.note_change(event.alias)
         if isinstance(event, ev.Left):
             self._rates_changed(event)
+
+    def _outlasts(self, handle: SessionHandle, event: ev.Event) -> bool:
+        """What happens to the session in another process leaves this one's as it is."""
+        if isinstance(event, ev.Joined) and event.process and not handle.handler:
+            if event.process != self.engine.process:
+                return event.beside or handle.rejoins
+            was_rejoining, handle.rejoins = handle.rejoins, False
+            return was_rejoining
+        return handle.stands_by and not isinstance(event, ev.Left)
 
     @_reacts(ev.Configured)
     def _rates_changed(self, event: ev.Event) -> None:
@@ -198,11 +244,19 @@ class LiveBoard:
         handle = self.handles.get(asker)
         if handle and (ask := handle.asks.pop(id, None)):
             ask.result = result
+            if self.engine.sharing and (journal := self.engine.journal):
+                while self.ended_asks and self.ended_asks[0][0] <= journal.committed:
+                    self.ended_asks.popleft()
+                self.ended_asks.append((self.engine.view.n, handle, id, ask))
             for wait in ask.waits:
                 wait.note_change()
             self._waits_changed(asker)
 
 
+_WAS_AWAY = (
+    "This process was cut off from the database for too long. Ask again with the same key, or "
+    "look for the reply in the inbox."
+)
 _ENDINGS: dict[type, str] = {
     ev.Joined: "was taken over by a later join",
     ev.Closed: "is closed",

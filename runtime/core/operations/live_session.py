@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from attrs import Factory, define, frozen
 
+from callboard.actors.commands import Join
 from callboard.actors.errors import Halted, SessionClosed
 from callboard.actors.events import AskEnded
 from callboard.actors.messages import Letter, Reason, step_key
@@ -45,6 +46,7 @@ class PendingAsk:
 
     waits: list["Wait"] = Factory(list)
     result: Letter | AskEnded | None = None
+    asked_in: int = 0  # the board's last record when the first of them began to wait
 
 
 @define(eq=False)
@@ -63,6 +65,10 @@ class SessionHandle:
     is_quick: bool = False  # its handler's last call was brief, and gave nothing to log
     reserved_in: int = 0  # the record that reserved its latest run
     leaving: bool = False  # it leaves once its handlers have returned
+    join: Join | None = None  # what makes it so again, when this process takes over
+    stands_by: bool = False  # its handler is in another process, for as long as that is active
+    rejoins: bool = False  # its process was taken for gone, and has yet to join it again
+    groups_wait: bool = False  # only this process's config allows them, and it is not in force
 
     def check(self) -> None:
         if self.ending:

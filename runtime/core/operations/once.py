@@ -4,7 +4,6 @@ import inspect
 import json
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from attrs import frozen
@@ -13,12 +12,12 @@ from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.names import listed
 from callboard.core.base import validation
-from callboard.core.engine.effects import CallUserCode, Operation, RunInThread
-from callboard.core.log.store import Reader
+from callboard.core.engine.effects import CallUserCode, Operation
 
 from .code_digests import code_of
 from .live_board import LiveBoard
-from .live_session import MOST_STEPS, HandlerCall, inside_once
+from .live_session import MOST_STEPS, HandlerCall, Wait, inside_once
+from .log_reads import read_log
 from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail
 from .step_matching import Contested, Doubt, StepMatcher
 
@@ -55,9 +54,21 @@ def once(
     try:
         if matcher.has(use):
             return (yield from recorded(live, alias, call.id, use))
+        if engine.sharing:
+            yield from _until_ours(live, call)
         return (yield from _Step(live, alias, call, name, use, mark).run(function, args, is_async))
     finally:
         trail.set(Trail(came.entry, use if mark and mark.after else ""))
+
+
+def _until_ours(live: LiveBoard, call: HandlerCall) -> Operation[None]:
+    """A step is not begun here if another process may have its message, or is about to."""
+    yield from live.engine.until_sure()
+    if live.handlers.is_handing_over and call.handle and not inside_once.get():
+        with Wait(live.engine, call.handle, call, None) as wait:
+            wait.signal = live.work_finished  # which fires at each change, while the runtime closes
+            yield from wait.until(lambda: live.handlers.may_begin_work(call.job))
+    call.check()
 
 
 def _identify(
@@ -124,13 +135,7 @@ def recorded(live: LiveBoard, alias: str, id: str, use: str) -> Operation[Any]:
         return kept.value
     if kept is None or live.log is None:
         raise LogError(f"the result of the step {use} is no longer kept: retry with redo={use!r}")
-
-    return (yield RunInThread(partial(_logged_result, live.log, kept.record)))
-
-
-def _logged_result(log: Path, record: int) -> Any:
-    with Reader(log) as reader:
-        return reader.step_result(record)
+    return (yield from read_log(live.engine, live.log, lambda log: log.step_result(kept.record)))
 
 
 @frozen

@@ -15,12 +15,12 @@ from callboard.core.engine.engine import Engine
 
 def raise_budget(engine: Engine, alias: str | None, wanted: Budget) -> Operation[None]:
     """With no alias, the board's. The parts that `wanted` leaves out stay, as does the window."""
+    yield from engine.read(lambda: None)  # a standby may be behind
     with engine.lock:
-        engine.catch_up()
         raised = _raised(_budget_of(engine.view, alias, engine.now), wanted)
         config = with_raise(engine.view.config, alias or CALLBOARD, raised)
-        engine.execute(cmd.Configure(CALLBOARD, config, LATEST))
-    yield from engine.committed()
+        raising = engine.submit(cmd.Configure(CALLBOARD, config, LATEST))
+    yield from raising
 
 
 def _budget_of(view: BoardView, alias: str | None, now: float) -> Budget:

@@ -36,7 +36,7 @@ class RateQueuePlace:
             if not_before is None and (self._name not in self._queues or self._check() is None):
                 return True
             self.join()
-        yield from engine.committed()
+        yield from engine.flush()
         if not (yield from wait.until(lambda: next(iter(self._queues[self._name])) is wait)):
             return False
         while True:

@@ -223,12 +223,9 @@ class SessionOperations:
     def pins(self, group: str | None = None) -> Operation[list[Pin]]:
         """The current pins of this session's groups, or of one, by group and then name."""
         address = None if group is None else f"#{group_of(group)}"
-        with self.engine.lock:
-            if not self._call():  # a running handler may finish after its session is closed
-                self.handle.check()
-            self.engine.catch_up()
-            pins = self.engine.view.pins(self.alias)
-        yield from self.engine.committed()
+        if not self._call():  # a running handler may finish after its session is closed
+            self.handle.check()
+        pins = yield from self.engine.read(lambda: self.engine.view.pins(self.alias))
         return [pin for pin in pins if address in (None, pin.group)]
 
     def once(self, name: str, function: Callable[..., Any], *args: Any) -> Operation[Any]:
@@ -267,12 +264,15 @@ class SessionOperations:
         with self.engine.lock:
             self._check_may_act(call)
             check = cmd.Check(self.alias, self._cause(call), unpriced)
-            halt: Refusal | None = self.engine.execute(check)
+            checking = None if call else self.engine.submit(check)
+            halt: Refusal | None = self.engine.execute(check) if call else None
             job = self.engine.view.job(call.job) if halt and call and call.job else None
-        if halt:
-            if call:  # mail of a stopped job would come straight back, for ever
-                call.told_to_halt = not (job and job.reason)
+        if checking:
+            halt = yield from checking
+        elif halt and call:  # mail of a stopped job would come straight back, for ever
+            call.told_to_halt = not (job and job.reason)
             yield from self.engine.committed()
+        if halt:
             raise Halted(halt.reason, halt.detail)
 
     def state(self) -> MutableMapping[str, Any]:
@@ -303,8 +303,8 @@ class SessionOperations:
         with engine.lock:
             handle.check()
             mail = self.live.tracing.before_read(read)
-            messages: list[Message] = engine.execute(read)
-        yield from engine.committed()
+            reading = engine.submit(read)
+        messages: list[Message] = yield from reading
         if mail:
             given = {message.id for message in messages}
             self.live.tracing.received(self.alias, (m for m in mail if m.message.id in given))
@@ -336,7 +336,7 @@ class SessionOperations:
         self._not_for_operator("has no card")
         fields = validation.card_fields(title, role, skills, groups)
         yield from self._do(cmd.Update(self.alias, **fields))
-        yield from self.live.wait_for_card_published(self.alias)
+        yield from self.live.network.wait_for_card_published(self.alias)
 
     def charge(
         self,
@@ -365,10 +365,11 @@ class SessionOperations:
             # A handler may report what it spent even if its session was closed while it ran.
             if not call:
                 self.handle.check()
-            counted = self.engine.execute(charge)
-        if counted:
+            elif not self.engine.active:  # or its process has been replaced
+                return self.engine.post(charge)
+            charging = self.engine.submit(charge)
+        if (yield from charging):
             self.live.tracing.charged(charge, call.span if call and call.id == cause else None)
-        yield from self.engine.committed()
 
     def navigate(self, path: str) -> Operation[Scope]:
         """Move to a path, and return the scope there."""
@@ -397,10 +398,10 @@ class SessionOperations:
         """Go offline, keeping the card, groups and mail. A running handler may still finish."""
         self._not_for_operator("is always online")
         with self.engine.lock:
-            if self.handle.ending or self.engine.stopped:
-                return
-            self.engine.execute(cmd.Close(self.alias))
-        yield from self.live.wait_for_card_published(self.alias)
+            self.live.close_session(self.handle)
+        if not self.engine.stopped:
+            yield from self.engine.flush()
+            yield from self.live.network.wait_for_card_published(self.alias)
 
     def leave(self) -> Operation[None]:
         """Go for good. Waiting mail is dead-lettered, and its senders are told."""
@@ -409,8 +410,11 @@ class SessionOperations:
             self.handle.check()
             # Inside its own handler, put off leaving until that returns, or the reply is lost.
             self.handle.leaving = bool((call := self._call()) and call.current)
-            self.engine.execute((cmd.Close if self.handle.leaving else cmd.Leave)(self.alias))
-        yield from self.live.wait_for_card_published(self.alias)
+            going = self.engine.submit(
+                (cmd.Close if self.handle.leaving else cmd.Leave)(self.alias)
+            )
+        yield from going
+        yield from self.live.network.wait_for_card_published(self.alias)
 
     def in_handler(self) -> bool:
         return self._call() is not None
@@ -429,14 +433,13 @@ class SessionOperations:
     def _do(self, command: cmd.Command) -> Operation[Any]:
         with self.engine.lock:
             self.handle.check()
-            result = self.engine.execute(command)
-        yield from self.engine.committed()
-        return result
+            doing = self.engine.submit(command)
+        return (yield from doing)
 
     def _send(self, call: HandlerCall | None, command: cmd.Command) -> Operation[Outcome]:
         """Call it under the lock, and run what it gives outside."""
         self._check_may_act(call)
-        return self.live.wait_for_outcome(self.engine.execute(command))
+        return self.live.send(command)
 
     def _send_now(self, call: HandlerCall | None, command: cmd.Command) -> Operation[Outcome]:
         with self.engine.lock:
@@ -475,6 +478,7 @@ class SessionOperations:
             "ask": True,
             "blocks": call.current if call else self.handle.handler is None,
             "again": again,
+            "process": "" if call else self.engine.process,
         }
 
     def _keyed(self, call: HandlerCall | None, send: _S) -> _S:

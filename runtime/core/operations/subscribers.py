@@ -13,12 +13,20 @@ from callboard.actors.errors import CallboardError
 from callboard.actors.events import Event, Executed, MailEvent, Remembered
 from callboard.actors.messages import handed_out
 from callboard.core.base.logger import logger, where
-from callboard.core.engine.effects import CallFailed, CallUserCode, Operation, Signal, Spawn
+from callboard.core.engine.effects import (
+    CallFailed,
+    CallUserCode,
+    CommitLog,
+    Operation,
+    Signal,
+    Spawn,
+)
 from callboard.core.engine.engine import Engine
 
 from .live_session import HandlerCall, handling
 
 MOST_BEHIND = 100_000  # a subscriber that falls more commands behind is dropped
+_Entry = tuple[Record, CommitLog | None]  # with where it is to be committed, if it has yet to be
 
 
 @define(eq=False)
@@ -26,7 +34,7 @@ class _Subscription:
     callback: Callable[..., Any]
     is_async: bool
     spawn: Spawn
-    backlog: deque[Record] = Factory(deque)
+    backlog: deque[_Entry] = Factory(deque)
     removed: bool = False
 
 
@@ -57,7 +65,7 @@ class Subscribers:
 
     def _publish(self, record: Record) -> None:
         for subscription in self._all:
-            subscription.backlog.append(record)
+            subscription.backlog.append((record, self._engine.journal))
             if len(subscription.backlog) > MOST_BEHIND:
                 logger.error("subscriber_dropped", behind=MOST_BEHIND, at_command=record.n)
                 self._remove(subscription)
@@ -70,9 +78,11 @@ class Subscribers:
     def _feed(self, subscription: _Subscription) -> Operation[None]:
         engine = self._engine
         handling.set(HandlerCall(engine))
-        while record := self._next(subscription):
+        while entry := self._next(subscription):
+            record, journal = entry
             try:
-                yield from engine.committed(record.n)
+                if journal and not (yield from engine.committed(record.n, journal)):
+                    continue
             except CallboardError:
                 subscription.backlog.clear()
                 continue
@@ -86,7 +96,7 @@ class Subscribers:
                 except CallFailed as failed:
                     logger.error("subscriber_failed", **where(failed.error))
 
-    def _next(self, subscription: _Subscription) -> Record | None:
+    def _next(self, subscription: _Subscription) -> _Entry | None:
         with self._engine.lock:
             if subscription.backlog:
                 return subscription.backlog.popleft()

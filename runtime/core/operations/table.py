@@ -129,7 +129,7 @@ class OperatorOperations:
         """
         retry = cmd.Retry(*_mail(id, alias), *validation.steps(keep, redo), self.live.pruned)
         with self.engine.lock:
-            ending = self.live.wait_for_outcome(self.engine.execute(retry))
+            ending = self.live.send(retry)
         return (yield from ending)
 
     @_row("retry")
@@ -208,6 +208,7 @@ class OperatorOperations:
     def evict(self, alias: str) -> Operation[None]:
         """Make an offline session leave, or free an alias whose node is down."""
         alias = session_alias_of(alias)
+        yield from self.query(lambda _: None)  # a standby may be behind
         with self.engine.lock:
             session = self.engine.view.session(alias)
             if session and session.online:
@@ -215,15 +216,14 @@ class OperatorOperations:
                     f"{alias} is online: have it leave, close its session, or revoke its tokens"
                 )
             self.engine.check()
-            if session:
-                self.engine.execute(cmd.Leave(alias))
-        finish = self.live.wait_for_card_published if session else self.live.network.evict
-        yield from finish(alias)
+            leaving = self.engine.submit(cmd.Leave(alias)) if session else None
+        if leaving is None:
+            return (yield from self.live.network.evict(alias))
+        yield from leaving
+        yield from self.live.network.wait_for_card_published(alias)
 
     def query(self, read: Callable[["BoardView"], _T]) -> Operation[_T]:
-        found = self.query_uncommitted(read)
-        yield from self.engine.committed()
-        return found
+        return (yield from self.engine.read(lambda: read(self.engine.view)))
 
     def query_uncommitted(self, read: Callable[["BoardView"], _T]) -> _T:
         with self.engine.lock:
@@ -232,9 +232,8 @@ class OperatorOperations:
 
     def _do(self, command: cmd.Command) -> Operation[Any]:
         with self.engine.lock:
-            result = self.engine.execute(command)
-        yield from self.engine.committed()
-        return result
+            doing = self.engine.submit(command)
+        return (yield from doing)
 
 
 def _mail(id: object, alias: object) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from callboard.actors.oracle.execute.errors import ExecutionRefused
 from callboard.actors.oracle.execute.plan import functions_needed, unknown_refs
 from callboard.actors.oracle.execute.refs import Ref, read_args, read_refs
 from callboard.actors.oracle.origin import may_have_been_mounted, was_mounted
+from callboard.actors.revisions import LATEST
 from callboard.core.engine.engine import Engine
 
 from .live_session import Wait
@@ -38,6 +39,7 @@ class Toolbox:
         self._stored = Catalog()  # as the last run left it
         self._expected: set[str] = set()  # an earlier run bound these, and this one has not yet
         self._unmounted: set[str] = set()  # of those, the ones that `mount` bound
+        self._named: set[str] = set()  # the names that `bind` has been given
         self._is_old_log = False  # it does not say what was bound at first
 
     def reopen(self, config: Config | None) -> Config:
@@ -58,16 +60,19 @@ class Toolbox:
 
     def with_mounted(self, config: Config) -> Config:
         """Mounted views outlast a config that has no tools, even those of an earlier run."""
-        stored = self._stored
+        is_active = self._engine.active  # a standby's own views are not the board's
+        stored = self._stored if is_active else self._view.catalog
         is_unsure = self._view.bound.since is None and may_have_been_mounted(stored)
-        kept = self.mounted or (
+        kept = (self.mounted if is_active else None) or (
             stored if stored.tools and (was_mounted(stored) or is_unsure) else None
         )
         return config if config.catalog else evolve(config, catalog=kept)
 
     def bind(self, name: str, binding: Binding) -> None:
-        self._engine.execute(cmd.Bind(CALLBOARD, (name,)))
+        if self._engine.active:
+            self._engine.execute(cmd.Bind(CALLBOARD, (name,)))
         self.bound[name] = binding
+        self._named.add(name)
         self._expected.discard(name)
         self._unmounted.discard(name)
         self.wake()
@@ -77,6 +82,19 @@ class Toolbox:
             self.bound.pop(tool.name, None)  # else it might be taken for an op's function
         self.mounted = catalog
         self.bound.update(bindings)
+        self._publish(catalog)
+
+    def take_over(self) -> None:
+        """After `reopen`: what was mounted and bound in a standby is now the board's."""
+        for name in sorted(self._named & self.bound.keys()):
+            self.bind(name, self.bound[name])
+        if self.mounted is not None:
+            self._publish(self.mounted)
+
+    def _publish(self, catalog: Catalog) -> None:
+        config = self._view.config
+        if self._engine.active and (config.catalog != catalog or not self._view.catalog.mounted):
+            self._engine.execute(cmd.Configure(CALLBOARD, evolve(config, catalog=catalog), LATEST))
         self._expected, self._unmounted = set(), set()
 
     def wake(self) -> None:

@@ -36,6 +36,32 @@ def all_wait_for_tools(live: LiveBoard) -> bool:
     return bool(live.tools.waits) and _all_wait(live, lambda alias: False, None)
 
 
+def all_have_paused(live: LiveBoard) -> bool:
+    """In a hand-over: no handler has a step under way, or anything to do until someone answers."""
+    loops = (loop for of_one in live.handlers.loops.values() for loop in of_one)
+    return all(_is_blocked(loop, None) if loop.call else loop.retrying for loop in loops)
+
+
+def none_at_work_elsewhere(live: LiveBoard, *, allow_waiting: bool) -> bool:
+    """For a standby, which has only the log to tell what the active process's handlers do."""
+    view = live.engine.view
+    own = (alias for alias, handle in live.handles.items() if handle.handler)
+    aliases = view.with_handlers() or own  # between two terms, none is in force
+    return not any(view.is_at_work(alias, allow_waiting=allow_waiting) for alias in aliases)
+
+
+def _is_blocked(loop: HandlerLoop, past: Deadline | None) -> bool:
+    call = loop.call
+    waits = [wait for wait in loop.handle.waits if wait.call is call and wait.ready]
+    return (
+        call is not None
+        and bool(waits)
+        and all(wait.is_blocked(past) for wait in waits)
+        # An `async` handler may have a model call under way beside its ask.
+        and all(any(w.inside_once.startswith(use) for w in waits) for use in call.open_once)
+    )
+
+
 def _is_offline_here(live: LiveBoard, alias: str) -> bool:
     return alias not in live.handles and alias in live.engine.view.aliases(local=True)
 
@@ -55,13 +81,10 @@ def _all_wait(live: LiveBoard, is_person: Callable[[str], bool], past: Deadline 
     def only_waits(loop: HandlerLoop) -> bool:
         if not (call := loop.call):
             return False
-        waits = [wait for wait in loop.handle.waits if wait.call is call and wait.ready]
         asks = view.asks_of(loop.handle.alias, call.id)
         return (
-            bool(waits and (asks or call.awaited_tools()))
-            and all(wait.is_blocked(past) for wait in waits)
-            # An `async` handler may have a model call under way beside its ask.
-            and all(any(w.inside_once.startswith(use) for w in waits) for use in call.open_once)
+            bool(asks or call.awaited_tools())
+            and _is_blocked(loop, past)
             and all(is_stalled(id, recipient) for id, recipient in asks.items())
         )
 

@@ -7,7 +7,7 @@ from functools import partial
 from callboard.actors.board import Record
 from callboard.actors.config import Config
 from callboard.core.config.board import ConfigSource, load_config
-from callboard.core.log.store import LogPath
+from callboard.core.log.location import LogPath
 
 from .. import History, open_history
 from ..replay.result import Replay

@@ -10,7 +10,8 @@ from callboard.actors.errors import BadArgument
 from callboard.actors.names import listed
 from callboard.actors.view import BoardView
 from callboard.core.config.board import ConfigSource, load_config
-from callboard.core.log.store import LogPath, apply_record
+from callboard.core.log.location import LogPath
+from callboard.core.log.store import apply_record
 
 from .. import History, open_history
 from ..transcripts.to_records import UNTIMED_GAP

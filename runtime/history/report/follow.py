@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from math import inf
-from pathlib import Path
 
 from callboard.actors.board import Record
 from callboard.actors.events import BranchClosed, Event, MailEvent
 from callboard.actors.messages import Letter
 from callboard.actors.plain_json import Json
+from callboard.core.log.location import Location
 from callboard.core.log.store import Reader
-from callboard.history.sqlite_log import StoredHistory
+from callboard.history.stored_log import StoredHistory
 
 from .bodies import Formatter
 from .branches import diff_json
@@ -29,7 +29,7 @@ _LEAST_FRESH_SECONDS = 1  # time alone brings no more than one update in this lo
 class Feed:
     """It blocks, so call it on a thread. It costs nothing until it is first asked."""
 
-    def __init__(self, log: Path, clock: Callable[[], float]) -> None:
+    def __init__(self, log: Location, clock: Callable[[], float]) -> None:
         self.run = _new_run()  # changes when the log is read from the start again
         self._log = log
         self._clock = clock

@@ -54,14 +54,14 @@ def _last_view(log: str) -> "BoardView":
     # Imported here, so that a command for the running server starts quickly.
     from callboard.core.log.store import Reader
     from callboard.history import open_history
-    from callboard.history.sqlite_log import StoredHistory
+    from callboard.history.stored_log import StoredHistory
 
     with open_history(log) as history:
         if history.is_transcript:
             raise BadArgument(f"{history.path} is a plain transcript: give a log or its export")
         if isinstance(history, StoredHistory):
             with Reader(history.path) as reader:
-                return reader.board_at(reader.span()[1]).view
+                return reader.latest_board().view
         board = history.base()
         for record in history.records():
             board.restore(record)

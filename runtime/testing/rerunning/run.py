@@ -13,7 +13,7 @@ from callboard.core.base import validation
 from callboard.core.config.board import ConfigSource, load_config
 from callboard.core.config.import_handler import checked_handler
 from callboard.core.engine.drivers.virtual_code import Blocked, VirtualDriver
-from callboard.core.log.store import LogPath
+from callboard.core.log.location import LogPath
 from callboard.history import History, open_history
 
 from .playback import Playback

@@ -19,7 +19,7 @@ class Host:
             self.process.kill()
         self._log.recover()
         self.process = Process(random.Random(0), self._log, 0)
-        self.process.live.start(Config(), keep_stored_config=False)
+        self.process.begin_run(Config())
         self.board = self.process.board
 
     def do(self, operation):

@@ -47,9 +47,6 @@ class MemoryLog:
         """Later recoveries have a snapshot in place of the records so far."""
         self._snapshot = codec.to_text(self.board.snapshot())
 
-    def snapshot_number(self):
-        return self.board.view.n
-
     def append(self, rows, snapshot, sync):
         self.commits_left -= 1
         crashes = self.commits_left < 0
@@ -76,9 +73,16 @@ class Process(InlineDriver):
         self._is_async = rng.random() < 0.5
         self.move_to(now)
         self.engine = Engine(log.board, self.timers)
-        self.engine.journal = GroupCommitter(log, self.engine, fsync=False, threaded=False)
+        self.engine.journal = GroupCommitter(
+            log, self.engine, snapshot_at=log.board.view.n, fsync=False, threaded=False
+        )
         self.live = LiveBoard(self.engine, self, (_as_it_is, _as_it_is))
         self.board = RuntimeOperations(self.live)
+
+    def begin_run(self, config):
+        self.live.own_config = config
+        self.live.begin_run()
+        self.engine.commit()
 
     def start(self, operation):
         self._tasks.append(task := super().start(operation))

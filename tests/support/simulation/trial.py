@@ -149,7 +149,7 @@ class Trial:
             self.counts["snapshots"] += 1
         log.commits_left = inf
         process = node.process = Process(rng, log, self._now)
-        process.live.start(self._settings, keep_stored_config=False)
+        process.begin_run(self._settings)
         for peer in self.nodes:
             if peer is not node:
                 self._connect(node, peer)

@@ -73,7 +73,7 @@ class World:
 
     def _run_process(self):
         process = self.process
-        process.live.start(self._config, keep_stored_config=False)
+        process.begin_run(self._config)
         self._run_to_rest(self._operate())
         self._run_to_rest(self._bring_all_back())
         while any(session.handle.ending for session in self._sessions.values()):

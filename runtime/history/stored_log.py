@@ -1,4 +1,4 @@
-"""The history in an SQLite log, which may have a live writer."""
+"""The history in a runtime's own log, which may have a live writer."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from .source import History
 class StoredHistory(History):
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self.path = reader.path
+        self.path = reader.location
         self.pruned, self._last = reader.span()
         self.total = self._last - self.pruned
         self._followed = self._last

@@ -1,0 +1,78 @@
+"""Where a log is: a file, or a schema of a PostgreSQL database."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from attrs import field, frozen
+
+from callboard.actors.errors import BadArgument
+
+_URL = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
+_SCHEMES = ("postgresql", "postgres")
+_SCHEMA_NAME = re.compile(r"[a-z_][a-z0-9_]{0,62}")
+_DEFAULT_SCHEMA = "callboard"
+_SHOWN_OPTIONS = ("host", "port", "dbname", "user", "service")
+_ENCODE = "write @ / ? # and % in a password as %40 %2F %3F %23 and %25"
+
+
+@frozen
+class Database:
+    """As text, it has no password."""
+
+    url: str = field(repr=False)  # for libpq
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Location = Path | Database
+LogPath = str | os.PathLike[str] | Database
+
+
+def location_of(log: object) -> Location:
+    if isinstance(log, Database):
+        return log
+    name = os.fspath(log) if isinstance(log, str | os.PathLike) else None
+    if isinstance(name, str) and (url := _URL.fullmatch(name.strip())):
+        return _database(url[1].lower(), url[2])
+    if isinstance(name, str) and name.lower().startswith(("postgresql:/", "postgres:/")):
+        raise BadArgument("a database's URL starts with postgresql://, and is text and not a Path")
+    if not isinstance(name, str) or name in ("", ":memory:") or "\0" in name:
+        raise BadArgument(
+            f"log must be the path of a file, a postgresql:// URL, or None for no log, not {log!r}"
+        )
+    return Path(os.path.expanduser(name))
+
+
+def _database(scheme: str, rest: str) -> Database:
+    """No error quotes the URL: where it is malformed, any part of it may be the password."""
+    if scheme.partition("+")[0] not in _SCHEMES:  # SQLAlchemy's URLs name a driver after a plus
+        raise BadArgument(f"a log is a file or a postgresql:// URL, and cannot be at {scheme}://")
+    address, _, query = rest.partition("?")
+    authority, slash, database = address.partition("/")
+    options = [each.partition("=") for each in query.split("&") if each]
+    is_ambiguous = authority.count("@") > 1 or "@" in database or "\0" in rest
+    if is_ambiguous or ("@" in query and "@" not in authority and ":" in authority):
+        raise BadArgument(f"the log's URL is ambiguous: {_ENCODE}")
+    if re.search("%(?![0-9a-fA-F]{2})", rest):
+        raise BadArgument(f"the log's URL has a stray %: {_ENCODE}")
+    schema = unquote({key: value for key, _, value in options}.get("schema", _DEFAULT_SCHEMA))
+    if not _SCHEMA_NAME.fullmatch(schema):
+        raise BadArgument(
+            "the schema in the log's URL must have 1 to 63 lower-case letters, digits and "
+            "underscores, and not start with a digit"
+        )
+    login, at, host = authority.rpartition("@")
+    passed = [each for each in options if each[0] != "schema"]
+    shown = [each for each in passed if each[0] in _SHOWN_OPTIONS]
+    shown += [] if schema == _DEFAULT_SCHEMA else [("schema", "=", schema)]
+    name = f"postgresql://{login.partition(':')[0]}{at}{host}{slash}{database}{_query(shown)}"
+    return Database(f"postgresql://{address}{_query(passed)}", schema, name)
+
+
+def _query(options: list[tuple[str, str, str]]) -> str:
+    return "?" + "&".join(map("".join, options)) if options else ""

@@ -1,0 +1,124 @@
+"""A log's tables in a schema of a PostgreSQL database."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from callboard.actors.errors import LogError
+
+from ..codec import FORMAT
+from ..location import Database
+from ..tables import Statement
+from .connection import as_log_error, connect
+
+# `seat.py` says what `callboard`, `processes` and `calls` are for.
+_CREATE = f"""
+CREATE TABLE callboard (
+    format integer NOT NULL, last bigint NOT NULL, term bigint NOT NULL, active integer,
+    seen timestamptz NOT NULL
+);
+INSERT INTO callboard VALUES ({FORMAT}, 0, 0, NULL, now());
+CREATE TABLE records (n bigint PRIMARY KEY, at double precision NOT NULL, entry text NOT NULL);
+CREATE TABLE snapshots (role text PRIMARY KEY, n bigint NOT NULL, state bytea NOT NULL);
+CREATE TABLE replies (id text PRIMARY KEY, message text NOT NULL);
+CREATE TABLE results (n bigint PRIMARY KEY, entry text NOT NULL);
+CREATE TABLE processes (
+    id integer PRIMARY KEY, has_handlers boolean NOT NULL, seen timestamptz NOT NULL
+);
+CREATE TABLE calls (
+    process integer, serial bigint, made timestamptz NOT NULL DEFAULT now(), command text,
+    n bigint, answer text, PRIMARY KEY (process, serial)
+);
+CREATE INDEX ON calls (process, serial) WHERE answer IS NULL;
+"""
+# Not `to_regclass`, which sees neither a schema that is closed to the user nor, while it holds a
+# cached miss, a table that another process has just made.
+_FIND = """SELECT c.oid::bigint FROM pg_class c JOIN pg_namespace s ON s.oid = c.relnamespace
+           WHERE s.nspname = ? AND c.relname = ?"""
+_CREATING = int.from_bytes(b"CALL")  # the advisory lock for that
+IN_USE = 0  # of a board's advisory locks, the one that all its processes share
+
+
+class PostgresTables:
+    def __init__(self, database: Database, *, create: bool = False) -> None:
+        self.database = database
+        self.connection = connect(database)
+        try:
+            found = self.read(_FIND, database.schema, "callboard") or self._missing(create)
+            self._check_format()
+        except BaseException:
+            self.close()
+            raise
+        # It tells this board's locks and channels from those of others in the database.
+        self.key: int = found[0][0] % 2**31
+
+    @classmethod
+    def alone(cls, database: Database, *, create: bool = False) -> Self:
+        """No runtime can open the log until this is closed."""
+        tables = cls(database, create=create)
+        if not tables.read("SELECT pg_try_advisory_lock(?::int, ?::int)", tables.key, IN_USE)[0][0]:
+            tables.close()
+            raise LogError(f"{database} is open in a runtime: close every process that has it")
+        return tables
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        with as_log_error(self.database, "read"):
+            return self.connection.execute(query.replace("?", "%s"), values).fetchall()
+
+    def has(self, table: str) -> bool:
+        return bool(self.read(_FIND, self.database.schema, table))
+
+    def write(self, statements: Sequence[Statement]) -> None:
+        with as_log_error(self.database, "write to"), self.connection.transaction():
+            for query, values in statements:
+                self.connection.execute(query.replace("?", "%s"), values)
+
+    def compact(self) -> None:
+        with as_log_error(self.database, "compact"):
+            self.connection.execute("VACUUM FULL records, snapshots, replies, results")
+
+    def size(self) -> int:
+        query = """SELECT sum(pg_total_relation_size(name::regclass))
+                   FROM unnest('{records,snapshots,replies,results}'::text[]) AS name"""
+        return int(self.read(query)[0][0])
+
+    def damaged(self, how: object) -> LogError:
+        return LogError(
+            f"{self.database} is damaged ({how}). It was left as it is: restore the schema "
+            f"{self.database.schema} from a backup."
+        )
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _missing(self, create: bool) -> list[Any]:
+        schema, run = self.database.schema, self.connection.execute
+        if not create:
+            raise LogError(
+                f"{self.database} has no log in the schema {schema}: check the database's name, "
+                "and add ?schema=NAME if the board has another"
+            )
+        with as_log_error(self.database, "create a log in"), self.connection.transaction():
+            run("SELECT pg_advisory_xact_lock(%s::bigint)", [_CREATING])
+            if found := self.read(_FIND, schema, "callboard"):
+                return found
+            if not self.read("SELECT FROM pg_namespace WHERE nspname = ?", schema):
+                run(f'CREATE SCHEMA "{schema}"')
+            names = ["records", "snapshots", "replies", "results", "processes", "calls"]
+            if taken := [name for name in names if self.has(name)]:
+                raise LogError(
+                    f"the schema {schema} of {self.database} has another program's table "
+                    f"{taken[0]}: give the board a schema of its own, with ?schema=NAME"
+                )
+            run(_CREATE.replace("CREATE TABLE ", f'CREATE TABLE "{schema}".'))
+        return self.read(_FIND, schema, "callboard")
+
+    def _check_format(self) -> None:
+        # By its full name, or a schema that the user may not use would look empty.
+        rows = self.read(f'SELECT to_jsonb(b) FROM "{self.database.schema}".callboard AS b')
+        if len(rows) != 1 or not isinstance(format := rows[0][0].get("format"), int):
+            raise self.damaged("its table `callboard` does not say which format it has")
+        if format > FORMAT:
+            raise LogError(
+                f"{self.database} has the newer log format {format}, and this callboard reads up "
+                f"to {FORMAT}: upgrade callboard"
+            )

@@ -1,0 +1,282 @@
+"""A change of the active process loses no call and repeats none."""
+
+import threading
+from contextlib import closing
+
+import pytest
+from databases import Postgres
+from hosting import PATIENCE, Background, Gate, Watch, eventually
+
+from callboard import AskFailed, LogError, Runtime, events, read_log, replay
+from callboard.api.runtime import board_operations_of
+from callboard.core.standby import calls, election, shared_log
+
+pytestmark = pytest.mark.usefixtures("quick_elections")
+
+
+def upper(session, message):
+    return message.body.upper()
+
+
+def bodies_sent(url):
+    return [event.message.body for event in read_log(url) if isinstance(event, events.Sent)]
+
+
+def until_successor_is_known(board):
+    eventually(board_operations_of(board).engine.sharing.has_successor)
+
+
+def test_a_close_lets_the_running_step_finish_and_leaves_the_next(processes):
+    made, in_step, may_end = [], threading.Event(), threading.Event()
+
+    def handler_of(name):
+        def step(which):
+            made.append((name, which))
+            in_step.set()
+            may_end.wait(PATIENCE)
+            return name
+
+        return lambda session, m: " ".join(session.once("s", step, f"{m.body}{n}") for n in (1, 2))
+
+    old, new = processes.open(), processes.open()
+    old.join("worker", on_message=handler_of("old"))
+    new.join("worker", on_message=handler_of("new"))
+    until_successor_is_known(old)
+    first = new.operator.start("worker", "a")
+    assert in_step.wait(PATIENCE)
+    closed = Background(old.close, None)
+    eventually(lambda: board_operations_of(old).live.handlers.is_handing_over)
+    second = new.operator.start("worker", "b")
+    may_end.set()
+    closed.outcome()
+    assert [job.result(PATIENCE).body for job in (first, second)] == ["old new", "new new"]
+    assert made == [("old", "a1"), ("new", "a2"), ("new", "b1"), ("new", "b2")]
+
+
+def test_a_running_step_gets_its_answer_before_the_hand_over(processes):
+    gate, made = Gate(), []
+
+    def lead(session, message):
+        def step():
+            made.append("step")
+            gate(session, message)
+            return session.ask("worker", "part").body
+
+        return session.once("step", step)
+
+    old, new = processes.open(), processes.open()
+    for board in (old, new):
+        board.join("lead", on_message=lead)
+        board.join("worker", on_message=lambda s, m: s.once("upper", str.upper, m.body))
+    until_successor_is_known(old)
+    job = new.operator.start("lead", "go")
+    gate.entered()
+    closed = Background(old.close, None)
+    eventually(lambda: board_operations_of(old).live.handlers.is_handing_over)
+    gate.open()
+    closed.outcome()
+    assert (job.result(PATIENCE).body, made) == ("PART", ["step"])
+
+
+def test_hand_overs_count_no_interruption(processes):
+    def wait_for_approval(session, message):
+        return session.ask("operator", "ok?", timeout=None).body
+
+    board = processes.open()
+    board.join("worker", on_message=wait_for_approval)
+    id = board.operator.start("worker", "refund").id
+    (question,) = board.operator.inbox(wait=PATIENCE)
+    for _ in range(5):
+        board, old = processes.open(), board
+        board.join("worker", on_message=wait_for_approval)
+        until_successor_is_known(old)
+        old.close()
+        eventually(lambda board=board: board.active)
+    board.operator.send("worker", "yes", reply_to=question)
+    assert board.job(id).result(PATIENCE).body == "yes"
+
+
+def test_a_standbys_ask_outlasts_a_take_over(processes):
+    old, new, script = processes.open(), processes.open(), processes.open()
+    old.join("worker", on_message=upper)
+    new.join("worker", on_message=upper)
+    person = script.join("person")
+    asks = [
+        Background(b.join("api").ask, "person", f"ok {n}?") for n, b in enumerate((new, script))
+    ]
+    eventually(lambda: len(person.inbox()) == 2)
+    old.close()
+    for question in person.inbox():
+        assert person.send("api", question.body[:-1], reply_to=question).answered
+    assert [each.outcome().body for each in asks] == ["ok 0", "ok 1"]
+
+
+@pytest.mark.parametrize("lost", ["requests", "replies"])
+@pytest.mark.parametrize("caller_is_active", [True, False])
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_a_call_completes_once_whatever_is_lost(processes, lost, caller_is_active, is_replaced):
+    """The commit never arrives, or only its confirmation is lost."""
+    old, proxy = processes.behind_proxy()
+    new = processes.open()
+    for board in (old, new):
+        board.join("worker", on_message=upper)
+    caller, watch = (old if caller_is_active else new).join("api"), Watch(old)
+    writer = board_operations_of(old).engine.sharing._writer
+    attempt, has_stalled = writer._attempt, threading.Event()
+
+    def stall_at_the_question(values, rows):
+        if "question" in values["entries"] and not has_stalled.is_set():
+            proxy.stall(lost)
+            has_stalled.set()
+        return attempt(values, rows)
+
+    writer._attempt = stall_at_the_question
+    asking = Background(caller.ask, "worker", "question")
+    assert has_stalled.wait(PATIENCE)
+    if lost == "replies":
+        eventually(lambda: bodies_sent(processes.url))
+    else:
+        proxy.until_holding("requests", b"question")
+    proxy.cut(refuse=is_replaced)
+    if is_replaced:
+        eventually(lambda: new.active)
+        proxy.restore()
+    assert asking.outcome().body == "QUESTION"
+    watch.wait(events.Answered)
+    assert bodies_sent(processes.url) == ["question", "QUESTION"]
+    assert [event.message.body for event in watch.of(events.Sent)] == ["question", "QUESTION"]
+    assert old.jobs() == new.jobs()
+    assert old.active != new.active
+
+
+def test_an_answer_that_was_never_committed_is_never_returned(processes):
+    old, proxy = processes.behind_proxy()
+    new, gate = processes.open(), Gate("old")
+    old.join("worker", on_message=gate)
+    new.join("worker", on_message=lambda session, message: "new")
+    old.join("asked", on_message=gate)
+    new.join("asked", on_message=lambda session, message: "new")
+    waits = [
+        Background(old.operator.start("worker", "job").result),
+        Background(old.operator.ask, "asked", "ask"),
+    ]
+    gate.entered(), gate.entered()
+    proxy.cut(refuse=True)
+    gate.open()
+    eventually(lambda: new.active)
+    proxy.restore()
+    assert [each.outcome().body for each in waits] == ["new", "new"]
+
+
+def test_a_replaced_handler_makes_no_further_step_and_its_process_can_take_over_again(processes):
+    gate, made = Gate(), []
+
+    def slow(session, message):
+        gate(session, message)
+        try:
+            session.once("pay", made.append, "old")
+        finally:
+            made.append("ended")
+
+    old, proxy = processes.behind_proxy()
+    new = processes.open()
+    old.join("worker", on_message=lambda s, m: slow(s, m) if m.body == "job" else "back")
+    new.join("worker", on_message=lambda s, m: s.once("pay", made.append, "new") or "paid")
+    job = new.operator.start("worker", "job")
+    gate.entered()
+    proxy.cut(refuse=True)
+    assert job.result(PATIENCE).body == "paid"
+    gate.open()
+    proxy.restore()
+    eventually(lambda: "ended" in made)
+    assert made == ["new", "ended"]
+    assert not old.active
+    new.close()
+    assert old.operator.ask("worker", "again").body == "back"
+
+
+def test_a_standby_whose_connection_is_cut_sends_its_call_once(processes):
+    active = processes.open()
+    active.join("worker", on_message=upper)
+    standby, proxy = processes.behind_proxy()
+    for lost in ("requests", "replies"):
+        for n in range(3):
+            proxy.stall(lost)
+            sending = Background(standby.operator.start, "worker", f"{lost} {n}")
+            eventually(lambda lost=lost: proxy.held[lost])
+            proxy.cut()
+            sending.outcome()
+    assert len(active.jobs()) == 6
+
+
+def test_calls_wait_while_the_database_is_away_and_then_say_so(processes, monkeypatch):
+    board, proxy = processes.behind_proxy()
+    board.join("worker", on_message=upper)
+    proxy.cut(refuse=True)
+    eventually(lambda: not board_operations_of(board).engine.sharing.calls.is_sure())
+    waiting = Background(board.operator.ask, "worker", "patient")
+    eventually(lambda: board_operations_of(board).engine.sharing.calls._queued)
+    with monkeypatch.context() as patch:
+        patch.setattr(calls, "PATIENCE_SECONDS", 0.05)
+        with pytest.raises(LogError, match=r"gave up after 0.05 s: cannot .* had no effect"):
+            board.operator.send("worker", "hasty")
+        with pytest.raises(LogError, match="gave up"):
+            board.jobs()
+    proxy.restore()
+    assert waiting.outcome().body == "PATIENT"
+    assert bodies_sent(processes.url) == ["patient", "PATIENT"]
+
+
+def test_a_process_that_was_taken_for_gone_has_its_sessions_back(processes, monkeypatch):
+    active = processes.open()
+    active.join("worker", on_message=upper)
+    person = active.join("person")
+    standby, proxy = processes.behind_proxy()
+    api = standby.join("api")
+    asking = Background(api.ask, "person", "ok?")
+    person.inbox(wait=PATIENCE)
+    with monkeypatch.context() as patch:
+        for module in (election, shared_log):
+            patch.setattr(module, "PATIENCE_SECONDS", 0.5)
+        proxy.cut(refuse=True)
+        eventually(lambda: not active.peers()[0].online)
+    proxy.restore()
+    assert isinstance(asking.error(), AskFailed)
+    assert "cut off" in asking.error().detail
+    assert api.ask("worker", "back").body == "BACK"
+    assert active.peers()[0].online
+
+
+def test_the_board_goes_on_through_a_crash_of_the_server():
+    with closing(Postgres()) as server:
+        with Runtime(log=server.url()) as one, Runtime(log=server.url()) as other:
+            gate = Gate("done")
+            for board in (one, other):
+                board.join("worker", on_message=gate)
+            first = other.operator.start("worker", "before")
+            gate.entered()
+            server.stop()
+            gate.open()
+            starts = [Background(b.operator.start, "worker", f"in {id(b)}") for b in (one, other)]
+            server.start()
+            jobs = [first, *(each.outcome() for each in starts)]
+            assert [job.result(PATIENCE).body for job in jobs] == ["done"] * 3
+            assert len(one.jobs()) == 3
+        assert not replay(server.url()).differences
+
+
+def test_processes_follow_a_log_that_has_lost_its_end(processes):
+    """As after a failover to a replica that was behind."""
+    (one, first), (other, second) = processes.behind_proxy(), processes.behind_proxy()
+    for board in (one, other):
+        board.join("worker", on_message=upper)
+    one.operator.start("worker", "kept").result(PATIENCE)
+    ((last,),) = processes.sql("SELECT last FROM callboard")
+    other.operator.start("worker", "lost").result(PATIENCE)
+    first.cut(refuse=True), second.cut(refuse=True)
+    processes.sql(f"DELETE FROM records WHERE n > {last}; UPDATE callboard SET last = {last}")
+    first.restore(), second.restore()
+    assert one.operator.start("worker", "after").result(PATIENCE).body == "AFTER"
+    assert other.operator.start("worker", "later").result(PATIENCE).body == "LATER"
+    assert one.jobs() == other.jobs()
+    assert len(one.jobs()) == 3
