@@ -61,9 +61,7 @@ def open_runtime(
         return live
 
     if isinstance(location, Database):
-        if node_settings:
-            raise BadArgument("a node of a cluster keeps its log in a file")
-        return RuntimeOperations(_open_shared(location, timers, live_on))
+        return RuntimeOperations(_open_shared(location, timers, live_on, node_settings))
     board, tables = open_file(location) if location else (Board(), None)
     engine = Engine(board, timers)
     try:
@@ -76,8 +74,7 @@ def open_runtime(
             )
         live.begin_run()
         engine.commit()
-        if node_settings:
-            live.network = node_settings.join(NodeOperations(engine))
+        _join_cluster(live, node_settings)
     except BaseException as error:
         engine.stop(error)
         if closable := engine.journal or tables:
@@ -87,7 +84,10 @@ def open_runtime(
 
 
 def _open_shared(
-    database: Database, timers: Timers, live_on: Callable[[Engine], LiveBoard]
+    database: Database,
+    timers: Timers,
+    live_on: Callable[[Engine], LiveBoard],
+    node: "NodeSettings | None",
 ) -> LiveBoard:
     if timers.virtual:
         raise BadArgument("a board in virtual time keeps its log in a file")
@@ -102,7 +102,20 @@ def _open_shared(
             engine.stop(error)
         shared.discard()
         raise
+    try:
+        _join_cluster(live, node)
+    except BaseException as error:
+        engine.stop(error)
+        shared.begin_close(0)
+        shared.wait_closed()
+        raise
     return live
+
+
+def _join_cluster(live: LiveBoard, settings: "NodeSettings | None") -> None:
+    if settings:
+        live.network = node = settings.join(NodeOperations(live.engine))
+        node.connect()
 
 
 def _tracer(provider: object, node: str | None) -> Tracer:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from callboard.actors.errors import RuntimeStopped
 from callboard.actors.events import Enlisted
 from callboard.core.base.logger import logger
-from callboard.core.operations.node import NodeOperations
+from callboard.core.operations.node import NodeOperations, SteppedDown
 
 from .broker import BROKER_ERRORS, Broker, Unreachable, connected, describe_error, value_of
 from .directory_sync import DirectorySync
@@ -43,6 +43,9 @@ class Connection:
         self.broker: Broker | None = None
         # `None` once it is on the board, or else why it is not yet.
         self.first_contact: Future[str | None] = Future()
+        self.role_changed = asyncio.Event()  # where processes share the node's log
+        self.step_downs = 0
+        self.is_stepping_down = False  # it has no broker only because it connects anew
         self._board = board
         self._cluster = cluster
         self._loop = asyncio.new_event_loop()
@@ -100,6 +103,8 @@ class Connection:
         while not self._board.stopped:
             try:
                 await self._serve()
+            except SteppedDown:
+                continue
             except BROKER_ERRORS as error:
                 self._note_trouble(error, deadline)
             await _race(asyncio.sleep(_RETRY_SECONDS), self._stopping.wait())
@@ -108,6 +113,7 @@ class Connection:
         why = describe_error(self._cluster, error)
         if self.broker:
             logger.warning("broker_lost", why=why)
+        self.is_stepping_down = False
         self._board.atomically(self._drop_broker)
         if self.first_contact.done():
             return
@@ -127,40 +133,84 @@ class Connection:
         async with connected(self._cluster) as broker:
             try:
                 await _race(self._enter(broker), _raise_when_lost(broker), self._stopping.wait())
+            except SteppedDown:
+                self.step_downs += 1
+                self.is_stepping_down = True
+                self._board.atomically(self._drop_broker)
+                raise
             finally:
                 if self._board.stopped:
                     with suppress(*BROKER_ERRORS):
                         await _race(self._sign_off(broker), asyncio.sleep(_SIGN_OFF_SECONDS))
 
     async def _sign_off(self, broker: Broker) -> None:
-        with suppress(RuntimeStopped):  # after a fault, they may not be in the log
+        with suppress(RuntimeStopped, SteppedDown):  # after a fault, they may not be in the log
             await self.transport.send_last_receipts(broker)
         await self.heartbeat.sign_off(broker)
 
     async def _enter(self, broker: Broker) -> None:
+        self._follow_role()
         self.heartbeat.start_over()
         self.cards.start_over()
         await broker.ensure_storage()
-        await self.heartbeat.claim_name(broker)
-        await self.heartbeat.publish_config(broker)
+        if is_active := self._board.decides:
+            await self._claim(broker)
+        latest = self.heartbeat.claim if is_active else await broker.get(f"node.{self._node}")
         caught_up = asyncio.Event()
         await _race(
-            self.heartbeat.keep_name(broker),
-            self._keep_watching(broker, caught_up),
+            self._keep_watching(broker, latest.revision, caught_up),
             self._raise_when_quiet(),
-            self._work(broker, caught_up),
+            self._act(broker, caught_up) if is_active else self._stand_by(broker, caught_up),
         )
 
-    async def _work(self, broker: Broker, caught_up: asyncio.Event) -> None:
-        await caught_up.wait()  # evictions first, so that no mail is admitted for an alias lost
-        await self.cards.publish(broker)  # before any mail, so that a reply finds its sender
-        arrived = await broker.subscribe(self._node)
-        await self.transport.try_publishing(broker)
-        self.broker, self._stale = broker, True
+    def _follow_role(self) -> None:
+        if not self._board.decides:  # its verdicts may have been lost with its term
+            self.transport.forget_receipts()
+        self._board.follow_role()
+
+    async def _claim(self, broker: Broker) -> None:
+        await self.heartbeat.claim_name(broker)
+        await self.heartbeat.publish_config(broker)
+
+    async def _stand_by(self, broker: Broker, caught_up: asyncio.Event) -> None:
+        """A standby only watches the directory, and claims aliases for its own callers."""
+        await _race(caught_up.wait(), self._until(lambda: self._board.is_active))
+        if caught_up.is_set():
+            self._announce(broker)
+        await _race(self.cards.keep_published(broker), self._until(lambda: self._board.is_active))
+        self._follow_role()
+        await self._claim(broker)
+        self._board.atomically(self.cards.take_over)
+        await self._act(broker, caught_up)
+
+    async def _act(self, broker: Broker, caught_up: asyncio.Event) -> None:
+        await _race(
+            self.heartbeat.keep_name(broker),
+            self._work(broker, caught_up),
+            self._until(lambda: not self._board.decides),
+        )
+        raise SteppedDown
+
+    async def _until(self, has_role: Callable[[], bool]) -> None:
+        while not has_role():
+            await self.role_changed.wait()
+            self.role_changed.clear()
+
+    def _announce(self, broker: Broker) -> None:
+        self.broker, self._stale, self.is_stepping_down = broker, True, False
+        self._board.atomically(self.cards.published.fire)
         self._check()
         logger.info("broker_connected", servers=addresses(self._cluster))
         if not self.first_contact.done():
             self.first_contact.set_result(None)
+
+    async def _work(self, broker: Broker, caught_up: asyncio.Event) -> None:
+        await caught_up.wait()  # evictions first, so that no mail is admitted for an alias lost
+        self.cards.is_current = True
+        await self.cards.publish(broker)  # before any mail, so that a reply finds its sender
+        arrived = await broker.subscribe(self._node)
+        await self.transport.try_publishing(broker)
+        self._announce(broker)
         await _race(
             self.heartbeat.keep_config(broker),
             self.cards.keep_published(broker),
@@ -169,13 +219,12 @@ class Connection:
             broker.keep_subscribed(self._node),
         )
 
-    async def _keep_watching(self, broker: Broker, caught_up: asyncio.Event) -> None:
+    async def _keep_watching(self, broker: Broker, latest: int, caught_up: asyncio.Event) -> None:
         see = {
             "alias": self.cards.see,
             "node": self.heartbeat.see_node,
             "config": self.heartbeat.see_config,
         }
-        latest = self.heartbeat.claim.revision
         looked_up: set[str | None] = {None}
         async for entry in await broker.watch():
             if entry is None:
@@ -213,7 +262,7 @@ class Connection:
     async def _keep_checking(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
-            with suppress(RuntimeStopped):  # the node has yet to sign off
+            with suppress(RuntimeStopped, SteppedDown):  # the node has yet to sign off
                 self._check()
 
     def _check(self) -> None:

@@ -36,6 +36,7 @@ class DirectorySync:
         self._claiming: Counter[str] = Counter()
         self.published = Signal()
         self.has_work = asyncio.Event()
+        self.is_current = False  # what it sees from here on was written during its term
         self._board = board
         self._view = board.view
         self._heartbeat = heartbeat
@@ -57,7 +58,20 @@ class DirectorySync:
     def start_over(self) -> None:
         """For a new connection, since a broker that has lost its data numbers revisions anew."""
         self._values = {alias: Value(0, value.data) for alias, value in self._values.items()}
-        self._board.atomically(self._mark_all)
+        self.is_current = False
+        if self._board.decides:
+            self._board.atomically(self._mark_all)
+
+    def take_over(self) -> None:
+        """Act on all that it saw as a standby. Call it atomically."""
+        self._mark_all()
+        for alias in list(self._values):
+            if self._is_listed(alias):
+                self._reconcile(alias)
+
+    def is_elsewhere(self, alias: str) -> bool:
+        value = self._values.get(alias, Value())
+        return bool(value.get("card")) and value.get("node") != self._node
 
     def _mark_all(self) -> None:
         for peer in self._view.peers():
@@ -75,7 +89,7 @@ class DirectorySync:
         for alias, card in theirs.items():
             if self._is_listed(alias):
                 self._board.atomically(self._reconcile, alias)
-            elif not self._heartbeat.is_alive(node):
+            elif self._board.decides and not self._heartbeat.is_alive(node):
                 self._board.execute(cmd.Learn(alias, node, card))
 
     def disown(self, alias: str, node: str) -> None:
@@ -100,7 +114,8 @@ class DirectorySync:
                     "or free it: have it leave, or evict it while its node is down."
                 )
             # Written even if it is this node's already, so that a release under way fails.
-            entry = old.data if owner and old.data else {"node": self._node}
+            claim = {"node": self._node, **({} if self._board.decides else {"standby": True})}
+            entry = old.data if owner and old.data else claim
             if await self._swap(broker, alias, old, entry):
                 return
 
@@ -187,6 +202,9 @@ class DirectorySync:
     def _reconcile(self, alias: str) -> None:
         value = self._values[alias]
         owner = value.get("node")
+        is_joining = owner == self._node and value.get("standby") and self.is_current
+        if is_joining or not self._board.decides:
+            return
         with suppress(BadArgument):  # a key that no callboard wrote
             member = self._view.peer(session_alias_of(alias))
             is_local = member is not None and member.node is None

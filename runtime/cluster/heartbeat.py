@@ -102,8 +102,10 @@ class Heartbeat:
     async def claim_name(self, broker: Broker) -> None:
         while True:
             holder = await broker.get(self._key)
-            # The log's lock shows that an earlier run on this same log is dead.
-            same_log = holder.get("log") == self._identity.log and not self._beats
+            # The log's lock, or its term, shows that an earlier run on this same log is over.
+            await self._board.sure_async()
+            is_first = self._board.is_shared or not self._beats
+            same_log = holder.get("log") == self._identity.log and is_first
             vacant = not holder.data or holder.get("stopped")
             if not (vacant or same_log or holder.get("run") == self._run):
                 await self._wait_out_lease(broker, holder)

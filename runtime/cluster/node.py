@@ -34,6 +34,7 @@ _CARD_EVENTS = (ev.Joined, ev.Updated, ev.Closed, ev.Left)
 @define(eq=False)
 class _Awaited:
     outcome: Outcome
+    sent_in: int  # a record's number
     changed: Signal = Factory(Signal)
     callers: int = 0
     record: int = 0  # the last that must be committed before the outcome is shown
@@ -70,25 +71,26 @@ class NodeSettings:
 
 class ClusterNode:
     def __init__(self, board: NodeOperations, settings: NodeSettings) -> None:
-        """Returns once the node is on the board, or is known to it and will try again."""
         self._board = board
         self._cluster = cluster = settings.cluster
         self._view = board.view
         self._awaited: dict[str, _Awaited] = {}
-        self._settling = Signal()
+        self._settling, self._learning = Signal(), Signal()
         self.name = settings.name
-        is_new = self._view.is_unused()  # `check_log` has refused any other log not yet enlisted
+        self._is_new = self._view.is_unused()  # `check_log` refused any other log not yet enlisted
         if not settings.is_enlisted(self._view):
-            board.execute(cmd.Enlist(CALLBOARD, cluster.board, self.name, secrets.token_hex(8)))
-            board.commit()
+            board.submit(cmd.Enlist(CALLBOARD, cluster.board, self.name, secrets.token_hex(8)))
         assert self._view.identity
         self._connection = Connection(
             board, cluster, self._view.identity, self._awaited.__contains__
         )
         board.listen(self._react, self._connection.stop)
+
+    def connect(self) -> None:
+        """Returns once the node is on the board, or is known to it and will try again."""
         self._connection.start()
         if trouble := self._connection.first_contact.result():
-            if is_new:
+            if self._is_new:
                 raise ClusterError(f"{trouble}. A new node needs the broker to claim its name.")
             text = f"{trouble}. Mail for other nodes is pending until the broker is back."
             warnings.warn(text, ClusterWarning, stacklevel=4)
@@ -106,16 +108,25 @@ class ClusterNode:
                     if len(record.events) > 1 or any(d.reason for d in event.deliveries):
                         awaited.record = record.n
                     awaited.changed.fire()
-            elif type(event) in _CARD_EVENTS:
+            elif type(event) is ev.Learned:
+                self._learning.fire()
+            elif type(event) in _CARD_EVENTS and self._board.is_active:
                 connection.cards.mark(event.alias)
                 connection.wake(connection.cards.has_work)
             elif type(event) is ev.Configured:
                 connection.config_changed()
 
+    def note_role(self, kept: int | None = None) -> None:
+        self._connection.wake(self._connection.role_changed)
+        for id, awaited in list(self._awaited.items()) if kept is not None else ():
+            awaited.record = min(awaited.record, kept or 0)
+            if awaited.sent_in > (kept or 0):  # it is decided anew, under another id
+                del self._awaited[id]
+
     # Sends
 
     def wait_for_verdicts(self, outcome: Outcome) -> Operation[Outcome]:
-        awaited = self._awaited.setdefault(outcome.id, _Awaited(outcome))
+        awaited = self._awaited.setdefault(outcome.id, _Awaited(outcome, self._view.n))
         awaited.callers += 1
         awaited.record = self._view.n
         return self._wait_for(awaited)
@@ -132,9 +143,13 @@ class ClusterNode:
         yield from self._board.committed(awaited.record)
         return outcome
 
+    def stop_waiting(self, outcome: Outcome) -> None:
+        if awaited := self._awaited.get(outcome.id):
+            self._stop_waiting(awaited)
+
     def _stop_waiting(self, awaited: _Awaited) -> Outcome:
         awaited.callers -= 1
-        if not awaited.callers:
+        if not awaited.callers and self._awaited.get(awaited.outcome.id) is awaited:
             del self._awaited[awaited.outcome.id]
         return awaited.outcome
 
@@ -147,15 +162,23 @@ class ClusterNode:
         return self._is_connected() and self._connection.heartbeat.is_alive(node)
 
     def _is_connected(self) -> bool:
-        return self._connection.broker is not None
+        return self._connection.broker is not None or self._connection.is_stepping_down
 
     def look_up(self, to: str) -> Operation[None]:
         if to not in self._view.aliases() and not to.startswith("#"):
             with suppress(BadArgument, ClusterError):
                 alias = session_alias_of(to)
-                yield from self._request(
-                    lambda broker: self._connection.cards.refresh(broker, alias)
+                cards = self._connection.cards
+                yield from self._request(lambda broker: cards.refresh(broker, alias))
+                yield from self._until_learned(
+                    lambda: alias in self._view.aliases() or not cards.is_elsewhere(alias)
                 )
+
+    def _until_learned(self, ready: Callable[[], bool]) -> Operation[None]:
+        """A standby's board has a change to the directory once the active process has seen it."""
+        if not self._board.decides:
+            deadline = Deadline(real=time.monotonic() + _REQUEST_SECONDS)
+            yield from self._board.until(ready, self._learning, deadline)
 
     # Aliases
 
@@ -174,6 +197,9 @@ class ClusterNode:
 
     def wait_for_card_published(self, alias: str) -> Operation[None]:
         cards = self._connection.cards
+        if not self._board.decides:
+            self._board.atomically(cards.mark, alias)
+            self._connection.wake(cards.has_work)
         yield from self._board.until(
             lambda: alias not in cards.unpublished or not self._is_connected(),
             cards.published,
@@ -182,6 +208,7 @@ class ClusterNode:
 
     def evict(self, alias: str) -> Operation[None]:
         yield from self._request(lambda broker: self._connection.cards.evict(broker, alias))
+        yield from self._until_learned(lambda: alias not in self._view.aliases())
         yield from self._board.committed()
 
     # The board
@@ -202,7 +229,7 @@ class ClusterNode:
 
     def drain(self, deadline: Deadline) -> Operation[None]:
         def drained() -> bool:
-            pending = self._view.pending_counts()
+            pending = self._view.pending_counts() if self._board.decides else {}
             return not any(count and self._is_reachable(node) for node, count in pending.items())
 
         first = Deadline(min(deadline.real, self._verdict_deadline().real), deadline.on_clock)
@@ -215,6 +242,23 @@ class ClusterNode:
         return Deadline(real=time.monotonic() + self._cluster.wait)
 
     def _request(self, work: Callable[[Broker], Coroutine[Any, Any, object]]) -> Operation[None]:
+        """It is made again if this process steps down meanwhile, which ends its connection."""
+        connection = self._connection
+        while True:
+            step_downs, deadline = connection.step_downs, time.monotonic() + _REQUEST_SECONDS
+            if connection.is_stepping_down:
+                yield from self._board.until(
+                    lambda: not connection.is_stepping_down,
+                    connection.cards.published,
+                    Deadline(real=deadline),
+                )
+            try:
+                return (yield from self._try(work))
+            except ClusterError:
+                if connection.step_downs == step_downs:
+                    raise
+
+    def _try(self, work: Callable[[Broker], Coroutine[Any, Any, object]]) -> Operation[None]:
         board, done = self._board, Signal()
         advice = "Try again once it is back; sessions that this node already has still work."
 

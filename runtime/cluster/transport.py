@@ -78,6 +78,10 @@ class Transport:
         self._is_awaited = is_awaited
         self._receipts: dict[str, list[wire.Receipt]] = {}
 
+    def forget_receipts(self) -> None:
+        """Their sends come again, and are decided by what the log has."""
+        self._receipts.clear()
+
     # Outward
 
     async def try_publishing(self, broker: Broker) -> None:
@@ -158,7 +162,7 @@ class Transport:
 
     def give_up_on_the_evicted(self) -> None:
         """A send can get no verdict once its node is down and its recipients have left it."""
-        for node in self._view.pending_counts():
+        for node in self._view.pending_counts() if self._board.decides else ():
             for sent in [] if self._heartbeat.is_alive(node) else list(self._view.pending(node)):
                 aliases = sent.waybill.recipients
                 if not any(a == OPERATOR or self._view.node_of(a) == node for a in aliases):

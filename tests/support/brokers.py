@@ -14,13 +14,14 @@ from hosting import PATIENCE, eventually
 from programs import require
 
 
-def in_step(*boards):
+def in_step(*boards, count=None):
     """Wait until these nodes are all online, and show the same sessions."""
 
+    count = count or len(boards)  # of nodes, where some of these are standbys
     local = {"waiting": 0, "node": None, "activity": None, "since": None, "waiting_on": ()}
 
     def views():
-        if not all(sum(node.online for node in board.nodes()) >= len(boards) for board in boards):
+        if not all(sum(node.online for node in board.nodes()) >= count for board in boards):
             return ()
         return [[evolve(p, **local) for p in board.peers()] for board in boards]
 

@@ -23,7 +23,9 @@ from .state import UNDECIDED
 
 @routines(cmd.Enlist)
 def _enlist(context: RouterContext, enlist: cmd.Enlist) -> None:
-    context.emit(ev.Enlisted, CALLBOARD, board=enlist.board, node=enlist.node, log=enlist.log)
+    known = context.state.remote.identity  # processes that start together each ask for this
+    if not (known and (known.board, known.node) == (enlist.board, enlist.node)):
+        context.emit(ev.Enlisted, CALLBOARD, board=enlist.board, node=enlist.node, log=enlist.log)
 
 
 @routines(cmd.Learn)

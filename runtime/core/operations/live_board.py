@@ -86,9 +86,19 @@ class LiveBoard:
 
     def send(self, command: cmd.Command) -> Operation[Outcome]:
         """Call it under the lock, and run what it gives outside."""
-        if self.engine.is_forwarding():
-            return self.engine.submit(command)
-        return self.wait_for_outcome(self.engine.execute(command))
+        if not self.engine.is_forwarding():
+            return self.wait_for_outcome(self.engine.execute(command))
+
+        def begin(outcome: Outcome) -> tuple[Outcome, Operation[Outcome] | None]:
+            return outcome, self.network.wait_for_verdicts(outcome) if _is_pending(
+                outcome
+            ) else None
+
+        def give_up(begun: tuple[Outcome, object]) -> None:
+            if begun[1]:
+                self.network.stop_waiting(begun[0])
+
+        return _with_verdicts(self.engine.submit(command, begin, give_up))
 
     def close_session(self, handle: SessionHandle) -> None:
         """Under the lock. Other processes that have the session keep it."""
@@ -108,9 +118,7 @@ class LiveBoard:
 
     def wait_for_outcome(self, outcome: Outcome) -> Operation[Outcome]:
         """Wait until a send's outcome may be shown. Call it under the send's lock."""
-        if self.engine.view.identity and any(
-            d.status is Status.PENDING for d in outcome.deliveries
-        ):
+        if self.engine.view.identity and _is_pending(outcome):
             return self.network.wait_for_verdicts(outcome)
         return self._once_committed(outcome)
 
@@ -251,6 +259,17 @@ class LiveBoard:
             for wait in ask.waits:
                 wait.note_change()
             self._waits_changed(asker)
+
+
+def _is_pending(outcome: Outcome) -> bool:
+    return any(each.status is Status.PENDING for each in outcome.deliveries)
+
+
+def _with_verdicts(
+    sending: Operation[tuple[Outcome, Operation[Outcome] | None]],
+) -> Operation[Outcome]:
+    outcome, verdicts = yield from sending
+    return (yield from verdicts) if verdicts else outcome
 
 
 _WAS_AWAY = (

@@ -17,6 +17,12 @@ class Network(Protocol):
     def wait_for_verdicts(self, outcome: Outcome) -> Operation[Outcome]:
         """Wait for pending deliveries. Call it under the send's lock, or a verdict may be lost."""
 
+    def stop_waiting(self, outcome: Outcome) -> None:
+        """Under the lock, in place of running what `wait_for_verdicts` gave."""
+
+    def note_role(self, kept: int | None = None) -> None:
+        """Under the lock: this process's role has changed, or it has lost records after `kept`."""
+
     def with_alias_claimed(self, alias: str, join: Operation[_T]) -> Operation[_T]:
         """Run `join` once the alias is this node's, and give the alias back if that fails."""
 
@@ -45,6 +51,12 @@ class NoNetwork:
     def wait_for_verdicts(self, outcome: Outcome) -> Operation[Outcome]:
         yield from ()
         return outcome
+
+    def stop_waiting(self, outcome: Outcome) -> None:
+        pass
+
+    def note_role(self, kept: int | None = None) -> None:
+        pass
 
     def with_alias_claimed(self, alias: str, join: Operation[_T]) -> Operation[_T]:
         return join

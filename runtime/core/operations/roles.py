@@ -28,6 +28,7 @@ class Roles:
         live.pruned = pruned
         live.begin_run(staying)
         live.tools.take_over()
+        live.network.note_role()
         for handle in list(live.handles.values()):
             try:
                 self._join(handle)
@@ -50,6 +51,7 @@ class Roles:
 
     def step_down(self) -> None:
         live = self._live
+        live.network.note_role()
         live.handlers.halt_all(Refusal(Reason.INTERRUPTED, TAKEN_OVER))
         for handle in live.handles.values():
             handle.stands_by = handle.handler is not None
@@ -72,3 +74,4 @@ class Roles:
                 wait.note_change()
         live.ended_at_once = {}
         live.cards.read_anew()
+        live.network.note_role(kept)
