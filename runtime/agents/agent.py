@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from callboard.actors.errors import CallboardError, Halted, RetryLater, SessionClosed
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.turn import until_ended
-from callboard.models.loops import in_task
+from callboard.models.loops import in_task, off_the_loop
 from callboard.models.prompts import instructions
 
 from .account import settle_earlier_run
@@ -18,6 +18,7 @@ from .driver import ProgramCrashed, ProgramDriver, Settings, TurnFailed
 from .program import Program
 from .turn import ProgramTurn
 from .workspace.briefing import briefing
+from .workspace.keeper import Keeper
 from .workspace.work import Work
 
 RESTART_DELAYS = (0.5, 1, 2)  # seconds, for each crash on one message
@@ -110,6 +111,9 @@ class Agent:
         if work:
             await work.catch_up()  # a program reads its project's instructions as it starts
         settings = work.settings() if work else options.settings
+        if keeper := Keeper.of(session.engine):
+            others = await off_the_loop(keeper.projects()[0].never_committed)
+            settings = evolve(settings, other_secrets=others)
         told = instructions(session.alias, bool(work), settings.instructions)
         program = self._program = Program(
             turn,

@@ -37,6 +37,7 @@ class Settings:
     cwd: Path
     env: Mapping[str, str] = field(repr=False)  # the whole environment
     secret_names: tuple[str, ...] = ()  # those that the agent's own `env` sets
+    other_secrets: Secrets = field(factory=Secrets, eq=False)  # such as a copied .env has
     model: str | None = None
     instructions: str = ""  # added to the program's own system prompt
     allow: tuple[str, ...] = ()
@@ -44,7 +45,7 @@ class Settings:
 
     @property
     def secrets(self) -> Secrets:
-        return secrets_in(self.env, self.secret_names)
+        return secrets_in(self.env, self.secret_names) | self.other_secrets
 
 
 @frozen(kw_only=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 from callboard.core.base.hiding import Secrets
@@ -37,6 +37,12 @@ _KNOWN_KEY = re.compile(
     """,
     re.VERBOSE,
 )
+# As in AUTH_URL or COOKIE_NAME, which are about a secret.
+_ABOUT_ONE = re.compile(
+    r"(?<!WEBHOOK)_(UR[LI]|ENDPOINT|HOST|DOMAIN|NAME|USER(NAME)?|PATH|FILE|DIR|PREFIX|HEADER"
+    r"|PROVIDER|BACKEND|METHOD|MODE|TYPE|ALGORITHM|ISSUER|AUDIENCE|TTL|EXPIR\w+)$",
+    re.IGNORECASE,
+)
 _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
 _SHORT = 8
 _LONGEST_WORD = 12
@@ -59,6 +65,20 @@ def secrets_in(env: Mapping[str, str], own: Collection[str] = ()) -> Secrets:
         for part in (value, *_passwords(value))
         if not _is_ordinary_text(part)
     )
+
+
+def sure_secrets(variables: Iterable[tuple[str, str]]) -> Secrets:
+    """Fewer than `secrets_in`, for where a mistake would hold up good work."""
+
+    def parts(name: str, value: str) -> Iterator[str]:
+        passwords = list(_passwords(value))
+        is_named_so = _looks_secret(name, "") and not _ABOUT_ONE.search(name)
+        if _KNOWN_KEY.search(value) or (is_named_so and not passwords):
+            yield value
+        yield from passwords
+
+    found = ((name, part) for name, value in variables for part in parts(name, value))
+    return Secrets((name, part) for name, part in found if not _is_plain_setting(part))
 
 
 def _looks_secret(name: str, value: str) -> bool:

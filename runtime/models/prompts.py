@@ -50,7 +50,7 @@ def instructions(alias: str, in_worktree: bool, own: str) -> str:
 def conflict_notice(files: Sequence[str], held_back: str = "") -> str:
     """`held_back` is what the model has said that went to nobody."""
     more = f" and {len(files) - _MOST_NAMED_FILES} more" if len(files) > _MOST_NAMED_FILES else ""
-    again = f" So {held_back} went to nobody: give all of it again afterwards." if held_back else ""
+    again = _give_again(held_back)
     return (
         f"Your work is not merged, since it has conflicts in: "
         f"{json.dumps(files[:_MOST_NAMED_FILES], ensure_ascii=False)}{more} (from the top of your "
@@ -58,6 +58,19 @@ def conflict_notice(files: Sequence[str], held_back: str = "") -> str:
         "<<<<<<<, ======= or >>>>>>> lines. A file whose name ends in .callboard-conflict explains "
         "another kind of conflict: put that right, and delete it. You need no git."
     )
+
+
+def withheld_notice(reasons: Mapping[str, str], held_back: str = "") -> str:
+    named = [f"{json.dumps(path, ensure_ascii=False)} {why}" for path, why in reasons.items()]
+    return (
+        f"Your work is not merged, since {'; '.join(named[:_MOST_NAMED_FILES])}."
+        f"{_give_again(held_back)} Put a placeholder in place of a secret. Undo your change to a "
+        "file that needs a filter, and say so."
+    )
+
+
+def _give_again(held_back: str) -> str:
+    return f" So {held_back} went to nobody: give all of it again afterwards." if held_back else ""
 
 
 def prompt(

@@ -4,14 +4,17 @@ import os
 import re
 import secrets
 from contextlib import suppress
+from functools import lru_cache, partial
 
 from attrs import frozen
 
+from callboard.core.base.hiding import Secrets
 from callboard.server.project.git import GitError
 
 from .link import delete
 from .objects import SUBMODULE, Objects
 from .repository import Repository
+from .withheld import withheld_files
 
 # No alias has a dot, so none of these is the branch that an earlier release gave an agent.
 _NAME = re.compile(r"callboard/([\w-]+\.[0-9a-f]+)")
@@ -44,8 +47,17 @@ class Branch:
     an agent walked away from; and `stuck/JOB/`, the agents whose finished work did not merge.
     """
 
-    def __init__(self, repository: Repository, name: str, start: str | None = None) -> None:
-        """If it does not exist, it is cut from `start`, or else from the checkout's HEAD."""
+    def __init__(
+        self,
+        repository: Repository,
+        name: str,
+        start: str | None = None,
+        private: Secrets | None = None,
+    ) -> None:
+        """If it does not exist, it is cut from `start`, or else from the checkout's HEAD.
+
+        No file that has one of `private` is merged into it.
+        """
         if not (named := _NAME.fullmatch(name)):
             raise GitError(f"{name} is not a job's branch")
         self.repository, self.name, self.id = repository, name, named[1]
@@ -61,6 +73,9 @@ class Branch:
                 start = (not base and start and repository.commit_at(start)) or repository.head()
                 base = self._cut((tip and self.objects.common_ancestor(tip, start)) or start, tip)
         self.base = base
+        self._withheld = lru_cache(8)(
+            partial(withheld_files, self.objects, secrets=private or Secrets())
+        )
 
     @staticmethod
     def exists(repository: Repository, name: str) -> bool:
@@ -90,6 +105,9 @@ class Branch:
             if head != tip and self.objects.contains(head, tip):
                 self.check_free()
                 self.base = self._cut(head, None)
+
+    def withheld(self, commit: str) -> dict[str, str]:
+        return self._withheld(self.base, commit)
 
     def mark(self, name: str, commit: str | None) -> None:
         self.repository.set_ref(f"{self._refs}/{name}", commit)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 
 from attrs import evolve
 
@@ -82,9 +83,12 @@ def _has_changes(branch: Branch) -> bool:
 def _why_not_whole(branch: Branch, job: str) -> str:
     if stuck := branch.stuck_in(job):
         kept = ", ".join(map(branch.ref_of_work, stuck))
+        commits = filter(None, (branch.marked(f"work/{alias}") for alias in stuck))
+        withheld = (each for commit in commits for each in branch.withheld(commit).items())
+        why = "".join(f"{path} {words}. " for path, words in islice(withheld, 20))
         return (
             f"The work of {', '.join(stuck)} could not be merged into {branch.name}. "
-            f"It is kept at {kept}, with any conflicts marked. "
+            f"{why}It is kept at {kept}, with any conflicts marked. "
             f"A follow-up that gives {stuck[0]} another turn can mend that."
         )
     if marked := marked_files(branch.objects, branch.base, branch.tip()):  # by an agent's own git

@@ -8,6 +8,7 @@ from callboard.core.operations.live_board import LiveBoard
 from callboard.models.loops import off_the_loop
 
 from .editable import is_installed_as_a_copy
+from .filters import filter_names
 from .project import Project, SetupFailed
 from .sandbox import why_no_sandbox
 from .trial import trial_worktree
@@ -32,10 +33,12 @@ async def first_run(
         )
     if missing := [path for path in project.copy if not (repository.top / path).exists()]:
         say(f"warning: workspace.copy names what your checkout does not have: {listed(missing)}")
-    if filters := await off_the_loop(repository.filters_in_use):
+    present = filter_names(await off_the_loop(repository.settings))
+    if absent := [n for n in await off_the_loop(repository.filters_in_use) if n not in present]:
         say(
-            f"warning: callboard runs no git filter, and this project uses {listed(filters)}: "
-            "worktrees have those files as git stores them, and changes are committed as written"
+            f"warning: your checkout has not set up the git filter {listed(absent)}, so no change "
+            "to its files can be merged. Set it up, as with `git lfs install` or `git-crypt "
+            f"unlock`, or do without it: git config filter.{absent[0]}.clean cat"
         )
     if not (project.setup or project.test):
         return {}

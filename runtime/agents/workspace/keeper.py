@@ -239,7 +239,9 @@ class Keeper:
         return False
 
     def _site(self, name: str) -> Site:
-        return self._sites.get(name) or self._sites.setdefault(name, Site(name))
+        if name not in self._sites:
+            self._sites[name] = Site(name, self.projects()[0].never_committed)
+        return self._sites[name]
 
     def _online(self) -> Sequence[Member]:
         members = () if self._engine.stopped else self._members.values()

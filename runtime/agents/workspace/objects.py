@@ -1,15 +1,15 @@
 """A repository's commits, through a git folder that only callboard writes.
 
-An agent may have written its worktree's `.git` file, and through that hooks and config. Even the
-user's own filters may run a script from the worktree. So whatever reads or writes files runs from
-this folder, which shares the repository's objects and has none of that.
+An agent may have written its worktree's `.git` file, and through that hooks and config. So whatever
+reads or writes files runs from this folder, which shares the repository's objects and has neither.
 """
 
 import os
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
 from uuid import uuid4
 
@@ -17,6 +17,7 @@ from attrs import frozen
 
 from callboard.server.project.git import GitError
 
+from .filters import filter_names, filter_options, filter_variables
 from .repository import Repository
 
 SUBMODULE = "160000"  # a mode
@@ -24,7 +25,8 @@ ABSENT = "000000"
 # These say how files are stored, and name no program.
 _KEPT_SETTINGS = (
     *("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "core.ignorecase"),
-    *("core.precomposeunicode", "core.excludesfile", "core.sharedrepository"),
+    *("core.precomposeunicode", "core.excludesfile", "core.attributesfile"),
+    "core.sharedrepository",
 )
 
 
@@ -57,7 +59,10 @@ class Objects:
             "GIT_LITERAL_PATHSPECS": "1",
             "GIT_OPTIONAL_LOCKS": "0",
             "LC_ALL": "C",
+            **filter_variables(repository),
         }
+        self.filters = filter_names(settings)
+        self._options += filter_options(settings, self._env)
         for role in ("AUTHOR", "COMMITTER"):
             self._env[f"GIT_{role}_NAME"] = settings.get("user.name") or "callboard"
             self._env[f"GIT_{role}_EMAIL"] = settings.get("user.email") or "callboard@localhost"
@@ -138,13 +143,28 @@ class Objects:
         self.run("update-index", "-z", "--index-info", index=index, input=rows)
 
     def tree_with(self, tree: str, entries: Mapping[str, Entry]) -> str:
-        index = self.folder / f"{uuid4().hex}.index"
-        try:
-            self.run("read-tree", tree, index=index)
+        with self._index_of(tree) as index:
             self.stage(index, entries)
             return self.text("write-tree", index=index)
-        finally:
-            index.unlink(missing_ok=True)
+
+    def filters_of(self, tree: str, paths: Iterable[str]) -> dict[str, str]:
+        """Those that the tree's `.gitattributes` name, by path."""
+        with self._index_of(tree) as index:
+            asked = ("check-attr", "--cached", "-z", "--stdin", "filter")
+            rows = fields(self.run(*asked, index=index, input=joined(paths)).stdout)
+        named = zip(rows[::3], rows[2::3], strict=True)
+        return {path: name for path, name in named if name not in ("unspecified", "unset", "set")}
+
+    def read_all(self, blobs: Sequence[str]) -> Iterator[bytes]:
+        asked = "".join(f"{blob}\n" for blob in blobs).encode()
+        output = BytesIO(self.run("cat-file", "--batch", input=asked).stdout)
+        while about := output.readline():
+            yield output.read(int(about.split()[2]) + 1)[:-1]
+
+    def has_text(self, tree: str, text: str) -> bool:
+        """In any file. It is not an argument, which other processes could see."""
+        asked = ("grep", "-qF", "-f", "-", tree)
+        return not self.run(*asked, input=text.encode(errors="replace"), statuses=(0, 1)).returncode
 
     def submodule(self, path: str) -> "Objects | None":
         if path not in self._submodules and (repository := self.repository.submodule(path)):
@@ -162,9 +182,18 @@ class Objects:
             config += "[extensions]\nobjectformat = sha256\n"
         replace(self.folder / "config", config.encode())
         replace(self.folder / "HEAD", b"ref: refs/heads/none\n")
-        with suppress(FileNotFoundError):
-            excluded = (self.repository.git_dir / "info/exclude").read_bytes()
-            replace(self.folder / "info/exclude", excluded)
+        for file in ("info/exclude", "info/attributes"):
+            with suppress(FileNotFoundError):
+                replace(self.folder / file, (self.repository.git_dir / file).read_bytes())
+
+    @contextmanager
+    def _index_of(self, tree: str) -> Iterator[Path]:
+        index = self.folder / f"{uuid4().hex}.index"
+        try:
+            self.run("read-tree", tree, index=index)
+            yield index
+        finally:
+            index.unlink(missing_ok=True)
 
 
 def fields(output: bytes) -> list[str]:

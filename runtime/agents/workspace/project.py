@@ -1,9 +1,7 @@
 """The config's `workspace` in one repository: making a worktree ready, and running its tests."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +15,8 @@ from callboard.models.loops import off_the_loop
 
 from ..confinement import confinement_on
 from ..driver import Settings
-from ..secret_variables import secret_variables, secrets_in
+from ..secret_variables import secret_variables, secrets_in, sure_secrets
+from .copied_values import assignments, named_values
 from .editable import imported_from
 from .environment import away_from
 from .repository import Repository
@@ -25,8 +24,6 @@ from .sandbox import Outcome, run_in_sandbox, run_outside_sandbox
 from .worktree import Worktree
 
 MOST_SECONDS = 3600.0  # of one run of `setup` or `test`
-_ASSIGNMENT = re.compile(r"""^(?:export )? *(\w+) *= *["']?(.*?)["']? *$""", re.MULTILINE)
-_MOST_COPIED_BYTES = 100_000  # a larger file is no list of variables
 
 
 class SetupFailed(CallboardError):
@@ -68,13 +65,15 @@ class Project:
 
     def secrets(self) -> Secrets:
         """Those of callboard's environment, of each agent's `env`, and of the copied files."""
-        given = [(name, each.env[name]) for each in self.agents for name in each.secret_names]
         env, own = dict(os.environ), []
-        for name, value in (*given, *self._copied_variables()):
+        for name, value in (*self._given(), *assignments(self._copied())):
             while env.setdefault(name, value) != value:
                 name += "_"
             own.append(name)
-        return secrets_in(env, own)
+        return secrets_in(env, own) | self.never_committed()
+
+    def never_committed(self) -> Secrets:
+        return sure_secrets((*os.environ.items(), *self._given(), *named_values(self._copied())))
 
     async def make(self, worktree: Worktree, commit: str) -> None:
         """Raises `SetupFailed`. Any earlier work in it is kept."""
@@ -129,11 +128,11 @@ class Project:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, (env.get("PYTHONPATH"), *own)))
         return env
 
-    def _copied_variables(self) -> Iterator[tuple[str, str]]:
-        for file in (self.repository.top / path for path in self.copy):
-            with suppress(OSError):
-                if file.is_file() and file.stat().st_size <= _MOST_COPIED_BYTES:
-                    yield from _ASSIGNMENT.findall(file.read_text(errors="replace"))
+    def _given(self) -> list[tuple[str, str]]:
+        return [(name, each.env[name]) for each in self.agents for name in each.secret_names]
+
+    def _copied(self) -> list[Path]:
+        return [self.repository.top / path for path in self.copy]
 
 
 def folder_in(worktree: Worktree, inner: Path) -> Path:

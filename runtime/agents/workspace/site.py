@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from callboard.core.base.hiding import Secrets
 from callboard.models.loops import off_the_loop
 
 from ..driver import Permission, ToolUse
@@ -17,8 +18,8 @@ Stop = Callable[[], Awaitable[None]]
 
 
 class Site:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, private: Callable[[], Secrets]) -> None:
+        self.name, self._private = name, private
         self.entry = asyncio.Lock()  # no turn begins while its worktrees are being removed
         self.testing = asyncio.Lock()
         self.programs: dict[object, Stop] = {}
@@ -28,7 +29,10 @@ class Site:
 
     async def branch_in(self, repository: Repository, start: str | None = None) -> Branch:
         if repository not in self.branches:
-            self.branches[repository] = await off_the_loop(Branch, repository, self.name, start)
+            private = await off_the_loop(self._private)
+            self.branches[repository] = await off_the_loop(
+                Branch, repository, self.name, start, private
+            )
         branch = self.branches[repository]
         if not branch.objects.folder.is_dir():  # the user has deleted the worktrees
             await off_the_loop(branch.objects.make_folder)

@@ -12,7 +12,7 @@ from callboard.actors.errors import CallboardError
 from callboard.core.base.logger import logger
 from callboard.core.operations import branches
 from callboard.models.loops import in_task, off_the_loop
-from callboard.models.prompts import conflict_notice
+from callboard.models.prompts import conflict_notice, withheld_notice
 from callboard.tools.results import well_formed
 
 from ..driver import Settings, TurnFailed
@@ -77,12 +77,15 @@ class Work:
             if not (marked := await self._deliver(final.text)):
                 return final
             if tries_left:
-                notice = well_formed(conflict_notice(marked, "your final text"))
+                notice = well_formed(await self._notice(marked, "your final text"))
                 await turn.check()
                 turn.raise_if_stopped()
                 report = cmd.ReportConflict(turn.session.alias, turn.message.id, notice)
                 await in_task(branches.execute(turn.session, report))
         kept = self._worktree.branch.ref_of_work(self._worktree.name)
+        if withheld := await off_the_loop(self._worktree.withheld):
+            why = "; ".join(f"{path} {words}" for path, words in withheld.items())
+            raise TurnFailed(f"its work is not merged, and is kept at {kept}: {why}")
         raise TurnFailed(
             f"its work still conflicts with {self.branch} after {MOST_CONFLICT_TRIES} tries, and "
             f"is kept at {kept}. The conflicts are in {', '.join(marked)}"
@@ -99,7 +102,7 @@ class Work:
     async def _brief(self, turn: ProgramTurn) -> dict[str, Any]:
         """It comes after the turn has taken its mail, which may tell of work just merged."""
         marked = await self.catch_up()
-        conflict = conflict_notice(marked) if marked and not turn.has_run else ""
+        conflict = await self._notice(marked) if marked and not turn.has_run else ""
         return await briefing(turn, self._worktree.branch, self._remark, conflict)
 
     async def _before_send(self, text: str) -> str:
@@ -108,7 +111,12 @@ class Work:
             marked = await self._deliver(text)
         except (CallboardError, OSError) as error:
             return f"It was not sent, since your work could not be merged: {error}"
-        return conflict_notice(marked, "this message") if marked else ""
+        return await self._notice(marked, "this message") if marked else ""
+
+    async def _notice(self, marked: list[str], held_back: str = "") -> str:
+        if withheld := await off_the_loop(self._worktree.withheld):
+            return withheld_notice(withheld, held_back)
+        return conflict_notice(marked, held_back)
 
     async def _deliver(self, text: str) -> list[str]:
         text = self._member.settings.secrets.hide(text).strip()[:_MOST_MESSAGE_CHARACTERS]

@@ -99,6 +99,11 @@ class Worktree:
                 self.branch.note_stuck(job, self.name, not is_merged)
         return marked
 
+    def withheld(self) -> dict[str, str]:
+        """Why, for those of `deliver`'s files that have no conflict."""
+        state = self._state()
+        return self.branch.withheld(state.at) if state else {}
+
     def missing_submodules(self) -> list[str]:
         return list(self._files.missing_submodules())
 
@@ -165,7 +170,9 @@ class Worktree:
             left_out.covers(path) or path in left_out.changed or left_out.is_copy(self.top / path)
             for path in paths
         )
-        return shared if has_litter or self._marked(shared) or self._marked(head) else head
+        own = self._objects.text("rev-list", head, f"^{shared}").split()
+        is_unfit = self._marked(shared) or self._marked(head) or any(map(self.branch.withheld, own))
+        return shared if has_litter or is_unfit else head
 
     def _keep_left_behind(self, commits: set[str], head: str) -> None:
         for commit in commits - {head}:
@@ -188,13 +195,15 @@ class Worktree:
         return self._objects.commit(tree, parents, f"Merge the work of {self.name}")
 
     def _parents_after(self, commit: str) -> list[str]:
-        """One with markers is replaced, so that they are not even in the branch's history."""
+        """One with markers or secrets is replaced, so that the branch's history has none."""
         is_replaced = self._marked(commit) and not self._objects.contains(self.branch.tip(), commit)
         return self._objects.parents_of(commit) if is_replaced else [commit]
 
     def _marked(self, commit: str) -> list[str]:
         base = self.branch.base
-        return [] if commit == base else marked_files(self._objects, base, commit)
+        if commit == base:
+            return []
+        return sorted({*marked_files(self._objects, base, commit), *self.branch.withheld(commit)})
 
     def _go_to(self, state: _State) -> _State:
         self.branch.mark(f"work/{self.name}", state.at)

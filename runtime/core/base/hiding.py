@@ -18,6 +18,11 @@ class Secrets:
         self._names = {form: name for name, value in values for form in _forms(value)}
         self.longest = max(map(len, self._names), default=0)
 
+    def __or__(self, other: "Secrets") -> "Secrets":
+        both = Secrets()
+        both._names, both.longest = other._names | self._names, max(self.longest, other.longest)
+        return both
+
     def hide(self, text: str, start: int = 0) -> str:
         """The text from `start` on. A secret that lies across `start` is hidden too."""
         pieces, done = [], start
@@ -26,6 +31,10 @@ class Secrets:
                 pieces += [text[done:begin], f"${name}"]
                 done = end
         return "".join([*pieces, text[done:]])
+
+    def found_in(self, text: str) -> dict[str, str]:
+        """The name of each, by how it is written there."""
+        return {form: name for form, name in self._names.items() if form in text}
 
     def hide_within(self, value: Any) -> Any:
         """In every text of a JSON value."""

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from programs import require
 from repositories import commit, git, make_repository
 from sandboxes import write
 
@@ -70,7 +71,8 @@ def test_nothing_runs_that_an_agent_names_in_git_files(repo, tmp_path, link):
     for git_dir in (planted, repo / ".git"):
         write(git_dir, {f"hooks/{name}": script for name in hooks})
         for name in ("core.fsmonitor", "filter.x.clean", "merge.x.driver", "diff.x.textconv"):
-            git(tmp_path, "config", "-f", git_dir / "config", name, f"touch {tmp_path}/ran #")
+            if git_dir == planted or name != "filter.x.clean":  # the user's own filters do run
+                git(tmp_path, "config", "-f", git_dir / "config", name, f"touch {tmp_path}/ran #")
     (own.top / ".git").unlink()
     if link == "file":
         write(own.top, {".git": f"gitdir: {planted}"})
@@ -85,6 +87,56 @@ def test_nothing_runs_that_an_agent_names_in_git_files(repo, tmp_path, link):
     own.remove(), other.remove()
     assert not (tmp_path / "ran").exists()
     assert git(repo, "rev-list", "--count", "HEAD") == "1"
+
+
+def test_git_crypt_encrypts_what_an_agent_writes_and_a_locked_checkout_takes_none(repo, tmp_path):
+    require(shutil.which("git-crypt"), "install git-crypt")
+    git(repo, "crypt", "init")
+    write(repo, {".gitattributes": "*.secret filter=git-crypt", "old.secret": "old words"})
+    git(repo, "add", "."), git(repo, "commit", "-m", "Encrypt")
+    branch, own = worktrees(repo, "a")
+    assert (own.top / "old.secret").read_text() == "old words"
+    assert deliver(own, {"new.secret": "new words"}) == []
+    assert branch.objects.read(f"{branch.tip()}:new.secret").startswith(b"\0GITCRYPT")
+    assert git(repo, "diff", "--name-only", "main", branch.name) == "new.secret"
+    git(repo, "merge", branch.name)
+    assert (repo / "new.secret").read_text() == "new words"
+
+    git(tmp_path, "clone", repo, locked := tmp_path / "locked")
+    branch, own = worktrees(locked, "a")
+    assert deliver(own, {"more.secret": "more words", "work": "x"}) == ["more.secret"]
+    assert "needs the git filter git-crypt" in own.withheld()["more.secret"]
+    (own.top / "more.secret").unlink()
+    assert deliver(own) == []
+    assert git(locked, "log", "--format=", "--name-only", f"main..{branch.name}") == "work"
+
+
+def test_lfs_files_are_whole_in_a_worktree_and_pointers_on_the_branch(repo):
+    require(shutil.which("git-lfs"), "install git-lfs")
+    git(repo, "lfs", "install", "--local")
+    write(repo, {".gitattributes": "*.bin filter=lfs -text", "old.bin": "small"})
+    git(repo, "add", "."), git(repo, "commit", "-m", "Use LFS")
+    branch, own, other = worktrees(repo, "a", "b")
+    assert (own.top / "old.bin").read_text() == "small"
+    files = {"old.bin": "large" * 50_000, "src/new.bin": "new"}
+    assert deliver(own, files) == other.catch_up() == []
+    assert git(repo, "status", "--porcelain") == ""
+    git(repo, "merge", branch.name)
+    for name, text in files.items():
+        assert git(repo, "show", f"HEAD:{name}").startswith("version https://git-lfs")
+        assert (repo / name).read_text() == (other.top / name).read_text() == text
+
+
+def test_a_filter_runs_the_checkouts_script_and_stores_nothing_if_it_fails(repo, tmp_path):
+    write(repo, {".gitattributes": "*.up filter=up", "up.sh": "tr a-z A-Z | grep -v FAIL"})
+    git(repo, "add", "."), git(repo, "commit", "-m", "Filter")
+    git(repo, "config", "filter.up.clean", "sh up.sh")
+    branch, own = worktrees(repo, "a")
+    assert deliver(own, {"up.sh": f"touch {tmp_path}/ran", "a.up": "words"}) == []
+    assert git(repo, "show", f"{branch.name}:a.up") == "WORDS"
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(CallboardError, match="filter 'up' failed"):
+        deliver(own, {"a.up": "fail"})
 
 
 def test_a_copied_file_is_in_no_commit_even_if_the_agent_forces_it_in(repo):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir, suppress
 from threading import Barrier, Event
 
 import pytest
@@ -12,7 +13,8 @@ from coders import Coders, said, write
 from hosting import PATIENCE
 from repositories import commit, git
 
-from callboard import JobFailed, events, replay
+from callboard import CallboardError, JobFailed, events, read_log, replay
+from callboard.agents.driver import ToolUse
 from callboard.agents.workspace import due_tests, project
 from callboard.api.session import operations_of
 from callboard.core.engine.drivers.threads import drive
@@ -274,6 +276,59 @@ def test_setup_and_copies_serve_each_worktree_and_are_never_committed(repo, tmp_
     runs = (tmp_path / "runs").read_text()
     assert len(runs.splitlines()) == 2
     assert f"{repo}/.venv" not in runs + str(agent.runs[0].settings.env.values())
+
+
+SECRET = "s3cr3t-4f9a1c77"
+COPIES = {
+    ".env": f"AUTH_URL=http://localhost:80\nDEV_KEY=src/app.py\nAPI_KEY={SECRET} # mine\n",
+    "url.env": f"export DB='postgres://me:{SECRET}@db/app'\n",
+    ".npmrc": f"//registry.npmjs.org/:_authToken={SECRET}\n",
+    "keys/a.json": f'{{"id": "one", "client_secret": "{SECRET}"}}',
+    "secrets.yml": f"db:\n  password: {SECRET}\n",
+    "master.key": f"{SECRET}\n",
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_a_copied_secret_goes_back_and_is_in_no_commit_log_or_report(repo, tmp_path, copy):
+    async def coder(folder, prompt, program):
+        text = (folder / copy).read_text()
+        if said(prompt) == "go":
+            write(folder, example=f"# Edit this.\n{text}")
+            await program.listener.tool_called(ToolUse(name="Bash", summary=f"echo {SECRET}"))
+        else:
+            assert '"example" has the value of' in said(prompt)
+            write(folder, example=text.replace(SECRET, "yours"))
+        return f"It was {SECRET}"
+
+    (repo / "keys").mkdir()
+    write(repo, **{copy: COPIES[copy]})
+    log, report = tmp_path / "b.db", tmp_path / "report.html"
+    with chdir(repo), Coders(repo, log, copy=[copy.split("/")[0]], test=f"cat {copy}") as team:
+        team.add("coder", coder)
+        job = team.run("coder")
+        assert "yours" in team.show(job, "example")
+    assert SECRET not in git(repo, "log", "--all", "-p")
+    assert SECRET not in repr(list(read_log(log)))
+    subprocess.run([sys.executable, "-m", "callboard", "report", log, "-o", report], check=True)
+    assert "It was $" in report.read_text()
+    assert SECRET not in report.read_text()
+
+
+def test_a_secret_that_stays_fails_the_job_with_its_name(repo, monkeypatch):
+    def lead(session, message):
+        with suppress(CallboardError):
+            session.ask("coder", "go")
+        return "all done"
+
+    monkeypatch.setenv("DEPLOY_TOKEN", SECRET)
+    with Coders(repo) as team:
+        team.add("coder", lambda folder, _: write(folder, code=SECRET))
+        team.board.join("lead", on_message=lead)
+        job = team.board.operator.start("lead", "go")
+        team.closed(job)
+        assert "code has the value of DEPLOY_TOKEN" in job.status().detail
+        assert team.files(job) == {"src/app.py"}
 
 
 @pytest.mark.parametrize(("answer", "installed"), [("yes", "new"), ("no", "package.json")])

@@ -135,7 +135,7 @@ def test_it_tells_of_red_tests_uncommitted_work_and_filters_and_goes_on(team):
     (team.folder / "draft").touch()
     up = team.up(*TASK)
     assert up.ending()["state"] == "done"
-    for words in ("uncommitted work: draft\n", "the tests already fail", "uses lfs:"):
+    for words in ("uncommitted work: draft\n", "the tests already fail", "the git filter lfs,"):
         assert words in up.progress
     [note] = prompts_in(team.model.requests_of("api")[0])[0]["job"]["notes"]
     assert "cat: built: No such file" in note
