@@ -29,8 +29,8 @@ const TOKEN_KINDS = {
 };
 
 function tokenSplit(usage) {
-  const kinds = Object.entries(TOKEN_KINDS);
-  return dotted(...kinds.map(([kind, label]) => usage[kind] && `${number(usage[kind])} ${label}`));
+  const kinds = Object.entries(TOKEN_KINDS).filter(([kind]) => usage[kind]);
+  return kinds.map(([kind, label]) => `${number(usage[kind])} ${label}`);
 }
 
 function spent(usage) {

@@ -27,7 +27,10 @@ function showHeadline() {
         `from ${counted(usage.sends, "send")}`,
         budget("turns"),
       ]),
-      tile("tokens", "Tokens", number(usage.tokens), [charged("tokens"), line(tokenSplit(usage))]),
+      tile("tokens", "Tokens", number(usage.tokens), [
+        charged("tokens"),
+        ...tokenSplit(usage).map((part) => line(part)),
+      ]),
       tile(
         "cost",
         "Cost",

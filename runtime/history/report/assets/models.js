@@ -10,7 +10,7 @@ function showModels() {
     return h(
       "tr",
       h("th", { scope: "row", class: tone }, h("bdi", label), bar(share)),
-      h("td", { title: tokenSplit(charged) }, number(charged.tokens)),
+      h("td", { title: dotted(...tokenSplit(charged)) }, number(charged.tokens)),
       hasUnpriced && h("td", number(charged.unpriced ?? 0)),
       measure === "cost" && h("td", money(charged.cost)),
       h("td", percent(share)),
