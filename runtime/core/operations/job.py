@@ -76,6 +76,8 @@ class JobOperations:
                 while ended := (yield from wait.until(lambda: is_settled() or _cycle_in(pending))):
                     if (yield from engine.still_holds(is_settled)):
                         break
+                if not (ended or call or engine.active):
+                    ended = yield from engine.read(is_settled)
             finally:
                 self._end(wait, handle, wait_id, pending)
             yield from wait.until_resumed()

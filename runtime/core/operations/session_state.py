@@ -1,14 +1,16 @@
 """`session.state`: a handler's changes to it, and the read-only form that all other code gets."""
 
 import json
-from collections.abc import Iterator, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, TypeVar
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.jobs import StateChange
 from callboard.core.base import validation
+from callboard.core.engine.drivers.threads import drive
 from callboard.core.engine.engine import Engine
 
+_T = TypeVar("_T")
 _ABSENT = object()
 
 
@@ -19,18 +21,23 @@ class ReadOnlyState(MutableMapping[str, Any]):
         self._engine, self._alias = engine, alias
 
     def __getitem__(self, key: str) -> Any:
-        with self._engine.lock:
-            text = self._engine.view.state_text(self._alias, key)[0]
-        self._engine.commit()
+        text = self._read(lambda: self._engine.view.state_text(self._alias, key)[0])
         if text is None:
             raise KeyError(key)
         return json.loads(text)
 
     def __iter__(self) -> Iterator[str]:
-        with self._engine.lock:
-            keys = self._engine.view.state_keys(self._alias)
-        self._engine.commit()
-        return iter(keys)
+        return iter(self._read(lambda: self._engine.view.state_keys(self._alias)))
+
+    def _read(self, look: Callable[[], _T]) -> _T:
+        """It blocks, even on an event loop, since a mapping cannot be awaited."""
+        engine = self._engine
+        if engine.is_forwarding() and not engine.stopped:
+            return drive(engine.read(look))
+        with engine.lock:
+            found = look()
+        engine.commit()
+        return found
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -310,11 +310,13 @@ class SharedLog:
             if serial > self._served.get(process, 0):
                 self._served[process] = serial
                 with engine.lock:
-                    answer = wire.answer_to_text(self._decide(text))
+                    answer = wire.answer_to_text(self._decide(process, serial, text))
                     writer.answers.append(Answer(process, serial, engine.view.n, answer))
                     journal.commit_all_soon()
 
-    def _decide(self, text: str) -> object:
+    def _decide(self, process: int, serial: int, text: str | None) -> object:
+        if text is None:
+            return LogError("this call stopped the process that tried it, and has had no effect")
         try:
             command = wire.command_from_text(text)
         except MALFORMED:
@@ -324,6 +326,9 @@ class SharedLog:
         except CallboardError as error:
             self._engine.check()  # a call that found it closed is left to the next
             return error
+        except Exception:  # a fault, which would stop each process in turn
+            self._seat.spoil(process, serial)
+            raise
 
     def _note_commit(self) -> None:
         if journal := self.calls.journal:

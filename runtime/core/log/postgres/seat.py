@@ -234,7 +234,12 @@ class Seat:
     def take_back_calls(self) -> None:
         self._run("DELETE FROM calls WHERE process = %(id)s")
 
-    def open_calls(self) -> list[tuple[int, int, str]]:
+    def spoil(self, process: int, serial: int) -> None:
+        """Take away a call's command, so that it is answered without being tried again."""
+        query = "UPDATE calls SET command = NULL WHERE (process, serial) = (%(of)s, %(serial)s)"
+        self._run(query, of=process, serial=serial)
+
+    def open_calls(self) -> list[tuple[int, int, str | None]]:
         """The process, serial number and command of each call that has no answer yet."""
         return self._run(_OPEN_CALLS)
 

@@ -51,6 +51,22 @@ def test_a_standby_reads_all_that_was_confirmed_elsewhere(pair):
             standby.job(job.id).result(0)
 
 
+def test_a_standby_has_a_result_and_a_state_as_soon_as_the_active_process_does(pair):
+    def count(session, message):
+        session.state["count"] = int(message.body)
+        return message.body
+
+    active, standby = pair
+    _, counter = (board.join("counter", on_message=count) for board in pair)
+    active.pause("counter")
+    for n in range(20):
+        job = standby.operator.start("counter", str(n))
+        active.resume("counter")
+        active.job(job.id).result(PATIENCE)
+        assert job.result(0).body == str(n) if n % 2 else counter.state["count"] == n
+        active.pause("counter")
+
+
 def test_outcomes_and_errors_are_those_of_the_active_process(pair):
     active, standby = pair
     refused = [board.operator.send("nobody", "hello") for board in pair]

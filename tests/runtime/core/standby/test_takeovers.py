@@ -8,6 +8,7 @@ from databases import Postgres
 from hosting import PATIENCE, Background, Gate, Watch, eventually
 
 from callboard import AskFailed, LogError, Runtime, events, read_log, replay
+from callboard.actors.board import Board
 from callboard.api.runtime import board_operations_of
 from callboard.core.standby import calls, election, shared_log
 
@@ -245,6 +246,23 @@ def test_a_process_that_was_taken_for_gone_has_its_sessions_back(processes, monk
     assert "cut off" in asking.error().detail
     assert api.ask("worker", "back").body == "BACK"
     assert active.peers()[0].online
+
+
+def test_a_call_that_stops_one_process_does_not_stop_the_next(processes, monkeypatch):
+    def execute(board, command, *arguments):
+        assert getattr(command, "body", "") != "fault"
+        return real(board, command, *arguments)
+
+    first, second, script = (processes.open() for _ in range(3))
+    for board in (first, second):
+        board.join("worker", on_message=upper)
+    processes.until_with_handlers(2)
+    real = Board.execute
+    monkeypatch.setattr(Board, "execute", execute)
+    with pytest.raises(LogError, match="stopped the process that tried it"):
+        script.operator.send("worker", "fault")
+    assert script.operator.ask("worker", "fine").body == "FINE"
+    assert (first.active, second.active) == (False, True)
 
 
 def test_the_board_goes_on_through_a_crash_of_the_server():
