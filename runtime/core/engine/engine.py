@@ -138,6 +138,9 @@ class Engine:
             raise result
         return result
 
+    def is_handing_over(self) -> bool:
+        return self.sharing is not None and self.sharing.is_handing_over()
+
     def is_forwarding(self) -> bool:
         """The caller's commands may be decided by another process."""
         return self.sharing is not None and not self.in_handler()

@@ -40,8 +40,8 @@ class Sharing(Protocol):
     def offer_handlers(self) -> None:
         """From now on this process is active rather than any that has no handler."""
 
-    def has_successor(self) -> bool:
-        """Another process, with handlers, is ready to take over."""
+    def is_handing_over(self) -> bool:
+        """This process is closing, and another with handlers is ready to take over."""
 
     def others(self) -> tuple[str, ...]:
         """The other processes that are on the board."""

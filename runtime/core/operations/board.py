@@ -228,7 +228,6 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             return
         if sharing := engine.sharing:
             sharing.begin_close(timeout)
-            live.handlers.is_handing_over = sharing.has_successor
         try:
             yield from self._close(deadline)
             for servers in live.mcp_servers:
@@ -241,7 +240,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         live, engine = self.live, self.engine
 
         def only_waiting() -> bool:
-            if engine.sharing and engine.sharing.has_successor():
+            if engine.is_handing_over():
                 return all_have_paused(live)
             return (
                 all_wait_for_tools(live) if deadline == NEVER else none_can_finish(live, deadline)

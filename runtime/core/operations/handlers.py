@@ -81,8 +81,6 @@ class HandlerRunner:
         self.attended: Callable[[str], bool] | None = None
         # Called with the alias, the message's id and what its handler raised.
         self.on_failure: list[Callable[[str, str, BaseException], None]] = []
-        # Set while it closes on a shared log: whether another process is ready to go on.
-        self.is_handing_over: Callable[[], bool] | None = None
         self._engine = engine
         self._view = engine.view
         self._driver = driver
@@ -132,7 +130,7 @@ class HandlerRunner:
 
     def may_begin_work(self, job: str | None) -> bool:
         """In a hand-over, only for a job in which a running step waits for that work."""
-        if not (self.is_handing_over and self.is_handing_over()):
+        if not self._engine.is_handing_over():
             return True
         outermost = self._view.outermost_job
         loops = (loop for of_one in self.loops.values() for loop in of_one if loop.call)
@@ -229,7 +227,7 @@ class HandlerRunner:
                 each for c in calls for each in self._view.may_join_turn(handle.alias, c.id)
             )
             taken += [each.message.id for each in joinable if each.message.job is None]
-        if self.is_handing_over:
+        if self._engine.sharing and self._engine.is_handing_over():
             unless = _Matching(lambda job: job in skipped or not self.may_begin_work(job))
             return self._view.next_for_handler(handle.alias, taken, unless)
         return self._view.next_for_handler(handle.alias, taken, skipped)
@@ -470,6 +468,9 @@ class HandlerRunner:
         with self._engine.lock:
             if not (call.current and loop.countdown and loop.countdown.is_over()):
                 return
+            is_waiting = any(wait.call is call and wait.ready for wait in loop.handle.waits)
+            if is_waiting and not call.open_once and self._engine.is_handing_over():
+                return  # it is held up by the hand-over, and the next process times it afresh
             alias = loop.handle.alias
             logger.warning("handler_timed_out", alias=alias, id=call.id)
             detail = f"the handler took more than {loop.timeout:g} s"

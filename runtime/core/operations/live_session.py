@@ -157,7 +157,8 @@ class Wait:
     """A session's wait for a reply, a job or its turn.
 
     It is cut short if the session ends, or the job of the handler that waits. Its timeout stands
-    still while the operator has paused any of the aliases that `sides` gives.
+    still while the operator has paused any of the aliases that `sides` gives. So does a handler's
+    while its process hands the board over, since the work that it waits for is left to the next.
     """
 
     def __init__(
@@ -210,7 +211,8 @@ class Wait:
         """Call it under the lock when its condition, or a pause, may have changed."""
         view = self._engine.view
         paused = view.is_anyone_paused() and any(view.is_paused(a) for a in self.sides() if a)
-        self._countdown.stand_still(paused)
+        is_held = self.call and not self.inside_once and self._engine.is_handing_over()
+        self._countdown.stand_still(paused or bool(is_held))
         self.signal.fire()
 
     def until(self, ready: Callable[[], object], sooner: Deadline = NEVER) -> Operation[bool]:

@@ -64,7 +64,7 @@ def once(
 def _until_ours(live: LiveBoard, call: HandlerCall) -> Operation[None]:
     """A step is not begun here if another process may have its message, or is about to."""
     yield from live.engine.until_sure()
-    if live.handlers.is_handing_over and call.handle and not inside_once.get():
+    if live.engine.is_handing_over() and call.handle and not inside_once.get():
         with Wait(live.engine, call.handle, call, None) as wait:
             wait.signal = live.work_finished  # which fires at each change, while the runtime closes
             yield from wait.until(lambda: live.handlers.may_begin_work(call.job))

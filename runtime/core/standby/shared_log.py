@@ -105,6 +105,9 @@ class SharedLog:
     def has_successor(self) -> bool:
         return election.has_successor(self._roll)
 
+    def is_handing_over(self) -> bool:
+        return self._is_closing and self.has_successor()
+
     def others(self) -> tuple[str, ...]:
         ids = election.present(self._roll, time.monotonic() - self._connected_at)
         return tuple(sorted(map(_name_of, ids)))

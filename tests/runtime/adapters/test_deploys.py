@@ -30,7 +30,7 @@ def test_the_call_under_way_ends_in_the_old_process(postgres, framework, whose):
         job = new.operator.start("a", "go")
         assert held.arrived.wait(PATIENCE)
         closed = Background(old.close, None)
-        eventually(lambda: operations.live.handlers.is_handing_over)
+        eventually(lambda: operations.engine.is_handing_over())
         held.released.set()
         closed.outcome()
         assert job.result(PATIENCE).body == "done"

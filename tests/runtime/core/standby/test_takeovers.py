@@ -46,7 +46,7 @@ def test_a_close_lets_the_running_step_finish_and_leaves_the_next(processes):
     first = new.operator.start("worker", "a")
     assert in_step.wait(PATIENCE)
     closed = Background(old.close, None)
-    eventually(lambda: board_operations_of(old).live.handlers.is_handing_over)
+    eventually(lambda: board_operations_of(old).engine.is_handing_over())
     second = new.operator.start("worker", "b")
     may_end.set()
     closed.outcome()
@@ -73,10 +73,37 @@ def test_a_running_step_gets_its_answer_before_the_hand_over(processes):
     job = new.operator.start("lead", "go")
     gate.entered()
     closed = Background(old.close, None)
-    eventually(lambda: board_operations_of(old).live.handlers.is_handing_over)
+    eventually(lambda: board_operations_of(old).engine.is_handing_over())
     gate.open()
     closed.outcome()
     assert (job.result(PATIENCE).body, made) == ("PART", ["step"])
+
+
+def test_a_hand_over_times_out_no_handler_that_it_holds_up(processes, clock):
+    slow, before_ask = Gate("slow"), Gate()
+
+    def lead(session, message):
+        before_ask(session, message)
+        return session.ask("worker", "part", timeout=500).body
+
+    old, new = processes.open(clock=clock), processes.open(clock=clock)
+    for board in (old, new):
+        board.join("slow", on_message=lambda s, m: s.once("slow", lambda: slow(s, m)))
+        board.join("lead", on_message=lead, timeout=500)
+        board.join("worker", on_message=upper)
+    until_successor_is_known(old)
+    jobs, watch = [new.operator.start(to, "go") for to in ("slow", "lead")], Watch(new)
+    slow.entered(), before_ask.entered()
+    closed, operations = Background(old.close, None), board_operations_of(old)
+    eventually(operations.engine.is_handing_over)
+    before_ask.open()
+    watch.wait(events.Asked)
+    waits = operations.live.handles["lead"].waits
+    eventually(lambda: any(wait.ready for wait in list(waits)))
+    clock.advance(600)
+    slow.open()
+    closed.outcome()
+    assert [job.result().body for job in jobs] == ["slow", "PART"]
 
 
 def test_hand_overs_count_no_interruption(processes):
