@@ -60,6 +60,13 @@ class Record:
     command: cmd.Command
     events: tuple[ev.Event, ...]
 
+    def as_configure(self) -> cmd.Configure | None:
+        """If it changed the config, a command that gives the same one with nothing to work out."""
+        if not isinstance(self.command, cmd.Configure | cmd.RaiseBudget):
+            return None
+        event = next(each for each in self.events if isinstance(each, ev.Configured))
+        return cmd.Configure(CALLBOARD, event.config, event.revision, event.run_id)
+
 
 class Board:
     """Commands go in through `execute`, and `view` is the only way to read."""

@@ -26,6 +26,16 @@ class Configure(Command):
     config: Config
     revision: int = FIRST  # of the rules, from here on; it never goes back
     run_id: str = ""  # on a new board, as for `Restart`
+    merges: bool = False  # the raised budgets and mounted views that are in force by then stay
+
+
+@value
+class RaiseBudget(Command):
+    """The operator raises a session's budget, or the board's. `None` leaves a limit as it is."""
+
+    turns: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
 
 
 @value

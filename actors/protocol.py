@@ -105,6 +105,8 @@ class ListMovable:
 class GetBudget:
     """The reply is the session's own `Budget`, or `None`."""
 
+    default: bool = False  # the one that it joined with, whatever the config says
+
 
 @value
 class CheckHalt:

@@ -7,8 +7,29 @@ An owner is a session's alias, or `callboard` for the board.
 
 from attrs import evolve
 
+from .commands import RaiseBudget
 from .config import Budget, Config, SessionConfig
+from .errors import BadArgument
 from .messages import CALLBOARD
+
+
+def raised_by(request: RaiseBudget, budget: Budget | None) -> Budget | BadArgument:
+    """The limits that the request leaves out stay, as does the window."""
+    if budget is None:
+        owner = "the board" if request.alias == CALLBOARD else request.alias
+        return BadArgument(f"{owner} has no budget to raise: set one in the config")
+    parts = {name: getattr(request, name) for name in ("turns", "tokens", "cost")}
+    given = {name: limit for name, limit in parts.items() if limit is not None}
+    if not given:
+        return BadArgument("give the budget a higher limit for turns, tokens or cost")
+    for name, limit in given.items():
+        present = getattr(budget, name)
+        if present is None or limit < present:
+            was = "not limited" if present is None else f"{present:.10g}"
+            return BadArgument(
+                f"{name} is {was}, so {limit:.10g} would lower the budget: do that in the config"
+            )
+    return evolve(budget, **given)
 
 
 def with_raise(config: Config, owner: str, raised: Budget) -> Config:

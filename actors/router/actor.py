@@ -64,6 +64,7 @@ ROUTINES = dispatch_table(
         cmd.Resume: operator,
         cmd.WithdrawFrom: operator,
         cmd.Configure: lifecycle,
+        cmd.RaiseBudget: lifecycle,
         cmd.Charge: lifecycle,
         cmd.Bind: lifecycle,
         cmd.Execute: lifecycle,

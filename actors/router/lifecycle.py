@@ -3,11 +3,17 @@
 from collections.abc import Iterable
 from heapq import heappop
 
+from attrs import evolve
+
 from .. import commands as cmd
 from .. import events as ev
+from ..config import Config
+from ..errors import BadArgument
 from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR, Reason
+from ..oracle.origin import may_have_been_mounted, was_mounted
 from ..outcomes import Refusal
-from ..protocol import CheckDeadlines, CheckHalt, Review
+from ..protocol import CheckDeadlines, CheckHalt, GetBudget, Review
+from ..raised_budgets import keeping_raises, raised_by, with_raise
 from ..usage import UsageRow, report_of
 from . import jobs
 from .context import RouterContext, Routine, routines
@@ -43,13 +49,34 @@ def _everyone(context: RouterContext) -> list[str]:
 
 @routines(cmd.Configure)
 def _configure(context: RouterContext, configure: cmd.Configure) -> Routine[None]:
-    context.emit(ev.Configured, CALLBOARD, configure.config, configure.revision, configure.run_id)
+    config = _merged(context, configure.config) if configure.merges else configure.config
+    context.emit(ev.Configured, CALLBOARD, config, configure.revision, configure.run_id)
     trim_dead_letters(context)
-    most, stopped = configure.config.limits.dead_letters, context.state.jobs.retryable
+    most, stopped = config.limits.dead_letters, context.state.jobs.retryable
     while most is not None and len(stopped) > most:
         context.emit(ev.JobDiscarded, CALLBOARD, id=next(iter(stopped)))
     yield from review(context, _everyone(context))
     yield from take_stranded_mail(context)
+
+
+def _merged(context: RouterContext, config: Config) -> Config:
+    in_force = context.state.config
+    if config.catalog is None and (stored := in_force.catalog):
+        is_unsure = context.state.bound.since is None and may_have_been_mounted(stored)
+        if stored.tools and (was_mounted(stored) or is_unsure):
+            config = evolve(config, catalog=stored)
+    return keeping_raises(config, in_force)
+
+
+@routines(cmd.RaiseBudget)
+def _raise_budget(context: RouterContext, request: cmd.RaiseBudget) -> Routine[None]:
+    state, owner = context.state, request.alias
+    budget = state.config.budget if owner == CALLBOARD else (yield owner, GetBudget())
+    if isinstance(raised := raised_by(request, budget), BadArgument):
+        context.dispatcher.result = raised
+    else:
+        config = with_raise(state.config, owner, raised)
+        yield from _configure(context, cmd.Configure(CALLBOARD, config, state.revision))
 
 
 @routines(cmd.Charge)

@@ -12,7 +12,7 @@ from ..card import Card
 from ..errors import AliasTaken, GroupNotAllowed
 from ..messages import OPERATOR
 from ..names import listed
-from ..protocol import DeadLetterAll
+from ..protocol import DeadLetterAll, GetBudget
 from . import jobs
 from .context import RouterContext, Routine, routines
 from .directory import Directory, Member
@@ -30,7 +30,7 @@ def _join(context: RouterContext, join: cmd.Join) -> Routine[None]:
         if member is None:
             context.emit(ev.Joined, join.alias, card=Card())
             context.emit(ev.Closed, join.alias)
-    elif member and member.online and not (join.takeover or _is_shared(member, join)):
+    elif member and member.online and not (join.takeover or (yield from _is_shared(member, join))):
         context.dispatcher.result = AliasTaken(
             f"{join.alias} is online. Choose another alias, or pass takeover=True to replace it."
         )
@@ -52,9 +52,15 @@ def _join(context: RouterContext, join: cmd.Join) -> Routine[None]:
         yield from take_stranded_mail(context)
 
 
-def _is_shared(member: Member, join: cmd.Join) -> bool:
-    """Only other processes have it, with no handler."""
-    return bool(member.processes) and join.process not in member.processes
+def _is_shared(member: Member, join: cmd.Join) -> Routine[bool]:
+    """Only other processes have it, with no handler, and as the same kind of session.
+
+    An outside agent joins with a default budget, and a program's own session does not.
+    """
+    if not member.processes or join.process in member.processes:
+        return False
+    default = yield join.alias, GetBudget(default=True)
+    return (default is None) == (join.default_budget is None)
 
 
 @routines(cmd.Update)

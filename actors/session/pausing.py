@@ -98,7 +98,8 @@ def tell_paused(session: SessionContext, entries: list[MailboxEntry], why: str) 
 
 @receives(GetBudget)
 def _get_budget(session: SessionContext, request: GetBudget, now: float) -> None:
-    session.router.tell(session.state.budget)
+    state = session.state
+    session.router.tell(state.default_budget if request.default else state.budget)
 
 
 @receives(CheckHalt)

@@ -49,6 +49,8 @@ def confinement_on(
     hidden = [path for home in homes for path in _state_in(Home(home.resolve()), cwd.resolve())]
     if isinstance(board.log, Path):
         hidden += [Path(f"{board.log.resolve()}{ending}") for ending in _LOG_ENDINGS]
+    elif board.log and (passwords := env.get("PGPASSFILE")):
+        hidden.append(Path(passwords))
     # The file may have come to name another catalog since it was first read.
     configs = [file for each in tuple(board.config_files) for file in config_files(each)]
     return Confinement(

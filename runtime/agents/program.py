@@ -36,6 +36,7 @@ from .driver import (
     TurnFailed,
 )
 from .endpoint import Caller, endpoint
+from .secret_variables import less_board_secrets
 from .turn import ProgramTurn
 
 # Keys of the session's state.
@@ -69,6 +70,7 @@ class Program:
         self._known_pins: set[str] = set()  # the ids of those that are surely in its context
         self._interrupting: asyncio.Task[None] | None = None
         self._model: tuple[str | None, str | None] = None, None  # and before it, its provider
+        self._env = settings.env  # with what the program is not given
         self._files: ConversationFiles | None = None
         self._account: Account | None = None  # of its latest turn, unless that ended well
         self._was_cut_off = False  # its driver has reported a call of unknown cost in this turn
@@ -79,8 +81,8 @@ class Program:
         await in_task(until_mounted(self.session))
         has_catalog, stored = await in_task(query(self.session, self._read_board))
         url, self._token = endpoint.admit(Caller(has_catalog, self._call_tool))
-        env = {**self._settings.env, TOKEN_VARIABLE: self._token}
-        given = self._settings
+        whole, given = {**self._env, TOKEN_VARIABLE: self._token}, self._settings
+        env = less_board_secrets(whole, self.session.live.log, given.secret_names)
         confinement = confinement_on(
             self.session.live,
             given.cwd,
@@ -89,7 +91,7 @@ class Program:
             worktree=given.confinement.worktree,
         )
         self._settings = evolve(given, env=env, confinement=confinement)
-        self._secrets = self._settings.secrets
+        self._secrets = evolve(self._settings, env=whole).secrets
         self._driver = self._driver_class(self._settings, self)
         conversation = stored.pop("id", None)
         with self._secrets_hidden():

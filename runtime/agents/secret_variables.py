@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 from callboard.core.base.hiding import Secrets
+from callboard.core.log.location import Database, Location
+from callboard.server.project.defaults import LOG_VARIABLE, OPERATOR_TOKEN_VARIABLE
 
 _SECRET_NAME = re.compile(
     r"""
@@ -79,6 +81,19 @@ def sure_secrets(variables: Iterable[tuple[str, str]]) -> Secrets:
 
     found = ((name, part) for name, value in variables for part in parts(name, value))
     return Secrets((name, part) for name, part in found if not _is_plain_setting(part))
+
+
+def less_board_secrets(
+    env: Mapping[str, str], log: Location | None, own: Collection[str] = ()
+) -> dict[str, str]:
+    """Without what would let a program act as the operator, unless it is named in `own`."""
+    passwords = {*log.passwords, env.get("PGPASSWORD")} if isinstance(log, Database) else set()
+
+    def opens_board(name: str, value: str) -> bool:
+        has_password = _looks_secret(name, value) and passwords & {value, *_passwords(value)}
+        return bool(has_password) or name in (LOG_VARIABLE, OPERATOR_TOKEN_VARIABLE)
+
+    return {n: value for n, value in env.items() if n in own or not opens_board(n, value)}
 
 
 def _looks_secret(name: str, value: str) -> bool:

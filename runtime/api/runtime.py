@@ -1,6 +1,5 @@
 """`Runtime` and `AsyncRuntime`."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +10,7 @@ from callboard.core.engine.drivers.asyncio_loop import LoopDriver
 from callboard.core.engine.drivers.threads import ThreadDriver, drive
 from callboard.core.engine.effects import Driver
 from callboard.core.engine.timers import Timers
+from callboard.core.log.location import LogPath
 from callboard.core.operations.board import RuntimeOperations
 
 from .assemble import open_runtime
@@ -33,7 +33,7 @@ class _Base:
         self,
         config: ConfigSource = None,
         *,
-        log: str | os.PathLike[str] | None = None,
+        log: LogPath | None = None,
         clock: Callable[[], float] | None = None,
         durability: str = "disk",
         workers: int = 32,
@@ -90,6 +90,7 @@ class Runtime(_Base):
     cancel = blocking(_Sync.cancel)
     pause = blocking(_Sync.pause)
     resume = blocking(_Sync.resume)
+    raise_budget = blocking(_Sync.raise_budget)
     withdraw = blocking(_Sync.withdraw)
     usage = blocking(_Sync.usage)
     configure = blocking(_Sync.configure)
@@ -135,6 +136,7 @@ class AsyncRuntime(_Base):
     cancel = awaitable(_Async.cancel)
     pause = awaitable(_Async.pause)
     resume = awaitable(_Async.resume)
+    raise_budget = awaitable(_Async.raise_budget)
     withdraw = awaitable(_Async.withdraw)
     usage = awaitable(_Async.usage)
     configure = awaitable(_Async.configure)

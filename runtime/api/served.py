@@ -12,7 +12,6 @@ from callboard.actors.view import BoardView
 from callboard.core.engine.effects import Operation, Signal
 from callboard.core.log.location import Location
 from callboard.core.operations import agent, attending
-from callboard.core.operations.raise_budget import raise_budget
 from callboard.tools.results import MCP_SIZES, ToolResult
 from callboard.tools.toolset import call_tool
 
@@ -39,6 +38,26 @@ class ServedBoard:
     @property
     def log(self) -> Location | None:
         return self._operations.live.log
+
+    @property
+    def process(self) -> str:
+        """This one's name, if processes share the log."""
+        return self._engine.process
+
+    async def catch_up(self) -> None:
+        """After it, `view` has all that other processes had confirmed before."""
+        if not self._engine.active:
+            await self.query(lambda _: None)
+
+    def has_catalog(self) -> bool:
+        """A standby's own counts, although it is not in force yet."""
+        live = self._operations.live
+        own = live.tools.mounted or (live.own_config and live.own_config.catalog)
+        return (self.view.config.catalog or own) is not None
+
+    async def close_everywhere(self, session: AsyncSession) -> None:
+        """Take it offline, although other processes have it too."""
+        await self._drive(agent.close_everywhere(operations_of(session)))
 
     def note_state_folder(self, folder: Path) -> None:
         self._operations.live.state_folders.add(folder)
@@ -73,6 +92,9 @@ class ServedBoard:
         """Those that an earlier run mounted or bound, and this one has not."""
         return self.read(lambda _: self._operations.live.tools.still_expected())
 
+    def is_online(self, alias: str) -> bool:
+        return self.read(lambda view: bool((session := view.session(alias)) and session.online))
+
     def has_ended(self, session: AsyncSession) -> bool:
         return operations_of(session).handle.ending is not None
 
@@ -101,7 +123,11 @@ class ServedBoard:
         await self._drive(agent.charge(self._operations.live, alias, charges))
 
     async def raise_budget(self, alias: str | None, wanted: Budget) -> None:
-        await self._drive(raise_budget(self._engine, alias, wanted))
+        await self._drive(
+            self._operations.raise_budget(
+                alias, turns=wanted.turns, tokens=wanted.tokens, cost=wanted.cost
+            )
+        )
 
     async def raise_when_stopped(self) -> None:
         forever = self._engine.timers.after(None)

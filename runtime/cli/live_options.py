@@ -32,10 +32,9 @@ RedoOption = Annotated[
 
 
 def operator_client(home: Path | None, wait: float = 0) -> "AbstractContextManager[Client]":
-    from callboard.server.project.client import as_operator
-    from callboard.server.project.home import Home
+    from callboard.server.project.client import for_command
 
-    return as_operator(Home.find(home), seconds=wait + 600)
+    return for_command(home, seconds=wait + 600)
 
 
 def print_outcome(answer: dict[str, Any], as_json: bool, otherwise: str = "") -> None:

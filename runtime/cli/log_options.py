@@ -15,7 +15,7 @@ from attrs import frozen
 from callboard.actors.errors import BadArgument
 from callboard.core.base.times import parse_time, shown
 from callboard.core.config.board import ConfigSource
-from callboard.core.log.location import Location
+from callboard.core.log.location import Location, LogPath
 from callboard.history import History, LogWarning, open_history
 from callboard.history.transcripts import FORMATS
 
@@ -82,7 +82,7 @@ def plain_warnings() -> Iterator[None]:
 
 @contextmanager
 def opened(
-    logs: Sequence[str], config: ConfigSource, *, format: str | None = None
+    logs: Sequence[LogPath], config: ConfigSource, *, format: str | None = None
 ) -> Iterator[list[History]]:
     with plain_warnings(), ExitStack() as stack:
         histories = [
@@ -98,7 +98,11 @@ def opened(
 
 @contextmanager
 def reading(
-    logs: Sequence[str], config: str | None, period: Period = ALL_TIME, *, format: str | None = None
+    logs: Sequence[LogPath],
+    config: str | None,
+    period: Period = ALL_TIME,
+    *,
+    format: str | None = None,
 ) -> Iterator[list[History]]:
     """For a command whose --config does nothing but give a transcript its members."""
     with opened(logs, config, format=format) as histories:

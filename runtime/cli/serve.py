@@ -14,12 +14,18 @@ from typer import Option
 
 from callboard.actors.messages import OPERATOR
 from callboard.actors.names import listed
-from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
+from callboard.server.project.defaults import (
+    LEASE_SECONDS,
+    LOG_VARIABLE,
+    MAX_REQUEST_BYTES,
+    REQUESTS_PER_MINUTE,
+)
 
 from .live_options import HomeOption
 from .output import print_error, print_line
 
 if TYPE_CHECKING:
+    from callboard.core.log.location import Location
     from callboard.server.project.home import Home, ServerInfo
 
 _CONSOLE_SECONDS = 30 * 24 * 3600
@@ -48,7 +54,12 @@ def serve(
         ),
     ] = None,
     log: Annotated[
-        Path | None, Option(metavar="FILE", help="The log. Default: board.db in the state folder.")
+        str | None,
+        Option(
+            metavar="FILE|URL",
+            envvar=LOG_VARIABLE,
+            help="The log, which may be in PostgreSQL. Default: board.db in the state folder.",
+        ),
     ] = None,
     port: Annotated[
         int | None,
@@ -124,6 +135,7 @@ def serve(
 
     from callboard.core.config.board import load_agents
     from callboard.server.project.home import Home
+    from callboard.server.project.log_source import log_named
     from callboard.server.project.require_extra import require_extra
 
     require_extra()
@@ -139,7 +151,7 @@ def serve(
     folder = Home.find(home)
     options = serve.Options(
         config=config,
-        log=absolute(log or folder.log),
+        log=log_named(log) if log else folder.log,
         durability=durability.value,
         host=host,
         port=port,
@@ -162,7 +174,7 @@ def serve(
             nats_key=nats_key and absolute(nats_key),
         ),
     )
-    asyncio.run(serve.serve(options, folder, print_error, partial(_greet, folder)))
+    asyncio.run(serve.serve(options, folder, print_error, partial(_greet, folder, options.log)))
 
 
 def report_warnings(*unwanted: str) -> None:
@@ -188,18 +200,20 @@ def absolute(path: Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def _greet(home: "Home", server: "ServerInfo") -> None:
+def _greet(home: "Home", log: "Location", server: "ServerInfo") -> None:
     print_line(f"Serving {server.url}/mcp")
-    print_line(f"Console: {console_link(home, server, sys.stdout)}")
+    print_line(f"Console: {console_link(home, log, server, sys.stdout)}")
     print_line(f"Log: {server.log}")
     print_line("Add an agent with: callboard token ALIAS")
 
 
-def console_link(home: "Home", server: "ServerInfo", shown_on: TextIO) -> str:
+def console_link(home: "Home", log: "Location", server: "ServerInfo", shown_on: TextIO) -> str:
     """Only a terminal is shown a secret: any other output may well be kept as a log."""
-    from callboard.server.project.tokens import Kind, TokenStore
+    from callboard.server.project.log_source import tokens_of
+    from callboard.server.project.tokens import Kind
 
     if not shown_on.isatty():
         return f"{server.url}/console (sign in with a token from: callboard token --operator)"
-    secret = TokenStore(home).issue(OPERATOR, Kind.OPERATOR, seconds=_CONSOLE_SECONDS)
+    with tokens_of(home, log) as tokens:
+        secret = tokens.issue(OPERATOR, Kind.OPERATOR, seconds=_CONSOLE_SECONDS)
     return f"{server.url}/console#token={secret}"

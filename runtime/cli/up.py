@@ -17,7 +17,7 @@ from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, 
 from .live_options import HomeOption
 from .mail import body_of
 from .output import FAILED, JsonFlag, print_error, print_json, print_line, safe
-from .serve import Durability, absolute, console_link, report_warnings
+from .serve import Durability, console_link, report_warnings
 
 if TYPE_CHECKING:
     from callboard.agents.up.ending import Ending
@@ -59,7 +59,7 @@ def up(
         float | None, Option(metavar="SECONDS", help="End the job after this long.")
     ] = None,
     log: Annotated[
-        Path | None, Option(metavar="FILE", help="The log. Default: board.db in the state folder.")
+        str | None, Option(metavar="FILE", help="The log. Default: board.db in the state folder.")
     ] = None,
     port: Annotated[
         int | None,
@@ -74,6 +74,7 @@ def up(
     from callboard.core.config.board import load_config
     from callboard.server.project.config_source import config_file
     from callboard.server.project.home import Home
+    from callboard.server.project.log_source import log_named
     from callboard.server.project.require_extra import require_extra
 
     given = {"--to": to, "--budget": budget, "--deadline": deadline, "--json": as_json or None}
@@ -88,9 +89,14 @@ def up(
     if (file := config_file(config)) is None or not file.exists():
         raise BadArgument(f"there is no file {config}: write one with callboard init")
     folder, settings = Home.find(home), load_config(config)
+    if not isinstance(log_file := log_named(log) if log else folder.log, Path):
+        raise BadArgument(
+            "up keeps its log in a file, as its agents' worktrees and conversations are on this "
+            "machine: leave out --log, or use callboard serve for a log in PostgreSQL"
+        )
     options = Options(
         config=config,
-        log=absolute(log or folder.log),
+        log=log_file,
         durability=Durability.DISK.value,
         host="127.0.0.1",
         port=port,
@@ -142,7 +148,7 @@ def _task_text(task: str | None, continues: bool, given: Mapping[str, object]) -
 
 
 def _greet(home: "Home", server: "ServerInfo") -> None:
-    print_error(f"Console: {console_link(home, server, sys.stderr)}")
+    print_error(f"Console: {console_link(home, home.log, server, sys.stderr)}")
     print_error(f"Log: {server.log}")
 
 

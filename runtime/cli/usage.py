@@ -11,6 +11,7 @@ import typer
 from callboard.actors.errors import BadArgument
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.usage import UsageRow
+from callboard.core.log.location import Database
 from callboard.history.usage import UsageReport
 
 from .live_options import HomeOption
@@ -101,13 +102,15 @@ def _about_tokens(total: UsageRow) -> Iterator[str]:
         yield f"The cost leaves out all or part of {total.uncounted:,} of the calls: it is unknown."
 
 
-def _log_of_server(home: Path | None) -> str:
+def _log_of_server(home: Path | None) -> str | Database:
     from callboard.server.project.home import Home
+    from callboard.server.project.log_source import database_of
 
-    server = Home.find(home).running_server()
+    server = (folder := Home.find(home)).running_server()
     if server is None or server.log is None:
         raise BadArgument("give a LOG, or start `callboard serve` to see the usage in its log")
-    return str(Path(server.cwd, server.log))
+    database = database_of(folder)
+    return database or str(Path(server.cwd, server.log))
 
 
 def _print_rows(

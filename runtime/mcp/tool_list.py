@@ -4,10 +4,12 @@ It depends only on whether that server will have a catalog.
 """
 
 import json
+import os
 from typing import Any
 
 from callboard.actors.errors import ConfigError
 from callboard.server.project.autostart import repeatable_server
+from callboard.server.project.defaults import LOG_VARIABLE
 from callboard.server.project.home import Home, ServerInfo
 from callboard.tools.mcp_listing import listing
 
@@ -21,7 +23,7 @@ def expected_tools(home: Home, config: str | None) -> Tools | None:
     last = repeatable_server(home)
     if config := config or (last.config if last else None):
         return listing(_names_a_catalog(config))
-    if home.last_server() is None and not home.log.exists():
+    if home.last_server() is None and not (home.log.exists() or os.environ.get(LOG_VARIABLE)):
         return listing(False)
     # The log keeps its last config, and takes too long to open.
     has_catalog = _recorded(home, last) if last else None

@@ -19,8 +19,9 @@ from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.core.base import validation
 from callboard.core.base.logger import logger
+from callboard.core.log.location import Database
 from callboard.server.project.defaults import LEASE_SECONDS, MAX_REQUEST_BYTES, REQUESTS_PER_MINUTE
-from callboard.server.project.home import Home, ServerInfo
+from callboard.server.project.home import AlreadyServing, Home, ServerInfo
 from callboard.server.project.tokens import Kind, TokenStore
 
 from .config_status import ConfigStatus
@@ -34,8 +35,10 @@ from .routes.console import Console
 from .routes.mcp import Endpoint
 from .routes.metrics import Metrics
 from .routes.operator import Handler, OperatorApi
+from .shared_tokens import SharedTokens
 
 _CHECK_SECONDS = 0.25
+_SHARED_SECONDS = 1.0  # how often an idle server asks the database for changes to its tokens
 
 
 def create_app(
@@ -51,6 +54,7 @@ def create_app(
 ) -> "App":
     """An ASGI app that lets the holders of the tokens in `home` join `board`.
 
+    If the board's log is in PostgreSQL, so are its tokens, and any process can take any request.
     `url` is where this machine reaches the app. With it, `callboard` commands find the app too.
     """
     if not isinstance(board, AsyncRuntime):
@@ -87,8 +91,11 @@ class App:
         lease: float,
         most_bytes: int,
     ) -> None:
-        tokens = TokenStore(home)
         self._board = board = ServedBoard(runtime)
+        self._database = database = board.log if isinstance(board.log, Database) else None
+        self._shared = shared = SharedTokens(database, home) if database else None
+        tokens = shared or TokenStore(home)
+        self._is_announced = False
         board.note_state_folder(home.path)
         self._home = home
         self._url = url
@@ -97,7 +104,7 @@ class App:
         self._leases = leases = Leases(board, tokens, lease)
         self._metrics = metrics = Metrics(board, polls)
         self._auth = Authenticator(board, tokens, leases, polls, rates=rates, most_bytes=most_bytes)
-        self._endpoint = Endpoint(board, leases, polls, metrics, most_bytes)
+        self._endpoint = Endpoint(board, leases, polls, metrics, shared, most_bytes)
         self.config_status = ConfigStatus()
         self._console = console = Console(board, self.config_status, polls)
         self._task: asyncio.Task[None] | None = None
@@ -179,9 +186,9 @@ class App:
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._console.close)
-                if self._url:
-                    stack.enter_context(self._home.claimed())
-                    stack.enter_context(self._home.announcing(_embedded_at(self._url)))
+                if self._shared:
+                    stack.push_async_callback(asyncio.to_thread, self._shared.close)
+                self._announce(stack)
                 await stack.enter_async_context(self._endpoint.manager.run())
                 failing = await self._check_leases(False)
                 self._ready.set()
@@ -189,14 +196,34 @@ class App:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._closing.wait(), _CHECK_SECONDS)
                     failing = await self._check_leases(failing)
+                    with suppress(AlreadyServing, OSError):
+                        self._announce(stack)
                 await self._leases.stop_all()
         finally:
             self.drain()
             self._ready.set()
 
+    def _announce(self, stack: AsyncExitStack) -> None:
+        """Of the workers that share a log and a folder, one does it. Another follows it."""
+        if self._is_announced or not self._url:
+            return
+        log = self._database.without_passwords() if self._database else None
+        try:
+            stack.enter_context(self._home.claimed())
+        except AlreadyServing:
+            other = self._home.running_server()  # none if it is starting or stopping
+            if not log or (other and other.log != log):
+                raise
+        else:
+            info = ServerInfo(url=self._url, pid=os.getpid(), config=None, log=log, cwd=os.getcwd())
+            stack.enter_context(self._home.announcing(info))
+            self._is_announced = True
+
     async def _check_leases(self, was_failing: bool) -> bool:
         """Whether it failed. A failure that lasts is logged once."""
         try:
+            if self._shared:
+                await self._shared.refresh(max_age=_SHARED_SECONDS, patient=False)
             await self._leases.dismiss_expired()
             await self._auth.follow_tokens()
         except (CallboardError, OSError) as error:
@@ -212,10 +239,6 @@ def _plain_url(url: str) -> str:
             f"url must be plain HTTP, such as http://127.0.0.1:8000/board, not {url!r}"
         )
     return url.rstrip("/")
-
-
-def _embedded_at(url: str) -> ServerInfo:
-    return ServerInfo(url=url, pid=os.getpid(), config=None, log=None, cwd=os.getcwd())
 
 
 async def _healthy(request: Request) -> JSONResponse:

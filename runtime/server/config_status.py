@@ -1,6 +1,6 @@
 """How a served board's config file stands. The reloader writes it, and the console reads it."""
 
-import secrets
+from hashlib import blake2b
 from pathlib import Path
 
 from attrs import define
@@ -13,6 +13,6 @@ class ConfigStatus:
     version: int = 0  # changes with the problem, and is 0 while there is none
 
     def set_problem(self, problem: str | None) -> None:
-        if problem != self.problem:
-            self.problem = problem
-            self.version = 1 + secrets.randbelow(10**14) if problem else 0
+        """The version follows from the words, so that every process with them has the same."""
+        digest = blake2b((problem or "").encode(errors="replace"), digest_size=5).digest()
+        self.problem, self.version = problem, 1 + int.from_bytes(digest) if problem else 0

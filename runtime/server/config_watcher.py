@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from callboard.actors.config import Budget, Config
-from callboard.actors.errors import ConfigError
+from callboard.actors.errors import ConfigError, LogError, RuntimeStopped
 from callboard.actors.messages import CALLBOARD
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.api.runtime import AsyncRuntime
@@ -43,7 +43,7 @@ class Reloader:
 
     async def run(self, board: AsyncRuntime, status: ConfigStatus) -> None:
         status.path = self._path
-        had_catalog = ServedBoard(board).view.config.catalog is not None
+        had_catalog = ServedBoard(board).has_catalog()
         previous = self._loaded
         while True:
             await asyncio.sleep(_POLL_SECONDS)
@@ -63,9 +63,17 @@ class Reloader:
             status.set_problem(str(error))
             return
         status.set_problem(None)
-        view = ServedBoard(board).view
-        if keeping_raises(config, view.config) != view.config:
-            await board.configure(config)
+        view, is_shared = ServedBoard(board).view, ServedBoard(board).process
+        # Another process may have put it in force, but this one needs it for when it takes over.
+        if is_shared or keeping_raises(config, view.config) != view.config:
+            try:
+                await board.configure(config)
+            except RuntimeStopped:
+                raise
+            except LogError as error:
+                self._report(f"{self._path} is not reloaded yet: {error}")
+                self._loaded = []
+                return
         self._report(f"reloaded {self._path}")
         for owner in view.config.raised_from:
             key = "budget" if owner == CALLBOARD else f"sessions.{owner}.budget"

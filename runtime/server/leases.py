@@ -1,7 +1,11 @@
-"""Which outside agents are online. Each holds its session on a lease that every call renews."""
+"""Which outside agents are online. Each holds its session on a lease that every call renews.
+
+Where processes share a log, each has its own leases, and an agent is online while any has one.
+"""
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 import anyio
 from attrs import define
@@ -12,7 +16,7 @@ from callboard.actors.errors import AliasTaken, ClusterError
 from callboard.api.served import ServedBoard
 from callboard.api.session import AsyncSession
 from callboard.core.base.logger import logger
-from callboard.server.project.tokens import Kind, Token, TokenStore
+from callboard.server.project.tokens import Kind, Token, Tokens
 
 AGENTS = frozenset((Kind.AGENT, Kind.ATTACHMENT))
 DEFAULT_BUDGET = Budget(turns=120, per_seconds=3600.0)
@@ -26,7 +30,7 @@ class Lease:
 
 
 class Leases:
-    def __init__(self, board: ServedBoard, tokens: TokenStore, seconds: float) -> None:
+    def __init__(self, board: ServedBoard, tokens: Tokens, seconds: float) -> None:
         self.seconds = seconds
         self._board = board
         self._tokens = tokens
@@ -79,6 +83,14 @@ class Leases:
         for alias in list(aliases):
             if lease := self._leases.pop(alias, None):
                 await lease.session.close()
+
+    async def go_offline(self, token: Token) -> None:
+        """Other processes may have leases for it too, and this one none."""
+        if self._board.process and self._board.is_online(token.alias):
+            with suppress(AliasTaken):  # it is the program's own session
+                lease = self._lease_of(token.alias) or await self._new_lease(token)
+                await self._board.close_everywhere(lease.session)
+        await self.dismiss([token.alias])
 
     async def stop_all(self) -> None:
         await self.dismiss(self._leases)

@@ -17,9 +17,11 @@ from callboard.actors.names import listed
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.core.config.board import load_config
+from callboard.core.log.location import Location
 from callboard.core.views.views import Views
 from callboard.server.project.config_source import config_file
 from callboard.server.project.home import DEFAULT_PORT, Home, ServerInfo
+from callboard.server.project.log_source import log_name
 from callboard.server.project.require_extra import MissingExtra
 
 from . import listener
@@ -36,7 +38,7 @@ Report = Callable[[str], None]
 @frozen(kw_only=True)
 class Options:
     config: str | None
-    log: Path
+    log: Location
     durability: str
     host: str
     port: int | None
@@ -55,7 +57,7 @@ class Options:
         """The command line for these options. With no --port, a server keeps its last one."""
         yield "serve"
         given = {"home": home.path, **asdict(self, recurse=False)}
-        given.update(asdict(given.pop("clustering")))
+        given.update(asdict(given.pop("clustering")), log=log_name(self.log))
         if "@" in (given["cluster"] or ""):  # no secret is stored: a restart needs the variable
             del given["cluster"]
         if given.pop("trace"):
@@ -91,7 +93,7 @@ async def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(options, home, report) as server:
-        on_listening(server.info)
+        await asyncio.to_thread(on_listening, server.info)  # it may issue a token
         await server.until(stop)
 
 
@@ -132,7 +134,7 @@ async def running(
             url=f"{'https' if certificate else 'http'}://{host}:{sock.getsockname()[1]}",
             pid=os.getpid(),
             config=str(path) if path else options.config,
-            log=str(options.log),
+            log=log_name(options.log),
             cwd=os.getcwd(),
             arguments=list(options.arguments(home)),
             certificate=certificate,

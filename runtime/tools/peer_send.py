@@ -50,7 +50,8 @@ def peer_send(
                 "or leave out relay to send your own words"
             )
         id = validation.message_id("relay", relay)
-        return _result((yield from session.relay(agent.find_relayable(session, id) or id)))
+        relayed = yield from agent.find_relayable(session, id)
+        return _result((yield from session.relay(relayed or id)))
     if not (to and (message or pin)):
         raise BadArgument("give both to and message, or else relay with a message's id")
     if not pin:

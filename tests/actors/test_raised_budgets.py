@@ -1,11 +1,11 @@
 """A budget that the operator raises lasts until a config changes that budget."""
 
 import pytest
+from serving import callboard
 
 from callboard import Runtime, replay
 from callboard.actors import commands as cmd
 from callboard.actors.config import Budget
-from callboard.core.operations.raise_budget import raise_budget
 
 
 @pytest.fixture(params=[None, "db"])
@@ -19,7 +19,7 @@ def config(owner, turns, **more):
 
 
 def raise_to(board, owner, turns):
-    board._drive(raise_budget(board._operations.engine, owner, Budget(turns=turns)))
+    board.raise_budget(owner, turns=turns)
 
 
 def limit(board, owner):
@@ -61,6 +61,24 @@ def test_a_config_that_drops_that_budget_ends_it(log, owner):
     with Runtime(config(owner, 1), log=log) as board:
         board.configure({})
         assert board._operations.engine.view.budget(owner, 0) is None
+
+
+def test_a_scenario_can_raise_one(tmp_path):
+    (scenario := tmp_path / "raise.yaml").write_text(
+        """
+        config: {sessions: {db: {budget: {turns: 1}}}}
+        sessions: {api: {}, db: {}}
+        steps:
+          - send: {from: api, to: db, body: one}
+          - raise: {alias: db, turns: 2}
+          - send: {from: api, to: db, body: two}
+            expect: {ok: true}
+          - send: {from: api, to: db, body: three}
+            expect: {ok: false}
+        """
+    )
+    done = callboard(tmp_path, "run", scenario)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_a_what_if_keeps_it_by_the_same_rule(log, owner):

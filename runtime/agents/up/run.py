@@ -56,7 +56,7 @@ class TeamRun:
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
         while True:
             if other := self._home.running_server():
-                if ending := await self._follow_at(other, options.log):
+                if ending := await self._follow_at(other, Path(str(options.log))):
                     return ending
             else:
                 try:
@@ -86,7 +86,7 @@ class TeamRun:
     ) -> Ending | None:
         if self._unknown_costs is None:  # it checks all that it can before it writes anything
             aliases.check_free(self._home, self._members.specs)
-            if self._task and self._task.continues and not options.log.exists():
+            if self._task and self._task.continues and not Path(str(options.log)).exists():
                 raise BadArgument(NOTHING_TO_CONTINUE)
             self._unknown_costs = await asyncio.to_thread(self._members.check)
         async with serve.running(

@@ -11,6 +11,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from callboard.actors import commands, events
 from callboard.actors.board import Record
+from callboard.actors.config import Config
 from callboard.actors.messages import Letter, Reason, Status
 from callboard.actors.outcomes import Delivery
 from callboard.actors.plain_json import Json, new_converter
@@ -95,6 +96,10 @@ def encode(record: Record, *, short: bool = False) -> Json:
             entry = _verdict_json(event)
         else:
             entry = {"type": _NAMES[type(event)], **_writer(type(event))(event)}
+        if isinstance(event, events.Configured) and event.config != getattr(
+            command, "config", None
+        ):
+            entry["config"] = _converter.unstructure(event.config)
         if isinstance(event, events.MailEvent):
             place = places.setdefault(id(event.letter), len(letters))
             if place == len(letters):
@@ -130,8 +135,11 @@ def decode(n: int, at: float, encoded: Json) -> Record:
         entry["at"] = at
         if kind in _ABOUT_MAIL:
             entry["letter"] = letters[entry.get("message", 0)]
-        for name in _FROM_COMMAND.get(kind, ()):
-            entry[name] = getattr(command, name)
+        if kind is events.Configured and "config" in entry:
+            entry["config"] = _converter.structure(entry["config"], Config)
+        else:
+            for name in _FROM_COMMAND.get(kind, ()):
+                entry[name] = getattr(command, name)
         decoded.append(_reader(kind)(entry, kind))
     return Record(n, at, command, tuple(decoded))
 

@@ -14,6 +14,9 @@ _SCHEMES = ("postgresql", "postgres")
 _SCHEMA_NAME = re.compile(r"[a-z_][a-z0-9_]{0,62}")
 _DEFAULT_SCHEMA = "callboard"
 _SHOWN_OPTIONS = ("host", "port", "dbname", "user", "service")
+_PASSWORDS = re.compile(
+    r"^postgresql://[^:@/?]*:([^@/?]*)@|(?<=[?&])\w*(?:password|secret)=([^&]*)"
+)
 _ENCODE = "write @ / ? # and % in a password as %40 %2F %3F %23 and %25"
 
 
@@ -27,6 +30,21 @@ class Database:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def passwords(self) -> set[str]:
+        return {unquote(each) for found in _PASSWORDS.findall(self.url) for each in found if each}
+
+    def without_passwords(self) -> str:
+        """A URL for the same log, with its other options, such as `sslmode`."""
+        address, _, query = _PASSWORDS.sub(_less_password, self.url).partition("?")
+        options = [each for each in query.split("&") if each]
+        options += [] if self.schema == _DEFAULT_SCHEMA else [f"schema={self.schema}"]
+        return f"{address}?{'&'.join(options)}" if options else address
+
+
+def _less_password(found: re.Match[str]) -> str:
+    return "" if found[1] is None else f"postgresql://{found[0].split(':')[1][2:]}@"
 
 
 Location = Path | Database

@@ -1,5 +1,6 @@
 """What the agent tools and the server do for a session, beyond its public methods."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
@@ -8,12 +9,15 @@ from weakref import WeakKeyDictionary
 from attrs import evolve
 
 from callboard.actors import commands as cmd
+from callboard.actors.events import Verdict
 from callboard.actors.messages import Letter, Message
 from callboard.actors.view import BoardView, Mail
 from callboard.core.engine.effects import Operation
+from callboard.core.log.store import Reader
 
 from .live_board import LiveBoard
 from .live_session import handling_in
+from .log_reads import read_log
 from .session import SessionOperations
 
 _T = TypeVar("_T")
@@ -128,12 +132,25 @@ def _keep_for_relay(session: SessionOperations, letters: Iterable[Letter]) -> No
         size -= kept.pop(next(iter(kept))).size
 
 
-def find_relayable(session: SessionOperations, id: str) -> Message | None:
+def find_relayable(session: SessionOperations, id: str) -> Operation[Message | None]:
     """A message that is in the mailbox, or was just acknowledged."""
-    with session.engine.lock:
-        mail = session.engine.view.find_mail(session.alias, id)
+    engine, log = session.engine, session.live.log
+    with engine.lock:
+        mail = engine.view.find_mail(session.alias, id)
         letter = mail.letter if mail else _recently_acked.get(session.handle, {}).get(id)
+        is_shared = engine.is_forwarding()
+    if letter is None and is_shared and log:  # another process may have taken the ack
+        letter = yield from read_log(engine, log, partial(_delivered, session.alias, id))
     return letter.message if letter else None
+
+
+def _delivered(alias: str, id: str, log: Reader) -> Letter | None:
+    (pruned, last), number = log.span(), re.match(r"m([0-9]{1,18})", id)
+    if not (number and pruned < (n := int(number[1])) <= last):
+        return None
+    events = (event for record in log.records(n - 1, n) for event in record.events)
+    mail = (e.letter for e in events if isinstance(e, Verdict) and e.alias == alias)
+    return next((letter for letter in mail if letter.message.id == id and letter.group), None)
 
 
 def count_unread_steer(session: SessionOperations) -> Operation[int]:
@@ -148,6 +165,13 @@ def count_unread_steer(session: SessionOperations) -> Operation[int]:
     if found and (yield from engine.still_holds(count)):
         yield from engine.flush()
     return found
+
+
+def close_everywhere(session: SessionOperations) -> Operation[None]:
+    with session.engine.lock:
+        if not session.handle.ending:
+            session.engine.post(cmd.Close(session.alias))
+    yield from session.engine.flush()
 
 
 def charge(live: LiveBoard, alias: str, charges: Iterable[cmd.Charge]) -> Operation[None]:

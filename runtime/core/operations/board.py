@@ -109,13 +109,15 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""
         settings, files = yield RunInThread(lambda: (load_config(config), config_files(config)))
         live, engine = self.live, self.engine
-        if not engine.active:
-            yield from engine.read(lambda: None)  # for the budgets that were raised
         with engine.lock:
             live.config_files.update(files)
             live.own_config = settings
-            settings = live.tools.with_mounted(keeping_raises(settings, engine.view.config))
-            configure = cmd.Configure(CALLBOARD, settings, LATEST)
+            # On a shared log, other commands or a takeover may come before this is decided.
+            if not engine.sharing:
+                settings = live.tools.with_mounted(keeping_raises(settings, engine.view.config))
+            elif engine.active and live.tools.mounted not in (None, engine.view.catalog):
+                settings = live.tools.with_mounted(settings)  # an earlier config displaced them
+            configure = cmd.Configure(CALLBOARD, settings, LATEST, merges=bool(engine.sharing))
             configuring = engine.submit(configure, lambda _: live.tools.wake())
         yield from configuring
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
+from attrs import evolve
+
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
@@ -150,7 +152,8 @@ class LiveBoard:
             for id in list(handle.asks):
                 self.interrupt_ask(handle, id, _WAS_AWAY)
             if handle.join and not handle.handler:
-                self.engine.post(cmd.Join(handle.alias, process=self.engine.process))
+                join = cmd.Join(handle.alias, default_budget=handle.join.default_budget)
+                self.engine.post(evolve(join, process=self.engine.process))
                 handle.rejoins = True
 
     def interrupt_ask(self, handle: SessionHandle, id: str, why: str) -> None:

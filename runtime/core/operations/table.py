@@ -183,6 +183,24 @@ class OperatorOperations:
         yield from self._do(cmd.Resume(CALLBOARD if alias is None else session_alias_of(alias)))
         return (yield from self.query(lambda view: tuple(view.paused_by_operator())))
 
+    @_row("raise", help="Raise a session's budget, or the board's.", done="The budget is raised.")
+    def raise_budget(
+        self,
+        alias: str | None = None,
+        *,
+        turns: int | None = None,
+        tokens: int | None = None,
+        cost: float | None = None,
+    ) -> Operation[None]:
+        """Give a session's budget, or with no alias the board's, these higher totals.
+
+        That lasts through restarts, until the config changes that budget.
+        """
+        owner = CALLBOARD if alias is None else session_alias_of(alias)
+        wanted = validation.job_budget({"turns": turns, "tokens": tokens, "cost": cost})
+        assert wanted is not None
+        yield from self._do(cmd.RaiseBudget(owner, wanted.turns, wanted.tokens, wanted.cost))
+
     @_row("withdraw", help="Remove a sender's unread mail.")
     def withdraw(self, sender: str) -> Operation[int]:
         """Remove this sender's unread mail everywhere. Returns how many messages that was."""

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from math import inf
+from typing import TypeVar
 
 from callboard.actors.board import Record
 from callboard.actors.events import BranchClosed, Event, MailEvent
@@ -20,6 +21,7 @@ from .page import to_text
 from .page_data import PageData
 from .size_limits import LIVE, REPORT, UNLIMITED, message_json
 
+_T = TypeVar("_T")
 _LONGEST_READ_SECONDS = 0.5
 _RECORDS_BETWEEN_PAUSES = 16
 _PAUSE_SECONDS = 0.0001
@@ -53,7 +55,7 @@ class Feed:
     def whole_message(self, id: str, step: int) -> str | None:
         """JSON for one message, uncut. Mail that waits for the operator needs no `step`."""
         with self._lock:
-            letter = next((each for each in self._letters(step) if each.message.id == id), None)
+            letter = self._find(lambda: [e for e in self._letters(step) if e.message.id == id])
         if letter is None:
             return None
         return to_text(Formatter(LIVE).formatted(message_json(letter, UNLIMITED)))
@@ -61,8 +63,23 @@ class Feed:
     def longer_diff(self, job: str, step: int) -> str | None:
         """JSON for as much of a job's diff as a report would have."""
         with self._lock:
-            closed = [e for e in self._events(step) if isinstance(e, BranchClosed) and e.job == job]
-        return to_text(diff_json(closed[0], REPORT.diff)) if closed else None
+            closed = self._find(
+                lambda: [
+                    e for e in self._events(step) if isinstance(e, BranchClosed) and e.job == job
+                ],
+            )
+        return to_text(diff_json(closed, REPORT.diff)) if closed else None
+
+    def _find(self, look: Callable[[], list[_T]]) -> _T | None:
+        """The page may have come from another process, whose reading is ahead of this one's."""
+        try:
+            if not (found := look()):
+                self._read_on(inf)
+                found = look()
+        except BaseException:
+            self._forget()
+            raise
+        return found[0] if found else None
 
     def _letters(self, step: int) -> Iterator[Letter]:
         yield from (e.letter for e in self._events(step) if isinstance(e, MailEvent))
@@ -82,17 +99,24 @@ class Feed:
         with self._lock:
             self._forget()
 
-    def _update(self, run: int, after: int, extra: Json) -> str:
+    def _read_on(self, deadline: float) -> bool:
+        """Whether it has reached the log's end."""
         self._reader = self._reader or Reader(self._log)
         if self._reading is None:
             history = StoredHistory(self._reader)
             self._reading = history, PageData([history], LIVE), history.records()
         history, data, unread = self._reading
-        deadline = time.monotonic() + _LONGEST_READ_SECONDS
         finished = _read(unread, data, deadline)
         if finished:
             self._reading = history, data, (unread := history.newer())
             finished = _read(unread, data, deadline)
+        return finished
+
+    def _update(self, run: int, after: int, extra: Json) -> str:
+        finished = self._read_on(time.monotonic() + _LONGEST_READ_SECONDS)
+        assert self._reader
+        assert self._reading
+        history, data, _ = self._reading
         place = {"run": self.run, "n": history.pruned + data.step, "last": self._reader.span()[1]}
         if not finished and run != self.run:
             return to_text(place)

@@ -11,9 +11,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callboard.api.served import ServedBoard
-from callboard.server.project.tokens import Kind, Token, TokenStore
+from callboard.server.project.tokens import Kind, Token, Tokens
 
 from ..leases import Leases
+from ..shared_tokens import SharedTokens
 from . import guards
 from .errors import HttpError
 from .long_polls import CALL, AuthedRequest, Polls
@@ -30,7 +31,7 @@ class Authenticator:
     def __init__(
         self,
         board: ServedBoard,
-        tokens: TokenStore,
+        tokens: Tokens,
         leases: Leases,
         polls: Polls,
         *,
@@ -39,6 +40,7 @@ class Authenticator:
     ) -> None:
         self._board = board
         self._tokens = tokens
+        self._shared = tokens if isinstance(tokens, SharedTokens) else None
         self._leases = leases
         self._polls = polls
         self._rates = rates
@@ -62,6 +64,10 @@ class Authenticator:
                 await self._leases.enrol_tokens()
                 self._followed = current
 
+    async def _refresh_tokens(self) -> None:
+        if self._shared:
+            await self._shared.refresh()
+
     async def _admit_anyone(self, scope: Scope, receive: Receive) -> Receive:
         address = scope.get("client") or ("",)
         self._rates.spend(f"@{address[0]}", self._board.now())
@@ -69,11 +75,16 @@ class Authenticator:
 
     async def _admit(self, kinds: Collection[Kind], scope: Scope, receive: Receive) -> Receive:
         headers = Headers(scope=scope)
-        token = self._tokens.check(guards.bearer(headers))
+        secret = guards.bearer(headers)
+        await self._refresh_tokens()
+        token = self._tokens.check(secret)
         if token.kind not in kinds:
             raise HttpError(403, "forbidden", _WRONG_KIND[token.kind])
         self._rates.spend(token.alias, self._board.now())
         body = await guards.read_body(headers, receive, self._most_bytes)
+        if body:
+            await self._refresh_tokens()
+        await self._board.catch_up()
         await self.follow_tokens()
         # The body may have been slow to come, and the token revoked meanwhile.
         scope[CALL] = AuthedRequest(self._tokens.check_hash(token.hash), receive, body)

@@ -25,6 +25,7 @@ _MEANINGS: tuple[tuple[type[errors.CallboardError], int, str], ...] = (
     (errors.AliasTaken, 409, "alias_taken"),
     (errors.ClusterError, 409, "cluster"),
     (errors.RuntimeStopped, 503, "stopping"),
+    (errors.LogError, 503, "log_unavailable"),
     (errors.SessionClosed, 409, "session_closed"),
     (HomeError, 503, "tokens_unreadable"),
     (errors.CallboardError, 500, "failed"),

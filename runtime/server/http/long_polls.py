@@ -9,9 +9,10 @@ from attrs import define
 from starlette.requests import Request
 from starlette.types import Receive
 
-from callboard.server.project.tokens import Token, TokenStore
+from callboard.server.project.tokens import Token, Tokens
 
 from ..leases import Lease
+from ..shared_tokens import SharedTokens
 from .errors import cancelled, stopping
 
 _T = TypeVar("_T")
@@ -35,7 +36,7 @@ def authed_request(request: Request) -> AuthedRequest:
 
 
 class Polls:
-    def __init__(self, tokens: TokenStore) -> None:
+    def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
         self.stopping = False
         self._open: dict[anyio.CancelScope, AuthedRequest] = {}
@@ -59,6 +60,8 @@ class Polls:
             finally:
                 del self._open[scope]
                 hung_up.cancel()
+        if isinstance(self._tokens, SharedTokens) and not scope.cancelled_caught:
+            await self._tokens.refresh()  # it may just have been revoked in another process
         self._tokens.check_hash(call.token.hash)
         if scope.cancelled_caught:
             raise cancelled() if call.cancelled else stopping()

@@ -9,8 +9,7 @@ from callboard.actors.errors import BadArgument
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.table import TABLE, OperatorOperations
 
-from .client import Client, as_operator
-from .home import Home
+from .client import Client, for_command
 
 if TYPE_CHECKING:
     from callboard.actors.view import BoardView
@@ -71,7 +70,7 @@ def _last_view(log: str) -> "BoardView":
 @contextmanager
 def open_board(home: Path | None, log: str | None = None) -> Iterator[ServerBoard | FileBoard]:
     if log is None:
-        with as_operator(Home.find(home), seconds=600) as client:
+        with for_command(home, seconds=600) as client:
             yield ServerBoard(client)
     else:
         yield FileBoard(log)

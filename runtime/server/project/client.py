@@ -3,18 +3,21 @@
 import http.client
 import json
 import os
+import re
 import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from callboard.actors.errors import CallboardError
+from callboard.actors.errors import BadArgument, CallboardError
 from callboard.actors.messages import OPERATOR
 
+from .defaults import OPERATOR_TOKEN_VARIABLE, URL_VARIABLE
 from .home import Home, ServerInfo
 from .tokens import Kind, TokenStore
 
@@ -24,6 +27,7 @@ _HEADERS = {
     "MCP-Protocol-Version": "2025-11-25",
 }
 _CONNECT_SECONDS = 5
+_URL = r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[\w./-]*)?"
 
 
 class NoServer(CallboardError):
@@ -73,8 +77,9 @@ class Client:
     So it follows a restart, and never mistakes a stale connection for a lost answer.
     """
 
-    def __init__(self, home: Home, secret: str) -> None:
-        self._home = home
+    def __init__(self, where: Home | str, secret: str) -> None:
+        """`where` is a server's state folder, or its URL."""
+        self._where = where
         self._secret = secret
 
     def get(self, path: str, query: Mapping[str, Any] | None = None, *, timeout: float = 70) -> Any:
@@ -117,8 +122,8 @@ class Client:
         timeout: float | None,
         on_connect: Callable[[socket.socket], None] = lambda sock: None,
     ) -> Any:
-        server = find_server(self._home)
-        (_, address, prefix, _, _), context = urlsplit(server.url), tls_context(server)
+        url, context = self._find()
+        _, address, prefix, _, _ = urlsplit(url)
         to_connect = timeout or _CONNECT_SECONDS
         connection = (
             http.client.HTTPSConnection(address, timeout=to_connect, context=context)
@@ -140,15 +145,23 @@ class Client:
                 response = connection.getresponse()
                 status, answer = response.status, response.read()
         except (OSError, http.client.HTTPException) as error:
-            raise lost(f"the server at {server.url} did not answer: {error}") from error
+            raise lost(f"the server at {url} did not answer: {error}") from error
         if response.getheader("Content-Type") != "application/json":
             raise ServerFailed(status, "failed", f"the server failed ({status}): see its output")
         value = json.loads(answer)
         if status == 200 or "jsonrpc" in value:
             return value
+        if not {"error", "detail"} <= set(value):  # a load balancer's own answer
+            raise ServerFailed(status, "failed", f"the server failed ({status}): see its output")
         if value["error"] == "stopping":
             raise NoServer(value["detail"])
         raise ServerRefused(status, value["error"], value["detail"])
+
+    def _find(self) -> tuple[str, ssl.SSLContext | None]:
+        if isinstance(url := self._where, str):
+            return url, ssl.create_default_context() if url.startswith("https:") else None
+        server = find_server(url)
+        return server.url, tls_context(server)
 
 
 def _hang_up(connected: Future[socket.socket]) -> None:
@@ -163,3 +176,18 @@ def as_operator(home: Home, *, seconds: float | None = 120) -> Iterator[Client]:
     find_server(home)
     with TokenStore(home).temporary(OPERATOR, Kind.OPERATOR, seconds=seconds) as secret:
         yield Client(home, secret)
+
+
+def for_command(home: Path | None, *, seconds: float) -> AbstractContextManager[Client]:
+    """For the server that the variables name, unless a folder is given, or else the project's."""
+    if home or not (url := os.environ.get(URL_VARIABLE)):
+        return as_operator(Home.find(home), seconds=seconds)
+    if not re.fullmatch(_URL, url, re.ASCII):
+        raise BadArgument(f"{URL_VARIABLE} must be an address such as https://app.example/board")
+    secret = os.environ.get(OPERATOR_TOKEN_VARIABLE, "").strip()
+    if not re.fullmatch(r"[\w-]+", secret, re.ASCII):
+        raise BadArgument(
+            f"{URL_VARIABLE} needs {OPERATOR_TOKEN_VARIABLE}: issue one with "
+            "callboard token --operator"
+        )
+    return nullcontext(Client(url.rstrip("/"), secret))

@@ -1,13 +1,15 @@
-"""Credentials. Only their hashes are stored, and each look-up sees the latest file."""
+"""Credentials. Only their hashes are stored, and each look-up in a folder sees its latest file."""
 
 import hashlib
 import json
 import os
 import secrets
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from typing import TypeVar
 
 from attrs import asdict, evolve, field, frozen
 
@@ -17,6 +19,8 @@ from callboard.actors.names import group_of, session_alias_of
 
 from .home import Home, HomeError
 
+_T = TypeVar("_T")
+DAMAGED = (ValueError, TypeError, KeyError)
 _MOST_ENDED = 500  # kept, so that their holders can be told why
 
 
@@ -60,12 +64,19 @@ def _hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-class TokenStore:
-    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
-        self.home = home
+class Tokens(ABC):
+    """The rules, wherever the tokens are kept."""
+
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._path = os.fspath(home.tokens)
-        self._cached: tuple[object, dict[str, Token]] = None, {}
+
+    @abstractmethod
+    def current(self) -> dict[str, Token]:
+        """By hash. It is the same object for as long as they are unchanged."""
+
+    @abstractmethod
+    def edit(self, change: Callable[[dict[str, Token]], _T]) -> _T:
+        """`change` edits them in place, and is called again if someone else was quicker."""
 
     def issue(
         self,
@@ -86,10 +97,13 @@ class TokenStore:
         new = Token(
             hash=_hash(secret), alias=alias, kind=kind, groups=groups, issued=now, expires=expires
         )
-        with self._editing() as tokens:
+
+        def add(tokens: dict[str, Token]) -> None:
             if kind is Kind.ATTACHMENT and exclusive:
-                _end(tokens, lambda old: (old.alias, old.kind) == (alias, kind), "replaced")
+                end(tokens, lambda old: (old.alias, old.kind) == (alias, kind), "replaced")
             tokens[new.hash] = new
+
+        self.edit(add)
         return secret
 
     @contextmanager
@@ -103,21 +117,21 @@ class TokenStore:
 
     def discard(self, secret: str) -> None:
         """Forget a token that its holder has finished with."""
-        with self._editing() as tokens:
-            tokens.pop(_hash(secret), None)
+        self.edit(lambda tokens: tokens.pop(_hash(secret), None))
 
     def revoke(self, name: str) -> list[Token]:
         """End the token with this id, or all those of this alias. Returns those that it ended."""
         name = name.strip().lower()
         if not any(name in (token.id, token.alias) for token in self.live()):
             return []
-        with self._editing() as tokens:
-            return _end(tokens, lambda token: name in (token.id, token.alias), "revoked")
+        return self.edit(lambda tokens: end(tokens, lambda t: name in (t.id, t.alias), "revoked"))
 
     def mark_enrolled(self, hashes: Collection[str]) -> None:
-        with self._editing() as tokens:
+        def mark(tokens: dict[str, Token]) -> None:
             for hash in tokens.keys() & hashes:
                 tokens[hash] = evolve(tokens[hash], enrolled=True)
+
+        self.edit(mark)
 
     def live(self) -> list[Token]:
         """Oldest first."""
@@ -149,8 +163,31 @@ class TokenStore:
             )
         return token
 
+    def _expired(self, token: Token) -> bool:
+        return token.expires is not None and token.expires <= self._clock()
+
+    def _to_save(self, tokens: dict[str, Token]) -> dict[str, object]:
+        ended = [hash for hash, t in tokens.items() if t.ended or self._expired(t)]
+        for hash in ended[:-_MOST_ENDED]:
+            del tokens[hash]
+        return {"tokens": [asdict(token) for token in tokens.values()]}
+
+
+def tokens_in(saved: str | bytes) -> dict[str, Token]:
+    """Raises one of `DAMAGED`."""
+    return {entry["hash"]: Token(**entry) for entry in json.loads(saved)["tokens"]}
+
+
+class TokenStore(Tokens):
+    """Those in a state folder."""
+
+    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(clock)
+        self.home = home
+        self._path = os.fspath(home.tokens)
+        self._cached: tuple[object, dict[str, Token]] = None, {}
+
     def current(self) -> dict[str, Token]:
-        """By hash. It is the same object for as long as the file is unchanged."""
         try:
             status = os.stat(self._path)
             stamp = status.st_ino, status.st_mtime_ns, status.st_size
@@ -163,32 +200,22 @@ class TokenStore:
 
     def _read(self) -> dict[str, Token]:
         try:
-            saved = json.loads(self.home.tokens.read_bytes())
-            return {entry["hash"]: Token(**entry) for entry in saved["tokens"]}
+            return tokens_in(self.home.tokens.read_bytes())
         except FileNotFoundError:
             return {}
-        except (ValueError, TypeError, KeyError) as error:
+        except DAMAGED as error:
             raise HomeError(
                 f"{self._path} is damaged ({error}): delete it, and issue the tokens again"
             ) from error
 
-    def _expired(self, token: Token) -> bool:
-        return token.expires is not None and token.expires <= self._clock()
-
-    @contextmanager
-    def _editing(self) -> Iterator[dict[str, Token]]:
+    def edit(self, change: Callable[[dict[str, Token]], _T]) -> _T:
         with self.home.lock("tokens"):
-            tokens = self._read()
-            yield tokens
-            ended = [hash for hash, t in tokens.items() if t.ended or self._expired(t)]
-            for hash in ended[:-_MOST_ENDED]:
-                del tokens[hash]
-            saved = {"tokens": [asdict(token) for token in tokens.values()]}
-            with self.home.replacing(self.home.tokens, saved):
-                pass
+            result = change(tokens := self._read())
+            with self.home.replacing(self.home.tokens, self._to_save(tokens)):
+                return result
 
 
-def _end(tokens: dict[str, Token], matches: Callable[[Token], bool], why: str) -> list[Token]:
+def end(tokens: dict[str, Token], matches: Callable[[Token], bool], why: str) -> list[Token]:
     found = [token for token in tokens.values() if not token.ended and matches(token)]
     for token in found:
         del tokens[token.hash]  # to the end, so that the latest to end are the last forgotten

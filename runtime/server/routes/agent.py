@@ -67,7 +67,7 @@ class AgentApi:
         if online:
             self._leases.release(await self._leases.acquire(token))
         else:
-            await self._leases.dismiss([token.alias])
+            await self._leases.go_offline(token)
         card = self._board.view.card(token.alias)
         return JSONResponse(
             {

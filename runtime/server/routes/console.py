@@ -43,7 +43,9 @@ class Console:
             raise HttpError(409, "no_log", "the console reads the board's log: open it with log=")
         query = query_numbers(request, run=0, after=0, stale_at=0, config=0, wait=0)
         run, after = int(query["run"]), int(query["after"])
-        if run == self._feed.run:
+        # Another process's page is as fresh as this one's. Only a whole update can follow it.
+        is_from_other = run and self._board.process and after <= self._board.last_committed()
+        if run == self._feed.run or is_from_other:
             change = _wait_until(lambda: self._is_outdated(query), query["wait"])
             if not await self._polls.run(authed_request(request), change):
                 return Response(status_code=204, headers=_PRIVATE)

@@ -18,6 +18,7 @@ from ..http.cancellation import Cancellations
 from ..http.errors import cancelled, refusal_of
 from ..http.long_polls import CALL, AuthedRequest, Polls, authed_request
 from ..leases import Leases
+from ..shared_tokens import SharedTokens
 from .metrics import Metrics
 
 
@@ -35,13 +36,20 @@ async def _add_instructions(
 
 class Endpoint:
     def __init__(
-        self, board: ServedBoard, leases: Leases, polls: Polls, metrics: Metrics, most_bytes: int
+        self,
+        board: ServedBoard,
+        leases: Leases,
+        polls: Polls,
+        metrics: Metrics,
+        shared: SharedTokens | None,
+        most_bytes: int,
     ) -> None:
-        has_catalog = board.view.config.catalog is not None
+        has_catalog = board.has_catalog()
         self._board = board
         self._leases = leases
         self._polls = polls
-        self._cancellations = Cancellations(polls)
+        self._cancellations = Cancellations(polls, shared)
+        self._shared = shared
         self._metrics = metrics
         self._tools = [types.Tool.model_validate(tool) for tool in listing(has_catalog)]
         self._names = [tool.name for tool in self._tools]
@@ -61,7 +69,7 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call: AuthedRequest = scope[CALL]
-        with self._cancellations.watching(call):
+        async with self._cancellations.watching(call):
             lease = call.lease = await self._leases.acquire(call.token)
             try:
                 await self.manager.handle_request(scope, receive, send)
@@ -93,6 +101,8 @@ class Endpoint:
         assert call.lease is not None
         if name == "peer_inbox" and call.cancelled:
             raise cancelled()
+        if self._shared:
+            await self._shared.lock_out_others(call.token)
         running = self._board.call_tool(call.lease.session, name, arguments)
         if name == "peer_inbox" and arguments.get("wait"):
             return await self._polls.run(call, running)

@@ -67,10 +67,18 @@ class Metrics:
                 for name, meaning in _SIZES.items()
             ),
             _labelled("refusals", "Refused sends and deliveries.", ["reason"], refusals),
-            _labelled("tool_calls", "MCP tool calls.", ["tool", "result"], self._tool_calls),
-            _labelled("requests_refused", "Refused HTTP requests.", ["reason"], self._refused),
+            self._own("tool_calls", "MCP tool calls.", ["tool", "result"], self._tool_calls),
+            self._own("requests_refused", "Refused HTTP requests.", ["reason"], self._refused),
         ]
         return Response(generate_latest(_Scrape(families)), media_type=CONTENT_TYPE_LATEST)
+
+    def _own(
+        self, name: str, meaning: str, labels: list[str], counts: dict[tuple[str, ...], int]
+    ) -> Metric:
+        """Behind a load balancer, the counts of several processes would look like resets of one."""
+        if process := self._board.process:
+            labels, counts = [*labels, "process"], {(*k, process): n for k, n in counts.items()}
+        return _labelled(name, meaning, labels, counts)
 
 
 def _labelled(

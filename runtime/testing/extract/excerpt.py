@@ -64,7 +64,7 @@ def read_excerpt(history: History, id: str, *, is_job: bool) -> Excerpt:
             if _take(excerpt, record):
                 excerpt.records.append(record)
                 excerpt.reconfigured = reconfigured
-            reconfigured |= isinstance(record.command, cmd.Configure)
+            reconfigured |= isinstance(record.command, cmd.Configure | cmd.RaiseBudget)
         for event in record.events:
             if isinstance(event, ev.Joined) and event.alias not in excerpt.heard:
                 excerpt.joins[event.alias] = event

@@ -123,8 +123,8 @@ class Playback:
             self._replay(record)
         elif isinstance(command, cmd.Withdraw) and self._is_asking(mail):
             self._clock.linger(lambda: self._is_asking(mail), _LINGER_SECONDS)
-        elif isinstance(command, cmd.Configure) and self._config:
-            self._configure(record.n, command)
+        elif self._config and (configure := record.as_configure()):
+            self._configure(record.n, configure)
         elif isinstance(command, cmd.ReportTests):
             self._play_tests(command.job, record.n)
         else:

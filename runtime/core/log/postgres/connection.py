@@ -37,7 +37,7 @@ _ADVICE = {
     "role ": "Create that role, or correct the user in the URL.",
     "does not exist": "Create it with CREATE DATABASE, or correct its name in the URL.",
     "permission denied": "Grant this user CONNECT on the database.",
-    "too many": "Each process needs up to three connections: raise max_connections.",
+    "too many": "Each process needs up to five connections: raise max_connections.",
     "": "Check the host and the port, and that the server is running.",
 }
 _checked_poolers: set[Database] = set()

@@ -29,6 +29,8 @@ CREATE TABLE calls (
     n bigint, answer text, PRIMARY KEY (process, serial)
 );
 CREATE INDEX ON calls (process, serial) WHERE answer IS NULL;
+CREATE TABLE tokens (version text NOT NULL, saved text NOT NULL);
+INSERT INTO tokens VALUES ('', '{{"tokens": []}}');
 """
 # Not `to_regclass`, which sees neither a schema that is closed to the user nor, while it holds a
 # cached miss, a table that another process has just made.
@@ -103,7 +105,7 @@ class PostgresTables:
                 return found
             if not self.read("SELECT FROM pg_namespace WHERE nspname = ?", schema):
                 run(f'CREATE SCHEMA "{schema}"')
-            names = ["records", "snapshots", "replies", "results", "processes", "calls"]
+            names = ["records", "snapshots", "replies", "results", "processes", "calls", "tokens"]
             if taken := [name for name in names if self.has(name)]:
                 raise LogError(
                     f"the schema {schema} of {self.database} has another program's table "

@@ -245,8 +245,8 @@ class WhatIfReplay:
         if isinstance(command, cmd.Ack):
             ids = (self._id_here(alias, id) for id in command.ids)
             return cmd.Ack(alias, tuple(filter(None, ids)))
-        if isinstance(command, cmd.Configure):
-            return evolve(command, config=keeping_raises(self._config, command.config))
+        if configure := record.as_configure():
+            return evolve(configure, config=keeping_raises(self._config, configure.config))
         if isinstance(command, cmd.Update) and command.groups:
             return self._within_allowed_groups(command)
         if isinstance(command, cmd.Retry):

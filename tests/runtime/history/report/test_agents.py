@@ -203,7 +203,7 @@ def test_a_budget_can_only_be_raised_and_keeps_its_other_parts(tmp_path, log):
             ({"alias": "db", "budget": {"tokens": 4}}, "tokens is not limited"),
             ({"alias": "db", "budget": {}}, "a higher limit"),
             ({"alias": "db", "budget": {"turns": "many"}}, "turns"),
-            ({"alias": "bd", "budget": {"turns": 9}}, "no session here"),
+            ({"alias": "bd", "budget": {"turns": 9}}, "no session has the alias"),
             ({"budget": {"turns": 9}}, "the board has no budget"),
         ]:
             assert words in server.request("POST", "/api/budget", token, body).json["detail"]
