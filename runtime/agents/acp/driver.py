@@ -3,11 +3,9 @@
 import asyncio
 import json
 import re
-import tempfile
 import warnings
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 import acp
@@ -33,6 +31,7 @@ from ..driver import (
     TurnFailed,
 )
 from ..process import Process
+from ..scratch import Scratch
 from . import codex_adapter
 from .environment import environment
 from .tools import tool_request, tool_use
@@ -60,7 +59,7 @@ class AcpDriver:
         self._connection: acp.core.ClientSideConnection | None = None
         self._closed = False
         self._codex: Setup | None = None  # if the agent is codex-acp
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._temporary: Scratch | None = None
         self._board_server = MCP_SERVER
         self._sign_in_methods: list[str] = []
         self._session = ""
@@ -140,7 +139,7 @@ class AcpDriver:
         self._closed = True
         await self._disconnect()
         if self._temporary:
-            await asyncio.to_thread(self._temporary.cleanup)
+            await asyncio.to_thread(self._temporary.remove)
 
     async def _disconnect(self) -> None:
         if self._process:
@@ -161,10 +160,8 @@ class AcpDriver:
         # Only its answer tells what it is, whatever the command is called.
         if reply.agent_info and reply.agent_info.name == codex_adapter.NAME:
             await self._disconnect()
-            self._temporary = tempfile.TemporaryDirectory(
-                prefix="callboard-", ignore_cleanup_errors=True
-            )
-            self._codex, env = await codex_adapter.confine(settings, Path(self._temporary.name))
+            self._temporary = await asyncio.to_thread(Scratch)
+            self._codex, env = await codex_adapter.confine(settings, self._temporary.path)
             self._settings = evolve(settings, confinement=self._codex.settings.confinement)
             self._board_server = self._codex.board_server
             reply = await self._connect(env)

@@ -1,7 +1,6 @@
 """Drives Codex through `codex app-server`. A conversation is a thread, and so is each subagent."""
 
 import asyncio
-import tempfile
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,6 +15,7 @@ from callboard.actors.model_call import ModelCall
 
 from ..allow import Request
 from ..driver import Listener, Permission, ProgramCrashed, Settings, ToolUse, TurnFailed
+from ..scratch import Scratch
 from .approvals import command_request, make_folders, permissions_request, tool_request
 from .config import Setup, check_installation, prepare
 from .errors import turn_error
@@ -52,7 +52,7 @@ class CodexDriver:
         self._started_at = datetime.now(UTC)
         self._server: AppServer | None = None
         self._setup: Setup | None = None
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._temporary: Scratch | None = None
         self._thread = self._model = self._board_server = ""
         self._turn: _Progress | None = None
         self._notifications: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
@@ -67,12 +67,10 @@ class CodexDriver:
         return await check_installation(settings)
 
     async def start(self, mcp_url: str, conversation: str | None) -> None:
-        self._temporary = tempfile.TemporaryDirectory(
-            prefix="callboard-", ignore_cleanup_errors=True
-        )
+        self._temporary = await asyncio.to_thread(Scratch)
         try:
             server = await self._start_server(self._settings)
-            self._setup = setup = await prepare(server, self._settings, Path(self._temporary.name))
+            self._setup = setup = await prepare(server, self._settings, self._temporary.path)
             if setup.settings.env != self._settings.env:
                 await server.close()
                 server = await self._start_server(setup.settings)
@@ -140,7 +138,7 @@ class CodexDriver:
             await self._server.close()
             await self._report_usage()
         if self._temporary:
-            await asyncio.to_thread(self._temporary.cleanup)
+            await asyncio.to_thread(self._temporary.remove)
 
     async def _start_server(self, settings: Settings) -> AppServer:
         self._server = await AppServer.start(settings, self._receive)

@@ -40,8 +40,8 @@ def in_worktrees(team, name):
     return list(team.folder.glob(f".callboard-worktrees/*/*/{name}"))
 
 
-def assert_delivered(team):
-    assert team.up(*TASK).ending()["state"] == "done"
+def assert_delivered(team, **variables):
+    assert team.up(*TASK, **variables).ending()["state"] == "done"
     [opened], [tested] = team.events(events.BranchOpened), team.events(events.TestsEnded)
     assert (tested.result, tested.commit) == ("passed", git(team.folder, "rev-parse", opened.name))
     assert git(team.folder, "show", f"{opened.name}:built") == "new"
@@ -51,14 +51,17 @@ def assert_delivered(team):
 
 
 @pytest.mark.parametrize("run", ["claude", "codex"])
-def test_killed_in_a_turn(team, run):
+def test_killed_in_a_turn(team, run, tmp_path_factory):
     configure(team, run, test="true")
     team.script("api", new_file(run, "built"), held := Held())
     team.callback(held.release)
-    up = team.up(*TASK)
+    temporary = tmp_path_factory.mktemp("temporary")
+    up = team.up(*TASK, TMPDIR=str(temporary))
     held.await_request()
     kill(up)
-    assert_delivered(team)
+    assert len(list(temporary.glob("callboard-*"))) == (run == "codex")
+    assert_delivered(team, TMPDIR=str(temporary))
+    assert not list(temporary.glob("callboard-*"))
 
 
 def test_killed_between_its_commit_and_its_merge(team):
