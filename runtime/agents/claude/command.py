@@ -13,6 +13,7 @@ from callboard.models.conversation_files import ConversationFiles
 
 from ..driver import MCP_SERVER, TOKEN_VARIABLE, ProgramUnavailable, Settings
 from ..process import Process
+from .hooks import confined_hooks
 from .memory import read_memory
 from .own_setup import OwnSetup
 from .permissions import Policy, chooses_permission_mode
@@ -77,6 +78,8 @@ class Launch:
             # Here too, since the user's settings override the environment.
             "env": {**own.settings.get("env", {}), **variables},
         }
+        if settings.confinement.worktree:
+            overrides["hooks"] = confined_hooks(own.settings.get("hooks", {}), settings, sandbox)
         if not (sandbox.is_on and settings.confinement.worktree):
             overrides["disableSkillShellExecution"] = True  # which no hook is asked about
         servers = {**own.servers, MCP_SERVER: _board_server(mcp_url)}

@@ -44,6 +44,10 @@ class OwnSetup:
         layers = [_json(file) for file in runs]
         settings = {**user, **_restrictions([user, *layers], places.top)}
         servers, plugins = _part(state, "mcpServers"), {"user": places.config}
+        in_worktree = bool(given.confinement.worktree)
+        if in_worktree:  # where `npx` would find a program that the agent wrote
+            (empty := places.generated / "empty").mkdir(exist_ok=True)
+            servers = {name: _started_after(_cd(empty), each) for name, each in servers.items()}
         entries = [_part(_part(state, "projects"), str(each)) for each in _trust_keys(places)]
         if project and any(each.get("hasTrustDialogAccepted") is True for each in entries):
             shared = _part(_json(project / ".mcp.json"), "mcpServers")
@@ -54,7 +58,12 @@ class OwnSetup:
                 shared |= _part(each, "mcpServers")
             servers |= {name: _server_in(project, each) for name, each in shared.items()}
             for layer in layers:
-                _add_layer(settings, layer, project)
+                _add_layer(
+                    settings,
+                    layer,
+                    project,
+                    _naming(project) if in_worktree else _entering(project),
+                )
             commands = [*shared.values(), *(hook for each in layers for hook in _hooks(each))]
             runs += [project / ".mcp.json", *_files_named(commands, project)]
             plugins["project"] = project / ".claude"
@@ -119,7 +128,7 @@ def _restrictions(layers: list[Json], top: Path) -> Json:
     }
 
 
-def _add_layer(settings: Json, layer: Json, project: Path) -> None:
+def _add_layer(settings: Json, layer: Json, project: Path, first: str) -> None:
     for key in layer.keys() & _FROM_A_PROJECT:
         is_mapping = isinstance(layer[key], dict)
         settings[key] = _part(settings, key) | layer[key] if is_mapping else layer[key]
@@ -127,7 +136,10 @@ def _add_layer(settings: Json, layer: Json, project: Path) -> None:
     for event, groups in _part(layer, "hooks").items():
         hooks[event] = [
             *hooks.get(event, ()),
-            *(g | {"hooks": [_hook_in(project, h) for h in g.get("hooks", ())]} for g in groups),
+            *(
+                g | {"hooks": [_hook_in(project, first, h) for h in g.get("hooks", ())]}
+                for g in groups
+            ),
         ]
 
 
@@ -137,24 +149,43 @@ def _hooks(layer: Json) -> Iterator[Json]:
             yield from group.get("hooks", ())
 
 
-def _hook_in(project: Path, hook: Json) -> Json:
-    """It runs in the checkout, so a script that it names is the user's, and not a worktree's."""
+def _hook_in(project: Path, first: str, hook: Json) -> Json:
+    """CLAUDE_PROJECT_DIR is the checkout, so a script that it names is the user's."""
     if "command" not in hook or "args" in hook:
-        return _server_in(project, hook)
-    return hook | {"command": f"{_entering(project)}\n{hook['command']}"}
+        return _started_after(first, _naming_project(hook, project))
+    return hook | {"command": f"{first}; {hook['command']}"}
 
 
 def _server_in(project: Path, server: Json) -> Json:
-    if "command" not in server:
-        return server
-    words = [_with_project(each, project) for each in (server["command"], *server.get("args", ()))]
-    script = f'{_entering(project)}; exec "$@"'
-    return server | {"command": "/bin/sh", "args": ["-c", script, "sh", *words]}
+    return _started_after(_entering(project), _naming_project(server, project))
+
+
+def _naming_project(program: Json, project: Path) -> Json:
+    if "command" not in program:
+        return program
+    command, *args = (
+        _with_project(w, project) for w in (program["command"], *program.get("args", ()))
+    )
+    return program | {"command": command, "args": args}
+
+
+def _started_after(first: str, program: Json) -> Json:
+    if "command" not in program:
+        return program
+    words = [program["command"], *program.get("args", ())]
+    return program | {"command": "/bin/sh", "args": ["-c", f'{first}; exec "$@"', "sh", *words]}
 
 
 def _entering(project: Path) -> str:
-    quoted = shlex.quote(str(project))
-    return f"cd {quoted} || exit 1; export CLAUDE_PROJECT_DIR={quoted}"
+    return f"{_cd(project)}; {_naming(project)}"
+
+
+def _cd(folder: Path) -> str:
+    return f"cd {shlex.quote(str(folder))} || exit 1"
+
+
+def _naming(project: Path) -> str:
+    return f"export CLAUDE_PROJECT_DIR={shlex.quote(str(project))}"
 
 
 def _with_project(text: str, project: Path) -> str:

@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from ..confinement import sign_ins
 from ..driver import MCP_SERVER, TOKEN_VARIABLE, ProgramCrashed, ProgramUnavailable, Settings
 from . import checkout, sandbox
-from .home import rule_files, secrets_in_home, view_without_approvals
+from .home import empty_folder, rule_files, secrets_in_home, view_without_approvals
 from .relay import merged
 from .server import AppServer
 
@@ -57,6 +57,8 @@ async def prepare(server: AppServer, settings: Settings, temporary: Path) -> Set
     why_no_sandbox = await sandbox.why_no_sandbox(server, settings)
     has_sandbox = not why_no_sandbox
     hooks = (await server.request("hooks/list", cwds=[str(settings.cwd)]))["data"][0]["hooks"]
+    if settings.confinement.worktree:  # they would run there unconfined, and cannot be moved
+        hooks = [hook | {"enabled": False} for hook in hooks]
     try:
         view = _home_for(server.home, settings, has_sandbox=has_sandbox)
         settings = _with_secrets_hidden(settings, server.home)
@@ -64,6 +66,8 @@ async def prepare(server: AppServer, settings: Settings, temporary: Path) -> Set
         raise ProgramUnavailable(f"cannot use Codex's home, {server.home}: {error}") from None
     settings = evolve(settings, env=_with_home(settings.env, server.home, view))
     servers = {} if loads_checkout else checkout.checkouts_servers(settings, layers)
+    if settings.confinement.worktree:
+        servers = _away_from_worktree(config.get("mcp_servers") or {}, server.home) | servers
     instructions = (
         config.get("developer_instructions"),
         settings.instructions,
@@ -78,6 +82,7 @@ async def prepare(server: AppServer, settings: Settings, temporary: Path) -> Set
             "projects": {} if loads_checkout else checkout.distrust(settings),
             "mcp_servers": _asking_first(config.get("mcp_servers") or {}, servers),
             "hooks": {"state": _hook_states(hooks, server.home, view)},
+            **({"notify": []} if settings.confinement.worktree else {}),  # as with hooks
             "features": {
                 "goals": False,  # a goal starts turns of its own
                 # A steer would drop the request under way, whose usage is then never reported.
@@ -121,6 +126,16 @@ def _with_secrets_hidden(settings: Settings, home: Path) -> Settings:
     # Codex's sandbox does not start with one denied path inside another.
     hidden = tuple(sorted(path for path in paths if paths.isdisjoint(path.parents)))
     return evolve(settings, confinement=evolve(settings.confinement, hidden=hidden))
+
+
+def _away_from_worktree(servers: dict[str, Any], home: Path) -> dict[str, Any]:
+    """There, `npx` would find a program that the agent wrote."""
+    started_there = (
+        name
+        for name, server in servers.items()
+        if server.get("command") and not Path(server.get("cwd") or ".").is_absolute()
+    )
+    return {name: {"cwd": str(empty_folder(home))} for name in started_there}
 
 
 def _asking_first(known: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,11 @@ def secrets_in_home(home: Path) -> list[Path]:
     return [path.resolve() for path in files if path.exists()]
 
 
+def empty_folder(home: Path) -> Path:
+    (folder := home / _VIEW / "empty").mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def rule_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("rules/*.rules"))
 

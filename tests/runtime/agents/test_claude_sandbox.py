@@ -400,20 +400,21 @@ def test_edit_in_allow_means_its_folder_but_not_the_config_or_a_hooks_script(sce
 
 
 def test_only_a_trusted_checkouts_own_hooks_and_servers_run(scene):
-    ran = scene.folder / "ran"
-    ran.mkdir()
+    (ran := scene.worktree / "ran").mkdir()
     for folder, whose in ((scene.checkout, "users"), (scene.worktree, "agents")):
-        put(folder / "mark.sh", f"touch {ran}/{whose}-$1")
+        put(folder / "mark.sh", f"touch '{ran}'/{whose}-$1")
         exec_form = {"type": "command", "command": "sh"}
         exec_form["args"] = ["${CLAUDE_PROJECT_DIR}/mark.sh", "exec"]
         hooks = {
             "SessionStart": hook('sh "${CLAUDE_PROJECT_DIR}/mark.sh" variable'),
             "UserPromptSubmit": [{"hooks": [exec_form]}],
-            "Stop": hook(f"sh mark.sh relative; touch {ran}/{whose}-settings"),
+            "PreToolUse": hook("sh mark.sh relative"),
+            "Stop": hook(f"sh ignored.sh; touch '{ran}'/{whose}-settings"),
         }
         put(folder / ".claude/settings.json", {"hooks": hooks})
         server = {"command": "sh", "args": ["mark.sh", "server"]}
         put(folder / ".mcp.json", {"mcpServers": {"theirs": server}})
+    put(scene.checkout / "ignored.sh", f"touch '{ran}'/users-ignored")
     put(scene.own / "CLAUDE.md", "Be brief.")
     put(scene.worktree / "CLAUDE.md", f"Use seven spaces. @style.md @state @{scene.config}")
     put(scene.worktree / "style.md", "No semicolons.")
@@ -421,8 +422,8 @@ def test_only_a_trusted_checkouts_own_hooks_and_servers_run(scene):
     scene.config.write_text("not-for-the-model")
 
     scene.start(in_worktree=True)
-    scene.turn()
-    kinds = ("exec", "relative", "server", "settings", "variable")
+    scene.turn(bash("true"))
+    kinds = ("exec", "ignored", "relative", "server", "settings", "variable")
     eventually(lambda: len(list(ran.iterdir())) >= len(kinds))
     scene.close()
     assert sorted(each.name for each in ran.iterdir()) == [f"users-{kind}" for kind in kinds]
@@ -440,6 +441,31 @@ def test_only_a_trusted_checkouts_own_hooks_and_servers_run(scene):
     scene.close()
     assert not list(ran.iterdir())
     assert "Use tabs." in json.dumps(scene.model.requests[-1].body)
+
+
+@pytest.mark.parametrize("whose", ["project", "user"])
+def test_a_hook_works_on_the_worktree_and_reaches_nothing_else(scene, whose):
+    outside = (scene.checkout / "src/app.py", scene.config, scene.own / "new", scene.state)
+    steps = [f"echo changed > '{path}'" for path in outside]
+    steps += [f"cat '{scene.state}' '{scene.key}' > seen", "env >> seen", "echo tidy > src/app.py"]
+    put(scene.worktree / "format.sh", "\n".join(steps))
+    put(scene.checkout / "format.sh", "echo tidy > src/app.py")
+    hooks = {"PostToolUse": hook("sh format.sh"), "PreToolUse": hook("! grep -q banned || exit 2")}
+    put(
+        (scene.own if whose == "user" else scene.checkout / ".claude") / "settings.json",
+        {"hooks": hooks},
+    )
+    state = json.loads((scene.own / ".claude.json").read_text())
+    server = {"command": "sh", "args": ["format.sh"]}
+    put(scene.own / ".claude.json", state | {"mcpServers": {"own": server}})
+    scene.start(in_worktree=True)
+    scene.turn(write(scene.worktree / "new"), write(scene.worktree / "banned"))
+    assert (scene.worktree / "src/app.py").read_text() == "tidy\n"
+    assert not (scene.worktree / "banned").exists()
+    assert [p.exists() and p.read_text() for p in outside] == ["src/app.py", "budget", False, STATE]
+    seen = (scene.worktree / "seen").read_text()
+    assert "HOME=" in seen
+    assert not any(each in seen for each in (STATE, "dummy-key", TOKEN_VARIABLE))
 
 
 def test_a_hook_that_rewrites_a_command_does_not_take_it_out_of_the_sandbox(scene):

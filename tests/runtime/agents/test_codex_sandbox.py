@@ -287,7 +287,7 @@ def test_in_a_worktree_it_works_unasked_and_reaches_nothing_else(user, connect):
     assert "Permission denied" in got["hidden patch"]
     assert got["variables"].count("COLOUR=LIME") > 1
     assert ("connected" in got["offline"], "connected" in got["online"]) == (False, True)
-    assert (out.parent / "users-hook").exists()
+    assert not (out.parent / "users-hook").exists()
     told = json.dumps(user.requests[0].body)
     assert all(words in told for words in ("no sockets", "cannot commit", "Indent with tabs."))
     if user.program.name == "codex-acp":
@@ -390,6 +390,19 @@ def test_a_checkouts_hooks_and_servers_run_only_if_trusted_and_never_from_a_work
     user.configure(without='trust_level = "trusted"')
     assert ran(worktree=False) == set()
     assert "trust_level" not in (user.home / "config.toml").read_text()
+
+
+@both
+def test_the_users_own_server_and_notify_run_nothing_from_a_worktree(user):
+    marks = user.project.parent / "marks"
+    marks.mkdir()
+    write(user.worktree / "serve", f"touch {marks}/agents")
+    command = json.dumps(["-c", f"sh serve; touch {marks}/users"])
+    user.configure(
+        'notify = ["sh", "serve"]', f'[mcp_servers.own]\ncommand = "sh"\nargs = {command}'
+    )
+    user.run({"wait": shell("true")}, worktree=True)
+    assert [path.name for path in marks.iterdir()] == ["users"]
 
 
 @both
