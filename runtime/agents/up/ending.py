@@ -13,6 +13,7 @@ from callboard.actors.jobs import JobState
 from callboard.actors.usage import Counts
 from callboard.actors.view import BoardView
 from callboard.agents.job_permissions import permissions_in
+from callboard.agents.workspace.branch import NOT_COMMITTED, NOT_MERGED, NOT_REMOVED
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
 from callboard.core.log.location import Location
@@ -45,6 +46,12 @@ class Ending:
     why_no_tests: str = ""
     diffstat: str | None = None  # with any work that is not merged; `None` until it is closed
 
+    @property
+    def not_merged(self) -> list[str]:
+        """The refs and folders that hold work which is not on the branch."""
+        lines, starts = (self.diffstat or "").splitlines(), (NOT_MERGED, NOT_COMMITTED, NOT_REMOVED)
+        return [line.partition(": ")[2] for line in lines if line.startswith(starts)]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "job": self.job,
@@ -53,6 +60,7 @@ class Ending:
             "result": self.result,
             "branch": self.branch,
             "tests": self.tests,
+            **({"not_merged": self.not_merged} if self.not_merged else {}),
             "turns": self.usage.turns,
             "tokens": self.usage.tokens,
             "cost": self.usage.cost,

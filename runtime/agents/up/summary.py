@@ -51,5 +51,11 @@ def _branch(ending: Ending, merge: Sequence[str]) -> Iterator[str]:
     why_not = ending.why_no_tests or ("" if is_done else "The job did not get that far.")
     yield f"Tests: {ending.tests or f'none ran. {why_not}'}".rstrip()
     yield from (f"  {line.strip()}" for line in (ending.diffstat or "").splitlines())
-    if is_done:
+    if is_done and ending.not_merged:
+        yield (
+            "warning: some work is not on the branch, and was not tested, as after a turn that "
+            "failed. The job was concluded without it, so check that nothing is missing."
+        )
+    is_empty = ending.diffstat and len(ending.diffstat.splitlines()) == len(ending.not_merged)
+    if is_done and not is_empty:
         yield f"To merge it: {shlex.join(merge)}"

@@ -84,6 +84,9 @@ class TakeUp:
             self.budget,
             self.task.deadline,
         )
+        if terms and terms.budget and (raised := self._raised_since(job, terms.budget.cost)):
+            budget = None
+            self._say(f"The budget of {job.id} was raised to cost {raised:g}, and stays so.")
         if is_running and terms:
             if terms.budget and budget == {"cost": terms.budget.cost}:
                 budget = None
@@ -93,6 +96,18 @@ class TakeUp:
             await self._team.runtime.retry_job(job.id, budget=budget, deadline=deadline)
         for name, total in (budget or {}).items():
             self._say(f"The budget of {job.id} is now {name} {total:g} in all.")
+
+    def _raised_since(self, job: JobStatus, total: float | None) -> float | None:
+        """`total`, if the command that started the job is being run again, and gave it less."""
+        task = self.task
+        if task.continues or not (task.budget and total and task.budget < total):
+            return None
+        prefix = self._key_prefix(task.to or "")
+        started = self._board.read(lambda view: view.latest_job_with_key(OPERATOR, prefix))
+        return total if started == job.id and self.budget == {"cost": task.budget} else None
+
+    def _key_prefix(self, to: str) -> str:
+        return f"{key_prefix(to, self.task.text or '')}{self.task.budget or 0:g}-"
 
     async def _answer(self, job: str, question: Message, text: str) -> None:
         operator = self._team.runtime.operator
@@ -121,7 +136,7 @@ class TakeUp:
         task, self.job = self.task, None
         to, branch = task.to or await self._recipient_of(earlier), earlier and earlier.branch
         assert task.text
-        self.key = f"{key_prefix(to, task.text)}{self._board.view.n}"
+        self.key = f"{self._key_prefix(to)}{self._board.view.n}"
         start = partial(operations_of(self._team.runtime.operator).start_on_branch, branch or None)
         job = await in_task(start(to, task.text, None, self.key, self.budget, task.deadline))
         self.job = job.id

@@ -18,6 +18,9 @@ from .withheld import withheld_files
 
 # No alias has a dot, so none of these is the branch that an earlier release gave an agent.
 _NAME = re.compile(r"callboard/([\w-]+\.[0-9a-f]+)")
+# How the lines of a closed branch's diffstat begin that name work which is not on it.
+NOT_MERGED, NOT_COMMITTED = "Not merged, and kept: ", "Not committed, and kept: "
+NOT_REMOVED = "Not removed: "
 _OWN = ".own"
 _MOST_STAT_FILES = 100
 _MOST_DIFF_CHARACTERS = 100_000
@@ -105,6 +108,14 @@ class Branch:
             if head != tip and self.objects.contains(head, tip):
                 self.check_free()
                 self.base = self._cut(head, None)
+
+    def follow_head_if_merged(self) -> None:
+        """Or a follow-up would be tested without all that came after the merge."""
+        is_in_use = any(self.objects.folder.glob("*.json")) or self.repository.checkouts_of(
+            self.name
+        )
+        if self.tip() != self.base and not is_in_use:
+            self.follow_head()
 
     def withheld(self, commit: str) -> dict[str, str]:
         return self._withheld(self.base, commit)

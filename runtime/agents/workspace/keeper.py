@@ -27,7 +27,7 @@ from callboard.tools.results import well_formed
 
 from ..driver import Permission, Settings, ToolUse
 from ..permissions import ask_operator
-from .branch import Branch, Changes, new_name
+from .branch import NOT_COMMITTED, NOT_MERGED, NOT_REMOVED, Branch, Changes, new_name
 from .due_tests import WORKTREE, run_round
 from .project import Project
 from .repository import Repository
@@ -99,7 +99,10 @@ class Keeper:
             async with site.entry:
                 if self._sites.get(name) is site:
                     for repository in (project.repository for project in self.projects()):
-                        await site.branch_in(repository, starts.get(str(repository.top)))
+                        is_first = repository not in site.branches
+                        branch = await site.branch_in(repository, starts.get(str(repository.top)))
+                        if job and is_first:
+                            await off_the_loop(branch.follow_head_if_merged)
                     return site
 
     def site_of(self, name: str) -> Site | None:
@@ -262,9 +265,9 @@ def _wind_up(branch: Branch, remove: bool) -> Changes:
         try:
             worktree.discard() if worktree.name == WORKTREE else worktree.remove()
         except (CallboardError, OSError) as error:
-            remarks.append(f"Not removed: {worktree.top} ({error})")
-    remarks += [f"Not merged, and kept: {ref}" for ref in branch.unmerged()]
-    remarks += [f"Not committed, and kept: {path}" for path in branch.folder.glob("*.kept-*")]
+            remarks.append(f"{NOT_REMOVED}{worktree.top} ({error})")
+    remarks += [f"{NOT_MERGED}{ref}" for ref in branch.unmerged()]
+    remarks += [f"{NOT_COMMITTED}{path}" for path in branch.folder.glob("*.kept-*")]
     changes = branch.changes()
     if remove:
         branch.tidy()

@@ -168,6 +168,19 @@ def test_a_spent_budget_goes_on_with_a_larger_total_and_pays_for_nothing_twice(p
     assert project.calls == ["paid 0", "paid 1", "paid 2"]
 
 
+def test_the_same_command_keeps_a_raised_budget_and_another_lowers_it(project):
+    def stop_at_its_question(*options):
+        return project.up("--task", "ask", *options).ends(1)
+
+    project.write(solo=agent("works"))
+    first = stop_at_its_question("--budget", "5")
+    project.up("--continue", "--budget", "10").ends(1)
+    again = stop_at_its_question("--budget", "5")
+    assert f"{first.job} was raised to cost 10, and stays so" in again.shown
+    assert "is now cost" not in again.shown
+    assert "is now cost 3 in all" in stop_at_its_question("--budget", "3").shown
+
+
 @pytest.mark.parametrize("whose", ["job_budget", "budget"])
 def test_a_terminal_takes_a_new_total(project, whose):
     project.write({whose: {"cost": 1}}, solo="pays")

@@ -144,6 +144,17 @@ def test_a_retry_and_a_follow_up_have_the_branch_and_the_conversation(repo):
         assert agent.runs[-1].resumed is None
 
 
+def test_a_follow_up_to_a_branch_that_was_merged_starts_from_head(repo):
+    with Coders(repo) as team:
+        team.add("coder", lambda folder, prompt: write(folder, **{said(prompt): "x"}))
+        git(repo, "merge", branch := team.run("coder", "one").status().branch)
+        commit(repo, "later")
+        start = operations_of(team.board.operator).start_on_branch(branch, "coder", "two")
+        more = team.board.job(drive(start).id)
+        assert "1 file changed" in team.closed(more).diffstat
+        assert team.files(more) == {"src/app.py", "one", "later", "two"}
+
+
 def test_mail_outside_any_job_has_a_branch_that_outlives_the_board(repo, tmp_path):
     def coder(folder, prompt):
         write(folder, **{said(prompt): "x"})

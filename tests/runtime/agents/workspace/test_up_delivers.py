@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from model_api import Say
+from model_api import Call, Fail, Say
 from real_agents import eventually
 from real_teams import Held, is_running, new_file, prompts_in
 from repositories import commit, git
@@ -98,6 +98,19 @@ def test_killed_in_the_first_run_it_leaves_no_branch_or_copy(team):
     assert not team.model.requests
     (team.folder / ".git/go").touch()
     assert_delivered(team)
+
+
+def test_it_says_so_if_the_lead_concludes_without_the_work_of_a_failed_turn(team):
+    team.add("lead", "claude", worktree=True)
+    configure(team, test="true")
+    team.script("lead", Call("peer_send", to="api", message="build"), Say("waiting"))
+    team.script("api", new_file("claude", "built"), then=Fail())
+    up = team.up(*TASK, "--to", "lead")
+    [kept] = up.ending()["not_merged"]
+    assert git(team.folder, "show", f"{kept}:built") == "new"
+    assert prompts_in(team.model.requests_of("lead")[-1])[-1]["job"]["not_merged"] == [kept]
+    assert "warning: some work is not on the branch" in up.progress
+    assert "To merge it" not in up.progress
 
 
 def test_tests_that_cannot_run_stop_it_before_any_request(team):
