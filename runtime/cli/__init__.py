@@ -16,7 +16,7 @@ from typer.core import TyperGroup
 
 from callboard.actors.errors import CallboardError
 
-from .output import BAD_INPUT, print_error
+from .output import BAD_INPUT, passwords_hidden, print_error
 
 _OPERATING = "Operate a running board"  # also the heading of each row of the operations table
 
@@ -60,6 +60,7 @@ _SECTIONS = {
         "replay": "replay",
         "export": "export",
         "prune": "prune",
+        "copy": "copy",
     },
 }
 COMMANDS = {name: module for section in _SECTIONS.values() for name, module in section.items()}
@@ -147,6 +148,11 @@ def main(args: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     words = sys.argv[1:] if args is None else args
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    with passwords_hidden(words):
+        _run(words, args)
+
+
+def _run(words: list[str], args: list[str] | None) -> None:
     try:
         if words[:1] in (["mcp"], ["codex-mcp"]):
             from .mcp import plain_arguments

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,6 +31,7 @@ from .output import print_error, print_json, print_line
 from .progress import progress
 
 _POLL_SECONDS = 0.2
+_DATABASE_POLL_SECONDS = 1.0
 
 
 def log(
@@ -117,10 +119,11 @@ def log(
         with progress(everything, total, "reading", printing=True) as records:
             count = print_all(records)
         if follow:
+            is_local = all(isinstance(history.path, Path) for history in live)
             with suppress(KeyboardInterrupt):
                 while True:
                     print_all(in_order(history.newer() for history in live))
-                    time.sleep(_POLL_SECONDS)
+                    time.sleep(_POLL_SECONDS if is_local else _DATABASE_POLL_SECONDS)
         elif not count:
             print_error("nothing matches")
 

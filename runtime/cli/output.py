@@ -3,16 +3,40 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr
+from typing import Annotated, Any, TextIO, cast
 
 import typer
 
+from callboard.core.base.hiding import Secrets
 from callboard.core.base.terminal import safe as safe
+from callboard.core.base.urls import secrets_in
 
 FAILED = 1
 BAD_INPUT = 2
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+class _Hiding:
+    def __init__(self, stream: TextIO, secrets: Secrets) -> None:
+        self._stream, self._secrets = stream, secrets
+
+    def write(self, text: str) -> int:
+        self._stream.write(self._secrets.hide(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer":  # Typer would write there, and so around this
+            raise AttributeError(name)
+        return getattr(self._stream, name)
+
+
+def passwords_hidden(words: Sequence[str]) -> AbstractContextManager[object]:
+    """An error quotes a word that is out of place, which may be a database's URL."""
+    found = [secret for word in words for secret in secrets_in(word)]
+    hiding = cast(TextIO, _Hiding(sys.stderr, Secrets(found)))
+    return redirect_stderr(hiding) if found else nullcontext()
 
 
 def presence(online: bool, node: str | None) -> str:

@@ -31,7 +31,7 @@ def run(
         ),
     ] = None,
     log: Annotated[
-        str | None, typer.Option("--log", metavar="FILE", help="Record the run in a new log.")
+        str | None, typer.Option("--log", metavar="LOG", help="Record the run in a new log.")
     ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Also show reads, handler starts and acks.")

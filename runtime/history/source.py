@@ -4,6 +4,7 @@ import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
+from pathlib import PurePath
 from types import MappingProxyType
 
 from callboard.actors.board import Board, Record
@@ -30,6 +31,11 @@ class History(ABC):
     not_models: frozenset[str] = frozenset()  # the aliases of people and of code runners
     infers_causes: bool = False  # a send that is not `is_reply` has a cause that was guessed
     infers_recipients: bool = False  # some messages named nobody, and went to the whole team
+
+    @property
+    def short_name(self) -> str:
+        """For what gets shared: with no folder, or with no user and host."""
+        return PurePath(str(self.path)).name
 
     def base(self) -> Board:
         """A fresh copy of the board before the first record."""

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -40,12 +40,12 @@ class Postgres:
 
     def __init__(self, *, fsync=False):
         self._programs, self._schemas = server_programs(), count(1)
-        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        self.user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="callboard-pg-")), free_port()
         (self.folder / "password").write_text(PASSWORD)
-        if self._user:
+        if self.user:
             for path in (self.folder, self.folder / "password"):
-                shutil.chown(path, self._user)
+                shutil.chown(path, self.user)
         options = "-U app -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
         self.run("initdb", "-D", "data", *options.split())
         with (self.folder / "data/postgresql.conf").open("a") as settings:
@@ -55,7 +55,7 @@ class Postgres:
     def run(self, program, *arguments):
         command = [self._programs / program, *arguments]
         done = subprocess.run(
-            command, cwd=self.folder, user=self._user, capture_output=True, text=True, env={}
+            command, cwd=self.folder, user=self.user, capture_output=True, text=True, env={}
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
@@ -85,6 +85,31 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True, options=options) as connection:
             cursor = connection.execute(query, values or None)
             return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def pgbouncer(server, mode):
+    """The port of a real PgBouncer in front of the server."""
+    found = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    program, port = require(found, "install `pgbouncer`"), free_port()
+    (server.folder / "users.txt").write_text(f'"app" "{PASSWORD}"\n')
+    (settings := server.folder / f"pgbouncer-{port}.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = {mode}\n"
+    )
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [program, "--quiet", settings]
+    with subprocess.Popen(command, cwd=server.folder, user=server.user, env={}) as pooler:
+        try:
+            eventually(is_listening, "PgBouncer")
+            yield port
+        finally:
+            pooler.kill()
 
 
 class Proxy:

@@ -1,4 +1,4 @@
-"""Ways to look inside a log's file, to hold up its commits, and to crash its writer."""
+"""Ways to look inside a log in either store, to hold up its commits, and to crash its writer."""
 
 import json
 import sqlite3
@@ -10,12 +10,31 @@ from contextlib import closing, contextmanager
 from hosting import PATIENCE
 
 from callboard.core.log import codec
+from callboard.core.log.location import Database, location_of
 from callboard.core.log.rows import from_entry
 
 
-def sql(path, query, *values):
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        return db.execute(query, values).fetchall()
+def in_postgres(log):
+    return isinstance(location_of(log), Database)
+
+
+@contextmanager
+def connected(log):
+    """In autocommit."""
+    if in_postgres(log):
+        from callboard.core.log.postgres.connection import connect
+
+        db = connect(location_of(log))
+    else:
+        db = sqlite3.connect(log, isolation_level=None)
+    with closing(db):
+        yield db
+
+
+def sql(log, query, *values):
+    with connected(log) as db:
+        cursor = db.execute(query.replace("?", "%s") if in_postgres(log) else query, values)
+        return cursor.fetchall() if cursor.description else []
 
 
 def logged(path):
@@ -31,8 +50,25 @@ def in_full(entry):
 
 def back_up(path, copy):
     """Beside a live writer, the copy is what a crash at this moment would leave."""
+    if in_postgres(path):
+        return _back_up_schema(location_of(path).schema, copy)
     with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
         source.backup(target)
+    return copy
+
+
+def _back_up_schema(schema, copy):
+    """The copy has no active process, as after the wait for a dead one."""
+    from callboard.core.log.postgres.tables import PostgresTables
+
+    tables = ("records", "snapshots", "replies", "results")
+    statements = [
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        *(f"INSERT INTO {table} SELECT * FROM {schema}.{table}" for table in tables),
+        f"UPDATE callboard SET last = (SELECT last FROM {schema}.callboard)",
+    ]
+    with closing(PostgresTables(location_of(copy), create=True)) as target:
+        target.write([(statement, ()) for statement in statements])
     return copy
 
 
@@ -52,9 +88,9 @@ def connection_of(board):
 
 @contextmanager
 def commits_held(path):
-    """Another connection has SQLite's write lock, so every commit waits."""
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.execute("BEGIN IMMEDIATE")
+    """Another connection has the lock to write, so every commit waits."""
+    with connected(path) as db:
+        db.execute("BEGIN; LOCK records IN SHARE MODE" if in_postgres(path) else "BEGIN IMMEDIATE")
         yield
 
 
@@ -81,4 +117,7 @@ def run_to_end(source, *arguments):
     """Its exit status and its lines of output."""
     with process(source, *arguments) as child:
         output, _ = child.communicate(timeout=3 * PATIENCE)
+    for url in (each for each in arguments if str(each).startswith("postgresql://")):
+        # A killed process keeps its place for a while. The next one is spared that wait.
+        sql(url, "UPDATE callboard SET active = NULL; DELETE FROM processes")
     return child.returncode, output.splitlines()

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from callboard.actors.errors import ConfigError
+from callboard.core.base.urls import is_like_a_url
 
 from .field import Field, Fields, suggestion
 from .parse_json import parse_json
@@ -37,6 +38,8 @@ def load(source: Source, read: Callable[[Field], T], *, kind: str) -> T:
         raise ConfigError(f"a {kind} is a file's path or a mapping, not {type(source).__name__}")
     if isinstance(source, str) and "\n" in source:
         raise ConfigError(f"this {kind} is text, not a path: save it to a file, or pass a mapping")
+    if isinstance(source, str) and is_like_a_url(source):
+        raise ConfigError(f"a {kind} is a file's path, not a URL: only a log can be in a database")
     path = Path(os.path.expanduser(source))
     return _read(Problems(str(path), path.parent), lambda: _parse(path, kind), read)
 

@@ -1,1 +1,1 @@
-"""The durable log: its format and its SQLite file. Private."""
+"""The durable log: its format, and its place in SQLite or PostgreSQL. Private."""

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from attrs import field, frozen
 
 from callboard.actors.errors import BadArgument
+from callboard.core.base.urls import is_like_a_url
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEMES = ("postgresql", "postgres")
@@ -17,7 +18,9 @@ _SHOWN_OPTIONS = ("host", "port", "dbname", "user", "service")
 _PASSWORDS = re.compile(
     r"^postgresql://[^:@/?]*:([^@/?]*)@|(?<=[?&])\w*(?:password|secret)=([^&]*)"
 )
-_ENCODE = "write @ / ? # and % in a password as %40 %2F %3F %23 and %25"
+_ENCODE = "write @ / ? # and % in a password or an option as %40 %2F %3F %23 and %25"
+URL_FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE&OPTION=VALUE"
+_HOST = re.compile(r"(\[[^]]*]|[^:\s]*)(:\d*)?")
 
 
 @frozen
@@ -59,9 +62,12 @@ def location_of(log: object) -> Location:
         return _database(url[1].lower(), url[2])
     if isinstance(name, str) and name.lower().startswith(("postgresql:/", "postgres:/")):
         raise BadArgument("a database's URL starts with postgresql://, and is text and not a Path")
+    if isinstance(log, str) and is_like_a_url(log):
+        raise BadArgument(f"write a database's URL as {URL_FORM}, or start a file's name with ./")
     if not isinstance(name, str) or name in ("", ":memory:") or "\0" in name:
+        given = repr(log) if isinstance(name, str) else type(log).__name__  # which may hold a URL
         raise BadArgument(
-            f"log must be the path of a file, a postgresql:// URL, or None for no log, not {log!r}"
+            f"log must be the path of a file, a postgresql:// URL, or None for no log, not {given}"
         )
     return Path(os.path.expanduser(name))
 
@@ -74,7 +80,7 @@ def _database(scheme: str, rest: str) -> Database:
     authority, slash, database = address.partition("/")
     options = [each.partition("=") for each in query.split("&") if each]
     is_ambiguous = authority.count("@") > 1 or "@" in database or "\0" in rest
-    if is_ambiguous or ("@" in query and "@" not in authority and ":" in authority):
+    if is_ambiguous or ("@" in query and ":" in authority):
         raise BadArgument(f"the log's URL is ambiguous: {_ENCODE}")
     if re.search("%(?![0-9a-fA-F]{2})", rest):
         raise BadArgument(f"the log's URL has a stray %: {_ENCODE}")
@@ -87,6 +93,10 @@ def _database(scheme: str, rest: str) -> Database:
     login, at, host = authority.rpartition("@")
     passed = [each for each in options if each[0] != "schema"]
     shown = [each for each in passed if each[0] in _SHOWN_OPTIONS]
+    user, hosts = unquote(login.partition(":")[0]), host.split(",")
+    names = unquote(" ".join([user, host, database, *(value for _, _, value in shown)]))
+    if ":" in user or "=" in names or "://" in names or not all(map(_HOST.fullmatch, hosts)):
+        raise BadArgument(f"the log's URL is malformed: write it as {URL_FORM}, PORT as a number")
     shown += [] if schema == _DEFAULT_SCHEMA else [("schema", "=", schema)]
     name = f"postgresql://{login.partition(':')[0]}{at}{host}{slash}{database}{_query(shown)}"
     return Database(f"postgresql://{address}{_query(passed)}", schema, name)

@@ -46,6 +46,10 @@ class BlankLog(NotADatabase):
     """The file has nothing in it yet."""
 
 
+class HasWriter(LogError):
+    """Another runtime, or a command, has the writer's lock."""
+
+
 def damaged(path: Path, how: object) -> LogError:
     return LogError(
         f"{path} is damaged ({how}). It was left as it is. Move it away together with any "
@@ -210,7 +214,7 @@ def lock_to_write(path: Path) -> Connection:
             lock.close()
             is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
             if is_busy or isinstance(error, BlockingIOError):
-                raise LogError(
+                raise HasWriter(
                     f"{path} is open in another runtime. A log has one writer: close that one, "
                     "or use another file. For several processes on one board, keep the log in "
                     'PostgreSQL: log="postgresql://USER@HOST/DATABASE".'

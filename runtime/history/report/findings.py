@@ -61,7 +61,7 @@ class Findings:
                 links.setdefault(thread["key"], first)["count"] += 1
         return {
             "kind": finding.kind,
-            "log": source.history.path.name,
+            "log": source.history.short_name,
             "count": finding.count,
             "example": finding.example,
             "turns": finding.turns,

@@ -32,7 +32,7 @@ class PageData:
             for history in histories
         ]
         self._pruned = [
-            f"{source.history.path.name} was pruned through {shown(source.view.at)}. The totals "
+            f"{source.history.short_name} was pruned through {shown(source.view.at)}. The totals "
             "include that part; the graph, the timeline and the messages start after it."
             for source in sources
             if source.history.pruned
@@ -74,7 +74,7 @@ class PageData:
         sources = self._sources
         team = self._team.to_json(now)
         page = team | {
-            "logs": [source.history.path.name for source in sources],
+            "logs": [source.history.short_name for source in sources],
             "step": self.step,
             "pruned": sum(source.history.pruned for source in sources),
             "timed": all(source.history.has_times for source in sources),

@@ -15,7 +15,7 @@ def what_if(history: History, records: Iterable[Record], name: str, config: Conf
     """As `callboard replay --config --json` gives it, less the single decisions."""
     result = replay_records(history, records, config, None).to_json()
     del result["differences"]
-    return result | {"log": history.path.name, "config": name}
+    return result | {"log": history.short_name, "config": name}
 
 
 def is_what_if(history: History, config: Config) -> bool:

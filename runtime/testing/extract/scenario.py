@@ -53,7 +53,7 @@ def extract_scenario(history: History, id: str, *, is_job: bool) -> Extracted:
     if best.failures:
         _drop_what_fails(best.scenario, best.notes, best.failures)
     notes = list(dict.fromkeys(best.notes))
-    title = f"The {'job' if is_job else 'thread'} {id} of {history.path.name}."
+    title = f"The {'job' if is_job else 'thread'} {id} of {history.short_name}."
     comments = [title, *(f"Not reproduced: {note}" for note in notes)]
     return Extracted(yaml_text(best.scenario, comments), notes)
 

@@ -1,6 +1,8 @@
 """Runs a scenario's steps on the real runtime, moving a virtual clock from timer to timer."""
 
 import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from callboard.actors import commands as cmd
@@ -17,6 +19,8 @@ from callboard.core.config.board import ConfigSource, load_config
 from callboard.core.config.load import Field, Source
 from callboard.core.engine.drivers.virtual_time import Task
 from callboard.core.engine.effects import Operation
+from callboard.core.log.copying import copy_log
+from callboard.core.log.location import Database, location_of
 
 from . import actual_values
 from .reader import Handlers, Scenario, Step, load_scenario
@@ -38,7 +42,7 @@ def run_scenario(
     """Run a scenario, from a file or a mapping. One that is wrongly written raises `ConfigError`.
 
     `config` replaces the scenario's own, and then expectations are skipped unless `check` is true.
-    `log` names a new file to record the run in. `handlers` gives sessions real handlers, by alias,
+    `log` names a new log to record the run in. `handlers` gives sessions real handlers, by alias,
     each of which may run for `real_timeout` real seconds between its waits.
     """
     real_timeout = validation.seconds("real_timeout", real_timeout)
@@ -56,6 +60,12 @@ def perform(
     log: str | os.PathLike[str] | None = None,
     real_timeout: float | None = REAL_TIMEOUT,
 ) -> ScenarioResult:
+    if log is not None and isinstance(database := location_of(log), Database):
+        with TemporaryDirectory() as folder:  # processes cannot share virtual time
+            file = Path(folder, "scenario.db")
+            result = perform(scenario, config, check=check, log=file, real_timeout=real_timeout)
+            copy_log(file, database)
+        return result
     if log is not None:
         if os.path.lexists(os.path.expanduser(log)):
             raise LogError(f"{log} already exists: a scenario starts a new log, so name a new file")

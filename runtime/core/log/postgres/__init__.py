@@ -1,8 +1,10 @@
 """A log in PostgreSQL, which any number of processes share. It needs the `postgres` extra."""
 
-from importlib.util import find_spec
-
 from callboard.actors.errors import LogError
 
-if find_spec("psycopg") is None:
-    raise LogError("a log in PostgreSQL needs psycopg: install callboard's `postgres` extra")
+try:
+    import psycopg  # noqa: F401
+except ImportError as error:  # also if it is there without libpq
+    raise LogError(
+        "a log in PostgreSQL needs psycopg: install callboard's `postgres` extra"
+    ) from error

@@ -1,5 +1,6 @@
 """Connecting to PostgreSQL, and putting its errors in words that name the fix."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from secrets import token_hex
@@ -11,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from callboard.actors.errors import LogError
 
-from ..location import Database
+from ..location import URL_FORM, Database
 from ..tables import DatabaseAway
 
 Connection = psycopg.Connection[Any]
@@ -31,13 +32,20 @@ _SETTINGS = """
     SET idle_in_transaction_session_timeout = '60s'
 """
 _NOTIFY_SECONDS = 3
+# By a pattern in the error's words. The first that matches counts.
 _ADVICE = {
-    "password": "Check the user and the password, in the URL or in PGPASSWORD.",
     "pg_hba.conf": "Let this host and user in, in the server's pg_hba.conf.",
-    "role ": "Create that role, or correct the user in the URL.",
-    "does not exist": "Create it with CREATE DATABASE, or correct its name in the URL.",
+    "authentication failed|no password": "Check the user and the password, in the URL or in "
+    "PGPASSWORD.",
+    "invalid .*(value|option)|bad value|certificate file|SSL was required|service": "Correct that "
+    "option in the URL.",
+    "not permitted to log in": "Give that role LOGIN, or correct the user in the URL.",
+    'role ".*" does not exist': "Create that role, or correct the user in the URL.",
+    "does not exist|no such database": "Create it with CREATE DATABASE, or correct its name in "
+    "the URL.",
     "permission denied": "Grant this user CONNECT on the database.",
-    "too many": "Each process needs up to five connections: raise max_connections.",
+    "too many|slots are reserved": "Each process needs up to five connections: raise "
+    "max_connections.",
     "": "Check the host and the port, and that the server is running.",
 }
 _checked_poolers: set[Database] = set()
@@ -89,18 +97,18 @@ def _words(error: psycopg.Error) -> str:
 def _open(database: Database) -> Connection:
     try:
         given = conninfo_to_dict(database.url)
-    except psycopg.Error:  # its words quote the URL
+    except (psycopg.Error, UnicodeError):  # its words quote the URL
         raise LogError(
-            f"{database} is not a URL that PostgreSQL knows. Write it as "
-            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with only libpq's options and `schema`."
+            f"{database} is not a URL that PostgreSQL knows. Write it as {URL_FORM}, in UTF-8, "
+            "with only libpq's options and `schema`."
         ) from None
     options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
     try:
         return psycopg.connect(autocommit=True, **options)
-    except psycopg.Error as error:
-        words = _words(error)
-        advice = next(advice for sign, advice in _ADVICE.items() if sign in words)
-        raise DatabaseAway(f"cannot connect to {database}: {words}. {advice}") from None
+    except (psycopg.Error, UnicodeError) as error:
+        words = _words(error) if isinstance(error, psycopg.Error) else "no host has such a name"
+        advice = next(advice for sign, advice in _ADVICE.items() if re.search(sign, words))
+        raise DatabaseAway(f"cannot connect to {database}: {words.rstrip('.')}. {advice}") from None
 
 
 def _refuse_unfit(database: Database, connection: Connection) -> None:

@@ -1,6 +1,8 @@
 """A log's tables in a schema of a PostgreSQL database."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from callboard.actors.errors import LogError
@@ -38,11 +40,12 @@ _FIND = """SELECT c.oid::bigint FROM pg_class c JOIN pg_namespace s ON s.oid = c
            WHERE s.nspname = ? AND c.relname = ?"""
 _CREATING = int.from_bytes(b"CALL")  # the advisory lock for that
 IN_USE = 0  # of a board's advisory locks, the one that all its processes share
+_LEAVING_SECONDS = 2  # the server frees a lock a moment after its connection was closed
 
 
 class PostgresTables:
     def __init__(self, database: Database, *, create: bool = False) -> None:
-        self.database = database
+        self.database, self._is_alone = database, False
         self.connection = connect(database)
         try:
             found = self.read(_FIND, database.schema, "callboard") or self._missing(create)
@@ -57,9 +60,19 @@ class PostgresTables:
     def alone(cls, database: Database, *, create: bool = False) -> Self:
         """No runtime can open the log until this is closed."""
         tables = cls(database, create=create)
-        if not tables.read("SELECT pg_try_advisory_lock(?::int, ?::int)", tables.key, IN_USE)[0][0]:
+        take = "SELECT pg_try_advisory_lock(?::int, ?::int)"
+        give_up_at = time.monotonic() + _LEAVING_SECONDS
+        try:
+            while not tables.read(take, tables.key, IN_USE)[0][0]:
+                if time.monotonic() > give_up_at:
+                    raise LogError(
+                        f"{database} is open in a runtime: close every process that has it"
+                    )
+                time.sleep(0.1)
+        except BaseException:
             tables.close()
-            raise LogError(f"{database} is open in a runtime: close every process that has it")
+            raise
+        tables._is_alone = True
         return tables
 
     def read(self, query: str, *values: object) -> list[Any]:
@@ -73,6 +86,15 @@ class PostgresTables:
         with as_log_error(self.database, "write to"), self.connection.transaction():
             for query, values in statements:
                 self.connection.execute(query.replace("?", "%s"), values)
+
+    def fill(self, rows: Mapping[str, Iterable[Sequence[object]]], last: int) -> None:
+        """One transaction, of an empty log's rows by table. `last` numbers its last record."""
+        with as_log_error(self.database, "write to"), self.connection.transaction():
+            for table, each in rows.items():
+                with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                    for row in each:
+                        copy.write_row(row)
+            self.connection.execute("UPDATE callboard SET last = %s", [last])
 
     def compact(self) -> None:
         with as_log_error(self.database, "compact"):
@@ -90,6 +112,9 @@ class PostgresTables:
         )
 
     def close(self) -> None:
+        if self._is_alone:  # so that a runtime can open it as soon as this returns
+            with suppress(LogError):
+                self.read("SELECT pg_advisory_unlock_all()")
         self.connection.close()
 
     def _missing(self, create: bool) -> list[Any]:
