@@ -32,6 +32,19 @@ INTEGRATION_PATHS = [
     )
 ]
 INTEGRATION_FIXTURES = {"browser", "postgres", "project", "server"}
+# Here, a test that uses `store` runs on PostgreSQL as well, unless it is marked `sqlite_only`.
+BOTH_STORES_PATHS = [
+    Path(__file__).parent / path
+    for path in (
+        "actors/jobs",
+        "runtime/cli/test_prune.py",
+        "runtime/core/log",
+        "runtime/core/operations/test_ask.py",
+        "runtime/core/operations/test_handlers.py",
+        "runtime/core/operations/test_paid_work.py",
+        "runtime/core/operations/test_waiting_handlers.py",
+    )
+]
 
 
 def is_integration(path):
@@ -41,6 +54,18 @@ def is_integration(path):
 def pytest_itemcollected(item):
     if is_integration(item.path) or INTEGRATION_FIXTURES.intersection(item.fixturenames):
         item.add_marker("integration")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    is_listed = any(map(test.path.is_relative_to, BOTH_STORES_PATHS))
+    if (
+        is_listed
+        and "store" in metafunc.fixturenames
+        and not test.get_closest_marker("sqlite_only")
+    ):
+        postgres = pytest.param("postgres", marks=pytest.mark.integration)
+        metafunc.parametrize("store", ["default", postgres])
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -66,15 +91,37 @@ def postgres():
 
 
 @pytest.fixture
+def store():
+    return "default"
+
+
+@pytest.fixture
+def new_log(request, store, tmp_path):
+    """Name a log that does not exist yet, in the test's store."""
+    if store == "postgres":
+        server = request.getfixturevalue("postgres")
+        return lambda name="": server.url(server.new_schema())
+    return lambda name="team.db": tmp_path / name
+
+
+@pytest.fixture
+def optional_log(store, new_log):
+    """For a test that needs no log: it has one only in PostgreSQL."""
+    return lambda: new_log() if store == "postgres" else None
+
+
+@pytest.fixture
 def clock():
     return ManualClock()
 
 
 @pytest.fixture
-def make_board(clock):
+def make_board(clock, optional_log):
     """Open runtimes on the test's clock, and close them when the test ends."""
     with contextlib.ExitStack() as boards:
-        yield lambda config=None: boards.enter_context(Runtime(config, clock=clock))
+        yield lambda config=None: boards.enter_context(
+            Runtime(config, log=optional_log(), clock=clock)
+        )
 
 
 @pytest.fixture

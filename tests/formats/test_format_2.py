@@ -140,8 +140,14 @@ def test_ended_jobs_keys_state_and_dead_letters_are_recovered(board, tag):
     assert [(m.body, m.job) for m in dead] == [("order 7", jobs[2].id), ("order 8", None)]
 
 
-def test_running_jobs_finish_and_no_step_or_send_is_made_again(sample, clock):
+@pytest.mark.parametrize(
+    "store", ["default", pytest.param("postgres", marks=pytest.mark.integration)]
+)
+def test_running_jobs_finish_and_no_step_or_send_is_made_again(sample, clock, optional_log):
     log, team = sample("team"), Team()
+    if url := optional_log():
+        assert cli("copy", log, url).code == 0
+        log = url
     before = len(sends(log))
     with Runtime(log=log, clock=clock) as board:
         sessions = join(board, team.handlers())

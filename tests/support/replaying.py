@@ -1,11 +1,10 @@
 """Logs to replay: recorded on a virtual clock, or changed behind the runtime's back."""
 
 import json
-import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from types import SimpleNamespace
 
-from logfiles import in_full
+from logfiles import in_full, sql
 
 from callboard import Runtime
 from callboard.testing import ManualClock
@@ -28,12 +27,11 @@ def recording(path, config=None, **handlers):
 
 def rewrite(path, change, n=None):
     """Let `change` edit the entry of command `n`, or of every command."""
-    with closing(sqlite3.connect(path)) as db, db:
-        for number, text in db.execute("SELECT n, entry FROM records").fetchall():
-            if n in (None, number):
-                entry = in_full(text)
-                change(entry)
-                db.execute("UPDATE records SET entry = ? WHERE n = ?", (json.dumps(entry), number))
+    for number, text in sql(path, "SELECT n, entry FROM records"):
+        if n in (None, number):
+            entry = in_full(text)
+            change(entry)
+            sql(path, "UPDATE records SET entry = ? WHERE n = ?", json.dumps(entry), number)
 
 
 def pair(compared):

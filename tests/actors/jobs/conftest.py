@@ -8,9 +8,14 @@ from callboard.history import open_history
 
 
 @pytest.fixture
-def make_board(clock, tmp_path):
+def log(new_log):
+    return new_log()
+
+
+@pytest.fixture
+def make_board(clock, log):
     """Each call closes the board before, and opens the same log again."""
-    log, boards = tmp_path / "team.db", []
+    boards = []
 
     def open_board(config=None):
         if boards:

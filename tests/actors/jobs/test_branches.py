@@ -170,16 +170,16 @@ def test_a_follow_up_has_the_branch_to_itself(board, heard):
         first.retry()
 
 
-def test_tests_are_still_due_after_a_restart(tmp_path):
-    with Runtime(log=tmp_path / "a.db") as board:
+def test_tests_are_still_due_after_a_restart(log):
+    with Runtime(log=log) as board:
         join_model(board, [])
         id = board.operator.start("lead", "go").id
         report(board, board.job(id), FAILED)
-    with Runtime(log=tmp_path / "a.db") as board:
+    with Runtime(log=log) as board:
         assert board.job(id).status().waiting_on == ("lead",)
         report(board, board.job(id), PASSED)
         assert board.job(id).result(0).body == "try 2"
-    assert replay(tmp_path / "a.db").ok
+    assert replay(log).ok
 
 
 def test_a_handler_may_have_one_call_for_each_job(board):

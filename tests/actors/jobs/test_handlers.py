@@ -108,7 +108,7 @@ def test_a_conflict_hands_the_message_over_again_and_repeats_nothing(board, lead
     assert (session.state["count"], len(calls), len(log.inbox())) == (2, 2, 2)
 
 
-def test_appending_to_a_long_list_logs_only_what_is_new(make_board, tmp_path):
+def test_appending_to_a_long_list_logs_only_what_is_new(make_board, log):
     board = make_board({"limits": {"rate_per_minute": None}})
     lead = board.join("lead")
     board.join(
@@ -117,7 +117,7 @@ def test_appending_to_a_long_list_logs_only_what_is_new(make_board, tmp_path):
     for n in range(50):
         lead.send("db", f"{n:x<1000}")
     board.close()
-    changed = [e for e in read_log(tmp_path / "team.db") if isinstance(e, events.StateChanged)]
+    changed = [e for e in read_log(log) if isinstance(e, events.StateChanged)]
     assert (len(changed), max(len(e.changes[0].text) for e in changed) < 1020) == (50, True)
 
 
@@ -177,7 +177,7 @@ def test_an_ask_that_waits_through_reopening_is_not_made_again(make_board):
     assert board.job(id).status().state == "done"
 
 
-def test_once_awaits_what_a_lambda_returns_and_refuses_what_is_not_json():
+def test_once_awaits_what_a_lambda_returns_and_refuses_what_is_not_json(optional_log):
     async def model():
         return ("a", 1)
 
@@ -187,7 +187,7 @@ def test_once_awaits_what_a_lambda_returns_and_refuses_what_is_not_json():
         return str([await session.once("x", f) for f in (model, lambda: model(), lambda: 2)])
 
     async def main():
-        async with AsyncRuntime() as board:
+        async with AsyncRuntime(log=optional_log()) as board:
             await board.join("db", on_message=db)
             lead = await board.join("lead")
             with pytest.raises(BadArgument, match="handler"):

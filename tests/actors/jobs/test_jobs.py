@@ -184,7 +184,7 @@ def test_a_deadline_that_passes_while_the_log_is_closed_ends_the_job(make_board,
     assert failure_of(board.job(jobs[1].id)) == "deadline"
 
 
-def test_cancelling_cancels_an_async_handler_and_the_next_job_runs():
+def test_cancelling_cancels_an_async_handler_and_the_next_job_runs(optional_log):
     async def main():
         entered, unwound = asyncio.Event(), []
 
@@ -197,7 +197,7 @@ def test_cancelling_cancels_an_async_handler_and_the_next_job_runs():
             finally:
                 unwound.append(message.id)
 
-        async with AsyncRuntime() as board:
+        async with AsyncRuntime(log=optional_log()) as board:
             await board.join("db", on_message=db)
             api = await board.join("api")
             stuck, quick = await api.start("db", "stuck"), await api.start("db", "quick")

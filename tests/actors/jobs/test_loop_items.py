@@ -18,9 +18,9 @@ from callboard import JobFailed, RetryLater, Runtime
 
 
 @pytest.fixture
-def board():
+def board(optional_log):
     """On the real clock, which `RetryLater` waits for."""
-    with Runtime() as board:
+    with Runtime(log=optional_log()) as board:
         yield board
 
 

@@ -215,9 +215,9 @@ def test_the_loser_of_a_conflict_gets_a_turn_alone_until_it_waits(board):
     assert (slow.result(PATIENCE).body, counter.state["count"]) == ("ok", 2)
 
 
-def test_a_cancelled_jobs_plain_handler_gives_up_its_worker():
+def test_a_cancelled_jobs_plain_handler_gives_up_its_worker(optional_log):
     gate = Gate()
-    with Runtime(workers=1) as board:
+    with Runtime(log=optional_log(), workers=1) as board:
         board.join("stuck", on_message=gate)
         board.join("other", on_message=echo)
         job = board.operator.start("stuck", "go")

@@ -98,14 +98,14 @@ def test_a_question_that_new_code_no_longer_asks_is_withdrawn(make_board, key, e
 
 
 @on_a_loop
-async def test_parallel_questions_that_are_asked_again_stay_as_they_were(tmp_path):
+async def test_parallel_questions_that_are_asked_again_stay_as_they_were(log):
     async def lead(session, message):
         asks = [session.ask("operator", each, timeout=None) for each in ("a?", "b?", "c?")]
         return "".join(reply.body for reply in await asyncio.gather(*asks))
 
     ids = []
     for _ in range(2):
-        async with AsyncRuntime(log=tmp_path / "a.db") as board:
+        async with AsyncRuntime(log=log) as board:
             await board.join("lead", on_message=lead)
             await board.operator.start("lead", "go", key="job")
             await board.settle(PATIENCE, allow_waiting=True)

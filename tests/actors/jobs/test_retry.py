@@ -237,7 +237,7 @@ def test_a_step_that_was_running_keeps_its_result_and_the_retry_waits(board, clo
 
 
 @on_a_loop
-async def test_a_thread_that_outlives_a_cancelled_task_keeps_its_result():
+async def test_a_thread_that_outlives_a_cancelled_task_keeps_its_result(optional_log):
     entered, may_end, paid = threading.Event(), threading.Event(), []
 
     def refund():
@@ -249,7 +249,7 @@ async def test_a_thread_that_outlives_a_cancelled_task_keeps_its_result():
     async def lead(session, message):
         return await session.once("refund", refund)
 
-    async with AsyncRuntime() as board:
+    async with AsyncRuntime(log=optional_log()) as board:
         await board.join("lead", on_message=lead)
         job = await board.operator.start("lead", "go")
         await asyncio.to_thread(entered.wait, PATIENCE)
@@ -364,8 +364,8 @@ def large(monkeypatch):
     assert calls == ["a", "b", "c"]
 
 
-def test_an_old_result_is_read_from_the_log_and_a_prune_keeps_it_for_a_running_job(tmp_path, large):
-    (fail_three, lead), log = large, tmp_path / "a.db"
+def test_an_old_result_is_read_from_the_log_and_a_prune_keeps_it_for_a_running_job(log, large):
+    fail_three, lead = large
     with Runtime(log=log) as board:
         a, b, c = fail_three(board)
         board.pause()
@@ -536,14 +536,14 @@ def test_a_handler_that_ends_with_a_failure_it_had_passed_by_has_that_tried_agai
     assert job.result(PATIENCE).body == "worker refunded, other refunded"
 
 
-def test_a_running_job_takes_a_new_total_and_deadline(tmp_path, clock):
-    with Runtime(log=tmp_path / "b.db", clock=clock) as board:
+def test_a_running_job_takes_a_new_total_and_deadline(log, clock):
+    with Runtime(log=log, clock=clock) as board:
         db = board.join("db")
         job = board.operator.start("db", "go", budget={"cost": 1}, deadline=10)
         db.charge(cost=0.5, message=db.inbox()[0])
         assert refusal_of(job, budget={"cost": 0.5}).reason == "budget"
         job.retry(budget={"cost": 3}, deadline=100)
-    with Runtime(log=tmp_path / "b.db", clock=clock) as board:
+    with Runtime(log=log, clock=clock) as board:
         db, job = board.join("db"), board.job(job.id)
         db.charge(cost=2, message=db.inbox()[0])
         db.check()
@@ -551,4 +551,4 @@ def test_a_running_job_takes_a_new_total_and_deadline(tmp_path, clock):
         assert job.status().state == "running"
         clock.advance(2)
         assert job.status().detail.startswith("Its deadline of 100 s")
-    assert callboard.replay(tmp_path / "b.db").ok
+    assert callboard.replay(log).ok

@@ -5,7 +5,7 @@ from hosting import PATIENCE
 from callboard import RetryLater, Runtime
 
 
-def test_an_ask_that_was_withdrawn_unread_says_so_again():
+def test_an_ask_that_was_withdrawn_unread_says_so_again(optional_log):
     errors = []
 
     def impatient(session, message):
@@ -17,7 +17,7 @@ def test_an_ask_that_was_withdrawn_unread_says_so_again():
             raise RetryLater(0)
         return "gave up"
 
-    with Runtime() as board:
+    with Runtime(log=optional_log()) as board:
         board.join("reader")
         board.join("lead", on_message=impatient)
         board.operator.start("lead", "go").result(PATIENCE)

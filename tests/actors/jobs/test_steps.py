@@ -91,7 +91,9 @@ async def test_branches_that_arrive_in_another_order_get_their_own_results(wrap)
 
 
 @on_a_loop
-async def test_a_branch_that_had_not_begun_does_not_take_the_result_of_one_that_had_finished():
+async def test_a_branch_that_had_not_begun_does_not_take_the_result_of_one_that_had_finished(
+    optional_log,
+):
     async def write(session, name, turns):
         await after(turns)
         return await session.once("model", lambda: model(name))
@@ -102,7 +104,7 @@ async def test_a_branch_that_had_not_begun_does_not_take_the_result_of_one_that_
             raise RetryLater(0)
         return "".join(await asyncio.gather(write(session, "a", 0), write(session, "b", 50)))
 
-    async with AsyncRuntime() as board:
+    async with AsyncRuntime(log=optional_log()) as board:
         await board.join("lead", on_message=lead)
         answer = await (await board.operator.start("lead", "go")).result(PATIENCE)
     assert (answer.body, calls) == ("<a><b>", ["b", "a"])
@@ -159,7 +161,9 @@ async def test_a_step_that_closes_over_the_time_still_gets_its_result(monkeypatc
 
 
 @on_a_loop
-async def test_a_branch_that_outlives_its_handler_is_waited_for_and_charged_to_its_job():
+async def test_a_branch_that_outlives_its_handler_is_waited_for_and_charged_to_its_job(
+    optional_log,
+):
     may_end = asyncio.Event()
 
     async def slow(session):
@@ -178,14 +182,14 @@ async def test_a_branch_that_outlives_its_handler_is_waited_for_and_charged_to_i
             await asyncio.gather(session.once("model", partial(slow, session)), quick(message))
         )[0]
 
-    async with AsyncRuntime() as board:
+    async with AsyncRuntime(log=optional_log()) as board:
         await board.join("lead", on_message=lead)
         job = await board.operator.start("lead", "go")
         assert ((await job.result(PATIENCE)).body, calls) == ("<slow>", ["slow"])
         assert (await job.status()).usage.cost == 1
 
 
-def test_threads_that_share_a_name_get_their_own_results():
+def test_threads_that_share_a_name_get_their_own_results(optional_log):
     def lead(session, message):
         def write(name):
             return session.once("model", lambda: model(name))
@@ -197,7 +201,7 @@ def test_threads_that_share_a_name_get_their_own_results():
             raise RetryLater(0)
         return "".join(work[name].result() for name in "abc")
 
-    with Runtime() as board:
+    with Runtime(log=optional_log()) as board:
         board.join("lead", on_message=lead)
         answer = board.operator.start("lead", "go").result(PATIENCE)
     assert (answer.body, sorted(calls)) == ("<a><b><c>", ["a", "b", "c"])
@@ -391,7 +395,9 @@ class Chat:
 
 @pytest.mark.parametrize("finished", ["ab", "a"])
 @on_a_loop
-async def test_branches_are_told_apart_by_their_own_objects_and_not_by_a_shared_one(finished):
+async def test_branches_are_told_apart_by_their_own_objects_and_not_by_a_shared_one(
+    finished, optional_log
+):
     shared = []
 
     async def ask(chat):
@@ -409,7 +415,7 @@ async def test_branches_are_told_apart_by_their_own_objects_and_not_by_a_shared_
             raise RetryLater(0)
         return "".join(drafts)
 
-    async with AsyncRuntime() as board:
+    async with AsyncRuntime(log=optional_log()) as board:
         await board.join("lead", on_message=lead)
         answer = await (await board.operator.start("lead", "go")).result(PATIENCE)
     assert (answer.body, calls) == ("<a><b>", ["a", "b"])
@@ -503,7 +509,7 @@ def test_a_step_is_the_same_when_the_interpreter_has_optimized_its_caller(board,
 @pytest.mark.parametrize("has_function", [True, False])
 @on_a_loop
 async def test_branches_whose_items_have_changed_get_no_other_items_result(
-    monkeypatch, has_function
+    monkeypatch, has_function, optional_log
 ):
     monkeypatch.setattr(once, "_PATIENCE_SECONDS", 0.01)
 
@@ -523,7 +529,7 @@ async def test_branches_whose_items_have_changed_get_no_other_items_result(
             raise RetryLater(0)
         return "".join(receipts)
 
-    async with AsyncRuntime() as board:
+    async with AsyncRuntime(log=optional_log()) as board:
         await board.join("lead", on_message=lead)
         job = await board.operator.start("lead", "go")
         with pytest.raises(JobFailed, match="its loop now has other items"):
@@ -547,7 +553,7 @@ async def test_a_while_loop_whose_passes_differ_only_in_the_time_gets_its_result
 
 
 @on_a_loop
-async def test_an_async_for_that_comes_to_another_item_does_not_take_the_old_result():
+async def test_an_async_for_that_comes_to_another_item_does_not_take_the_old_result(optional_log):
     async def orders(message):
         yield "b" if message.redelivered else "a"
 
@@ -556,7 +562,7 @@ async def test_an_async_for_that_comes_to_another_item_does_not_take_the_old_res
             await session.once("pay", lambda: model(order))  # noqa: B023
         raise RetryLater(0)
 
-    async with AsyncRuntime() as board:
+    async with AsyncRuntime(log=optional_log()) as board:
         await board.join("lead", on_message=lead)
         with pytest.raises(JobFailed, match="its loop now has other items"):
             await (await board.operator.start("lead", "go")).result(PATIENCE)

@@ -13,9 +13,9 @@ from callboard.history import open_history
 
 
 @pytest.fixture
-def log(tmp_path):
-    record_team(tmp_path / "team.db")
-    return tmp_path / "team.db"
+def log(new_log):
+    record_team(log := new_log())
+    return log
 
 
 def test_only_what_is_before_the_time_goes(log):
@@ -42,9 +42,12 @@ def test_what_remains_replays_exactly(log):
 
 
 def test_a_dry_run_counts_the_same_and_changes_nothing(log):
-    before = log.read_bytes()
+    def contents():
+        return log.read_bytes() if isinstance(log, Path) else list(read_log(log))
+
+    before = contents()
     planned = cli("prune", log, "--before", START + HOUR, "--dry-run", "--json").json
-    assert log.read_bytes() == before
+    assert contents() == before
     assert f"Dropped {planned['dropped']} " in cli("prune", log, "--before", START + HOUR).out
 
 
@@ -52,10 +55,11 @@ def test_a_log_with_a_live_writer_is_left_alone(log):
     with Runtime(log=log):
         ran = cli("prune", log, "--before", "now")
     assert ran.code == 2
-    assert "open in another runtime" in ran.err
+    assert "is open in a" in ran.err
     assert next(read_log(log)).at == START
 
 
+@pytest.mark.sqlite_only
 def test_no_file_is_made_or_changed_for_what_is_not_a_log(log):
     export, empty = exported(log), log.with_name("empty.db")
     empty.touch()
@@ -79,15 +83,13 @@ def prune_all(log):
 
 
 @pytest.fixture
-def open_log(tmp_path, clock):
-    return lambda config=ROOMY: Runtime(
-        config, log=tmp_path / "long.db", clock=clock, durability="process"
-    )
+def open_log(long_log, clock):
+    return lambda config=ROOMY: Runtime(config, log=long_log, clock=clock, durability="process")
 
 
 @pytest.fixture
-def long_log(tmp_path):
-    return tmp_path / "long.db"
+def long_log(new_log):
+    return new_log("long.db")
 
 
 def by_job(api, name):
@@ -190,6 +192,7 @@ def test_a_reply_goes_at_the_next_prune_once_nothing_refers_to_it(open_log, long
     assert sql(long_log, "SELECT id FROM replies") == [(old[1].id,)]
 
 
+@pytest.mark.sqlite_only
 def test_a_log_that_an_older_version_pruned_keeps_the_answers_that_it_still_has(open_log, long_log):
     with open_log() as board:
         board.join("writer", on_message=long_reply)

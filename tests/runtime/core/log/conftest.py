@@ -6,8 +6,8 @@ from callboard import Runtime
 
 
 @pytest.fixture
-def log(tmp_path):
-    return tmp_path / "team.db"
+def log(new_log):
+    return new_log()
 
 
 @pytest.fixture

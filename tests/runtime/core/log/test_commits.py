@@ -49,6 +49,14 @@ def watch_inserts(board):
     return inserts
 
 
+def watch_commits(board):
+    """The records of each commit from now on."""
+    writer, commits = engine_of(board).journal._writer, []
+    append = writer.append
+    writer.append = lambda rows, *more: commits.append(rows) or append(rows, *more)
+    return commits
+
+
 def test_nobody_sees_a_send_before_its_commit(open_log, log):
     board = open_log()
     a, reader, waiter = team(board, "a reader waiter")
@@ -89,15 +97,16 @@ def test_a_repeated_key_waits_for_the_commit_of_the_first_send(open_log, log):
 def test_callers_that_wait_together_share_a_commit(open_log, log):
     board = open_log()
     a, _ = team(board, "a b")
-    inserts = watch_inserts(board)
+    commits = watch_commits(board)
     with commits_held(log):
         calls = [start(board, a.send, "b", str(number)) for number in range(20)]
     assert all(call.outcome().ok for call in calls)
     assert logged(log).count("send") == 20
-    assert len(inserts) <= 2
+    assert len(commits) <= 2
 
 
 @pytest.mark.parametrize(("durability", "setting"), [("disk", "FULL"), ("process", "NORMAL")])
+@pytest.mark.sqlite_only
 def test_a_send_is_fsynced_unless_durability_is_process(open_log, log, durability, setting):
     board = open_log(durability=durability)
     a, b = team(board, "a b")
@@ -109,6 +118,7 @@ def test_a_send_is_fsynced_unless_durability_is_process(open_log, log, durabilit
         eventually(lambda: logged(log)[-1] == "ack")
 
 
+@pytest.mark.sqlite_only
 def test_a_handlers_reply_is_fsynced_in_one_record_with_its_ack(open_log, log):
     board, gate = open_log(), Gate("done")
     board.join("b", on_message=gate)
@@ -123,6 +133,7 @@ def test_a_handlers_reply_is_fsynced_in_one_record_with_its_ack(open_log, log):
     assert inserts == ["FULL"]
 
 
+@pytest.mark.sqlite_only  # where processes share a log, they do wait
 def test_reads_and_acks_wait_for_no_commit_and_are_logged_with_no_further_call(open_log, log):
     a, b = team(open_log(), "a b")
     a.send("b", "hello")
@@ -160,11 +171,12 @@ def test_every_send_that_races_with_close_is_logged_or_raises(open_log, log):
     assert sorted(m.id for m in open_log().join("sink").inbox()) == sorted(confirmed)
 
 
-def test_async_senders_share_commits_and_never_block_their_loop(log):
+def test_async_senders_share_commits_and_never_block_their_loop(log, store):
     async def main():
         async with AsyncRuntime(log=log) as board:
             a, b = await board.join("a"), await board.join("b")
-            inserts, before = watch_inserts(board), decided(board)
+            commits, before = watch_commits(board), decided(board)
+            inserts = None if store == "postgres" else watch_inserts(board)
             with commits_held(log):
                 sends = [asyncio.create_task(a.send("b", str(n))) for n in range(50)]
                 while decided(board) < before + 50:
@@ -172,8 +184,8 @@ def test_async_senders_share_commits_and_never_block_their_loop(log):
                 assert not any(send.done() for send in sends)
             assert all(outcome.ok for outcome in await asyncio.gather(*sends))
             assert logged(log).count("send") == 50
-            assert set(inserts) == {"FULL"}
-            assert len(inserts) <= 2
+            assert inserts is None or set(inserts) == {"FULL"}
+            assert len(commits) <= 2
             await b.ack(*await b.inbox(limit=48))
         async with AsyncRuntime(log=log) as board:
             return await (await board.join("b")).inbox()
@@ -206,6 +218,7 @@ def test_a_send_cancelled_during_its_commit_is_still_made_once(log):
     assert len(asyncio.run(main())) == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_failed_commit_stops_the_runtime_and_shows_its_command_to_nobody(open_log):
     board, handled = open_log(), []
     a, b = team(board, "a b")
@@ -228,6 +241,7 @@ def test_a_failed_commit_stops_the_runtime_and_shows_its_command_to_nobody(open_
     assert not board.join("a").send("#team", BIG, key="k").repeated
 
 
+@pytest.mark.sqlite_only
 def test_all_who_share_a_failed_commit_get_the_error(log):
     async def main():
         async with AsyncRuntime(log=log) as board:
@@ -240,6 +254,7 @@ def test_all_who_share_a_failed_commit_get_the_error(log):
     assert "send" not in logged(log)
 
 
+@pytest.mark.sqlite_only
 def test_close_raises_for_a_failed_commit_that_no_caller_has_heard_of(open_log):
     board, gate = open_log(), Gate(BIG)
     board.join("b", on_message=gate)
@@ -253,6 +268,7 @@ def test_close_raises_for_a_failed_commit_that_no_caller_has_heard_of(open_log):
 
 
 @pytest.mark.parametrize("size", [100_000, 333_333])
+@pytest.mark.sqlite_only
 def test_an_io_error_keeps_exactly_the_confirmed_sends(open_log, log, size):
     program = """
         import itertools, resource, sys

@@ -10,6 +10,8 @@ from mailroom import bodies, team
 
 from callboard import BadArgument, ConfigError, LogError, Runtime, read_log
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def closed_log(open_log, log):

@@ -13,6 +13,7 @@ import callboard
 from callboard import LogError, Runtime
 from callboard.server.project.home import Home
 
+pytestmark = pytest.mark.sqlite_only
 # It runs each line that it is given.
 WRITER = """
     import fcntl, os, pathlib, subprocess, sys, threading, warnings

@@ -18,11 +18,11 @@ CATALOG = {
 
 
 @pytest.fixture(params=["snapshot", "records", "crash"])
-def reopen(request, open_log, log, tmp_path):
+def reopen(request, open_log, log, new_log):
     def reopen(board, config=None):
         if request.param == "crash":
             board.join("latecomer").leave()  # a commit, for earlier reads and acks to ride
-            return open_log(config, path=back_up(log, tmp_path / "crashed.db"))
+            return open_log(config, path=back_up(log, new_log("crashed.db")))
         board.close()
         assert sql(log, "SELECT n FROM snapshots") == sql(log, "SELECT max(n) FROM records")
         if request.param == "records":
@@ -212,7 +212,7 @@ def test_time_does_not_go_back_across_a_restart(open_log, reopen, clock):
 
 
 def test_opening_after_a_crash_reads_only_the_end_of_a_long_history(
-    open_log, log, tmp_path, monkeypatch
+    open_log, log, new_log, monkeypatch
 ):
     monkeypatch.setattr(committer, "_FEWEST_EVENTS_PER_SNAPSHOT", 10_000)
     board = open_log({"limits": {"rate_per_minute": None, "remember": 50}}, durability="process")
@@ -223,7 +223,7 @@ def test_opening_after_a_crash_reads_only_the_end_of_a_long_history(
             for session in others:
                 session.ack(*session.inbox())
     a.send("b", "last")
-    copy = back_up(log, tmp_path / "crashed.db")
+    copy = back_up(log, new_log("crashed.db"))
     sql(copy, "UPDATE records SET entry = 'unreadable' WHERE n < 1500")
     recovered = open_log(path=copy)
     assert recovered.usage() == board.usage()

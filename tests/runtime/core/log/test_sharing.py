@@ -11,6 +11,7 @@ from mailroom import bodies, team
 import callboard
 from callboard import LogError, Runtime, events
 
+pytestmark = pytest.mark.sqlite_only
 HOLD = """
     import sys
     from callboard import Runtime

@@ -60,6 +60,7 @@ PROGRAM = f"""
 """
 
 
+@pytest.mark.sqlite_only  # in PostgreSQL, each life would wait seconds to take over
 @pytest.mark.parametrize(("seed", "durability"), [(1, "disk"), (2, "disk"), (3, "process")])
 def test_sigkill_loses_doubles_and_splits_nothing(log, seed, durability):
     dice = random.Random(seed)

@@ -222,8 +222,8 @@ def test_closing_a_session_ends_its_ask_and_the_reply_waits_for_the_next(board, 
     assert bodies(board.join("lead").inbox()) == ["done"]
 
 
-def test_handlers_waiting_in_ask_never_starve_the_pool():
-    with Runtime(workers=1) as board:
+def test_handlers_waiting_in_ask_never_starve_the_pool(optional_log):
+    with Runtime(log=optional_log(), workers=1) as board:
         for n in range(10):
             board.join(f"s{n}", on_message=lambda s, m, n=n: s.ask(f"s{n + 1}", m.body).body)
         board.join("s10", on_message=echo)

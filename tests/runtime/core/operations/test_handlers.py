@@ -191,9 +191,9 @@ def test_the_operator_can_retry_a_dead_letter(board, lead):
     assert (lead.inbox()[-1].body, board.dead_letters()) == ("DONE", [])
 
 
-def test_a_timed_out_handler_is_dead_lettered_and_frees_its_worker(clock, gate):
+def test_a_timed_out_handler_is_dead_lettered_and_frees_its_worker(clock, gate, optional_log):
     gate.reply = "late"
-    with Runtime(clock=clock, workers=1) as board:
+    with Runtime(log=optional_log(), clock=clock, workers=1) as board:
         lead = board.join("lead")
         board.join(
             "worker",
@@ -219,8 +219,8 @@ def test_each_message_has_its_own_timeout(board, lead, clock):
     assert (board.dead_letters(), waiting(board)["worker"]) == ([], 0)
 
 
-def test_workers_bounds_the_handlers_running_and_a_backlog_starves_nobody(gate):
-    with Runtime(workers=1) as board:
+def test_workers_bounds_the_handlers_running_and_a_backlog_starves_nobody(gate, optional_log):
+    with Runtime(log=optional_log(), workers=1) as board:
         lead = board.join("lead")
         board.join("busy", on_message=gate)
         board.join("other", on_message=gate)

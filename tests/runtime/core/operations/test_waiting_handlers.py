@@ -80,14 +80,14 @@ def test_a_handler_that_retries_later_is_no_person(through):
     assert run_scenario(scenario, handlers={"boss": through("worker"), "worker": worker}).ok
 
 
-def test_settle_waits_for_a_model_call_beside_an_ask():
+def test_settle_waits_for_a_model_call_beside_an_ask(optional_log):
     async def main():
         release = asyncio.Event()
 
         async def worker(session, message):
             await asyncio.gather(session.once("model", release.wait), session.ask("operator", "?"))
 
-        async with AsyncRuntime() as board:
+        async with AsyncRuntime(log=optional_log()) as board:
             await board.join("worker", on_message=worker)
             await board.operator.send("worker", "go")
             assert await board.operator.inbox(wait=PATIENCE)
@@ -104,18 +104,18 @@ def test_allow_waiting_is_a_flag(board):
         board.settle(allow_waiting="no")
 
 
-def test_close_does_not_wait_for_the_operator_and_keeps_the_mail(tmp_path):
-    board = Runtime(log=tmp_path / "log")
+def test_close_does_not_wait_for_the_operator_and_keeps_the_mail(new_log):
+    board = Runtime(log=(log := new_log()))
     board.join("worker", on_message=asks("operator"))
     job = board.operator.start("worker", "go")
     board.close(1e6)
-    with Runtime(log=tmp_path / "log") as board:
+    with Runtime(log=log) as board:
         board.join("worker", on_message=asks("operator"))
         answer(board.operator)
         assert board.job(job.id).result(PATIENCE).body == "yes"
 
 
-def test_close_waits_for_a_task_that_answers_for_the_operator():
+def test_close_waits_for_a_task_that_answers_for_the_operator(optional_log):
     answers = []
 
     async def worker(session, message):
@@ -126,7 +126,7 @@ def test_close_waits_for_a_task_that_answers_for_the_operator():
         await operator.send("worker", "yes", reply_to=question)
 
     async def main():
-        async with AsyncRuntime() as board:
+        async with AsyncRuntime(log=optional_log()) as board:
             attending = asyncio.create_task(attend(board.operator))
             await board.join("worker", on_message=worker)
             await board.operator.send("worker", "go")
