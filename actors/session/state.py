@@ -63,13 +63,13 @@ class SessionState:
     def _joined(self, event: ev.Joined) -> None:
         self.own_inbound = event.inbound or self.own_inbound
         self.default_budget = event.default_budget
+        for entry in self.mailbox:  # also beside another process, which may have died unnoticed
+            entry.redelivered |= entry.seen
         if event.beside:
             return
         self.online, self.changed_at = True, event.at
         self.mailbox.running.clear()
         self.mailbox.reserved.clear()
-        for entry in self.mailbox:
-            entry.redelivered |= entry.seen
 
     @applies(ev.Closed)
     def _closed(self, event: ev.Closed) -> None:

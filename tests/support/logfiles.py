@@ -119,5 +119,5 @@ def run_to_end(source, *arguments):
         output, _ = child.communicate(timeout=3 * PATIENCE)
     for url in (each for each in arguments if str(each).startswith("postgresql://")):
         # A killed process keeps its place for a while. The next one is spared that wait.
-        sql(url, "UPDATE callboard SET active = NULL; DELETE FROM processes")
+        sql(url, "UPDATE callboard SET active = NULL")
     return child.returncode, output.splitlines()
