@@ -112,7 +112,7 @@ def test_no_command_that_takes_a_log_is_left_out():
         for name, command in COMMANDS.items()
         if any(each.name in ("log", "logs") for each in command.params)
     }
-    tested_apart = {"copy", "run", "serve", "mcp", "codex-mcp", "up"}
+    tested_apart = {"copy", "run", "serve", "mcp", "codex-mcp", "up", "token"}
     assert takers - tested_apart == {line.split()[0] for line in READERS}
 
 
