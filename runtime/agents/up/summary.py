@@ -1,5 +1,6 @@
 """The last lines of `up --task`: what came of the job, and the command to run next."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -56,6 +57,6 @@ def _branch(ending: Ending, merge: Sequence[str]) -> Iterator[str]:
             "warning: some work is not on the branch, and was not tested, as after a turn that "
             "failed. The job was concluded without it, so check that nothing is missing."
         )
-    is_empty = ending.diffstat and len(ending.diffstat.splitlines()) == len(ending.not_merged)
+    is_empty = ending.diffstat and not re.search(r"\d files? changed|Cannot read", ending.diffstat)
     if is_done and not is_empty:
         yield f"To merge it: {shlex.join(merge)}"

@@ -117,6 +117,9 @@ class Branch:
         if self.tip() != self.base and not is_in_use:
             self.follow_head()
 
+    def is_behind(self) -> bool:
+        return not self.objects.contains(self.tip(), self.repository.head())
+
     def withheld(self, commit: str) -> dict[str, str]:
         return self._withheld(self.base, commit)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from .left_out import LeftOut, fingerprint, without_litter
+from .left_out import LeftOut, fingerprint, is_made_by_a_tool, without_litter
 from .link import Link, delete
 from .objects import SUBMODULE, Entry, Objects, fields, joined, short_hash
 
@@ -67,6 +67,18 @@ class Files:
         for inner in (each.differences() for _, _, each in self._submodules() if each):
             made, changed = made | inner.made, changed | inner.changed
         return LeftOut(frozenset(made), changed)
+
+    def ignored(self, left_out: LeftOut) -> list[str]:
+        """The files that git ignores, and that may be work. Paths are from the worktree's top."""
+        listed = fields(self._git("ls-files", "-z", "--others", "--ignored", "--exclude-standard"))
+        new = [path for path in listed if not left_out.covers(self._prefix + path)]
+        found = [
+            self._prefix + path
+            for path in without_litter(self._folder, new)
+            if not (is_made_by_a_tool(path) or left_out.is_copy(self._folder / path))
+        ]
+        inners = (inner for _, _, inner in self._submodules() if inner)
+        return found + [path for inner in inners for path in inner.ignored(left_out)]
 
     def missing_submodules(self) -> Iterator[str]:
         """Those that the user's checkout cannot supply. No commit can hold what is put in them."""

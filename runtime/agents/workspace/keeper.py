@@ -268,7 +268,11 @@ def _wind_up(branch: Branch, remove: bool) -> Changes:
             remarks.append(f"{NOT_REMOVED}{worktree.top} ({error})")
     remarks += [f"{NOT_MERGED}{ref}" for ref in branch.unmerged()]
     remarks += [f"{NOT_COMMITTED}{path}" for path in branch.folder.glob("*.kept-*")]
+    remarks += [f"Ignored by git, and kept: {path}" for path in branch.folder.glob("*.ignored-*")]
     changes = branch.changes()
+    with suppress(CallboardError):  # the checkout may be on a branch with no commit
+        if changes.commit and branch.is_behind():
+            remarks.append("Your checkout has commits that this lacks: test again after a merge.")
     if remove:
         branch.tidy()
     return evolve(changes, diffstat="\n".join(filter(None, (changes.diffstat, *remarks))))

@@ -1,6 +1,7 @@
 """The files of a worktree that are nobody's work, and so are never committed."""
 
 import os
+import re
 import stat
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
@@ -13,6 +14,10 @@ _TOOL_FOLDER_SIGNS = (
     *("pyvenv.cfg", "CACHEDIR.TAG"),
     # A node_modules with none of these may be a test's fixture.
     *(".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"),
+)
+_TOOL_OUTPUT = re.compile(
+    r"(^|/)(node_modules|coverage|htmlcov|\.(coverage.*|hypothesis|tox|nox|next|\w*cache))(/|$)"
+    r"|\.(pyc|o|class|tsbuildinfo|DS_Store)$"
 )
 # A sandbox protects a path that does not exist by mounting an empty file there.
 _PLACEHOLDERS = frozenset((
@@ -52,6 +57,10 @@ def without_litter(folder: Path, new: list[str]) -> list[str]:
     return [
         path for path in new if not path.startswith(caches) and not _is_placeholder(folder, path)
     ]
+
+
+def is_made_by_a_tool(ignored: str) -> bool:
+    return bool(_TOOL_OUTPUT.search(ignored))
 
 
 def fingerprint(path: Path) -> str:

@@ -121,6 +121,10 @@ class Worktree:
                 is_used = folder.resolve() == folder and folder.is_dir() and any(folder.iterdir())
                 if is_used and not state.left_out.is_as_setup_left_it(path, folder):
                     self._move_aside(folder)
+            aside = self.branch.folder / f"{self.name}.ignored-{secrets.token_hex(4)}"
+            for path in self._files.ignored(state.left_out):
+                (aside / path).parent.mkdir(parents=True, exist_ok=True)
+                (self.top / path).rename(aside / path)
         self._store(_State(state.at))
         self._files.remove()
         self._state_file.unlink()

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir, suppress
+from pathlib import Path
 from threading import Barrier, Event
 
 import pytest
@@ -83,6 +84,21 @@ def test_a_job_that_changed_nothing_runs_no_test(repo):
         assert "changed nothing" in team.watch.wait(events.TestsEnded).detail
 
 
+def test_work_that_git_ignores_is_kept_and_what_tools_made_is_not(repo):
+    def coder(folder, prompt):
+        (folder / "out").mkdir()
+        write(folder, **{"out/report.md": "findings", "out/a.pyc": "x", ".coverage": "x"})
+
+    write(repo, **{".gitignore": "out\n.coverage\nmade\n"})
+    git(repo, "add", "."), git(repo, "commit", "-m", "Ignore")
+    with chdir(repo), Coders(repo, setup="touch made") as team:
+        team.add("coder", coder)
+        diffstat = team.closed(team.run("coder")).diffstat
+    kept = Path(diffstat.removeprefix("Ignored by git, and kept: "))
+    assert [(p.name, p.read_text()) for p in kept.rglob("*.*")] == [("report.md", "findings")]
+    assert os.listdir(kept) == ["out"]
+
+
 def test_two_jobs_run_at_once_and_share_nothing(repo):
     def coder(folder, prompt):
         write(folder, **{said(prompt): "x"})
@@ -113,7 +129,9 @@ def test_a_branch_starts_where_head_was_as_its_job_started(repo):
         go_on.set()
         job.result(PATIENCE)
         assert (team.files(job), len(coder.runs)) == ({"src/app.py", "one", "two"}, 1)
-        assert "later" in team.files(team.run("coder"))
+        assert "test again after a merge" in team.closed(job).diffstat
+        assert "later" in team.files(next_job := team.run("coder"))
+        assert "test again" not in team.closed(next_job).diffstat
 
 
 def test_a_retry_and_a_follow_up_have_the_branch_and_the_conversation(repo):
