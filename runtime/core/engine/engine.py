@@ -43,6 +43,7 @@ class Engine:
         self.sharing: Sharing | None = None
         self.active = True  # it decides commands; if not, it is a standby
         self.in_handler: Callable[[], bool] = lambda: False  # of the caller
+        self.is_replaced: Callable[[], bool] = lambda: False  # a handler, by another process's
         self.lock = threading.RLock()
         self.now = view.at
         self.stopped = False
@@ -163,8 +164,8 @@ class Engine:
 
     def _once_committed(self, value: _T, undo: Callable[[_T], object] | None) -> Operation[_T]:
         try:
-            if self.journal:
-                yield from self.committed()
+            if self.journal or self.sharing:
+                yield from self.confirmed()
         except BaseException:
             if undo:
                 with self.lock:
@@ -184,7 +185,7 @@ class Engine:
         if self.sharing and not self.in_handler():
             yield from self.sharing.calls.flush()
         else:
-            yield from self.committed()
+            yield from self.confirmed()
 
     def read(self, look: Callable[[], _T]) -> Operation[_T]:
         """What `look` finds under the lock, on a board with all that was confirmed before.
@@ -196,7 +197,7 @@ class Engine:
         with self.lock:
             self.catch_up()
             found = look()
-        yield from self.committed()
+        yield from self.confirmed()
         return found
 
     def still_holds(self, condition: Callable[[], object]) -> Operation[bool]:
@@ -239,6 +240,12 @@ class Engine:
                     yield from self.until_sure()
                     return False
         return True
+
+    def confirmed(self) -> Operation[None]:
+        """Like `committed`, before a result is given. A handler is halted if that may be lost."""
+        yield from self.committed()
+        if self.sharing and self.is_replaced():
+            raise Halted(Reason.INTERRUPTED, TAKEN_OVER)
 
     def commit(self) -> None:
         """Like `committed`, but it blocks this thread."""

@@ -125,8 +125,8 @@ class LiveBoard:
         return self._once_committed(outcome)
 
     def _once_committed(self, outcome: Outcome) -> Operation[Outcome]:
-        if self.engine.journal:
-            yield from self.engine.committed()
+        if self.engine.journal or self.engine.sharing:
+            yield from self.engine.confirmed()
         return outcome
 
     def calling_handler(self) -> str | None:

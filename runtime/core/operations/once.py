@@ -130,7 +130,7 @@ def canonical(name: str, args: tuple[Any, ...]) -> str:
 def recorded(live: LiveBoard, alias: str, id: str, use: str) -> Operation[Any]:
     with live.engine.lock:
         kept = live.engine.view.step_result(alias, id, use)
-    yield from live.engine.committed()
+    yield from live.engine.confirmed()
     if kept and not kept.record:
         return kept.value
     if kept is None or live.log is None:
@@ -179,7 +179,7 @@ class _Step:
         finally:
             self._let_go()
             inside_once.set(outer)
-        yield from self._engine.committed()
+        yield from self._engine.confirmed()
         return json.loads(made)  # the same as a later hand-over would get
 
     def _on_thread(self, function: Callable[..., Any], args: tuple[Any, ...]) -> str | _Unfinished:

@@ -12,8 +12,10 @@ from callboard.core.engine.engine import TAKEN_OVER
 
 from .joining import JoinAware
 from .live_board import LiveBoard
-from .live_session import SessionHandle
+from .live_session import SessionHandle, handling_in
 from .session import SessionOperations
+
+_REPLACED = Refusal(Reason.INTERRUPTED, TAKEN_OVER)
 
 
 class Roles:
@@ -21,6 +23,11 @@ class Roles:
 
     def __init__(self, live: LiveBoard) -> None:
         self._live = live
+        live.engine.is_replaced = self._is_replaced
+
+    def _is_replaced(self) -> bool:
+        call = handling_in(self._live.engine)
+        return call is not None and call.ended_job is _REPLACED
 
     def take_over(self, staying: tuple[str, ...], pruned: int) -> None:
         """The config and the tools come first, so that no handler starts without them."""
@@ -52,7 +59,7 @@ class Roles:
     def step_down(self) -> None:
         live = self._live
         live.network.note_role()
-        live.handlers.halt_all(Refusal(Reason.INTERRUPTED, TAKEN_OVER))
+        live.handlers.halt_all(_REPLACED)
         for handle in live.handles.values():
             handle.stands_by = handle.handler is not None
             for id, ask in list(handle.asks.items()):

@@ -279,7 +279,8 @@ class SharedLog:
             return
         while not self._follow():
             pass
-        seat.take_back_calls()
+        if not seat.take_back_calls(term):
+            return
         seat.listen(as_active=True)
         reader = self._reader()
         pruned, snapshot_at = reader.span()[0], reader.snapshot_number()

@@ -50,6 +50,13 @@ WHERE active IS NULL OR active = %(id)s
     OR (active = %(replaced)s AND extract(epoch FROM now() - seen) >= %(silent)s)
 RETURNING term, pg_notify(%(to_active)s, %(roll_call)s)
 """
+# It waits for the disk as a commit does, or a crash of the server could bring the calls back.
+_TAKE_BACK_CALLS = """
+WITH still_active AS (
+    UPDATE callboard SET seen = now() WHERE active = %(id)s AND term = %(term)s RETURNING term
+), taken AS (DELETE FROM calls USING still_active WHERE process = %(id)s)
+SELECT set_config('synchronous_commit', NULL, true) FROM still_active
+"""
 _RESIGN = """
 UPDATE callboard SET active = NULL WHERE active = %(id)s
 RETURNING pg_notify(%(to_standbys)s, %(roll_call)s)
@@ -231,8 +238,9 @@ class Seat:
         last = after + sum(not serial for serial, *_ in rows)
         return [row for row in rows if row[1] <= last]
 
-    def take_back_calls(self) -> None:
-        self._run("DELETE FROM calls WHERE process = %(id)s")
+    def take_back_calls(self, term: int) -> bool:
+        """False if the term is over already: the next process may have answered them."""
+        return bool(self._run(_TAKE_BACK_CALLS, term=term))
 
     def spoil(self, process: int, serial: int) -> None:
         """Take away a call's command, so that it is answered without being tried again."""

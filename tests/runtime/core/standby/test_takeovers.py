@@ -7,7 +7,7 @@ import pytest
 from databases import Postgres
 from hosting import PATIENCE, Background, Gate, Watch, eventually
 
-from callboard import AskFailed, LogError, Runtime, events, read_log, replay
+from callboard import AskFailed, Halted, LogError, Runtime, events, read_log, replay
 from callboard.actors.board import Board
 from callboard.api.runtime import board_operations_of
 from callboard.core.standby import calls, election, shared_log
@@ -325,3 +325,42 @@ def test_processes_follow_a_log_that_has_lost_its_end(processes):
     assert other.operator.start("worker", "later").result(PATIENCE).body == "LATER"
     assert one.jobs() == other.jobs()
     assert len(one.jobs()) == 3
+
+
+@pytest.mark.parametrize("work", ["step", "send"])
+def test_a_replaced_handler_is_never_given_a_result_that_was_lost(processes, work):
+    old, proxy = processes.behind_proxy()
+    new, given = processes.open(), []
+    new.join("clerk")
+
+    def lose_the_commit(session, message):
+        proxy.cut(refuse=True)
+        try:
+            given.append(session.once("s", str) if work == "step" else session.send("clerk", "x"))
+        except Halted as halted:
+            given.append(halted.reason)
+
+    old.join("worker", on_message=lose_the_commit)
+    new.join("worker", on_message=upper)
+    assert new.operator.start("worker", "job").result(PATIENCE).body == "JOB"
+    proxy.restore()
+    assert eventually(lambda: given) == ["interrupted"]
+
+
+def test_a_call_is_made_once_if_its_process_is_replaced_as_it_takes_over(processes, monkeypatch):
+    (old, proxy), slow = processes.behind_proxy(), processes.open()
+    for board in (old, slow):
+        board.join("worker", on_message=upper)
+    seat, gate = board_operations_of(slow).engine.sharing._seat, Gate()
+    take_back = seat.take_back_calls
+    seat.take_back_calls = lambda term: gate(None, None) or take_back(term)
+    proxy.cut(refuse=True)
+    starting = Background(slow.operator.start, "worker", "job")
+    gate.entered()
+    with monkeypatch.context() as patch:
+        patch.setattr(election, "FROZEN_SECONDS", election.DEAD_SECONDS)
+        proxy.restore()
+        eventually(lambda: bodies_sent(processes.url))
+    gate.open()
+    assert starting.outcome().result(PATIENCE).body == "JOB"
+    assert len(slow.jobs()) == 1
