@@ -7,6 +7,12 @@ Nobody has to sign in, so keep it on loopback.
     pip install fastapi uvicorn
     uvicorn service:app --app-dir scripts/examples
 
+With its log in PostgreSQL, it can have several workers, and be deployed with no downtime:
+
+    SERVICE_LOG=postgresql://app@db/app uvicorn service:app --app-dir scripts/examples --workers 3
+
+Either way:
+
     curl localhost:8000/jobs --json '{"task": "announce version 2", "budget": 0.5}'
     curl localhost:8000/jobs/ID
     curl -X POST localhost:8000/jobs/ID/approve
@@ -14,6 +20,7 @@ Nobody has to sign in, so keep it on loopback.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -78,7 +85,7 @@ async def reviewer(session: AsyncSession, message: Message) -> str:
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     global board
-    async with AsyncRuntime(log="service.db") as board:
+    async with AsyncRuntime(log=os.environ.get("SERVICE_LOG", "service.db")) as board:
         for alias in REVIEWERS:
             await board.join(alias, on_message=reviewer, concurrency=16)
         # A job that awaits approval takes one of the lead's places.
