@@ -29,10 +29,12 @@ class Roles:
         call = handling_in(self._live.engine)
         return call is not None and call.ended_job is _REPLACED
 
-    def take_over(self, staying: tuple[str, ...], pruned: int) -> None:
+    def note_pruned(self, n: int) -> None:
+        self._live.pruned = n
+
+    def take_over(self, staying: tuple[str, ...]) -> None:
         """The config and the tools come first, so that no handler starts without them."""
         live = self._live
-        live.pruned = pruned
         live.begin_run(staying)
         live.tools.take_over()
         live.network.note_role()

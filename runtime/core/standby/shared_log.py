@@ -37,7 +37,10 @@ from .calls import Calls
 class Roles(Protocol):
     """What a change of role means for sessions and handlers. Each is called under the lock."""
 
-    def take_over(self, staying: tuple[str, ...], pruned: int) -> None: ...
+    def note_pruned(self, n: int) -> None:
+        """In either role, since a retry says which results the log still has."""
+
+    def take_over(self, staying: tuple[str, ...]) -> None: ...
 
     def step_down(self) -> None:
         """Halt every handler."""
@@ -82,6 +85,7 @@ class SharedLog:
     def start(self, engine: Engine, roles: Roles) -> None:
         """If nobody is active, this process is by the time that it returns."""
         self._engine, self._roles, self._followed = engine, roles, engine.view.n
+        roles.note_pruned(self._reader().span()[0])
         self.calls = Calls(engine, str(self._database), self._bell.ring)
         engine.sharing, engine.active = self, False
         engine.on_stop.append(self._bell.ring)
@@ -268,6 +272,7 @@ class SharedLog:
                 engine.journal = self._writer = None
                 self._roles.roll_back(kept)
                 self.calls.roll_back()
+            self._roles.note_pruned(pruned)
             self._followed, self._must_check_log = max(kept, pruned), False
 
     def _take_over(self, replaced: int | None, silence: float) -> None:
@@ -282,8 +287,7 @@ class SharedLog:
         if not seat.take_back_calls(term):
             return
         seat.listen(as_active=True)
-        reader = self._reader()
-        pruned, snapshot_at = reader.span()[0], reader.snapshot_number()
+        snapshot_at = self._reader().snapshot_number()
         self._roll = seat.beat(has_handlers=self._is_offered, term=term)
         with engine.lock:
             engine.check()
@@ -299,7 +303,7 @@ class SharedLog:
             engine.resume_clock()
             self._served.clear()
             self.calls.take_back()
-            self._roles.take_over((self.process, *self.others()), pruned)
+            self._roles.take_over((self.process, *self.others()))
             journal.commit_all_soon()
         logger.info("became_active", term=term)
 

@@ -16,6 +16,7 @@ from callboard import (
     Views,
     events,
 )
+from callboard.actors.router import steps
 
 
 def upper(session, message):
@@ -79,6 +80,23 @@ def test_outcomes_and_errors_are_those_of_the_active_process(pair):
         standby.cancel("m999")
     with pytest.raises(AskFailed, match="nobody"):
         standby.operator.ask("nobody", "hello")
+
+
+def test_a_standby_retries_a_job_whose_result_only_the_log_has(pair, monkeypatch):
+    monkeypatch.setattr(steps, "MOST_SHELVED_BYTES", 1500)
+    (active, standby), made = pair, []
+
+    def lead(session, message):
+        text = session.once("read", lambda: made.append(message.body) or message.body * 1000)
+        if not message.redelivered:
+            raise ConnectionError
+        return text[:3]
+
+    active.join("lead", on_message=lead)
+    first, _ = (standby.operator.start("lead", letter) for letter in "ab")
+    standby.settle(PATIENCE)
+    first.retry()
+    assert (first.result(PATIENCE).body, made) == ("aaa", ["a", "b"])
 
 
 def test_a_standby_asks_one_and_all(pair):
