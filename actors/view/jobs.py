@@ -112,16 +112,18 @@ class JobsView(BaseView):
         return self._router.jobs.unfinished(id) is not None
 
     def job_is_settled(self, id: str) -> bool:
-        """It has its answer, or is not running."""
-        running = self._router.jobs.running.get(id)
-        return running is None or running.answer is not None
+        """It has its answer and any branch of its own is tested, or it is not running."""
+        jobs = self._router.jobs
+        running = jobs.running.get(id)
+        return running is None or (running.answer is not None and not jobs.awaits_tests(id))
 
     def job_result(self, id: str) -> KeptReply | Refusal | None:
         """Its answer, or why it has none. `None` while that is open, or if the job is unknown."""
         running, ended = self._router.jobs.running.get(id), self._router.jobs.ended.get(id)
-        if running and running.answer:
+        stands = not self._router.jobs.awaits_tests(id)  # an answer about untested work does not
+        if running and running.answer and stands:
             return KeptReply(running.answer.message.id, handed_out(running.answer.message), 0)
-        if ended and ended.answer:
+        if ended and ended.answer and (stands or not ended.reason):
             return self._kept(ended.answer, ended.answer_record)
         return Refusal(Reason(ended.reason), ended.detail) if ended and ended.reason else None
 

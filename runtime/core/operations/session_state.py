@@ -21,15 +21,15 @@ class ReadOnlyState(MutableMapping[str, Any]):
         self._engine, self._alias = engine, alias
 
     def __getitem__(self, key: str) -> Any:
-        text = self._read(lambda: self._engine.view.state_text(self._alias, key)[0])
+        text = self._committed(lambda: self._engine.view.state_text(self._alias, key)[0])
         if text is None:
             raise KeyError(key)
         return json.loads(text)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._read(lambda: self._engine.view.state_keys(self._alias)))
+        return iter(self._committed(lambda: self._engine.view.state_keys(self._alias)))
 
-    def _read(self, look: Callable[[], _T]) -> _T:
+    def _committed(self, look: Callable[[], _T]) -> _T:
         """It blocks, even on an event loop, since a mapping cannot be awaited."""
         engine = self._engine
         if engine.is_forwarding() and not engine.stopped:

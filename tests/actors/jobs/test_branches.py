@@ -115,9 +115,12 @@ def test_a_childs_branch_holds_the_outermost_job_whatever_its_answer(board, prov
     board.join("lead", on_message=lead)
     job = board.operator.start("lead", "go")
     for _ in range(3):
-        assert job.status().state == "running"
+        board.settle(PATIENCE)
+        with pytest.raises(TimeoutError):
+            job.result(0)
         report(board, job, FAILED)
-    assert job.status().reason == "tests_failed"
+    with pytest.raises(JobFailed, match="tests_failed"):
+        job.result(0)
     job.retry()
     report(board, job, PASSED)
     assert (job.status().state, job.result(0).body) == ("done", "built")
