@@ -273,6 +273,15 @@ class Engine:
                 with self.lock:
                     del signal[waiter], self._waiting[waiter]
 
+    def until_current(
+        self, ready: Callable[[], object], signal: Signal, deadline: Deadline
+    ) -> Operation[bool]:
+        """`until`, for a condition that another process may have undone unheard."""
+        while (yield from self.until(ready, signal, deadline)):
+            if not self.is_forwarding() or (yield from self.read(ready)):
+                return True
+        return False
+
     def sleep(self, seconds: float) -> Operation[None]:
         yield from self.until(lambda: False, Signal(), self.timers.after(seconds))
 

@@ -46,6 +46,9 @@ class Sharing(Protocol):
     def others(self) -> tuple[str, ...]:
         """The other processes that are on the board."""
 
+    def seconds_away(self) -> float:
+        """For about how long this process has had no connection to the database."""
+
     def begin_close(self, seconds: float | None) -> None:
         """Take over no more, and wait for a database that is away only this long."""
 

@@ -62,7 +62,7 @@ def _wait(
 ) -> Operation[bool]:
     handle, engine = session.handle, session.engine
     deadline = engine.timers.after(seconds)
-    return engine.until(lambda: handle.ending or find(session.alias), handle.mail, deadline)
+    return engine.until_current(lambda: handle.ending or find(session.alias), handle.mail, deadline)
 
 
 def read_page(
@@ -82,7 +82,9 @@ def read_page(
     def shown(mail: list[Mail], read: list[Message]) -> tuple[_T] | None:
         # A job with a spent budget ends as its mail is read, and that mail is withdrawn.
         is_whole = [each.id for each in read] == [each.message.id for each in mail]
-        is_there = all(view.find_mail(alias, each.message.id) for each in mail)
+        # After a change of roles, an id that was never committed may be another message's.
+        now = (view.find_mail(alias, each.message.id) for each in mail)
+        is_there = [each and each.letter for each in now] == [each.letter for each in mail]
         return (show(view, mail),) if is_whole and is_there else None
 
     def look(view: BoardView) -> tuple[_T] | None:
@@ -107,12 +109,12 @@ def acknowledge(
 ) -> Operation[int]:
     """Returns how many were removed."""
     engine, alias = session.engine, session.alias
-    if not engine.active:
-        yield from engine.read(lambda: None)  # another process may have handed out the mail
+    # Another process may have handed out the mail, or may give an uncommitted id to other mail.
+    chosen = (yield from query(session, choose)) if engine.is_forwarding() else None
     with engine.lock:
         session.handle.check()
         engine.catch_up()
-        letters = [mail.letter for mail in choose(engine.view)]
+        letters = [mail.letter for mail in (choose(engine.view) if chosen is None else chosen)]
         _keep_for_relay(session, letters)
         ids = tuple(letter.message.id for letter in letters)
         acking = engine.submit(

@@ -138,16 +138,21 @@ class LiveBoard:
         if self.ended_at_once:
             self.ended_at_once = {}
         if type(record.command) is cmd.Depart and record.command.process == self.engine.process:
-            self._come_back(record)
+            gone = (e.alias for e in record.events if isinstance(e, ev.Closed | ev.Detached))
+            self._come_back(set(gone))
             return
         for event in record.events:
             if react := _reacts.get(type(event)):
                 react(self, event)
         self.handlers.tell_watchers()
 
-    def _come_back(self, record: Record) -> None:
+    @_reacts(ev.Stopped, ev.Restarted)
+    def _run_ended(self, event: ev.Stopped | ev.Restarted) -> None:
+        if self.engine.sharing and self.engine.process not in event.staying:
+            self._come_back(set(self.handles))
+
+    def _come_back(self, given_up: set[str]) -> None:
         """This process was silent for so long that its sessions and asks were given up."""
-        given_up = {e.alias for e in record.events if isinstance(e, ev.Closed | ev.Detached)}
         for handle in filter(None, map(self.handles.get, sorted(given_up))):
             for id in list(handle.asks):
                 self.interrupt_ask(handle, id, _WAS_AWAY)

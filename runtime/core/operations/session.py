@@ -295,7 +295,7 @@ class SessionOperations:
                     handle.readers.add(caller())
         if wait != 0:
             self.live.forbid_in_handler("inbox(wait=...)", "return, and the next message will come")
-            yield from engine.until(
+            yield from engine.until_current(
                 lambda: handle.ending or engine.view.next_waking(self.alias),
                 handle.mail,
                 engine.timers.after(wait),

@@ -1,17 +1,34 @@
 """`session.state`: a handler's changes to it, and the read-only form that all other code gets."""
 
 import json
+import threading
+import time
 from collections.abc import Callable, Iterator, MutableMapping
+from functools import partial
 from typing import Any, TypeVar
 
-from callboard.actors.errors import BadArgument
+from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.jobs import StateChange
 from callboard.core.base import validation
+from callboard.core.engine.drivers.asyncio_loop import running_loop
 from callboard.core.engine.drivers.threads import drive
+from callboard.core.engine.effects import Request, Waiter
 from callboard.core.engine.engine import Engine
 
 _T = TypeVar("_T")
 _ABSENT = object()
+_LOOP_PATIENCE_SECONDS = 5.0  # of one absence of the database, however many reads meet it
+
+
+def _wait_briefly(until: float, waiter: Request) -> None:
+    assert isinstance(waiter, Waiter)
+    woken = threading.Event()
+    waiter.on_wake = woken.set
+    if not (waiter.woken or woken.wait(until - time.monotonic())):
+        raise LogError(
+            "the database is away, and waiting for `state` would hold up this event loop. To wait "
+            "for longer, read it in a thread: await asyncio.to_thread(dict, session.state)"
+        )
 
 
 class ReadOnlyState(MutableMapping[str, Any]):
@@ -33,7 +50,11 @@ class ReadOnlyState(MutableMapping[str, Any]):
         """It blocks, even on an event loop, since a mapping cannot be awaited."""
         engine = self._engine
         if engine.is_forwarding() and not engine.stopped:
-            return drive(engine.read(look))
+            assert engine.sharing
+            if not running_loop():
+                return drive(engine.read(look))
+            until = time.monotonic() + _LOOP_PATIENCE_SECONDS - engine.sharing.seconds_away()
+            return drive(engine.read(look), partial(_wait_briefly, until))
         with engine.lock:
             found = look()
         engine.commit()

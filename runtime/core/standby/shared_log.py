@@ -64,12 +64,12 @@ class SharedLog:
         except BaseException:
             self._bell.close()
             raise
-        self._connected_at = -inf  # of a connection that replaced another
+        self._connected_at = -inf  # since when it knows the server to have been there for all
         self._is_connected = True
         self._must_check_log = self._must_send_again = False
         self._roll = Roll(None, 0, False, {})
         self._next_beat = 0.0
-        self._has_handlers = self._is_offered = self._is_closing = False
+        self._has_handlers = self._is_offered = self._is_closing = self._has_started = False
         self._give_up_at = inf
         self._ended = threading.Event()
         # As a standby: the last record that the runtime was told of, and the answers it has had.
@@ -89,8 +89,11 @@ class SharedLog:
         self.calls = Calls(engine, str(self._database), self._bell.ring)
         engine.sharing, engine.active = self, False
         engine.on_stop.append(self._bell.ring)
+        self._connected_at = time.monotonic() - self._seat.server_age()
         self._step()
         engine.commit()
+        engine.check()
+        self._has_started = True
         start_own_thread(self._serve, "callboard-database")
 
     def discard(self) -> None:
@@ -115,6 +118,9 @@ class SharedLog:
     def others(self) -> tuple[str, ...]:
         ids = election.present(self._roll, time.monotonic() - self._connected_at)
         return tuple(sorted(map(_name_of, ids)))
+
+    def seconds_away(self) -> float:
+        return 0.0 if self._is_connected else max(0.0, time.monotonic() - self._next_beat)
 
     def begin_close(self, seconds: float | None) -> None:
         self._is_closing = True
@@ -314,7 +320,11 @@ class SharedLog:
         if not (seat.has_news and journal and writer):
             return
         seat.has_news = False
-        for process, serial, text in seat.open_calls():
+        calls = seat.open_calls()
+        if not {process for process, _, _ in calls} <= self._roll.others.keys():
+            # A close keeps the sessions and the asks only of the processes that it knows of.
+            self._roll = seat.beat(has_handlers=self._is_offered, term=None)
+        for process, serial, text in calls:
             if serial > self._served.get(process, 0):
                 self._served[process] = serial
                 with engine.lock:
@@ -340,13 +350,18 @@ class SharedLog:
 
     def _note_commit(self) -> None:
         if journal := self.calls.journal:
+            if self._is_connected:
+                self.calls.trouble = ""
             self.calls.note_commit()
             if journal.has_ended:
                 self._bell.ring()
 
-    def _may_retry(self) -> bool:
+    def _may_retry(self, error: DatabaseAway) -> bool:
+        if not self.calls.trouble:
+            logger.warning("database_away", why=str(error))
+        self.calls.trouble = str(error)
         has_failed = self._engine.stopped and not self._is_closing
-        return not has_failed and time.monotonic() < self._give_up_at
+        return self._has_started and not has_failed and time.monotonic() < self._give_up_at
 
     def _strike_off_absent(self) -> None:
         engine, others = self._engine, self.others()

@@ -206,6 +206,11 @@ class Seat:
         others = {row[3]: Process(*row[3:]) for row in rows if row[3] is not None}
         return Roll(rows[0][0], rows[0][1], rows[0][2], others)
 
+    def server_age(self) -> float:
+        """The seconds since the server started."""
+        ((age,),) = self._run("SELECT extract(epoch FROM now() - pg_postmaster_start_time())")
+        return float(age)
+
     def call_roll(self) -> None:
         """Have the active process look at once at what `beat` has written."""
         self._run("SELECT pg_notify(%(to_active)s, %(roll_call)s)")

@@ -52,7 +52,12 @@ class TermWriter:
     """It has a connection of its own, and tries again for as long as `may_retry` says."""
 
     def __init__(
-        self, database: Database, id: int, term: int, last: int, may_retry: Callable[[], bool]
+        self,
+        database: Database,
+        id: int,
+        term: int,
+        last: int,
+        may_retry: Callable[[DatabaseAway], bool],
     ) -> None:
         self.term = term
         self.answers: deque[Answer] = deque()  # each is committed along with its record
@@ -90,11 +95,11 @@ class TermWriter:
             # An earlier attempt may have been committed, and only its reply lost.
             if done or (rows and tables.read(_HAS_RECORD, *rows[-1])):
                 return True
-        except DatabaseAway:
+        except DatabaseAway as error:
             self.close()
             if was_connected:
                 return self._attempt(values, rows)
-            if self._may_retry():
+            if self._may_retry(error):
                 return False
             raise
         raise Replaced(f"another process has taken over {self._database}")
