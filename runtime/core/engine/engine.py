@@ -92,6 +92,7 @@ class Engine:
             self.journal = None
         if self.sharing:
             never_finalize(self.sharing)
+            self.sharing.disown()
             self.sharing = None
 
     def check(self) -> None:

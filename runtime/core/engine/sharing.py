@@ -52,5 +52,8 @@ class Sharing(Protocol):
     def begin_close(self, seconds: float | None) -> None:
         """Take over no more, and wait for a database that is away only this long."""
 
+    def disown(self) -> None:
+        """In a forked child, whose copy of the connection would make a dead parent look alive."""
+
     def wait_closed(self) -> None:
         """Once the engine has stopped: block until its last commit, and its leaving the board."""

@@ -263,6 +263,8 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         except RuntimeStopped:
             pass
         except BaseException:
+            if engine.sharing:  # what follows blocks, even on an event loop
+                engine.sharing.begin_close(0)
             self._stop()
             self._close_log()
             raise

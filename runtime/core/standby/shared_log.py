@@ -127,6 +127,9 @@ class SharedLog:
         self._give_up_at = time.monotonic() + (PATIENCE_SECONDS if seconds is None else seconds)
         self._bell.ring()
 
+    def disown(self) -> None:
+        self._seat.disown()
+
     def wait_closed(self) -> None:
         seconds = max(0.0, self._give_up_at - time.monotonic()) + PATIENCE_SECONDS
         if not self._ended.wait(seconds):

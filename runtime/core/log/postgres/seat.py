@@ -13,6 +13,7 @@ transaction as the records, so a command is decided once, whichever of them dies
 Every write is a single statement, so a frozen process holds no row's lock.
 """
 
+import os
 import selectors
 import socket
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,8 @@ from contextlib import suppress
 from typing import Any
 
 from attrs import frozen
+
+from callboard.actors.errors import LogError
 
 from ..location import Database
 from ..rows import Row
@@ -255,6 +258,11 @@ class Seat:
     def open_calls(self) -> list[tuple[int, int, str | None]]:
         """The process, serial number and command of each call that has no answer yet."""
         return self._run(_OPEN_CALLS)
+
+    def disown(self) -> None:
+        """Let go of the socket, and tell the server nothing: it is the parent's too."""
+        with suppress(LogError), as_log_error(self._database, "use"), open(os.devnull) as null:
+            os.dup2(null.fileno(), self.tables.connection.fileno(), inheritable=False)
 
     def close(self) -> None:
         self._selector.close()

@@ -1,6 +1,8 @@
 """Who counts as being on the board, for a process that is new, behind, or has been away."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -173,3 +175,49 @@ def test_a_page_of_mail_never_shows_a_lost_message_whose_id_was_used_again(
     assert new.operator.send("reader", "kept").id == lost[0]
     proxy.restore()
     assert [each.message.body for each in reading.outcome()] == ["first", "kept"]
+
+
+_FORKS = """
+import os, sys
+from callboard import Runtime
+board = Runtime(log=sys.argv[1])
+if os.fork():
+    board.join("worker", on_message=lambda session, message: "old")
+    print("ready", flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
+
+
+def test_a_forked_child_does_not_make_its_killed_parent_look_alive(
+    processes, quick_elections, monkeypatch
+):
+    monkeypatch.setattr(election, "FROZEN_SECONDS", 10 * PATIENCE)
+    command = [sys.executable, "-c", _FORKS, processes.url]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline() == b"ready\n"
+        new = processes.open()
+        new.join("worker", on_message=upper)
+        parent.kill()
+        eventually(lambda: new.active)
+
+
+def test_a_cancelled_close_does_not_wait_for_a_database_that_is_away(processes, postgres):
+    async def main(proxy):
+        async def endless(session, message):
+            began.set()
+            await asyncio.Event().wait()
+
+        board, began = (
+            AsyncRuntime(log=postgres.url(processes.schema, port=proxy.port)),
+            asyncio.Event(),
+        )
+        await board.join("worker", on_message=endless)
+        await board.operator.send("worker", "go")
+        await began.wait()
+        proxy.cut(refuse=True)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(board.close(10 * PATIENCE), 0.05)
+
+    with closing(Proxy(postgres.port)) as proxy:
+        Background(asyncio.run, main(proxy)).outcome()
