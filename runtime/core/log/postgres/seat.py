@@ -182,6 +182,8 @@ class Seat:
             raise DatabaseAway(f"{self._database} is being pruned or copied into: try again after")
         # All that this connection writes is written again if the server's crash loses it.
         self._run("SELECT set_config('synchronous_commit', 'off', false)")
+        # `calls` is nearly empty whenever it is analyzed, and full of dead rows in between.
+        self._run("SELECT set_config('enable_seqscan', 'off', false)")
 
     def listen(self, *, as_active: bool) -> None:
         channel = self._names["to_active" if as_active else "to_standbys"]
@@ -191,13 +193,15 @@ class Seat:
 
     def wait(self, seconds: float) -> None:
         """Until another process, or the doorbell, has something to say."""
-        pgconn = self.tables.connection.pgconn
         self._selector.select(0 if self.has_news else max(0.0, seconds))
         self._bell.clear()
         with as_log_error(self._database, "read"):
-            pgconn.consume_input()
-            while notice := pgconn.notifies():
-                self._hear(notice.extra.decode())
+            self.tables.connection.pgconn.consume_input()
+            self._hear_all()
+
+    def _hear_all(self) -> None:
+        while notice := self.tables.connection.pgconn.notifies():
+            self._hear(notice.extra.decode())
 
     def _hear(self, payload: str) -> None:
         self.has_news = True
@@ -234,7 +238,7 @@ class Seat:
 
     def send(self, commands: Mapping[int, str]) -> None:
         """By serial number. One that is there already stays as it is."""
-        self._run(_SEND, serials=lines(commands), commands=lines(commands.values()))
+        self._run_often(_SEND, serials=lines(commands), commands=lines(commands.values()))
 
     def fetch(self, after: int, collected: range) -> Sequence[tuple[int, *Row]]:
         """Records, and the answers to calls after those `collected`, which it deletes.
@@ -242,7 +246,7 @@ class Seat:
         They are in the order of their making. An answer has its call's serial number first, and a
         record has 0. Beyond the last of `ROWS_PER_FETCH` records, it leaves out the answers too.
         """
-        rows = self._run(_FETCH, after=after, first=collected.start, last=collected.stop - 1)
+        rows = self._run_often(_FETCH, after=after, first=collected.start, last=collected.stop - 1)
         last = after + sum(not serial for serial, *_ in rows)
         return [row for row in rows if row[1] <= last]
 
@@ -257,7 +261,7 @@ class Seat:
 
     def open_calls(self) -> list[tuple[int, int, str | None]]:
         """The process, serial number and command of each call that has no answer yet."""
-        return self._run(_OPEN_CALLS)
+        return self._run_often(_OPEN_CALLS)
 
     def disown(self) -> None:
         """Let go of the socket, and tell the server nothing: it is the parent's too."""
@@ -272,3 +276,9 @@ class Seat:
         with as_log_error(self._database, "use"):
             self._cursor.execute(query, self._names | values)
             return self._cursor.fetchall() if self._cursor.rownumber is not None else []
+
+    def _run_often(self, query: str, **values: object) -> list[Any]:
+        with as_log_error(self._database, "use"):
+            rows = self.tables.prepared.run(query, self._names | values)
+            self._hear_all()
+        return rows

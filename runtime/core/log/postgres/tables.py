@@ -11,6 +11,7 @@ from ..codec import FORMAT
 from ..location import Database
 from ..tables import Statement
 from .connection import as_log_error, connect
+from .prepared import Prepared
 
 # `seat.py` says what `callboard`, `processes` and `calls` are for.
 _CREATE = f"""
@@ -47,6 +48,7 @@ class PostgresTables:
     def __init__(self, database: Database, *, create: bool = False) -> None:
         self.database, self._is_alone = database, False
         self.connection = connect(database)
+        self.prepared = Prepared(self.connection)
         try:
             found = self.read(_FIND, database.schema, "callboard") or self._missing(create)
             self._check_format()

@@ -31,8 +31,8 @@ WITH still_active AS (
     ON CONFLICT (process, serial)
     DO UPDATE SET command = NULL, n = excluded.n, answer = excluded.answer
 ), new_snapshot AS (
-    INSERT INTO snapshots SELECT 'latest', last, %(state)b::bytea FROM still_active
-    WHERE %(state)b::bytea IS NOT NULL
+    INSERT INTO snapshots SELECT 'latest', last, %(state)s::bytea FROM still_active
+    WHERE %(state)s::bytea IS NOT NULL
     ON CONFLICT (role) DO UPDATE SET n = excluded.n, state = excluded.state
 )
 SELECT pg_notify(%(to_standbys)s, '') FROM still_active
@@ -91,7 +91,7 @@ class TermWriter:
         try:
             tables = self._tables = self._tables or PostgresTables(self._database)
             with as_log_error(self._database, "write to"):
-                done = tables.connection.execute(_APPEND, values | channels(tables.key)).fetchone()
+                done = tables.prepared.run(_APPEND, values | channels(tables.key))
             # An earlier attempt may have been committed, and only its reply lost.
             if done or (rows and tables.read(_HAS_RECORD, *rows[-1])):
                 return True
