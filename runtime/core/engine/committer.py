@@ -87,11 +87,12 @@ class GroupCommitter:
             self._has_work.set()
             self._has_waiters.set()
 
-    def close(self) -> None:
+    def close(self, *, in_a_hurry: bool = False) -> None:
+        """In a hurry it leaves out the last snapshot, whose time grows with the board."""
         try:
             with self._writing:
                 if not self.has_ended:
-                    self._write(closing=True)
+                    self._write(closing=not in_a_hurry)
         finally:
             self._end()
             self._close_after_write()

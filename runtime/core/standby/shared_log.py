@@ -175,7 +175,7 @@ class SharedLog:
         try:
             if journal := self.calls.journal:
                 with suppress(Exception):  # it has given the engine the reason
-                    journal.close()
+                    journal.close(in_a_hurry=self.has_successor())
             with self._engine.lock:
                 self.calls.end()
             with suppress(LogError):
@@ -394,7 +394,7 @@ class SharedLog:
     def _step_down(self, journal: GroupCommitter) -> None:
         with self._engine.lock:
             self._stop_deciding()
-        journal.close()  # now its `committed` is final
+        journal.close(in_a_hurry=True)  # now its `committed` is final
         self._seat.listen(as_active=False)
 
     def _reader(self) -> Reader:

@@ -364,3 +364,15 @@ def test_a_call_is_made_once_if_its_process_is_replaced_as_it_takes_over(process
     gate.open()
     assert starting.outcome().result(PATIENCE).body == "JOB"
     assert len(slow.jobs()) == 1
+
+
+def test_a_hand_over_waits_for_no_snapshot_and_the_last_process_leaves_one(processes):
+    old, new = processes.open(), processes.open()
+    for board in (old, new):
+        board.join("worker", on_message=upper)
+    until_successor_is_known(old)
+    old.close()
+    assert new.operator.ask("worker", "next").body == "NEXT"
+    assert processes.sql("SELECT n FROM snapshots") == []
+    new.close()
+    assert processes.sql("SELECT n FROM snapshots") == processes.sql("SELECT last FROM callboard")
