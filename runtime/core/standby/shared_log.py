@@ -14,7 +14,8 @@ from secrets import randbelow
 from typing import Protocol
 
 from callboard.actors import commands as cmd
-from callboard.actors.board import Board
+from callboard.actors import events as ev
+from callboard.actors.board import Board, Record
 from callboard.actors.errors import CallboardError, LogError
 from callboard.actors.messages import CALLBOARD
 from callboard.core.base.logger import logger
@@ -32,6 +33,8 @@ from callboard.core.log.tables import DatabaseAway
 
 from . import election
 from .calls import Calls
+
+_ANSWERS = frozenset({ev.Answered, ev.AskEnded, ev.JobAnswered, ev.JobEnded})
 
 
 class Roles(Protocol):
@@ -89,6 +92,7 @@ class SharedLog:
         self.calls = Calls(engine, str(self._database), self._bell.ring)
         engine.sharing, engine.active = self, False
         engine.on_stop.append(self._bell.ring)
+        engine.on_record.append(self._hurry_if_awaited)
         self._connected_at = time.monotonic() - self._seat.server_age()
         self._step()
         engine.commit()
@@ -350,6 +354,12 @@ class SharedLog:
         except Exception:  # a fault, which would stop each process in turn
             self._seat.spoil(process, serial)
             raise
+
+    def _hurry_if_awaited(self, record: Record) -> None:
+        """A caller in a standby cannot ask for the commit of its answer, as one here does."""
+        journal = self._roll.others and self.calls.journal
+        if journal and any(type(event) in _ANSWERS for event in record.events):
+            journal.commit_all_soon()
 
     def _note_commit(self) -> None:
         if journal := self.calls.journal:

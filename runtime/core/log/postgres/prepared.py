@@ -27,7 +27,7 @@ class Prepared:
     def run(self, query: str, values: Mapping[str, object]) -> list[Any]:
         name, order = self._known.get(query) or self._prepare(query)
         given = [values[key] for key in order]
-        encoded = [v if v is None or isinstance(v, bytes) else str(v).encode() for v in given]
+        encoded: Any = [v if isinstance(v, bytes | None) else str(v).encode() for v in given]
         formats = [int(isinstance(value, bytes)) for value in given]
         result = _checked(self._pgconn.exec_prepared(name, encoded, formats))
         if not result.ntuples:

@@ -10,6 +10,7 @@ from hosting import PATIENCE, Background, Gate, Watch, eventually
 from callboard import AskFailed, Halted, LogError, Runtime, events, read_log, replay
 from callboard.actors.board import Board
 from callboard.api.runtime import board_operations_of
+from callboard.core.engine import committer
 from callboard.core.standby import calls, election, shared_log
 
 pytestmark = pytest.mark.usefixtures("quick_elections")
@@ -376,3 +377,13 @@ def test_a_hand_over_waits_for_no_snapshot_and_the_last_process_leaves_one(proce
     assert processes.sql("SELECT n FROM snapshots") == []
     new.close()
     assert processes.sql("SELECT n FROM snapshots") == processes.sql("SELECT last FROM callboard")
+
+
+def test_a_standbys_answer_waits_for_no_batch(processes, monkeypatch):
+    monkeypatch.setattr(committer, "_BATCH_SECONDS", 10 * PATIENCE)
+    active, standby = processes.open(), processes.open()
+    for board in (active, standby):
+        board.join("worker", on_message=upper)
+    until_successor_is_known(active)
+    assert standby.operator.start("worker", "job").result(PATIENCE).body == "JOB"
+    assert standby.operator.ask("worker", "ask", timeout=PATIENCE).body == "ASK"
