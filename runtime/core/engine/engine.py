@@ -42,6 +42,7 @@ class Engine:
         self.journal: CommitLog | None = None
         self.sharing: Sharing | None = None
         self.active = True  # it decides commands; if not, it is a standby
+        self.is_log_away = False  # its database is, so handlers wait and their time stands still
         self.in_handler: Callable[[], bool] = lambda: False  # of the caller
         self.is_replaced: Callable[[], bool] = lambda: False  # a handler, by another process's
         self.lock = threading.RLock()

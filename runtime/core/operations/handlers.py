@@ -194,12 +194,14 @@ class HandlerRunner:
     def note_pauses(self, alias: str) -> None:
         """A handler's timeout stands still while it is paused, or anyone whom it waits for.
 
-        So it does while it waits for the operator, in a job that is attended.
+        So it does while it waits for the operator, in a job that is attended, and while the
+        database is away.
         """
         for loop in self.loops.get(alias, ()):
             if loop.call and loop.countdown:
                 sides = (alias, *self._view.asks_of(alias, loop.call.id).values())
                 is_held = OPERATOR in sides and self.is_attended(loop.call.job)
+                is_held |= self._engine.is_log_away
                 if loop.countdown.stand_still(is_held or any(map(self._view.is_paused, sides))):
                     self._set_timeout(loop, loop.call, loop.countdown)
 
@@ -345,6 +347,7 @@ class HandlerRunner:
 
     def _start_countdown(self, loop: HandlerLoop, call: HandlerCall, seconds: float) -> None:
         loop.countdown, loop.timeout = Countdown(self._engine.timers, seconds), seconds
+        loop.countdown.stand_still(self._engine.is_log_away)
         self._set_timeout(loop, call, loop.countdown)
 
     def _set_timeout(self, loop: HandlerLoop, call: HandlerCall, countdown: Countdown) -> None:

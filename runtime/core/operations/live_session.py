@@ -158,7 +158,7 @@ class Wait:
 
     It is cut short if the session ends, or the job of the handler that waits. Its timeout stands
     still while the operator has paused any of the aliases that `sides` gives. So does a handler's
-    while its process hands the board over, since the work that it waits for is left to the next.
+    while its process hands the board over, or the database is away: no work for it can start then.
     """
 
     def __init__(
@@ -212,6 +212,7 @@ class Wait:
         view = self._engine.view
         paused = view.is_anyone_paused() and any(view.is_paused(a) for a in self.sides() if a)
         is_held = self.call and not self.inside_once and self._engine.is_handing_over()
+        is_held = is_held or (self.call and self._engine.is_log_away)
         self._countdown.stand_still(paused or bool(is_held))
         self.signal.fire()
 

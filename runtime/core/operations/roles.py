@@ -58,6 +58,12 @@ class Roles:
             handle.groups_wait = False
             live.engine.execute(cmd.Update(handle.alias, groups=join.groups))
 
+    def note_outage(self) -> None:
+        for handle in self._live.handles.values():
+            self._live.handlers.note_pauses(handle.alias)
+            for wait in handle.waits:
+                wait.note_change()
+
     def step_down(self) -> None:
         live = self._live
         live.network.note_role()

@@ -45,6 +45,9 @@ class Roles(Protocol):
 
     def take_over(self, staying: tuple[str, ...]) -> None: ...
 
+    def note_outage(self) -> None:
+        """The database has gone away, or come back."""
+
     def step_down(self) -> None:
         """Halt every handler."""
 
@@ -164,6 +167,7 @@ class SharedLog:
             logger.warning("database_away", why=str(error))
             self._is_connected = False
             self._seat.close()
+            self._note_outage(True)
         else:
             time.sleep(RETRY_SECONDS)
 
@@ -173,7 +177,13 @@ class SharedLog:
         self._must_check_log = self._must_send_again = True
         self.calls.trouble = ""
         self._seat.listen(as_active=self._engine.active)
+        self._note_outage(False)
         logger.info("database_back")
+
+    def _note_outage(self, is_away: bool) -> None:
+        with self._engine.lock:
+            self._engine.is_log_away = is_away
+            self._roles.note_outage()
 
     def _end(self) -> None:
         try:

@@ -4,7 +4,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from databases import Postgres
+from databases import Postgres, Proxy
 from hosting import PATIENCE, Background, Gate, Watch, eventually
 
 from callboard import AskFailed, Halted, LogError, Runtime, events, read_log, replay
@@ -254,6 +254,24 @@ def test_calls_wait_while_the_database_is_away_and_then_say_so(processes, monkey
     proxy.restore()
     assert waiting.outcome().body == "PATIENT"
     assert bodies_sent(processes.url) == ["patient", "PATIENT"]
+
+
+def test_an_outage_times_out_no_handler(processes, clock, postgres):
+    with closing(Proxy(postgres.port)) as proxy:
+        board = processes.open(url=postgres.url(processes.schema, port=proxy.port), clock=clock)
+        board.join("worker", on_message=(gate := Gate("done")), timeout=500)
+        board.join("lead", on_message=lambda s, m: s.ask("worker", "part", timeout=500).body)
+        job = board.operator.start("lead", "go")
+        gate.entered()
+        proxy.cut(refuse=True)
+        eventually(lambda: board_operations_of(board).engine.is_log_away)
+        with board_operations_of(board).engine.lock:  # so every timeout has been stopped
+            pass
+        clock.advance(600)
+        proxy.restore()
+        gate.open()
+        assert job.result().body == "done"
+        board.close()
 
 
 def test_a_process_that_was_taken_for_gone_has_its_sessions_back(processes, monkeypatch):
