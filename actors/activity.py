@@ -1,7 +1,7 @@
 """What each session and each job is doing, worked out from the state."""
 
 from .jobs import JobState
-from .messages import CALLBOARD, Reason
+from .messages import CALLBOARD, Reason, WaitsFor
 from .outcomes import Activity
 from .router.work import ANSWER, ASK, CHILD, DEFERRED, NODE, PENDING, REMOTE, Hold
 from .state import BoardState
@@ -52,7 +52,21 @@ def job_status(state: BoardState, id: str) -> JobStatus | None:
         parent=job.parent,
         branch=branch.name if branch else None,
         tests=branch.tests if branch else None,
+        account=job.account,
+        conversation=job.conversation,
+        waits_for=_waits_for(state, id) if running and state.router.suspended.mail else None,
     )
+
+
+def _waits_for(state: BoardState, job: str) -> WaitsFor | None:
+    router, jobs = state.router, [job]
+    for each in jobs:
+        for holder, id in router.work.items(each):
+            if holder == CHILD:
+                jobs.append(id)
+            elif why := router.suspended.reason(holder, id):
+                return why
+    return None
 
 
 def _holders(state: BoardState, job: str) -> set[str]:
@@ -83,6 +97,8 @@ def _holders(state: BoardState, job: str) -> set[str]:
 
 
 def _unless_waiting(state: BoardState, alias: str, id: str) -> set[str]:
+    if state.router.suspended.reason(alias, id) is WaitsFor.APPROVAL:
+        return set()
     session = state.sessions.get(alias)
     in_handler = session is not None and id in session.mailbox.running
     asks = state.router.asks_of.get(alias, {}).values() if in_handler else ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from .card import Card, Inbound
 from .config import Budget, Config
-from .jobs import StateChange, TestResult
+from .jobs import Piece, StateChange, TestResult
 from .messages import Letter, Mode, Reason
 from .model_call import ModelCall
 from .outcomes import Delivery
@@ -36,6 +36,7 @@ class RaiseBudget(Command):
     turns: int | None = None
     tokens: int | None = None
     cost: float | None = None
+    account: str | None = None  # it is this account's instead
 
 
 @value
@@ -102,6 +103,9 @@ class Send(Command):
     question: bool = False  # see `Message`
     branch: str | None = None  # the job that it starts goes on with this one
     process: str = ""  # the one that waits for the reply, unless a handler does
+    account: str | None = None  # of the job that it starts, as is `conversation`
+    conversation: str | None = None
+    approval: bool = False  # an ask that no handler waits in: see `router/approvals.py`
 
 
 @value
@@ -170,6 +174,7 @@ class Finish(Command):
     trace: str | None = None
     turn: str | None = None  # the reply is the final text of a model's turn, begun by this message
     told: bool = False  # that turn has already written to this message's sender
+    said: tuple[Piece, ...] = ()  # to its job's stream, outside any step
 
 
 @value
@@ -181,6 +186,14 @@ class Postpone(Command):
 
 
 @value
+class AwaitApproval(Command):
+    """The handler is to have the message again once any of these `asks` has ended."""
+
+    id: str
+    asks: tuple[str, ...]
+
+
+@value
 class Remember(Command):
     """The result of one use of `once`, while handling message `id`."""
 
@@ -189,6 +202,7 @@ class Remember(Command):
     result: Any = None
     size: int = 0
     mark: dict[str, str] | None = None  # tells it from others of its name; no rule looks into it
+    said: tuple[Piece, ...] = ()  # to its job's stream
 
 
 @value
@@ -401,6 +415,14 @@ class CloseBranch(Command):
     commit: str = ""  # empty if it changes nothing
     diffstat: str = ""
     diff: str = ""
+
+
+@value
+class RunSchedule(Command):
+    """`due` is the latest of the schedule's times that has come."""
+
+    name: str
+    due: float
 
 
 @value

@@ -96,6 +96,26 @@ class Workspace:
 
 
 @frozen(kw_only=True)
+class Account:
+    budget: Budget | None = None
+
+
+@frozen(kw_only=True)
+class Schedule:
+    """When to start a job, and the arguments of that `start`."""
+
+    cron: str
+    timezone: str = "UTC"
+    to: str
+    body: str
+    data: Any = None
+    budget: Budget | None = None
+    deadline: float | None = None
+    account: str | None = None
+    conversation: str | None = None
+
+
+@frozen(kw_only=True)
 class Config:
     limits: Limits = Limits()
     default_topology: str | None = "mesh"
@@ -107,6 +127,12 @@ class Config:
     prices: dict[str, Price] = field(factory=dict)  # by model, in lower case
     raised_from: dict[str, Budget | None] = field(factory=dict)  # see `raised_budgets.py`
     workspace: Workspace | None = None
+    accounts: dict[str, Account] = field(factory=dict)  # `*` stands for each of the others
+    schedules: dict[str, Schedule] = field(factory=dict)
+
+    def budget_of_account(self, name: str) -> Budget | None:
+        account = self.accounts.get(name) or self.accounts.get("*")
+        return account.budget if account else None
 
     def group(self, name: str) -> Group | None:
         """A group's settings, or `None` if no such group may exist."""

@@ -9,8 +9,8 @@ from attrs import evolve, frozen
 
 from .card import Card, Inbound
 from .config import Budget, Config
-from .jobs import JobReport, JobState, JobTerms, StateChange, TestResult
-from .messages import OPERATOR, Letter, Message, Reason, Status
+from .jobs import JobReport, JobState, JobTerms, Standing, StateChange, TestResult
+from .messages import OPERATOR, Letter, Message, Reason, Status, WaitsFor
 from .model_call import ModelCall
 from .outcomes import IN_MAILBOX, Delivery, Outcome
 from .remote_header import RemoteHeader
@@ -227,6 +227,7 @@ class Charged(Event):
     job: str | None = None
     call: ModelCall | None = None
     unpriced: bool = False
+    account: str | None = None
 
 
 @frozen
@@ -278,6 +279,7 @@ class Asked(Event):
     handling: str | None = None  # the message whose handler waits
     job: str | None = None  # set if it waits for this job's answer, and not for a reply
     process: str = ""
+    approval: bool = False
 
 
 @frozen
@@ -349,6 +351,30 @@ class Postponed(Event):
     id: str
     why: str
     until: float | None = None
+
+
+@frozen
+class MailSuspended(Event):
+    """The message is handed to nobody, and counts against no mailbox, until it is resumed."""
+
+    id: str
+    waits_for: WaitsFor
+    job: str | None = None
+    account: str | None = None
+
+
+@frozen
+class MailResumed(Event):
+    id: str
+
+
+@frozen
+class Said(Event):
+    """The command's `said` is for this job's stream. It came of message `id`, in this `step`."""
+
+    id: str
+    job: str
+    step: str = ""
 
 
 @frozen
@@ -501,6 +527,24 @@ class JobTermsChanged(Event):
     """A running job has a new budget or deadline."""
 
     terms: JobTerms
+
+
+@frozen
+class JobStandingChanged(Event):
+    """A job has a new place in its conversation. One that starts or is retried is `active`."""
+
+    id: str
+    standing: Standing
+
+
+@frozen
+class ScheduleRan(Event):
+    """The schedule's time `due` has come. With no `job`, `detail` says why none was started."""
+
+    name: str
+    due: float
+    job: str | None = None
+    detail: str = ""
 
 
 @frozen

@@ -1,6 +1,7 @@
 """The values that describe a job: one request, and everything that it causes."""
 
 from enum import StrEnum
+from typing import Any
 
 from attrs import frozen
 
@@ -35,6 +36,28 @@ class JobTerms:
     parent: str | None = None
     home: str | None = None  # the node that it was started on, if that is another
     trace: str | None = None  # that of its first message
+    account: str | None = None
+    conversation: str | None = None
+
+
+class Standing(StrEnum):
+    """A top-level job's place in its conversation. See `router/conversations.py`."""
+
+    ACTIVE = "active"
+    QUEUED = "queued"
+    ASIDE = "aside"
+
+
+@frozen
+class Piece:
+    """Part of what a handler has said to a job's stream.
+
+    Its `kind` is `text`, `tool`, or `step`: what the step named in `text` said belongs here.
+    """
+
+    kind: str
+    text: str
+    data: Any = None
 
 
 def job_wait_id(job: str, alias: str, handling: str) -> str:
@@ -106,3 +129,4 @@ class StateChange:
     keep_start: int = 0
     keep_end: int = 0
     read: int | None = None  # the version that the handler read, if it did; 0 for no value
+    conversation: str = ""  # with a `conversation_id`, the key is in `session.conversation`

@@ -51,6 +51,7 @@ class Reason(StrEnum):
     CANNOT_PIN = "cannot_pin"
     PIN_LIMIT = "pin_limit"
     CANNOT_RETRY = "cannot_retry"
+    UNSUPPORTED = "unsupported"
     # One recipient refused it.
     INBOUND = "inbound"
     DUPLICATE = "duplicate"
@@ -73,6 +74,7 @@ class Reason(StrEnum):
     NO_ANSWER = "no_answer"
     COALESCED = "coalesced"
     MOVED = "moved"
+    APPROVAL = "approval"  # its handler is halted until the operator has answered
     # Its job was stopped. A spent budget stops one as `budget`.
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
@@ -80,6 +82,14 @@ class Reason(StrEnum):
     # Its job's branch is not fit to deliver.
     CONFLICT = "conflict"
     TESTS_FAILED = "tests_failed"
+
+
+class WaitsFor(StrEnum):
+    """Why mail is suspended: it is kept out of its mailbox's way until then."""
+
+    CONVERSATION = "conversation"  # another job of its conversation is at work
+    APPROVAL = "approval"
+    BUDGET = "budget"  # its account's
 
 
 HANDLER_FAILURES = (Reason.FAILED, Reason.TIMEOUT, Reason.INTERRUPTED, Reason.CHANGED)
@@ -108,6 +118,8 @@ class Message:
     pin: str | None = None  # the name that it pins its body under or, if that is blank, unpins
     question: bool = False  # a model asked it, and its job stays open until the reply
     uid: str = field(default="", eq=False)  # unlike `id`, no other board or restored log has it
+    account: str | None = None
+    conversation: str | None = None
 
     def __attrs_post_init__(self) -> None:
         if not self.uid:  # it was stored with none
@@ -118,6 +130,11 @@ class Message:
 def handed_out(message: Message) -> Message:
     """Recipients share one stored message, so each gets its own copy of `data`."""
     return message if message.data is None else evolve(message, data=deepcopy(message.data))
+
+
+def conversation_id(account: str | None, conversation: str | None) -> str:
+    """A conversation is known by both names. It is empty if there is neither."""
+    return f"{account or ''}\n{conversation or ''}" if account or conversation else ""
 
 
 def record_of(id: str) -> int:
@@ -175,16 +192,25 @@ class Letter:
     trace: str | None = None  # the context of the span that sent it, or else its cause's
     wakes_only: tuple[str, ...] | None = None  # its other recipients get it as context
     waited: bool = False  # it was accepted earlier, and kept until now
+    approval: bool = False  # see `router/approvals.py`
 
     def emptied(self) -> "Letter":
         return evolve(self, digest="", gist=None, message=evolve(self.message, body="", data=None))
 
     def unstarted(self) -> "Letter":
         """A job's first message that was refused, and so started nothing."""
-        return evolve(self, starts=False, message=evolve(self.message, job=self.parent_job))
+        message = evolve(self.message, job=self.parent_job)
+        if self.parent_job is None:
+            message = evolve(message, account=None, conversation=None)
+        return evolve(self, starts=False, message=message)
 
     def outside_its_job(self) -> "Letter":
         return evolve(self, starts=False, message=evolve(self.message, job=None))
+
+    @property
+    def audience(self) -> str:
+        """Mail of different accounts or conversations is never shown together, or merged."""
+        return conversation_id(self.message.account, self.message.conversation)
 
     @property
     def skips_duplicate(self) -> bool:

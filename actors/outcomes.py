@@ -102,6 +102,17 @@ class FinalText:
 
     text: str
     wrote_to: frozenset[str] = frozenset()
+    data: Any = None  # a structured output
+
+
+@frozen
+class Update:
+    """One item of a job's stream. `kind` is `text`, `tool`, `question` or `reset`."""
+
+    kind: str
+    alias: str
+    text: str = ""
+    data: Any = None
 
 
 @frozen(kw_only=True)

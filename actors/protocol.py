@@ -24,6 +24,7 @@ class Offer:
     turn_paid: bool = False  # it was in a mailbox before, and was not handled
     restored: bool = False  # by a retry of its job, so nothing refuses it
     ends_backlog: bool = False  # a notice with none of its kind to follow
+    queues: bool = False  # its job waits for its turn, so it takes no room in the mailbox
 
 
 @value
@@ -31,6 +32,13 @@ class WouldAccept:
     """What would become of this offer? The reply is a `Availability`."""
 
     offer: Offer
+
+
+@value
+class IsInHandler:
+    """The reply is a `bool`."""
+
+    id: str
 
 
 @value
@@ -124,6 +132,7 @@ class Availability:
     delivery: Delivery
     load: int
     last_resort: bool  # it is paused, or has failed lately
+    remembers: bool = False  # it has memory of the letter's conversation
 
 
 @value
@@ -147,7 +156,7 @@ class NotifySender:
 
 @value
 class LeftUnanswered:
-    """`alias` acknowledged a model's question without replying."""
+    """`alias` acknowledged a model's question, or an approval, without replying."""
 
     alias: str
     letter: Letter
@@ -174,6 +183,11 @@ class EndIfSpent:
     """A message of this job was about to be handed over."""
 
     job: str
+
+
+@value
+class SetAlarm:
+    """Mail was suspended until an account's budget frees."""
 
 
 @value

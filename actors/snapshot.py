@@ -23,8 +23,9 @@ from .router.pin_table import KeptPin, PinTable
 from .router.recent_sends import OpenAsk, SendSummary
 from .router.remote.state import IncomingLog, OutgoingQueue, RemoteState
 from .router.send_lines import SendLines
-from .router.state import RouterState
+from .router.state import RouterState, ScheduleProgress
 from .router.steps import Fallen, Question, Shelf, StepResult, Steps
+from .router.waiting import Accounts, SuspendedMail
 from .router.work import Debts, OpenWork
 from .session.mailbox import Mailbox, MailboxEntry
 from .session.notices import Burst
@@ -42,16 +43,19 @@ _STORED_NAMES: dict[type, str] = {
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
         charge_keys steps jobs work deferred operator_paused pins run_id send_lines job_keys
-        job_sends shelf bound pause_details""",
+        job_sends shelf bound pause_details suspended schedules""",
+    SuspendedMail: "mail",
+    Accounts: "spending",
+    ScheduleProgress: "since job",
     BoundNames: "names since",
     PinTable: "groups size",
     KeptPin: "pin size sender_groups forced released_to",
     Directory: "members picks",
     Member: """card online picked node failed_at concurrency closed budget_paused changed_at
-        processes""",
+        processes account""",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
-        trace question withdrawn led_on""",
+        trace question withdrawn led_on account conversation""",
     SendLines: "places",
     UsedKey: "digest outcome reply failure notice ended late job",
     KeptReplies: "letters size",
@@ -64,16 +68,18 @@ _STORED_NAMES: dict[type, str] = {
     Loss: """kind id sender recipient cause reason detail letter is_open behind notices told
         in_outcome moved_on debt""",
     Debts: "owed via",
-    JobTable: "running ended retryable with_parent stopped_bytes branches",
+    JobTable: "running ended retryable with_parent stopped_bytes branches said accounts",
     JobBranch: "name opener round is_due is_tested tests failures is_closed",
     StoppedJob: "job record losses awaits_answer unwanted mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
-        reported keys sends charge_keys shelved unsent retried_at""",
-    EndedJob: "starter state started ended reason detail parent home answer answer_record",
+        reported keys sends charge_keys shelved unsent retried_at standing""",
+    EndedJob: """starter state started ended reason detail parent home answer answer_record
+        account conversation""",
     OpenWork: "scopes losses debts",
     Store: "texts versions last_version size",
-    OpenAsk: "asker recipient digest blocks key started reply_held handling job at processes",
-    UsageTable: "most total sessions groups threads models jobs running_jobs parents",
+    OpenAsk: """asker recipient digest blocks key started reply_held handling job at processes
+        approval""",
+    UsageTable: "most total sessions groups threads models jobs running_jobs parents accounts",
     UsageRow: """sends turns bytes tokens nanos refusals input cache_read cache_write
         cache_write_1h output unpriced uncounted""",
     BudgetMeters: "turns tokens cost",
@@ -82,9 +88,10 @@ _STORED_NAMES: dict[type, str] = {
     OutgoingQueue: "last pending",
     IncomingLog: "last receipts",
     SessionState: """alias online own_inbound default_budget path mailbox held
-        windows=recent_mail spending last_read failed_at bursts store changed_at requests""",
+        windows=recent_mail spending last_read failed_at bursts store changed_at requests
+        conversations""",
     Mailbox: """steer queue notes in_handlers=running paused wholly_paused turns_while_paused
-        turn_charged reserved losers""",
+        turn_charged reserved losers suspended approvals""",
     MailboxEntry: "letter seen redelivered failures interruptions pause_told due postponed halted",
     HeldMail: "letter since",
     RecentMail: "digests rates taken",
@@ -183,14 +190,17 @@ def weight(state: BoardState) -> int:
     for name, steps in router.steps.items():
         rows += (steps.weight() + (0 if name in on_shelf else steps.result_bytes)) // 256
     rows += (router.shelf.size + router.jobs.stopped_bytes) // 256
-    rows += router.pins.size // 256
+    rows += (
+        router.pins.size // 256 + len(router.jobs.accounts.spending) + len(router.jobs.said) // 4
+    )
     letters += [event.letter for event in router.deferred.values()]
     for queue in router.remote.outgoing.values():
         letters += [event.letter for event in queue.pending.values()]
     for session in state.sessions.values():
         rows += 8 + len(session.recent_mail.digests) // 4
         rows += session.store.size // 256
-        letters += [entry.letter for entry in session.mailbox]
+        rows += sum(1 + store.size // 256 for store in session.conversations.values())
+        letters += [entry.letter for entry in session.mailbox.everything()]
         letters += [held.letter for held in session.held.values()]
     return rows + sum(4 + letter.size // 256 for letter in letters)
 

@@ -12,7 +12,7 @@ from . import events as ev
 from .budgets import cost_of, nanos
 from .dispatcher import TypeRegistry
 from .jobs import JobReport, JobState, TestResult
-from .messages import CALLBOARD, Reason
+from .messages import CALLBOARD, Reason, WaitsFor
 from .model_call import TOKEN_KINDS, ModelCall
 from .outcomes import IN_MAILBOX
 
@@ -59,6 +59,11 @@ class _Breakdown(dict[str, Counts]):
         return self.get(name.strip().lower().removeprefix("#"), Counts())
 
 
+class _ByExactName(dict[str, Counts]):
+    def __missing__(self, name: str) -> Counts:
+        return Counts()
+
+
 @frozen(kw_only=True)
 class Usage(Counts):
     sessions: Mapping[str, Counts]
@@ -66,6 +71,7 @@ class Usage(Counts):
     threads: Mapping[str, Counts] = field(repr=False)
     models: Mapping[str, Counts]
     jobs: Mapping[str, Counts] = field(factory=_Breakdown, repr=False)  # each with its children
+    accounts: Mapping[str, Counts] = field(factory=_ByExactName)
 
 
 @frozen(kw_only=True)
@@ -84,6 +90,9 @@ class JobStatus:
     parent: str | None
     branch: str | None = None  # the git branch that it delivers
     tests: TestResult | None = None  # of that branch, as it stands
+    account: str | None = None
+    conversation: str | None = None
+    waits_for: WaitsFor | None = None
 
 
 @define
@@ -186,6 +195,12 @@ def by_cost_descending(rows: Iterable[UsageRow | None]) -> tuple[int, int, int]:
     return -total.nanos, -total.tokens, -total.turns
 
 
+def _count_refusal(rows: list[UsageRow], reason: Reason) -> None:
+    for row in rows:
+        row.refusals = row.refusals or {}
+        row.refusals[reason.value] = row.refusals.get(reason.value, 0) + 1
+
+
 @define
 class UsageTable:
     """It needs only events, so it can count any stretch of a log. Each table keeps `most` rows."""
@@ -199,6 +214,7 @@ class UsageTable:
     jobs: Table = Factory(OrderedDict)
     running_jobs: dict[str, UsageRow] = Factory(dict)  # never trimmed: budgets depend on them
     parents: OrderedDict[str, str] = Factory(OrderedDict)  # of child jobs
+    accounts: Table = Factory(OrderedDict)
 
     def apply(self, event: ev.Event) -> None:
         if count := _counts.get(type(event)):
@@ -231,6 +247,7 @@ class UsageTable:
             jobs=copied(self.jobs, 0 if most is None else max(0, len(self.jobs) - most)),
             running_jobs={id: row.copy() for id, row in self.running_jobs.items()},
             parents=self.parents.copy(),
+            accounts=copied(self.accounts),
         )
 
     def usage(self) -> Usage:
@@ -244,6 +261,7 @@ class UsageTable:
             threads=breakdown(self.threads),
             models=breakdown(self.models),
             jobs=breakdown(self.jobs | self.running_jobs),
+            accounts=_ByExactName(breakdown(self.accounts)),
         )
 
     def job_row(self, job: str) -> UsageRow | None:
@@ -263,13 +281,20 @@ class UsageTable:
         return row
 
     def _rows(
-        self, alias: str, thread: str | None, group: str | None, job: str | None
+        self,
+        alias: str,
+        thread: str | None,
+        group: str | None,
+        job: str | None,
+        account: str | None,
     ) -> list[UsageRow]:
         rows = [self.total, self.sessions.get(alias) or self._new_row(self.sessions, alias)]
         if thread is not None:
             rows.append(self.threads.get(thread) or self._new_row(self.threads, thread))
         if group is not None:
             rows.append(self.groups.get(group) or self._new_row(self.groups, group))
+        if account is not None:
+            rows.append(self.accounts.get(account) or self._new_row(self.accounts, account))
         return rows if job is None else rows + self._job_rows(job)
 
     def _job_rows(self, job: str | None) -> list[UsageRow]:
@@ -311,12 +336,10 @@ class UsageTable:
     @_counts(ev.Sent)
     def _sent(self, event: ev.Sent) -> None:
         if event.alias != CALLBOARD and event.letter.part <= 1:  # an `ask_all` is one send
-            thread = event.letter.message.thread
-            if thread in self.threads:
-                self.threads.move_to_end(thread)
-            for row in self._rows(
-                event.alias, thread, event.letter.group, event.letter.message.job
-            ):
+            message, group = event.letter.message, event.letter.group
+            if message.thread in self.threads:
+                self.threads.move_to_end(message.thread)
+            for row in self._rows(event.alias, message.thread, group, message.job, message.account):
                 row.sends += 1
 
     @_counts(ev.Decided, ev.Released, ev.Retried)
@@ -324,38 +347,32 @@ class UsageTable:
         letter, delivery = event.letter, event.delivery
         if delivery.status in IN_MAILBOX:
             turns, size, message = event.turns, letter.size, letter.message
-            for row in self._rows(event.alias, message.thread, letter.group, message.job):
+            names = event.alias, message.thread, letter.group, message.job, message.account
+            for row in self._rows(*names):
                 row.turns += turns
                 row.bytes += size
         elif delivery.reason and letter.node is None:  # else its sender's node counts it
             message = letter.message
-            self._count_refusal(
-                message.sender, message.thread, letter.group, message.job, delivery.reason
-            )
+            names = message.sender, message.thread, letter.group, message.job, message.account
+            _count_refusal(self._rows(*names), delivery.reason)
 
     @_counts(ev.Settled)
     def _settled(self, event: ev.Settled) -> None:
         for delivery in () if event.instead else event.deliveries:
             if delivery.reason:
-                self._count_refusal(event.alias, event.thread, event.group, None, delivery.reason)
+                rows = self._rows(event.alias, event.thread, event.group, None, None)
+                _count_refusal(rows, delivery.reason)
 
     @_counts(ev.Refused)
     def _refused(self, event: ev.Refused) -> None:
-        thread = event.message.thread if event.message.hops else None
-        self._count_refusal(
-            event.alias, thread, event.letter.group, event.message.job, event.reason
-        )
-
-    def _count_refusal(
-        self, alias: str, thread: str | None, group: str | None, job: str | None, reason: Reason
-    ) -> None:
-        for row in self._rows(alias, thread, group, job):
-            row.refusals = row.refusals or {}
-            row.refusals[reason.value] = row.refusals.get(reason.value, 0) + 1
+        message, group = event.message, event.letter.group
+        thread = message.thread if message.hops else None
+        rows = self._rows(event.alias, thread, group, message.job, message.account)
+        _count_refusal(rows, event.reason)
 
     @_counts(ev.Charged)
     def _charged(self, event: ev.Charged) -> None:
-        rows = self._rows(event.alias, event.thread, event.group, event.job)
+        rows = self._rows(event.alias, event.thread, event.group, event.job, event.account)
         if event.model is not None:
             rows.append(self.models.get(event.model) or self._new_row(self.models, event.model))
         for row in rows:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
         Mode as Mode,
         Reason as Reason,
         Status as Status,
+        WaitsFor as WaitsFor,
     )
     from .actors.oracle.catalog import Catalog as Catalog
     from .actors.oracle.execute.run import (
@@ -55,6 +56,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
         Pin as Pin,
         Refusal as Refusal,
         Reply as Reply,
+        Update as Update,
     )
     from .actors.usage import Counts as Counts, JobStatus as JobStatus, Usage as Usage
     from .api.job import AsyncJob as AsyncJob, Job as Job
@@ -104,7 +106,7 @@ _NAMES_BY_MODULE = {
         "WouldDeadlock",
     ),
     ".actors.jobs": ("JobState",),
-    ".actors.messages": ("Message", "Mode", "Reason", "Status"),
+    ".actors.messages": ("Message", "Mode", "Reason", "Status", "WaitsFor"),
     ".actors.oracle.catalog": ("Catalog",),
     ".actors.oracle.execute.run": ("Execution", "ExecutionReason", "Step"),
     ".actors.oracle.scope": ("Fragment", "Scope", "ScopedTool"),
@@ -120,6 +122,7 @@ _NAMES_BY_MODULE = {
         "Pin",
         "Refusal",
         "Reply",
+        "Update",
     ),
     ".actors.usage": ("Counts", "JobStatus", "Usage"),
     ".api.job": ("AsyncJob", "Job"),

@@ -37,5 +37,6 @@ class Tool:
     steps: tuple[dict[str, Any], ...] = field(factory=lambda: ({"op": CALL},))
     guidance: tuple[Guidance, ...] = ()
     atomic: bool = False
+    approve: bool = False  # it runs only after the operator's yes
     extra: dict[str, Any] = field(factory=dict)  # an IR tool's other keys, such as `returns`
     sightkick: bool = False  # it came from an IR file, and runs by sightkick's rules

@@ -10,6 +10,7 @@ from .. import protocol
 from ..dispatcher import DispatchedActor, Dispatcher, dispatch_table
 from ..events import Event
 from . import (
+    approvals,
     ask_all,
     branches,
     jobs,
@@ -22,6 +23,7 @@ from . import (
     replies,
     retry,
     review,
+    schedules,
     send,
     stranded,
 )
@@ -33,6 +35,7 @@ from .step_tracking import tracks_steps
 from .stop_tracking import tracks_stops
 from .thread_tracking import tracks_threads
 from .tracking import touch_lines, tracks
+from .wait_tracking import tracks_suspended
 
 # Where each message goes. Its routine is the function there that is marked `@routines`.
 # `Board.execute` gives a command to its session instead, if that is in `RECEIVERS`.
@@ -45,6 +48,8 @@ ROUTINES = dispatch_table(
         cmd.Withdraw: notices,
         cmd.Cancel: jobs,
         cmd.AwaitJob: jobs,
+        cmd.AwaitApproval: approvals,
+        cmd.RunSchedule: schedules,
         cmd.OpenBranch: branches,
         cmd.ReportConflict: branches,
         cmd.ReportTests: branches,
@@ -82,6 +87,7 @@ ROUTINES = dispatch_table(
         protocol.NotifySender: notices,
         protocol.LeftUnanswered: notices,
         protocol.EndIfSpent: jobs,
+        protocol.SetAlarm: jobs,
         protocol.Review: lifecycle,
         protocol.HandlerReturned: replies,
         protocol.TurnLost: provisional,
@@ -115,6 +121,8 @@ class RouterActor(DispatchedActor):
         for apply in _APPLIERS.get(kind, ()):
             apply(state, event)
         if state.work.scopes and (track := tracks.get(kind)):
+            track(state, event)
+        if state.suspended.mail and (track := tracks_suspended.get(kind)):
             track(state, event)
         if state.send_lines.lines:
             touch_lines(state, event)

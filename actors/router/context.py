@@ -72,7 +72,15 @@ class RouterContext:
             board_exceeded=self.board_exceeded(),
             awaited=awaited,
             recorded_as=recorded_as,
+            queues=message.conversation is not None and not awaited and self._queues(letter),
         )
+
+    def _queues(self, letter: Letter) -> bool:
+        """A job's first message is asked about before that job exists."""
+        jobs, message = self.state.jobs, letter.message
+        if letter.starts and not jobs.is_running(message.job):
+            return not jobs.head_of(letter.parent_job) and letter.audience in jobs.conversations
+        return not letter.skips_controls and jobs.is_queued(message.job)
 
     def _late(self, reply: Letter, asked: SendSummary) -> Letter:
         reply = evolve(reply, message=evolve(reply.message, late=True))
@@ -98,6 +106,7 @@ class RouterContext:
         if job := self.state.jobs.running.get(id):
             starter, had = job.terms.starter, (job.terms.recipient,)
             home, trace = job.terms.home, job.terms.trace
-            return SendSummary(starter, id, 0, starter, had, "", node=home, job=id, trace=trace)
+            first = SendSummary(starter, id, 0, starter, had, "", node=home, job=id, trace=trace)
+            return evolve(first, account=job.terms.account, conversation=job.terms.conversation)
         letter = (yield alias, Lookup(id)).letter
         return SendSummary.of(letter, (alias,)) if letter else None

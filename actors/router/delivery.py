@@ -1,5 +1,7 @@
 """A letter's way past the limits to its recipients, whether it was just sent or had to wait."""
 
+import reprlib
+
 from .. import events as ev
 from ..jobs import JobTerms
 from ..messages import OPERATOR, Letter, Reason, Status
@@ -100,6 +102,8 @@ def refuse_past_budget(
 
 def _record_refusal(context: RouterContext, letter: Letter, refusal: Refusal) -> Outcome:
     message = letter.message
+    if message.account and refusal.reason is Reason.UNKNOWN_RECIPIENT:  # it may name other tenants
+        refusal = Refusal(refusal.reason, f"No session has the alias {reprlib.repr(message.to)}.")
     letter = letter.unstarted() if letter.starts else letter
     context.emit(
         ev.Refused, message.sender, letter=letter, reason=refusal.reason, detail=refusal.detail

@@ -21,6 +21,7 @@ class Member:
     budget_paused: bool = False
     changed_at: float = 0.0  # when a wait of its own, or the operator's pause, last ended
     processes: tuple[str, ...] = ()  # those that have it, if it has no handler
+    account: str | None = None  # the only one whose jobs it has started or been given; "" for many
 
 
 @define
@@ -54,6 +55,10 @@ class Directory:
     def pick(self, alias: str) -> None:
         self.picks += 1
         self.members[alias].picked = self.picks
+
+    def note_account(self, alias: str, account: str) -> None:
+        if member := self.members.get(alias):
+            member.account = account if member.account in (None, account) else ""
 
     def allows(self, alias: str, name: str) -> bool:
         group = self.config.group(name)

@@ -10,7 +10,7 @@ from ..messages import OPERATOR, Letter, Mode, Reason, Status
 from ..outcomes import IN_MAILBOX, Delivery, Outcome
 from ..protocol import Availability, CountLoad, Offer, WouldAccept
 from ..session.recent_mail import MINUTE
-from . import asks
+from . import asks, conversations
 from .context import RouterContext, Routine
 from .pools import PoolOrder
 from .remote.outgoing import forward, obstacle_to
@@ -35,6 +35,7 @@ def fan_out(
             letter = letter.unstarted()
         else:
             context.emit(ev.JobStarted, terms.starter, terms=evolve(terms, recipient=recipients[0]))
+            conversations.queue_if_busy(context, terms.id)
     context.emit(
         ev.Sent,
         letter.message.sender,
@@ -135,7 +136,7 @@ def pick(
     spans_nodes = bool(context.state.remote.identity) and any(members[a].node for a in candidates)
     in_order: Iterable[str] = candidates
     enough = len(candidates)
-    if len(candidates) > _SMALL_POOL and letter.group:
+    if len(candidates) > _SMALL_POOL and letter.group and not letter.message.conversation:
         order = yield from _order_of(context, letter.group, by_load=not spans_nodes)
         allowed = set(candidates)
         in_order = (rank[-1] for rank in order.ranks if rank[-1] in allowed)
@@ -150,10 +151,14 @@ def pick(
     if in_order is not candidates:  # ties go by alias
         replies.sort(key=lambda reply: reply.delivery.alias)
 
-    def rank(reply: Availability) -> tuple[bool, bool, int, int]:
+    at_work = _at_work_in_conversation(context, letter)
+
+    def rank(reply: Availability) -> tuple[bool, bool, bool, int, int]:
         member = members[reply.delivery.alias]
         load = 0 if spans_nodes else reply.load
-        return _is_last_resort(reply), not member.online, load, member.picked
+        # A conversation stays with the member that has its memory, through failures and deploys.
+        knows_it = (reply.remembers or reply.delivery.alias in at_work) and not member.closed
+        return not knows_it, _is_last_resort(reply), not member.online, load, member.picked
 
     if takers := sorted((s for s in replies if s.delivery.reason is None), key=rank):
         best, *rest = (reply.delivery.alias for reply in takers[: _MOST_FALLBACKS + 1])
@@ -163,6 +168,12 @@ def pick(
         key=lambda delivery: (delivery.reason is not Reason.RATE, delivery.retry_after or 0),
     )
     return tuple(delivery.alias for delivery in refusals[:_MOST_REFUSALS_SHOWN]), None
+
+
+def _at_work_in_conversation(context: RouterContext, letter: Letter) -> list[str]:
+    jobs = context.state.jobs
+    current = jobs.conversations.get(letter.audience) if jobs.conversations else None
+    return [jobs.running[id].terms.recipient for id in current.active] if current else []
 
 
 def _is_last_resort(reply: Availability) -> bool:

@@ -8,10 +8,11 @@ from attrs import Factory, define, field
 from .. import events as ev
 from ..budgets import cost_of, nanos
 from ..config import Budget
-from ..jobs import JobState, JobTerms, TestResult
-from ..messages import Letter, Reason
+from ..jobs import JobState, JobTerms, Standing, TestResult
+from ..messages import Letter, Message, Reason, WaitsFor, conversation_id
 from ..usage import UsageRow, UsageTable
 from .losses import Loss
+from .waiting import Accounts, ConversationJobs
 
 
 @define
@@ -33,6 +34,7 @@ class RunningJob:
         list
     )  # its budget refused these, and no handler will resend them
     retried_at: float | None = None  # when a retry last set its deadline
+    standing: Standing | None = None  # if it is a top-level job of a conversation
     # Only for a job that was started on another node:
     reports_to: str | None = None  # the node that waits until this one is quiet
     reported: UsageRow | None = None
@@ -52,6 +54,8 @@ class EndedJob:
     home: str | None = None
     answer: str | None = None  # its id
     answer_record: int = 0
+    account: str | None = None
+    conversation: str | None = None
 
 
 @define
@@ -96,7 +100,41 @@ class JobTable:
     with_parent: dict[str, StoppedJob] = Factory(dict)  # retried only with the parent's job
     stopped_bytes: int = 0
     branches: dict[str, JobBranch] = Factory(dict)  # by job, for as long as that is remembered
+    said: dict[str, list[int]] = Factory(dict)  # likewise: the records that have its stream
+    accounts: Accounts = Factory(Accounts)
     usage: UsageTable = field(factory=UsageTable, init=False, eq=False)  # the router's
+    # By `conversation_id`.
+    conversations: dict[str, ConversationJobs] = field(factory=dict, init=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        for job in self.running.values():
+            if standing := job.standing:
+                job.standing = None
+                self.set_standing(job, standing)
+
+    def set_standing(self, job: RunningJob, standing: Standing | None) -> None:
+        name = conversation_id(job.terms.account, job.terms.conversation)
+        jobs = self.conversations.setdefault(name, ConversationJobs())
+        jobs.move(job.terms.id, job.standing, standing)
+        job.standing = standing
+        if not (jobs.active or jobs.queued):
+            del self.conversations[name]
+
+    def head_of(self, job: str | None) -> RunningJob | None:
+        """The job itself, or the one around it, that has a place in their conversation."""
+        return next((each for each in self.lineage(job) if each.standing), None)
+
+    def is_queued(self, job: str | None) -> bool:
+        head = self.head_of(job)
+        return head is not None and head.standing is Standing.QUEUED
+
+    def must_wait(self, message: Message, now: float) -> WaitsFor | None:
+        """Why a message cannot be handed over yet, if it cannot."""
+        if message.conversation and self.is_queued(message.job):
+            return WaitsFor.CONVERSATION
+        if message.account and now < self.accounts.mail_halted_until(message.account):
+            return WaitsFor.BUDGET
+        return None
 
     def is_running(self, job: str | None) -> bool:
         return job in self.running
@@ -111,6 +149,12 @@ class JobTable:
         while running := self.running.get(job or ""):
             yield running
             job = running.terms.parent
+
+    def with_ancestors(self, id: str | None) -> Iterator[str]:
+        """The ids of the job, its parent and so on, running or ended."""
+        while id and (job := self.running.get(id) or self.ended.get(id)):
+            yield id
+            id = job.terms.parent if isinstance(job, RunningJob) else job.parent
 
     def outermost(self, job: str | None) -> str | None:
         return next((each.terms.id for each in reversed(list(self.lineage(job)))), None)

@@ -8,7 +8,7 @@ from ..errors import no_such_job
 from ..jobs import JobState, job_wait_id
 from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..outcomes import Delivery
-from ..protocol import DropMail, EndIfSpent
+from ..protocol import DropMail, EndIfSpent, SetAlarm
 from . import asks
 from .context import RouterContext, Routine, routines
 from .job_table import RunningJob
@@ -180,6 +180,11 @@ def _await_job(context: RouterContext, wait: cmd.AwaitJob) -> None:
             handling=wait.handling,
             job=wait.job,
         )
+
+
+@routines(SetAlarm)
+def _set_alarm(context: RouterContext, request: SetAlarm) -> None:
+    set_alarm(context)
 
 
 def set_alarm(context: RouterContext) -> None:

@@ -7,12 +7,13 @@ from hashlib import blake2b
 from typing import Any
 
 from .. import commands as cmd
-from ..messages import Letter, Message, Mode, Reason
+from ..messages import Letter, Message, Mode, Reason, conversation_id
 from ..outcomes import Refusal
 from ..values import value
 from .context import RouterContext, Routine
 from .recent_sends import SendSummary
 from .routing import Route
+from .state import RouterState
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 _NOT_A_WORD = re.compile(r"[\W_]+")
@@ -41,6 +42,8 @@ def origin_of(context: RouterContext, send: cmd.Send) -> Routine[Origin]:
         cause = yield from context.find_send(send.alias, send.cause)
     if send.handling:
         handled = yield from context.find_send(send.alias, send.handling)
+    if cause and handled and handled.account and cause.account not in (None, handled.account):
+        cause = None  # or a model could guess its way into another account's job
     if send.is_reply and cause is None:
         return Origin(refusal=unknown_message(send.cause, "Check the id, or leave reply_to out."))
     jobs, own = context.state.jobs, handled.job if handled else None
@@ -56,6 +59,13 @@ def origin_of(context: RouterContext, send: cmd.Send) -> Routine[Origin]:
     if named and follows:
         cause = None
     return Origin(cause, own if jobs.is_running(own) else None, handled)
+
+
+def names_of(state: RouterState, origin: Origin) -> tuple[str | None, str | None]:
+    """The account and conversation of a send. They outlast their job, in mail that does."""
+    job = state.jobs.running.get(origin.job or "")
+    source = job.terms if job else origin.handled or origin.cause
+    return (source.account, source.conversation) if source else (None, None)
 
 
 def _closed_question(context: RouterContext, id: str | None, sent: SendSummary) -> Refusal | None:
@@ -114,6 +124,11 @@ def build_letter(
     asker = context.state.directory.members.get(sender) if send.blocks else None
     earlier = cause or origin.handled
     in_job = job is not None or send.starts
+    account, conversation = names_of(context.state, origin) if job or earlier else (None, None)
+    context_id = cause_id or job
+    if send.account or send.conversation:
+        account, conversation = send.account or account, send.conversation or conversation
+        context_id = f"{context_id} {conversation_id(account, conversation)}"
     return Letter(
         message=Message(
             id=id,
@@ -131,9 +146,11 @@ def build_letter(
             pin=send.pin,
             question=send.question,
             uid=context.uid_of(id),
+            account=account,
+            conversation=conversation,
         ),
         size=len(body) + len(data) + send.withheld,
-        digest=digest(sender, cause_id or job, body, data),
+        digest=digest(sender, context_id, body, data),
         starter=starter,
         wakes=wakes,
         group=found.name if isinstance(found, Route) else None,
@@ -149,13 +166,14 @@ def build_letter(
         parent_job=job if send.starts else None,
         led_by=send.handling if in_job and cause_id is None else None,
         gist=_gist(send, data) if in_job and send.delay is None else None,
-        unmetered=send.starts and send.handling is None,
+        unmetered=send.approval or (send.starts and send.handling is None),
         forced=send.force,
         expires_at=None if send.expires is None else now + (send.delay or 0) + send.expires,
         part=part,
         concurrent=asker is not None and asker.concurrency > 1,
         trace=send.trace or (earlier.trace if earlier else None),
         wakes_only=send.wakes,
+        approval=send.approval,
     )
 
 

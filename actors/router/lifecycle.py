@@ -12,8 +12,8 @@ from ..errors import BadArgument
 from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR, Reason
 from ..oracle.origin import may_have_been_mounted, was_mounted
 from ..outcomes import Refusal
-from ..protocol import CheckDeadlines, CheckHalt, GetBudget, Review
-from ..raised_budgets import keeping_raises, raised_by, with_raise
+from ..protocol import CheckDeadlines, CheckHalt, GetBudget, Lookup, Review
+from ..raised_budgets import ACCOUNT, budget_in, keeping_raises, raised_by, with_raise
 from ..usage import UsageRow, report_of
 from . import jobs
 from .context import RouterContext, Routine, routines
@@ -21,6 +21,7 @@ from .deferral import admit_if_due
 from .letters import job_was_stopped
 from .notices import trim_dead_letters
 from .remote import reports
+from .state import ACCOUNT_TIMER
 from .stranded import move_pool_mail, take_stranded_mail
 from .unpriced import stop_unless_bounded
 
@@ -43,6 +44,25 @@ def review(
             yield alias, CheckDeadlines(paused, alias == charged, exceeded)
 
 
+def resume_mail(context: RouterContext, mail: list[tuple[str, str]]) -> Routine[None]:
+    """Each by alias and id. A pause or an expiry may have passed it by while it was suspended."""
+    for alias, id in mail:
+        context.emit(ev.MailResumed, alias, id)
+    for alias in dict.fromkeys(alias for alias, _ in mail):
+        yield from review(context, [alias])
+        yield from move_pool_mail(context, alias)
+
+
+def _resume_if_affordable(context: RouterContext, account: str) -> Routine[None]:
+    state, halted = context.state, context.state.suspended.halted.get(account)
+    if halted and context.dispatcher.now < (
+        until := state.jobs.accounts.mail_halted_until(account)
+    ):
+        state.add_timer(until, ACCOUNT_TIMER + account)
+    elif halted:
+        yield from resume_mail(context, [(each.alias, each.id) for each in halted.values()])
+
+
 def _everyone(context: RouterContext) -> list[str]:
     return [OPERATOR, *context.state.directory.members]
 
@@ -55,6 +75,9 @@ def _configure(context: RouterContext, configure: cmd.Configure) -> Routine[None
     most, stopped = config.limits.dead_letters, context.state.jobs.retryable
     while most is not None and len(stopped) > most:
         context.emit(ev.JobDiscarded, CALLBOARD, id=next(iter(stopped)))
+    for account in list(context.state.suspended.halted):
+        yield from _resume_if_affordable(context, account)
+        jobs.set_alarm(context)
     yield from review(context, _everyone(context))
     yield from take_stranded_mail(context)
 
@@ -70,8 +93,9 @@ def _merged(context: RouterContext, config: Config) -> Config:
 
 @routines(cmd.RaiseBudget)
 def _raise_budget(context: RouterContext, request: cmd.RaiseBudget) -> Routine[None]:
-    state, owner = context.state, request.alias
-    budget = state.config.budget if owner == CALLBOARD else (yield owner, GetBudget())
+    state, owner = context.state, ACCOUNT + request.account if request.account else request.alias
+    is_in_config = request.alias == CALLBOARD  # a session may have joined with a budget
+    budget = budget_in(state.config, owner) if is_in_config else (yield owner, GetBudget())
     if isinstance(raised := raised_by(request, budget), BadArgument):
         context.dispatcher.result = raised
     else:
@@ -87,6 +111,9 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
     thread, group, job = (summary.thread, summary.group, summary.job) if summary else (None,) * 3
     if job is None and charge.cause in context.state.jobs.running:
         job = charge.cause
+    account = summary.account if summary else None
+    if running := context.state.jobs.running.get(job or ""):
+        account = running.terms.account
     if charge.key is not None and context.state.was_charged(charge.alias, charge.key, job):
         return
     context.dispatcher.result = True  # it counts
@@ -102,6 +129,7 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
         job=job,
         call=charge.call,
         unpriced=charge.unpriced,
+        account=account,
     )
     if job and job in context.state.jobs.ended:
         late = UsageRow()
@@ -109,7 +137,9 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
         reports.report_late_usage(context, report_of(job, late))
     if charge.unpriced:  # after that, since a job that ends here reports this charge as it ends
         model, has_usage = charge.model or charge.alias, charge.tokens > 0
-        yield from stop_unless_bounded(context, charge.alias, job, model, has_usage=has_usage)
+        yield from stop_unless_bounded(
+            context, charge.alias, job, account, model, has_usage=has_usage
+        )
     yield from review(context, [charge.alias], charge.alias)
 
 
@@ -157,13 +187,15 @@ def _tick(context: RouterContext, tick: cmd.Tick) -> Routine[None]:
 
 
 def _run_timers(context: RouterContext) -> Routine[None]:
-    """End the jobs whose deadline has passed, and send the delayed mail that is due."""
+    """End the jobs whose deadline has passed, and let the mail that is due go on."""
     state, now = context.state, context.dispatcher.now
     while state.timers and state.timers[0][0] <= now:
         at, id = heappop(state.timers)
         if job := state.jobs.running.get(id):
             if job.terms.deadline == at:  # a retry may have moved it
                 yield from jobs.end_for_deadline(context, job)
+        elif id.startswith(ACCOUNT_TIMER):
+            yield from _resume_if_affordable(context, id.removeprefix(ACCOUNT_TIMER))
         else:
             yield from admit_if_due(context, id)
     jobs.set_alarm(context)
@@ -188,8 +220,13 @@ def _check(context: RouterContext, check: cmd.Check) -> Routine[None]:
     )
     if halt and halt.reason is Reason.PAUSED and (why := state.pause_details.get(check.alias)):
         halt = Refusal(Reason.PAUSED, why)
+    account, now = cause.account if cause else None, context.dispatcher.now
+    if account and not halt and now < state.jobs.accounts.calls_halted_until(account):
+        letter = (yield check.alias, Lookup(check.cause or "")).letter
+        if not (letter and letter.skips_controls):
+            halt = Refusal(Reason.BUDGET, f"the budget of the account {account} is spent")
     if check.unpriced and not halt:
-        halt = yield from stop_unless_bounded(context, check.alias, job, check.unpriced)
+        halt = yield from stop_unless_bounded(context, check.alias, job, account, check.unpriced)
     context.dispatcher.result = halt
 
 

@@ -276,6 +276,8 @@ def _notice(
         data={"reason": reason.value, "alias": alias},
         reply_to=reply_to,
         job=job if context.state.jobs.is_running(job) or context.state.jobs.stopped(job) else None,
+        account=failed.message.account,
+        conversation=failed.message.conversation,
     )
     # Its size is left at 0, so that rewording a notice never changes a log's totals.
     return Letter(

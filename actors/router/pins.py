@@ -31,6 +31,9 @@ def permitted(state: RouterState, message: Message, found: Route | Refusal) -> R
     if state.remote.identity and not _unpins(message):
         detail = "Pins are not shared between a cluster's nodes. Send the text without pin."
         return Refusal(Reason.CANNOT_PIN, detail)
+    if message.account and sender != OPERATOR:
+        detail = "Every account would see a pin. Send the text without pin."
+        return Refusal(Reason.CANNOT_PIN, detail)
     if group.lead is not None and sender not in (group.lead, OPERATOR):
         detail = (
             f"Only {group.lead}, the lead of {to}, and the operator change its pins. "

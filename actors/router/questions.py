@@ -40,7 +40,8 @@ def withdraw(
     context: RouterContext, asker: str, id: str, recipient: str, key: str | None
 ) -> Routine[None]:
     state, sent = context.state, context.state.sent(id)
-    if id in state.asks or (sent and state.jobs.stopped(sent.job)):
+    is_awaited = id in state.asks and not state.asks[id].approval
+    if is_awaited or (sent and state.jobs.stopped(sent.job)):
         return
     if sent and sent.had and recipient not in sent.had:  # its pool has moved it
         recipient = sent.had[-1]

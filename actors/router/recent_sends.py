@@ -33,6 +33,8 @@ class SendSummary:
     question: bool = False
     withdrawn: bool = False  # a question that its handler no longer asks
     led_on: bool = False  # other mail came of it
+    account: str | None = None
+    conversation: str | None = None
 
     @property
     def is_question(self) -> bool:
@@ -63,6 +65,8 @@ class SendSummary:
             gathered=letter.part > 0,
             trace=letter.trace,
             question=message.question,
+            account=message.account,
+            conversation=message.conversation,
         )
 
 
@@ -79,6 +83,7 @@ class OpenAsk:
     job: str | None = None
     at: float = 0.0
     processes: tuple[str, ...] = ()  # those that wait for it, unless a handler does
+    approval: bool = False
 
 
 def key_name(alias: str, key: str) -> str:

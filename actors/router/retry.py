@@ -18,7 +18,7 @@ from ..jobs import JobState, JobTerms
 from ..messages import CALLBOARD, Letter, Reason, Status
 from ..outcomes import Delivery, Outcome, Refusal
 from ..protocol import ListWaiting, Lookup
-from . import jobs
+from . import conversations, jobs
 from .context import RouterContext, Routine, routines
 from .deferral import admit_if_due
 from .fanout import deliver, dispatch, outcome_of
@@ -50,6 +50,8 @@ def _remember_late(context: RouterContext, step: cmd.Remember) -> None:
         context.emit(
             ev.Remembered, step.alias, step.id, step.name, step.size, step.result, step.mark
         )
+        if step.said and (job := context.state.shelf.jobs[key_name(step.alias, step.id)]):
+            context.emit(ev.Said, step.alias, step.id, job, step.name)
 
 
 @routines(cmd.FallBack)
@@ -249,6 +251,7 @@ class _PutBack:
     ) -> Routine[None]:
         context, state = self._context, self._context.state
         context.emit(ev.JobRetried, terms.starter, terms=terms)
+        conversations.queue_if_busy(context, terms.id)
         lost = to_revive(stopped)
         moot = {notice for loss in lost for notice in loss.notices}
         yield from self.losses(stopped.losses, lost)

@@ -1,9 +1,10 @@
 """What a command sets going by ending other work. It is looked at once the command is over."""
 
 from ..protocol import ReviewWork
-from . import branches, deadlocks, jobs, provisional, questions
+from . import approvals, branches, conversations, deadlocks, jobs, provisional, questions
 from .context import RouterContext, Routine, routines
 from .deferral import serve_line
+from .lifecycle import resume_mail
 from .remote import reports
 
 
@@ -16,10 +17,16 @@ def _review(context: RouterContext, review: ReviewWork) -> Routine[None]:
         yield from questions.withdraw(context, asker, id, question.recipient, question.key)
     elif state.send_lines.touched:
         yield from serve_line(context, _first_of(state.send_lines.touched))
-    elif not state.work.touched:
+    elif state.approved:
+        yield from approvals.resume_if_waiting(context, *state.approved.pop(0))
+    elif state.work.touched:
+        if (scope := _first_of(state.work.touched)) in state.work.scopes:
+            yield from _review_scope(context, scope)
+    elif state.touched_conversations:
+        mail = conversations.next_to_resume(context, _first_of(state.touched_conversations))
+        yield from resume_mail(context, [(each.alias, each.id) for each in mail])
+    else:
         yield from deadlocks.search_from_mail(context, *state.maybe_stuck.pop())
-    elif (scope := _first_of(state.work.touched)) in state.work.scopes:
-        yield from _review_scope(context, scope)
 
 
 def _first_of(touched: dict[str, None]) -> str:
@@ -44,5 +51,7 @@ def _review_scope(context: RouterContext, scope: str) -> Routine[None]:
             reports.report_progress(context, job, quiet=quiet)
         elif quiet:
             yield from jobs.end_when_quiet(context, job)
+    if scope in state.work.watched:
+        yield from conversations.review_job(context, scope)
     if (state.waits_of or state.remote.identity) and scope in state.work.scopes:
         yield from deadlocks.search_from_scope(context, scope)

@@ -7,10 +7,10 @@ from attrs import evolve
 from .. import commands as cmd
 from .. import events as ev
 from ..jobs import JobTerms
-from ..messages import OPERATOR, Letter, Reason, Status, step_of
+from ..messages import OPERATOR, Letter, Message, Reason, Status, step_of
 from ..outcomes import Outcome, Refusal
 from ..protocol import Lookup, WithdrawUnread, WouldAccept
-from . import asks, branches, jobs, questions, retry
+from . import accounts, asks, branches, jobs, questions, retry
 from .context import RouterContext, Routine, routines
 from .deferral import defer
 from .delivery import check_and_deliver
@@ -28,6 +28,9 @@ def _send(context: RouterContext, send: cmd.Send) -> Routine[None]:
         followed = context.state.sent(send.cause)
         if followed and context.state.jobs.stopped(followed.job):
             context.emit(ev.MovedOn, send.alias)
+    if (send.account or send.conversation) and (error := accounts.renaming(context, send, origin)):
+        context.dispatcher.result = error
+        return
     found = route(context.state.directory, send.alias, send.to, to_self=send.delay is not None)
     letter = build_letter(context, send, origin, found)
     steps = send.starts and context.state.steps.get(key_name(send.alias, send.handling or ""))
@@ -66,13 +69,15 @@ def send_letter(
         letter = evolve(letter, answer=False)  # the first use of the key was the answer
     else:
         refusal = origin.refusal or paused_refusal(context, send)
+        if send.starts:
+            refusal = refusal or accounts.refusal_to_start(context, letter)
         if send.branch:
             refusal = refusal or branches.in_use(state.jobs, send.branch)
 
     if refusal is None and (send.delay is not None or state.is_paused(send.alias)):
         outcome = yield from defer(context, letter, origin.cause, found, send.delay)
     else:
-        terms = _terms(context, send, origin) if send.starts else None
+        terms = _terms(context, send, origin, letter.message) if send.starts else None
         outcome = yield from check_and_deliver(
             context, letter, origin.cause, refusal or found, send.handling, terms
         )
@@ -117,7 +122,7 @@ def paused_refusal(context: RouterContext, send: cmd.Send) -> Refusal | None:
     return Refusal(Reason.PAUSED, f"{why} Stop here, and send it once you are resumed.")
 
 
-def _terms(context: RouterContext, send: cmd.Send, origin: Origin) -> JobTerms:
+def _terms(context: RouterContext, send: cmd.Send, origin: Origin, first: Message) -> JobTerms:
     now = context.dispatcher.now
     return JobTerms(
         id=context.dispatcher.message_id,
@@ -128,6 +133,8 @@ def _terms(context: RouterContext, send: cmd.Send, origin: Origin) -> JobTerms:
         deadline=None if send.deadline is None else now + send.deadline,
         parent=origin.job,
         trace=send.trace or (origin.handled.trace if origin.handled else None),
+        account=first.account,
+        conversation=first.conversation,
     )
 
 
@@ -144,6 +151,7 @@ def _begin_wait(
         key=send.key,
         handling=send.handling,
         process=send.process,
+        approval=send.approval,
     )
 
 

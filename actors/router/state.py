@@ -17,6 +17,7 @@ from ..messages import (
     Letter,
     Reason,
     Status,
+    WaitsFor,
     record_of,
     step_of,
 )
@@ -32,11 +33,21 @@ from .recent_sends import OpenAsk, SendSummary, key_name
 from .remote.state import RemoteState, note_arrival
 from .send_lines import SendLines
 from .steps import Question, Shelf, Steps
+from .waiting import SuspendedMail
 from .work import ASK, OpenWork, recipient_in, thread_scope
 
 MOST_JOB_SENDS = 100_000  # of all jobs together, beyond `limits.remember`
 applies = TypeRegistry()
 _REFUSED = Status.REFUSED
+
+
+ACCOUNT_TIMER = "account:"  # with its name, the id of the timer for when its budget frees
+
+
+@define
+class ScheduleProgress:
+    since: float  # its times up to this one are dealt with
+    job: str | None = None  # the latest that it started
 
 
 @define
@@ -71,6 +82,8 @@ class RouterState:
     job_sends: OrderedDict[str, SendSummary] = Factory(OrderedDict)  # likewise, of `recent_sends`
     shelf: Shelf = Factory(Shelf)
     pause_details: dict[str, str] = Factory(dict)  # why, for pauses that callboard itself made
+    suspended: SuspendedMail = Factory(SuspendedMail)
+    schedules: dict[str, ScheduleProgress] = Factory(dict)
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
@@ -81,13 +94,18 @@ class RouterState:
 
     # What handlers that the command in hand has ended left unanswered: asker, id and question.
     stale_questions: list[tuple[str, str, Question]] = field(factory=list, init=False, eq=False)
+    # The suspended mail, by alias and id, whose approvals the command in hand has ended.
+    approved: list[tuple[str, str]] = field(factory=list, init=False, eq=False)
+    # The conversations, by id, in which it may have let the next job start.
+    touched_conversations: dict[str, None] = field(factory=dict, init=False, eq=False)
     # A heap of the times of deadlines and delayed sends, each with its id. Some may be stale.
     timers: list[tuple[float, str]] = field(factory=list, init=False, eq=False)
     # It includes every member of a pool that is closed or paused, and has mail from that pool.
     maybe_stranded: set[str] = field(factory=set, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        self.jobs.usage = self.usage
+        self.jobs.usage, self.jobs.accounts.config = self.usage, self.config
+        self.work.watched = {id for id, job in self.jobs.running.items() if job.terms.conversation}
         self.rebuild_timers()
         self.maybe_stranded = set(filter(self.is_unavailable, self.directory.members))
         for id, ask in self.asks.items():
@@ -99,18 +117,26 @@ class RouterState:
         times += [
             (queued[id].until if id in queued else e.due, id) for id, e in self.deferred.items()
         ]
+        halted_until = self.jobs.accounts.mail_halted_until
+        times += [(halted_until(name), ACCOUNT_TIMER + name) for name in self.suspended.halted]
         self.timers = sorted((at, id) for at, id in times if at is not None)
 
     def add_timer(self, at: float | None, id: str) -> None:
         if at is not None:
             heappush(self.timers, (at, id))
-        if len(self.timers) > 2 * (len(self.jobs.running) + len(self.deferred)) + 64:
+        in_use = len(self.jobs.running) + len(self.deferred) + len(self.suspended.halted)
+        if len(self.timers) > 2 * in_use + 64:
             self.rebuild_timers()
 
     def needs_review(self) -> bool:
         """The command in hand has left something for `ReviewWork`."""
         return bool(
-            self.work.touched or self.send_lines.touched or self.stale_questions or self.maybe_stuck
+            self.work.touched
+            or self.send_lines.touched
+            or self.stale_questions
+            or self.maybe_stuck
+            or self.approved
+            or self.touched_conversations
         )
 
     def skip_review(self) -> None:
@@ -118,6 +144,8 @@ class RouterState:
         self.send_lines.touched.clear()
         self.stale_questions.clear()
         self.maybe_stuck.clear()
+        self.approved.clear()
+        self.touched_conversations.clear()
 
     def sent(self, id: str | None) -> SendSummary | None:
         return (self.recent_sends.get(id) or self.job_sends.get(id)) if id else None
@@ -142,15 +170,24 @@ class RouterState:
 
     @applies(ev.Configured)
     def _configured(self, event: ev.Configured) -> None:
+        for name, schedule in event.config.schedules.items():
+            old = self.config.schedules.get(name)
+            if not old or (old.cron, old.timezone) != (schedule.cron, schedule.timezone):
+                self.schedules.setdefault(name, ScheduleProgress(event.at)).since = event.at
         self.adopt(event.config)
         self.run_id = event.run_id or self.run_id
         self._drop_pins_of_gone_groups()
         self.maybe_stranded.update(filter(self.is_unavailable, self.directory.members))
 
     def adopt(self, config: Config) -> None:
-        self.config = config
+        self.config = self.jobs.accounts.config = config
         self.directory.adopt(config)
         self.usage.most = config.limits.remember
+
+    @applies(ev.ScheduleRan)
+    def _schedule_ran(self, event: ev.ScheduleRan) -> None:
+        progress = self.schedules[event.name]
+        progress.since, progress.job = event.due, event.job or progress.job
 
     @applies(ev.Bound)
     def _bound(self, event: ev.Bound) -> None:
@@ -226,6 +263,8 @@ class RouterState:
             member.online, member.closed = bool(member.processes), False
 
     def _index_ask(self, id: str, ask: OpenAsk) -> None:
+        if ask.approval:  # nobody is waiting in it, so it outlasts its session and the process
+            return
         self.asks_of.setdefault(ask.asker, {})[id] = ask
         if ask.blocks and ask.handling:
             self.waits_of.setdefault(ask.asker, {}).setdefault(ask.handling, {})[id] = ask
@@ -251,7 +290,10 @@ class RouterState:
 
     def drop_ask(self, id: str, at: float) -> OpenAsk | None:
         if ask := self.asks.pop(id, None):
-            del self.asks_of[ask.asker][id]
+            if not ask.approval:
+                del self.asks_of[ask.asker][id]
+            elif self.suspended.reason(ask.asker, ask.handling or "") is WaitsFor.APPROVAL:
+                self.approved.append((ask.asker, ask.handling or ""))
             if ask.blocks and ask.handling:
                 self._drop_wait(id, ask.asker, ask.handling)
             self.work.remove(ASK, id)
@@ -280,6 +322,9 @@ class RouterState:
             cause.led_on = True
         if event.pooled:
             self._pick(event.recipients[0])
+        if letter.starts and message.account and not letter.parent_job:
+            for alias in (event.alias, *(() if event.pooled else event.recipients)):
+                self.directory.note_account(alias, message.account)
         self.recent_sends[message.id] = SendSummary.of(letter, event.recipients)
         self._trim_sends()
 
@@ -337,6 +382,8 @@ class RouterState:
         if event.turns:
             budget = self.config.budget
             self.spending.turns.add(event.at, event.turns, budget.per_seconds if budget else None)
+            if account := event.letter.message.account:
+                self.jobs.accounts.count(account, event.at, turns=event.turns)
 
     def _forget_recipient(self, letter: Letter, refuser: str) -> None:
         if summary := self.sent(letter.message.id):
@@ -427,7 +474,7 @@ class RouterState:
     def _asked(self, event: ev.Asked) -> None:
         ask = OpenAsk(event.alias, event.recipient, event.digest, event.blocks, event.key)
         ask.handling, ask.job, ask.at = event.handling, event.job, event.at
-        ask.processes = (event.process,) if event.process else ()
+        ask.processes, ask.approval = (event.process,) if event.process else (), event.approval
         if job := self.jobs.running.get(event.job or ""):
             job.waits = (*(id for id in job.waits if id in self.asks), event.id)
         self.asks[event.id] = ask
@@ -497,6 +544,8 @@ class RouterState:
     def _charged(self, event: ev.Charged) -> None:
         self.usage.apply(event)
         self.spending.charge(event.at, event.tokens, event.cost, self.config.budget)
+        if event.account:
+            self.jobs.accounts.count(event.account, event.at, 0, event.tokens, event.cost)
         if event.key is not None:
             self.charge_keys[key_name(event.alias, event.key)] = True
             trim(self.charge_keys, self.config.limits.remember)

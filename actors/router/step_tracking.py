@@ -57,7 +57,7 @@ def _keyed(state: RouterState, event: ev.Keyed) -> None:
 
 @tracks_steps(ev.Asked)
 def _asked(state: RouterState, event: ev.Asked) -> None:
-    if event.handling and event.blocks and not event.job:
+    if event.handling and (event.blocks or event.approval) and not event.job:
         steps = _steps_for(state, event.alias, event.handling)
         steps.questions[event.id] = Question(event.recipient, event.key, steps.run)
 
@@ -125,8 +125,14 @@ def _acked(state: RouterState, event: ev.Acked) -> None:
 def _dropped(state: RouterState, event: ev.Dropped) -> None:
     if state.jobs.being_stopped(event.message.job, state.record):
         _shelve(state, event)
-    else:
-        state.steps.pop(key_name(event.alias, event.message.id), None)
+    elif steps := state.steps.pop(key_name(event.alias, event.message.id), None):
+        _withdraw_approvals(state, event.alias, steps)
+
+
+def _withdraw_approvals(state: RouterState, alias: str, steps: Steps) -> None:
+    for id, question in steps.questions.items():
+        if id in state.asks and state.asks[id].approval:
+            state.stale_questions.append((alias, id, question))
 
 
 @tracks_steps(ev.DeadLettered)
@@ -135,7 +141,10 @@ def _dead_lettered(state: RouterState, event: ev.DeadLettered) -> None:
         steps.doubted = event.doubted
         # It may have failed before it came to a question. A session's work on one is kept.
         stale = (each for each in steps.stale_questions() if each[1].recipient == OPERATOR)
-        state.stale_questions += [(event.alias, *each) for each in stale]
+        state.stale_questions += [
+            (event.alias, *each) for each in stale if each[0] not in state.asks
+        ]
+        _withdraw_approvals(state, event.alias, steps)
     _shelve(state, event)
 
 

@@ -7,6 +7,7 @@ from .job_table import RunningJob, StoppedJob
 from .recent_sends import key_name
 from .state import RouterState
 from .step_tracking import reopen_ask_behind
+from .wait_tracking import enter_conversation
 from .work import ANSWER, CHILD
 
 MOST_STOPPED_BYTES = 256_000_000  # of all stopped jobs' mail and replies together
@@ -81,6 +82,7 @@ def _job_retried(state: RouterState, event: ev.JobRetried) -> None:
     work = state.work
     work.scopes[terms.id], work.touched[terms.id] = {}, None
     work.add(terms.parent, CHILD, terms.id)
+    enter_conversation(state, job)
     if stopped.awaits_answer:
         work.add(terms.id, ANSWER, terms.id)
     if stopped.losses:

@@ -11,6 +11,7 @@ from .recent_sends import key_name
 from .remote.state import UNDECIDED
 from .state import RouterState, applies
 from .stop_tracking import discard, release, trim_stopped
+from .wait_tracking import enter_conversation, set_standing
 from .work import (
     ANSWER,
     ASK,
@@ -38,6 +39,7 @@ def _job_started(state: RouterState, event: ev.JobStarted | ev.JobJoined) -> Non
     state.work.scopes.setdefault(terms.id, {})
     state.work.add(terms.parent, CHILD, terms.id)
     state.add_timer(terms.deadline, terms.id)
+    enter_conversation(state, job)
     if isinstance(event, ev.JobJoined):
         job.terms, job.reports_to, job.reported = terms, event.node, job.reported or UsageRow()
         job.spent = None
@@ -64,6 +66,8 @@ def _job_set_back(state: RouterState, event: ev.JobSetBack) -> None:
 def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
     state.usage.apply(event)
     job = state.jobs.running.pop(event.id)
+    if job.standing:
+        set_standing(state, job, None)
     state.work.close(event.id)
     state.work.remove(CHILD, event.id)
     _end_waits(state, job, event.at)
@@ -78,11 +82,14 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
         detail=event.detail,
         parent=job.terms.parent,
         home=job.terms.home,
+        account=job.terms.account,
+        conversation=job.terms.conversation,
     )
     most = state.config.limits.remember
     while most is not None and len(state.jobs.ended) > most:
         discard(state, oldest := state.jobs.ended.popitem(last=False)[0])
         state.jobs.branches.pop(oldest, None)
+        state.jobs.said.pop(oldest, None)
     trim_stopped(state)
     if job.answer and job.terms.home is None:
         ended.answer, ended.answer_record = job.answer.message.id, job.answer_record
@@ -93,6 +100,12 @@ def _end_waits(state: RouterState, job: RunningJob, at: float) -> None:
     for id in job.waits:
         state.drop_ask(id, at)
     job.waits = ()
+
+
+@applies(ev.Said)
+def _said(state: RouterState, event: ev.Said) -> None:
+    for job in state.jobs.with_ancestors(event.job):
+        state.jobs.said.setdefault(job, []).append(state.record)
 
 
 @applies(ev.JobReported)

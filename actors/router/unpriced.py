@@ -18,7 +18,13 @@ from .stranded import move_pool_mail
 
 
 def stop_unless_bounded(
-    context: RouterContext, alias: str, job: str | None, model: str, *, has_usage: bool = True
+    context: RouterContext,
+    alias: str,
+    job: str | None,
+    account: str | None,
+    model: str,
+    *,
+    has_usage: bool = True,
 ) -> Routine[Refusal | None]:
     """`model` is the name that `prices` would need. The result is why the work was stopped."""
     state = context.state
@@ -26,7 +32,8 @@ def stop_unless_bounded(
         return None
     lineage = list(state.jobs.lineage(job))
     own = yield alias, GetBudget()
-    budgets = list(filter(None, (own, state.config.budget, *(j.terms.budget for j in lineage))))
+    shared = state.config.budget, state.config.budget_of_account(account) if account else None
+    budgets = list(filter(None, (own, *shared, *(j.terms.budget for j in lineage))))
     counts_cost = any(each.cost is not None for each in budgets)
     counts_tokens = any(each.tokens is not None for each in budgets)
     if has_usage and counts_cost and not counts_tokens:

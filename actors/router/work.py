@@ -49,6 +49,8 @@ class OpenWork:
     _scope_of: dict[str, str] = field(factory=dict, init=False, eq=False)
     # The scopes that the command in hand may have made quiet.
     touched: dict[str, None] = field(factory=dict, init=False, eq=False)
+    # The jobs of conversations. New work touches them too, since it may need its turn.
+    watched: set[str] = field(factory=set, init=False, eq=False)
     # The threads that are tracked no longer, unless that command goes on to reply provisionally.
     released: list[str] = field(factory=list, init=False, eq=False)
 
@@ -67,6 +69,8 @@ class OpenWork:
         if scope is not None and scope in self.scopes:
             item = key_name(holder, id)
             self.scopes[scope][item], self._scope_of[item] = hold, scope
+            if scope in self.watched:
+                self.touched[scope] = None
 
     def scope_of(self, holder: str, id: str) -> str | None:
         return self._scope_of.get(key_name(holder, id))
@@ -99,6 +103,7 @@ class OpenWork:
     def close(self, scope: str) -> None:
         for item in self.scopes.pop(scope):
             del self._scope_of[item]
+        self.watched.discard(scope)
         self.losses.pop(scope, None)
         self.debts.pop(scope, None)
 

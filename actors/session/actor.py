@@ -40,6 +40,7 @@ RECEIVERS = dispatch_table(
         protocol.Offer: verdicts,
         protocol.WouldAccept: verdicts,
         protocol.CountLoad: verdicts,
+        protocol.IsInHandler: verdicts,
         protocol.Lookup: verdicts,
         protocol.ListWaiting: verdicts,
         protocol.ListMovable: verdicts,

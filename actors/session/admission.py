@@ -3,7 +3,7 @@
 A bound on a mailbox is there to refuse new work. Work that was accepted earlier must not be lost
 to it, or an overloaded lead would never hear from its coders. So the replies and questions of a
 running job always get in. Its other mail, and a send that was delayed, queue past the bound, by
-as many as `limits.pending`.
+as many as `limits.pending`. Mail that is about to be suspended takes no room at all.
 """
 
 from math import ceil, inf
@@ -65,9 +65,11 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
             )
         return _held(session)
     if not letter.wakes:
-        if has_most_notes(session) and not (letter.waits_for_budget and letter.message.job):
+        if has_most_notes(session, letter) and not (letter.waits_for_budget and letter.message.job):
             return _full(session, f"{limits.notes} context notes", "it has read them")
-    elif not offer.awaited and is_full(session) and not _queues_past_bound(session, letter):
+    elif is_full(session) and not (
+        offer.awaited or offer.queues or _queues_past_bound(session, letter)
+    ):
         wait = _ROOM_SECONDS if letter.parent_job else inf
         return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up", wait)
     return None
@@ -75,7 +77,7 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
 
 def _queues_past_bound(session: SessionState, letter: Letter) -> bool:
     job, limits = letter.sent_from_job, session.limits
-    if job and (letter.answer or letter.ask or letter.message.question):
+    if letter.approval or (job and (letter.answer or letter.ask or letter.message.question)):
         return True
     if not (job or letter.waited):
         return False
@@ -88,9 +90,13 @@ def is_full(session: SessionState) -> bool:
     return bound is not None and session.mailbox.waking() >= bound
 
 
-def has_most_notes(session: SessionState) -> bool:
-    bound = session.limits.notes
-    return bound is not None and len(session.mailbox.notes) >= bound
+def has_most_notes(session: SessionState, letter: Letter) -> bool:
+    """Notes wait for their own conversation's mail, so those of others do not count."""
+    mailbox, bound, in_all = session.mailbox, session.limits.notes, session.limits.pending
+    if bound is None or len(mailbox.notes) < bound:
+        return False
+    own = sum(mailbox.queue[id].letter.audience == letter.audience for id in mailbox.notes)
+    return own >= bound or (in_all is not None and len(mailbox.notes) >= in_all)
 
 
 def _policy(inbound: Inbound, offer: Offer) -> Policy:

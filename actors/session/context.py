@@ -7,7 +7,7 @@ from attrs import define
 
 from .. import events as ev
 from ..dispatcher import Dispatcher, EventType, takes
-from ..messages import Letter, Reason
+from ..messages import Letter, Message, Reason, WaitsFor
 from ..outcomes import Delivery
 from ..protocol import NotifySender
 from .state import SessionState
@@ -23,6 +23,7 @@ class JobFacts(Protocol):
 
     def is_running(self, job: str | None) -> bool: ...
     def is_spent(self, job: str) -> bool: ...
+    def must_wait(self, message: Message, now: float) -> WaitsFor | None: ...
 
 
 @define
@@ -36,6 +37,10 @@ class SessionContext:
 
     def emit(self, kind: EventType[_P], /, *_: _P.args, **fields: _P.kwargs) -> None:
         self.dispatcher.emit(kind(self.dispatcher.now, self.state.alias, *_, **fields))
+
+    def suspend(self, letter: Letter, waits_for: WaitsFor) -> None:
+        message = letter.message
+        self.emit(ev.MailSuspended, message.id, waits_for, message.job, message.account)
 
     def dead_letter(
         self, letter: Letter, reason: Reason, detail: str, doubted: tuple[str, ...] = ()

@@ -36,7 +36,7 @@ def _withdraw_unread(session: SessionContext, request: WithdrawUnread, now: floa
 
 @receives(DeadLetterAll)
 def _dead_letter_all(session: SessionContext, request: DeadLetterAll, now: float) -> None:
-    letters = [entry.letter for entry in session.state.mailbox]
+    letters = [entry.letter for entry in session.state.mailbox.everything()]
     detail = f"{session.state.alias} left the board"
     told_of_a_note = set()  # notes cost their sender nothing, so many make only one notice
     for letter in letters + [held.letter for held in session.state.held.values()]:
@@ -91,9 +91,8 @@ def _drop_mail(session: SessionContext, request: DropMail, now: float) -> None:
 @receives(WithdrawSent)
 def _withdraw_sent(session: SessionContext, request: WithdrawSent, now: float) -> None:
     mailbox = session.state.mailbox
-    unread = [
-        e.letter for e in mailbox if not (e.seen or mailbox.is_in_handler(e.letter.message.id))
-    ]
+    unseen = (entry.letter for entry in mailbox.everything() if not entry.seen)
+    unread = [letter for letter in unseen if not mailbox.is_in_handler(letter.message.id)]
     unread += [held.letter for held in session.state.held.values()]
     withdrawn = [letter for letter in unread if letter.message.sender == request.sender]
     for letter in withdrawn:

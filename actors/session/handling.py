@@ -6,12 +6,14 @@ from attrs import evolve
 
 from .. import commands as cmd
 from .. import events as ev
+from ..messages import OPERATOR
 from ..protocol import (
     AckAnswered,
     EndIfSpent,
     HandlerReturned,
     LeftUnanswered,
     Review,
+    SetAlarm,
     TurnLost,
 )
 from .context import SessionContext, receives
@@ -52,7 +54,7 @@ def _ack(session: SessionContext, ack: cmd.Ack, now: float) -> None:
     if ids:
         session.emit(ev.Acked, ids=tuple(ids))
     for entry in entries:
-        if entry.letter.message.question:
+        if entry.letter.message.question or entry.letter.approval:
             session.router.tell(LeftUnanswered(ack.alias, entry.letter))
 
 
@@ -67,16 +69,20 @@ def _ack_answered(session: SessionContext, request: AckAnswered, now: float) -> 
 
 
 def _may_hand_over(session: SessionContext, entry: MailboxEntry) -> bool:
-    job = entry.letter.message.job
-    if (
-        job is None
-        or entry.letter.skips_controls
-        or not entry.letter.wakes
-        or not session.jobs.is_spent(job)
-    ):
+    letter, message = entry.letter, entry.letter.message
+    if message.id in session.state.mailbox.suspended:
+        return False
+    if letter.skips_controls or not letter.wakes:
         return True
-    session.router.tell(EndIfSpent(job))
-    return False
+    if message.job is not None and session.jobs.is_spent(message.job):
+        session.router.tell(EndIfSpent(message.job))
+        return False
+    may_wait = (message.account or message.conversation) and session.state.alias != OPERATOR
+    if may_wait and (why := session.jobs.must_wait(message, session.dispatcher.now)):
+        session.suspend(letter, why)
+        session.router.tell(SetAlarm())
+        return False
+    return True
 
 
 @receives(cmd.Start)
@@ -102,12 +108,14 @@ def _finish(session: SessionContext, finish: cmd.Finish, now: float) -> None:
     if entry is None:
         return
     if finish.changes:
-        if session.state.store.conflicts_with(finish.changes):
+        if session.state.conflicts_with(finish.changes):
             session.emit(ev.Postponed, id=finish.id, why="conflict")
             return
         session.emit(ev.StateChanged, changes=finish.changes)
-    session.emit(ev.Acked, (*mailbox.running.get(finish.id, ()), finish.id))
     letter = entry.letter
+    if finish.said and letter.message.job:
+        session.emit(ev.Said, finish.id, letter.message.job)
+    session.emit(ev.Acked, (*mailbox.running.get(finish.id, ()), finish.id))
     if (finish.reply is not None or letter.ask or letter.message.question) and (
         finish.provisional or finish.turn or not letter.is_notice
     ):
@@ -128,10 +136,12 @@ def _postpone(session: SessionContext, postpone: cmd.Postpone, now: float) -> No
 
 @receives(cmd.Remember)
 def _remember(session: SessionContext, remember: cmd.Remember, now: float) -> None:
-    if session.state.mailbox.get(remember.id):
+    if entry := session.state.mailbox.get(remember.id):
         session.emit(
             ev.Remembered, remember.id, remember.name, remember.size, remember.result, remember.mark
         )
+        if remember.said and (job := entry.letter.message.job):
+            session.emit(ev.Said, remember.id, job, remember.name)
     else:
         session.router.tell(remember)  # its steps may be on the shelf
 

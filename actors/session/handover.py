@@ -9,7 +9,7 @@ the blame. Neither keeps others out while it only waits in an `ask`.
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from itertools import islice
 
-from ..messages import Letter, Message
+from ..messages import Letter, Message, conversation_id
 from .mailbox import Mailbox, MailboxEntry
 
 MOST_INTERRUPTIONS = 3  # a message that was in a handler at this many crashes is poison
@@ -58,6 +58,8 @@ def _ready(
     for entry in mailbox.visible():
         if skipped_jobs and entry.letter.message.job in skipped_jobs:
             continue
+        if mailbox.suspended and mailbox.is_stalled(entry.letter):
+            continue
         if entry.letter.wakes and entry.letter.message.thread not in busy:
             if entry.due is None:
                 yield entry
@@ -93,10 +95,16 @@ def of_next_job(
         return job if is_running(job := entry.letter.message.job) else None
 
     first = next_waking(mailbox) or next(filter(job_of, mailbox.visible()), None)
+    first = first or next(mailbox.visible(), None)
     wanted = job_of(first) if first else None
     for entry in mailbox.visible():
-        if (job := job_of(entry)) == wanted or not (job or entry.letter.wakes):
+        is_wanted = (job := job_of(entry)) == wanted or not (job or entry.letter.wakes)
+        if is_wanted and first and _may_be_shown_with(entry.letter, first.letter):
             yield entry
+
+
+def _may_be_shown_with(letter: Letter, first: Letter) -> bool:
+    return letter.audience in (first.audience, "")
 
 
 def notes_for(
@@ -104,7 +112,8 @@ def notes_for(
 ) -> tuple[str, ...]:
     """The notes of a running job go only with that job's mail."""
     own = entry.letter.message.job
-    jobs = ((id, mailbox.queue[id].letter.message.job) for id in mailbox.notes)
+    notes = ((id, mailbox.queue[id].letter) for id in mailbox.notes)
+    jobs = ((id, each.message.job) for id, each in notes if _may_be_shown_with(each, entry.letter))
     fitting = (id for id, job in jobs if job == own or not is_running(job))
     return tuple(id for id in fitting if not mailbox.is_in_handler(id))
 
@@ -133,7 +142,10 @@ def may_join_turn(
             fits = message.job == job
         else:
             fits = message.id in mailbox.steer or (not job and _shares_answer(entry.letter, first))
-        if fits:
+        if fits and entry.letter.audience in (
+            conversation_id(first.account, first.conversation),
+            "",
+        ):
             yield entry
 
 

@@ -1,6 +1,6 @@
 """A session's unacknowledged mail, in the order it is handed over."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from itertools import chain
 
@@ -38,6 +38,8 @@ class MailboxEntry:
 
 @define
 class Mailbox:
+    """`suspended` mail is found only by its id, so any amount of it slows nothing."""
+
     steer: OrderedDict[str, MailboxEntry] = Factory(OrderedDict)
     queue: OrderedDict[str, MailboxEntry] = Factory(OrderedDict)  # followup and context mail
     notes: dict[str, None] = Factory(dict)  # the ids of the context mail in `queue`
@@ -48,7 +50,16 @@ class Mailbox:
     wholly_paused: bool = False  # answers and notices wait too
     turns_while_paused: int = 0  # only those that were charged for
     turn_charged: bool = False  # since mail was last read, started or acknowledged
+    suspended: dict[str, MailboxEntry] = Factory(dict)
+    approvals: dict[str, None] = Factory(dict)  # the ids of the operator's, which are in `queue`
     operator_paused: bool = field(default=False, init=False)  # follows from the router's state
+    # How many suspended messages each thread has, and each job.
+    _stalled_threads: Counter[str] = field(factory=Counter, init=False, eq=False)
+    _stalled_jobs: Counter[str] = field(factory=Counter, init=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        for entry in self.suspended.values():
+            self._count_stalled(entry.letter.message, 1)
 
     def __len__(self) -> int:
         return len(self.steer) + len(self.queue)
@@ -57,10 +68,14 @@ class Mailbox:
         return chain(self.steer.values(), self.queue.values())
 
     def waking(self) -> int:
-        return len(self.steer) + len(self.queue) - len(self.notes)
+        """What counts against `limits.mailbox`."""
+        return len(self.steer) + len(self.queue) - len(self.notes) - len(self.approvals)
+
+    def everything(self) -> Iterator[MailboxEntry]:
+        return chain(self, self.suspended.values())
 
     def get(self, id: str) -> MailboxEntry | None:
-        return self.queue.get(id) or self.steer.get(id)
+        return self.queue.get(id) or self.steer.get(id) or self.suspended.get(id)
 
     def is_in_handler(self, id: str) -> bool:
         return id in self.running or any(id in notes for notes in self.running.values())
@@ -83,12 +98,47 @@ class Mailbox:
         (self.steer if message.mode is _STEER else self.queue)[message.id] = entry
         if not letter.wakes:
             self.notes[message.id] = None
+        elif letter.approval:
+            self.approvals[message.id] = None
+
+    def suspend(self, id: str) -> None:
+        entry = self.suspended[id] = (self.queue if id in self.queue else self.steer).pop(id)
+        self.reserved.pop(id, None)
+        self._count_stalled(entry.letter.message, 1)
+
+    def resume(self, id: str) -> None:
+        """It goes to the back, but for the mail that has been waiting behind it."""
+        entry = self.suspended.pop(id)
+        message = entry.letter.message
+        self._count_stalled(message, -1)
+        queue = self.steer if message.mode is _STEER else self.queue
+        behind = [other for other, each in queue.items() if _follows(each.letter, message)]
+        queue[id] = entry
+        for other in behind:
+            queue.move_to_end(other)
+
+    def is_stalled(self, letter: Letter) -> bool:
+        """It must not overtake suspended mail."""
+        message = letter.message
+        is_in_job = _is_news(letter) and message.job in self._stalled_jobs
+        return is_in_job or message.thread in self._stalled_threads
+
+    def _count_stalled(self, message: Message, change: int) -> None:
+        tables = (self._stalled_threads, message.thread), (self._stalled_jobs, message.job)
+        for counts, name in tables:
+            if name is not None:
+                counts[name] += change
+                if not counts[name]:
+                    del counts[name]
 
     def remove(self, id: str) -> None:
         if self.queue.pop(id, None) is None:
+            if entry := self.suspended.pop(id, None):
+                self._count_stalled(entry.letter.message, -1)
             self.steer.pop(id, None)
-        elif self.notes:
+        elif self.notes or self.approvals:
             self.notes.pop(id, None)
+            self.approvals.pop(id, None)
         if self.running:
             self.running.pop(id, None)
         if self.reserved:
@@ -102,3 +152,13 @@ class Mailbox:
         if entry:
             entry.redelivered = True
         return entry
+
+
+def _is_news(letter: Letter) -> bool:
+    """A model's conclusion from it must come after the turn that set the work going."""
+    return (letter.answer or letter.is_notice) and not letter.ask
+
+
+def _follows(letter: Letter, first: Message) -> bool:
+    is_in_job = first.job is not None and letter.message.job == first.job and _is_news(letter)
+    return is_in_job or letter.message.thread == first.thread

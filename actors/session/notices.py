@@ -27,7 +27,7 @@ class Burst:
 
 def kind_of(notice: Letter) -> str:
     message = notice.message
-    return f"{message.data['reason']} {message.data['alias']} {message.job or ''}"
+    return f"{message.data['reason']} {message.data['alias']} {message.job or notice.audience}"
 
 
 def unread_twin(mailbox: Mailbox, notice: Letter) -> MailboxEntry | None:

@@ -50,7 +50,8 @@ def _wake_for_kept_notes(session: SessionContext, check: CheckDeadlines, now: fl
         return
 
     def job_of(letter: Letter) -> str | None:
-        return job if session.jobs.is_running(job := letter.message.job) else None
+        is_running = session.jobs.is_running(letter.message.job)
+        return letter.message.job if is_running else letter.audience or None
 
     latest = {job_of(letter): letter for letter in kept}
     waking = {job_of(letter) for letter in unseen if letter.wakes}

@@ -10,6 +10,7 @@ from ..budgets import BudgetMeters
 from ..card import Inbound
 from ..config import Budget, Config, Limits
 from ..dispatcher import TypeRegistry
+from ..jobs import StateChange
 from ..messages import CALLBOARD, HANDLER_FAILURES, Letter, Reason, Status
 from ..outcomes import IN_MAILBOX
 from .mailbox import Mailbox, MailboxEntry
@@ -44,6 +45,7 @@ class SessionState:
     changed_at: float = 0.0  # when it last became busy, idle, paused or offline
     # By key, the model and the cause of each request that has not been charged yet.
     requests: dict[str, tuple[str | None, str | None]] = Factory(dict)
+    conversations: dict[str, Store] = Factory(dict)  # by `conversation_id`
     # These follow from the config.
     limits: Limits = field(default=Limits(), init=False)
     inbound: Inbound | None = field(default=None, init=False)
@@ -54,6 +56,13 @@ class SessionState:
         self.limits = config.limits_of(self.alias)
         self.inbound = (settings and settings.inbound) or self.own_inbound
         self.budget = (settings and settings.budget) or self.default_budget
+
+    def store_of(self, conversation: str) -> Store:
+        """With an empty `conversation`, that of `session.state`."""
+        return (self.conversations.get(conversation) or Store()) if conversation else self.store
+
+    def conflicts_with(self, changes: Iterable[StateChange]) -> bool:
+        return any(self.store_of(each.conversation).conflicts_with(each) for each in changes)
 
     def has_mail_from(self, sender: str) -> bool:
         waiting: Iterable[MailboxEntry | HeldMail] = chain(self.mailbox, self.held.values())
@@ -214,6 +223,18 @@ class SessionState:
         if not self.mailbox.running:
             self.changed_at = event.at
 
+    @applies(ev.MailSuspended)
+    def _mail_suspended(self, event: ev.MailSuspended) -> None:
+        if entry := self.mailbox.requeue(event.id):
+            entry.postponed = True
+            if not self.mailbox.running:
+                self.changed_at = event.at
+        self.mailbox.suspend(event.id)
+
+    @applies(ev.MailResumed)
+    def _mail_resumed(self, event: ev.MailResumed) -> None:
+        self.mailbox.resume(event.id)
+
     @applies(ev.Remembered)
     def _remembered(self, event: ev.Remembered) -> None:
         if entry := self.mailbox.get(event.id):
@@ -221,7 +242,9 @@ class SessionState:
 
     @applies(ev.StateChanged)
     def _state_changed(self, event: ev.StateChanged) -> None:
-        self.store.apply(event.changes)
+        for name in dict.fromkeys(change.conversation for change in event.changes):
+            store = self.conversations.setdefault(name, Store()) if name else self.store
+            store.apply(change for change in event.changes if change.conversation == name)
 
     @applies(ev.Requeued)
     def _requeued(self, event: ev.Requeued) -> None:

@@ -17,8 +17,8 @@ class Store:
     last_version: int = 0
     size: int = 0
 
-    def conflicts_with(self, changes: Iterable[StateChange]) -> bool:
-        return any(each.read not in (None, self.versions.get(each.key, 0)) for each in changes)
+    def conflicts_with(self, change: StateChange) -> bool:
+        return change.read not in (None, self.versions.get(change.key, 0))
 
     def apply(self, changes: Iterable[StateChange]) -> None:
         self.last_version += 1

@@ -3,11 +3,12 @@
 from attrs import evolve
 
 from .. import events as ev
-from ..messages import CALLBOARD, OPERATOR, Letter, Mode, Reason, Status
+from ..messages import CALLBOARD, OPERATOR, Letter, Mode, Reason, Status, WaitsFor
 from ..outcomes import Delivery
 from ..protocol import (
     Availability,
     CountLoad,
+    IsInHandler,
     ListMovable,
     ListWaiting,
     Lookup,
@@ -51,6 +52,8 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
         if is_notice:
             letter, turns = _take_notice(session, offer, turns, now)
         session.dispatcher.emit(offer.recorded_as(now, state.alias, letter, delivery, turns))
+        if offer.queues and letter.wakes and state.alias != OPERATOR:
+            session.suspend(letter, WaitsFor.CONVERSATION)
     elif offer.recorded_as is ev.Decided:
         session.emit(ev.Decided, letter=letter, delivery=delivery)
         expire_held(session, now)
@@ -89,7 +92,7 @@ def _take_notice(
     many = burst and burst.count >= notices.PROMPT_PER_MINUTE and burst.covers(notice, now)
     if burst and many and turns and not offer.ends_backlog:
         notice = evolve(notice, due=burst.at + MINUTE)
-    full = is_full(state) if notice.wakes else has_most_notes(state)
+    full = is_full(state) if notice.wakes else has_most_notes(state, notice)
     return _coalesce(session, notice, turns) if full else (notice, turns)
 
 
@@ -98,6 +101,7 @@ def _coalesce(session: SessionContext, notice: Letter, turns: int) -> tuple[Lett
     mailbox = session.state.mailbox
     for id, entry in reversed(mailbox.queue.items()):
         is_same_job = entry.letter.message.job == notice.message.job
+        is_same_job = is_same_job and entry.letter.audience == notice.audience
         if entry.letter.is_notice and is_same_job and id not in mailbox.running:
             session.emit(ev.Dropped, letter=entry.letter, reason=Reason.COALESCED)
             earlier = entry.letter.message.data.get("count", 1)
@@ -116,7 +120,13 @@ def _report_availability(session: SessionContext, probe: WouldAccept, now: float
     delivery = check_admission(state, probe.offer, now) or _accepted(session)
     paused = state.mailbox.operator_paused
     failed_lately = state.failed_at is not None and now < state.failed_at + MINUTE
-    session.router.tell(Availability(delivery, state.mailbox.waking(), failed_lately or paused))
+    load, remembers = state.mailbox.waking(), probe.offer.letter.audience in state.conversations
+    session.router.tell(Availability(delivery, load, failed_lately or paused, remembers))
+
+
+@receives(IsInHandler)
+def _is_in_handler(session: SessionContext, request: IsInHandler, now: float) -> None:
+    session.router.tell(request.id in session.state.mailbox.running)
 
 
 @receives(CountLoad)
@@ -135,7 +145,7 @@ def _look_up(session: SessionContext, lookup: Lookup, now: float) -> None:
 
 @receives(ListWaiting)
 def _list_waiting(session: SessionContext, request: ListWaiting, now: float) -> None:
-    waking = [entry.letter.message.id for entry in session.state.mailbox if entry.letter.wakes]
+    waking = [e.letter.message.id for e in session.state.mailbox.everything() if e.letter.wakes]
     session.router.tell({*waking, *session.state.held})
 
 

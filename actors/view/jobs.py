@@ -7,10 +7,11 @@ from attrs import frozen
 from ..activity import job_status
 from ..config import Budget
 from ..jobs import JobTerms
-from ..messages import Message, Reason, handed_out
+from ..messages import OPERATOR, Message, Reason, handed_out
 from ..outcomes import Refusal
 from ..router.recent_sends import key_name
 from ..router.remote.outgoing import budget_left
+from ..router.work import CHILD
 from ..usage import JobStatus
 from .base import BaseView
 
@@ -54,6 +55,38 @@ class JobsView(BaseView):
     def outermost_job(self, id: str | None) -> str | None:
         """The job itself, or the one furthest up among its parents. `None` unless it is running."""
         return self._router.jobs.outermost(id)
+
+    def job_with_ancestors(self, id: str | None) -> list[str]:
+        return list(self._router.jobs.with_ancestors(id))
+
+    def said_in(self, job: str) -> tuple[int, ...]:
+        """The records that have what finished steps and handlers have said to a job's stream."""
+        return tuple(self._router.jobs.said.get(job, ()))
+
+    def open_questions(self, id: str) -> list[Message]:
+        """Those of a running job and its children, to the operator or the job's starter."""
+        router, job, found = self._router, self._router.jobs.running.get(id), []
+        people, ids = (OPERATOR, job.terms.starter if job else OPERATOR), [id] if job else []
+        for each in ids:
+            for holder, item in router.work.items(each):
+                entry = self._mailbox(holder).get(item) if holder in people else None
+                if entry and (entry.letter.ask or entry.letter.message.question):
+                    found.append(handed_out(entry.letter.message))
+                elif holder == CHILD:
+                    ids.append(item)
+        return found
+
+    def job_spans_nodes(self, id: str) -> bool:
+        """It or a child has had mail on another node, and is running."""
+        jobs = self._router.jobs
+        spread = (each for each, job in jobs.running.items() if job.unfinished)
+        return bool(self._router.remote.identity) and any(
+            id in jobs.with_ancestors(each) for each in spread
+        )
+
+    def schedule_since(self, name: str) -> float:
+        """The schedule's times up to this one are dealt with."""
+        return self._router.schedules[name].since
 
     def open_branches(self) -> list[BranchStatus]:
         table, found = self._router.jobs, []

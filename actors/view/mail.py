@@ -5,8 +5,10 @@ from itertools import islice
 from attrs import frozen
 
 from .. import events as ev
+from ..jobs import JobTerms
 from ..messages import Letter, Message, handed_out
 from ..outcomes import DeadLetter, Held
+from ..router.recent_sends import SendSummary
 from ..session import handover
 from ..session.mailbox import Mailbox, MailboxEntry
 from .base import BaseView
@@ -34,6 +36,8 @@ class Lineage:
     in_running_job: bool = False
     group: str | None = None  # as an address
     trace: str | None = None
+    account: str | None = None
+    conversation: str | None = None
 
 
 class MailView(BaseView):
@@ -57,13 +61,15 @@ class MailView(BaseView):
     def lineage(self, alias: str, id: str | None) -> Lineage:
         """Of a message that is recent, is in `alias`'s mailbox, or began a running job."""
         jobs, thread, job, group = self._router.jobs, id, id, None
+        names: SendSummary | Message | JobTerms
         if sent := self._router.sent(id):
-            thread, job, group, trace = sent.thread, sent.job, sent.group, sent.trace
+            thread, job, group, trace, names = sent.thread, sent.job, sent.group, sent.trace, sent
         elif entry := self._mailbox(alias).get(id or ""):
             letter, message = entry.letter, entry.letter.message
             thread, job, group, trace = message.thread, message.job, letter.group, letter.trace
+            names = message
         elif running := jobs.running.get(id or ""):
-            trace = running.terms.trace
+            trace, names = running.terms.trace, running.terms
         else:
             return Lineage()
         return Lineage(
@@ -72,6 +78,8 @@ class MailView(BaseView):
             in_running_job=jobs.is_running(job),
             group=group and f"#{group}",
             trace=trace,
+            account=names.account,
+            conversation=names.conversation,
         )
 
     def is_redelivered(self, alias: str, id: str | None) -> bool:
@@ -99,6 +107,14 @@ class MailView(BaseView):
     def last_read(self, alias: str) -> str | None:
         session = self._sessions.get(alias)
         return session.last_read.message.id if session and session.last_read else None
+
+    def last_read_message(self, alias: str) -> Message | None:
+        session = self._sessions.get(alias)
+        return handed_out(session.last_read.message) if session and session.last_read else None
+
+    def suspended(self) -> list[ev.MailSuspended]:
+        """The mail that waits for its turn, an approval or its account's budget, oldest first."""
+        return list(self._router.suspended.mail.values())
 
     def has_had(self, alias: str, id: str) -> bool:
         """It sent that message, or it was let into its mailbox."""
@@ -130,7 +146,7 @@ class MailView(BaseView):
 
 
 def mail_of(mailbox: Mailbox, entry: MailboxEntry) -> Mail:
-    readable = not mailbox.hides(entry)
+    readable = not (mailbox.hides(entry) or entry.letter.message.id in mailbox.suspended)
     return Mail(
         letter=entry.letter,
         message=entry.handed_out(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..activity import activity_of, waiting_on
 from ..card import Card, Inbound, Policy
@@ -133,20 +133,32 @@ class SessionsView(BaseView):
         """`callboard` stands for the whole board."""
         return sorted(self._router.operator_paused)
 
-    def state_keys(self, alias: str) -> list[str]:
-        return list(self._store(alias).texts)
+    def is_hidden_from(self, account: str | None, alias: str) -> bool:
+        """The session has served only another account, so its very name may be that one's."""
+        member = self._directory.members.get(alias)
+        return bool(account and member and member.account not in (None, "", account))
 
-    def state_text(self, alias: str, key: str) -> tuple[str | None, int]:
+    # With a `conversation_id`, these four read `session.conversation`.
+
+    def state_keys(self, alias: str, conversation: str = "") -> list[str]:
+        return list(self._store(alias, conversation).texts)
+
+    def state_text(self, alias: str, key: str, conversation: str = "") -> tuple[str | None, int]:
         """A value as JSON, and its version."""
-        store = self._store(alias)
+        store = self._store(alias, conversation)
         return store.texts.get(key), store.versions.get(key, 0)
 
-    def state_change(self, alias: str, key: str, text: str | None, read: int | None) -> StateChange:
-        return self._store(alias).change_to(key, text, read)
+    def state_change(
+        self, alias: str, key: str, text: str | None, read: int | None, conversation: str = ""
+    ) -> StateChange:
+        change = self._store(alias, conversation).change_to(key, text, read)
+        return evolve(change, conversation=conversation) if conversation else change
 
-    def state_excess(self, alias: str, texts: dict[str, str | None]) -> str | None:
-        return self._store(alias).excess(texts)
+    def state_excess(
+        self, alias: str, texts: dict[str, str | None], conversation: str = ""
+    ) -> str | None:
+        return self._store(alias, conversation).excess(texts)
 
-    def _store(self, alias: str) -> Store:
+    def _store(self, alias: str, conversation: str) -> Store:
         session = self._sessions.get(alias)
-        return session.store if session else Store()
+        return session.store_of(conversation) if session else Store()

@@ -24,6 +24,11 @@ class UsageView(BaseView):
         budget, spending = self._budget_and_spending(alias)
         return (budget, spending.used(budget, now)) if budget else None
 
+    def account_budget(self, name: str, now: float) -> tuple[Budget, Budget] | None:
+        budget = self.config.budget_of_account(name)
+        meters = self._router.jobs.accounts.meters(name)
+        return (budget, meters.used(budget, now)) if budget else None
+
     def budget_use_falls_at(self, alias: str | None, now: float) -> float:
         """When less of a rolling budget will be used than now. It is infinite for any other."""
         budget, spending = self._budget_and_spending(alias)

@@ -7,7 +7,6 @@ been offered the same one. No pattern is matched, and a `*` in a command means n
 import hashlib
 import json
 import re
-from enum import Enum
 from urllib.parse import urlsplit
 
 from attrs import frozen
@@ -15,28 +14,12 @@ from attrs import frozen
 from .allow import simple_commands
 from .driver import ToolUse
 
-_YES = {"y", "yes", "ok", "okay", "allow", "approve", "grant"}
-_FILLERS = re.compile(r"\b(please|and|it|(for )?(this|the) job|this|that)\b|[,.!;]")
 _EDITS = ("Edit", "Write", "NotebookEdit")
 # These run the project's own code whatever their arguments, so any arguments give little more.
 _CHECKS = re.compile(
     r"((uv|poetry) run |python3? -m |npx )?(pytest|unittest|mypy|ruff|tsc|eslint|jest|vitest)"
     r"|go (test|build|vet)|cargo (test|build|check|clippy)|(npm|pnpm|yarn) test"
 )
-
-
-class Verdict(Enum):
-    NO = "no"
-    YES = "yes"
-    ALWAYS = "always"
-
-
-def verdict_of(answer: str) -> Verdict:
-    """Any word that is not understood, such as "but", makes it a refusal."""
-    words = set(_FILLERS.sub(" ", answer.casefold()).split())
-    if not words or words - _YES - {"always"}:
-        return Verdict.NO
-    return Verdict.ALWAYS if "always" in words else Verdict.YES
 
 
 @frozen

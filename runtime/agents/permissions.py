@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from callboard.actors.errors import AskFailed
 from callboard.actors.messages import OPERATOR, Message
 from callboard.actors.view import BoardView
-from callboard.core.base.permission import PermissionRequest
+from callboard.core.base.permission import PermissionRequest, Verdict, refusal_in, verdict_of
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
 from callboard.core.operations.agent import query
@@ -15,7 +15,7 @@ from callboard.core.operations.session import SessionOperations
 from callboard.tools.results import well_formed
 
 from .driver import Permission, ToolUse
-from .grants import Verdict, key_of, rule_for, verdict_of
+from .grants import key_of, rule_for
 from .job_permissions import JobPermissions, change_permissions
 
 _T = TypeVar("_T")
@@ -84,7 +84,7 @@ def ask_operator(
             return (yield from refuse(f"The operator could not be asked: {failed}"))
         answer = reply.body
     if (verdict := verdict_of(answer)) is Verdict.NO:
-        return (yield from refuse(_refusal(answer)))
+        return (yield from refuse(refusal_in(answer)))
     if verdict is Verdict.ALWAYS:
         yield from record(lambda kept: kept.rules.append(rule.key))
     return Permission(True)
@@ -118,18 +118,14 @@ def answer_ahead(engine: Engine, question: Message, answer: str) -> Operation[st
         else:
             kept.answers[question.data["use"]] = answer
         if verdict is Verdict.NO:
-            kept.note_refusal(what, _refusal(answer))
+            kept.note_refusal(what, refusal_in(answer))
 
     yield from change_permissions(engine, question.sender, question.data["job"], keep)
     told = "It is granted. If that call was yours, make exactly the same call again."
     return (
         f"Work stopped to wait for permission to use {what}\n"
-        f"{_refusal(answer) if verdict is Verdict.NO else told}"
+        f"{refusal_in(answer) if verdict is Verdict.NO else told}"
     )
-
-
-def _refusal(answer: str) -> str:
-    return f"The operator refused, saying: {answer}"
 
 
 def _bounded(arguments: Any) -> Any:

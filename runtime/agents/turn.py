@@ -32,6 +32,7 @@ class ProgramTurn(Turn):
 
     def __init__(self, session: Session, message: Message) -> None:
         super().__init__(session, message)
+        self.operations.wait_for_approvals_in_place()
         self._context = copy_context()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._driver: ProgramDriver | None = None

@@ -2,11 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from callboard.actors.outcomes import Update
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.job import JobOperations
+from callboard.core.operations.stream import StreamReader
 
 from .methods import awaitable, blocking
 
@@ -46,6 +48,12 @@ class Job(_Base):
     cancel = blocking(JobOperations.cancel)
     retry = blocking(JobOperations.retry)
 
+    def stream(self) -> Iterator[Update]:
+        """All that it and its children have said so far, and then the rest, until it ends."""
+        reader = StreamReader(self._operations)
+        while updates := self._drive(reader.next()):
+            yield from updates
+
 
 class AsyncJob(_Base):
     """`Job`, with every method awaited."""
@@ -54,6 +62,13 @@ class AsyncJob(_Base):
     status = awaitable(JobOperations.status)
     cancel = awaitable(JobOperations.cancel)
     retry = awaitable(JobOperations.retry)
+
+    async def stream(self) -> AsyncIterator[Update]:
+        """All that it and its children have said so far, and then the rest, until it ends."""
+        reader, driver = StreamReader(self._operations), cast(Any, self._operations.live.driver)
+        while updates := await driver.drive(reader.next()):
+            for update in updates:
+                yield update
 
 
 def blocking_job(

@@ -34,6 +34,11 @@ class _Base(Owned):
         """JSON values that last. A handler's changes commit when it returns; others only read."""
         return self._operations.state()
 
+    @property
+    def conversation(self) -> MutableMapping[str, Any]:
+        """Like `state`, but of this session in the conversation of the message being handled."""
+        return self._operations.conversation()
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.alias}>"
 
@@ -48,6 +53,7 @@ class Session(_Base):
     ask_all = blocking(SessionOperations.ask_all)
     once = blocking(SessionOperations.once)
     check = blocking(SessionOperations.check)
+    emit = blocking(SessionOperations.emit)
     start = blocking_job(SessionOperations.start)
     relay = blocking(SessionOperations.relay)
     pins = blocking(SessionOperations.pins)
@@ -85,6 +91,7 @@ class AsyncSession(_Base):
     ask_all = awaitable(SessionOperations.ask_all)
     once = awaitable(SessionOperations.once)
     check = awaitable(SessionOperations.check)
+    emit = awaitable(SessionOperations.emit)
     start = awaitable_job(SessionOperations.start)
     relay = awaitable(SessionOperations.relay)
     pins = awaitable(SessionOperations.pins)

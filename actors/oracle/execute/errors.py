@@ -19,6 +19,7 @@ class ExecutionReason(StrEnum):
     ATOMIC = "atomic"
     UNBOUND = "unbound"
     BAD_ARGS = "bad_args"
+    REFUSED = "refused"  # by the operator
     # The call stopped on the way.
     OUT_OF_SCOPE = "out_of_scope"
     FAILED = "failed"

@@ -19,6 +19,7 @@ from .plan import Action, Run, path_on, planned
 from .refs import Ref, read_args, read_refs
 
 __all__ = [
+    "Approve",
     "CallTool",
     "Execution",
     "ExecutionReason",
@@ -40,6 +41,13 @@ class SetPath:
     """Move the session to `path`."""
 
     path: str
+
+
+@frozen
+class Approve:
+    """Ask the operator about each tool, with its arguments. Send back why not, or `None`."""
+
+    uses: tuple[tuple[str, dict[str, Any]], ...]
 
 
 @frozen
@@ -94,7 +102,7 @@ def execution(
     args: object,
     bound: Collection[str],
     resume: str = "execute `remaining`",
-) -> Generator[GetPath | SetPath | CallTool | Ran, Any, Execution]:
+) -> Generator[GetPath | SetPath | Approve | CallTool | Ran, Any, Execution]:
     """Run the steps that `refs` name, in order. `bound` has the names of the bound functions.
 
     `resume` is how an error tells the caller to go on.
@@ -105,11 +113,11 @@ def execution(
     try:
         asked = read_refs(refs)
         runs = planned(index, asked, read_args(args), bound)
-    except ExecutionRefused as refusal:
+    except ExecutionRefused as fault:
         here: str = yield GetPath()
         if len(asked) == 1 and asked[0].name in index.tools:
-            yield Ran(asked[0].name, here, {}, [], refusal.reason)
-        return progress.stopped(here, asked, refusal.reason, refusal.detail)
+            yield Ran(asked[0].name, here, {}, [], fault.reason)
+        return progress.stopped(here, asked, fault.reason, fault.detail)
 
     for run in runs:
         tool = run.tool
@@ -118,6 +126,12 @@ def execution(
             detail = _out_of_scope(index, tool, began, resume, progress.ran)
             yield Ran(tool.name, began, run.args, [], ExecutionReason.OUT_OF_SCOPE)
             return progress.stopped(began, asked[run.ref :], ExecutionReason.OUT_OF_SCOPE, detail)
+        # All are asked for before any runs, since a handler that waits for one is run again.
+        ahead = runs if run is runs[0] else ()
+        uses = [(each.tool.name, _copy(each.args)) for each in ahead if each.tool.approve]
+        if uses and (refusal := (yield Approve(tuple(uses)))) is not None:
+            yield Ran(uses[0][0], began, uses[0][1], [], ExecutionReason.REFUSED)
+            return progress.stopped(began, asked, ExecutionReason.REFUSED, refusal)
         first = len(progress.results)
         try:
             yield from _run_tool(index, run, began, bound, progress)

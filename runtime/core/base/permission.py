@@ -3,9 +3,33 @@
 The console shows only the request, with buttons, if the body says no more than `question`.
 """
 
+import re
+from enum import Enum
 from typing import Any, Self
 
 from attrs import asdict, frozen
+
+_YES = {"y", "yes", "ok", "okay", "allow", "approve", "grant"}
+_FILLERS = re.compile(r"\b(please|and|it|(for )?(this|the) job|this|that)\b|[,.!;]")
+
+
+class Verdict(Enum):
+    NO = "no"
+    YES = "yes"
+    ALWAYS = "always"
+
+
+def verdict_of(answer: str) -> Verdict:
+    """Any word that is not understood, such as "but", makes it a refusal."""
+    words = set(_FILLERS.sub(" ", answer.casefold()).split())
+    if not words or words - _YES - {"always"}:
+        return Verdict.NO
+    return Verdict.ALWAYS if "always" in words else Verdict.YES
+
+
+def refusal_in(answer: str) -> str:
+    """What the model is told of an answer that is no yes."""
+    return f"The operator refused, saying: {answer}"
 
 
 @frozen

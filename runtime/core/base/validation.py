@@ -1,5 +1,6 @@
 """Checks on what callers pass, made before anything is dispatched."""
 
+import dataclasses
 import inspect
 import json
 import math
@@ -20,7 +21,22 @@ MOST_CARD_ITEMS = 256
 MOST_DATA_DEPTH = 64
 _LARGEST = 10**15
 
-_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode
+
+def _typed(value: Any) -> Any:
+    """A pydantic model or a dataclass as plain JSON, from which pydantic can make it again."""
+    kind = type(value)
+    if not (dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_serializer__")):
+        raise TypeError(f"Object of type {kind.__name__} is not JSON serializable")
+    from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError as error:
+        raise ValueError(str(error)) from None
+
+
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False, default=_typed).encode
+_encode_leniently = json.JSONEncoder(ensure_ascii=False, default=_typed).encode
 _compact = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode
 _lenient = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _decode = json.JSONDecoder(parse_constant=lambda _: None).decode
@@ -73,6 +89,14 @@ def label(name: str, value: object) -> str | None:
     if value == "":
         raise BadArgument(f"{name} is empty: give one, or leave it out")
     return None if value is None else text(name, value, MOST_NAME_CHARACTERS)
+
+
+def opaque_name(name: str, value: object) -> str | None:
+    """An optional account or conversation. It is the caller's own id, so it is kept as it is."""
+    given = label(name, value)
+    if given is not None and (not given.isprintable() or given != given.strip() or given == "*"):
+        raise wrong(name, value, "printable text with no space at either end, other than *")
+    return given
 
 
 def address(value: object) -> str:
@@ -131,9 +155,11 @@ def plain_json(value: object, *, mend: bool = False) -> Any:
     if value is None:
         return None
     try:
-        encoded = mended(_lenient(value)) if mend else _encode(value)
+        encoded = mended(_encode_leniently(value)) if mend else _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
-        raise BadArgument(f"data must be plain JSON: {error}") from None
+        raise BadArgument(
+            f"data must be plain JSON, a pydantic model or a dataclass: {error}"
+        ) from None
     copy = _decode(text("data", encoded))
     if encoded.count("[") + encoded.count("{") > MOST_DATA_DEPTH:
         level = [copy]

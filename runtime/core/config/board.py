@@ -9,16 +9,26 @@ from typing import Any, TypeAlias
 import attrs
 
 from callboard.actors.card import Inbound
-from callboard.actors.config import SESSION_LIMITS, Budget, Config, Limits, Price, SessionConfig
+from callboard.actors.config import (
+    SESSION_LIMITS,
+    Account,
+    Budget,
+    Config,
+    Limits,
+    Price,
+    SessionConfig,
+)
 from callboard.actors.errors import ConfigError
 from callboard.actors.names import session_alias_of
 from callboard.actors.oracle.catalog import Catalog
+from callboard.core.base import validation
 
 from .agent_spec import AgentSpec, read_agents
 from .catalog import load_catalog, read_catalog
 from .groups import read_default_topology, read_groups
 from .inbound import read_inbound
 from .load import Field, Source, load, load_value, suggestion
+from .schedules import read_schedules
 from .workspace import read_shell_command, read_workspace
 
 __all__ = [
@@ -118,6 +128,8 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         "agents",
         "workspace",
         "notify",
+        "accounts",
+        "schedules",
     )
     read_shell_command(fields["notify"])  # only for its problems: see `load_notify`
     default_topology = read_default_topology(fields["default_topology"])
@@ -132,6 +144,8 @@ def _read_settings(node: Field) -> tuple[Config, dict[str, AgentSpec]]:
         job_budget=_read_budget(fields["job_budget"], _JOB_BUDGET_KEYS),
         prices={m: _read_price(each) for m, each in fields["prices"].entries(str.lower).items()},
         workspace=read_workspace(fields["workspace"]),
+        accounts={n: _read_account(e) for n, e in fields["accounts"].entries(_account).items()},
+        schedules=read_schedules(fields["schedules"], lambda e: _read_budget(e, _JOB_BUDGET_KEYS)),
     )
     return config, read_agents(fields["agents"], config, fields["groups"])
 
@@ -154,6 +168,14 @@ def _read_budget(node: Field, keys: Iterable[str] = _BUDGET_KEYS) -> Budget | No
         node.problem("`per_seconds` alone limits nothing: add turns, tokens or cost")
     budget = Budget(**amounts)
     return None if (budget.turns, budget.tokens, budget.cost) == (None, None, None) else budget
+
+
+def _account(name: str) -> str:
+    return name if name == "*" else validation.opaque_name("an account", name) or name
+
+
+def _read_account(node: Field) -> Account:
+    return Account(budget=_read_budget(node.fields("budget")["budget"]))
 
 
 def _read_price(node: Field) -> Price:

@@ -20,7 +20,7 @@ __all__ = ["CatalogWarning", "load_catalog", "read_catalog"]
 
 _LONGEST_NAME = 128
 _MOST_SUGGESTIONS = 20  # each one compares a name with all the others
-_SHARED_KEYS = ("description", "steps", "guidance", "atomic")
+_SHARED_KEYS = ("description", "steps", "guidance", "atomic", "approve")
 _NATIVE_KEYS = ("ensure_view", "input_schema")
 _IR_KEYS = ("ensureView", "inputSchema")
 
@@ -130,6 +130,7 @@ class _Reader:
             steps=steps,
             guidance=tuple(filter(None, map(self._guidance, fields["guidance"].items()))),
             atomic=fields["atomic"].flag(),
+            approve=fields["approve"].flag(),
             extra={
                 key: node.json() for key, node in fields.items() if self._ir and key not in read
             },

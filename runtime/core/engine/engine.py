@@ -53,6 +53,9 @@ class Engine:
         # Both are called under the lock, so they may only note things and wake others.
         self.on_record: list[Callable[[Record], None]] = []
         self.on_stop: list[Callable[[], None]] = []
+        # It is called once, under the lock, when the board's time has come to `planned_at`.
+        self.on_planned: Callable[[], None] = lambda: None
+        self.planned_at = inf
         self._fault: BaseException | None = None
         self._waiting = Signal()
         self._alarms = board.alarms
@@ -130,6 +133,9 @@ class Engine:
             self._run(*tick)
         if self._clock.offset != self._logged_offset:
             self._record_clock_step()
+        if self.now >= self.planned_at:
+            self.planned_at = inf
+            self.on_planned()
 
     def execute(self, command: Command) -> Any:
         """The caller holds the lock, and shows the result to nobody before `committed`."""

@@ -102,7 +102,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
         return job
 
     def usage(self) -> Operation[Usage]:
-        """Usage, in total and by session, group, thread and model."""
+        """Usage, in total and by session, group, thread, model, job and account."""
         return (yield from self.query(BoardView.usage))
 
     def configure(self, config: ConfigSource) -> Operation[None]:

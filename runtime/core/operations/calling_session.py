@@ -2,12 +2,13 @@
 
 from typing import Any, Protocol
 
+from callboard.actors.messages import Message
 from callboard.actors.oracle.scope import Scope
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
 
 from .live_board import LiveBoard
-from .live_session import SessionHandle
+from .live_session import HandlerCall, SessionHandle
 
 
 class CallingSession(Protocol):
@@ -20,6 +21,16 @@ class CallingSession(Protocol):
 
     def navigate(self, path: str) -> Operation[Scope]: ...
 
+    def ask(
+        self, to: str, body: str, *, data: Any, timeout: float | None, new_thread: bool
+    ) -> Operation[Message]: ...
+
+    def calling_handler(self) -> HandlerCall | None: ...
+
     def in_handler(self) -> bool: ...
+
+    def message_in_hand(self) -> Message | None: ...
+
+    def note_tool(self, name: str, arguments: Any) -> None: ...
 
     def cause(self) -> str | None: ...

@@ -8,17 +8,21 @@ from attrs import define
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, RetryLater
+from callboard.actors.oracle.catalog import index_of
 from callboard.actors.oracle.execute import run
 from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import CallUserCode, Operation
 from callboard.core.engine.timers import NEVER
+from callboard.core.views.functions import message_in_hand
 from callboard.core.views.mcp_errors import McpStartError
 from callboard.core.views.mcp_tools import McpTool
 
+from .approvals import ToolRequest, ask_approvals, run_approved
 from .calling_session import CallingSession
 from .interruption import halt_if_interrupted, is_interrupted
-from .live_session import Wait, handling
+from .live_session import HandlerCall, Wait, handling
 from .tool_waits import until_runnable
+from .toolbox import Binding
 
 MOST_LOGGED_CHARACTERS = 262_144  # of one execution's arguments and results
 
@@ -67,6 +71,7 @@ def _execute(
         catalog, bound = engine.view.catalog, dict(session.live.tools.bound)
     steps, began = run.execution(catalog, refs, args, bound, **wording), engine.timers.clock()
     path = ""  # where the tool that is running began
+    is_announced = False  # to the job's stream
     try:
         request = next(steps)
         while True:
@@ -83,17 +88,33 @@ def _execute(
                 request = steps.send(None)
             elif isinstance(request, run.Ran):
                 began = _log(session, request, began, with_values=catalog.log_values)
-                path, request = "", steps.send(None)
+                path, is_announced, request = "", False, steps.send(None)
+            elif isinstance(request, run.Approve):
+                refusals = yield from ask_approvals(
+                    session, [ToolRequest(*u) for u in request.uses]
+                )
+                began, request = (
+                    engine.timers.clock(),
+                    steps.send(next(filter(None, refusals), None)),
+                )
             else:
                 session.handle.check()
                 engine.check()
-                function, is_async = bound[request.name]
+                if (call := session.calling_handler()) and call.approvals:
+                    call.check()
+                function, is_async = binding = bound[request.name]
                 given = session.public_session(is_async), request.step, request.args
+                message_in_hand.set(session.message_in_hand)
                 try:
-                    if isinstance(function, McpTool):
-                        value = yield from _call_mcp_tool(session, function, request)
+                    if call and index_of(catalog).tools[request.step.tool].approve:
+                        value = yield from _call_once(session, call, binding, request, is_announced)
                     else:
-                        value = yield CallUserCode(function, given, is_async)
+                        if not is_announced:
+                            session.note_tool(request.step.tool, request.args)
+                        if isinstance(function, McpTool):
+                            value = yield from _call_mcp_tool(session, function, request)
+                        else:
+                            value = yield CallUserCode(function, given, is_async)
                 except (Halted, RetryLater) as error:
                     if session.in_handler():  # these are for whoever runs the handler
                         failed = run.ExecutionReason.FAILED
@@ -108,11 +129,32 @@ def _execute(
                 except SystemExit as error:  # a tool must not exit the whole process
                     request = steps.throw(RuntimeError(repr(error)))
                 else:
-                    request = steps.send(value)
+                    is_announced, request = True, steps.send(value)
     except StopIteration as end:
         result: run.Execution = end.value
     yield from engine.flush()
     return result
+
+
+def _call_once(
+    session: CallingSession,
+    call: HandlerCall,
+    binding: Binding,
+    request: run.CallTool,
+    is_announced: bool,
+) -> Operation[Any]:
+    """For a tool that has been approved. Even an MCP server's is left to finish."""
+    (function, is_async), step = binding, request.step
+    public = session.public_session(is_async)
+
+    def announced() -> Any:
+        if not is_announced:
+            session.note_tool(step.tool, request.args)
+        value = function(public, step, request.args)
+        return function.servers.result(value) if isinstance(function, McpTool) else value
+
+    use = ToolRequest(step.tool, request.args, step.id)
+    return (yield from run_approved(session, call, use, announced, is_async=is_async))
 
 
 def _log(session: CallingSession, ran: run.Ran, began: float, *, with_values: bool) -> float:

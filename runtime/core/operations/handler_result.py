@@ -21,7 +21,8 @@ def finish_of(alias: str, message: Message, value: object) -> cmd.Finish:
     id = message.id
     if isinstance(value, FinalText):
         told = message.sender in value.wrote_to
-        return cmd.Finish(alias, id, _reply_text(value.text), turn=id, told=told)
+        data = validation.plain_json(value.data, mend=True)
+        return cmd.Finish(alias, id, _reply_text(value.text), data=data, turn=id, told=told)
     if isinstance(value, str):
         return cmd.Finish(alias, id, _reply_text(value))
     if not isinstance(value, Reply):
@@ -61,7 +62,7 @@ def ending_of_joined(
         told = message.sender in call.wrote_to or (
             message.sender in reached and not message.question
         )
-        endings.append(evolve(ending, id=message.id, changes=(), told=told))
+        endings.append(evolve(ending, id=message.id, changes=(), said=(), told=told))
         reached.update(reaches(message.id))
     return endings
 

@@ -23,9 +23,11 @@ from callboard.core.engine.engine import Engine
 from callboard.core.engine.thread_pool import own_place
 from callboard.core.engine.timers import Countdown
 
+from .feeds import Feeds
 from .handler_result import describe, ending_of_joined, finish_of, postponement_of
 from .lingering import LingeringCalls
 from .live_session import Handler, HandlerCall, SessionHandle, handling, inside_once
+from .session_state import StateTransaction
 from .step_marks import Trail, trail
 from .tracing import Tracing, end_process
 
@@ -33,6 +35,7 @@ from .tracing import Tracing, end_process
 # messages share that wait: one start reserves a run of them.
 _LONGEST_RUN = 64
 _QUICK_SECONDS = 0.01
+_Texts = list[tuple[StateTransaction, dict[str, str | None]]]  # what a call has changed in each
 
 
 @define(eq=False)
@@ -72,7 +75,9 @@ def _wake_waits(handle: SessionHandle, call: HandlerCall) -> None:
 class HandlerRunner:
     """Its methods are called under the engine's lock."""
 
-    def __init__(self, engine: Engine, driver: Driver, changed: Signal, tracing: Tracing) -> None:
+    def __init__(
+        self, engine: Engine, driver: Driver, changed: Signal, tracing: Tracing, feeds: Feeds
+    ) -> None:
         self.loops: dict[str, list[HandlerLoop]] = {}
         self.count = 0
         self.watchers = 0  # callers that wait until every handler waits, and so hear of each change
@@ -86,6 +91,7 @@ class HandlerRunner:
         self._driver = driver
         self._changed = changed
         self._tracing = tracing
+        self._feeds = feeds
         # Mail suspected of crashing the process is handled alone, while other loops are parked.
         self._parked: dict[HandlerLoop, bool] = {}  # true if its own next message is suspected
         self._suspects: set[HandlerLoop] = set()
@@ -272,7 +278,7 @@ class HandlerRunner:
                 handling.set(call)
                 call.span = self._tracing.process(handle.alias, message)
                 result: cmd.Finish | BaseException | None = None
-                texts = None
+                texts: _Texts = []
                 try:
                     value = None
                     if call.ended_job is None:
@@ -283,7 +289,8 @@ class HandlerRunner:
                         call.wrote_to = value.wrote_to
                     if call.span:
                         result = evolve(result, trace=call.span.trace)
-                    texts = None if call.state is None else call.state.changed_texts()
+                    if not (call.state is None and call.conversation is None):
+                        texts = [(each, each.changed_texts()) for each in call.transactions()]
                 except CallFailed as failed:
                     result = failed.error
                 except BadArgument as raised:
@@ -330,7 +337,9 @@ class HandlerRunner:
                 handle.reserved_in = self._view.n
         if suspect:
             self._suspects.add(loop)
-        loop.call = HandlerCall(self._engine, handle, message.id, message.job)
+        loop.call = HandlerCall(self._engine, handle, message.id, message.job, message)
+        if message.redelivered:
+            self._feeds.note_rerun(handle.alias, loop.call)
         loop.call.on_wait, loop.call.give_up_place = self.tell_watchers, own_place()
         self._lingering.supersede(handle.alias, message.id)
         if is_reserved and not message.notes:  # a note may be newer than the run
@@ -374,7 +383,7 @@ class HandlerRunner:
         loop: HandlerLoop,
         call: HandlerCall,
         result: cmd.Finish | BaseException,
-        texts: dict[str, str | None] | None,
+        texts: _Texts,
     ) -> bool:
         """Record how the handler ended. True if the loop can take its next message at once."""
         handle = loop.handle
@@ -411,7 +420,7 @@ class HandlerRunner:
         loop: HandlerLoop,
         call: HandlerCall,
         result: cmd.Finish | BaseException,
-        texts: dict[str, str | None] | None,
+        texts: _Texts,
     ) -> float | None:
         """After a failure that is to be retried, the seconds to wait."""
         alias = loop.handle.alias
@@ -420,12 +429,16 @@ class HandlerRunner:
                 call, cmd.Fail(alias, call.id, Reason.CHANGED, call.changed, doubted=call.doubted)
             )
             return None
+        if call.approvals:
+            self._engine.execute(cmd.AwaitApproval(alias, call.id, call.approvals))
+            return None
         command: cmd.Command | None = None
         try:
             if isinstance(result, BaseException):
                 command = postponement_of(alias, call, result)
-            elif texts and call.state is not None:
-                command = evolve(result, changes=call.state.changes(texts))
+            elif texts or call.said:
+                changes = tuple(change for each, new in texts for change in each.changes(new))
+                command = evolve(result, changes=changes, said=self._feeds.take_said(call, ""))
             else:
                 command = result
         except BadArgument as raised:

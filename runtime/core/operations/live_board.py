@@ -23,10 +23,12 @@ from callboard.core.log.location import Location
 from callboard.core.views.mcp_servers import McpServers
 
 from .committed_cards import CommittedCards
+from .feeds import Feeds
 from .handlers import HandlerRunner
 from .live_session import PendingAsk, SessionHandle, Wait, handling_in
 from .model_requests import charge_open_requests
 from .network import Network, NoNetwork
+from .scheduler import Scheduler
 from .spans import Tracer
 from .subscribers import Subscribers
 from .toolbox import Toolbox
@@ -51,7 +53,9 @@ class LiveBoard:
         self.branches_changed = Signal()
         self.first_runs: dict[str, str] = {}  # by commit, words for a lead if its tests fail
         self.tracing = Tracing(engine, tracer)
-        self.handlers = HandlerRunner(engine, driver, self.work_finished, self.tracing)
+        self.feeds = Feeds(engine)
+        self.scheduler = Scheduler(engine)
+        self.handlers = HandlerRunner(engine, driver, self.work_finished, self.tracing, self.feeds)
         self.subscribers = Subscribers(engine, self.work_finished)
         self.cards = CommittedCards(engine)
         self.network: Network = NoNetwork()
@@ -79,12 +83,14 @@ class LiveBoard:
         engine, config = self.engine, self.own_config
         run_id = "" if engine.timers.virtual else token_hex(8)  # a scenario runs alike each time
         with engine.lock:
+            self.scheduler.stop()  # until the config is this run's
             if reopened := engine.view.n > 0:
                 engine.execute(cmd.Restart(CALLBOARD, LATEST, run_id, staying))
                 charge_open_requests(engine)
                 config = self.tools.reopen(config and keeping_raises(config, engine.view.config))
             if not reopened or config != engine.view.config:
                 engine.execute(cmd.Configure(CALLBOARD, config or Config(), LATEST, run_id))
+            self.scheduler.plan()
 
     def send(self, command: cmd.Command) -> Operation[Outcome]:
         """Call it under the lock, and run what it gives outside."""
@@ -167,7 +173,25 @@ class LiveBoard:
         for wait in ask.waits:
             wait.signal.fire()
 
-    @_reacts(ev.Decided, ev.Released, ev.Retried, ev.Resumed, ev.Due)
+    @_reacts(ev.Decided, ev.Released, ev.Retried)
+    def _mail_came(self, event: ev.Verdict) -> None:
+        if self.feeds.readers and (event.letter.ask or event.message.question):
+            self._wake_readers(event)
+        self._mail(event)
+
+    @_reacts(ev.Forwarded)
+    def _wake_readers(self, event: ev.MailEvent) -> None:
+        if self.feeds.readers:
+            for job in self.engine.view.job_with_ancestors(event.message.job):
+                self.feeds.wake(job)
+
+    @_reacts(ev.Said)
+    def _said(self, event: ev.Said) -> None:
+        if not self.engine.active:
+            for job in self.engine.view.job_with_ancestors(event.job):
+                self.feeds.discard(job)
+
+    @_reacts(ev.Resumed, ev.Due, ev.MailResumed)
     def _mail(self, event: ev.Event) -> None:
         if handle := self.handles.get(event.alias):
             if handle.mail:
@@ -194,16 +218,23 @@ class LiveBoard:
     def _job_settled(self, event: ev.JobAnswered | ev.JobEnded) -> None:
         id = event.id if isinstance(event, ev.JobEnded) else event.message.reply_to
         self._branch_changed(event)
+        if isinstance(event, ev.JobEnded):
+            self.feeds.note_end(event.id)
         for wait in self.job_waits.get(id or "", ()):
             wait.signal.fire()
             if wait.call and wait.call.handle:
                 self._waits_changed(wait.call.handle.alias)
 
     @_reacts(ev.BranchOpened, ev.TestsDue, ev.TestsEnded, ev.BranchClosed)
-    @_reacts(ev.JobStarted, ev.JobRetried)
+    @_reacts(ev.JobStarted)
     def _branch_changed(self, event: ev.Event) -> None:
         if self.branches_changed:
             self.branches_changed.fire()
+
+    @_reacts(ev.JobRetried)
+    def _job_retried(self, event: ev.JobRetried) -> None:
+        self.feeds.note_retry(event.terms.id)
+        self._branch_changed(event)
 
     def _waits_changed(self, alias: str) -> None:
         if self.handlers.attended or self.engine.view.is_anyone_paused():
@@ -228,6 +259,10 @@ class LiveBoard:
         return handle.stands_by and not isinstance(event, ev.Left)
 
     @_reacts(ev.Configured)
+    def _configured(self, event: ev.Configured) -> None:
+        self.scheduler.plan()
+        self._rates_changed(event)
+
     def _rates_changed(self, event: ev.Event) -> None:
         for handle in self.handles.values():
             for queue in handle.rate_queues.values():

@@ -12,7 +12,8 @@ from attrs import Factory, define, frozen
 from callboard.actors.commands import Join
 from callboard.actors.errors import Halted, SessionClosed
 from callboard.actors.events import AskEnded
-from callboard.actors.messages import Letter, Reason, step_key
+from callboard.actors.jobs import Piece
+from callboard.actors.messages import Letter, Message, Reason, step_key
 from callboard.actors.outcomes import Refusal
 from callboard.core.engine.drivers.asyncio_loop import running_loop
 from callboard.core.engine.effects import Operation, Signal, Spawn
@@ -89,6 +90,7 @@ class HandlerCall:
     handle: SessionHandle | None = None
     id: str = ""
     job: str | None = None
+    message: Message | None = None
     active: bool = True  # it has not returned
     current: bool = True  # nor timed out, nor been replaced: what it returns will count
     ended_job: Refusal | None = None  # its message was withdrawn with its job
@@ -99,6 +101,11 @@ class HandlerCall:
     reserved_in: int = 0  # in a run: once that record is committed, its own start need not be
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
+    conversation: "StateTransaction | None" = None
+    said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
+    waits_in_place: bool = False  # for an approval, since running it again would not repeat it
+    approvals: tuple[str, ...] = ()  # the ids of those that have no answer: see `approvals.py`
+    finishing: tuple[str, ...] = ()  # the steps beside them, which go on to their end
     span: Span | None = None
     open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
     matcher: "StepMatcher | None" = None
@@ -117,7 +124,8 @@ class HandlerCall:
         waits = self.handle.waits if self.handle else ()
         return next((w.for_tools for w in waits if w.call is self and w.for_tools), "")
 
-    def check(self) -> None:
+    def check(self, *, may_wait: bool = False) -> None:
+        """With `may_wait`, an approval that has no answer is no reason to halt."""
         if self.job and not (self.current or self.ended_job):  # no message is left to halt it by
             with self.engine.lock:
                 self.ended_job = self.engine.view.job_ending(self.job, Reason.TIMEOUT)
@@ -125,6 +133,20 @@ class HandlerCall:
             raise Halted(self.ended_job.reason, self.ended_job.detail)
         if self.changed:
             raise Halted(Reason.CHANGED, self.changed)
+        if self.approvals and not (may_wait or inside_once.get().startswith(self.finishing)):
+            raise self.halt_for_approval()
+
+    def await_approval(self, id: str) -> None:
+        """Call it under the lock. The steps around the caller cannot finish in this run."""
+        beside = self.finishing if self.approvals else self.open_once
+        self.finishing = tuple(use for use in beside if not inside_once.get().startswith(use))
+        self.approvals += (id,)
+
+    def halt_for_approval(self) -> Halted:
+        return Halted(Reason.APPROVAL, "it is run again once the operator has answered")
+
+    def transactions(self) -> list["StateTransaction"]:
+        return [each for each in (self.state, self.conversation) if each is not None]
 
     def track_fallbacks(self) -> Fallbacks:
         with self.engine.lock:

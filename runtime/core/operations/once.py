@@ -52,11 +52,17 @@ def once(
     if not (by_order or (matcher.by_order and (not args or matcher.has(order)))):
         use, mark = yield from _identify(live, call, matcher, name, order, function, args)
     try:
-        if matcher.has(use):
-            return (yield from recorded(live, alias, call.id, use))
-        if engine.sharing:
-            yield from _until_ours(live, call)
-        return (yield from _Step(live, alias, call, name, use, mark).run(function, args, is_async))
+        if was_recorded := matcher.has(use):
+            result = yield from recorded(live, alias, call.id, use)
+        else:
+            if engine.sharing:
+                yield from _until_ours(live, call)
+            step = _Step(live, alias, call, name, use, mark)
+            result = yield from step.run(function, args, is_async)
+        if call.said:
+            with engine.lock:
+                live.feeds.note_step(call, use, was_recorded=was_recorded)
+        return result
     finally:
         trail.set(Trail(came.entry, use if mark and mark.after else ""))
 
@@ -207,10 +213,13 @@ class _Step:
                     f"{MOST_RESULT_BYTES}, and those of one message {MOST_BYTES_PER_MESSAGE}: "
                     "put it in a file"
                 )
+            if call.approvals and not f"{self._use}/".startswith(call.finishing):
+                raise call.halt_for_approval()  # it has caught that, so this is not its result
             if self._live.handlers.may_record(call):
-                mark = self._mark.logged() if self._mark else None
+                mark, kept = self._mark.logged() if self._mark else None, json.loads(text)
+                said = self._live.feeds.take_said(call, self._use) if call.said else ()
                 engine.execute(
-                    cmd.Remember(self._alias, call.id, self._use, json.loads(text), size, mark)
+                    cmd.Remember(self._alias, call.id, self._use, kept, size, mark, said)
                 )
         return text
 
@@ -220,4 +229,6 @@ class _Step:
             self._holders -= 1
             if not self._holders:
                 call.open_once = tuple(each for each in call.open_once if each != f"{self._use}/")
+                if call.said:
+                    self._live.feeds.note_failed_step(call, self._use)
                 self._live.handlers.note_step_ended(call)

@@ -68,6 +68,7 @@ class Roles:
         live = self._live
         live.network.note_role()
         live.handlers.halt_all(_REPLACED)
+        live.feeds.discard_all()
         for handle in live.handles.values():
             handle.stands_by = handle.handler is not None
             for id, ask in list(handle.asks.items()):

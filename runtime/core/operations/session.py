@@ -9,17 +9,20 @@ from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, Halted
-from callboard.actors.messages import OPERATOR, Message, Mode, step_of
+from callboard.actors.jobs import Piece
+from callboard.actors.messages import OPERATOR, Message, Mode, conversation_id, handed_out, step_of
 from callboard.actors.names import group_of, pin_name_of
 from callboard.actors.oracle.execute import run
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import Scope
 from callboard.actors.outcomes import Answers, Outcome, Pin, Refusal
 from callboard.core.base import validation
+from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import Operation
 
 from . import ask
 from .execute import execute, kept_path
+from .feeds import TEXT, TOOL
 from .job import JobOperations
 from .live_board import LiveBoard
 from .live_session import HandlerCall, SessionHandle, Wait, caller, handling
@@ -71,7 +74,7 @@ class SessionOperations:
         named = None if reply_to is None else validation.message_id("reply_to", reply_to)
         if validation.flag("force", force) and self.alias != OPERATOR:
             raise BadArgument("only the operator can force a send: use board.operator.send")
-        call = self._call()
+        call = self.calling_handler()
         send = self._keyed(
             call,
             cmd.Send(
@@ -111,7 +114,7 @@ class SessionOperations:
         key: str | None = None,
     ) -> Operation[Message]:
         """Send to one recipient and return its reply, or raise `AskFailed` or `TimeoutError`."""
-        call, timeout = self._call(), validation.seconds("timeout", timeout)
+        call, timeout = self.calling_handler(), validation.seconds("timeout", timeout)
         fields = self._question(call, body, data, key)
         new_thread = validation.flag("new_thread", new_thread)
         send = cmd.Send(self.alias, to=validation.address(to), new_thread=new_thread, **fields)
@@ -136,7 +139,7 @@ class SessionOperations:
 
         It raises `AskFailed` only if the whole send is refused.
         """
-        call, timeout = self._call(), validation.seconds("timeout", timeout)
+        call, timeout = self.calling_handler(), validation.seconds("timeout", timeout)
         address, aliases = validation.recipients(to)
         need = None if need is None else validation.whole("need", need, 1)
         fields = self._question(call, body, data, key)
@@ -159,12 +162,17 @@ class SessionOperations:
         key: str | None = None,
         budget: Mapping[str, float | None] | None = None,
         deadline: float | None = None,
+        conversation: str | None = None,
+        account: str | None = None,
     ) -> Operation[JobOperations]:
         """Start a job at one recipient, or raise `AskFailed`. The same `key` gives the same job.
 
-        `budget` has `turns`, `tokens` or `cost`, and `deadline` is in seconds.
+        `budget` has `turns`, `tokens` or `cost`, and `deadline` is in seconds. The jobs of one
+        `conversation` run one at a time, and `account` is who pays. A child has its parent's.
         """
-        return self.start_on_branch(None, to, body, data, key, budget, deadline)
+        return self.start_on_branch(
+            None, to, body, data, key, budget, deadline, conversation, account
+        )
 
     def start_on_branch(
         self,
@@ -175,9 +183,15 @@ class SessionOperations:
         key: str | None = None,
         budget: Mapping[str, float | None] | None = None,
         deadline: float | None = None,
+        conversation: str | None = None,
+        account: str | None = None,
     ) -> Operation[JobOperations]:
         """With a `branch`, the job follows up the one that made it."""
-        call = self._call()
+        call, key = self.calling_handler(), validation.label("key", key)
+        account = validation.opaque_name("account", account)
+        conversation = validation.opaque_name("conversation", conversation)
+        if key and (account or conversation):  # two customers may choose the same key
+            key = json.dumps([account, conversation, key], ensure_ascii=False)
         send = self._keyed(
             call,
             cmd.Send(
@@ -185,12 +199,14 @@ class SessionOperations:
                 to=validation.address(to),
                 body=validation.text("body", body),
                 data=validation.plain_json(data),
-                key=validation.label("key", key),
+                key=key,
                 handling=call.id if call else None,
                 starts=True,
                 budget=validation.job_budget(budget),
                 deadline=validation.seconds("deadline", deadline),
                 branch=branch,
+                account=account,
+                conversation=conversation,
             ),
         )
         yield from self.live.network.look_up(send.to)
@@ -217,13 +233,13 @@ class SessionOperations:
         if isinstance(message, Message) and is_gone:
             body, data = validation.text("body", message.body), validation.plain_json(message.data)
             relay = cmd.Relay(self.alias, relay.id, body, data)
-        relaying = partial(self._send_when_resumed, self._call())
+        relaying = partial(self._send_when_resumed, self.calling_handler())
         return (yield from self.live.tracing.send(relay, relaying))
 
     def pins(self, group: str | None = None) -> Operation[list[Pin]]:
         """The current pins of this session's groups, or of one, by group and then name."""
         address = None if group is None else f"#{group_of(group)}"
-        if not self._call():  # a running handler may finish after its session is closed
+        if not self.calling_handler():  # a running handler may finish after its session is closed
             self.handle.check()
         pins = yield from self.engine.read(lambda: self.engine.view.pins(self.alias))
         return [pin for pin in pins if address in (None, pin.group)]
@@ -248,7 +264,7 @@ class SessionOperations:
         )
 
     def _step_call(self) -> HandlerCall:
-        if (call := self._call()) is None:
+        if (call := self.calling_handler()) is None:
             raise BadArgument(
                 "once needs a message to log against: call it in the session's handler"
             )
@@ -260,7 +276,7 @@ class SessionOperations:
 
     def check_for_model(self, unpriced: str | None) -> Operation[None]:
         """`unpriced` is the model that is about to be called, if it has no known price."""
-        call = self._call()
+        call = self.calling_handler()
         with self.engine.lock:
             self._check_may_act(call)
             check = cmd.Check(self.alias, self._cause(call), unpriced)
@@ -276,11 +292,42 @@ class SessionOperations:
             raise Halted(halt.reason, halt.detail)
 
     def state(self) -> MutableMapping[str, Any]:
-        if (call := self._call()) is None:
+        if (call := self.calling_handler()) is None:
             return ReadOnlyState(self.engine, self.alias)
         if call.state is None:
             call.state = StateTransaction(self.engine, self.alias)
         return call.state
+
+    def conversation(self) -> MutableMapping[str, Any]:
+        call = self.calling_handler()
+        if not (call and call.message and call.message.conversation):
+            raise BadArgument(
+                "session.conversation is that of the message being handled: use it in a handler, "
+                "of a job that was started with conversation="
+            )
+        if call.conversation is None:
+            name = conversation_id(call.message.account, call.message.conversation)
+            call.conversation = StateTransaction(self.engine, self.alias, name)
+        return call.conversation
+
+    def emit(self, text: str) -> Operation[None]:
+        """Add text to the stream of the handler's job. Outside a job, nobody reads it."""
+        yield from ()
+        text = validation.text("text", validation.mended(text) if isinstance(text, str) else text)
+        if self.calling_handler() is None:
+            raise BadArgument("emit adds to the stream of a handler's job: call it in the handler")
+        if text:
+            self._say(Piece(TEXT, text))
+
+    def note_tool(self, name: str, arguments: Any) -> None:
+        """Tell the stream of the caller's job, if it has one, that a tool is about to run."""
+        if self.job_in_hand():
+            self._say(Piece(TOOL, name, {"tool": name, "arguments": jsonable(arguments)}))
+
+    def _say(self, piece: Piece) -> None:
+        with self.engine.lock:
+            if (call := self.calling_handler()) and self.live.handlers.may_record(call):
+                self.live.feeds.say(call, piece)
 
     def inbox(self, wait: float | None = 0, limit: int | None = None) -> Operation[list[Message]]:
         """Unacknowledged mail, after waiting up to `wait` seconds for any that wakes."""
@@ -352,7 +399,7 @@ class SessionOperations:
         A charge with a `key` that this session has used before is skipped.
         """
         tokens, cost = validation.whole("tokens", tokens), validation.amount("cost", cost)
-        call = self._call()
+        call = self.calling_handler()
         cause = self._cause(call) if message is None else validation.message_id("message", message)
         model, key = validation.label("model", model), validation.label("key", key)
         charge = cmd.Charge(self.alias, tokens=tokens, cost=cost, model=model, cause=cause, key=key)
@@ -360,7 +407,7 @@ class SessionOperations:
 
     def record_charge(self, charge: cmd.Charge) -> Operation[None]:
         """`charge`, for one that callboard made from a model's call."""
-        call, cause = self._call(), charge.cause
+        call, cause = self.calling_handler(), charge.cause
         with self.engine.lock:
             # A handler may report what it spent even if its session was closed while it ran.
             if not call:
@@ -409,7 +456,7 @@ class SessionOperations:
         with self.engine.lock:
             self.handle.check()
             # Inside its own handler, put off leaving until that returns, or the reply is lost.
-            self.handle.leaving = bool((call := self._call()) and call.current)
+            self.handle.leaving = bool((call := self.calling_handler()) and call.current)
             going = self.engine.submit(
                 (cmd.Close if self.handle.leaving else cmd.Leave)(self.alias)
             )
@@ -417,18 +464,25 @@ class SessionOperations:
         yield from self.live.network.wait_for_card_published(self.alias)
 
     def in_handler(self) -> bool:
-        return self._call() is not None
+        return self.calling_handler() is not None
 
     def in_turn(self) -> bool:
         """The caller is a model's turn, whose final text is its answer."""
-        return (call := self._call()) is not None and call.is_turn
+        return (call := self.calling_handler()) is not None and call.is_turn
 
     def job_in_hand(self) -> str | None:
-        return call.job if (call := self._call()) else None
+        return call.job if (call := self.calling_handler()) else None
+
+    def message_in_hand(self) -> Message | None:
+        """A copy of the one being handled or, for a session that follows, of the last it read."""
+        if call := self.calling_handler():
+            return handed_out(call.message) if call.message else None
+        with self.engine.lock:
+            return self.engine.view.last_read_message(self.alias) if self.handle.follow else None
 
     def cause(self) -> str | None:
         """The message that what the caller does now is put down to."""
-        return self._cause(self._call())
+        return self._cause(self.calling_handler())
 
     def _do(self, command: cmd.Command) -> Operation[Any]:
         with self.engine.lock:
@@ -497,6 +551,7 @@ class SessionOperations:
                 *([send.pin] if send.pin else []),
                 *(send.ask, send.starts, send.new_thread, isinstance(send, cmd.AskAll)),
                 *(["question"] if send.question else []),
+                *([send.account, send.conversation] if send.account or send.conversation else []),
             )
             send = evolve(send, key=call.key_for(content))
         if call.fallbacks:
@@ -511,7 +566,7 @@ class SessionOperations:
         with self.engine.lock:
             return self.live.handlers.may_record(call)
 
-    def _call(self) -> HandlerCall | None:
+    def calling_handler(self) -> HandlerCall | None:
         """The caller, if it is this session's handler."""
         current = handling.get()
         return (

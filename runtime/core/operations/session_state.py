@@ -1,4 +1,4 @@
-"""`session.state`: a handler's changes to it, and the read-only form that all other code gets."""
+"""`session.state` and `session.conversation`: a handler's changes, and the read-only form."""
 
 import json
 import threading
@@ -80,24 +80,27 @@ class _ReadOnly(BadArgument, TypeError):
 class StateTransaction(ReadOnlyState):
     """Values may be changed in place. They are compared with what was read when the call ends."""
 
-    def __init__(self, engine: Engine, alias: str) -> None:
+    def __init__(self, engine: Engine, alias: str, conversation: str = "") -> None:
+        """With a `conversation_id`, it is `session.conversation`."""
         super().__init__(engine, alias)
+        self._conversation = conversation
+        self._name = "conversation" if conversation else "state"
         self._values: dict[str, Any] = {}
         self._read: dict[str, tuple[str | None, int]] = {}  # each text, with its version
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._values:
             with self._engine.lock:
-                text, _ = self._read[key] = self._engine.view.state_text(self._alias, key)
+                found = self._engine.view.state_text(self._alias, key, self._conversation)
+                text, _ = self._read[key] = found
             self._values[key] = _ABSENT if text is None else json.loads(text)
         if self._values[key] is _ABSENT:
             raise KeyError(key)
         return self._values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._values[validation.text("a key of state", key, validation.MOST_NAME_CHARACTERS)] = (
-            value
-        )
+        key = validation.text(f"a key of {self._name}", key, validation.MOST_NAME_CHARACTERS)
+        self._values[key] = value
 
     def __delitem__(self, key: str) -> None:
         self[key]  # raises if there is none
@@ -105,24 +108,33 @@ class StateTransaction(ReadOnlyState):
 
     def __iter__(self) -> Iterator[str]:
         with self._engine.lock:
-            keys = dict.fromkeys([*self._engine.view.state_keys(self._alias), *self._values])
+            stored = self._engine.view.state_keys(self._alias, self._conversation)
+        keys = dict.fromkeys([*stored, *self._values])
         return iter([key for key in keys if self._values.get(key) is not _ABSENT])
 
     def changed_texts(self) -> dict[str, str | None]:
         """Raises `BadArgument` for a value that is not JSON."""
         texts = {}
         for key, value in self._values.items():
-            text = None if value is _ABSENT else validation.json_text(f"state[{key!r}]", value)
+            name = f"{self._name}[{key!r}]"
+            text = None if value is _ABSENT else validation.json_text(name, value)
             if key not in self._read or text != self._read[key][0]:
                 texts[key] = text
         return texts
 
+    def excess(self, texts: dict[str, str | None]) -> str | None:
+        """Under the lock: what it would have too much of with these texts, if anything."""
+        return self._engine.view.state_excess(self._alias, texts, self._conversation)
+
     def changes(self, texts: dict[str, str | None]) -> tuple[StateChange, ...]:
         """Call it under the lock. Raises `BadArgument` if the state would be too large."""
         view, alias = self._engine.view, self._alias
-        if excess := view.state_excess(alias, texts):
-            raise BadArgument(f"state would have {excess}: delete keys, or keep it in a file")
+        if excess := self.excess(texts):
+            raise BadArgument(
+                f"{self._name} would have {excess}: delete keys, or keep it in a file"
+            )
         versions = {key: version for key, (_, version) in self._read.items()}
         return tuple(
-            view.state_change(alias, key, text, versions.get(key)) for key, text in texts.items()
+            view.state_change(alias, key, text, versions.get(key), self._conversation)
+            for key, text in texts.items()
         )

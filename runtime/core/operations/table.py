@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 
 from callboard.actors import commands as cmd
-from callboard.actors.errors import AliasTaken, AskFailed
+from callboard.actors.errors import AliasTaken, AskFailed, BadArgument
 from callboard.actors.jobs import JobState
 from callboard.actors.messages import CALLBOARD, OPERATOR, Message
 from callboard.actors.names import alias_of, session_alias_of
@@ -155,13 +155,26 @@ class OperatorOperations:
             raise AskFailed(refusal.reason, refusal.detail)
 
     @_row("jobs", read_only=True, help="List the jobs, with their state and cost.")
-    def jobs(self, state: str | None = None) -> Operation[list["JobStatus"]]:
-        """Every job that is remembered, oldest first, or only those in one state."""
+    def jobs(
+        self,
+        state: str | None = None,
+        *,
+        account: str | None = None,
+        conversation: str | None = None,
+    ) -> Operation[list["JobStatus"]]:
+        """Every job that is remembered, oldest first, or only those that match what is given."""
+        account = validation.opaque_name("account", account)
+        conversation = validation.opaque_name("conversation", conversation)
         if state is not None and state not in list(JobState):
             raise validation.wrong("state", state, "running, done, failed or cancelled")
         ended = state != JobState.RUNNING
         found = yield from self.query(lambda view: view.jobs(ended=ended))
-        return [job for job in found if state in (None, job.state)]
+        return [
+            job
+            for job in found
+            if state in (None, job.state)
+            if account in (None, job.account) and conversation in (None, job.conversation)
+        ]
 
     @_row("cancel", help="Cancel a job.", done="{id} has ended")
     def cancel(self, id: str) -> Operation[None]:
@@ -183,7 +196,11 @@ class OperatorOperations:
         yield from self._do(cmd.Resume(CALLBOARD if alias is None else session_alias_of(alias)))
         return (yield from self.query(lambda view: tuple(view.paused_by_operator())))
 
-    @_row("raise", help="Raise a session's budget, or the board's.", done="The budget is raised.")
+    @_row(
+        "raise",
+        help="Raise a session's budget, an account's or the board's.",
+        done="The budget is raised.",
+    )
     def raise_budget(
         self,
         alias: str | None = None,
@@ -191,15 +208,20 @@ class OperatorOperations:
         turns: int | None = None,
         tokens: int | None = None,
         cost: float | None = None,
+        account: str | None = None,
     ) -> Operation[None]:
-        """Give a session's budget, or with no alias the board's, these higher totals.
+        """Give a session's budget, an account's, or else the board's, these higher totals.
 
         That lasts through restarts, until the config changes that budget.
         """
         owner = CALLBOARD if alias is None else session_alias_of(alias)
         wanted = validation.job_budget({"turns": turns, "tokens": tokens, "cost": cost})
         assert wanted is not None
-        yield from self._do(cmd.RaiseBudget(owner, wanted.turns, wanted.tokens, wanted.cost))
+        if (account := validation.opaque_name("account", account)) and alias is not None:
+            raise BadArgument("a budget is a session's or an account's: leave one of them out")
+        yield from self._do(
+            cmd.RaiseBudget(owner, wanted.turns, wanted.tokens, wanted.cost, account)
+        )
 
     @_row("withdraw", help="Remove a sender's unread mail.")
     def withdraw(self, sender: str) -> Operation[int]:

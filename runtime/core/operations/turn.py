@@ -42,6 +42,10 @@ class TurnOperations:
         with self._engine.lock:
             self._session.live.handlers.limit_time(self._call, seconds)
 
+    def wait_for_approvals_in_place(self) -> None:
+        """For a model that goes on with its own conversation, and would not make the call again."""
+        self._call.waits_in_place = True
+
     def is_wanted(self) -> bool:
         """False once it has timed out, or another join has taken its place."""
         return self._call.current

@@ -4,17 +4,22 @@ import inspect
 import json
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from attrs import frozen
 
 from callboard.actors.errors import BadArgument
+from callboard.actors.messages import Message
 from callboard.actors.oracle.execute.errors import ArgumentsRefused
 from callboard.core.base import validation
 
 Binding = Callable[[Any, Any, Any], Any]
 _SESSION_CLASSES = ("Session", "AsyncSession")
+_MESSAGE_CLASS = "Message"
+# Set while a tool runs: the message that its caller is working on.
+message_in_hand: ContextVar[Callable[[], Message | None]] = ContextVar("callboard_message")
 _GATHERS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 
 
@@ -27,7 +32,7 @@ class BoundTool:
 
 
 def tool_of(function: Callable[..., Any], name: str | None) -> BoundTool:
-    """A parameter of type `Session` or `AsyncSession` is given the caller, and is no argument."""
+    """A parameter of type `Session`, `AsyncSession` or `Message` is filled in, and no argument."""
     import pydantic  # slow to import, and only `Views` needs it
 
     inner = getattr(function, "func", function)  # of a `functools.partial`
@@ -38,7 +43,7 @@ def tool_of(function: Callable[..., Any], name: str | None) -> BoundTool:
         fields: dict[str, Any] = {
             f"field_{place}": (each.annotation, _field(each))
             for place, each in enumerate(parameters)
-            if not _is_session(each.annotation)
+            if not _is_one_of((*_SESSION_CLASSES, _MESSAGE_CLASS), each.annotation)
         }
         model = pydantic.create_model(name, __config__={"extra": "forbid"}, **fields)
         schema = without_titles(model.model_json_schema())
@@ -99,8 +104,13 @@ def _namespace(function: Any) -> dict[str, Any]:
 
 
 def _value(parameter: inspect.Parameter, given: Any, field: str, session: Any) -> Any:
-    if _is_session(parameter.annotation):
+    if _is_one_of(_SESSION_CLASSES, parameter.annotation):
         return session
+    if _is_one_of((_MESSAGE_CLASS,), parameter.annotation):
+        message = message_in_hand.get(lambda: None)()
+        if message is None and NoneType not in get_args(parameter.annotation):
+            raise BadArgument("this tool needs a message, and its caller is working on none")
+        return message
     if field in given.model_fields_set or parameter.default is parameter.empty:
         return getattr(given, field)
     return parameter.default  # itself, where pydantic would give a copy
@@ -116,13 +126,14 @@ def _field(parameter: inspect.Parameter) -> Any:
     return Field(default, alias=parameter.name)
 
 
-def _is_session(annotation: Any) -> bool:
+def _is_one_of(classes: tuple[str, ...], annotation: Any) -> bool:
+    """`classes` are callboard's own, by name."""
     if get_origin(annotation) is Annotated:
-        return _is_session(get_args(annotation)[0])
+        return _is_one_of(classes, get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return all(each is NoneType or _is_session(each) for each in get_args(annotation))
+        return all(each is NoneType or _is_one_of(classes, each) for each in get_args(annotation))
     module = getattr(annotation, "__module__", "")
-    return module.startswith("callboard.") and annotation.__name__ in _SESSION_CLASSES
+    return module.startswith("callboard.") and annotation.__name__ in classes
 
 
 def without_titles(schema: Any) -> Any:

@@ -40,6 +40,7 @@ class McpSelection:
     next: tuple[str, ...]
     prefix: str
     timeout: float | None
+    approve: bool
 
     def tools(self, offered: "list[Tool]", servers: McpServers) -> list[BoundTool]:
         names = [tool.name for tool in offered]

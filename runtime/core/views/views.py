@@ -48,23 +48,31 @@ class Views:
         view: str | None = None,
         next: Iterable[str] = (),
         name: str | None = None,
+        approve: bool = False,
     ) -> None:
         """Add typed functions, plain or `async`, to one view or with no `view` to all of them.
 
         `next` names the tools that a model should hear of here, though they are in other views.
+        With `approve`, each use runs only after the operator's yes.
         """
         if name is not None and len(functions) != 1:
             raise BadArgument("name is that of one function: add the others apart")
         for function in functions:
             if not callable(function):
                 raise validation.wrong("each tool", function, "a function")
-        self._add([tool_of(function, name) for function in functions], view, next)
+        self._add([tool_of(function, name) for function in functions], view, next, approve)
 
     @overload
     def tool(self, function: _F, /) -> _F: ...
     @overload
     def tool(
-        self, /, *, view: str | None = None, next: Iterable[str] = (), name: str | None = None
+        self,
+        /,
+        *,
+        view: str | None = None,
+        next: Iterable[str] = (),
+        name: str | None = None,
+        approve: bool = False,
     ) -> Callable[[_F], _F]: ...
     def tool(
         self,
@@ -74,11 +82,12 @@ class Views:
         view: str | None = None,
         next: Iterable[str] = (),
         name: str | None = None,
+        approve: bool = False,
     ) -> Any:
         """`add`, as a decorator."""
 
         def add(function: _F) -> _F:
-            self.add(function, view=view, next=next, name=name)
+            self.add(function, view=view, next=next, name=name, approve=approve)
             return function
 
         return add if function is None else add(function)
@@ -94,6 +103,7 @@ class Views:
         env: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = 300,
+        approve: bool = False,
     ) -> None:
         """Add an MCP server's tools, or `only` those named. `server` is a command line or a URL.
 
@@ -107,6 +117,7 @@ class Views:
             next=tuple(_name("next", each) for each in _texts("next", next)),
             prefix="" if prefix == "" else _name("prefix", prefix),
             timeout=validation.seconds("timeout", timeout),
+            approve=validation.flag("approve", approve),
         )
         if selection.only == ():
             raise BadArgument("only names no tool: name some, or leave it out to have them all")
@@ -121,9 +132,11 @@ class Views:
         tools: list[BoundTool],
         view: str | None,
         next: Iterable[str],
+        approve: bool,
         rename: str = "give one another name",
     ) -> None:
         """All or none."""
+        approve = validation.flag("approve", approve)
         view = None if view is None else _name("view", view)
         guidance = tuple(Guidance(tool=_name("next", each)) for each in _texts("next", next))
         taken = {*self._tools, *([GO_TO] if self._go_to else ())}
@@ -141,6 +154,7 @@ class Views:
                 view=view,
                 input_schema=tool.input_schema,
                 guidance=guidance,
+                approve=approve,
             )
 
     def _build(self, servers: McpServers) -> tuple[Catalog, dict[str, Binding]]:
@@ -151,7 +165,8 @@ class Views:
             for each in self._selections:
                 try:
                     tools = each.tools(offered[each.address], servers)
-                    self._add(tools, each.view, each.next, "choose with only=, or give a prefix=")
+                    rename = "choose with only=, or give a prefix="
+                    self._add(tools, each.view, each.next, each.approve, rename)
                 except BadArgument as error:
                     raise BadArgument(f"the MCP server {each.address.name}: {error}") from None
         return self._catalog()

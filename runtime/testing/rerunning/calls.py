@@ -59,7 +59,7 @@ class Calls:
     def launch(self, alias: str, message: Message, recorded: RecordedCall | None) -> RerunCall:
         mail, function, driver = (alias, message.id), self._handlers[alias], self._live.driver
         handle = self._live.handles.get(alias) or self._connect(alias)
-        call = HandlerCall(self._engine, handle, message.id, message.job)
+        call = HandlerCall(self._engine, handle, message.id, message.job, message)
         steps = self._recording.steps.get(mail, [])
         run = RerunCall(mail, message, call, recorded, steps, self.bans[alias])
         call.lateness = partial(self._lateness, run)

@@ -44,7 +44,7 @@ def _in_turn(operation: Callable[..., Operation[Any]]) -> Callable[..., Operatio
         del given["self"]
         if operation.__name__ == "ask_all" and not isinstance(given["to"], str):
             given["to"] = validation.recipients(given["to"])[1]  # it may be an iterator
-        if call := self._call():
+        if call := self.calling_handler():
             command = _command_for(operation.__name__, self.alias, given)
             replies = yield from self.director.wait_for_turn(call, command)
             if isinstance(need := given.get("need"), int) and need > 0:
@@ -113,7 +113,7 @@ class RerunOperations(SessionOperations):
         self, name: str, function: Callable[..., Any] | None, args: tuple[Any, ...]
     ) -> Operation[Any]:
         name = validation.text("name", name, validation.MOST_NAME_CHARACTERS)
-        if not (call := self._call()) or not (order := call.next_use(name)):
+        if not (call := self.calling_handler()) or not (order := call.next_use(name)):
             raise BadArgument("once needs a message to log against: call it in the handler")
         return (yield from self.director.recorded_result(call, name, order, function, args))
 

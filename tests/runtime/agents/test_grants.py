@@ -7,8 +7,8 @@ from scripted_driver import ScriptedAgent
 
 from callboard import Runtime
 from callboard.agents.driver import ToolUse
-from callboard.agents.grants import Verdict, key_of, rule_for, verdict_of
-from callboard.core.base.permission import PermissionRequest
+from callboard.agents.grants import key_of, rule_for
+from callboard.core.base.permission import PermissionRequest, Verdict, verdict_of
 
 
 def bash(command, **more):

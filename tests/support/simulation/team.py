@@ -124,7 +124,7 @@ class Team:
         is_marked = message.redelivered or use not in self._had_quick_mail
         assert is_marked, f"{message.id} came again with no mark"
         self._had_quick_mail.add(use)
-        self.handed_over_in_runs += session._call().reserved_in > 0
+        self.handed_over_in_runs += session.calling_handler().reserved_in > 0
         mishap = self.rng.random()
         if mishap < 0.2:
             mode = self.rng.choice(["followup", "steer", "context"])
@@ -150,7 +150,7 @@ class Team:
 
         result = yield from session.once("model", model)
         # A call that has timed out or lost its job runs on, but nothing is logged for it.
-        if session._call().current and not session._call().ended_job:
+        if session.calling_handler().current and not session.calling_handler().ended_job:
             assert self.finished.setdefault(use, result) == result, (
                 f"once changed its result: {use}"
             )

@@ -1,0 +1,55 @@
+"""Tells the board when a schedule's time has come. The board decides what that starts."""
+
+from math import inf
+
+from callboard.actors import commands as cmd
+from callboard.actors.messages import CALLBOARD
+from callboard.core.base.logger import logger
+from callboard.core.config.schedules import latest_time, times_after
+from callboard.core.engine.effects import Cancel
+from callboard.core.engine.engine import Engine
+
+_LONGEST_SLEEP_SECONDS = 60.0  # a timer does not count the time for which a machine is suspended
+
+
+class Scheduler:
+    """Its methods are called under the engine's lock. In a standby, no time comes."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._cancel_timer: Cancel = lambda: None
+        engine.on_planned = self._run_due
+
+    def stop(self) -> None:
+        self._engine.planned_at = inf
+        self._cancel_timer()
+
+    def plan(self) -> None:
+        self.stop()
+        view = self._engine.view
+        for name, schedule in view.config.schedules.items():
+            if time := next(times_after(schedule, view.schedule_since(name)), None):
+                self._engine.planned_at = min(self._engine.planned_at, time.timestamp())
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        engine, timers = self._engine, self._engine.timers
+        self._cancel_timer()
+        if engine.active and engine.planned_at < inf:
+            latest = timers.after(None if timers.virtual else _LONGEST_SLEEP_SECONDS)
+            deadline = timers.at_clock_time(engine.planned_at).or_sooner(latest)
+            self._cancel_timer = timers.call(deadline, self._on_timer)
+
+    def _on_timer(self) -> None:
+        with self._engine.lock:
+            self._engine.catch_up()
+            self._set_timer()
+
+    def _run_due(self) -> None:
+        engine, view = self._engine, self._engine.view
+        for name, schedule in view.config.schedules.items():
+            if (due := latest_time(schedule, view.schedule_since(name), engine.now)) is None:
+                continue
+            if why_not := engine.execute(cmd.RunSchedule(CALLBOARD, name, due)):
+                logger.warning("schedule_started_nothing", schedule=name, why=why_not)
+        self.plan()
