@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import aclosing, closing
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from callboard.actors.outcomes import Update
@@ -50,9 +51,9 @@ class Job(_Base):
 
     def stream(self) -> Iterator[Update]:
         """All that it and its children have said so far, and then the rest, until it ends."""
-        reader = StreamReader(self._operations)
-        while updates := self._drive(reader.next()):
-            yield from updates
+        with closing(StreamReader(self._operations)) as reader:
+            while updates := self._drive(reader.next()):
+                yield from updates
 
 
 class AsyncJob(_Base):
@@ -65,10 +66,22 @@ class AsyncJob(_Base):
 
     async def stream(self) -> AsyncIterator[Update]:
         """All that it and its children have said so far, and then the rest, until it ends."""
-        reader, driver = StreamReader(self._operations), cast(Any, self._operations.live.driver)
-        while updates := await driver.drive(reader.next()):
-            for update in updates:
-                yield update
+        async with aclosing(stream_in_batches(self)) as batches:
+            async for updates in batches:
+                for update in updates:
+                    yield update
+
+
+async def stream_in_batches(
+    job: AsyncJob, timeout: float | None = None
+) -> AsyncGenerator[list[Update], None]:
+    """The first is all that there is so far. A later one is empty if `timeout` has passed."""
+    operations = job._operations  # noqa: SLF001
+    driver, wait = cast(Any, operations.live.driver), cast(float | None, 0)
+    with closing(StreamReader(operations)) as reader:
+        while (updates := await driver.drive(reader.next(wait))) is not None:
+            yield updates
+            wait = timeout
 
 
 def blocking_job(

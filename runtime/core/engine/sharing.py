@@ -1,7 +1,7 @@
 """What the engine needs of a log that several processes share. `standby/` provides it."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from callboard.actors.commands import Command
 
@@ -29,6 +29,41 @@ class Calls(Protocol):
 
     def drain(self, deadline: Deadline) -> Operation[None]:
         """Give those that the active process has yet to decide until the deadline."""
+
+
+class Place(NamedTuple):
+    """How much of a job's feed a standby has."""
+
+    feed: str  # its name, which no other feed of any process has
+    entries: int
+
+
+class Part(NamedTuple):
+    """Some of a feed's entries. Its fields are JSON."""
+
+    feed: str
+    records: list[int]  # given with the first entries only
+    start: int
+    entries: list[Any]
+    is_last: bool  # the feed had no more
+
+
+class FeedSharing(Protocol):
+    """What the standbys' relay needs of `operations/`. Each method is called under the lock."""
+
+    on_change: Callable[[str], None]  # a job's feed, or its readers; called from any thread
+
+    def part_after(self, job: str, place: Place, size: int) -> Part | None:
+        """As the active process: about `size` bytes. `None` until its records are committed."""
+
+    def wanted(self) -> list[str]:
+        """As a standby: the jobs that have a reader."""
+
+    def need(self, job: str) -> tuple[Place, int] | None:
+        """Its place, and how often readers have asked for all there is. `None` with no reader."""
+
+    def take(self, job: str, part: Part, asked: int) -> bool:
+        """The part was cut after the readers had `asked` that often. False if it leaves a gap."""
 
 
 class Sharing(Protocol):

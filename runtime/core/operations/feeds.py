@@ -8,8 +8,8 @@ feed also has entries that take text back, and `standing_after` gives what is le
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Callable, Iterable
+from itertools import count, groupby
 
 from attrs import Factory, define, evolve, frozen
 
@@ -26,6 +26,7 @@ AGAIN = "again"  # its message is handed over again: only the finished steps in 
 MOST_FEED_BYTES = 32_000_000  # of one job's, and of all ended jobs' together
 _ENTRY_BYTES = 128
 _CUT = Piece(TEXT, "\n[The stream is too long, and stops here.]", {"cut": True})
+_serials = count()
 
 
 @frozen
@@ -35,6 +36,11 @@ class Entry:
     step: str  # the use of `once` that it was said in, if any
     piece: Piece
 
+    @property
+    def size(self) -> int:
+        data = self.piece.data
+        return _ENTRY_BYTES + len(self.piece.text) + (0 if data is None else len(str(data)))
+
 
 @define(eq=False)
 class Feed:
@@ -42,11 +48,11 @@ class Feed:
     entries: list[Entry] = Factory(list)
     size: int = 0
     is_cut: bool = False
+    serial: int = Factory(_serials.__next__)
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
-        data = entry.piece.data
-        self.size += _ENTRY_BYTES + len(entry.piece.text) + (0 if data is None else len(str(data)))
+        self.size += entry.size
 
 
 def standing_after(standing: list[Entry], entry: Entry) -> list[Entry]:
@@ -73,6 +79,7 @@ class Feeds:
 
     def __init__(self, engine: Engine) -> None:
         self.readers: dict[str, dict[Wait, None]] = {}  # by job
+        self.on_wake: Callable[[str], None] | None = None  # for the readers in standbys
         self._view = engine.view
         self._feeds: dict[str, Feed] = {}
         self._ended: OrderedDict[str, int] = OrderedDict()  # the size of each, oldest first
@@ -133,12 +140,14 @@ class Feeds:
         self.wake(job)
 
     def discard_all(self) -> None:
-        for job in list(self._feeds):
+        for job in [*self._feeds, *self.readers]:
             self.discard(job)
 
     def wake(self, job: str) -> None:
         for wait in self.readers.get(job, ()):
             wait.signal.fire()
+        if self.on_wake:
+            self.on_wake(job)
 
     def _add(self, call: HandlerCall, step: str, piece: Piece) -> None:
         entry = Entry(call.handle.alias if call.handle else "", call.id, step, piece)

@@ -23,6 +23,7 @@ from callboard.core.log.location import Location
 from callboard.core.views.mcp_servers import McpServers
 
 from .committed_cards import CommittedCards
+from .feed_copies import FeedCopies
 from .feeds import Feeds
 from .handlers import HandlerRunner
 from .live_session import PendingAsk, SessionHandle, Wait, handling_in
@@ -54,6 +55,7 @@ class LiveBoard:
         self.first_runs: dict[str, str] = {}  # by commit, words for a lead if its tests fail
         self.tracing = Tracing(engine, tracer)
         self.feeds = Feeds(engine)
+        self.feed_copies = FeedCopies(engine, self.feeds)
         self.scheduler = Scheduler(engine)
         self.handlers = HandlerRunner(engine, driver, self.work_finished, self.tracing, self.feeds)
         self.subscribers = Subscribers(engine, self.work_finished)
@@ -184,12 +186,6 @@ class LiveBoard:
         if self.feeds.readers:
             for job in self.engine.view.job_with_ancestors(event.message.job):
                 self.feeds.wake(job)
-
-    @_reacts(ev.Said)
-    def _said(self, event: ev.Said) -> None:
-        if not self.engine.active:
-            for job in self.engine.view.job_with_ancestors(event.job):
-                self.feeds.discard(job)
 
     @_reacts(ev.Resumed, ev.Due, ev.MailResumed)
     def _mail(self, event: ev.Event) -> None:

@@ -23,6 +23,7 @@ class Roles:
 
     def __init__(self, live: LiveBoard) -> None:
         self._live = live
+        self.feeds = live.feed_copies
         live.engine.is_replaced = self._is_replaced
 
     def _is_replaced(self) -> bool:
@@ -35,6 +36,7 @@ class Roles:
     def take_over(self, staying: tuple[str, ...]) -> None:
         """The config and the tools come first, so that no handler starts without them."""
         live = self._live
+        self.feeds.note_role()
         live.begin_run(staying)
         live.tools.take_over()
         live.network.note_role()
@@ -68,7 +70,7 @@ class Roles:
         live = self._live
         live.network.note_role()
         live.handlers.halt_all(_REPLACED)
-        live.feeds.discard_all()
+        self.feeds.note_role()
         for handle in live.handles.values():
             handle.stands_by = handle.handler is not None
             for id, ask in list(handle.asks.items()):

@@ -14,6 +14,7 @@ from callboard.actors.outcomes import Update
 from callboard.core.engine.effects import Operation
 from callboard.core.log.store import Reader
 
+from .feed_copies import FeedCopy
 from .feeds import DROP, TEXT, Entry, Feed, standing_after
 from .job import JobOperations
 from .live_session import Wait, handling_in
@@ -25,6 +26,7 @@ class StreamReader:
 
     def __init__(self, job: JobOperations) -> None:
         self._job, self._live, self._engine = job, job.live, job.engine
+        self._copy: FeedCopy | None = None  # where processes share the log
         self._feed: Feed | None = None
         self._read = 0  # of its entries
         self._has_ended = False
@@ -44,6 +46,8 @@ class StreamReader:
         with Wait(engine, handle, call, timeout) as wait:
             with engine.lock:
                 readers.setdefault(id, {})[wait] = None
+                if engine.sharing:
+                    self._copy = self._live.feed_copies.hold(id)
             try:
                 while not self._has_ended:
                     if not (yield from wait.until(self._has_news)):
@@ -57,9 +61,19 @@ class StreamReader:
                     if not readers[id]:
                         del readers[id]
 
+    def close(self) -> None:
+        """A standby is sent the job's text for as long as a reader of it is open."""
+        self._copy = None
+
+    def _present_feed(self) -> Feed | None:
+        """In a standby there is none until the active process has sent it."""
+        if self._copy and not self._engine.active:
+            return self._copy.whole
+        return self._live.feeds.of(self._job.id)
+
     def _has_news(self) -> bool:
-        feed = self._live.feeds.of(self._job.id)
-        has_entries = feed is not self._feed or self._read < len(feed.entries)
+        feed = self._present_feed()
+        has_entries = not feed or feed is not self._feed or self._read < len(feed.entries)
         return has_entries or self._is_over() or bool(self._new_questions())
 
     def _is_over(self) -> bool:
@@ -75,16 +89,26 @@ class StreamReader:
         asked = self._engine.view.open_questions(self._job.id)
         return [each for each in asked if each.uid not in self._questions]
 
-    def _take_news(self) -> Operation[list[Update]]:
-        def look() -> tuple[Feed, int, list[Message], bool]:
-            feed = self._live.feeds.of(self._job.id)
-            return feed, len(feed.entries), self._new_questions(), self._is_over()
+    def _look(self) -> tuple[Feed | None, int, list[Message], bool, bool]:
+        feed, questions = self._present_feed(), self._new_questions()
+        count = len(feed.entries) if feed else 0
+        return feed, count, questions, self._is_over(), self._engine.active
 
-        with self._engine.lock:
-            feed, count, questions, is_over = look()
-        if questions or is_over or (feed is not self._feed and feed.records):
+    def _take_news(self) -> Operation[list[Update]]:
+        engine = self._engine
+        with engine.lock:
+            feed, count, questions, is_over, was_active = self._look()
+        if questions or is_over or (feed and feed is not self._feed and feed.records):
             # Only text may be shown before it is in the log.
-            feed, count, questions, is_over = yield from self._engine.read(look)
+            feed, count, questions, is_over, was_active = yield from engine.read(self._look)
+        needs_all = questions or is_over or not (feed and self._feed)
+        if self._copy and needs_all and not was_active:
+            # Records may overtake the text that was said before them.
+            yield from self._live.feed_copies.catch_up(self._copy)
+            with engine.lock:
+                feed, count = (None, 0) if engine.active else self._look()[:2]
+        if feed is None:  # the roles have changed
+            return []
         before, shown = self._standing, len(self._standing)
         if feed is not self._feed:
             logged = yield from self._from_log(feed.records)

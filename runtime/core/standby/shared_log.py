@@ -22,7 +22,7 @@ from callboard.core.base.logger import logger
 from callboard.core.engine.committer import GroupCommitter
 from callboard.core.engine.engine import Engine
 from callboard.core.engine.own_threads import start_own_thread
-from callboard.core.engine.sharing import PATIENCE_SECONDS
+from callboard.core.engine.sharing import PATIENCE_SECONDS, FeedSharing
 from callboard.core.log import calls as wire
 from callboard.core.log.codec import MALFORMED
 from callboard.core.log.location import Database
@@ -33,12 +33,16 @@ from callboard.core.log.tables import DatabaseAway
 
 from . import election
 from .calls import Calls
+from .relay import Relay
 
 _ANSWERS = frozenset({ev.Answered, ev.AskEnded, ev.JobAnswered, ev.JobEnded})
 
 
 class Roles(Protocol):
     """What a change of role means for sessions and handlers. Each is called under the lock."""
+
+    @property
+    def feeds(self) -> FeedSharing: ...
 
     def note_pruned(self, n: int) -> None:
         """In either role, since a retry says which results the log still has."""
@@ -59,6 +63,7 @@ class SharedLog:
     calls: Calls
     _engine: Engine
     _roles: Roles
+    _relay: Relay
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -93,6 +98,7 @@ class SharedLog:
         self._engine, self._roles, self._followed = engine, roles, engine.view.n
         roles.note_pruned(self._reader().span()[0])
         self.calls = Calls(engine, str(self._database), self._bell.ring)
+        self._relay = Relay(engine, roles.feeds, self._id, self._bell.ring)
         engine.sharing, engine.active = self, False
         engine.on_stop.append(self._bell.ring)
         engine.on_record.append(self._hurry_if_awaited)
@@ -151,7 +157,8 @@ class SharedLog:
                 try:
                     if not self._is_connected:
                         self._connect()
-                    self._seat.wait(self._next_beat - time.monotonic())
+                    next_step_at = min(self._next_beat, self._relay.next_step_at())
+                    self._seat.wait(next_step_at - time.monotonic())
                     self._step()
                 except DatabaseAway as error:
                     self._lose_connection(error)
@@ -215,6 +222,7 @@ class SharedLog:
             calls.decide_queued()
             calls.refreshed = wanted if is_current else calls.refreshed
             calls.note_change()
+        self._relay.step(seat, self._writer.term if self._writer and engine.active else None)
 
     def _beat(self, offers: bool) -> None:
         engine, seat, began = self._engine, self._seat, time.monotonic()
@@ -394,6 +402,7 @@ class SharedLog:
             for process in sorted(engine.view.processes() - {self.process, *others}):
                 engine.execute(cmd.Depart(CALLBOARD, process))
         self._served = {id: n for id, n in self._served.items() if id in self._roll.others}
+        self._relay.keep_only(self._seat, self._roll.others)
 
     def _makes_way(self) -> bool:
         """For a process with handlers, if this one has none."""

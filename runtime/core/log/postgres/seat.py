@@ -10,6 +10,9 @@ goes with its connection. A silent process without its lock is dead. One with it
 A standby puts each command in `calls`. The active process writes the answer there in the same
 transaction as the records, so a command is decided once, whichever of them dies and whenever.
 
+Streams' text goes in *notes*, which are notifications and are stored nowhere. Any user of the
+database may listen on any channel, so theirs are named after a secret in `callboard`.
+
 Every write is a single statement, so a frozen process holds no row's lock.
 """
 
@@ -18,6 +21,7 @@ import selectors
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 from attrs import frozen
@@ -32,6 +36,8 @@ from .tables import IN_USE, PostgresTables
 
 ROWS_PER_FETCH = 512
 _ROLL_CALL = "roll"  # as a notification's payload: the processes, or the active one, have changed
+_ASK_AGAIN = "ask again"  # the active process may have missed notes
+NOTE_CHARACTERS = 7_900  # a payload must be under 8,000 bytes
 _LOCKS = """SELECT objid::bigint AS id, pid FROM pg_locks
     WHERE locktype = 'advisory' AND granted AND classid = %(key)s::bigint::oid AND objsubid = 2
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
@@ -97,6 +103,10 @@ SELECT serial, n, 0, answer FROM calls
 WHERE process = %(id)s AND serial > %(last)s AND answer IS NOT NULL
 ORDER BY 2, 1
 """
+_SEND_NOTES = """
+SELECT count(pg_notify(%(channel)s, note))
+FROM unnest(string_to_array(%(notes)s, chr(10))) AS note
+"""
 _OPEN_CALLS = "SELECT process, serial, command FROM calls WHERE answer IS NULL ORDER BY 1, 2"
 
 
@@ -159,14 +169,17 @@ class Seat:
         self.tables = tables = PostgresTables(database, create=create)
         # Notifications set these, and whoever looks into them clears them.
         self.has_news = self.roll_changed = True
-        self._database, self._bell = database, bell
+        self.must_ask_again = False
+        self.notes: list[str] = []
+        self._database, self._bell, self._id = database, bell, id
+        self._own_notes = ""  # their channel
         self._names = {"id": id, "key": tables.key, "roll_call": _ROLL_CALL, **channels(tables.key)}
         self._cursor = tables.connection.cursor()
         self._selector = selectors.DefaultSelector()
         try:
             self._selector.register(bell.inner, selectors.EVENT_READ)
             self._selector.register(tables.connection.fileno(), selectors.EVENT_READ)
-            tables.connection.add_notify_handler(lambda notice: self._hear(notice.payload))
+            tables.connection.add_notify_handler(lambda it: self._hear(it.channel, it.payload))
             self._take_locks()
             self.listen(as_active=False)
         except BaseException:
@@ -187,13 +200,16 @@ class Seat:
 
     def listen(self, *, as_active: bool) -> None:
         channel = self._names["to_active" if as_active else "to_standbys"]
+        self._own_notes = notes = self._channel_of_notes(None if as_active else self._id)
         with as_log_error(self._database, "listen to"):
-            self.tables.connection.execute(f"UNLISTEN *; LISTEN {channel}")
+            self.tables.connection.execute(f"UNLISTEN *; LISTEN {channel}; LISTEN {notes}")
+        self.notes.clear()
         self.has_news = True  # what was said before is lost
 
     def wait(self, seconds: float) -> None:
         """Until another process, or the doorbell, has something to say."""
-        self._selector.select(0 if self.has_news else max(0.0, seconds))
+        has_heard = self.has_news or self.notes or self.must_ask_again
+        self._selector.select(0 if has_heard else max(0.0, seconds))
         self._bell.clear()
         with as_log_error(self._database, "read"):
             self.tables.connection.pgconn.consume_input()
@@ -201,11 +217,26 @@ class Seat:
 
     def _hear_all(self) -> None:
         while notice := self.tables.connection.pgconn.notifies():
-            self._hear(notice.extra.decode())
+            self._hear(notice.relname.decode(), notice.extra.decode(errors="replace"))
 
-    def _hear(self, payload: str) -> None:
-        self.has_news = True
-        self.roll_changed |= payload == _ROLL_CALL
+    def _hear(self, channel: str, payload: str) -> None:
+        if channel == self._own_notes:
+            self.notes.append(payload)
+        else:
+            self.has_news = True
+            self.roll_changed |= payload == _ROLL_CALL
+            self.must_ask_again |= payload == _ASK_AGAIN
+
+    def send_notes(self, to: int | None, notes: Iterable[str]) -> None:
+        """Lines of ASCII, to a standby or else to the active process. They arrive in order."""
+        self._run_often(_SEND_NOTES, channel=self._channel_of_notes(to), notes=lines(notes))
+
+    def have_standbys_ask_again(self) -> None:
+        self._run("SELECT pg_notify(%(to_standbys)s, %(word)s)", word=_ASK_AGAIN)
+
+    def _channel_of_notes(self, process: int | None) -> str:
+        name = f"{self.tables.secret} {self.tables.key} {process}"
+        return f"callboard_{sha256(name.encode()).hexdigest()[:32]}"
 
     def beat(self, *, has_handlers: bool, term: int | None) -> Roll:
         """Show that this process is alive, and renew its `term` if it has one."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from secrets import token_hex
 from typing import Any, Self
 
 from callboard.actors.errors import LogError
@@ -17,7 +18,7 @@ from .prepared import Prepared
 _CREATE = f"""
 CREATE TABLE callboard (
     format integer NOT NULL, last bigint NOT NULL, term bigint NOT NULL, active integer,
-    seen timestamptz NOT NULL
+    seen timestamptz NOT NULL, secret text
 );
 INSERT INTO callboard VALUES ({FORMAT}, 0, 0, NULL, now());
 CREATE TABLE records (n bigint PRIMARY KEY, at double precision NOT NULL, entry text NOT NULL);
@@ -51,7 +52,7 @@ class PostgresTables:
         self.prepared = Prepared(self.connection)
         try:
             found = self.read(_FIND, database.schema, "callboard") or self._missing(create)
-            self._check_format()
+            self.secret: str = self._board_row().get("secret") or ""
         except BaseException:
             self.close()
             raise
@@ -139,9 +140,11 @@ class PostgresTables:
                     f"{taken[0]}: give the board a schema of its own, with ?schema=NAME"
                 )
             run(_CREATE.replace("CREATE TABLE ", f'CREATE TABLE "{schema}".'))
+            run("UPDATE callboard SET secret = %s", [token_hex(16)])
         return self.read(_FIND, schema, "callboard")
 
-    def _check_format(self) -> None:
+    def _board_row(self) -> dict[str, Any]:
+        """The row of `callboard`, if its format is one that can be read."""
         # By its full name, or a schema that the user may not use would look empty.
         rows = self.read(f'SELECT to_jsonb(b) FROM "{self.database.schema}".callboard AS b')
         if len(rows) != 1 or not isinstance(format := rows[0][0].get("format"), int):
@@ -151,3 +154,4 @@ class PostgresTables:
                 f"{self.database} has the newer log format {format}, and this callboard reads up "
                 f"to {FORMAT}: upgrade callboard"
             )
+        return dict(rows[0][0])

@@ -21,9 +21,9 @@ class Processes:
         self._stack.callback(self._close, board)
         return board
 
-    def behind_proxy(self, config=None):
+    def behind_proxy(self, config=None, **options):
         proxy = self._stack.enter_context(contextlib.closing(Proxy(self._postgres.port)))
-        board = self.open(config, url=self._postgres.url(self.schema, port=proxy.port))
+        board = self.open(config, url=self._postgres.url(self.schema, port=proxy.port), **options)
         self._stack.callback(proxy.cut)
         return board, proxy
 
