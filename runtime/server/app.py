@@ -35,6 +35,7 @@ from .routes.console import Console
 from .routes.mcp import Endpoint
 from .routes.metrics import Metrics
 from .routes.operator import Handler, OperatorApi
+from .routes.stream import StreamRoute
 from .shared_tokens import SharedTokens
 
 _CHECK_SECONDS = 0.25
@@ -121,6 +122,7 @@ class App:
         self._add("POST", "/api/charges", {*AGENTS, Kind.WAIT}, request_response(agent.charges))
         self._add("POST", "/api/presence", AGENTS, request_response(agent.presence))
         self.add_operator_routes(OperatorApi(runtime, leases, polls).routes())
+        self._add("GET", "/api/stream", {Kind.OPERATOR}, StreamRoute(runtime, tokens, polls))
         self._add(None, "/", None, _root)
         self._add("GET", "/console", None, request_response(console.page))
         self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
@@ -134,7 +136,7 @@ class App:
             self._add(method, path, {Kind.OPERATOR}, request_response(handler))
 
     def drain(self) -> None:
-        """End the long polls and refuse new requests, so that a web server can stop at once."""
+        """End the long polls and streams, and refuse new requests, so that a server can stop."""
         self._polls.stop()
 
     async def __aenter__(self) -> Self:

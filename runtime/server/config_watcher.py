@@ -7,9 +7,10 @@ from pathlib import Path
 from callboard.actors.config import Budget, Config
 from callboard.actors.errors import ConfigError, LogError, RuntimeStopped
 from callboard.actors.messages import CALLBOARD
-from callboard.actors.raised_budgets import keeping_raises
+from callboard.actors.raised_budgets import ACCOUNT, keeping_raises
 from callboard.api.runtime import AsyncRuntime
 from callboard.api.served import ServedBoard
+from callboard.core.base.terminal import safe
 from callboard.core.config.board import load_config
 from callboard.core.config.files import config_files
 
@@ -76,7 +77,7 @@ class Reloader:
                 return
         self._report(f"reloaded {self._path}")
         for owner in view.config.raised_from:
-            key = "budget" if owner == CALLBOARD else f"sessions.{owner}.budget"
+            key = _key_of_budget(owner)
             self._report(f"{key} stays as the operator raised it, until the file changes it")
         for warning in self._warnings(config):
             self._report(warning)
@@ -88,6 +89,12 @@ class Reloader:
 
     def _note_catalog(self) -> None:
         self._files = config_files(self._path)
+
+
+def _key_of_budget(owner: str) -> str:
+    if owner.startswith(ACCOUNT):
+        return f"the budget of the account {safe(owner.removeprefix(ACCOUNT))}"
+    return "budget" if owner == CALLBOARD else f"sessions.{owner}.budget"
 
 
 def _stamp(path: Path) -> object:

@@ -86,14 +86,14 @@ class OperatorApi:
         return JSONResponse(answer)
 
     async def _start(self, request: Request) -> JSONResponse:
-        optional = ("data", "key", "budget", "deadline")
+        optional = ("data", "key", "budget", "deadline", "account", "conversation")
         fields = await json_fields(request, "to", "body", optional=optional)
         validation.refuse_blank(validation.text("body", fields["body"]), fields.get("data"))
         try:
             job = await self._board.operator.start(**fields)
         except AskFailed as refused:
             return JSONResponse(_refusal_json(refused))
-        return JSONResponse(await _job_json(job))
+        return JSONResponse(await job_json(job))
 
     async def _retry(self, request: Request) -> JSONResponse:
         """It answers as a start does, which its row alone would not."""
@@ -102,14 +102,14 @@ class OperatorApi:
             await self._board.retry_job(**fields)
         except AskFailed as refused:
             return JSONResponse(_refusal_json(refused))
-        return JSONResponse(await _job_json(await self._board.job(fields["id"])))
+        return JSONResponse(await job_json(await self._board.job(fields["id"])))
 
     async def _job(self, request: Request) -> JSONResponse:
         wait = query_numbers(request, "id", wait=0)["wait"]
         job = await self._board.job(request.query_params["id"])
         with suppress(JobFailed, TimeoutError):
             await self._polls.run(authed_request(request), job.result(wait))
-        return JSONResponse(await _job_json(job))
+        return JSONResponse(await job_json(job))
 
     async def _inbox(self, request: Request) -> JSONResponse:
         query = query_numbers(request, wait=0, limit=0)
@@ -150,7 +150,7 @@ def _refusal_json(refused: AskFailed) -> dict[str, Any]:
     return {"ok": False, "reason": refused.reason, "detail": refused.detail}
 
 
-async def _job_json(job: AsyncJob) -> dict[str, Any]:
+async def job_json(job: AsyncJob) -> dict[str, Any]:
     """The status is read first, so that a job shown as done always has its answer."""
     status, answer = await job.status(), None
     with suppress(JobFailed, TimeoutError):
