@@ -49,6 +49,7 @@ _SECTIONS = {
         "inbox": "mail",
         "start": "start",
         "retry": "start",
+        "stream": "stream",
         "held": "queues",
         "dead": "queues",
     },

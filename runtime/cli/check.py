@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import attrs
 import typer
 
-from callboard.actors.config import Budget, Config, Price, Workspace
+from callboard.actors.config import Account, Budget, Config, Price, Workspace
 from callboard.actors.errors import BadArgument
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.names import group_of, listed, session_alias_of
 
 from .check_agents import print_agents, summary_of, warnings_about
 from .check_reach import OUTSIDER, Reach, Survey, survey
+from .check_schedules import print_schedules, summary_of_schedule, warnings_about_schedules
 from .output import JsonFlag, print_error, print_json, print_line, print_table
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ def check(
     agent_warnings = warnings_about(agents.values())
     workspace_warnings = _warnings_about_workspace(settings.workspace, agents.values())
     warnings = [f"#{name}: {text}" for name, each in surveys.items() for text in each.warnings]
-    warnings += agent_warnings + workspace_warnings
+    schedule_warnings = list(warnings_about_schedules(settings, surveys, agents))
+    warnings += agent_warnings + workspace_warnings + schedule_warnings
     if as_json:
         print_json(
             {
@@ -56,6 +58,10 @@ def check(
                 "budget": settings.budget and attrs.asdict(settings.budget),
                 "job_budget": settings.job_budget and attrs.asdict(settings.job_budget),
                 "prices": {model: attrs.asdict(each) for model, each in settings.prices.items()},
+                "accounts": {name: attrs.asdict(each) for name, each in settings.accounts.items()},
+                "schedules": {
+                    name: summary_of_schedule(each) for name, each in settings.schedules.items()
+                },
                 "groups": {name: attrs.asdict(each) for name, each in surveys.items()},
                 "agents": {alias: summary_of(agent) for alias, agent in agents.items()},
                 "workspace": settings.workspace and attrs.asdict(settings.workspace),
@@ -73,9 +79,14 @@ def check(
             f"{config} is valid{', but it changes none of the defaults' if is_empty else ''}."
         )
         if settings.job_budget:
-            print_line(f"A job that is started with no budget gets {_parts(settings.job_budget)}.")
+            parts = _parts(settings.job_budget)
+            print_line(f"A job that is started with no budget gets job_budget ({parts}).")
         if settings.prices:
             _print_prices(settings.prices)
+        if settings.accounts:
+            _print_accounts(settings.accounts)
+        if settings.schedules:
+            print_schedules(settings, schedule_warnings)
         if agents:
             print_agents(agents.values(), agent_warnings)
         if settings.workspace or any(agent.worktree for agent in agents.values()):
@@ -87,7 +98,19 @@ def _parts(budget: Budget) -> str:
     parts = [
         f"{name}: {most:.15g}" for name, most in attrs.asdict(budget).items() if most is not None
     ]
-    return f"job_budget ({', '.join(parts) or 'no limit'})"
+    return ", ".join(parts) or "no limit"
+
+
+def _print_accounts(accounts: Mapping[str, Account]) -> None:
+    print_line()
+    print_line("Accounts", style="bold")
+    rows = [
+        ("each other (*)" if name == "*" else name, _parts(each.budget or Budget()))
+        for name, each in accounts.items()
+    ]
+    print_table(("account", "budget"), rows, indent=2)
+    if "*" not in accounts:
+        print_line('  Any other account has no limit: "*" sets one for each.')
 
 
 def _print_prices(prices: Mapping[str, Price]) -> None:

@@ -17,6 +17,11 @@ from .output import JsonFlag, presence, print_json, print_line, print_table
 
 _LogArgument = Annotated[str | None, typer.Argument(metavar="LOG", help=LOG_HELP)]
 _Items = list[dict[str, Any]]
+_WAITS_FOR = {
+    "conversation": "its turn in the conversation",
+    "approval": "the operator's approval",
+    "budget": "its account's budget",
+}
 
 
 def command_of(row: Row) -> Callable[..., None]:
@@ -30,6 +35,8 @@ def command_of(row: Row) -> Callable[..., None]:
             print_outcome(answer, as_json, words(**arguments, result=answer.get("result")))
         elif as_json:
             print_json(answer)
+        elif not answer[row.name] and any(value is not None for value in arguments.values()):
+            print_line(f"No {row.name} match.")
         elif printer := _PRINTERS.get(row.name):
             printer(answer[row.name])
         else:
@@ -121,11 +128,13 @@ def _print_jobs(jobs: _Items) -> None:
     places = 4 if any(0 < cost < 0.1 for cost in costs) else 2
     width = len(f"{max(costs):.{places}f}")
     of_branches = ("branch", "tests") if any(job["branch"] for job in jobs) else ()
+    names = [name for name in ("account", "conversation") if any(job.get(name) for job in jobs)]
     rows = [
         (
             job["id"],
             job_state(job),
             job["starter"],
+            *(job[name] for name in names),
             shown(job["started"]),
             None if job["ended"] is None else round(float(job["ended"] - job["started"]), 1),
             f"{job['usage']['cost']:{width}.{places}f}",
@@ -133,18 +142,22 @@ def _print_jobs(jobs: _Items) -> None:
             job["usage"]["turns"],
             *(job[name] for name in of_branches),
             job["parent"],
-            ", ".join(job["waiting_on"]),
+            _awaited_by(job),
         )
         for job in jobs
     ]
     counts = ("seconds", "cost".rjust(width), "tokens", "turns")
     others = (*of_branches, "parent", "waiting on")
-    print_table(("job", "state", "starter", "started", *counts, *others), rows)
+    print_table(("job", "state", "starter", *names, "started", *counts, *others), rows)
     for job in jobs:
         if unpriced := job["usage"]["unpriced"]:
             print_line(f"The cost of {job['id']} leaves out tokens with no price: {unpriced:,}.")
         if uncounted := job["usage"]["uncounted"]:
             print_line(f"The cost of {job['id']} leaves out calls of unknown cost: {uncounted:,}.")
+
+
+def _awaited_by(job: dict[str, Any]) -> str:
+    return _WAITS_FOR.get(job.get("waits_for") or "") or ", ".join(job["waiting_on"])
 
 
 def _print_nodes(nodes: _Items) -> None:

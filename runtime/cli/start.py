@@ -1,6 +1,7 @@
 """`callboard start` and `retry`: set a job going, and perhaps wait for its answer."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,15 @@ from callboard.actors.messages import OPERATOR
 from .live_options import HomeOption, KeepOption, RedoOption, job_state, operator_client
 from .mail import MessageArgument, body_of
 from .output import FAILED, JsonFlag, print_error, print_json, print_line
+from .stream import print_stream
 
 _POLL_SECONDS = 5
 _Job = dict[str, Any]
 _WaitFlag = Annotated[
     bool, Option("--wait", help="Wait, and print the answer. Ctrl-C leaves the job running.")
+]
+_StreamFlag = Annotated[
+    bool, Option("--stream", help="As --wait, and meanwhile show its text on standard error.")
 ]
 
 
@@ -30,16 +35,23 @@ def start(
         float | None, Option(metavar="SECONDS", help="End the job after this long.")
     ] = None,
     wait: _WaitFlag = False,
+    stream: _StreamFlag = False,
     key: Annotated[str | None, Option(help="Starting again with it gives the same job.")] = None,
+    account: Annotated[str | None, Option(metavar="NAME", help="Who pays for it.")] = None,
+    conversation: Annotated[
+        str | None, Option(metavar="NAME", help="Its jobs share a memory, and run in order.")
+    ] = None,
     home: HomeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Start a job. Exits 1 if it is refused, or has ended without an answer."""
     limits = {"budget": None if budget is None else {"cost": budget}, "deadline": deadline}
     fields = {"to": to, "body": body_of(message), "key": key, **limits}
+    names = {"account": account, "conversation": conversation}
+    fields |= {field: name for field, name in names.items() if name is not None}
     with operator_client(home) as client:
         job = client.post("/api/start", fields)
-    _report(home, job, wait, as_json)
+    _report(home, job, wait or stream, stream, as_json)
 
 
 def retry(
@@ -55,6 +67,7 @@ def retry(
     keep: KeepOption = None,
     redo: RedoOption = None,
     wait: _WaitFlag = False,
+    stream: _StreamFlag = False,
     home: HomeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -64,10 +77,14 @@ def retry(
     fields = {"id": id, "budget": given or None, "deadline": deadline, "keep": keep, "redo": redo}
     with operator_client(home) as client:
         job = client.post("/api/retry", fields)
-    _report(home, job, wait, as_json)
+    _report(home, job, wait or stream, stream, as_json)
 
 
-def _report(home: Path | None, job: _Job, wait: bool, as_json: bool) -> None:
+def _report(home: Path | None, job: _Job, wait: bool, stream: bool, as_json: bool) -> None:
+    if wait and _is_open(job):
+        print_error(f"{job['id']} is running. To end it: callboard cancel {job['id']}")
+    if stream and "id" in job:
+        job = print_stream(home, job["id"], sys.stderr)
     if wait and _is_open(job):
         job = _wait(home, job)
     if as_json:
@@ -87,7 +104,6 @@ def _is_open(job: _Job) -> bool:
 
 
 def _wait(home: Path | None, job: _Job) -> _Job:
-    print_error(f"{job['id']} is running. To end it: callboard cancel {job['id']}")
     needed_operator = False
     while _is_open(job):
         with operator_client(home, _POLL_SECONDS) as client:

@@ -88,6 +88,23 @@ class Client:
     def post(self, path: str, body: Mapping[str, Any] | None = None, *, timeout: float = 70) -> Any:
         return self._call("POST", path, body or {}, timeout)
 
+    def events(
+        self, path: str, query: Mapping[str, Any], last_id: str | None
+    ) -> Iterator[tuple[str, str | None, Any]]:
+        """The name, id and data of each server-sent event, until the response ends."""
+        headers, path = {"Last-Event-ID": last_id} if last_id else {}, f"{path}?{urlencode(query)}"
+        with self._response("GET", path, None, 70, headers=headers) as response:
+            if response.headers.get_content_type() != "text/event-stream":
+                _value_of(response)
+            fields: dict[str, str] = {}
+            for line in response:
+                name, _, value = line.decode().rstrip("\r\n").partition(": ")
+                fields[name] = value
+                if not line.strip():
+                    if "data" in fields:
+                        yield fields["event"], fields.get("id"), json.loads(fields["data"])
+                    fields = {}
+
     @contextmanager
     def in_background(
         self, method: str, path: str, body: Mapping[str, Any] | None, *, timeout: float | None
@@ -122,6 +139,19 @@ class Client:
         timeout: float | None,
         on_connect: Callable[[socket.socket], None] = lambda sock: None,
     ) -> Any:
+        with self._response(method, path, body, timeout, on_connect) as response:
+            return _value_of(response)
+
+    @contextmanager
+    def _response(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None,
+        timeout: float | None,
+        on_connect: Callable[[socket.socket], None] = lambda sock: None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator[http.client.HTTPResponse]:
         url, context = self._find()
         _, address, prefix, _, _ = urlsplit(url)
         to_connect = timeout or _CONNECT_SECONDS
@@ -130,7 +160,7 @@ class Client:
             if context
             else http.client.HTTPConnection(address, timeout=to_connect)
         )
-        headers = _HEADERS | {"Authorization": f"Bearer {self._secret}"}
+        headers = {**_HEADERS, **(headers or {}), "Authorization": f"Bearer {self._secret}"}
         content = None if body is None else json.dumps(body).encode()
         lost = NoServer
         try:
@@ -142,26 +172,34 @@ class Client:
                 # The server may refuse a request and close before it has read all of it.
                 with suppress(ConnectionError, ssl.SSLEOFError):
                     connection.request(method, prefix + path, content, headers)
-                response = connection.getresponse()
-                status, answer = response.status, response.read()
+                with connection.getresponse() as response:
+                    yield response
         except (OSError, http.client.HTTPException) as error:
             raise lost(f"the server at {url} did not answer: {error}") from error
-        if response.getheader("Content-Type") != "application/json":
-            raise ServerFailed(status, "failed", f"the server failed ({status}): see its output")
-        value = json.loads(answer)
-        if status == 200 or "jsonrpc" in value:
-            return value
-        if not {"error", "detail"} <= set(value):  # a load balancer's own answer
-            raise ServerFailed(status, "failed", f"the server failed ({status}): see its output")
-        if value["error"] == "stopping":
-            raise NoServer(value["detail"])
-        raise ServerRefused(status, value["error"], value["detail"])
 
     def _find(self) -> tuple[str, ssl.SSLContext | None]:
         if isinstance(url := self._where, str):
             return url, ssl.create_default_context() if url.startswith("https:") else None
         server = find_server(url)
         return server.url, tls_context(server)
+
+
+def _value_of(response: http.client.HTTPResponse) -> Any:
+    status, answer = response.status, response.read()
+    if response.getheader("Content-Type") != "application/json":
+        raise ServerFailed(status, "failed", f"the server failed ({status}): see its output")
+    value = json.loads(answer)
+    if status == 200 or "jsonrpc" in value:
+        return value
+    if not {"error", "detail"} <= set(value):  # a load balancer's own answer
+        raise ServerFailed(status, "failed", f"the server failed ({status}): see its output")
+    raise error_in(status, value)
+
+
+def error_in(status: int, refusal: Mapping[str, str]) -> CallboardError:
+    if refusal["error"] == "stopping":
+        return NoServer(refusal["detail"])
+    return ServerRefused(status, refusal["error"], refusal["detail"])
 
 
 def _hang_up(connected: Future[socket.socket]) -> None:
