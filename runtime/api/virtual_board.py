@@ -9,6 +9,7 @@ A script is a generator function, which can `yield from` the methods of `operati
 
 import os
 import traceback
+from collections import Counter
 from collections.abc import Iterable
 from itertools import dropwhile
 from math import inf
@@ -18,11 +19,14 @@ from typing import Any, TypeVar, cast
 from attrs import frozen
 
 from callboard.actors.board import Record
+from callboard.actors.events import ScheduleRan
 from callboard.actors.names import listed
+from callboard.core.base.clock import ManualClock
 from callboard.core.config.board import ConfigSource
 from callboard.core.engine.drivers.virtual_code import Blocked, VirtualDriver
 from callboard.core.engine.drivers.virtual_time import Task
 from callboard.core.engine.effects import Operation
+from callboard.core.engine.timers import Timers
 from callboard.core.operations.board import RuntimeOperations
 
 from .assemble import open_runtime
@@ -30,6 +34,7 @@ from .session import AsyncSession, Session, operations_of
 
 _T = TypeVar("_T")
 MOST_EVENTS = 100_000  # in one `run`
+_MOST_IDLE_RUNS = 3  # of each schedule, in a `run` that has no other time to wait for
 REAL_TIMEOUT = 30.0
 # The frames that lead to a handler are in these folders.
 _PLUMBING = (
@@ -81,9 +86,13 @@ class VirtualBoard:
         *,
         log: str | os.PathLike[str] | None = None,
         real_timeout: float | None = REAL_TIMEOUT,
+        start_time: float | None = None,
     ) -> None:
         """User code may run for `real_timeout` real seconds between its waits."""
         self.driver = driver = VirtualDriver(real_timeout)
+        if start_time is not None:
+            driver.clock = ManualClock(start_time)
+            driver.timers = Timers(driver.clock, virtual=True)
         classes = VirtualSession, AsyncSession
         self.operations: RuntimeOperations[AsyncSession] = open_runtime(
             config, driver, driver.timers, classes, log=log, durability="process"
@@ -92,6 +101,7 @@ class VirtualBoard:
         self.errors: list[HandlerError] = []
         self._real_timeout = real_timeout
         self._events = 0
+        self._schedule_runs: Counter[str] = Counter()  # in this `run`
         self.operations.engine.on_record.append(self._count)
         self.operations.live.handlers.on_failure.append(self._note_failure)
 
@@ -105,22 +115,30 @@ class VirtualBoard:
         The task has its `value` or its `error`. Raises `Stuck`.
         """
         driver, self._events = self.driver, 0
+        self._schedule_runs.clear()
         task = driver.start(operation)
         while self._events <= MOST_EVENTS:
             if self._run_next():
                 continue
             if task.done:
                 return task
-            if (at := driver.timers.next_on_clock()) == inf:
+            if (at := driver.timers.next_on_clock()) == inf or self._has_only_schedules(at):
                 raise Stuck(
                     "it waits for something that can never happen: give it a `timeout`"
-                    + (f" (still at work: {listed(self.busy())})" if self.busy() else "")
+                    + self._what_is_left()
                 )
             driver.move_to(at)
             self._events += 1
+        advice = (
+            "set limits.hops, limits.thread_turns or a budget, or give the looping rule `times`"
+        )
+        for name, runs in self._schedule_runs.most_common(1):
+            advice = (
+                f"the schedule {name} came due {runs:,} times, so wait less at once; or {advice}"
+            )
         raise Stuck(
             f"stopped after {MOST_EVENTS:,} events in this one step, with no end in sight: "
-            "set limits.hops, limits.thread_turns or a budget, or give the looping rule `times`",
+            + advice,
             endless=True,
         )
 
@@ -142,8 +160,33 @@ class VirtualBoard:
                 stack=f"It was at:\n{''.join(_from_user_code(blocked.stack).format()).rstrip()}",
             ) from None
 
+    def _has_only_schedules(self, next_timer: float) -> bool:
+        """Each has had its chance to end the wait, and no other timer is set."""
+        engine, scheduler = self.operations.engine, self.operations.live.scheduler
+        runs = (self._schedule_runs[name] for name in engine.view.config.schedules)
+        if next_timer < engine.planned_at or min(runs, default=0) < _MOST_IDLE_RUNS:
+            return False
+
+        def has_other_timer(view: object) -> bool:
+            scheduler.stop()  # which takes its timer out of the way
+            at = self.driver.timers.next_on_clock()
+            scheduler.plan()
+            return at < inf
+
+        return not self.operations.query_uncommitted(has_other_timer)
+
+    def _what_is_left(self) -> str:
+        suspended = self.operations.engine.view.suspended()
+        parts = {
+            "still at work": self.busy(),
+            "mail waits for": list(dict.fromkeys(each.waits_for.value for each in suspended)),
+            "schedules that did not end it": list(self._schedule_runs),
+        }
+        return "".join(f" ({words}: {listed(names)})" for words, names in parts.items() if names)
+
     def _count(self, record: Record) -> None:
         self._events += len(record.events)
+        self._schedule_runs.update(e.name for e in record.events if type(e) is ScheduleRan)
 
     def _note_failure(self, alias: str, id: str, error: BaseException) -> None:
         self.errors.append(HandlerError(alias, id, error))

@@ -7,10 +7,11 @@ from typing import Any
 from attrs import asdict
 
 from callboard.actors.errors import AskFailed, Halted
-from callboard.actors.messages import CALLBOARD, Message, Status
+from callboard.actors.messages import CALLBOARD, Message, Status, conversation_id
 from callboard.actors.oracle.scope import Scope
 from callboard.actors.outcomes import Answers, Outcome
-from callboard.actors.view import KeptReply
+from callboard.actors.view import BoardView, KeptReply
+from callboard.history.streams import standing_text
 
 from .run_state import ActualValues, RunState
 
@@ -42,6 +43,9 @@ def of_message(message: Message, reason: str | None = None) -> ActualValues:
         "hops": message.hops,
         "pin": message.pin,
         "question": message.question,
+        "account": message.account,
+        "conversation": message.conversation,
+        "permission": message.data.get("permission") if isinstance(message.data, dict) else None,
         "reason": reason or (message.data["reason"] if message.sender == CALLBOARD else None),
     }
 
@@ -62,7 +66,23 @@ def of_job(run: RunState, id: str) -> ActualValues:
     """Empty if there is no such job."""
     status, result = run.view.job(id), run.view.job_result(id)
     answer = result.message if isinstance(result, KeptReply) else None
-    return asdict(status) | {"result": answer and of_message(answer)} if status else {}
+    if status is None:
+        return {}
+    feed = run.board.query_uncommitted(lambda _: run.board.live.feeds.of(id))
+    name = conversation_id(status.account, status.conversation)
+    aliases = run.view.aliases() if status.conversation else ()
+    return asdict(status) | {
+        "result": answer and of_message(answer),
+        "stream": standing_text(feed.entries),
+        "memory": {alias: of_state(run.view, alias, name) for alias in aliases},
+    }
+
+
+def of_state(view: BoardView, alias: str, conversation: str = "") -> ActualValues:
+    """With a `conversation_id`, it is the session's memory of that conversation."""
+    keys = view.state_keys(alias, conversation)
+    texts = ((key, view.state_text(alias, key, conversation)[0]) for key in keys)
+    return {key: json.loads(text) for key, text in texts if text}
 
 
 def of_scope(scope: Scope) -> ActualValues:
@@ -83,7 +103,7 @@ def of_error(error: Exception) -> ActualValues:
 
 
 def of_board(run: RunState, key: str, name: str = "") -> Any:
-    """One part of the board's state. `name` is the alias, group, model or label asked about."""
+    """One part of the board's state. `name` is the alias, label or other name asked about."""
     view = run.view
     match key:
         case "inbox":
@@ -105,8 +125,7 @@ def of_board(run: RunState, key: str, name: str = "") -> Any:
         case "jobs":
             return of_job(run, run.labels.get(name, ""))
         case "state":
-            texts = ((each, view.state_text(name, each)[0]) for each in view.state_keys(name))
-            return {each: json.loads(text) for each, text in texts if text}
+            return of_state(view, name)
         case "total":
             return asdict(view.total())
         case _:

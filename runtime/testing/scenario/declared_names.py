@@ -15,6 +15,7 @@ class DeclaredNames:
         self.aliases = {OPERATOR: None}
         self.groups: dict[str, None] = {}
         self.labels: dict[str, None] = {}
+        self.schedules: set[str] = set()  # each one's name labels its latest job
         self._mentions: list[tuple[Field, str]] = []
 
     def actor(self, node: Field) -> str:
@@ -36,7 +37,7 @@ class DeclaredNames:
         return {self.mention(each, alias): each for alias, each in node.entries(alias_of).items()}
 
     def label(self, node: Field, name: str) -> str:
-        if name and name not in self.labels:
+        if name and name not in self.labels and name not in self.schedules:
             known = f", or {suggestion(name, self.labels)}" if self.labels else ""
             node.problem(f"{name!r} is no label: put `as: {name}` on an earlier step{known}")
         return name

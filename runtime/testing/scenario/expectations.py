@@ -9,14 +9,16 @@ from attrs import frozen
 
 from callboard.actors import errors
 from callboard.actors.jobs import JobState, TestResult
-from callboard.actors.messages import OPERATOR, Mode, Reason
+from callboard.actors.messages import OPERATOR, Mode, Reason, WaitsFor
 from callboard.actors.names import alias_of, group_of, pin_name_of
 from callboard.actors.oracle.execute.errors import ExecutionReason
 from callboard.actors.outcomes import Activity
 from callboard.actors.usage import TOKEN_DETAILS
 from callboard.core.config.load import Field, Fields, suggestion
+from callboard.history.streams import joined, text_by_alias
 
 from . import actual_values
+from .arguments import read_opaque_name
 from .declared_names import DeclaredNames, read_regex
 from .run_state import ActualValues, RunState
 
@@ -135,10 +137,34 @@ def _answer(node: Field, names: DeclaredNames) -> Wanted:
     return (None, lambda message: message["body"]) if node.is_null else _message(node, names)
 
 
+def _permission(node: Field, names: DeclaredNames) -> Wanted:
+    wanted = {key: each.json() for key, each in _some_of(node, "tool", "arguments").items()}
+    return wanted, lambda asked: asked and {key: asked.get(key) for key in wanted}
+
+
+def _stream(node: Field, names: DeclaredNames) -> Wanted:
+    """All of its text, or that of each alias."""
+    if not node.is_mapping:
+        return node.text(), joined
+    return {alias: each.text() for alias, each in names.by_alias(node).items()}, text_by_alias
+
+
+def _memory(node: Field, names: DeclaredNames) -> Wanted:
+    """All of each alias's memory of a job's conversation. With no alias, nobody has any."""
+    wanted = {
+        alias: {key: value.json() for key, value in each.entries().items()}
+        for alias, each in names.by_alias(node).items()
+    }
+    if not wanted:
+        return {}, lambda found: {alias: kept for alias, kept in found.items() if kept}
+    return wanted, lambda found: {alias: found.get(alias, {}) for alias in wanted}
+
+
 _TEXT, _FLAG, _WHOLE = _exactly(Field.text), _exactly(Field.flag), _exactly(Field.integer)
 _NAMES = _exactly(lambda node: [each.name() for each in node.items()])
 _PIN = _exactly(lambda node: None if node.is_null else node.name(pin_name_of))
 _VALUES = _exactly(lambda node: [each.json() for each in node.items()])
+_OWNERS = dict.fromkeys(("account", "conversation"), _exactly(read_opaque_name))
 
 _MESSAGE: ExpectKeys = {
     "body": _TEXT,
@@ -150,6 +176,8 @@ _MESSAGE: ExpectKeys = {
     "hops": _WHOLE,
     "pin": _PIN,
     "question": _FLAG,
+    "permission": _permission,
+    **_OWNERS,
     "reason": _one_of(_REASONS),
 }
 _COUNTS: ExpectKeys = {
@@ -191,6 +219,10 @@ JOB: ExpectKeys = {
     "result": _answer,
     "usage": _some_counts,
     "waiting_on": _aliases,
+    "waits_for": _one_of([why.value for why in WaitsFor]),
+    **_OWNERS,
+    "stream": _stream,
+    "memory": _memory,
     "branch": _exactly(lambda node: None if node.is_null else node.text()),
     "tests": _one_of([result.value for result in TestResult]),
 }
@@ -308,7 +340,8 @@ def _job_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:
 
 
 def _usage_checks(node: Field, names: DeclaredNames) -> Iterator[Check]:
-    for part, each in _some_of(node, *_COUNTS, "sessions", "groups", "threads", "models").items():
+    tables = "sessions", "groups", "threads", "models", "accounts"
+    for part, each in _some_of(node, *_COUNTS, *tables).items():
         if part in _COUNTS:
             yield Check(each, _finder("total", "", part), _COUNTS[part](each, names))
             continue

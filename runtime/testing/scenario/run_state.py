@@ -28,14 +28,18 @@ class RunState:
         self.heard: defaultdict[str, list[Message]] = defaultdict(list)
         self.entries: list[LogLine] = []
         self.with_real_handler: set[str] = set()
+        self.executing: str | None = None  # the session of the `execute` step that is under way
         board.engine.on_record.append(self.observe)
 
     def observe(self, record: Record) -> None:
         # An `execute` step writes a line of its own, with more in it.
-        self.entries.extend(line for line in lines_of(record) if line.kind != "execution")
+        told = ("execution", self.executing)
+        self.entries.extend(line for line in lines_of(record) if (line.kind, line.alias) != told)
         for event in record.events:
             if isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
                 self.heard[event.alias].append(event.message)
+            elif isinstance(event, ev.ScheduleRan) and event.job:
+                self.labels[event.name] = event.job
 
     def note(self, kind: str, text: str, alias: str = CALLBOARD) -> None:
         """A transcript line for something that leaves no record."""
@@ -50,5 +54,7 @@ class RunState:
         return self.sessions[alias]
 
     def waiting(self, alias: str) -> list[Message]:
-        """Unacknowledged mail, paused mail too. Looking does not count as reading."""
-        return [mail.letter.message for mail in self.view.mail(alias)]
+        """Unacknowledged mail, paused mail too, and then suspended. Looking is not reading."""
+        ids = (each.id for each in self.view.suspended() if each.alias == alias)
+        suspended = filter(None, (self.view.find_mail(alias, id) for id in ids))
+        return [mail.letter.message for mail in (*self.view.mail(alias), *suspended)]

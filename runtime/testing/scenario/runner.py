@@ -1,6 +1,7 @@
 """Runs a scenario's steps on the real runtime, moving a virtual clock from timer to timer."""
 
 import os
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,6 +22,7 @@ from callboard.core.engine.drivers.virtual_time import Task
 from callboard.core.engine.effects import Operation
 from callboard.core.log.copying import copy_log
 from callboard.core.log.location import Database, location_of
+from callboard.core.views.views import Views
 
 from . import actual_values
 from .reader import Handlers, Scenario, Step, load_scenario
@@ -37,16 +39,18 @@ def run_scenario(
     check: bool | None = None,
     log: str | os.PathLike[str] | None = None,
     handlers: Handlers | None = None,
+    views: Views | None = None,
     real_timeout: float | None = REAL_TIMEOUT,
 ) -> ScenarioResult:
     """Run a scenario, from a file or a mapping. One that is wrongly written raises `ConfigError`.
 
     `config` replaces the scenario's own, and then expectations are skipped unless `check` is true.
     `log` names a new log to record the run in. `handlers` gives sessions real handlers, by alias,
-    each of which may run for `real_timeout` real seconds between its waits.
+    each of which may run for `real_timeout` real seconds between its waits. `views` are mounted,
+    in place of the file's.
     """
     real_timeout = validation.seconds("real_timeout", real_timeout)
-    scenario = load_scenario(path, handlers)
+    scenario = load_scenario(path, handlers, views)
     settings = scenario.config if config is None else load_config(config)
     check = config is None if check is None else check
     return perform(scenario, settings, check=check, log=log, real_timeout=real_timeout)
@@ -66,12 +70,13 @@ def perform(
             result = perform(scenario, config, check=check, log=file, real_timeout=real_timeout)
             copy_log(file, database)
         return result
+    open_board = partial(VirtualBoard, config, start_time=scenario.start_time)
     if log is not None:
         if os.path.lexists(os.path.expanduser(log)):
             raise LogError(f"{log} already exists: a scenario starts a new log, so name a new file")
         # Try the joins without a log first, so that one that fails leaves no file.
-        _Run(VirtualBoard(config), config, check).perform(scenario.joins, ())
-    board = VirtualBoard(config, log=log, real_timeout=real_timeout)
+        _Run(open_board(), config, check).perform(scenario.joins, ())
+    board = open_board(log=log, real_timeout=real_timeout)
     return _Run(board, config, check).perform(scenario.joins, scenario.steps)
 
 

@@ -13,6 +13,7 @@ from callboard.api.session import Session, operations_of
 from callboard.core.config.load import Field, Fields
 from callboard.core.engine.effects import Operation
 from callboard.core.operations import branches
+from callboard.core.operations.approvals import ToolRequest, ask_approvals
 from callboard.core.operations.session import SessionOperations
 
 from . import arguments, charges
@@ -22,14 +23,18 @@ from .state_edits import StateEdits, read_state_edits
 
 _ENDINGS = ("retry_later", "fail", "reply")
 _ACTIONS = (
-    *("check", "branch", "state", "once", "after", "charge"),
-    *("relay", "send", "start", "ask", "ask_all", "catch", "conflict"),
+    *("check", "branch", "state", "conversation", "emit", "once", "after", "charge"),
+    *("approval", "execute", "relay", "send", "start", "ask", "ask_all", "catch", "conflict"),
 )
 _RULE_KEYS = ("match", "from", "times", *_ACTIONS, "do", *_ENDINGS)
 
 
 class ScriptedFailure(Exception):
     """What `fail` raises."""
+
+
+class ExecutionFailed(Exception):
+    """What `execute` raises if its tools did not all run."""
 
 
 @frozen(kw_only=True)
@@ -39,9 +44,13 @@ class Rule:
     check: bool | str
     branch: str | None
     state: StateEdits | None
+    conversation: StateEdits | None
+    emits: tuple[str, ...]
     once: str
     after: float
     charge: charges.ScriptedCharge | None
+    approvals: tuple[ToolRequest, ...]
+    executes: tuple[dict[str, Any], ...]
     relay: bool
     sends: tuple[tuple[dict[str, Any], Filter | None], ...]  # each with what it replies to
     starts: tuple[tuple[dict[str, Any], bool], ...]  # each with whether to wait for its result
@@ -75,9 +84,16 @@ def read_rule(node: Field, names: DeclaredNames, keys: tuple[str, ...] = _RULE_K
         check=charges.read_check(fields["check"]),
         branch=fields["branch"].text() if "branch" in fields else None,
         state=read_state_edits(fields["state"]) if "state" in fields else None,
+        conversation=read_state_edits(fields["conversation"]) if "conversation" in fields else None,
+        emits=tuple(each.text() for each in fields["emit"].items()),
         once=fields["once"].name(),
         after=arguments.read_seconds(fields["after"]),
         charge=charges.read_charge(charge) if "charge" in fields else None,
+        approvals=tuple(map(_read_approval, fields["approval"].items())),
+        executes=tuple(
+            arguments.read_execute(each.fields("args", required=("refs",)))
+            for each in fields["execute"].items()
+        ),
         relay=fields["relay"].flag(),
         sends=tuple(
             (arguments.read_send(each), _read_reply_to(each["reply_to"], names))
@@ -96,6 +112,12 @@ def read_rule(node: Field, names: DeclaredNames, keys: tuple[str, ...] = _RULE_K
         fail=fail,
         reply=_read_reply(fields["reply"]) if "reply" in fields else None,
     )
+
+
+def _read_approval(node: Field) -> ToolRequest:
+    fields = node.fields("arguments", required=("tool",))
+    given = fields["arguments"]
+    return ToolRequest(fields["tool"].text(), given.json() if given.present else {})
 
 
 def _read_reply_to(node: Field, names: DeclaredNames) -> Filter | None:
@@ -146,7 +168,7 @@ def handler_of(
         except Halted:
             resumable[message.id] = rule
             raise
-        if any(each.state for each in (rule, *rule.parts)):
+        if any(each.state or each.conversation for each in (rule, *rule.parts)):
             resumable[message.id] = rule
         return rule.reply
 
@@ -159,7 +181,7 @@ def _fire(
     for part in (rule, *rule.parts):
         try:
             yield from _act(part, session, message, handled)
-        except (AskFailed, JobFailed, TimeoutError):
+        except (AskFailed, ExecutionFailed, JobFailed, TimeoutError):
             if not (part.catch or rule.catch):
                 raise
     if rule.retry_later is not None:
@@ -177,10 +199,19 @@ def _act(
         yield from branches.execute(session, OpenBranch(session.alias, message.job, rule.branch))
     if rule.state:
         rule.state.apply(session.state())
+    if rule.conversation:
+        rule.conversation.apply(session.conversation())
+    for text in rule.emits:
+        yield from session.emit(text)
     if rule.once:
         yield from session.once(rule.once, lambda: _call_model(rule, session, message))
     else:
         yield from _call_model(rule, session, message)
+    if rule.approvals:
+        yield from ask_approvals(session, rule.approvals)
+    for call in rule.executes:
+        if not (execution := (yield from session.execute(**call))).done:
+            raise ExecutionFailed(execution.error)
     if rule.relay:
         yield from session.relay(message)
     for send, question in rule.sends:

@@ -1,4 +1,4 @@
-"""A rule's `state`: the changes that it makes to its session's state."""
+"""A rule's `state` or `conversation`: the changes that it makes to that mapping."""
 
 from collections.abc import MutableMapping
 from copy import deepcopy

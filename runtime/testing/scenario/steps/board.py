@@ -1,20 +1,24 @@
 """Steps that change who is there, the config, or the time."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from callboard.actors.commands import ChangeState
 from callboard.actors.errors import BadArgument
+from callboard.actors.messages import conversation_id
 from callboard.actors.names import group_of, session_alias_of
+from callboard.actors.view import BoardView
 from callboard.api.session import operations_of
 from callboard.core.config.board import read_config, read_inbound
 from callboard.core.config.import_handler import import_handler
 from callboard.core.config.load import Field, Fields
 from callboard.core.engine.effects import Operation
-from callboard.core.operations.turn import store_now
+from callboard.core.engine.engine import Engine
 
-from ..arguments import read_seconds
+from ..arguments import read_opaque_name, read_seconds
 from ..declared_names import DeclaredNames
 from ..run_state import Action, RunState
 from ..scripted_handlers import handler_of, read_rule
@@ -90,15 +94,20 @@ def _update(node: Field, names: DeclaredNames) -> Action:
 
 @steps("state")
 def _state(node: Field, names: DeclaredNames) -> Action:
-    fields = node.fields(required=("alias", "set"))
+    fields = node.fields("account", "conversation", required=("alias", "set"))
     alias = names.actor(fields["alias"])
     values = {key: each.json() for key, each in fields["set"].entries().items()}
+    account, conversation = map(read_opaque_name, (fields["account"], fields["conversation"]))
+    if account and not conversation:
+        fields["account"].problem("an account has no state of its own: add `conversation`")
+    name = conversation_id(account, conversation)
 
-    def store(run: RunState) -> Operation[None]:
+    def store(engine: Engine, view: BoardView) -> None:
         for key, value in values.items():
-            yield from store_now(run.session(alias), key, value)
+            change = view.state_change(alias, key, json.dumps(value), None, name)
+            engine.execute(ChangeState(alias, (change,)))
 
-    return store
+    return lambda run: run.board.query(partial(store, run.session(alias).engine))
 
 
 def _departure(verb: str, node: Field, names: DeclaredNames) -> Action:
@@ -113,6 +122,7 @@ steps("leave")(partial(_departure, "leave"))
 @steps("configure")
 def _configure(node: Field, names: DeclaredNames) -> Action:
     config = read_config(node)
+    names.schedules.update(config.schedules)
     return lambda run: run.board.configure(config)
 
 

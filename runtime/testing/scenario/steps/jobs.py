@@ -108,7 +108,8 @@ def names_a_job(node: Field, names: DeclaredNames) -> bool:
     """Otherwise it names the recipient of a dead letter."""
     if node.is_mapping:
         return "job" in node.entries()
-    return node.json() in [label for label in names.labels if label not in names.aliases]
+    labels = (*names.labels, *names.schedules)
+    return node.json() in [label for label in labels if label not in names.aliases]
 
 
 RETRY_JOB = StepKind(_retry, JOB, gives_message=False)

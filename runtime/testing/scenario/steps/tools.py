@@ -10,6 +10,7 @@ from callboard.core.config.load import Field
 from callboard.core.engine.effects import Operation
 
 from .. import actual_values
+from ..arguments import read_execute
 from ..declared_names import DeclaredNames
 from ..expectations import EXECUTION, SCOPE
 from ..run_state import Action, ActualValues, RunState
@@ -54,11 +55,14 @@ def _shown(run: RunState, alias: str, scope: Scope) -> ActualValues:
 @steps("execute", EXECUTION)
 def _execute(node: Field, names: DeclaredNames) -> Action:
     fields = node.fields("args", required=("alias", "refs"))
-    alias, args = names.actor(fields["alias"]), fields["args"].json()
-    refs = [each.json() if each.is_mapping else each.name() for each in fields["refs"].items()]
+    alias, arguments = names.actor(fields["alias"]), read_execute(fields)
 
     def execute(run: RunState) -> Operation[ActualValues]:
-        result = yield from run.session(alias).execute(refs, args)
+        run.executing = alias
+        try:
+            result = yield from run.session(alias).execute(**arguments)
+        finally:
+            run.executing = None
         run.note("execute", f"{alias} {result}", alias)
         keys = ("done", "path", "ran", "results", "remaining", "reason")
         return {key: getattr(result, key) for key in keys} | {"detail": result.error}

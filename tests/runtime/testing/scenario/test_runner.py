@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from callboard import ConfigError, LogError, Runtime
-from callboard.testing import run_scenario
+from callboard.testing import ManualClock, run_scenario
 
 SCENARIOS = sorted((Path(__file__).parents[4] / "scripts" / "scenarios").glob("*.yaml"))
 PAIR = "sessions: {a: {groups: g}, b: {groups: g}}\nsteps:\n"
@@ -17,7 +17,7 @@ def test_a_shipped_scenario_passes_and_logs_the_same_bytes_each_time(path, tmp_p
     assert first.checked
     assert first.transcript == second.transcript == run_scenario(path).transcript
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
-    with Runtime(log=tmp_path / "1") as board:
+    with Runtime(log=tmp_path / "1", clock=ManualClock(first.entries[-1].at)) as board:
         assert board.usage().turns == first.usage.turns
 
 
