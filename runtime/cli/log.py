@@ -13,7 +13,7 @@ from callboard.actors.errors import BadArgument
 from callboard.core.base.times import shown
 from callboard.history import History, in_order
 from callboard.history.describe import lines_of
-from callboard.history.filters import Filter, JobFilter
+from callboard.history.filters import Filter, JobFilter, OwnerFilter
 from callboard.history.source import notes_of_all
 from callboard.history.stored_log import StoredHistory
 from callboard.history.written_names import address_of, as_written
@@ -51,6 +51,13 @@ def log(
         list[str] | None,
         typer.Option("--job", metavar="ID", help="Only this job, and the jobs that it started."),
     ] = None,
+    account: Annotated[
+        list[str] | None, typer.Option("--account", metavar="NAME", help="Only this account.")
+    ] = None,
+    conversation: Annotated[
+        list[str] | None,
+        typer.Option("--conversation", metavar="NAME", help="Only conversations of this name."),
+    ] = None,
     status: Annotated[
         list[str] | None,
         typer.Option(
@@ -77,6 +84,7 @@ def log(
     """Show what happened. A filter may repeat, and a line must pass every kind that is given."""
     wanted = Filter.of(alias or (), group or (), thread or (), status or (), routine=verbose)
     in_job = JobFilter.of(job or ())
+    owned = OwnerFilter.of(account or (), conversation or ())
     period = Period.of(since, until)
     if follow and until is not None:
         raise BadArgument("--follow has no end and --until sets one: choose one")
@@ -88,10 +96,11 @@ def log(
             if record.at >= period.until:
                 break
             is_early = record.at < period.since
-            if is_early and not job:
+            if is_early and not (job or owned):
                 continue
             for line in lines_of(record, acks=verbose):
-                if not in_job.passes(line, index) or is_early or not wanted.passes(line):
+                fits = in_job.passes(line, index) & owned.passes(line, index)  # both see each line
+                if not fits or is_early or not wanted.passes(line):
                     continue
                 count += 1
                 if history.names:
@@ -111,7 +120,9 @@ def log(
         for note in notes_of_all(histories):
             print_error(f"note: {note}")
         live = [_followable(history) for history in histories] if follow else []
-        for history in histories:
+        for index, history in enumerate(histories):
+            if history.pruned and owned:
+                owned.note_pruned(history.base().view, index)
             if history.pruned and period.since <= (end := history.base().view.at):
                 print_error(f"note: {history.path} was pruned through {shown(end)}")
         total = sum(history.total or 0 for history in histories)

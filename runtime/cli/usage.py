@@ -26,6 +26,7 @@ class By(StrEnum):
     THREAD = "thread"
     MODEL = "model"
     JOB = "job"
+    ACCOUNT = "account"
 
 
 _COLUMNS = ("cost", "share", "tokens", "turns", "sends", "bytes", "refusals")

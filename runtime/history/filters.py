@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from attrs import Factory, define, frozen
 
 from callboard.actors.errors import BadArgument
-from callboard.actors.messages import Reason, Status
+from callboard.actors.messages import OPERATOR, Reason, Status
 from callboard.actors.names import group_of, nearest
+from callboard.actors.view import BoardView
+from callboard.core.base import validation
 
 from .describe import LogLine
 from .transcripts.aliases import fold
@@ -94,6 +96,49 @@ class JobFilter:
         if line.job in self.jobs and line.id:
             self._messages.add((log, line.id))
         return line.job in self.jobs
+
+
+@define
+class OwnerFilter:
+    """Passes the lines of some accounts or conversations. Show it every line, in order.
+
+    Most lines have only the id of a job or a message, so it keeps the ids that passed.
+    """
+
+    accounts: frozenset[str | None]
+    conversations: frozenset[str | None]
+    _ids: set[tuple[int, str | None]] = Factory(set)  # each with the number of its log
+
+    @classmethod
+    def of(cls, accounts: Iterable[str], conversations: Iterable[str]) -> "OwnerFilter":
+        """The names are the caller's own, so their case and commas count."""
+        return cls(
+            frozenset(validation.opaque_name("--account", each) for each in accounts),
+            frozenset(validation.opaque_name("--conversation", each) for each in conversations),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.accounts or self.conversations)
+
+    def note_pruned(self, base: BoardView, log: int) -> None:
+        """For the jobs and the mail whose start the log no longer has."""
+        mail = (each.message for alias in {OPERATOR, *base.aliases()} for each in base.mail(alias))
+        self._ids.update((log, m.id) for m in mail if self._fits(m.account, m.conversation))
+        self._ids.update((log, j.id) for j in base.jobs() if self._fits(j.account, j.conversation))
+
+    def passes(self, line: LogLine, log: int) -> bool:
+        if not self:
+            return True
+        if self._fits(line.account, line.conversation):
+            self._ids.update((log, id) for id in (line.id, line.job) if id)
+            return True
+        ids = line.job, line.id, *line.facts.get("ids", ())
+        return line.conversation is None and any((log, id) in self._ids for id in ids)
+
+    def _fits(self, account: str | None, conversation: str | None) -> bool:
+        return (not self.accounts or account in self.accounts) and (
+            not self.conversations or conversation in self.conversations
+        )
 
 
 def _split(options: Iterable[str]) -> list[str]:

@@ -17,7 +17,7 @@ from .transcripts.aliases import is_same_name
 
 @define
 class UsageReport:
-    table: str  # "sessions", "groups", "threads", "models" or "jobs"
+    table: str  # "sessions", "groups", "threads", "models", "jobs" or "accounts"
     since: float
     until: float
     total: UsageRow = Factory(UsageRow)

@@ -1,15 +1,17 @@
 """The lines about a job."""
 
+from typing import Any
+
 from attrs import asdict
 
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
-from callboard.actors.jobs import JobState, JobTerms, TestResult
+from callboard.actors.jobs import JobState, JobTerms, Standing, TestResult
 from callboard.core.base.times import shown
 
 from ..diffstat import split_total
-from .line import LogLine, line_of, quoted
+from .line import LogLine, line_of, owners, quoted
 
 describers = TypeRegistry()
 
@@ -19,25 +21,21 @@ def _job_started(record: Record, event: ev.JobStarted) -> LogLine:
     terms = event.terms
     text = f"{terms.starter} starts job {terms.id} at {terms.recipient}{_terms(terms)}"
     others = (terms.starter, terms.recipient)
-    return line_of(
-        record, event, "job_start", text, asdict(terms), others, id=terms.id, job=terms.id
-    )
+    return line_of(record, event, "job_start", text, asdict(terms), others, **_about(terms))
 
 
 @describers(ev.JobRetried)
 def _job_retried(record: Record, event: ev.JobRetried) -> LogLine:
     terms = event.terms
     text, others = f"job {terms.id} is retried{_terms(terms)}", (terms.recipient,)
-    return line_of(
-        record, event, "job_retry", text, asdict(terms), others, id=terms.id, job=terms.id
-    )
+    return line_of(record, event, "job_retry", text, asdict(terms), others, **_about(terms))
 
 
 @describers(ev.JobTermsChanged)
 def _job_terms_changed(record: Record, event: ev.JobTermsChanged) -> LogLine:
     terms = event.terms
     text = f"job {terms.id} has new terms{_terms(terms)}"
-    return line_of(record, event, "job_retry", text, asdict(terms), id=terms.id, job=terms.id)
+    return line_of(record, event, "job_retry", text, asdict(terms), **_about(terms))
 
 
 @describers(ev.JobDiscarded)
@@ -54,12 +52,45 @@ def _job_joined(record: Record, event: ev.JobJoined) -> LogLine:
     return line_of(record, event, "job_join", text, facts, id=terms.id, job=terms.id, routine=True)
 
 
+def _about(terms: JobTerms) -> dict[str, Any]:
+    names = {"account": terms.account, "conversation": terms.conversation}
+    return {"id": terms.id, "job": terms.id, **names}
+
+
 def _terms(terms: JobTerms) -> str:
     budget = asdict(terms.budget) if terms.budget else {}
     remarks = [f"child of {terms.parent}"] if terms.parent else []
+    remarks += owners(terms.account, terms.conversation)
     remarks += [f"{name} up to {most:.10g}" for name, most in budget.items() if most is not None]
     remarks += [] if terms.deadline is None else [f"deadline {shown(terms.deadline)}"]
     return f" ({', '.join(remarks)})" if remarks else ""
+
+
+_STANDINGS = {
+    Standing.ACTIVE: "has its turn in its conversation",
+    Standing.QUEUED: "waits for its turn in its conversation",
+    Standing.ASIDE: "only waits for a person, and lets the next of its conversation start",
+}
+
+
+@describers(ev.JobStandingChanged)
+def _standing_changed(record: Record, event: ev.JobStandingChanged) -> LogLine | None:
+    """A job may queue and have its turn in one command, and only the last of these is told."""
+    changes = [
+        e for e in record.events if isinstance(e, ev.JobStandingChanged) and e.id == event.id
+    ]
+    if event is not changes[-1]:
+        return None
+    text, facts = f"job {event.id} {_STANDINGS[event.standing]}", {"standing": event.standing}
+    return line_of(record, event, "job_standing", text, facts, id=event.id, job=event.id)
+
+
+@describers(ev.ScheduleRan)
+def _schedule_ran(record: Record, event: ev.ScheduleRan) -> LogLine:
+    outcome = f"started job {event.job}" if event.job else f"started no job: {event.detail}"
+    text = f"the schedule {event.name}, due at {shown(event.due)}, {outcome}"
+    facts = {"name": event.name, "due": event.due, "detail": event.detail}
+    return line_of(record, event, "schedule_run", text, facts, id=event.job, job=event.job)
 
 
 _JOB_ENDS = {JobState.DONE: "is done", JobState.CANCELLED: "is cancelled"}

@@ -16,8 +16,8 @@ _MOST_QUOTED = 100
 class LogLine:
     """One line. `text` cuts a long body short, and `facts` has it whole.
 
-    `aliases`, `thread`, `group` and `job` are there to filter by. A `routine` line, such as a read
-    or an ack, is one that most readers would skip. `n` is `None` for what no command recorded.
+    The fields from `aliases` to `conversation` are there to filter by. A `routine` line, such as an
+    ack, is one that most readers would skip. `n` is `None` for what no command recorded.
     """
 
     n: int | None
@@ -30,6 +30,8 @@ class LogLine:
     thread: str | None = None
     group: str | None = None
     job: str | None = None
+    account: str | None = None
+    conversation: str | None = None
     turns: int = 0
     routine: bool = False
     facts: dict[str, Any] = field(factory=dict)
@@ -39,6 +41,9 @@ class LogLine:
 
     def to_json(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in _JSON_FIELDS}
+        own |= {
+            name: value for name in ("account", "conversation") if (value := getattr(self, name))
+        }
         return own | {"aliases": list(self.aliases)} | self.facts
 
 
@@ -59,6 +64,7 @@ def line_of(
         others = (message.sender, *others)
         fields |= {"id": message.id, "thread": message.thread, "group": event.letter.group}
         fields["job"] = message.job
+        fields = {"account": message.account, "conversation": message.conversation} | fields
     return LogLine(
         n=record.n,
         at=event.at,
@@ -80,3 +86,8 @@ def quoted(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def owners(account: str | None, conversation: str | None) -> list[str]:
+    names = {"account": account, "conversation": conversation}
+    return [f"{kind} {quoted(name)}" for kind, name in names.items() if name]

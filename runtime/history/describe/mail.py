@@ -13,7 +13,7 @@ from callboard.actors.messages import CALLBOARD, OPERATOR, Mode, Status
 from callboard.actors.outcomes import Delivery, Outcome
 from callboard.core.base.times import shown
 
-from .line import LogLine, counted, line_of, quoted
+from .line import LogLine, counted, line_of, owners, quoted
 
 describers = TypeRegistry()
 
@@ -35,7 +35,7 @@ def _heading(event: ev.MailEvent) -> tuple[str, dict[str, Any]]:
     """Who wrote what to whom."""
     letter, message = event.letter, event.message
     remarks = [
-        letter.ask and "ask",
+        letter.ask and ("approval" if letter.approval else "ask"),
         message.question and "question",
         letter.forced and "forced",
         message.late and "late",
@@ -76,9 +76,8 @@ def _sent(record: Record, event: ev.MailEvent) -> LogLine:
     facts["deliveries"] = [_delivery_facts(delivery) for delivery in deliveries]
     kind = "notice" if event.letter.is_notice else "relay" if event.letter.root else "send"
     kind = "arrival" if type(event) is ev.Arrived else kind
-    return line_of(
-        record, event, kind, text, facts, tuple(d.alias for d in deliveries), turns=turns
-    )
+    others, names = tuple(d.alias for d in deliveries), _asked_for(record, event)
+    return line_of(record, event, kind, text, facts, others, turns=turns, **names)
 
 
 @describers(ev.Settled)
@@ -101,8 +100,20 @@ def _refused(record: Record, event: ev.Refused) -> LogLine:
     to = event.message.to
     if isinstance(relay := record.command, cmd.Relay) and not to:
         head = f"{event.message.id} {relay.alias} relays {relay.id}"
+    names = _asked_for(record, event)
+    if remarks := owners(names.get("account"), names.get("conversation")):
+        head += f" ({', '.join(remarks)})"
     text = f"{head}: refused ({event.reason}): {event.detail}"
-    return line_of(record, event, "refusal", text, facts, () if to[:1] in "#" else (to,))
+    return line_of(record, event, "refusal", text, facts, () if to[:1] in "#" else (to,), **names)
+
+
+def _asked_for(record: Record, event: ev.MailEvent) -> dict[str, Any]:
+    """A start that is refused is in no account or conversation, so only its command names them."""
+    start = record.command
+    if not isinstance(start, cmd.Send) or event.message.sender != start.alias or event.message.job:
+        return {}
+    names = {"account": start.account, "conversation": start.conversation}
+    return {kind: name for kind, name in names.items() if name}
 
 
 @describers(ev.Released, ev.Retried)

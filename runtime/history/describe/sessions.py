@@ -4,6 +4,7 @@ from typing import Any
 
 from attrs import asdict
 
+from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
@@ -26,7 +27,17 @@ def _configured(record: Record, event: ev.Configured) -> LogLine:
     rest = f"every group is a {default}" if default else "no groups"
     groups = {name: group.topology for name, group in config.groups.items()}
     facts = {"groups": groups, "default_topology": default}
+    if isinstance(request := record.command, cmd.RaiseBudget):
+        return line_of(record, event, "configure", _raise(request), facts, account=request.account)
     return line_of(record, event, "configure", f"config: {listed(shapes or [rest])}", facts)
+
+
+def _raise(request: cmd.RaiseBudget) -> str:
+    owner = "the board" if request.alias == CALLBOARD else request.alias
+    owner = f"the account {quoted(request.account)}" if request.account else owner
+    limits = ((name, getattr(request, name)) for name in ("turns", "tokens", "cost"))
+    totals = (f"{name} up to {most:.10g}" for name, most in limits if most is not None)
+    return f"operator raises the budget of {owner}: {listed(totals)}"
 
 
 @describers(ev.Joined)

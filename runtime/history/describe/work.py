@@ -6,6 +6,7 @@ from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
+from callboard.actors.messages import WaitsFor
 from callboard.actors.names import listed
 from callboard.actors.plain_json import Json
 from callboard.core.base.times import shown
@@ -51,6 +52,39 @@ def _postponed(record: Record, event: ev.Postponed) -> LogLine:
     return line_of(record, event, "postpone", text, facts, id=event.id)
 
 
+_WAITS_FOR = {
+    WaitsFor.CONVERSATION: "its job's turn",
+    WaitsFor.APPROVAL: "the operator's approval",
+    WaitsFor.BUDGET: "its account's budget",
+}
+
+
+@describers(ev.MailSuspended)
+def _suspended(record: Record, event: ev.MailSuspended) -> LogLine:
+    text = f"{event.id} for {event.alias} waits for {_WAITS_FOR[event.waits_for]}"
+    about: Json = {"id": event.id, "job": event.job, "account": event.account}
+    is_told = event.waits_for is WaitsFor.CONVERSATION  # by its job's line
+    facts = {"waits_for": event.waits_for}
+    return line_of(record, event, "suspend", text, facts, routine=is_told, **about)
+
+
+@describers(ev.MailResumed)
+def _resumed(record: Record, event: ev.MailResumed) -> LogLine:
+    text = f"{event.id} for {event.alias} waits no longer"
+    return line_of(record, event, "unsuspend", text, id=event.id)
+
+
+@describers(ev.Said)
+def _said(record: Record, event: ev.Said) -> LogLine:
+    pieces = getattr(record.command, "said", ())
+    body = "".join(piece.text for piece in pieces if piece.kind == "text")
+    tools = [piece.text for piece in pieces if piece.kind == "tool"]
+    parts = [quoted(body)] * bool(body) + [f"its use of {quoted(tool)}" for tool in tools]
+    text = f"{event.alias} streams {listed(parts)} to job {event.job}"
+    facts = {"body": body, "tools": tools, "step": event.step}
+    return line_of(record, event, "stream", text, facts, id=event.id, job=event.job, routine=True)
+
+
 @describers(ev.Remembered)
 def _remembered(record: Record, event: ev.Remembered) -> LogLine:
     size = counted(event.size, "byte")
@@ -78,10 +112,14 @@ def _fell_back(record: Record, event: ev.FellBack) -> LogLine:
 
 @describers(ev.StateChanged)
 def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
-    keys = [change.key for change in event.changes]
-    text = f"{event.alias} changes its state: {listed(map(quoted, keys))}"
+    keys = [change.key for change in event.changes if not change.conversation]
+    remembered = [change.key for change in event.changes if change.conversation]
+    stores = {"its state": keys, "its memory of the conversation": remembered}
+    changes = (f"{name}: {listed(map(quoted, own))}" for name, own in stores.items() if own)
+    text = f"{event.alias} changes {'; '.join(changes)}"
+    facts = {"keys": keys} | ({"conversation_keys": remembered} if remembered else {})
     id = record.command.id if isinstance(record.command, cmd.Finish) else None
-    return line_of(record, event, "state", text, {"keys": keys}, id=id, routine=True)
+    return line_of(record, event, "state", text, facts, id=id, routine=True)
 
 
 @describers(ev.Charged)
@@ -96,7 +134,7 @@ def _charged(record: Record, event: ev.Charged) -> LogLine:
     if event.call:
         facts |= {"call": asdict(event.call), "unpriced": event.unpriced}
     about = {"thread": event.thread, "group": event.group, "job": event.job}
-    return line_of(record, event, "charge", text, facts, (), **about)
+    return line_of(record, event, "charge", text, facts, (), account=event.account, **about)
 
 
 @describers(ev.Executed)
