@@ -8,7 +8,8 @@ _NAMES = {
     "operation_type": "messaging.operation.type",
     "to": "messaging.destination.name",
     "id": "messaging.message.id",
-    "thread": "messaging.message.conversation_id gen_ai.conversation.id",
+    "thread": "messaging.message.conversation_id",
+    "conversation": "gen_ai.conversation.id",
     "alias": "gen_ai.agent.name",
     "model": "gen_ai.request.model",
     "provider": "gen_ai.provider.name",
@@ -24,6 +25,7 @@ _NAMES = {
     "uncounted": "callboard.usage.uncounted_calls",
     "tier": "callboard.tier",
     "job": "callboard.job",
+    "account": "callboard.account",
     "node": "callboard.node",
     "sender": "callboard.sender",
     "redelivered": "callboard.redelivered",
@@ -34,9 +36,4 @@ _NAMES = {
 
 def named(**values: str | float | None) -> dict[str, str | float]:
     """The values that are not `None`, under their names in a span."""
-    return {
-        name: value
-        for key, value in values.items()
-        if value is not None
-        for name in _NAMES[key].split()
-    }
+    return {_NAMES[key]: value for key, value in values.items() if value is not None}

@@ -17,11 +17,12 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from callboard.actors import commands as cmd
 from callboard.actors.budgets import cost_of
-from callboard.actors.messages import Message
+from callboard.actors.messages import Message, Reason
 from callboard.actors.usage import UsageRow
 from callboard.actors.view import Lineage
 from callboard.core.base import validation
 from callboard.core.base.logger import logger, where
+from callboard.core.operations.live_session import HandlerCall, handling
 
 from .attributes import SYSTEM, named
 
@@ -36,8 +37,12 @@ _propagator = TraceContextTextMapPropagator()
 
 
 class OtelSpan:
-    def __init__(self, span: trace.Span) -> None:
-        self._span = span
+    def __init__(
+        self, span: trace.Span, conversation: str | None = None, call: HandlerCall | None = None
+    ) -> None:
+        """`call` is that of the handler, if this is its span."""
+        self._span, self._call = span, call
+        self._conversation: str | float | None = conversation
         self._used = UsageRow()
         self._usage_lock = threading.Lock()  # a handler may charge from several threads
 
@@ -46,6 +51,9 @@ class OtelSpan:
         return _to_text(self._span)
 
     def describe(self, **attributes: str | float | None) -> None:
+        """Outside any conversation, the thread stands for one."""
+        self._conversation = attributes.get("conversation") or self._conversation
+        attributes["conversation"] = self._conversation or attributes.get("thread")
         self._span.set_attributes(named(**attributes))
 
     def add_usage(self, charge: cmd.Charge) -> None:
@@ -67,13 +75,21 @@ class OtelSpan:
                 )
 
     def end(self, error: str | None = None) -> None:
-        if error:
+        if self._is_suspended(error):
+            self.describe(postponed=True)
+        elif error:
             self.describe(error=error)
             self._span.set_status(StatusCode.ERROR)
         try:
             self._span.end()
         except Exception as raised:  # a faulty span processor must not stop the mail
             logger.warning("tracing_failed", **where(raised))
+
+    def _is_suspended(self, error: str | None) -> bool:
+        """A handler that awaits an approval is run again, whatever it made of its `Halted`."""
+        if call := self._call:
+            return bool(call.approvals) and call.current and not call.ended_job
+        return error == Reason.APPROVAL
 
 
 class OtelTracer:
@@ -85,22 +101,22 @@ class OtelTracer:
 
     def send(self, operation: str, alias: str, to: str, cause: Lineage) -> OtelSpan:
         parent, links = _parent_for(cause)
-        span = self._start("send", to, parent, links, operation=operation, alias=alias, to=to)
-        return OtelSpan(span)
+        about = {"operation": operation, "alias": alias, "to": to, **_owners(cause)}
+        return OtelSpan(self._start("send", to, parent, links, **about), cause.conversation)
 
     def process(
         self, alias: str, message: Message, trace: str | None, links: list[str]
     ) -> OtelSpan:
         span = self._start_for("process", alias, message, trace, links)
         _make_current(span)
-        return OtelSpan(span)
+        return OtelSpan(span, call=handling.get())
 
     def receive(self, alias: str, message: Message, trace: str | None) -> OtelSpan:
         return OtelSpan(self._start_for("receive", alias, message, trace, ()))
 
     def charge(self, alias: str, cause: Lineage) -> OtelSpan:
         parent, links = _parent_for(cause)
-        about = {"alias": alias, "thread": cause.thread, "job": cause.job}
+        about = {"alias": alias, "thread": cause.thread, "job": cause.job, **_owners(cause)}
         return OtelSpan(self._start("charge", alias, parent, links, **about))
 
     def _start_for(
@@ -119,6 +135,7 @@ class OtelTracer:
             job=message.job,
             sender=message.sender,
             redelivered=message.redelivered or None,
+            **_owners(message),
         )
 
     def _start(
@@ -129,6 +146,7 @@ class OtelTracer:
         links: Iterable[trace.Span],
         **attributes: str | float | None,
     ) -> trace.Span:
+        attributes["conversation"] = attributes["conversation"] or attributes.get("thread")
         if "operation" in attributes:
             attributes |= {"system": SYSTEM, "operation_type": kind}
         try:
@@ -142,6 +160,10 @@ class OtelTracer:
         except Exception as raised:  # a faulty sampler or span processor must not stop the mail
             logger.warning("tracing_failed", **where(raised))
             return trace.NonRecordingSpan(parent.get_span_context())
+
+
+def _owners(mail: Message | Lineage) -> dict[str, str | None]:
+    return {"account": mail.account, "conversation": mail.conversation}
 
 
 def _parent_for(cause: Lineage) -> tuple[trace.Span, list[trace.Span]]:

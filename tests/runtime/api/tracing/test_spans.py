@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 from opentelemetry.trace import NoOpTracerProvider, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from shop import shop_views
 from spans import Spans
 
 from callboard import AsyncRuntime, BadArgument, JobFailed, Reply, RetryLater, Runtime, replay
@@ -361,3 +362,41 @@ def test_a_span_says_how_many_of_its_calls_have_no_known_cost(open_board, spans)
     board.settle()
     counts = (span.attributes.get("callboard.usage.uncounted_calls") for span in spans)
     assert list(filter(None, counts)) == [1]
+
+
+def test_a_jobs_spans_carry_its_conversation_and_account(open_board, spans):
+    board = open_board()
+    board.join("worker", on_message=echo)
+    board.join("lead", on_message=lambda session, message: session.ask("worker", "go").body)
+    job = board.operator.start("lead", "go", account="acme", conversation="jane")
+    job.result()
+    board.settle()
+    for name in ("process lead", "send worker", "process worker"):
+        attributes = spans.one(name).attributes
+        assert (attributes["gen_ai.conversation.id"], attributes["callboard.account"]) == (
+            "jane",
+            "acme",
+        )
+        assert attributes["messaging.message.conversation_id"] == job.id
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_handler_that_awaits_an_approval_is_no_error(open_board, spans, wraps):
+    def desk(session, message):
+        try:
+            return session.execute("refund", {"order": 7}).results[0]
+        except Exception as error:
+            raise (RuntimeError("a framework's own") if wraps else error) from None
+
+    board = open_board()
+    board.mount(shop_views([]))
+    board.join("desk", on_message=desk)
+    job = board.operator.start("desk", "refund it")
+    (question,) = board.operator.inbox(wait=None)
+    board.settle()
+    board.operator.send("desk", "yes", reply_to=question)
+    job.result()
+    board.settle()
+    postponed = [span.attributes.get("callboard.postponed") for span in spans.named("process desk")]
+    assert postponed == [True, None]
+    assert {span.status.status_code for span in spans} == {StatusCode.UNSET}
