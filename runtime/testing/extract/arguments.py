@@ -1,5 +1,6 @@
 """Recorded commands, messages and configs, as a scenario writes them."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -8,8 +9,8 @@ from attrs import asdict
 
 from callboard.actors import commands as cmd
 from callboard.actors.card import Inbound, Policy
-from callboard.actors.config import Config, Group, SessionConfig
-from callboard.actors.messages import Letter, Mode, step_of
+from callboard.actors.config import Config, Group, Schedule, SessionConfig
+from callboard.actors.messages import OPERATOR, Letter, Mode, step_of
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.plain_json import Json
 
@@ -35,7 +36,7 @@ def of_send(send: cmd.Send) -> Json:
         **given(
             mode=None if send.mode is Mode.FOLLOWUP else send.mode.value,
             new_thread=(send.new_thread and not send.starts) or None,
-            key=None if step_of(send.key) else send.key,
+            key=_users_key(send),
             need=getattr(send, "need", None),
             budget=_changed(send.budget),
             deadline=send.deadline,
@@ -44,8 +45,27 @@ def of_send(send: cmd.Send) -> Json:
             force=send.force or None,
             pin=send.pin,
             question=send.question or None,
+            account=send.account,
+            conversation=send.conversation,
         ),
     }
+
+
+def _users_key(send: cmd.Send) -> str | None:
+    """In an account or a conversation, the log has it after those names."""
+    if not send.key or step_of(send.key):
+        return None
+    return json.loads(send.key)[-1] if send.account or send.conversation else send.key
+
+
+def of_approval(send: cmd.Send) -> Json:
+    return {key: send.data["permission"][key] for key in ("tool", "arguments")}
+
+
+def start_by(schedule: Schedule) -> cmd.Send:
+    """The start that a schedule makes."""
+    names = ("to", "body", "data", "budget", "deadline", "account", "conversation")
+    return cmd.Send(OPERATOR, starts=True, **{name: getattr(schedule, name) for name in names})
 
 
 def of_retry(retry: cmd.RetryJob) -> Json:
@@ -89,8 +109,11 @@ def of_inbound(inbound: Inbound | None) -> Json | None:
     return given(default=inbound.default.value, **senders)
 
 
-def of_config(config: Config, aliases: Iterable[str], groups: Iterable[str]) -> Json:
-    """What differs from the defaults, and bears on these sessions and groups."""
+def of_config(
+    config: Config, aliases: Iterable[str], groups: Iterable[str], accounts: Iterable[str]
+) -> Json:
+    """What differs from the defaults, and bears on these sessions, groups and accounts."""
+    budgets = {name: _changed(config.budget_of_account(name)) for name in accounts}
     sessions = {alias: config.sessions[alias] for alias in aliases if alias in config.sessions}
     topology = config.default_topology
     return given(
@@ -100,6 +123,7 @@ def of_config(config: Config, aliases: Iterable[str], groups: Iterable[str]) -> 
         prices={model: given(**asdict(price)) for model, price in config.prices.items()},
         groups={name: _of_group(config.groups[name]) for name in groups if name in config.groups},
         sessions={alias: _of_session(session) for alias, session in sessions.items()},
+        accounts={name: {"budget": budget} for name, budget in budgets.items() if budget},
     ) | ({} if topology == "mesh" else {"default_topology": topology})
 
 

@@ -1,6 +1,5 @@
 """The part of a log that belongs to one job, with its children, or to one thread."""
 
-import json
 from typing import Any
 
 from attrs import Factory, define
@@ -11,20 +10,28 @@ from callboard.actors.board import Record
 from callboard.actors.card import Card
 from callboard.actors.config import Config
 from callboard.actors.errors import NotFound
-from callboard.actors.messages import Letter
+from callboard.actors.messages import Letter, conversation_id
 from callboard.actors.outcomes import IN_MAILBOX
 from callboard.actors.view import BoardView
+from callboard.core.operations.feeds import Entry
 from callboard.history import History
+from callboard.history.streams import standing_text
+
+from ..scenario.actual_values import of_state
 
 
 @define
 class Excerpt:
-    """`config` and `states` are as they were when its first message was sent."""
+    """`config` and `states` are as they were when its first message was sent.
+
+    `memories` has each session's of its conversation, as they were when its turn came.
+    """
 
     id: str
     is_job: bool
     config: Config = Factory(Config)
     states: dict[str, dict[str, Any]] = Factory(dict)
+    memories: dict[str, dict[str, Any]] = Factory(dict)
     cards: dict[str, Card] = Factory(dict)
     joins: dict[str, ev.Joined] = Factory(dict)
     records: list[Record] = Factory(list)
@@ -47,6 +54,20 @@ class Excerpt:
         send = self.records[0].command
         return send.branch if isinstance(send, cmd.Send) else None
 
+    def events(self) -> list[ev.Event]:
+        """Its records may have other jobs' too, as when the next of its conversation starts."""
+        return [event for record in self.records for event in record.events]
+
+    def streamed(self) -> list[Entry]:
+        """The text that its steps and handlers said."""
+        return standing_text(
+            Entry(event.alias, event.id, event.step, piece)
+            for record in self.records
+            for event in record.events
+            if isinstance(event, ev.Said)
+            for piece in getattr(record.command, "said", ())
+        )
+
     def holds(self, letter: Letter) -> bool:
         message = letter.message
         if not self.is_job and message.thread == self.id:
@@ -57,6 +78,7 @@ class Excerpt:
 def read_excerpt(history: History, id: str, *, is_job: bool) -> Excerpt:
     history.refuse_transcript("extract")
     excerpt, board, reconfigured = Excerpt(id, is_job), history.base(), False
+    awaits_turn = False
     for record in history.records():
         if excerpt.letters or _begins(record, id, is_job):
             if not excerpt.letters:
@@ -70,8 +92,9 @@ def read_excerpt(history: History, id: str, *, is_job: bool) -> Excerpt:
                 excerpt.joins[event.alias] = event
                 if excerpt.letters:
                     excerpt.cards[event.alias] = event.card
-        if not excerpt.letters:
+        if awaits_turn or not excerpt.letters or record is excerpt.records[0]:
             board.restore(record)
+            awaits_turn = id in excerpt.letters and _note_memories(excerpt, board.view, record)
     if id not in excerpt.letters:
         pruned = ", or its start was pruned" if history.pruned else ""
         raise NotFound(
@@ -92,8 +115,19 @@ def _note_start(excerpt: Excerpt, view: BoardView) -> None:
     excerpt.config = view.config
     for peer in view.peers():
         excerpt.cards[peer.alias] = peer.card
-        texts = {key: view.state_text(peer.alias, key)[0] for key in view.state_keys(peer.alias)}
-        excerpt.states[peer.alias] = {key: json.loads(text) for key, text in texts.items() if text}
+        excerpt.states[peer.alias] = of_state(view, peer.alias)
+
+
+def _note_memories(excerpt: Excerpt, view: BoardView, record: Record) -> bool:
+    """True while they are not known yet: earlier jobs of its conversation may still add to them."""
+    first = excerpt.first.message
+    if not first.conversation:
+        return False
+    if not any(isinstance(e, ev.Started) and e.id == first.id for e in record.events):
+        return view.job_terms(first.job or "") is not None
+    name = conversation_id(first.account, first.conversation)
+    excerpt.memories = {alias: of_state(view, alias, name) for alias in view.aliases()}
+    return False
 
 
 def _take(excerpt: Excerpt, record: Record) -> bool:

@@ -11,6 +11,7 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.messages import OPERATOR, Letter, Reason
 from callboard.actors.plain_json import Json
+from callboard.history.streams import joined
 
 from . import arguments
 from .excerpt import Excerpt
@@ -29,8 +30,10 @@ class _Attempt:
     ending: Json | None = None
     in_handler: bool = True
     failures: int = 0
+    runs: int = 1
+    approval_run: int = 0  # the latest of those runs to ask for an approval
     keyed: dict[str, Json] = Factory(dict)  # the parts that ask or start, by their keys
-    is_stopped: bool = False  # with its job, whose retry goes on with the same rule
+    is_stopped: bool = False  # with its job, or for an approval: the same rule goes on after it
 
 
 class RuleWriter:
@@ -64,6 +67,10 @@ class RuleWriter:
                     self._withdraw(record, call[1], call[2])
             case cmd.AwaitJob():
                 self._await_job(record, command)
+            case cmd.AwaitApproval():
+                if attempt := self._latest.get((command.alias, command.id)):
+                    attempt.is_stopped = True
+                    _make_steps(attempt)
             case cmd.OpenBranch():
                 return self._open_branch(record, command)
             case cmd.ReportConflict():
@@ -82,7 +89,12 @@ class RuleWriter:
         """Rules that are the same and side by side become one."""
         rules: list[Json] = []
         heard = self._excerpt.heard.get(alias, [])
+        streamed = [entry for entry in self._excerpt.streamed() if entry.alias == alias]
         for attempt in self._attempts.get(alias, ()):
+            id = attempt.letter.message.id
+            text = joined(entry for entry in streamed if entry.message == id)
+            if text and attempt is self._latest[alias, id]:
+                attempt.parts.insert(0, {"emit": text})
             if attempt.in_handler and attempt.ending is None:
                 self._outlast(attempt)
             rule = arguments.filter_for(attempt.letter, heard) | {"times": 1}
@@ -101,7 +113,7 @@ class RuleWriter:
     def _start(self, record: Record, start: cmd.Start) -> None:
         earlier = self._latest.get((start.alias, start.id))
         if earlier and earlier.ending is None:
-            earlier.at = max(earlier.at, record.at)
+            earlier.at, earlier.runs = max(earlier.at, record.at), earlier.runs + 1
             if earlier.is_stopped:
                 earlier.is_stopped = False
                 return
@@ -125,9 +137,7 @@ class RuleWriter:
         attempt.is_stopped, last = True, attempt.parts[-1] if attempt.parts else {}
         if not (last.keys() & {"ask", "ask_all"} or last.get("start", {}).get("wait")):
             attempt.parts += [{"after": round(max(at - attempt.at, 0) + 0.001, 3)}, {"check": True}]
-        for place, part in enumerate(attempt.parts, 1):
-            if part.keys() & {"after", "charge"}:
-                part["once"] = f"step-{place}"
+        _make_steps(attempt)
 
     def _open_branch(self, record: Record, opening: cmd.OpenBranch) -> bool:
         """A branch is the outermost job's, so the scenario of a child has none."""
@@ -177,7 +187,9 @@ class RuleWriter:
             attempt = self._attempt_for(record, getattr(command, "handling", None) or command.cause)
         if attempt is None:
             return False
-        if isinstance(command, cmd.Send):
+        if isinstance(command, cmd.Send) and command.approval:
+            self._ask_approval(attempt, record, command)
+        elif isinstance(command, cmd.Send):
             self._send(attempt, record, command)
         elif isinstance(command, cmd.Charge):
             self._add(attempt, record.at, {"charge": arguments.of_charge(command)})
@@ -186,6 +198,19 @@ class RuleWriter:
         else:
             self._add(attempt, record.at, {"relay": True})
         return True
+
+    def _ask_approval(self, attempt: _Attempt, record: Record, send: cmd.Send) -> None:
+        """Those that one run asks for are open together. A later run only collects the answers."""
+        if send.key in attempt.keyed:
+            return
+        last = attempt.parts[-1] if attempt.parts else {}
+        if "approval" not in last or attempt.approval_run != attempt.runs:
+            last, attempt.approval_run = (
+                self._add(attempt, record.at, {"approval": []}),
+                attempt.runs,
+            )
+        last["approval"].append(arguments.of_approval(send))
+        attempt.keyed[send.key or ""] = last
 
     def _send(self, attempt: _Attempt, record: Record, send: cmd.Send) -> None:
         kind, call = arguments.kind_of(send), arguments.of_send(send)
@@ -259,6 +284,13 @@ class RuleWriter:
         seconds = self._excerpt.records[-1].at - attempt.at
         attempt.parts.append({"after": math.ceil(max(seconds, 0)) + 1})
         attempt.ending = {}
+
+
+def _make_steps(attempt: _Attempt) -> None:
+    """So that it does not pause or pay again when its rule resumes."""
+    for place, part in enumerate(attempt.parts, 1):
+        if part.keys() & {"after", "charge"}:
+            part["once"] = f"step-{place}"
 
 
 def _is_own(event: ev.Event, alias: str) -> TypeGuard[ev.MailEvent]:

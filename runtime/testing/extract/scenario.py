@@ -9,7 +9,7 @@ from attrs import asdict, frozen
 
 from callboard.actors import events as ev
 from callboard.actors.errors import CallboardError
-from callboard.actors.messages import CALLBOARD, OPERATOR
+from callboard.actors.messages import CALLBOARD, OPERATOR, WaitsFor
 from callboard.actors.plain_json import Json
 from callboard.core.base.private_files import write_private
 from callboard.history import History
@@ -63,6 +63,12 @@ def _known_gaps(excerpt: Excerpt) -> Iterator[str]:
         yield "The config changed meanwhile. This is the one that it began with."
     if excerpt.config.catalog:
         yield "The catalog and the runs of its tools are left out."
+    suspensions = (e for e in excerpt.events() if isinstance(e, ev.MailSuspended))
+    waits = {each.waits_for for each in suspensions if each.id in excerpt.letters}
+    if WaitsFor.CONVERSATION in waits:
+        yield "It waited for other jobs of its conversation, which are left out."
+    if WaitsFor.BUDGET in waits:
+        yield "It waited for its account's budget. What the account's other jobs spent is left out."
 
 
 def _scenario(excerpt: Excerpt, shortest: float, notes: list[str]) -> Json:
@@ -80,7 +86,15 @@ def _scenario(excerpt: Excerpt, shortest: float, notes: list[str]) -> Json:
         for alias in sessions
         if (state := excerpt.states.get(alias))
     ]
-    config = arguments.of_config(excerpt.config, sessions, sorted(groups))
+    message = excerpt.first.message
+    names = arguments.given(account=message.account, conversation=message.conversation)
+    states += [
+        {"state": {"alias": alias, **names, "set": memory}}
+        for alias in sessions
+        if (memory := excerpt.memories.get(alias))
+    ]
+    accounts = {name for letter in excerpt.letters.values() if (name := letter.message.account)}
+    config = arguments.of_config(excerpt.config, sessions, sorted(groups), sorted(accounts))
     return arguments.given(config=config, sessions=sessions, steps=states + steps.finish())
 
 
@@ -88,8 +102,7 @@ def _aliases(excerpt: Excerpt, groups: set[str]) -> list[str]:
     """Those that took part, and the members of the groups that were addressed."""
     named = {letter.message.sender for letter in excerpt.letters.values()}
     named.update(letter.message.to for letter in excerpt.letters.values())
-    events = (event for record in excerpt.records for event in record.events)
-    named.update(event.alias for event in events if isinstance(event, ev.MailEvent))
+    named.update(event.alias for event in excerpt.events() if isinstance(event, ev.MailEvent))
     for name in groups & excerpt.config.groups.keys():
         named.update(excerpt.config.groups[name].members or ())
     return [

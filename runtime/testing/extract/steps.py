@@ -9,6 +9,7 @@ from callboard.actors.board import Record
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Status
 from callboard.actors.plain_json import Json
 from callboard.core.log.codec import type_name
+from callboard.history.streams import text_by_alias
 
 from . import arguments
 from .excerpt import Excerpt
@@ -49,6 +50,8 @@ class StepWriter:
 
     def _step_for(self, record: Record) -> Json | None:
         command, excerpt = record.command, self._excerpt
+        if isinstance(command, cmd.RunSchedule):
+            command = arguments.start_by(excerpt.config.schedules[command.name])
         if isinstance(command, cmd.Send):
             return self._send(record, command)
         if isinstance(command, cmd.Charge):
@@ -76,6 +79,9 @@ class StepWriter:
             call["reply_to"] = self._reference(send.cause)
         is_first = record is excerpt.records[0]
         if kind == "start":
+            if is_first:  # a child has its parent's
+                first = excerpt.first.message
+                call |= arguments.given(account=first.account, conversation=first.conversation)
             return {kind: call} | ({"as": _JOB_LABEL} if is_first else {})
         if kind == "ask" and is_first and excerpt.answer and not self._operator_acts():
             self._at = excerpt.answer.message.at
@@ -111,10 +117,11 @@ def _expectations(excerpt: Excerpt) -> Json:
             state=ending.state.value if ending else "running",
             reason=ending and ending.reason and ending.reason.value,
         )
+        job |= arguments.given(stream=text_by_alias(excerpt.streamed()))
         expect["jobs"] = {_JOB_LABEL: job | {"result": answer and _pattern(answer)}}
     if heard := {alias: list(map(_pattern, mail)) for alias, mail in excerpt.heard.items()}:
         expect["heard"] = heard
-    events = [event for record in excerpt.records for event in record.events]
+    events = excerpt.events()
     charges = [event for event in events if isinstance(event, ev.Charged)]
     reasons = [e.reason for e in events if isinstance(e, ev.Refused)]
     verdicts = (e.delivery for e in events if isinstance(e, ev.Decided))

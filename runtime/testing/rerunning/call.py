@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from itertools import chain
 from math import inf
 from typing import Any
 
@@ -59,16 +60,16 @@ class RerunCall:
         try:
             value = yield CallUserCode(function, (session, self.message), is_async)
             finish = finish_of(alias, self.message, value)
-            texts = None if call.state is None else call.state.changed_texts()
-            if texts and call.state is not None:
-                finish = evolve(finish, changes=call.state.changes(texts))
-            self.ending = finish
+            changes = (each.changes(each.changed_texts()) for each in call.transactions())
+            self.ending = evolve(finish, changes=tuple(chain.from_iterable(changes)))
         except CallFailed as failed:
             self._fail(failed.error)
         except BadArgument as raised:
             self._fail(raised)
         finally:
             call.active = False
+            if call.approvals:  # whatever it made of its `Halted`
+                self.ending = cmd.AwaitApproval(alias, call.id, call.approvals)
 
     def stop(self) -> None:
         """Whatever it does from now on raises `Halted`."""

@@ -16,7 +16,7 @@ from callboard.actors.messages import Message, step_of
 from callboard.core.engine.effects import Operation, unawaited
 from callboard.core.engine.timers import NEVER
 from callboard.core.operations.live_board import LiveBoard
-from callboard.core.operations.live_session import HandlerCall, SessionHandle, handling
+from callboard.core.operations.live_session import HandlerCall, SessionHandle, handling, inside_once
 from callboard.core.operations.program_ban import ProgramBan
 from callboard.core.operations.step_marks import trail
 
@@ -54,6 +54,7 @@ class Calls:
             way_out = f"leave {alias} out of the handlers, and its turns are played from the log"
             self.bans[alias] = ProgramBan(f"the handler of {alias}", way_out)
             self._connect(alias)
+        self._bind_approved_tools()
         engine.on_record.append(self._react)
 
     def launch(self, alias: str, message: Message, recorded: RecordedCall | None) -> RerunCall:
@@ -62,6 +63,8 @@ class Calls:
         call = HandlerCall(self._engine, handle, message.id, message.job, message)
         steps = self._recording.steps.get(mail, [])
         run = RerunCall(mail, message, call, recorded, steps, self.bans[alias])
+        if message.redelivered or mail in self.latest:
+            self._live.feeds.note_rerun(alias, call)
         call.lateness = partial(self._lateness, run)
         self.running[mail] = self.latest[mail] = run
         is_async = driver.is_async(function)
@@ -97,12 +100,29 @@ class Calls:
         args: tuple[Any, ...],
     ) -> Operation[Any]:
         run = self._run_of(call)
-        if function is None:
-            return (yield from self._result_of(run, name, order))
-        handler = self._handlers[run.mail[0]]
-        use, after = self._results_of(run).use_for(name, order, handler, function, args)
-        trail.set(after)
-        return (yield from self._result_of(run, name, use))
+        use: str | None = order
+        if function is not None:
+            handler = self._handlers[run.mail[0]]
+            use, after = self._results_of(run).use_for(name, order, handler, function, args)
+            trail.set(after)
+        result = yield from self._result_of(run, name, use)
+        self._live.feeds.note_step(call, use or order, was_recorded=True)
+        return result
+
+    def _bind_approved_tools(self) -> None:
+        """Each run of such a tool was a step, so the log can stand in for it."""
+        tools = self._engine.view.catalog.tools
+        self._live.tools.bound = {t.name: (self._recorded_tool, False) for t in tools if t.approve}
+
+    def _recorded_tool(self, session: object, step: Any, args: object) -> Operation[Any]:
+        call = handling.get()
+        assert call
+        use = inside_once.get().removesuffix("/")
+        kept = yield from self._result_of(self._run_of(call), step.tool, use)
+        if "error" in kept:
+            kind, _, words = kept["error"].partition(": ")
+            raise type(kind, (Exception,), {})(words)  # so that it reads as it did
+        return kept["value"]
 
     def _results_of(self, run: RerunCall) -> ResultFinder:
         if run.results is None:
@@ -161,6 +181,9 @@ class Calls:
         run = self.running.get((command.alias, call.id)) if call else None
         if run is None or action is None:
             return self._engine.execute_as(None, command)[0]
+        view = self._engine.view
+        if isinstance(command, cmd.Remember) and view.step_result(*run.mail, command.name):
+            return None  # the log has supplied it
         granted, run.granted = run.granted, None
         is_granted = granted and granted.record.n not in self.taken
         step = granted if is_granted and granted and granted.action.resembles(action) else None
@@ -231,5 +254,7 @@ class Calls:
             if isinstance(event, ev.Restarted | ev.Stopped):
                 for alias in self._handlers.keys() & self._live.handles.keys():
                     self._live.handles.pop(alias).end("is closed")
+            elif isinstance(event, ev.Configured):
+                self._bind_approved_tools()
             for mail in [mail for mail in self.running if cuts_short(event, mail)]:
                 self.stop(mail)

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from attrs import evolve
+
 from callboard.actors.board import Board, Record
-from callboard.actors.commands import Command
+from callboard.actors.commands import Command, Remember
 from callboard.actors.errors import CallboardError
 from callboard.core.engine.engine import Engine
 from callboard.core.engine.timers import Timers
@@ -33,6 +35,8 @@ class NumberedEngine(Engine):
 
     def execute_as(self, n: int | None, command: Command) -> tuple[Any, Record | None]:
         """With no `n`, it gets a number that the log does not have."""
+        if isinstance(command, Remember) and self.board.can_decide(command):
+            command = evolve(command, size=0)  # or the board would leave a large result to the log
         with self.lock:
             result, record = self.board.execute(command, self.now, n or next(self._unused))
             for react in self.on_record if record else ():

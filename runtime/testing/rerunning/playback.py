@@ -13,7 +13,7 @@ from callboard.actors.board import Record
 from callboard.actors.config import Config
 from callboard.actors.errors import CallboardError
 from callboard.actors.jobs import StateChange
-from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Message, Reason
+from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Message, Reason, WaitsFor
 from callboard.actors.outcomes import IN_MAILBOX
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.view import KeptReply
@@ -22,6 +22,7 @@ from callboard.core.operations.live_board import LiveBoard
 from callboard.core.operations.live_session import SessionHandle
 from callboard.history import History
 from callboard.history.replay.recorded_tests import RecordedTests
+from callboard.history.streams import joined, standing_text
 from callboard.models.repricing import repriced
 
 from .board import RerunBoard
@@ -30,6 +31,7 @@ from .calls import Calls
 from .clock import RerunClock
 from .findings import Findings
 from .numbered_engine import NumberedEngine
+from .recorded_text import say_again
 from .recording import Ending, Mail, Recording, Step, action, action_of, is_imposed, sends_mail
 from .session import AsyncRerunSession, RerunSession
 
@@ -99,6 +101,12 @@ class Playback:
             self._run_on()
             for job in self._tests.rounds_due() if self.findings.differences else ():
                 self._note_of(job, "waits for tests that the log lacks, and a rerun runs none.")
+            for mail in self.engine.view.suspended() if self.findings.differences else ():
+                if mail.job and mail.waits_for is WaitsFor.APPROVAL:
+                    self._note_of(mail.job, "waits for an approval that the log does not give.")
+
+    def stream_of(self, job: str) -> str:
+        return joined(standing_text(self._live.feeds.of(job).entries))
 
     def _job_is_over(self) -> bool:
         if any(self._recording.retried.get(id, 0) > self._calls.reached for id in self.jobs):
@@ -177,7 +185,12 @@ class Playback:
     def _whole_values(self, command: cmd.Finish | cmd.ChangeState) -> tuple[StateChange, ...]:
         """A recorded change is an edit of a text that may now be another."""
         text_of = self.recorded.view.state_text
-        return tuple(StateChange(c.key, text_of(command.alias, c.key)[0]) for c in command.changes)
+        return tuple(
+            StateChange(
+                c.key, text_of(command.alias, c.key, c.conversation)[0], conversation=c.conversation
+            )
+            for c in command.changes
+        )
 
     def _play_start(self, record: Record, mail: Mail) -> None:
         recorded = next(
@@ -196,6 +209,10 @@ class Playback:
 
     def _play_step(self, run: RerunCall, step: Step) -> None:
         record, calls, kind = step.record, self._calls, step.action.kind
+        if self._has_missed_an_answer(run):
+            run = self._run_again(run)
+            if record.n in calls.taken:
+                return
         if kind == "once":
             self._replay(record)
         run.signal.fire()
@@ -228,13 +245,14 @@ class Playback:
         self._clock.linger(lambda: self._may_be_asleep(run), _LINGER_SECONDS)
         if self._has_read_stale_state(run) and not _had_conflict(record):
             # The recorded call read it later. On a live board this one would be run again too.
-            self._calls.stop(run.mail)
-            run = self._calls.launch(run.mail[0], run.message, run.recorded)
-            self._settle_code()
+            run = self._run_again(run)
             self._clock.linger(lambda: self._may_be_asleep(run), _LINGER_SECONDS)
         if self._calls.running.get(run.mail) is not run:
             return
         ending = run.ending
+        if ending is None and isinstance(recorded, cmd.AwaitApproval):  # a step of its has asked
+            self._end_as_recorded(run, record)
+            return
         # The log does not say where a call failed, and a `once` that raised left no result.
         failed_in_once = run.missing_result and not isinstance(ending, cmd.Finish | None)
         if (failed_in_once and not isinstance(recorded, cmd.Finish)) or _had_conflict(record):
@@ -254,7 +272,21 @@ class Playback:
     def _has_read_stale_state(self, run: RerunCall) -> bool:
         changes = run.ending.changes if isinstance(run.ending, cmd.Finish) else ()
         version = self.engine.view.state_text
-        return any(c.read not in (None, version(run.mail[0], c.key)[1]) for c in changes)
+        return any(
+            c.read not in (None, version(run.mail[0], c.key, c.conversation)[1]) for c in changes
+        )
+
+    def _has_missed_an_answer(self, run: RerunCall) -> bool:
+        """It waits for an approval that came before the recorded call got as far."""
+        asks = run.ending.asks if isinstance(run.ending, cmd.AwaitApproval) else ()
+        is_answered = not all(map(self.engine.view.asker_of, asks))
+        return is_answered and self._calls.running.get(run.mail) is run
+
+    def _run_again(self, run: RerunCall) -> RerunCall:
+        self._calls.stop(run.mail)
+        run = self._calls.launch(run.mail[0], run.message, run.recorded)
+        self._settle_code()
+        return run
 
     def _end_as_recorded(self, run: RerunCall, record: Record) -> None:
         self._calls.stop(run.mail)
@@ -385,6 +417,10 @@ class Playback:
             elif isinstance(event, ev.Verdict) and event.status in IN_MAILBOX:
                 self._delivered.add((event.alias, event.message.id))
                 self._observe_mail(event.alias, event.letter)
+            elif isinstance(event, ev.Configured):
+                self._live.scheduler.stop()  # the log says when each schedule came due
+            elif isinstance(event, ev.Said):
+                say_again(self._live, record.command, event)
             elif isinstance(event, ev.TestsDue) and self._has_diverged:
                 self._newly_due.append(event.job)
             elif isinstance(event, ev.JobAnswered):

@@ -15,7 +15,7 @@ from callboard.actors.outcomes import IN_MAILBOX
 from callboard.history import History
 
 Mail: TypeAlias = tuple[str, str]  # a recipient, and the id of a message
-Ending: TypeAlias = cmd.Finish | cmd.Fail | cmd.Postpone
+Ending: TypeAlias = cmd.Finish | cmd.Fail | cmd.Postpone | cmd.AwaitApproval
 
 
 @frozen(kw_only=True)
@@ -55,6 +55,8 @@ def action_of(command: cmd.Command) -> Action | None:
                 delay=None if command.delay is None else float(command.delay),
                 pin=command.pin,
                 question=command.question or None,
+                account=command.account,
+                conversation=command.conversation,
             )
         case cmd.Relay():
             return action("relay", command.id)
@@ -71,6 +73,8 @@ def action_of(command: cmd.Command) -> Action | None:
             return action("fail", "", command.detail)
         case cmd.Postpone():
             return action("halt" if command.seconds is None else "retry_later")
+        case cmd.AwaitApproval():
+            return action("approval")
     return None
 
 
@@ -84,7 +88,7 @@ class RecordedCall:
     @property
     def was_cut_short(self) -> bool:
         command = self.ending and self.ending.command
-        return not command or is_imposed(command)
+        return not command or is_imposed(command) or isinstance(command, cmd.AwaitApproval)
 
 
 def is_imposed(ending: cmd.Command) -> bool:

@@ -26,6 +26,7 @@ _VERBS = {
     "fail": "fails:",
     "halt": "is halted",
     "retry_later": "raises RetryLater",
+    "approval": "waits for approval",
     "wait": "is still at work",
     "job": "the job is",
 }
@@ -83,7 +84,7 @@ def _cut(text: str, other: str) -> str:
 class RerunResult:
     """`sends` has all that the rerun handlers sent or replied, and `calls` counts their runs.
 
-    `job`, `state` and `answer` are about the job that was asked for, or else the only one.
+    `job`, `state`, `answer` and `stream` are about the job that was asked for, or the only one.
     """
 
     differences: list[Difference]
@@ -93,6 +94,7 @@ class RerunResult:
     job: str | None
     jobs: dict[str, JobStatus]
     answers: dict[str, Message]
+    stream: str = ""  # its text
 
     @property
     def ok(self) -> bool:
@@ -127,6 +129,7 @@ class RerunResult:
             "job": self.job,
             "state": self.state,
             "answer": self.answer and asdict(self.answer),
+            "stream": self.stream,
             "jobs": {id: asdict(status) for id, status in self.jobs.items()},
             "answers": {id: asdict(answer) for id, answer in self.answers.items()},
             "sends": [asdict(each) for each in self.sends],

@@ -105,14 +105,16 @@ def _result_of(playback: Playback, job: str | None) -> RerunResult:
         for id, status in jobs.items()
         if (before := _outcome(recorded, id)) != (now := _outcome(view, id))
     ]
+    job = job or (roots[0] if len(roots) == 1 else None)
     return RerunResult(
         differences=differences,
         notes=list(findings.notes),
         calls=findings.calls,
         sends=list(findings.sends.values()),
-        job=job or (roots[0] if len(roots) == 1 else None),
+        job=job,
         jobs=jobs,
         answers={id: answer for id in jobs if (answer := _answer(view, id))},
+        stream=playback.stream_of(job) if job else "",
     )
 
 

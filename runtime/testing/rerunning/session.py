@@ -1,6 +1,7 @@
 """The session that a rerun handler is given: its sends wait for their place in the log."""
 
 import inspect
+import json
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Protocol
@@ -61,6 +62,10 @@ def _command_for(name: str, alias: str, given: dict[str, Any]) -> cmd.Command:
         return cmd.Charge(alias, tokens=validation.whole("tokens", given.get("tokens", 0)), key=key)
     if name == "relay":
         return cmd.Relay(alias, validation.message_id("message", given["message"]))
+    account = validation.opaque_name("account", given.get("account"))
+    conversation = validation.opaque_name("conversation", given.get("conversation"))
+    if key and (account or conversation):  # as `start` logs it
+        key = json.dumps([account, conversation, key], ensure_ascii=False)
     content: dict[str, Any] = {
         "body": validation.text("body", given["body"]),
         "data": validation.plain_json(given.get("data")),
@@ -83,6 +88,8 @@ def _command_for(name: str, alias: str, given: dict[str, Any]) -> cmd.Command:
         starts=name == "start",
         delay=None if delay is None else validation.amount("delay", delay),
         pin=given.get("pin"),
+        account=account,
+        conversation=conversation,
         **content,
     )
 

@@ -110,7 +110,11 @@ class Answers:
     def _adopt(self, answer: ev.JobAnswered | ev.Answered) -> None:
         """A question from before the log was pruned is known only by its answer."""
         id = answer.message.reply_to or ""
-        if id not in self._open:
+        key = _key_of(answer.message)
+        is_collected = isinstance(answer, ev.Answered) and (
+            key in self._kept or key in self._doubts
+        )
+        if id not in self._open and not is_collected:  # as by a handler that is run again
             kind: Literal["ask", "job"] = "job" if isinstance(answer, ev.JobAnswered) else "ask"
             self._open[id] = _Question(kind, id, answer.alias, answer.message.sender, "")
 

@@ -67,7 +67,7 @@ class Delays:
                 self._start(event)
             elif isinstance(event, ev.Answered | ev.JobAnswered):
                 self._note_answer(event)
-            elif isinstance(event, ev.Postponed | ev.Requeued):
+            elif isinstance(event, ev.Postponed | ev.Requeued | ev.MailSuspended):
                 self._end((event.alias, event.id), now)
             elif isinstance(event, ev.Restarted):
                 self._running.clear()
@@ -102,7 +102,7 @@ class Delays:
     def _note_wait(self, asked: ev.Asked) -> None:
         if asked.handling:
             self._waiters[asked.job or asked.id] = asked.alias, asked.handling
-        if not asked.job:
+        if not (asked.job or asked.approval):
             self._limit(asked.id, asked.at + _ASK_TIMEOUT, Reason.TIMEOUT)
 
     def _start(self, event: ev.Started) -> None:

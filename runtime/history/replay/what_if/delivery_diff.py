@@ -146,6 +146,8 @@ class DeliveryDiff:
             reason,
             root_of(letter),
         )
+        if missing:
+            self._by_id[alias, id].settled = missing.settled
 
     def awaits(self, alias: str, letter: Letter) -> bool:
         return (alias, root_of(letter)) in self._by_root

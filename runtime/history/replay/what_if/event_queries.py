@@ -84,5 +84,11 @@ def why_not(recorded: Events, replayed: Events | None, alias: str, letter: Lette
                     return event.reason.value
             elif event.alias == alias:
                 return (event.delivery.reason or event.status).value
+    if _has_schedule_run(recorded) and not any(isinstance(e, ev.JobStarted) for e in replayed):
+        return "not_scheduled"
     was_deferred = any(isinstance(e, ev.DeferralEnded) and e.id == id for e in recorded)
     return "dropped" if was_deferred and id not in sent(replayed) else "not_routed"
+
+
+def _has_schedule_run(events: Events) -> bool:
+    return any(isinstance(event, ev.ScheduleRan) for event in events)

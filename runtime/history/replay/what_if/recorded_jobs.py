@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.messages import CALLBOARD, Letter, Reason
+from callboard.actors.usage import trim
 from callboard.actors.view import BoardView
 
 from .event_queries import Events, sent
@@ -20,6 +21,7 @@ class RecordedJobs:
         # For each, the new mail that keeps it from going quiet here, by alias.
         self._running: dict[str, dict[str, Letter]] = {job.id: {} for job in view.jobs(ended=False)}
         self._overdue: OrderedDict[str, None] = OrderedDict()  # these run on only here
+        self._unrecorded: OrderedDict[str, str] = OrderedDict()  # each with its conversation
 
     def keep(self, alias: str, letter: Letter) -> bool:
         """True if this new mail is to stay unacknowledged, as the record may yet answer it."""
@@ -33,11 +35,23 @@ class RecordedJobs:
         status = self._view.job(id) if id and id in self._running else None
         return status is not None and status.reason is Reason.UNPRICED
 
-    def note_starts(self, recorded: Events) -> None:
+    def in_the_way(self, letter: Letter) -> Iterator[cmd.Cancel]:
+        """A job that the record did not start never ends here, and must not hold up the next."""
+        for id, conversation in list(self._unrecorded.items()):
+            if conversation == letter.audience and id != letter.message.job:
+                del self._unrecorded[id]
+                yield cmd.Cancel(CALLBOARD, id)
+
+    def note_starts(self, recorded: Events, replayed: Events) -> None:
         for event in recorded:
             if isinstance(event, ev.JobStarted | ev.JobRetried):
                 self._running[event.terms.id] = {}
                 self._overdue.pop(event.terms.id, None)
+        for id, letter in sent(replayed).items():
+            is_new = letter.starts and not letter.parent_job and id not in self._running
+            if is_new and letter.message.conversation:
+                self._unrecorded[id] = letter.audience
+        trim(self._unrecorded, _MOST_OVERDUE)
 
     def release(self, recorded: Events) -> Iterator[tuple[str, Letter]]:
         """The kept mail of jobs that the record ended or found quiet, or whose reply it sent."""

@@ -14,7 +14,9 @@ from callboard.actors.view import BoardView
 
 from .event_queries import Events, has_send, sent
 
-_ON_A_MESSAGE = cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone | cmd.ReportConflict
+_ON_A_MESSAGE = (
+    cmd.Start | cmd.Finish | cmd.Fail | cmd.Postpone | cmd.AwaitApproval | cmd.ReportConflict
+)
 _CONFLICT = (StateChange("", read=-1),)  # no key ever has this version
 
 
@@ -29,6 +31,13 @@ def without_state(record: Record) -> Record:
     events = tuple(event for event in record.events if not isinstance(event, ev.StateChanged))
     changes = _CONFLICT if len(events) == len(record.events) else ()
     return evolve(record, command=evolve(finish, changes=changes), events=events)
+
+
+def conversations_kept(record: Record) -> tuple[StateChange, ...]:
+    """Empty changes to the conversations that it keeps memory of: a pool's picks follow those."""
+    changes = (c for e in record.events if isinstance(e, ev.StateChanged) for c in e.changes)
+    names = dict.fromkeys(change.conversation for change in changes if change.conversation)
+    return tuple(StateChange("", conversation=name) for name in names)
 
 
 def causes_of(command: cmd.Command) -> list[str]:

@@ -47,9 +47,10 @@ from .held_mail import NewlyHeld
 from .open_asks import OpenAsks
 from .recorded_jobs import RecordedJobs
 from .removed_mail import RemovedMail
-from .rewrite import causes_of, second_try, with_causes, without_state
+from .rewrite import causes_of, conversations_kept, second_try, with_causes, without_state
 from .stand_ins import StandIns
 from .stopped_work import StoppedWork
+from .suspended_mail import SuspendedMail
 from .tighter_budgets import TighterBudgets
 
 _MADE_LATER = (cmd.Relay, cmd.Charge, cmd.Cancel, cmd.ReportConflict)  # if their cause comes later
@@ -81,7 +82,8 @@ class WhatIfReplay:
         self._jobs = RecordedJobs(base.view)
         self._tests = RecordedTests(base.view)
         self._removed = RemovedMail()
-        self._stopped = StoppedWork(base.view)
+        self._suspended = SuspendedMail(base.view)
+        self._stopped = StoppedWork(base.view, config)
         self._forbidden: dict[str, tuple[str, ...]] = {}
         self._differences: list[Difference] = []
         self._count = self._dropped = 0
@@ -90,7 +92,7 @@ class WhatIfReplay:
         self._run_queue()
 
     def feed(self, record: Record) -> None:
-        record = without_state(record)
+        memory, record = conversations_kept(record), without_state(record)
         command = record.command
         self._recorded.count(record.events)
         if isinstance(command, cmd.Enlist | cmd.Learn | cmd.Arrive | cmd.Settle):
@@ -112,13 +114,19 @@ class WhatIfReplay:
             self._run_alarms(record.at)
         self._now = record.at
         self._tests.note(record)
-        adapted = self._adapt(self._stand_ins.reword(record))
+        reworded = self._stand_ins.reword(record)
+        adapted = self._adapt(reworded)
         result, events = self._execute(adapted, record.n) if adapted else (None, None)
         if adapted and (other := second_try(adapted, result, record.events, events or ())):
             if isinstance(result, Outcome) and getattr(other, "starts", False):
                 self._enqueue(cmd.Cancel(CALLBOARD, result.id))
             result, more = self._execute(other, record.n)
             events = (*(events or ()), *more)
+        if adapted and memory:
+            kept = ev.StateChanged(self._now, adapted.alias, memory)
+            self.board.restore(Record(self._view.n, self._now, cmd.Tick(adapted.alias), (kept,)))
+        for reader, id in handed_over(reworded.events) if self._suspended.reasons else ():
+            self._keep_back_suspended(reader, id)
         self._reconcile(record, record.events, events, result)
         is_refused = any(isinstance(event, ev.Refused) for event in events or ())
         if adapted and is_refused and isinstance(command, cmd.Send) and command.handling:
@@ -176,6 +184,7 @@ class WhatIfReplay:
             if not (self._view.find_mail(*mail) or self._view.is_shelved(*mail)):
                 self.board.forget_steps(*mail)  # it has left, so no ack will clear them
         self._removed.note(events)
+        self._suspended.note(events)
         self._delays.note(events, self._now)
         due = (event.job for event in events if isinstance(event, ev.TestsDue))
         self._queue += filter(None, map(self._tests.take, due))
@@ -193,8 +202,9 @@ class WhatIfReplay:
         while self._queue:
             item = self._queue.popleft()
             if isinstance(item, RecordedCommand):
-                command = self._adapt_to_causes(item)
-                events = self._execute(command, item.n)[1] if command else ()
+                events = self._run_late(item)
+            elif isinstance(item, cmd.Ack) and self._is_kept_back(item.alias, item.ids[0]):
+                continue
             else:
                 events = self._execute(item, next(self._own_numbers))[1]
             self._queue += self._jobs.cancellations((), events)
@@ -202,6 +212,17 @@ class WhatIfReplay:
             self._queue += self._asks.note((), events)
             self._answers.note((), events)
             self._stopped.note((), events)
+
+    def _run_late(self, recorded: RecordedCommand) -> Events:
+        """Mail that had to wait may meet a budget that others have spent meanwhile."""
+        given = recorded.command
+        if isinstance(given, cmd.Charge) and given.cause:
+            self._halt_past_budget(given.alias, given.cause)
+        command = self._adapt_to_causes(recorded)
+        events = self._execute(command, recorded.n)[1] if command else ()
+        if isinstance(given, cmd.Start):
+            self._keep_back_suspended(given.alias, given.id)
+        return events
 
     def _run_alarms(self, now: float) -> None:
         """Run this board's own alarms, and compare them with the recorded ones."""
@@ -291,6 +312,25 @@ class WhatIfReplay:
         if entry and entry.pausable and not entry.seen:
             self._deliveries.take_back(alias, id, entry.letter, "paused")
 
+    def _keep_back_suspended(self, alias: str, id: str) -> None:
+        """The recorded work on mail that is suspended here waits until that is resumed."""
+        here = self._id_here(alias, id) or ""
+        why, mail = self._suspended.reasons.get((alias, here)), self._view.find_mail(alias, here)
+        if why and mail:
+            self._deliveries.take_back(alias, id, mail.letter, "")
+            self._answers.note_setback(id, why.value)
+            self._start_when_resumed(alias, id)
+            self._queue += self._jobs.in_the_way(mail.letter)
+
+    def _start_when_resumed(self, alias: str, id: str) -> None:
+        if missing := self._deliveries.find(alias, id):
+            start = RecordedCommand(cmd.Start(alias, id), next(self._own_numbers), is_send=False)
+            self._deliveries.postpone(missing, start)
+
+    def _is_kept_back(self, alias: str, id: str) -> bool:
+        mail = self._view.find_mail(alias, id) if (alias, id) in self._suspended.reasons else None
+        return mail is not None and self._deliveries.awaits(alias, mail.letter)
+
     def _halt_past_budget(self, alias: str, id: str) -> None:
         """A handler is taken to `check()` before each model call that it is charged for."""
         mail = self._view.find_mail(alias, self._id_here(alias, id) or "")
@@ -300,6 +340,9 @@ class WhatIfReplay:
             self._answers.note_setback(
                 id, "unpriced" if self._view.pause_detail(alias) else "budget"
             )
+            if self._budgets.halts_account(mail.letter, self._now):  # so this suspends it
+                self._execute(cmd.Start(alias, mail.message.id), next(self._own_numbers))
+                self._start_when_resumed(alias, id)
 
     def _keep_back_removed(self, alias: str, id: str) -> None:
         """Nothing more comes of mail that the record works on, if it has been removed here."""
@@ -328,7 +371,7 @@ class WhatIfReplay:
             self._note_difference(record, recorded, replayed or ())
         recorded, aligned = self._stand_ins.align(recorded, replayed or ())
         replayed = None if replayed is None else aligned
-        self._jobs.note_starts(recorded)
+        self._jobs.note_starts(recorded, replayed or ())
         self._queue += self._jobs.cancellations(recorded, replayed or ())
         if recorded != replayed:
             events = replayed or ()
@@ -380,6 +423,10 @@ class WhatIfReplay:
                 for entry in self._view.mail(event.alias):
                     if self._deliveries.awaits(event.alias, entry.letter):
                         letters[event.alias, entry.letter.message.id] = entry.letter
+            elif isinstance(event, ev.MailResumed):
+                mail = self._view.find_mail(event.alias, event.id)
+                if mail and self._deliveries.awaits(event.alias, mail.letter):
+                    letters[event.alias, event.id] = mail.letter
         for (alias, _), letter in letters.items():
             if missing := self._deliveries.arrive(alias, letter):
                 self._queue += missing.waiting

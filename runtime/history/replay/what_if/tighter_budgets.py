@@ -1,8 +1,9 @@
 """Where only a what-if's budgets and prices would halt a running handler."""
 
 from callboard.actors import events as ev
+from callboard.actors.config import Budget
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter
-from callboard.actors.raised_budgets import budget_in
+from callboard.actors.raised_budgets import ACCOUNT, budget_in
 from callboard.actors.view import BoardView
 
 from .event_queries import Events
@@ -30,18 +31,27 @@ class TighterBudgets:
             return True
         if letter.skips_controls or alias == OPERATOR:
             return False
-        config = self._view.config
-        is_repriced = config.prices != self.recorded.prices
-        return any(
-            (is_repriced or budget_in(config, owner) != budget_in(self.recorded, owner))
-            and self._is_spent(owner, now)
-            for owner in (alias, CALLBOARD)
+        return self.halts_account(letter, now) or any(
+            self._differs(owner) and _is_spent(self._view.budget(name, now))
+            for owner, name in ((alias, alias), (CALLBOARD, None))
         )
 
-    def _is_spent(self, owner: str, now: float) -> bool:
-        """Spent turns halt nobody: they are paid before the handler runs."""
-        if (found := self._view.budget(None if owner == CALLBOARD else owner, now)) is None:
+    def halts_account(self, letter: Letter, now: float) -> bool:
+        account = letter.message.account
+        if not (account and self._differs(ACCOUNT + account)) or letter.skips_controls:
             return False
-        budget, used = found
-        pairs = ((budget.tokens, used.tokens), (budget.cost, used.cost))
-        return any(most is not None and (spent or 0) >= most for most, spent in pairs)
+        return _is_spent(self._view.account_budget(account, now))
+
+    def _differs(self, owner: str) -> bool:
+        config, recorded = self._view.config, self.recorded
+        is_repriced = config.prices != recorded.prices
+        return is_repriced or budget_in(config, owner) != budget_in(recorded, owner)
+
+
+def _is_spent(budget_and_use: tuple[Budget, Budget] | None) -> bool:
+    """Spent turns halt nobody: they are paid before the handler runs."""
+    if budget_and_use is None:
+        return False
+    budget, used = budget_and_use
+    pairs = ((budget.tokens, used.tokens), (budget.cost, used.cost))
+    return any(most is not None and (spent or 0) >= most for most, spent in pairs)

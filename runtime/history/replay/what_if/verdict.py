@@ -74,6 +74,7 @@ def _doubts(result: Replay, what_if: WhatIf, history: History, config: Config) -
         config.budget,
         config.job_budget,
         *(session.budget for session in config.sessions.values()),
+        *(account.budget for account in config.accounts.values()),
     ]
     if what_if.unknown_answers and what_if.answers_recorded and any(budgets):
         doubts["budget"] = (
