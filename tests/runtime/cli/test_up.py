@@ -10,7 +10,7 @@ from contextlib import closing
 
 import psutil
 import pytest
-from serving import environment
+from serving import environment, eventually
 from up_runs import Project
 
 from callboard.server.project.home import FOLDER
@@ -332,3 +332,12 @@ def test_a_missing_extra_is_named(project, module):
     )
     assert done.returncode == 2
     assert b"pip install '.[agents]'" in done.stderr
+
+
+def test_it_runs_a_schedule_for_as_long_as_it_is_up(project):
+    often = {"cron": "* * * * * *", "to": "worker", "body": "tick"}
+    project.write({"schedules": {"often": often}}, worker="worker")
+    up = project.up()
+    eventually(lambda: project.calls.count("worker tick") >= 2, "two of its jobs")
+    up.process.terminate()
+    up.ends(0)
