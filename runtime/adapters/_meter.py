@@ -25,11 +25,12 @@ from attrs import Factory, define, evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, RetryLater
+from callboard.actors.messages import Reason
 from callboard.actors.model_call import ModelCall
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.interruption import halt_if_interrupted
-from callboard.core.operations.live_session import handling
+from callboard.core.operations.live_session import handling, inside_once
 from callboard.core.operations.model_requests import log_request
 from callboard.core.operations.turn import charge
 from callboard.models.charging import check_before_call
@@ -82,10 +83,12 @@ class Step:
     """A model's call or a tool's, while it is being made and logged."""
 
     calls: dict[str, Counted] = Factory(dict)  # by the key of each one's charge
-    was_stopped: bool = False
+    why_stopped: Exception | None = None
+    inside_once: str = ""
 
     @contextmanager
     def entered(self) -> Iterator[None]:
+        self.inside_once = inside_once.get()
         with setting(_steps, (*_steps.get(), self)):
             yield
 
@@ -112,9 +115,11 @@ class Meter:
             self._turn.raise_if_stopped()
             return (yield from operation)
         except (Halted, RetryLater) as error:
-            self._turn.stop(error)
+            # An approval stops only some: the handler's call lets the steps beside it finish.
+            if not (isinstance(error, Halted) and error.reason == Reason.APPROVAL):
+                self._turn.stop(error)
             for step in _steps.get():
-                step.was_stopped = True
+                step.why_stopped = error
             raise
 
     def begin(self, model: object, provider: str | None, name: str | None) -> Operation["Request"]:
@@ -137,7 +142,9 @@ class Meter:
 
     def _check(self, provider: str | None, name: str | None) -> Operation[None]:
         halt_if_interrupted(self.handler_call)
-        with setting(handling, self.handler_call):  # which a tool's own thread lacks
+        step = inside_once.get() or "".join(each.inside_once for each in _steps.get()[-1:])
+        # A tool's own thread lacks both.
+        with setting(handling, self.handler_call), setting(inside_once, step):
             yield from check_before_call(self._session, provider, name)
 
     def drop(self, request: "Request") -> Operation[None]:

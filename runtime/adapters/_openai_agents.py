@@ -1,83 +1,138 @@
 """A turn of an openai-agents agent."""
 
 import json
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from agents import (
-    Agent,
-    FunctionTool,
-    Handoff,
-    Model,
-    ModelProvider,
-    ModelResponse,
-    RunConfig,
-    Runner,
-    Usage,
-    handoff,
-)
+from agents import Agent, FunctionTool, Handoff, RunConfig, Runner, RunResult, RunState, handoff
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.exceptions import ModelBehaviorError, ModelRefusalError
-from agents.items import TResponseOutputItem
-from pydantic import TypeAdapter
 
 from callboard.actors.errors import BadArgument
-from callboard.models.mending import as_json, mended_json
+from callboard.core.operations.approvals import ToolRequest
+from callboard.models.mending import as_json
 from callboard.tools.results import failure
 from callboard.tools.toolset import AgentTool
 
-from ._openai_agents_meter import metered
-from ._turn import FrameworkTurn, check_options
+from ._approvals import delegates_approval
+from ._handler import Framework, check_names
+from ._history import HistoryForm
+from ._openai_agents_models import LoggedModels
+from ._turn import FrameworkTurn
 
-_OUTPUT = TypeAdapter(list[TResponseOutputItem])
 _PLAIN_FUNCTION = "__agents_sync_function_tool__"  # the mark that `function_tool` gives one
 
 
-def check(agent: object, options: dict[str, Any]) -> None:
+def framework_of(agent: object) -> Framework:
     if not isinstance(agent, Agent):
         raise BadArgument(f"agent must be an agents.Agent, not {type(agent).__name__}")
+    return Framework(partial(_run, agent), _check_options, HistoryForm("openai-agents"))
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
     history = "session", "conversation_id", "previous_response_id", "auto_previous_response_id"
-    check_options(Runner.run, options, "input", *history)
+    check_names(Runner.run, options, "input", *history)
 
 
-async def run(
-    agent: Agent[Any], options: dict[str, Any], turn: FrameworkTurn
+async def _run(
+    first: Agent[Any], options: dict[str, Any], turn: FrameworkTurn
 ) -> tuple[Any, list[Any]]:
     given = options.get("run_config") or RunConfig()
     config = RunConfig(**given) if isinstance(given, dict) else given
-    provider = _LoggedProvider(config.model_provider, turn)
-    config = replace(config, model=_logged_model(turn, config.model), model_provider=provider)
-    items: list[Any] = [*turn.history, {"role": "user", "content": turn.prompt}]
+    agents = _reached_from(first)
+    is_guarded = any(each.output_guardrails for each in (config, *agents.values()))
+    models = LoggedModels(config.model_provider, turn, is_guarded=is_guarded)
+    config = replace(config, model=models.logged(config.model), model_provider=models)
+    agent = _logged_agent(turn, models, agents.get(turn.agent or first.name, first))
+    # Only the agent that starts a run has its input checked, and every message is to be.
+    others = [each for each in agent.input_guardrails if each not in first.input_guardrails]
+    agent.input_guardrails = [*first.input_guardrails, *others]
     options = options | {"run_config": config}
     try:
-        result = await Runner.run(_logged_agent(turn, agent), items, **options)
+        result = await Runner.run(agent, [*turn.history, *_input_of(turn.prompt)], **options)
+        while result.interruptions:
+            options.pop("context", None)  # the state has it, along with the answers
+            result = await Runner.run(agent, await _answered(turn, result), **options)
     except (ModelBehaviorError, ModelRefusalError):
         await turn.discard_response()
         raise
-    if result.interruptions:
-        raise BadArgument(
-            "a turn cannot be resumed after a tool with needs_approval: ask with peer_send instead"
-        )
-    return result.final_output, as_json(result.to_input_list())
+    if not turn.message.conversation:
+        return result.final_output, as_json(result.to_input_list())
+    turn.agent = None if result.last_agent.name == first.name else result.last_agent.name
+    # As a handoff's filter left it, since the agent that it was filtered for goes on.
+    return result.final_output, as_json(result.to_input_list(mode="normalized"))
 
 
-def _logged_agent(turn: FrameworkTurn, agent: Agent[Any]) -> Any:
+def _input_of(prompt: str | list[Any]) -> list[Any]:
+    """A list is of whole messages, or of one message's parts."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    if all(isinstance(each, Mapping) and "role" in each for each in prompt):
+        return prompt
+    parts = [{"type": "input_text", "text": p} if isinstance(p, str) else p for p in prompt]
+    return [{"role": "user", "content": parts}]
+
+
+def _reached_from(first: Agent[Any]) -> dict[str, Agent[Any]]:
+    """By name, the agents that a conversation may be handed to. Of two, the nearer has the name."""
+    found, queue = {first.name: first}, [first]
+    for agent in queue:
+        for each in agent.handoffs:
+            target: Any = each
+            if isinstance(each, Handoff):
+                reference = getattr(each, "_agent_ref", None)  # which `handoff()` leaves
+                target = reference() if reference and each.is_enabled else None
+            if target and target.name not in found:
+                found[target.name] = target
+                queue.append(target)
+    return found
+
+
+async def _answered(turn: FrameworkTurn, result: RunResult) -> RunState[Any]:
+    state, requests = result.to_state(), []
+    for item in result.interruptions:
+        raw = as_json(item.raw_item)
+        if raw.get("type") not in ("function_call", "mcp_approval_request"):
+            raise BadArgument(
+                f"{item.name} needs approval, but its calls are not logged, so one yes could run "
+                "it twice: make it a function tool"
+            )
+        requests.append(_request_of(raw["name"], raw["arguments"], raw.get("call_id") or raw["id"]))
+    for item, refusal in zip(result.interruptions, await turn.approvals.ask(requests), strict=True):
+        if refusal:
+            state.reject(item, rejection_message=refusal)
+        else:
+            state.approve(item)
+    return state
+
+
+def _request_of(name: str, arguments: str, id: str) -> ToolRequest:
+    try:
+        return ToolRequest(name, json.loads(arguments or "{}"), id)
+    except ValueError:
+        return ToolRequest(name, arguments, id)
+
+
+def _logged_agent(turn: FrameworkTurn, models: LoggedModels, agent: Agent[Any]) -> Any:
     async def get_all_tools(context: Any) -> list[Any]:
         own = [_own_tool(turn, each) for each in await agent.get_all_tools(context)]
         return [*own, *(_board_tool(turn, each) for each in await turn.tools())]
 
     logged: Any = copy(agent)
-    logged.model = _logged_model(turn, agent.model)
-    logged.handoffs = [_logged_handoff(turn, each) for each in agent.handoffs]
+    logged.model = models.logged(agent.model)
+    logged.handoffs = [_logged_handoff(turn, models, each) for each in agent.handoffs]
     logged.get_all_tools = get_all_tools
     return logged
 
 
-def _logged_handoff(turn: FrameworkTurn, target: Any) -> Any:
+def _logged_handoff(turn: FrameworkTurn, models: LoggedModels, target: Any) -> Any:
     original = target if isinstance(target, Handoff) else handoff(target)
 
     async def invoke(context: Any, arguments: str) -> Any:
-        return _logged_agent(turn, await original.on_invoke_handoff(context, arguments))
+        return _logged_agent(turn, models, await original.on_invoke_handoff(context, arguments))
 
     logged = copy(original)
     logged.on_invoke_handoff = invoke
@@ -91,13 +146,24 @@ def _own_tool(turn: FrameworkTurn, tool: Any) -> Any:
 
     async def invoke(context: Any, arguments: str) -> Any:
         async def call() -> Any:
-            return as_json(await tool.on_invoke_tool(context, arguments), fallback=str)
+            result = await tool.on_invoke_tool(context, arguments)
+            if result is None and _has_waiting_delegate(context):
+                turn.stop(delegates_approval(tool.name))
+                turn.raise_if_stopped()
+            return as_json(result, fallback=str)
 
-        return await turn.call_own_tool(context.tool_call_id, call, on_a_thread=is_plain)
+        request = _request_of(tool.name, arguments, context.tool_call_id)
+        return await turn.call_own_tool(request, call, str, on_a_thread=is_plain)
 
     logged = copy(tool)
     logged.on_invoke_tool = invoke
     return logged
+
+
+def _has_waiting_delegate(context: Any) -> bool:
+    scope = get_agent_tool_state_scope(context)
+    run = context.tool_call and peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+    return bool(getattr(run, "interruptions", None))
 
 
 def _board_tool(turn: FrameworkTurn, tool: AgentTool) -> FunctionTool:
@@ -110,47 +176,3 @@ def _board_tool(turn: FrameworkTurn, tool: AgentTool) -> FunctionTool:
 
     schema = dict(tool.input_schema)
     return FunctionTool(tool.name, tool.description, schema, invoke, strict_json_schema=False)
-
-
-class _LoggedProvider(ModelProvider):
-    def __init__(self, provider: ModelProvider, turn: FrameworkTurn) -> None:
-        self._provider, self._turn = provider, turn
-
-    def get_model(self, model_name: str | None) -> Any:
-        return _logged_model(self._turn, self._provider.get_model(model_name))
-
-
-def _mend(output: list[Any], *, is_structured: bool) -> None:
-    for item in output:
-        if item.type == "function_call":
-            item.arguments = mended_json(item.arguments)
-        elif item.type == "message" and is_structured:
-            for part in (each for each in item.content if each.type == "output_text"):
-                part.text = mended_json(part.text)
-
-
-def _logged_model(turn: FrameworkTurn, model: Any) -> Any:
-    """A copy and not a wrapper, since the runner takes default settings from the model's class."""
-    if not isinstance(model, Model):
-        return model  # a name, which comes back through `_LoggedProvider`
-
-    async def get_response(*args: Any, **options: Any) -> ModelResponse:
-        async def call() -> Any:
-            # Metered here too, as `get_response` may be the object's own and not its class's.
-            response = await metered(lambda _: model.get_response(*args, **options))(model)
-            return [each.model_dump(mode="json", exclude_unset=True) for each in response.output]
-
-        logged, calls = await turn.call_model(call)
-        usage = Usage(
-            requests=1,
-            input_tokens=sum(each.whole_input for each in calls),
-            output_tokens=sum(each.output for each in calls),
-            total_tokens=sum(each.tokens for each in calls),
-        )
-        output = _OUTPUT.validate_python(logged)
-        _mend(output, is_structured=options.get("output_schema") is not None)
-        return ModelResponse(output, usage, response_id=None)
-
-    logged: Any = copy(model)
-    logged.get_response = get_response
-    return logged

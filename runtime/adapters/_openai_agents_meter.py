@@ -24,7 +24,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 @cache
 def hook_models() -> None:
-    hook_subclasses(Model, {"get_response": metered, "stream_response": _metered_stream})
+    hook_subclasses(Model, {"get_response": metered, "stream_response": metered_stream})
     # The framework drops a response's tier, and raises on one that was cut off or is empty.
     resource: Any
     for resource in (AsyncResponses, AsyncCompletions):
@@ -53,7 +53,7 @@ def metered(method: Any) -> Any:
     return get_response
 
 
-def _metered_stream(method: Any) -> Any:
+def metered_stream(method: Any) -> Any:
     @wraps(method)
     async def stream_response(model: Model, /, *args: Any, **options: Any) -> AsyncIterator[Any]:
         request = await _begin(model)

@@ -1,9 +1,22 @@
 """A turn of a pydantic-ai agent."""
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from itertools import takewhile
+from typing import Any, cast
 
-from pydantic_ai import Agent, ModelRetry, RunContext, Tool
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelRetry,
+    PendingModelResponse,
+    RunContext,
+    Tool,
+    ToolDenied,
+)
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import (
@@ -16,44 +29,96 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter as Messages
 from pydantic_ai.messages import (
     ModelRequest,
     ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
     TextPart,
+    TextPartDelta,
     ToolCallPart,
     ToolReturn,
     ToolReturnPart,
     UserPromptPart,
 )
+from pydantic_ai.models import Model
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 
 from callboard.actors.errors import BadArgument
-from callboard.models.mending import mended_json
+from callboard.core.operations.approvals import ToolRequest
+from callboard.models.mending import as_json, mended_json
 from callboard.tools.toolset import AgentTool
 
-from ._turn import FrameworkTurn, check_options
+from ._handler import Framework, check_names
+from ._history import HistoryForm, Items
+from ._speech import Speech
+from ._turn import FrameworkTurn
+
+_RESULTS = ("tool-return", "retry-prompt")
 
 
-def check(agent: object, options: dict[str, Any]) -> None:
+def framework_of(agent: object) -> Framework:
     if not isinstance(agent, AbstractAgent):
         raise BadArgument(f"agent must be a pydantic_ai.Agent, not {type(agent).__name__}")
-    check_options(Agent.run, options, "user_prompt", "message_history")
+    return Framework(partial(_run, agent), _check_options, _History("pydantic-ai"))
 
 
-async def run(
-    agent: Agent[Any, Any], options: dict[str, Any], turn: FrameworkTurn
+def _check_options(options: Mapping[str, Any]) -> None:
+    check_names(Agent.run, options, "user_prompt", "message_history", "conversation")
+
+
+class _History(HistoryForm):
+    """Its system prompt is the first parts of the first request."""
+
+    def starts_turn(self, item: Any) -> bool:
+        kinds = {part["part_kind"] for part in item["parts"]}
+        return "user-prompt" in kinds and kinds.isdisjoint(_RESULTS)
+
+    def turns_in(self, items: Items, known: list[Items]) -> list[Items]:
+        """A tool's result that ends one run is merged into the next run's first request."""
+        apart = items[:1]
+        for before, item, after in zip(items, items[1:], [*items[2:], None], strict=False):
+            results = list(takewhile(lambda part: part["part_kind"] in _RESULTS, item["parts"]))
+            rest = item["parts"][len(results) :]
+            if results and rest and after and before.get("run_id") != after.get("run_id"):
+                apart += [{"kind": "request", "parts": results}, item | {"parts": rest}]
+            else:
+                apart.append(item)
+        return super().turns_in(apart, known)
+
+    def split_system_prompt(self, history: Items) -> tuple[Items, Items]:
+        parts = history[0]["parts"] if history else []
+        found = list(takewhile(lambda part: part["part_kind"] == "system-prompt", parts))
+        return found, [first | {"parts": parts[len(found) :]} for first in history[:1]] + history[
+            1:
+        ]
+
+    def with_system_prompt(self, system_prompt: Items, rest: Items) -> Items:
+        return [rest[0] | {"parts": [*system_prompt, *rest[0]["parts"]]}, *rest[1:]]
+
+
+async def _run(
+    agent: AbstractAgent[Any, Any], options: dict[str, Any], turn: FrameworkTurn
 ) -> tuple[Any, list[Any]]:
     async def tools(_: RunContext[Any]) -> FunctionToolset[Any]:
         at_hand = [_tool(turn, each) for each in await turn.tools()]
         return FunctionToolset(at_hand, metadata={"callboard": True})
 
+    logged = _Logged(turn, is_guarded=bool(getattr(agent, "_output_validators", None)))
+    own = [logged, _Streamed(logged)] if turn.streams else [logged]
     options = options | {
         "message_history": Messages.validate_python(turn.history),
         "toolsets": [*(options.get("toolsets") or ()), DynamicToolset(tools)],
-        "capabilities": [*(options.get("capabilities") or ()), _Logged(turn)],
+        "capabilities": [*(options.get("capabilities") or ()), *own],
     }
     try:
         result = await agent.run(turn.prompt, **options)
     except UnexpectedModelBehavior:
         await turn.discard_response()
         raise
+    if isinstance(result.output, DeferredToolRequests | PendingModelResponse):
+        raise BadArgument(
+            f"the agent ended with {type(result.output).__name__}, which is no answer, and which "
+            "nothing here would take up: leave that out of its output_type"
+        )
     return result.output, Messages.dump_python(result.all_messages(), mode="json")
 
 
@@ -83,19 +148,73 @@ def _is_plain_function(context: Any, name: str) -> bool:
     return not getattr(tool, "is_async", True)
 
 
+def _text_of(logged: Any) -> str:
+    return "".join(part["content"] for part in logged[0]["parts"] if part["part_kind"] == "text")
+
+
+def _request_of(call: ToolCallPart) -> ToolRequest:
+    return ToolRequest(call.tool_name, call.args_as_dict(), call.tool_call_id)
+
+
+class _Streamed(AbstractCapability[Any]):
+    """Has each request made as a stream, which is read to its end inside the model's step."""
+
+    def __init__(self, logged: "_Logged") -> None:
+        self._logged = logged
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        async def request(*args: Any, **options: Any) -> ModelResponse:
+            if (speech := self._logged.speech) is None:
+                return await model.request(*args, **options)
+            speech.start_again()
+            async with model.request_stream(*args, **options) as stream:
+                async for event in stream:
+                    match event:
+                        case (
+                            PartStartEvent(part=TextPart(content=text))
+                            | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                        ):
+                            speech.add(text)
+            return stream.get()
+
+        wrapper: Any = WrapperModel(model)
+        wrapper.request = request  # on a class it would be metered, as a request of its own
+        return cast(Model, wrapper)
+
+
 class _Logged(AbstractCapability[Any]):
-    def __init__(self, turn: FrameworkTurn) -> None:
-        self._turn = turn
+    def __init__(self, turn: FrameworkTurn, *, is_guarded: bool) -> None:
+        self._turn, self._is_guarded = turn, is_guarded
+        self.speech: Speech | None = None  # of the latest request
+
+    async def handle_deferred_tool_calls(
+        self, ctx: Any, *, requests: DeferredToolRequests
+    ) -> DeferredToolResults:
+        if requests.calls:
+            raise BadArgument(
+                f"the call of {requests.calls[0].tool_name} was deferred, and nothing here would "
+                "give its result: let the tool do the work, or ask for it with session.ask"
+            )
+        asked = [_request_of(call) for call in requests.approvals]
+        answers = zip(asked, await self._turn.approvals.ask(asked), strict=True)
+        return requests.build_results(
+            approvals={each.id: ToolDenied(why) if why else True for each, why in answers}
+        )
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
-        async def call() -> Any:
+        async def call(speech: Speech) -> Any:
+            self.speech = speech
             response: ModelResponse = await handler(request_context)
             if response.state in ("incomplete", "interrupted"):  # so it is no step to keep
                 raise RuntimeError("the model's stream was broken off before its end")
             _keep_nan(response)
             return Messages.dump_python([response], mode="json")
 
-        logged, _ = await self._turn.call_model(call)
+        parameters = request_context.model_request_parameters
+        is_structured = bool(parameters.output_object or parameters.output_tools)
+        logged, _ = await self._turn.call_model(
+            call, _text_of, is_structured=is_structured, is_guarded=self._is_guarded
+        )
         (response,) = Messages.validate_python(logged)
         mode = request_context.model_request_parameters.output_mode
         for part in response.parts:
@@ -114,6 +233,8 @@ class _Logged(AbstractCapability[Any]):
         async def execute() -> Any:
             try:
                 value = await handler(args)
+            except ApprovalRequired as required:  # so that what it did first is not done again
+                return {"approval": as_json(required.metadata, fallback=str)}
             except (ModelRetry, ToolFailed, ToolRetryError, ToolFailedError) as error:
                 # The model reads these as the tool's answer, so they are logged like one.
                 told = error if isinstance(error, ModelRetry | ToolFailed) else error.__cause__
@@ -126,8 +247,14 @@ class _Logged(AbstractCapability[Any]):
             request = ModelRequest([returned, UserPromptPart(rich.content or "")])
             return {"messages": Messages.dump_python([request], mode="json")}
 
-        is_plain = _is_plain_function(ctx, call.tool_name)
-        logged = await self._turn.call_own_tool(call.tool_call_id, execute, on_a_thread=is_plain)
+        logged = await self._turn.call_own_tool(
+            _request_of(call),
+            execute,
+            lambda why: {"failed": why},
+            on_a_thread=_is_plain_function(ctx, call.tool_name),
+        )
+        if "approval" in logged:
+            raise ApprovalRequired(logged["approval"])
         if "retry" in logged:
             raise ModelRetry(logged["retry"])
         if "failed" in logged:

@@ -1,93 +1,37 @@
-"""One turn of a framework's agent: its steps are logged, and its history is kept."""
+"""One turn of a framework's agent: its prompt, and its calls of models and tools as steps."""
 
 import asyncio
-import inspect
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import evolve
 
-from callboard.actors.errors import BadArgument, RetryLater
+from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.messages import Message
 from callboard.actors.model_call import TOKEN_KINDS, ModelCall
-from callboard.actors.outcomes import FinalText
 from callboard.actors.view import BoardView
-from callboard.api.session import Session, operations_of, run_as
-from callboard.core.base.validation import json_text
+from callboard.api.session import Session, run_as
 from callboard.core.operations.agent import query
-from callboard.core.operations.interruption import until_interrupted
+from callboard.core.operations.approvals import ToolRequest
+from callboard.core.operations.live_session import inside_once
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT
-from callboard.models.loops import cancelled_by, in_task, on_frameworks_loop, on_thread, to_its_end
+from callboard.models.loops import in_task, on_thread, to_its_end
 from callboard.models.turn import Turn
 from callboard.models.usage import read_usage
+from callboard.tools.results import failure
 from callboard.tools.schemas import IN_A_TURN
 from callboard.tools.toolset import AgentTool
 
+from ._approvals import Approvals, step_of
 from ._counted import Counted
-from ._frameworks import metering_frameworks
-from ._memory import Memory, keep, memory_key
+from ._memory import Remembered
 from ._rate_limits import retry_delay
-
-if TYPE_CHECKING:
-    from ._meter import Step
-
-Handler = Callable[[Session, Message], object]
-Run = Callable[["FrameworkTurn"], Coroutine[Any, Any, tuple[Any, list[Any]]]]
-
-
-def check_options(function: Callable[..., Any], options: Mapping[str, Any], *taken: str) -> None:
-    """Refuse now what would fail every message. `taken` are those that the adapter replaces."""
-    for name in options:
-        if name in taken:
-            raise BadArgument(
-                f"the handler gives the agent its mail and its history: leave out {name}, "
-                "and choose what it remembers with memory="
-            )
-        if name not in inspect.signature(function).parameters:
-            raise BadArgument(f"{name} is not an option of the handler or {function.__qualname__}")
-
-
-def make_handler(run: Run, memory: Memory, peer_tools: bool) -> Handler:
-    """`run` gives the agent's output and its whole history as JSON."""
-    if memory not in ("job", "session", None):
-        raise BadArgument(f'memory must be "job", "session" or None, not {memory!r}')
-
-    def handle(session: Session, message: Message) -> FinalText | None:
-        key = memory_key(memory, message)
-        turn = FrameworkTurn(
-            session, message, session.state.get(key, {}) if key else {}, peer_tools
-        )
-        try:
-            with turn.meter.entered(), metering_frameworks():
-                result = on_frameworks_loop(
-                    cancelled_by(until_interrupted(operations_of(session)), run(turn))
-                )
-        except Exception as error:  # it may come from the model of a delegate or a guardrail
-            if turn.meter.was_rate_limited and (seconds := retry_delay(error)) is not None:
-                raise RetryLater(seconds) from error
-            raise
-        finally:
-            if turn.why_stopped:  # a framework may have caught it, or wrapped it in its own error
-                raise turn.why_stopped from None
-        if result is None:
-            return None
-        output, history = result
-        if key:
-            history = json.loads(json_text("the agent's history", history, nan_as_null=True))
-            keep(session, key, {"history": history, "path": turn.path, "pins": turn.pins})
-        text = output if isinstance(output, str) else _as_text(output)
-        return turn.final_text(text)
-
-    return handle
-
-
-def _as_text(output: object) -> str:
-    from callboard.models.mending import as_json  # pydantic comes with each adapter's extra
-
-    return json_text("the agent's output", as_json(output), nan_as_null=True)
+from ._shown_mail import as_shown
+from ._speech import Speech
+from ._steps import Steps
 
 
 def _path_of(alias: str, view: BoardView) -> str:
@@ -96,7 +40,7 @@ def _path_of(alias: str, view: BoardView) -> str:
 
 
 def _pins_in(history: list[Any], ids: list[str]) -> set[str]:
-    """Those that it was given, but for any that its agent has trimmed from the history."""
+    """Those that it was given, but for any that have been trimmed from the history."""
     text = json.dumps(history) if ids else ""
     return {id for id in ids if json.dumps(f'"id":"{id}"')[1:-1] in text}
 
@@ -105,7 +49,7 @@ class FrameworkTurn(Turn):
     """Each call of a model or a tool is a step, so a turn that runs again repeats none."""
 
     def __init__(
-        self, session: Session, message: Message, kept: Mapping[str, Any], peer_tools: bool
+        self, session: Session, message: Message, kept: Remembered, peer_tools: bool, stream: bool
     ) -> None:
         from ._meter import Meter  # genai-prices comes with each adapter's extra
 
@@ -116,75 +60,131 @@ class FrameworkTurn(Turn):
             if peer_tools and tool.name in IN_A_TURN
         ]
         self._one_at_a_time = asyncio.Lock()  # a call may change the view of the next
-        start = run_as(session, query(self.session, partial(_path_of, session.alias)))
-        self.path: str = kept.get("path", start)
-        self.history: list[Any] = list(kept.get("history", []))
-        known_pins = _pins_in(self.history, kept.get("pins", []))
-        rules = HOW_TO_ANSWER if peer_tools else WHO_GETS_IT
-        self.prompt = run_as(session, self.opening_prompt([message], known_pins, rules=rules))
+        self.streams = stream
         self.meter = Meter(self)
-        finished = query(self.session, lambda view: view.finished_steps(session.alias, message.id))
-        self._finished = run_as(session, finished).marks
-        self._model_steps = 0
-        self._was_model_last = False  # no tool has been called since its latest response
+        self._steps = Steps(self, self.meter)
+        self.approvals = Approvals(self.session, self._steps, self.meter, "")
+        path = kept.path or run_as(session, query(self.session, partial(_path_of, session.alias)))
+        self._start = self._logged_start() or {"path": path, "agent": kept.agent}
+        self.path: str = self._start["path"]
+        self.agent: str | None = self._start["agent"]
+        self.history = kept.history
+        self._known_pins = _pins_in(self.history, kept.pins)
+        rules = HOW_TO_ANSWER if peer_tools else WHO_GETS_IT
+        opening = self.opening_prompt([as_shown(message)], self._known_pins, rules=rules)
+        self.prompt: str | list[Any] = run_as(session, opening)
+        self._latest_response = ""  # its step, unless a tool has been called since
+        self._was_latest_said = False
+
+    def _logged_start(self) -> dict[str, Any] | None:
+        """Other turns may have moved the memory on since. Its steps only fit where it began."""
+        if not self._steps.has_result("model"):
+            return None
+        first = self.operations.step_result(self._steps.next_use("model"))
+        start: dict[str, Any] | None = run_as(self._public_session, first).get("start")
+        return start
+
+    def replace_prompt(self, prompt: str | list[Any]) -> None:
+        self.prompt, self.pins = prompt, sorted(self._known_pins)
+
+    def remembered(self, history: list[Any]) -> Remembered:
+        return Remembered(history, self.path, self.pins, self.agent)
+
+    def say_if_unsaid(self, output: object) -> None:
+        """For an answer that was held back for a guard, or that a tool gave."""
+        if isinstance(output, str) and not self._was_latest_said:
+            self.operations.say(output)
 
     async def tools(self) -> list[AgentTool]:
         scoped = await on_thread(lambda: self._public_session.scoped_tools(path=self.path))
         return [*self._peer_tools, *scoped]
 
-    async def call_model(self, call: Callable[[], Awaitable[Any]]) -> tuple[Any, list[ModelCall]]:
-        """The response as JSON, from `call` or from the log, and the requests that it took."""
+    async def call_model(
+        self,
+        call: Callable[[Speech], Awaitable[Any]],
+        text_of: Callable[[Any], str],
+        *,
+        is_structured: bool,
+        is_guarded: bool,
+    ) -> tuple[Any, list[ModelCall]]:
+        """The response as JSON, from `call` or from the log, and the requests that it took.
+
+        `is_guarded` says that the framework may yet reject or change the text.
+        """
+        is_own = not inside_once.get()  # and not a delegate's, inside a tool
+        is_heard = is_own and (self.streams or not is_guarded)
+        speech = Speech(
+            self.operations, is_heard=is_heard, is_live=self.streams, is_structured=is_structured
+        )
+        self._latest_response = ""
+        while True:
+            use = self._steps.next_use("model")
+            response, calls = await self._model_step(use, call, speech, text_of)
+            if f"{use}/unusable#1" not in self._steps.finished:
+                break
+        if is_own:
+            self._latest_response = use
+            self._was_latest_said = speech.is_for_readers(text_of(response))
+            self.approvals = Approvals(self.session, self._steps, self.meter, use)
+        return response, calls
+
+    async def _model_step(
+        self,
+        use: str,
+        call: Callable[[Speech], Awaitable[Any]],
+        speech: Speech,
+        text_of: Callable[[Any], str],
+    ) -> tuple[Any, list[ModelCall]]:
         step, is_fresh = self.meter.step(), False
-        self._model_steps += 1
-        self._was_model_last = False
 
         async def made() -> dict[str, Any]:
             nonlocal is_fresh
             is_fresh = True
             try:
-                response = await call()
+                response = await call(speech)
             except Exception as error:
                 if (seconds := retry_delay(error)) is not None:
                     raise RetryLater(seconds) from error
                 raise
+            speech.finish(text_of(response))
             calls = [{"key": key, **each.as_json()} for key, each in step.calls.items()]
-            return {"response": response, "calls": calls}
+            return {"response": response, "calls": calls, "start": self._start}
 
-        logged = await to_its_end(self._once("model", made, step))
+        logged = await to_its_end(self._steps.run("model", made, step))
         response, calls = _read_step(logged)
         if not is_fresh:
             # A rerun, or a log of format 2, may lack the charge. This board's own step never does,
             # and its key may be forgotten by now.
-            if not ("calls" in logged and f"model#{self._model_steps}" in self._finished):
+            if not ("calls" in logged and use in self._steps.finished):
                 for key, each in calls.items():
                     await in_task(self.meter.charge(each, key))
-            if f"{self._unusable()}#1" in self._finished:
-                return await self.call_model(call)
-            waiting = before_repeating(self.session, response)
-            await in_task(self.meter.stopping(waiting))
-        self._was_model_last = True
+            if f"{use}/unusable#1" not in self._steps.finished:
+                await in_task(self.meter.stopping(before_repeating(self.session, response)))
         return response, [each.call for each in calls.values()]
 
     async def discard_response(self) -> None:
         """The framework failed over the latest response, so a retry is to ask the model again."""
-        if self._was_model_last:
-            await self._once(self._unusable(), lambda: asyncio.sleep(0), self.meter.step())
-
-    def _unusable(self) -> str:
-        """The name of the step that marks it so. It is inside the response's, and goes with it."""
-        return f"model#{self._model_steps}/unusable"
+        if self._latest_response:  # the mark is inside the response's step, and goes with it
+            await self._steps.mark(f"{self._latest_response}/unusable")
 
     async def call_own_tool(
-        self, id: str, call: Callable[[], Awaitable[Any]], *, on_a_thread: bool
+        self,
+        request: ToolRequest,
+        call: Callable[[], Awaitable[Any]],
+        refused: Callable[[str], Any],
+        *,
+        on_a_thread: bool,
     ) -> Any:
-        """Run one of the agent's own tools. `call` gives JSON.
+        """Run one of the agent's own tools. `call` gives JSON, and so does `refused`, from words.
 
         Nothing can stop one that is `on_a_thread`, so its step outlasts a turn that is cut short.
         """
-        self.sends.note_call()
-        self._was_model_last = False
-        step = self._once(f"tool {id[-64:]}", call, self.meter.step())
-        return await (to_its_end(step) if on_a_thread else step)
+
+        async def announced() -> Any:
+            self.session.note_tool(request.tool, request.arguments)
+            return await call()
+
+        return await self._call_tool(request, announced, refused, outlasts=on_a_thread)
 
     async def call_board_tool(self, id: str, tool: AgentTool, arguments: Mapping[str, Any]) -> str:
         def call() -> Any:
@@ -192,23 +192,39 @@ class FrameworkTurn(Turn):
                 return tool(**arguments)
             return self.run_scoped_tool(tool.name, arguments, self.path)
 
+        request, refused = ToolRequest(tool.name, arguments, id), partial(failure, "refused")
         async with self._one_at_a_time:
-            result = await self.call_own_tool(id, lambda: on_thread(call), on_a_thread=True)
+            result = await self._call_tool(request, lambda: on_thread(call), refused, outlasts=True)
             self.path = result.get("path", self.path)
         self.sends.note_result(arguments, result)
         return json.dumps(result, ensure_ascii=False)
 
-    async def _once(self, name: str, call: Callable[[], Awaitable[Any]], step: "Step") -> Any:
-        async def whole() -> Any:
-            with step.entered():
-                result = await call()
-            # A framework may turn a delegate's stop into text, which is no result to log.
-            if step.was_stopped and self.why_stopped:
-                raise self.why_stopped
-            return result
+    async def _call_tool(
+        self,
+        request: ToolRequest,
+        call: Callable[[], Awaitable[Any]],
+        refused: Callable[[str], Any],
+        *,
+        outlasts: bool,
+    ) -> Any:
+        self.sends.note_call()
+        self._latest_response, self._was_latest_said = "", False
+        approvals = self.approvals
 
-        once = self.session.once_in_order(name, lambda: whole())
-        return await in_task(self.meter.stopping(once))
+        async def step() -> Any:
+            try:
+                return await self._steps.run(step_of(request.id), call)
+            except (Halted, RetryLater):
+                raise
+            except Exception:
+                await approvals.note_failure(request.id)
+                raise
+
+        async with self._steps.beside_other_tools():
+            if refusal := await approvals.refusal_of(request):
+                return refused(refusal)
+            outlasts |= approvals.was_given(request.id)  # or one yes could start it twice
+            return await (to_its_end(step()) if outlasts else step())
 
 
 def _read_step(logged: Mapping[str, Any]) -> tuple[Any, dict[str, Counted]]:

@@ -1,26 +1,41 @@
 """Puts a pydantic-ai agent on the board."""
 
-from functools import partial
 from typing import Any
 
 from callboard.core.base.extras import needs_extra
 
+from ._handler import Handler, Prepare, make_handler
 from ._memory import Memory
-from ._turn import Handler, make_handler
 
 __all__ = ["handler"]
 
 
 def handler(
-    agent: Any, *, memory: Memory = "job", peer_tools: bool = True, **options: Any
+    agent: Any,
+    *,
+    memory: Memory = "job",
+    keep_turns: int | None = 50,
+    peer_tools: bool = True,
+    prepare: Prepare | None = None,
+    stream: bool = False,
+    **options: Any,
 ) -> Handler:
     """A handler for `join(on_message=...)` that runs the agent on each message.
 
-    `options` are those of `Agent.run`, such as `deps`.
+    `options` are those of `Agent.run`, such as `deps`. `prepare(message)` gives more of them
+    for one message, and may give its `prompt`.
     """
     with needs_extra("pydantic-ai"):
-        from ._pydantic_ai import check, run
+        from ._pydantic_ai import framework_of
         from ._pydantic_ai_meter import hook_models
-    check(agent, options)
+    framework = framework_of(agent)
     hook_models()
-    return make_handler(partial(run, agent, options), memory, peer_tools)
+    return make_handler(
+        framework,
+        options,
+        memory=memory,
+        keep_turns=keep_turns,
+        peer_tools=peer_tools,
+        prepare=prepare,
+        stream=stream,
+    )

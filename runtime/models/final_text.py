@@ -1,7 +1,11 @@
 """What a model is told of its final text, and what its sends do to that."""
 
+import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+
+from attrs import evolve
 
 from callboard.actors.messages import OPERATOR, Message, Mode
 from callboard.tools.peer_inbox import shown_message
@@ -19,10 +23,21 @@ HOW_TO_ANSWER = (
 def shown_mail(mail: Iterable[Message], reaches: Mapping[str, list[str]]) -> list[dict[str, Any]]:
     """Each message after its notes. `reaches` is by id."""
     return [
-        shown_message(each, **({"final_text_reaches": reaches[each.id]} if each is message else {}))
+        shown_message(
+            _said_once(each),
+            **({"final_text_reaches": reaches[each.id]} if each is message else {}),
+        )
         for message in mail
         for each in (*message.notes, message)
     ]
+
+
+def _said_once(message: Message) -> Message:
+    """A structured output is both its answer's body and its data."""
+    with suppress(ValueError, RecursionError):
+        if message.data is not None and json.loads(message.body) == message.data:
+            return evolve(message, data=None)
+    return message
 
 
 class Sends:

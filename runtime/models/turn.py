@@ -97,5 +97,5 @@ class Turn:
         """A tool of the catalog's view at `path`. It blocks too."""
         return run_as(self._public_session, call_scoped(self.session, name, arguments, path))
 
-    def final_text(self, text: str) -> FinalText:
-        return FinalText(text, self.sends.wrote_to)
+    def final_text(self, text: str, data: Any = None) -> FinalText:
+        return FinalText(text, self.sends.wrote_to, data)

@@ -2,9 +2,12 @@
 
 `handler(model, delegate, guard)` gives an agent on `model`. Its tool `research` runs an agent on
 `delegate`, which has the tool `look`. A model `guard` is asked before the agent's own.
+
+`service(tools, approved)` gives an agent on `MODEL`, with the framework's own flag on `approved`.
 """
 
 import asyncio
+import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +29,7 @@ async def look() -> str:
     return "seen"
 
 
+MODEL, SYSTEM_PROMPT = "gpt-4o", "You work for the shop."
 POOL = ThreadPoolExecutor(1)  # its one thread serves every job
 ELSEWHERE = ("blocking", "pool", "thread")
 
@@ -68,7 +72,7 @@ class PydanticAi(_Framework):
         kind = OpenAIChatModel if self.api == "chat" else OpenAIResponsesModel
         return kind(name, provider=OpenAIProvider(openai_client=self.openai_client()))
 
-    def handler(self, model, delegate=None, guard=None, structured=False):
+    def handler(self, model, delegate=None, guard=None, structured=False, **options):
         from pydantic_ai import Agent, NativeOutput, RunContext
 
         agent = Agent(self.model(model), output_type=NativeOutput(Verdict) if structured else str)
@@ -93,7 +97,23 @@ class PydanticAi(_Framework):
             agent.tool(research)
         if guard:
             agent.instructions(guarded)
-        return pydantic_ai.handler(agent)
+        return pydantic_ai.handler(agent, **options)
+
+    def service(self, tools=(), approved=(), output=None, **options):
+        from pydantic_ai import Agent, NativeOutput, Tool
+
+        agent = Agent(
+            self.model(MODEL),
+            system_prompt=SYSTEM_PROMPT,
+            tools=[*tools, *(Tool(each, requires_approval=True) for each in approved)],
+            output_type=NativeOutput(output) if output else str,
+        )
+        return pydantic_ai.handler(agent, **options)
+
+    def image(self, png):
+        from pydantic_ai import BinaryContent
+
+        return BinaryContent(base64.b64decode(png), media_type="image/png")
 
 
 class OpenAiAgents(_Framework):
@@ -105,7 +125,7 @@ class OpenAiAgents(_Framework):
         kind = OpenAIChatCompletionsModel if self.api == "chat" else OpenAIResponsesModel
         return kind(name, self.openai_client())
 
-    def handler(self, model, delegate=None, guard=None, structured=False):
+    def handler(self, model, delegate=None, guard=None, structured=False, **options):
         from agents import Agent, GuardrailFunctionOutput, InputGuardrail, Runner, function_tool
 
         agent = Agent("a", model=self.model(model), output_type=Verdict if structured else None)
@@ -124,7 +144,25 @@ class OpenAiAgents(_Framework):
             agent.tools.append(function_tool(research) if self.style in ELSEWHERE else tool)
         if guard:
             agent.input_guardrails.append(InputGuardrail(guarded, run_in_parallel=False))
-        return openai_agents.handler(agent)
+        return openai_agents.handler(agent, **options)
+
+    def agent(self, name, tools=(), approved=(), **options):
+        from agents import Agent, function_tool
+
+        tools = [
+            *map(function_tool, tools),
+            *(function_tool(t, needs_approval=True) for t in approved),
+        ]
+        options = {"instructions": SYSTEM_PROMPT} | options
+        return Agent(name, model=self.model(MODEL), tools=tools, **options)
+
+    def service(self, tools=(), approved=(), output=None, **options):
+        return openai_agents.handler(
+            self.agent("a", tools, approved, output_type=output), **options
+        )
+
+    def image(self, png):
+        return {"type": "input_image", "image_url": f"data:image/png;base64,{png}"}
 
 
 class LangChain(_Framework):
@@ -137,11 +175,11 @@ class LangChain(_Framework):
             model=name,
             use_responses_api=self.api == "responses",
             http_async_client=self.provider.http_client(),
-            streaming=self.style == "streamed",
+            **({"streaming": True} if self.style == "streamed" else {}),
             **self.client,
         )
 
-    def handler(self, model, delegate=None, guard=None, structured=False):
+    def handler(self, model, delegate=None, guard=None, structured=False, **options):
         from langchain.agents import create_agent
         from langchain.agents.middleware import before_agent
         from langchain.agents.structured_output import ProviderStrategy
@@ -172,7 +210,25 @@ class LangChain(_Framework):
             tools=[research] if delegate else [],
             middleware=[guarded] if guard else [],
             response_format=ProviderStrategy(Verdict) if structured else None,
+            **options,
         )
+
+    def service(self, tools=(), approved=(), output=None, mode="batched", middleware=(), **options):
+        from langchain.agents.middleware import HumanInTheLoopMiddleware
+        from langchain.agents.structured_output import ProviderStrategy
+
+        asking = HumanInTheLoopMiddleware({t.__name__: True for t in approved}, interrupt_mode=mode)
+        return langchain.handler(
+            self.model(MODEL),
+            system_prompt=SYSTEM_PROMPT,
+            tools=[*tools, *approved],
+            middleware=[asking, *middleware],
+            response_format=output and ProviderStrategy(output),
+            **options,
+        )
+
+    def image(self, png):
+        return {"type": "image", "base64": png, "mime_type": "image/png"}
 
 
 FRAMEWORKS = [PydanticAi, OpenAiAgents, LangChain]

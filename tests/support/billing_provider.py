@@ -4,6 +4,7 @@ It speaks OpenAI's Chat Completions, Responses and embeddings APIs, and Anthropi
 """
 
 import json
+import re
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -49,10 +50,14 @@ class Searched:
 
 
 class Held:
-    """It is billed as it arrives, and answered once released. A stream begins before that."""
+    """It is billed as it arrives, and answered once released. A stream begins before that.
 
-    def __init__(self, answer):
+    A stream goes as far as the word `after`, if there is one. With `breaks`, it never goes on.
+    """
+
+    def __init__(self, answer, after=None, breaks=False):
         self.answer, self.arrived, self.released = answer, threading.Event(), threading.Event()
+        self.after, self.breaks = after, breaks
 
     def wait(self):
         self.arrived.set()
@@ -60,7 +65,10 @@ class Held:
 
 
 class BillingProvider:
-    """`scripts` has each model's answers in order: a text, `Call`, `Fail` or one of the above."""
+    """`scripts` has each model's answers in order: a text, `Call`, `Fail` or one of the above.
+
+    On Chat Completions, a list of `Call`s is one response.
+    """
 
     def __init__(self, scripts, provider="openai", tier=None):
         self.scripts = {model: iter(answers) for model, answers in scripts.items()}
@@ -163,18 +171,24 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         with suppress(ConnectionError):
             if held and streams:
-                start = _start_of_stream(answer, text)
+                start = _start_of_stream(answer, text, held.after)
                 self.wfile.write(start.encode())
                 held.wait()
-                text = text.removeprefix(start)
+                text = "" if held.breaks else text.removeprefix(start)
             self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass
 
 
-def _start_of_stream(answer, text):
+def _words(text):
+    return re.findall(r"\S+|\s+", text or "")
+
+
+def _start_of_stream(answer, text, after):
     """Only Anthropic's has any usage before its end."""
+    if after:
+        return text[: text.index("\n\n", text.index(json.dumps(after))) + 2]
     return text[: text.index("event: content_block_stop")] if "content" in answer else ""
 
 
@@ -182,22 +196,44 @@ def _as_stream(answer):
     if "choices" in answer:
         (choice,) = answer["choices"]
         chunk = answer | {"object": "chat.completion.chunk"}
-        events = [chunk | {"choices": [choice | {"delta": choice["message"]}]}]
+        message = choice["message"]
+        calls = [each | {"index": n} for n, each in enumerate(message.get("tool_calls", ()))]
+        deltas = [{"role": "assistant", "content": word} for word in _words(message["content"])]
+        events = [chunk | {"usage": None, "choices": [{"index": 0, "delta": d}]} for d in deltas]
+        last = message | {"content": None, "tool_calls": calls or None}
+        events.append(chunk | {"choices": [choice | {"delta": last}]})
     elif "output" in answer:
         begun = answer | {"status": "in_progress", "output": [], "usage": None}
         events = [{"type": "response.created", "response": begun}]
         for index, item in enumerate(answer["output"]):
+            empty = item | ({"content": []} if "content" in item else {})
+            events.append(
+                {"type": "response.output_item.added", "output_index": index, "item": empty}
+            )
             for part in item.get("content", ()):
                 where = {"item_id": item["id"], "output_index": index, "content_index": 0}
-                text = {"delta": part.get("text", ""), "logprobs": []}
-                events.append({"type": "response.output_text.delta", **where, **text})
+                for word in _words(part.get("text")):
+                    text = {"delta": word, "logprobs": []}
+                    events.append({"type": "response.output_text.delta", **where, **text})
         events.append({"type": f"response.{answer['status']}", "response": answer})
     else:
         # As at Anthropic, only the start has the speed, and the lengths of the cache writes.
         totals = {k: v for k, v in answer["usage"].items() if k not in ("speed", "cache_creation")}
         events = [
             {"type": "message_start", "message": answer | {"content": []}},
-            {"type": "content_block_start", "index": 0, "content_block": answer["content"][0]},
+            {
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "text", "text": ""},
+            },
+            *(
+                {
+                    "type": "content_block_delta",
+                    "index": 0,
+                    "delta": {"type": "text_delta", "text": w},
+                }
+                for w in _words(answer["content"][0]["text"])
+            ),
             {"type": "content_block_stop", "index": 0},
             {
                 "type": "message_delta",
@@ -212,9 +248,15 @@ def _as_stream(answer):
 def _completion(answer, used, tier, number):
     message, reason = {"role": "assistant", "content": None}, "stop"
     match answer:
-        case Call():
-            function = {"name": answer.tool, "arguments": json.dumps(answer.arguments)}
-            message["tool_calls"] = [{"id": f"c{number}", "type": "function", "function": function}]
+        case Call() | list():
+            message["tool_calls"] = [
+                {
+                    "id": f"c{number}" + "+" * n,
+                    "type": "function",
+                    "function": {"name": call.tool, "arguments": json.dumps(call.arguments)},
+                }
+                for n, call in enumerate(answer if isinstance(answer, list) else [answer])
+            ]
             reason = "tool_calls"
         case CutOff():
             reason = "length"

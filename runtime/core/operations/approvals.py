@@ -69,7 +69,7 @@ def _ask_as_step(
 ) -> Operation[str | _Open | None]:
     engine, alias = session.engine, session.alias
     with engine.lock:
-        use = call.next_use(f"{_digest(request.tool, request.arguments, request.id)}/approval")
+        use = call.next_use(f"{digest(request.tool, request.arguments, request.id)}/approval")
         is_answered = use and engine.view.step_result(alias, call.id, use)
     if use is None:
         raise BadArgument(f"one message may have {MOST_STEPS} steps: split the work")
@@ -157,7 +157,7 @@ def _unanswered(failed: AskFailed) -> str:
     return f"The operator could not be asked, so it is not approved: {failed}"
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     text = json.dumps(jsonable(parts), sort_keys=True)
     return blake2b(text.encode(), digest_size=8).hexdigest()
 
@@ -195,7 +195,7 @@ def run_approved(
         except Exception as error:
             return failure(error)
 
-    name = f"{_digest(request.arguments, request.id)}/{request.tool}"
+    name = f"{digest(request.arguments, request.id)}/{request.tool}"
     function = awaited if is_async else plainly
     kept = yield from once(session.live, session.alias, call, name, function, by_order=True)
     if "error" in kept:

@@ -10,16 +10,19 @@ from uuid import uuid4
 from attrs import evolve
 
 from callboard.actors import commands as cmd
-from callboard.actors.errors import RetryLater
-from callboard.actors.messages import Message, Mode
+from callboard.actors.errors import Halted, RetryLater
+from callboard.actors.jobs import Piece
+from callboard.actors.messages import Message, Mode, conversation_id
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.timers import NEVER
 
+from .feeds import TEXT
 from .interruption import is_interrupted
 from .live_session import Wait, handling_in, inside_once
 from .once import recorded
 from .session import SessionOperations
+from .session_state import StateTransaction
 
 _T = TypeVar("_T")
 _LATE_RESULT = "late tool"
@@ -45,6 +48,34 @@ class TurnOperations:
     def wait_for_approvals_in_place(self) -> None:
         """For a model that goes on with its own conversation, and would not make the call again."""
         self._call.waits_in_place = True
+
+    def halt_for_approval(self) -> Halted | None:
+        """What its handler is to raise, if it has asked for one that has no answer."""
+        return self._call.halt_for_approval() if self._call.approvals else None
+
+    def finished_steps(self) -> frozenset[str]:
+        with self._engine.lock:
+            return frozenset(self._engine.view.finished_steps(self._alias, self._call.id).marks)
+
+    def step_result(self, use: str) -> Operation[Any]:
+        return recorded(self._session.live, self._alias, self._call.id, use)
+
+    def pass_over_step(self, name: str) -> None:
+        """Count a use of this name, and make no step."""
+        with self._engine.lock:
+            self._call.next_use(name)
+
+    def say(self, text: str) -> None:
+        """As `emit`, but once the turn is over it does nothing."""
+        with self._engine.lock:
+            if text and self._session.live.handlers.may_record(self._call):
+                self._session.live.feeds.say(self._call, Piece(TEXT, validation.mended(text)))
+
+    def take_back(self) -> None:
+        """What the caller's step has said so far does not hold."""
+        step = inside_once.get().removesuffix("/")
+        with self._engine.lock:
+            self._session.live.feeds.note_failed_step(self._call, step)
 
     def is_wanted(self) -> bool:
         """False once it has timed out, or another join has taken its place."""
@@ -224,6 +255,17 @@ def store_now(session: SessionOperations, key: str, value: Any) -> Operation[Non
         change = engine.view.state_change(session.alias, key, json.dumps(value), None)
         engine.execute(cmd.ChangeState(session.alias, (change,)))
     yield from engine.committed()
+
+
+def account_state(session: SessionOperations) -> StateTransaction:
+    """As `session.conversation`, for a handler whose message has an account and no conversation."""
+    call = session.calling_handler()
+    assert call
+    assert call.message
+    if call.conversation is None:
+        name = conversation_id(call.message.account, None)
+        call.conversation = StateTransaction(session.engine, session.alias, name)
+    return call.conversation
 
 
 def discard_job(session: SessionOperations, id: str) -> Operation[bool]:

@@ -24,6 +24,10 @@ def failed(job):
     return job
 
 
+def memories(session):
+    return {key.partition("#")[0] for key in session.state}
+
+
 class Refund:
     """A tool that stays inside its call until `finish` is set."""
 
@@ -75,8 +79,8 @@ def test_a_job_whose_memory_had_to_go_is_refused_a_retry(board, handler, monkeyp
     session = board.join("a", on_message=handler(script))
     board.join("coder", on_message=lambda *_: "built")
     job = failed(board.operator.start("a", "one"))
-    failed(board.operator.start("a", "too large for any room"))
-    assert list(session.state) == [f"callboard.memory.job.{job.id}"]
+    board.operator.start("a", "too large for any room").result(PATIENCE)
+    assert memories(session) == {f"callboard.memory.job.{job.id}"}
     board.operator.start("a", "two").result(PATIENCE)
     with pytest.raises(AskFailed) as refused:
         job.retry()
@@ -89,7 +93,7 @@ def test_a_jobs_memory_goes_once_it_can_no_longer_be_retried(make_board):
     board.join("coder", on_message=lambda *_: "built")
     failed(board.operator.start("a", "one")), failed(board.operator.start("a", "two"))
     (last := board.operator.start("a", "three")).result(PATIENCE)
-    assert list(session.state) == [f"callboard.memory.job.{last.id}"]
+    assert memories(session) == {f"callboard.memory.job.{last.id}"}
 
 
 @each_framework

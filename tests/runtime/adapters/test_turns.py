@@ -1,4 +1,4 @@
-"""A turn beside other turns, on the caller's loop, cut short, and at the limits of its memory."""
+"""A turn beside other turns, on the caller's loop, and with bad options."""
 
 import asyncio
 import subprocess
@@ -9,8 +9,7 @@ import pytest
 from hosting import PATIENCE
 from scripted_models import HANDLERS, INPUT, OUTPUT, Script
 
-from callboard import AsyncRuntime, BadArgument, JobFailed, Views
-from callboard.actors.session import store
+from callboard import AsyncRuntime, BadArgument, Views
 
 each_framework = pytest.mark.parametrize("handler", HANDLERS)
 
@@ -72,19 +71,6 @@ def test_with_no_memory_a_turn_sees_only_its_mail(board, lead, handler):
     lead.ask("a", "plums", timeout=PATIENCE)
     assert [word in script.seen[1][0] for word in ("pears", "plums")] == [False, True]
     assert dict(session.state) == {}
-
-
-def test_full_memory_is_an_error_that_says_what_to_do(board, lead, monkeypatch, caplog):
-    monkeypatch.setattr(store, "MOST_BYTES", 10_000)
-    script = Script("x" * 6000, "y" * 6000, "z" * 6000)
-    session = board.join("a", on_message=HANDLERS[0](script, memory="session"))
-    lead.start("a", "one").result(PATIENCE)
-    with pytest.raises(JobFailed, match=r'memory is full.*memory="job"'):
-        lead.start("a", "two").result(PATIENCE)
-    session.close()
-    board.join("a", on_message=HANDLERS[0](script, memory="job"))
-    assert lead.start("a", "three").result(PATIENCE).body == "z" * 6000
-    assert "memory_forgotten" in caplog.text
 
 
 @each_framework
