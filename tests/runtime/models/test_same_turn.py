@@ -14,6 +14,7 @@ from repositories import make_repository
 from callboard import JobFailed
 from callboard.agents.driver import TurnFailed
 from callboard.models.final_text import HOW_TO_ANSWER
+from callboard.models.prompts import _CUT_SHORT
 
 
 def converse(board, model):
@@ -72,9 +73,13 @@ def real_program(team, run):
 
 
 def comparable(prompts):
-    """A run agent has the rules in its instructions, and starts with a roster. Ids differ."""
+    """A run agent has the rules in its instructions, and starts with a roster. Ids differ.
+
+    Only its model is told of a redelivery: an adapter's is given its earlier steps again.
+    """
     ids = {}
     text = re.sub(r'"m\d+"', lambda id: str(ids.setdefault(id[0], len(ids))), json.dumps(prompts))
+    text = text.replace(_CUT_SHORT, "").replace('"redelivered": true, ', "")
     return [
         each | {"note": each.get("note", "").replace(HOW_TO_ANSWER, "").split(), "board": None}
         for each in json.loads(text)
