@@ -28,6 +28,7 @@ INTEGRATION_PATHS = [
         "runtime/tools/test_strict_modes.py",
         "test_examples.py",
         "test_pydantic_example.py",
+        "test_review_example.py",
         "test_service_example.py",
     )
 ]

@@ -1,154 +1,109 @@
-"""A FastAPI service: a lead drafts a text, three reviewers comment, and a person approves it.
+"""A support service for many tenants, with a chat page at http://localhost:8000.
 
-The log, `service.db`, is its only store. Kill it and start it again, and every job goes on from
-where it was. The model is a stand-in, so this needs no key: call a real one in `call_model`.
-Nobody has to sign in, so keep it on loopback.
+Each tenant has a daily budget, and each customer a conversation. Answers are streamed, a refund
+waits for approval, and a nightly job gives a typed digest. The log is its only store: kill it and
+start it again, and all goes on. Nobody has to sign in, so keep it on loopback.
 
-    pip install fastapi uvicorn
+    pip install '.[pydantic-ai]' fastapi uvicorn
     uvicorn service:app --app-dir scripts/examples
 
-With its log in PostgreSQL, it can have several workers, and be deployed with no downtime:
+The model is a stand-in that needs no key. For a real one, and for several workers, set these:
 
-    SERVICE_LOG=postgresql://app@db/app uvicorn service:app --app-dir scripts/examples --workers 3
-
-Either way:
-
-    curl localhost:8000/jobs --json '{"task": "announce version 2", "budget": 0.5}'
-    curl localhost:8000/jobs/ID
-    curl -X POST localhost:8000/jobs/ID/approve
-    curl -X POST localhost:8000/jobs/ID/cancel
+    SERVICE_MODEL=anthropic:claude-sonnet-4-5 SERVICE_LOG=postgresql://app@db/app
 """
 
-import asyncio
+import json
 import os
-from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from pathlib import Path
 
-from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse
+from attrs import asdict
+from fastapi import FastAPI, Request
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from pydantic import BaseModel
+from pydantic_ai import Agent
+from stand_in import PRICES, stand_in
 
-from callboard import (
-    AskFailed,
-    AsyncRuntime,
-    AsyncSession,
-    BadArgument,
-    JobFailed,
-    Message,
-    NotFound,
-    RetryLater,
-)
-
-REVIEWERS = ["facts", "legal", "style"]
-REVIEW_SECONDS = 60
-board: AsyncRuntime
+from callboard import AsyncRuntime, CallboardError, Message, NotFound, Views
+from callboard.adapters.pydantic_ai import handler
 
 
-class RateLimitError(Exception):
-    """What your model's client raises for HTTP 429."""
+class Said(BaseModel):
+    text: str
+    key: str | None = None  # a request that is sent again with the same key gets the same job
 
 
-async def call_model(agent: str, prompt: str) -> tuple[str, float]:
-    """The model's text, and what it cost."""
-    await asyncio.sleep(1)
-    return f"{agent}({prompt})", 0.01
+class Digest(BaseModel):
+    busiest_tenant: str
+    summary: str
 
 
-async def think(session: AsyncSession, prompt: str) -> str:
-    async def call() -> str:
-        await session.check()  # stop here if the job is cancelled or its budget is spent
-        try:
-            text, cost = await call_model(session.alias, prompt)
-        except RateLimitError:
-            raise RetryLater(30) from None
-        await session.charge(cost=cost)
-        return text
-
-    # After a crash or RetryLater the handler runs again, and `once` gives the logged text.
-    return await session.once("model", call)
+MODEL = os.environ.get("SERVICE_MODEL") or stand_in()
+support = Agent(MODEL, instructions="Help the customer with their order. Be brief.")
+clerk = Agent(MODEL, instructions="Sum up what the tenants have spent.", output_type=Digest)
 
 
-async def lead(session: AsyncSession, message: Message) -> str:
-    draft = await think(session, f"Draft: {message.body}")
-    reviews = await session.ask_all(REVIEWERS, draft, timeout=REVIEW_SECONDS)
-    comments = "; ".join(sorted(reply.body for reply in reviews.replies.values()))
-    text = await think(session, f"Revise: {draft} Comments: {comments}")
-    await session.ask("operator", text, timeout=None)
-    return text
+# All of the callboard code is from here to the app's page.
+DAILY = {"budget": {"cost": 5, "per_seconds": 86_400}}
+NIGHTLY = {"cron": "0 3 * * *", "timezone": "Europe/Oslo", "to": "clerk", "body": "digest"}
+CONFIG = {"accounts": {"*": DAILY}, "schedules": {"nightly": NIGHTLY}, "prices": PRICES}
 
 
-async def reviewer(session: AsyncSession, message: Message) -> str:
-    return await think(session, f"Review: {message.body}")
+def refund(order: str, dollars: float, message: Message) -> str:
+    """Pay an order back."""
+    return f"{message.account} has refunded ${dollars:.2f} for {order}."  # your payment call
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    global board
-    async with AsyncRuntime(log=os.environ.get("SERVICE_LOG", "service.db")) as board:
-        for alias in REVIEWERS:
-            await board.join(alias, on_message=reviewer, concurrency=16)
-        # A job that awaits approval takes one of the lead's places.
-        await board.join("lead", on_message=lead, concurrency=1000)
-        yield
+async def lifespan(app: FastAPI):
+    async def spending(message: Message):
+        accounts = (await board.usage()).accounts
+        return {"prompt": json.dumps({name: counts.cost for name, counts in accounts.items()})}
+
+    (views := Views()).add(refund, approve=True)
+    async with AsyncRuntime(CONFIG, log=os.environ.get("SERVICE_LOG", "service.db")) as board:
+        await board.mount(views)
+        await board.join("support", on_message=handler(support, stream=True), concurrency=16)
+        await board.join("clerk", on_message=handler(clerk, prepare=spending))
+        yield {"board": board}
 
 
 app = FastAPI(lifespan=lifespan)
 
 
-class NewJob(BaseModel):
-    task: str
-    budget: float = 1
-    key: str | None = None  # a request that is sent again with the same key gets the same job
-
-
-@app.post("/jobs")
-async def start(new: NewJob) -> dict[str, Any]:
-    job = await board.operator.start("lead", new.task, key=new.key, budget={"cost": new.budget})
-    return await status(job.id)
+@app.post("/chats/{tenant}/{customer}")
+async def say(tenant: str, customer: str, said: Said, request: Request):
+    names = {"account": tenant, "conversation": customer, "key": said.key}
+    return (await request.state.board.operator.start("support", said.text, **names)).id
 
 
 @app.get("/jobs/{id}")
-async def status(id: str) -> dict[str, Any]:
-    job = await board.job(id)
-    now, question = await job.status(), await open_question(id)
-    try:
-        result = (await job.result(timeout=0)).body
-    except (TimeoutError, JobFailed):
-        result = None
-    return {
-        "id": id,
-        "state": now.state,
-        "reason": now.reason,
-        "cost": now.usage.cost,
-        "waiting_on": now.waiting_on,
-        "to_approve": question.body if question else None,
-        "result": result,
-    }
+async def follow(id: str, request: Request):
+    async def lines(job):
+        async for update in job.stream():
+            yield json.dumps(asdict(update)) + "\n"
+        yield json.dumps({"kind": "end", "text": (await job.status()).detail}) + "\n"
+
+    return StreamingResponse(lines(await request.state.board.job(id)), media_type="text/plain")
 
 
-@app.post("/jobs/{id}/approve")
-async def approve(id: str) -> dict[str, Any]:
-    if (question := await open_question(id)) is None:
-        raise HTTPException(409, f"the job {id} is not waiting for approval")
-    await board.operator.send("lead", "approved", reply_to=question)
-    return await status(id)
+@app.post("/approvals/{id}")
+async def approve(id: str, said: Said, request: Request):
+    return (await request.state.board.operator.send("support", said.text, reply_to=id)).answered
 
 
-@app.post("/jobs/{id}/cancel")
-async def cancel(id: str) -> dict[str, Any]:
-    job = await board.job(id)
-    await job.cancel()
-    return await status(id)
+@app.get("/digests")
+async def digests(request: Request):
+    board = request.state.board
+    ids = [job.id for job in await board.jobs("done") if job.account is None]
+    return [(await (await board.job(id)).result()).data for id in ids]
 
 
-async def open_question(id: str) -> Message | None:
-    inbox = await board.operator.inbox()
-    return next((each for each in inbox if each.job == id and each.sender == "lead"), None)
+@app.get("/")
+async def page():
+    return FileResponse(Path(__file__).with_name("chat.html"))
 
 
-@app.exception_handler(NotFound)
-@app.exception_handler(BadArgument)
-@app.exception_handler(AskFailed)
-async def refuse(request: Request, error: Exception) -> JSONResponse:
+@app.exception_handler(CallboardError)
+async def refuse(request: Request, error: Exception):
     return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 400)

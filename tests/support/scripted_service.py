@@ -1,45 +1,35 @@
-"""Runs scripts/examples/service.py with a model and a clock that a test controls.
+"""Runs scripts/examples/service.py with a clock and a pace that a test controls.
 
-    python scripted_service.py LISTENING_SOCKET_FD SECONDS_SO_FAR
+    python scripted_service.py LISTENING_SOCKET_FD
 
-Each model call is written to `calls.jsonl` when it starts, and again when it ends.
+While the file `hold-WORD` exists, the model waits before that word. Refunds go to `refunds.txt`.
 """
 
 import asyncio
-import json
+import functools
 import socket
 import sys
-from functools import partial
 from pathlib import Path
 
 import service
+import stand_in
 import uvicorn
 
 from callboard.core.base.clock import ManualClock
 
-clock = ManualClock()
-clock.advance(float(sys.argv[2]))
+clock, real_refund = ManualClock(), service.refund
 
 
-def note(event, agent, prompt):
-    with open("calls.jsonl", "a", encoding="utf-8") as calls:
-        print(json.dumps([event, agent, prompt]), file=calls)
-
-
-def is_set(fault, agent, prompt):
-    """A file named `hang-legal-apples` makes that agent's calls about apples hang."""
-    return any(path.name.split("-")[2] in prompt for path in Path().glob(f"{fault}-{agent}-*"))
-
-
-async def call_model(agent, prompt):
-    note("started", agent, prompt)
-    if is_set("limit", agent, prompt):
-        note("limited", agent, prompt)
-        raise service.RateLimitError
-    while is_set("hang", agent, prompt):
+async def pause(word):
+    while Path(f"hold-{word}").exists():
         await asyncio.sleep(0.01)
-    note("finished", agent, prompt)
-    return f"{agent}({prompt})", 0.01
+
+
+@functools.wraps(real_refund)
+def refund(**arguments):
+    with open("refunds.txt", "a", encoding="utf-8") as refunds:
+        print(text := real_refund(**arguments), file=refunds)
+    return text
 
 
 @service.app.post("/clock")
@@ -47,7 +37,8 @@ async def advance(seconds: float):
     clock.advance(seconds)
 
 
-service.call_model = call_model
-service.AsyncRuntime = partial(service.AsyncRuntime, clock=clock)
+stand_in.pause, service.refund = pause, refund
+service.CONFIG["accounts"]["poor"] = {"budget": {"cost": 0.0001, "per_seconds": 86_400}}
+service.AsyncRuntime = functools.partial(service.AsyncRuntime, clock=clock)
 server = uvicorn.Server(uvicorn.Config(service.app, log_level="warning"))
 server.run([socket.socket(fileno=int(sys.argv[1]))])

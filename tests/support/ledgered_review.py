@@ -1,13 +1,13 @@
-"""scripts/examples/service.py for uvicorn to load, with a quick model that keeps a ledger."""
+"""scripts/examples/review.py for uvicorn to load, with a quick model that keeps a ledger."""
 
 import asyncio
 import os
 
-import service
+import review
 from faults.ledger import Ledger
 
 ledger = Ledger("ledger.jsonl", os.getpid())
-app = service.app
+app = review.app
 
 
 async def call_model(agent, prompt):
@@ -19,8 +19,8 @@ async def call_model(agent, prompt):
 @app.middleware("http")
 async def name_the_worker(request, respond):
     response = await respond(request)
-    response.headers["Worker"] = f"{os.getpid()} {service.board.active}"
+    response.headers["Worker"] = f"{os.getpid()} {review.board.active}"
     return response
 
 
-service.call_model = call_model
+review.call_model = call_model

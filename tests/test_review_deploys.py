@@ -1,4 +1,4 @@
-"""scripts/examples/service.py under `uvicorn --workers 3`, with its log in PostgreSQL."""
+"""scripts/examples/review.py under `uvicorn --workers 3`, with its log in PostgreSQL."""
 
 import os
 import random
@@ -28,11 +28,11 @@ class Release:
         self.port, self._output = free_port(), folder / f"{name}.txt"
         paths = f"{TESTS / 'support'}{os.pathsep}{TESTS.parent / 'scripts' / 'examples'}"
         options = f"--workers {WORKERS} --port {self.port}"
-        variables = {"PYTHONPATH": paths, "SERVICE_LOG": log, "RELEASE": name}
+        variables = {"PYTHONPATH": paths, "REVIEW_LOG": log, "RELEASE": name}
         variables["UVICORN_TIMEOUT_WORKER_HEALTHCHECK"] = str(PATIENCE)  # for a busy machine
         with self._output.open("w") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "uvicorn", "ledgered_service:app", *options.split()],
+                [sys.executable, "-m", "uvicorn", "ledgered_review:app", *options.split()],
                 cwd=folder,
                 env={**os.environ, **variables},
                 stdout=output,
