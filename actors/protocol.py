@@ -77,6 +77,7 @@ class CheckDeadlines:
     board_paused: bool
     charged: bool = False  # the session has just reported usage
     board_exceeded: BudgetExceeded | None = None
+    only_pauses: bool = False  # no mail has a new time, so the mailbox need not be gone through
 
 
 @value

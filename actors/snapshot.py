@@ -91,7 +91,7 @@ _STORED_NAMES: dict[type, str] = {
         windows=recent_mail spending last_read failed_at bursts store changed_at requests
         conversations""",
     Mailbox: """steer queue notes in_handlers=running paused wholly_paused turns_while_paused
-        turn_charged reserved losers suspended approvals""",
+        turn_charged reserved losers suspended resumed approvals""",
     MailboxEntry: "letter seen redelivered failures interruptions pause_told due postponed halted",
     HeldMail: "letter since",
     RecentMail: "digests rates taken",

@@ -9,7 +9,7 @@ from .. import commands as cmd
 from .. import events as ev
 from ..config import Config
 from ..errors import BadArgument
-from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR, Reason
+from ..messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR, Letter, Reason
 from ..oracle.origin import may_have_been_mounted, was_mounted
 from ..outcomes import Refusal
 from ..protocol import CheckDeadlines, CheckHalt, GetBudget, Lookup, Review
@@ -27,7 +27,11 @@ from .unpriced import stop_unless_bounded
 
 
 def review(
-    context: RouterContext, aliases: Iterable[str], charged: str | None = None
+    context: RouterContext,
+    aliases: Iterable[str],
+    charged: str | None = None,
+    *,
+    only_pauses: bool = False,
 ) -> Routine[None]:
     """Have these sessions check expiry and pauses; all of them, if the board's pause changed."""
     state = context.state
@@ -41,16 +45,20 @@ def review(
     exceeded = context.board_exceeded()
     for alias in aliases:
         if context.is_local(alias):
-            yield alias, CheckDeadlines(paused, alias == charged, exceeded)
+            yield alias, CheckDeadlines(paused, alias == charged, exceeded, only_pauses)
 
 
 def resume_mail(context: RouterContext, mail: list[tuple[str, str]]) -> Routine[None]:
     """Each by alias and id. A pause or an expiry may have passed it by while it was suspended."""
+    letters: dict[str, list[Letter]] = {}
     for alias, id in mail:
         context.emit(ev.MailResumed, alias, id)
-    for alias in dict.fromkeys(alias for alias, _ in mail):
-        yield from review(context, [alias])
-        yield from move_pool_mail(context, alias)
+        letters.setdefault(alias, []).append((yield alias, Lookup(id)).letter)
+    for alias, own in letters.items():
+        may_expire = any(letter.expires_at is not None for letter in own)
+        yield from review(context, [alias], only_pauses=not may_expire)
+        if any(letter.group for letter in own):
+            yield from move_pool_mail(context, alias)
 
 
 def _resume_if_affordable(context: RouterContext, account: str) -> Routine[None]:
@@ -140,7 +148,7 @@ def _charge(context: RouterContext, charge: cmd.Charge) -> Routine[None]:
         yield from stop_unless_bounded(
             context, charge.alias, job, account, model, has_usage=has_usage
         )
-    yield from review(context, [charge.alias], charge.alias)
+    yield from review(context, [charge.alias], charge.alias, only_pauses=True)
 
 
 @routines(cmd.Bind)

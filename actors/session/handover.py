@@ -58,7 +58,7 @@ def _ready(
     for entry in mailbox.visible():
         if skipped_jobs and entry.letter.message.job in skipped_jobs:
             continue
-        if mailbox.suspended and mailbox.is_stalled(entry.letter):
+        if (mailbox.suspended or mailbox.resumed) and mailbox.is_stalled(entry.letter):
             continue
         if entry.letter.wakes and entry.letter.message.thread not in busy:
             if entry.due is None:

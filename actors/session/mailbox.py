@@ -51,14 +51,15 @@ class Mailbox:
     turns_while_paused: int = 0  # only those that were charged for
     turn_charged: bool = False  # since mail was last read, started or acknowledged
     suspended: dict[str, MailboxEntry] = Factory(dict)
+    resumed: dict[str, None] = Factory(dict)  # those that have not been handed over since
     approvals: dict[str, None] = Factory(dict)  # the ids of the operator's, which are in `queue`
     operator_paused: bool = field(default=False, init=False)  # follows from the router's state
-    # How many suspended messages each thread has, and each job.
+    # How many suspended or resumed messages each thread has, and each job.
     _stalled_threads: Counter[str] = field(factory=Counter, init=False, eq=False)
     _stalled_jobs: Counter[str] = field(factory=Counter, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        for entry in self.suspended.values():
+        for entry in filter(None, map(self.get, (*self.suspended, *self.resumed))):
             self._count_stalled(entry.letter.message, 1)
 
     def __len__(self) -> int:
@@ -104,24 +105,31 @@ class Mailbox:
     def suspend(self, id: str) -> None:
         entry = self.suspended[id] = (self.queue if id in self.queue else self.steer).pop(id)
         self.reserved.pop(id, None)
-        self._count_stalled(entry.letter.message, 1)
+        if id in self.resumed:
+            del self.resumed[id]
+        else:
+            self._count_stalled(entry.letter.message, 1)
 
     def resume(self, id: str) -> None:
-        """It goes to the back, but for the mail that has been waiting behind it."""
-        entry = self.suspended.pop(id)
-        message = entry.letter.message
-        self._count_stalled(message, -1)
-        queue = self.steer if message.mode is _STEER else self.queue
-        behind = [other for other, each in queue.items() if _follows(each.letter, message)]
-        queue[id] = entry
-        for other in behind:
-            queue.move_to_end(other)
+        """It goes to the back, and the mail that has been waiting behind it still does."""
+        entry, self.resumed[id] = self.suspended.pop(id), None
+        (self.steer if entry.letter.message.mode is _STEER else self.queue)[id] = entry
+
+    def end_stall(self, id: str) -> None:
+        """For resumed mail that is handed over or removed. At the front, nothing overtakes it."""
+        queue = self.queue if id in self.queue else self.steer
+        queue.move_to_end(id, last=False)
+        self._count_stalled(queue[id].letter.message, -1)
+        del self.resumed[id]
 
     def is_stalled(self, letter: Letter) -> bool:
-        """It must not overtake suspended mail."""
+        """It must not overtake mail that is, or has just been, suspended."""
         message = letter.message
-        is_in_job = _is_news(letter) and message.job in self._stalled_jobs
-        return is_in_job or message.thread in self._stalled_threads
+        # A model's conclusion from a reply must come after the turn that set that work going.
+        is_news = (letter.answer or letter.is_notice) and not letter.ask
+        is_in_job = is_news and message.job in self._stalled_jobs
+        is_behind = is_in_job or message.thread in self._stalled_threads
+        return is_behind and message.id not in self.resumed
 
     def _count_stalled(self, message: Message, change: int) -> None:
         tables = (self._stalled_threads, message.thread), (self._stalled_jobs, message.job)
@@ -132,6 +140,8 @@ class Mailbox:
                     del counts[name]
 
     def remove(self, id: str) -> None:
+        if id in self.resumed:
+            self.end_stall(id)
         if self.queue.pop(id, None) is None:
             if entry := self.suspended.pop(id, None):
                 self._count_stalled(entry.letter.message, -1)
@@ -152,13 +162,3 @@ class Mailbox:
         if entry:
             entry.redelivered = True
         return entry
-
-
-def _is_news(letter: Letter) -> bool:
-    """A model's conclusion from it must come after the turn that set the work going."""
-    return (letter.answer or letter.is_notice) and not letter.ask
-
-
-def _follows(letter: Letter, first: Message) -> bool:
-    is_in_job = first.job is not None and letter.message.job == first.job and _is_news(letter)
-    return is_in_job or letter.message.thread == first.thread

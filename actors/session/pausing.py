@@ -21,11 +21,12 @@ from .mailbox import MailboxEntry
 @receives(CheckDeadlines)
 def _check_deadlines(session: SessionContext, check: CheckDeadlines, now: float) -> None:
     state = session.state
-    for entry in [e for e in state.mailbox if handover.is_poison(e)]:
-        detail = f"the process died {entry.interruptions} times while handling it"
-        session.dead_letter(entry.letter, Reason.INTERRUPTED, detail)
-    expire_held(session, now)
-    check_times(session, now)
+    if not check.only_pauses:
+        for entry in [e for e in state.mailbox if handover.is_poison(e)]:
+            detail = f"the process died {entry.interruptions} times while handling it"
+            session.dead_letter(entry.letter, Reason.INTERRUPTED, detail)
+        expire_held(session, now)
+        check_times(session, now)
     until = state.spending.paused_until(state.budget)
     if now < until:
         session.dispatcher.set_alarm(until, state.alias)

@@ -206,6 +206,8 @@ class SessionState:
         if not mailbox.running:
             self.changed_at = event.at
         mailbox.running[event.id] = event.notes
+        if event.id in mailbox.resumed:
+            mailbox.end_stall(event.id)
         if event.reserved:
             mailbox.reserved.update(dict.fromkeys(event.reserved))
         mailbox.reserved.pop(event.id, None)
