@@ -21,12 +21,10 @@ from attrs import frozen
 from callboard.actors.board import Record
 from callboard.actors.events import ScheduleRan
 from callboard.actors.names import listed
-from callboard.core.base.clock import ManualClock
 from callboard.core.config.board import ConfigSource
 from callboard.core.engine.drivers.virtual_code import Blocked, VirtualDriver
 from callboard.core.engine.drivers.virtual_time import Task
 from callboard.core.engine.effects import Operation
-from callboard.core.engine.timers import Timers
 from callboard.core.operations.board import RuntimeOperations
 
 from .assemble import open_runtime
@@ -89,10 +87,7 @@ class VirtualBoard:
         start_time: float | None = None,
     ) -> None:
         """User code may run for `real_timeout` real seconds between its waits."""
-        self.driver = driver = VirtualDriver(real_timeout)
-        if start_time is not None:
-            driver.clock = ManualClock(start_time)
-            driver.timers = Timers(driver.clock, virtual=True)
+        self.driver = driver = VirtualDriver(real_timeout, start_time)
         classes = VirtualSession, AsyncSession
         self.operations: RuntimeOperations[AsyncSession] = open_runtime(
             config, driver, driver.timers, classes, log=log, durability="process"

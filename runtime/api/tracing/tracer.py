@@ -22,7 +22,6 @@ from callboard.actors.usage import UsageRow
 from callboard.actors.view import Lineage
 from callboard.core.base import validation
 from callboard.core.base.logger import logger, where
-from callboard.core.operations.live_session import HandlerCall, handling
 
 from .attributes import SYSTEM, named
 
@@ -37,11 +36,8 @@ _propagator = TraceContextTextMapPropagator()
 
 
 class OtelSpan:
-    def __init__(
-        self, span: trace.Span, conversation: str | None = None, call: HandlerCall | None = None
-    ) -> None:
-        """`call` is that of the handler, if this is its span."""
-        self._span, self._call = span, call
+    def __init__(self, span: trace.Span, conversation: str | None = None) -> None:
+        self._span = span
         self._conversation: str | float | None = conversation
         self._used = UsageRow()
         self._usage_lock = threading.Lock()  # a handler may charge from several threads
@@ -75,7 +71,7 @@ class OtelSpan:
                 )
 
     def end(self, error: str | None = None) -> None:
-        if self._is_suspended(error):
+        if error == Reason.APPROVAL:
             self.describe(postponed=True)
         elif error:
             self.describe(error=error)
@@ -84,12 +80,6 @@ class OtelSpan:
             self._span.end()
         except Exception as raised:  # a faulty span processor must not stop the mail
             logger.warning("tracing_failed", **where(raised))
-
-    def _is_suspended(self, error: str | None) -> bool:
-        """A handler that awaits an approval is run again, whatever it made of its `Halted`."""
-        if call := self._call:
-            return bool(call.approvals) and call.current and not call.ended_job
-        return error == Reason.APPROVAL
 
 
 class OtelTracer:
@@ -109,7 +99,7 @@ class OtelTracer:
     ) -> OtelSpan:
         span = self._start_for("process", alias, message, trace, links)
         _make_current(span)
-        return OtelSpan(span, call=handling.get())
+        return OtelSpan(span)
 
     def receive(self, alias: str, message: Message, trace: str | None) -> OtelSpan:
         return OtelSpan(self._start_for("receive", alias, message, trace, ()))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from callboard.actors.errors import BadArgument
@@ -20,16 +21,22 @@ def checked_handler(name: str, function: object) -> Callable[..., Any]:
 
 
 def import_handler(spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
-    """From the first of `folders` that has the module, or else as Python would."""
     module, _, name = spec.partition(":")
     module = module.removesuffix(".py")
     if not all(part.isidentifier() for part in (*module.split("."), name)):
         raise BadArgument(f"a handler is module:function, such as team:review, not {spec!r}")
+    if not hasattr(imported := import_module(module, folders), name):
+        raise BadArgument(f"the module {module} has no function {name}")
+    return checked_handler(spec, getattr(imported, name))
+
+
+def import_module(module: str, folders: Sequence[Path]) -> ModuleType:
+    """From the first of `folders` that has it, or else as Python would."""
     paths = list(dict.fromkeys(str(folder.resolve()) for folder in folders))
     importlib.invalidate_caches()
     try:
         with _first_on_path(paths), _namesake_set_aside(module.partition(".")[0], paths):
-            imported = importlib.import_module(module)
+            return importlib.import_module(module)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         places = [f" at {f.filename}:{f.lineno}" for f in frames if f.name == "<module>"]
@@ -37,9 +44,6 @@ def import_handler(spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
             f"could not import {module} from {' or '.join(paths)} "
             f"({type(error).__name__}{''.join(places[-1:])}: {error})"
         ) from error
-    if not hasattr(imported, name):
-        raise BadArgument(f"the module {module} has no function {name}")
-    return checked_handler(spec, getattr(imported, name))
 
 
 @contextmanager

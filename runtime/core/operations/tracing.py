@@ -79,6 +79,7 @@ class Tracing:
                 with self._engine.lock:
                     sent = self._view.lineage(command.alias, result.id)
                 span.describe(id=result.id, thread=sent.thread, job=sent.job)
+                span.describe(account=sent.account, conversation=sent.conversation)
                 span.describe(repeated=result.repeated or None)
                 error = _refusal_of(result)
             return result
@@ -109,7 +110,11 @@ def end_process(span: Span, call: HandlerCall, result: cmd.Finish | BaseExceptio
         error = Reason.TIMEOUT.value
     elif result is None:
         error = Reason.INTERRUPTED.value
-    elif isinstance(result, RetryLater) or (isinstance(result, Halted) and call.told_to_halt):
+    elif (
+        call.approvals
+        or isinstance(result, RetryLater)
+        or (isinstance(result, Halted) and call.told_to_halt)
+    ):  # whatever it made of its `Halted`
         span.describe(postponed=True)
     elif isinstance(result, BaseException):
         error = _error_type(result)

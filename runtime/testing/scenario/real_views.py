@@ -1,10 +1,9 @@
 """A scenario's `views`: the `Views` that `module:name` names."""
 
 from pathlib import Path
-from typing import Any
 
 from callboard.actors.errors import BadArgument
-from callboard.core.config.import_handler import import_handler
+from callboard.core.config.import_handler import import_module
 from callboard.core.config.load import Field
 from callboard.core.views.views import Views
 
@@ -17,7 +16,7 @@ def read_views(node: Field) -> Views | None:
         node.problem(f"views are module:name, such as shop:views, not {spec!r}")
         return None
     try:
-        views = getattr(_import(module, [node.folder, Path()]), name, None)
+        views = getattr(import_module(module, [node.folder, Path()]), name, None)
     except BadArgument as error:
         node.problem(str(error))
         return None
@@ -25,9 +24,3 @@ def read_views(node: Field) -> Views | None:
         node.problem(f"the module {module} has no Views called {name}")
         return None
     return views
-
-
-def _import(module: str, folders: list[Path]) -> object:
-    """As a handler's module is found. Every module has this method of two arguments."""
-    method: Any = import_handler(f"{module}:__setattr__", folders)
-    return method.__self__

@@ -61,9 +61,9 @@ class _Bridge(threads.LoopBridge):
 
 
 class VirtualDriver(InlineDriver):
-    def __init__(self, real_timeout: float | None) -> None:
+    def __init__(self, real_timeout: float | None, start_time: float | None = None) -> None:
         """User code may run for `real_timeout` real seconds between its waits."""
-        super().__init__()
+        super().__init__(start_time)
         self._real_timeout = real_timeout
         self._threads: dict[LockstepThread, Task[Any] | None] = {}  # with the task that runs each
         self._loop: VirtualLoop | None = None

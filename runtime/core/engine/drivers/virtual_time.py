@@ -40,8 +40,8 @@ class Task(Generic[_T]):
 
 
 class InlineDriver:
-    def __init__(self) -> None:
-        self.clock = ManualClock()
+    def __init__(self, start_time: float | None = None) -> None:
+        self.clock = ManualClock() if start_time is None else ManualClock(start_time)
         self.timers = Timers(self.clock, virtual=True)
         self._ready: deque[Task[Any]] = deque()
 
