@@ -54,6 +54,7 @@ def job_status(state: BoardState, id: str) -> JobStatus | None:
         tests=branch.tests if branch else None,
         account=job.account,
         conversation=job.conversation,
+        schedule=job.schedule,
         waits_for=_waits_for(state, id) if running and state.router.suspended.mail else None,
     )
 

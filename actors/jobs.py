@@ -38,6 +38,7 @@ class JobTerms:
     trace: str | None = None  # that of its first message
     account: str | None = None
     conversation: str | None = None
+    schedule: str | None = None  # the name of the one that started it
 
 
 class Standing(StrEnum):

@@ -68,13 +68,13 @@ _STORED_NAMES: dict[type, str] = {
     Loss: """kind id sender recipient cause reason detail letter is_open behind notices told
         in_outcome moved_on debt""",
     Debts: "owed via",
-    JobTable: "running ended retryable with_parent stopped_bytes branches said accounts",
+    JobTable: "running ended retryable with_parent stopped_bytes branches said accounts spanning",
     JobBranch: "name opener round is_due is_tested tests failures is_closed",
     StoppedJob: "job record losses awaits_answer unwanted mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
         reported keys sends charge_keys shelved unsent retried_at standing""",
     EndedJob: """starter state started ended reason detail parent home answer answer_record
-        account conversation""",
+        account conversation schedule""",
     OpenWork: "scopes losses debts",
     Store: "texts versions last_version size",
     OpenAsk: """asker recipient digest blocks key started reply_held handling job at processes

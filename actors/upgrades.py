@@ -38,6 +38,7 @@ def _to_3(state: BoardState) -> None:
         sent = router.sent(used.outcome.id)
         used.job = jobs.outermost(sent.job if sent else used.outcome.id)
     jobs.retryable, jobs.with_parent, jobs.stopped_bytes = OrderedDict(), {}, 0
+    jobs.spanning = {}
     for job in jobs.running.values():
         job.keys, job.charge_keys, job.shelved, job.unsent = [], {}, {}, []
     router.steps = {

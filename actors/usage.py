@@ -93,6 +93,7 @@ class JobStatus:
     account: str | None = None
     conversation: str | None = None
     waits_for: WaitsFor | None = None
+    schedule: str | None = None  # the name of the one that started it
 
 
 @define

@@ -56,6 +56,7 @@ class EndedJob:
     answer_record: int = 0
     account: str | None = None
     conversation: str | None = None
+    schedule: str | None = None
 
 
 @define
@@ -101,6 +102,7 @@ class JobTable:
     stopped_bytes: int = 0
     branches: dict[str, JobBranch] = Factory(dict)  # by job, for as long as that is remembered
     said: dict[str, list[int]] = Factory(dict)  # likewise: the records that have its stream
+    spanning: dict[str, bool] = Factory(dict)  # likewise: it or a child had mail on another node
     accounts: Accounts = Factory(Accounts)
     usage: UsageTable = field(factory=UsageTable, init=False, eq=False)  # the router's
     # By `conversation_id`.

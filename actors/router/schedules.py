@@ -47,7 +47,7 @@ def _start(context: RouterContext, name: str, schedule: Schedule) -> Routine[str
         why = "In a cluster, each node would start a group's job. Give the schedule one alias."
         found = Refusal(Reason.UNSUPPORTED, why)
     letter = build_letter(context, send, Origin(), found)
-    outcome = yield from send_letter(context, send, letter, Origin(), found)
+    outcome = yield from send_letter(context, send, letter, Origin(), found, name)
     refused = outcome.refusal or outcome.deliveries[0]
     if refused.reason is None:
         return ""

@@ -40,7 +40,12 @@ def _send(context: RouterContext, send: cmd.Send) -> Routine[None]:
 
 
 def send_letter(
-    context: RouterContext, send: cmd.Send, letter: Letter, origin: Origin, found: Route | Refusal
+    context: RouterContext,
+    send: cmd.Send,
+    letter: Letter,
+    origin: Origin,
+    found: Route | Refusal,
+    schedule: str | None = None,
 ) -> Routine[Outcome]:
     state = context.state
     if send.key and send.handling and (send.ask or send.starts):
@@ -77,7 +82,7 @@ def send_letter(
     if refusal is None and (send.delay is not None or state.is_paused(send.alias)):
         outcome = yield from defer(context, letter, origin.cause, found, send.delay)
     else:
-        terms = _terms(context, send, origin, letter.message) if send.starts else None
+        terms = _terms(context, send, origin, letter.message, schedule) if send.starts else None
         outcome = yield from check_and_deliver(
             context, letter, origin.cause, refusal or found, send.handling, terms
         )
@@ -122,7 +127,9 @@ def paused_refusal(context: RouterContext, send: cmd.Send) -> Refusal | None:
     return Refusal(Reason.PAUSED, f"{why} Stop here, and send it once you are resumed.")
 
 
-def _terms(context: RouterContext, send: cmd.Send, origin: Origin, first: Message) -> JobTerms:
+def _terms(
+    context: RouterContext, send: cmd.Send, origin: Origin, first: Message, schedule: str | None
+) -> JobTerms:
     now = context.dispatcher.now
     return JobTerms(
         id=context.dispatcher.message_id,
@@ -135,6 +142,7 @@ def _terms(context: RouterContext, send: cmd.Send, origin: Origin, first: Messag
         trace=send.trace or (origin.handled.trace if origin.handled else None),
         account=first.account,
         conversation=first.conversation,
+        schedule=schedule,
     )
 
 

@@ -84,12 +84,14 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
         home=job.terms.home,
         account=job.terms.account,
         conversation=job.terms.conversation,
+        schedule=job.terms.schedule,
     )
     most = state.config.limits.remember
     while most is not None and len(state.jobs.ended) > most:
         discard(state, oldest := state.jobs.ended.popitem(last=False)[0])
         state.jobs.branches.pop(oldest, None)
         state.jobs.said.pop(oldest, None)
+        state.jobs.spanning.pop(oldest, None)
     trim_stopped(state)
     if job.answer and job.terms.home is None:
         ended.answer, ended.answer_record = job.answer.message.id, job.answer_record
@@ -312,6 +314,7 @@ def _forwarded(state: RouterState, event: ev.Forwarded) -> None:
         ):
             _release_reader(state, event.letter)
     if terms and (job := state.jobs.running.get(terms.id)):
+        state.jobs.spanning |= dict.fromkeys(state.jobs.with_ancestors(terms.id), True)
         job.unfinished[event.node] = count = job.unfinished.get(event.node, 0) + 1
         if count == 1:  # with no item for this send, the node's whole part stands for it
             id = WHOLE_PART + terms.id if event.waybill.tracked else event.message.id

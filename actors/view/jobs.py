@@ -77,12 +77,8 @@ class JobsView(BaseView):
         return found
 
     def job_spans_nodes(self, id: str) -> bool:
-        """It or a child has had mail on another node, and is running."""
-        jobs = self._router.jobs
-        spread = (each for each, job in jobs.running.items() if job.unfinished)
-        return bool(self._router.remote.identity) and any(
-            id in jobs.with_ancestors(each) for each in spread
-        )
+        """It or a child has had mail on another node."""
+        return id in self._router.jobs.spanning
 
     def schedule_since(self, name: str) -> float:
         """The schedule's times up to this one are dealt with."""

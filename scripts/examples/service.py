@@ -95,7 +95,7 @@ async def approve(id: str, said: Said, request: Request):
 @app.get("/digests")
 async def digests(request: Request):
     board = request.state.board
-    ids = [job.id for job in await board.jobs("done") if job.account is None]
+    ids = [job.id for job in await board.jobs("done") if job.schedule == "nightly"]
     return [(await (await board.job(id)).result()).data for id in ids]
 
 

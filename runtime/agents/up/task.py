@@ -49,7 +49,8 @@ def _job_to_continue(id: str | None, view: BoardView) -> JobStatus:
         if job := view.job(root_of(view, id)):
             return job
         raise BadArgument(f"the log has no job {id!r}: callboard jobs lists them")
-    if jobs := [job for job in view.jobs() if job.starter == OPERATOR and not job.parent]:
+    own = (job for job in view.jobs() if job.starter == OPERATOR)
+    if jobs := [job for job in own if not (job.parent or job.schedule)]:
         return jobs[-1]
     raise BadArgument(NOTHING_TO_CONTINUE)
 

@@ -111,10 +111,10 @@ def end_process(span: Span, call: HandlerCall, result: cmd.Finish | BaseExceptio
     elif result is None:
         error = Reason.INTERRUPTED.value
     elif (
-        call.approvals
+        call.approvals  # whatever it made of its `Halted`
         or isinstance(result, RetryLater)
         or (isinstance(result, Halted) and call.told_to_halt)
-    ):  # whatever it made of its `Halted`
+    ):
         span.describe(postponed=True)
     elif isinstance(result, BaseException):
         error = _error_type(result)

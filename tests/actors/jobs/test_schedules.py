@@ -8,6 +8,7 @@ import pytest
 from hosting import PATIENCE
 
 from callboard import ConfigError
+from callboard.agents.up.task import _job_to_continue
 from callboard.core.config.board import load_config
 from callboard.core.config.schedules import latest_time, times_after
 
@@ -39,6 +40,15 @@ def test_it_starts_a_job_with_its_terms_at_each_time_and_no_sooner(make_board, c
         board.settle()
     assert [job.started - midnight for job in board.jobs()] == [3 * HOUR, DAY + 3 * HOUR]
     assert board.job(board.jobs()[0].id).result(PATIENCE).body == "acme [1]"
+    assert {job.schedule for job in board.jobs()} == {"nightly"}
+
+
+def test_up_does_not_take_a_schedules_job_for_the_one_to_continue(make_board, clock, midnight):
+    board = open_with_clerk(make_board, config())
+    own = board.operator.start("clerk", "my task")
+    clock.advance(DAY)
+    assert len(board.jobs()) == 2
+    assert _job_to_continue(None, board._operations.engine.view).id == own.id
 
 
 def test_after_downtime_it_starts_only_the_latest_and_only_once(make_board, clock, midnight):

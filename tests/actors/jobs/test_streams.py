@@ -1,22 +1,11 @@
 """A reader who follows a stream's updates has exactly the text that holds, whenever it began."""
 
-from collections import defaultdict
-
 import pytest
 from hosting import PATIENCE, Background
+from streams import text_of
 
 from callboard import BadArgument, RetryLater, Update, Views
 from callboard.core.operations import feeds
-
-
-def text_of(updates):
-    texts = defaultdict(str)
-    for update in updates:
-        if update.kind == "reset":
-            texts[update.alias] = ""
-        elif update.kind == "text":
-            texts[update.alias] += update.text
-    return dict(texts)
 
 
 def saying(session, *pieces):

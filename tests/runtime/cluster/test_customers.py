@@ -35,7 +35,7 @@ def test_a_job_on_one_node_has_a_stream_there_alone(nodes):
         list(b.job(job.id).stream())
 
 
-@pytest.mark.parametrize("when", ["during"])
+@pytest.mark.parametrize("when", ["before", "during", "after"])
 @pytest.mark.parametrize("how", ["ask", "start"])
 def test_the_stream_of_a_job_that_spans_nodes_is_refused_and_never_cut_short(
     nodes, gate, when, how
