@@ -2,7 +2,6 @@
 
 import ast
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import httpx2
 import pytest
 from hosting import eventually
 from playwright.sync_api import expect, sync_playwright
-from programs import require
 
 from callboard import replay
 
@@ -69,10 +67,10 @@ def service(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    require("chromium")
+
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        yield (browser := playwright.chromium.launch(executable_path=shutil.which("chromium")))
+        yield (browser := playwright.chromium.launch(executable_path=program))
         browser.close()
 
 

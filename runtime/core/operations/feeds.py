@@ -101,7 +101,10 @@ class Feeds:
 
     def take_said(self, call: HandlerCall, step: str) -> tuple[Piece, ...]:
         """For the log, as the step ends. With an empty `step`, as the call does."""
-        return tuple(_joined(call.said.pop(step, ())))
+        pieces = _joined(call.said.pop(step, ()))
+        if self._view.catalog.log_values:
+            return tuple(pieces)
+        return tuple(evolve(p, data={"tool": p.text}) if p.kind == TOOL else p for p in pieces)
 
     def note_step(self, call: HandlerCall, step: str, *, was_recorded: bool) -> None:
         """A step has given its result to the caller, who may have spoken before it."""

@@ -2,6 +2,7 @@
 
 import pytest
 from hosting import PATIENCE, Background
+from logfiles import sql
 from streams import text_of
 
 from callboard import BadArgument, RetryLater, Update, Views
@@ -115,6 +116,18 @@ def test_an_approval_is_a_question_while_it_is_open_and_then_a_tool(board):
     board.operator.send(question.alias, "yes", reply_to=question.data["id"])
     tool = Update("tool", "support", "refund", {"tool": "refund", "arguments": {"amount": 5}})
     assert list(stream) == list(job.stream()) == [tool]
+
+
+@pytest.mark.parametrize("log_values", [False, True])
+def test_a_tools_arguments_reach_the_log_only_if_that_was_asked_for(make_board, log, log_values):
+    board, views = make_board(), Views(log_values=log_values)
+    views.add(lambda password: "ok", name="sign_in")
+    board.mount(views)
+    board.join("support", on_message=lambda s, _: str(s.execute("sign_in", {"password": "s3cret"})))
+    job = board.operator.start("support", "go")
+    assert [update.data["arguments"] for update in job.stream()] == [{"password": "s3cret"}]
+    assert [update.text for update in make_board().job(job.id).stream()] == ["sign_in"]
+    assert ("s3cret" in str(sql(log, "SELECT entry FROM records"))) == log_values
 
 
 def test_a_cancel_ends_it(board):
