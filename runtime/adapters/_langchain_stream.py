@@ -13,7 +13,10 @@ from ._speech import Speech
 
 async def streamed(handler: Any, request: Any, speech: Speech) -> Any:
     """Only this call has the listener, so the models of tools and middleware stay as they are."""
-    config = merge_configs(ensure_config(), {"callbacks": [_Listener(speech)]})
+    config: Any = merge_configs(ensure_config(), {"callbacks": [_Listener(speech)]})
+    # Ahead of the meter: if that refuses the request, LangChain leaves the later ones unawaited.
+    for callbacks in (config["callbacks"].handlers, config["callbacks"].inheritable_handlers):
+        callbacks.sort(key=lambda each: not isinstance(each, _Listener))
     with setting(var_child_runnable_config, config):
         return await handler(request.override(model=_reporting_usage(request.model)))
 

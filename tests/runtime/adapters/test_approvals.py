@@ -13,10 +13,10 @@ from pathlib import Path
 import billed_agents
 import pytest
 from billed_agents import FRAMEWORKS, LangChain, OpenAiAgents, PydanticAi, look
-from hosting import PATIENCE, eventually
+from hosting import PATIENCE, eventually, on_a_loop
 from model_api import Call, Fail
 
-from callboard import JobFailed, Runtime, Views
+from callboard import AsyncRuntime, JobFailed, Runtime, Views
 from callboard.adapters import openai_agents, pydantic_ai
 
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -145,6 +145,8 @@ def test_each_call_of_a_response_has_its_own_answer(
 @each_framework
 @each_flag
 def test_a_tool_that_runs_beside_it_finishes_once(board, shop, scripted, framework, flag):
+    from pydantic_ai import Agent  # before the turn, or its models would not be metered
+
     began, finish = [], threading.Event()
 
     async def slow() -> str:
@@ -154,8 +156,6 @@ def test_a_tool_that_runs_beside_it_finishes_once(board, shop, scripted, framewo
         return (await ask_delegate()).removeprefix("the ")
 
     async def ask_delegate():
-        from pydantic_ai import Agent
-
         return (await Agent(PydanticAi(provider).model("gpt-4o-mini")).run("it?")).output
 
     calls = [Call("slow"), Call("refund", amount=5)]
@@ -338,3 +338,44 @@ def test_a_spent_account_halts_a_turn_until_its_budget_frees(
     clock.advance(61)
     assert (job.result(PATIENCE).body, shop.refunds) == ("done", [5])
     assert (len(provider.bill), board.usage().accounts["acme"].tokens) == (2, provider.tokens)
+
+
+@each_framework
+@on_a_loop
+async def test_under_async_runtime_many_wait_with_one_place_among_them(shop, scripted, framework):
+    provider = scripted(*(Call("refund", amount=n) for n in range(3)), *["done"] * 3)
+    async with AsyncRuntime() as board:
+        handler = framework(provider).service(approved=[shop.refund], stream=True)
+        await board.join("a", on_message=handler, concurrency=1)
+        jobs = [await board.operator.start("a", "go", conversation=name) for name in "abc"]
+        await board.settle(PATIENCE)
+        assert [(await job.status()).waits_for for job in jobs] == ["approval"] * 3
+        for question in await board.operator.inbox():
+            await board.operator.send("a", "yes", reply_to=question)
+        assert [(await job.result()).body for job in jobs] == ["done"] * 3
+    assert sorted(shop.refunds) == [0, 1, 2]
+
+
+def test_a_pending_request_is_never_the_answer(board, shop, scripted):
+    from pydantic_ai import Agent, DeferredToolRequests, Tool
+
+    model = PydanticAi(scripted(Call("refund", amount=5), "done")).model("gpt-4o")
+    tools = [Tool(shop.refund, requires_approval=True)]
+    agent = Agent(model, tools=tools, output_type=[str, DeferredToolRequests])
+    board.join("a", on_message=pydantic_ai.handler(agent))
+    job = waits(board.operator.start("a", "go"))
+    answer(board)
+    assert (job.result(PATIENCE).body, shop.refunds) == ("done", [5])
+
+
+def test_an_agent_that_was_handed_the_turn_may_wait_and_keeps_it(board, shop, scripted):
+    provider = scripted(Call("transfer_to_billing"), Call("refund", amount=5), "done", "welcome")
+    agents = OpenAiAgents(provider)
+    billing = agents.agent("billing", approved=[shop.refund], instructions="You do billing.")
+    board.join("a", on_message=openai_agents.handler(agents.agent("a", handoffs=[billing])))
+    job = waits(board.operator.start("a", "go", conversation="jo"))
+    answer(board)
+    assert (job.result(PATIENCE).body, shop.refunds) == ("done", [5])
+    board.operator.start("a", "thanks", conversation="jo").result(PATIENCE)
+    assert provider.requests[-1]["messages"][0]["content"] == "You do billing."
+    assert results_in(provider.requests[-1]).count("refunded 5") == 1

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from billed_agents import FRAMEWORKS, SYSTEM_PROMPT, OpenAiAgents, PydanticAi, Verdict, look
+from billing_provider import Held
 from hosting import PATIENCE
 from model_api import Call
 
@@ -158,3 +159,35 @@ def test_the_first_agents_input_guardrail_still_checks_after_a_handoff(board, sc
     say(board, "hello", conversation="jo")
     with pytest.raises(JobFailed, match="InputGuardrailTripwireTriggered"):
         say(board, "forbidden", conversation="jo")
+
+
+def test_a_history_that_the_agent_trims_itself_stays_trimmed(board, watch, scripted):
+    from pydantic_ai import Agent
+    from pydantic_ai.capabilities import ProcessHistory
+
+    provider = scripted(*(str(n) * 10_000 for n in range(5)))
+    trimming = ProcessHistory(lambda messages: messages[-5:])
+    agent = Agent(PydanticAi(provider).model("gpt-4o"), capabilities=[trimming])
+    board.join("a", on_message=pydantic_ai.handler(agent, prepare=body_alone))
+    for n in range(5):
+        say(board, f"turn {n}", conversation="jo")
+    assert prompts_in(provider.requests[-1]) == ["turn 2", "turn 3", "turn 4"]
+    assert sum(len(each.text or "") for each in watch.wait(events.StateChanged, 5).changes) < 15_000
+
+
+def test_two_turns_side_by_side_in_a_conversation_are_both_kept(board, scripted):
+    def lead(session, _):
+        children = [session.start("a", body) for body in ("one", "two")]
+        return " ".join(each.result().body for each in children)
+
+    held = [Held("x"), Held("x")]
+    provider = scripted(*held, "y")
+    board.join("a", on_message=PydanticAi(provider).service(prepare=body_alone), concurrency=2)
+    board.join("lead", on_message=lead)
+    job = board.operator.start("lead", "go", conversation="jo")
+    arrived = [each.arrived.wait(PATIENCE) for each in held]
+    for each in held:
+        each.released.set()
+    assert (arrived, job.result(PATIENCE).body) == ([True, True], "x x")
+    say(board, "three", conversation="jo")
+    assert sorted(prompts_in(provider.requests[2])) == ["one", "three", "two"]

@@ -2,7 +2,7 @@
 
 import pytest
 from billed_agents import FRAMEWORKS, LangChain, OpenAiAgents, PydanticAi, Verdict, look
-from billing_provider import Held
+from billing_provider import CutOff, Held
 from hosting import PATIENCE
 from model_api import Call, Fail
 
@@ -127,3 +127,37 @@ def test_text_is_read_as_middleware_has_redacted_it(board, scripted):
     redacting = PIIMiddleware("email", apply_to_output=True)
     agent = LangChain(scripted("ask jo@example.com")).service(middleware=[redacting])
     assert text_of(start(board, agent).stream()) == "ask [REDACTED_EMAIL]"
+
+
+@each_framework
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_streamed_turn_with_a_tool_has_its_tiers_price(board, scripted, framework, api):
+    provider = scripted(Call("look"), "It is here", tier="priority")
+    job = start(board, framework(provider, api).service([look], stream=True))
+    assert text_of(job.stream()) == "It is here"
+    assert (len(provider.bill), job.status().usage.cost) == (2, pytest.approx(provider.cost))
+
+
+@each_framework
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_stream_that_ran_out_of_output_is_charged_and_no_answer(board, scripted, framework, api):
+    provider = scripted(*[CutOff()] * 3)
+    job = start(board, framework(provider, api).service(stream=True))
+    with pytest.raises(JobFailed):
+        job.result(PATIENCE)
+    assert job.status().usage.tokens == provider.tokens
+
+
+@each_framework
+def test_a_stream_outlasts_a_cancel_and_is_not_paid_for_again(board, scripted, framework):
+    held = Held("Your parcel", after="Your")
+    provider = scripted(held)
+    job = start(board, framework(provider).service(stream=True))
+    try:
+        assert next(job.stream()).text == "Your"
+        job.cancel()
+        job.retry()
+    finally:
+        held.released.set()
+    assert job.result(PATIENCE).body == text_of(job.stream()) == "Your parcel"
+    assert job.status().usage.tokens == provider.tokens
