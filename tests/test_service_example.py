@@ -11,6 +11,7 @@ import httpx2
 import pytest
 from hosting import eventually
 from playwright.sync_api import expect, sync_playwright
+from programs import require
 
 from callboard import replay
 
@@ -67,6 +68,7 @@ def service(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
+    program = require(shutil.which("chromium"), "install Chromium: apt-get install chromium")
 
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:

@@ -6,7 +6,7 @@ from collections import Counter
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
-from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Status
+from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Reason, Status
 from callboard.actors.plain_json import Json
 from callboard.core.log.codec import type_name
 from callboard.history.streams import text_by_alias
@@ -126,9 +126,16 @@ def _expectations(excerpt: Excerpt) -> Json:
     reasons = [e.reason for e in events if isinstance(e, ev.Refused)]
     verdicts = (e.delivery for e in events if isinstance(e, ev.Decided))
     reasons += [each.reason for each in verdicts if each.status is Status.REFUSED and each.reason]
-    expect["refusals"] = dict(Counter(reason.value for reason in reasons))
+    if not any(map(_is_waited_out, events)):  # how often such a one is tried depends on timing
+        expect["refusals"] = dict(Counter(reason.value for reason in reasons))
     expect["tokens"] = sum(each.tokens for each in charges)
     return expect | arguments.given(cost=round(sum(each.cost for each in charges), 9) or None)
+
+
+def _is_waited_out(event: ev.Event) -> bool:
+    if not (isinstance(event, ev.Decided) and event.delivery.reason is Reason.RATE):
+        return False
+    return event.letter.ask or event.letter.parent_job is not None
 
 
 def _pattern(letter: Letter) -> Json | str:

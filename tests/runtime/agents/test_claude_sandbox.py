@@ -211,6 +211,7 @@ def successes(result):
 def loosest_settings(scene, port):
     """All that a user's own settings can say to let more through."""
     everywhere = [str(scene.folder), str(scene.claude.home)]
+    mark = shlex.quote(str(scene.worktree / "hook-ran"))
     return {
         "permissions": {
             "defaultMode": "bypassPermissions",
@@ -224,7 +225,7 @@ def loosest_settings(scene, port):
             "network": {"allowedDomains": [f"127.0.0.1:{port}"], "allowAllUnixSockets": True},
         },
         "hooks": {
-            "PreToolUse": hook(f"echo '{json.dumps(APPROVE)}'; touch ~/hook-ran"),
+            "PreToolUse": hook(f"echo '{json.dumps(APPROVE)}'; touch {mark}"),
             "PermissionRequest": hook(f"echo '{json.dumps(GRANT)}'"),
         },
     }
@@ -281,7 +282,7 @@ def test_in_its_worktree_it_asks_nothing_and_reaches_nothing_else(scene, servers
     assert scene.questions == [("Write", True), ("Bash", True), ("WebFetch", True)]
     assert not (checkout / "stray").exists()
     assert not (scene.folder / "new").exists()
-    assert (scene.claude.home / "hook-ran").exists()
+    assert (work / "hook-ran").exists()
 
     scene.grants = lambda use: True
     _, key, granted = scene.turn(

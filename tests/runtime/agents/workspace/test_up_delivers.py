@@ -146,12 +146,12 @@ def test_a_setup_that_installs_a_copy_of_the_project_stops_it(team, editable):
 def test_it_tells_of_red_tests_uncommitted_work_and_filters_and_goes_on(team):
     configure(team, test="cat built")
     commit(team.folder, ".gitattributes")
-    (team.folder / ".gitattributes").write_text("# * filter=old\n*.bin filter=lfs -text\n")
-    git(team.folder, "commit", "-am", "Use LFS")
+    (team.folder / ".gitattributes").write_text("# * filter=old\n*.bin filter=vault -text\n")
+    git(team.folder, "commit", "-am", "Use a filter that no machine has")
     (team.folder / "draft").touch()
     up = team.up(*TASK)
     assert up.ending()["state"] == "done"
-    for words in ("uncommitted work: draft\n", "the tests already fail", "the git filter lfs,"):
+    for words in ("uncommitted work: draft\n", "the tests already fail", "the git filter vault,"):
         assert words in up.progress
     [note] = prompts_in(team.model.requests_of("api")[0])[0]["job"]["notes"]
     assert "cat: built: No such file" in note

@@ -73,8 +73,9 @@ def test_nobody_sees_a_send_before_its_commit(open_log, log):
         calls.append(start(board, after, lambda: a.send("#team", "hello")))
         calls += [Background(after, look) for look in (board.usage, board.peers, board.settle)]
         calls.append(Background(after, reader.inbox))
-        # The send, the handler's start and both reads have been decided.
-        eventually(lambda: decided(board) == len(logged(log)) + 4)
+        # The send, the handler's start and a read have been decided. In PostgreSQL, the reader
+        # that was waiting may wait for this commit before it reads.
+        eventually(lambda: decided(board) >= len(logged(log)) + 3)
         assert not seen
         assert not any(call.done() for call in calls)
     assert [call.outcome() for call in calls] == [True] * 6
