@@ -13,6 +13,7 @@ from .model_call import ModelCall
 from .outcomes import Delivery
 from .remote_header import RemoteHeader
 from .revisions import FIRST
+from .tool_call import ToolCall
 from .values import value
 
 
@@ -226,6 +227,7 @@ class Note(Command):
     kind: str
     text: str
     cause: str | None = None
+    tool: ToolCall | None = None  # for the kind `tool`
 
 
 @value

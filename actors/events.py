@@ -15,6 +15,7 @@ from .model_call import ModelCall
 from .outcomes import IN_MAILBOX, Delivery, Outcome
 from .remote_header import RemoteHeader
 from .revisions import FIRST
+from .tool_call import ToolCall
 
 
 @frozen
@@ -416,6 +417,7 @@ class Noted(Event):
     text: str
     thread: str | None = None
     job: str | None = None
+    tool: ToolCall | None = None  # for the kind `tool`
 
 
 @frozen

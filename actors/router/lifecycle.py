@@ -183,6 +183,7 @@ def _note(context: RouterContext, note: cmd.Note) -> Routine[None]:
         text=note.text[:MOST_NOTED_CHARACTERS],
         thread=cause.thread if cause else None,
         job=cause.job if cause else None,
+        tool=note.tool,
     )
 
 

@@ -38,6 +38,7 @@ def export_lines(history: History, records: Iterable[Record]) -> Iterator[str]:
             "notes": list(history.notes),
             "names": dict(history.names),
             "not_models": sorted(history.not_models),
+            "people": sorted(history.people),
             "infers_causes": history.infers_causes,
             "infers_recipients": history.infers_recipients,
         }
@@ -75,6 +76,7 @@ class ExportedHistory(History):
         self.notes = tuple(map(str, imported.get("notes", ())))
         self.names = {alias: str(name) for alias, name in imported.get("names", {}).items()}
         self.not_models = frozenset(map(str, imported.get("not_models", ())))
+        self.people = frozenset(map(str, imported.get("people", ())))
         self.infers_causes = bool(imported.get("infers_causes"))
         self.infers_recipients = bool(imported.get("infers_recipients"))
 

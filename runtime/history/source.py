@@ -29,6 +29,7 @@ class History(ABC):
     notes: Sequence[str] = ()  # what was inferred or skipped in reading a transcript
     names: Mapping[str, str] = MappingProxyType({})  # by alias, as written, where that differs
     not_models: frozenset[str] = frozenset()  # the aliases of people and of code runners
+    people: frozenset[str] = frozenset()  # of those, the ones whose mail a person typed
     infers_causes: bool = False  # a send that is not `is_reply` has a cause that was guessed
     infers_recipients: bool = False  # some messages named nobody, and went to the whole team
 

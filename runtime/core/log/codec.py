@@ -40,19 +40,20 @@ _VERDICTS = {kind for kind in _EVENTS.values() if issubclass(kind, events.Verdic
 _ABOUT_MAIL = {kind for kind in _EVENTS.values() if issubclass(kind, events.MailEvent)}
 # An event takes these from its record, so that a body or other large value is stored once.
 _SHARED = ("at", "letter", "config", "changes", "result", "mark", "values", "diff")
-_FROM_COMMAND = {
+_FROM_COMMAND: dict[type, tuple[str, ...]] = {
     events.Configured: ("config",),
     events.StateChanged: ("changes",),
     events.Remembered: ("result", "mark"),
     events.Executed: ("values",),
     events.TestsEnded: ("result",),
     events.BranchClosed: ("diff",),
+    events.Noted: ("tool",),
 }
 
 
 def _shared_fields(kind: type) -> list[str]:
-    is_event = issubclass(kind, events.Event)
-    return [name for name in attrs.fields_dict(kind) if is_event and name in _SHARED]
+    shared = (*_SHARED, *_FROM_COMMAND.get(kind, ())) if issubclass(kind, events.Event) else ()
+    return [name for name in attrs.fields_dict(kind) if name in shared]
 
 
 def _make_writer(kind: type) -> Callable[[Any], Json]:
@@ -137,7 +138,7 @@ def decode(n: int, at: float, encoded: Json) -> Record:
             entry["letter"] = letters[entry.get("message", 0)]
         if kind is events.Configured and "config" in entry:
             entry["config"] = _converter.structure(entry["config"], Config)
-        else:
+        elif kind is not events.Noted or isinstance(command, commands.Note):
             for name in _FROM_COMMAND.get(kind, ()):
                 entry[name] = getattr(command, name)
         decoded.append(_reader(kind)(entry, kind))

@@ -13,6 +13,7 @@ from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.jobs import Piece
 from callboard.actors.messages import Message, Mode, conversation_id
+from callboard.actors.tool_call import ToolCall
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.timers import NEVER
@@ -206,10 +207,16 @@ class TurnOperations:
         return message
 
 
-def note(session: SessionOperations, kind: str, text: str, cause: str | None) -> Operation[None]:
+def note(
+    session: SessionOperations,
+    kind: str,
+    text: str,
+    cause: str | None,
+    tool: ToolCall | None = None,
+) -> Operation[None]:
     with session.engine.lock:
         text = text.encode(errors="replace").decode()
-        session.engine.execute(cmd.Note(session.alias, kind, text, cause))
+        session.engine.execute(cmd.Note(session.alias, kind, text, cause, tool))
     yield from session.engine.committed()
 
 

@@ -8,18 +8,31 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
+from callboard.actors.tool_call import ToolCall
 from callboard.models.program_calls import echoed
 from callboard.models.program_files import Fields
 
 from . import claude_inbox
 from .claude_index import LEAD, SPAWN_TOOLS, WANTED, Agent, Index, call_key, tool_calls
-from .entries import Entry, Inferred, Member, Message, Remark, Skipped, Spent, unreadable_counts
+from .entries import (
+    Entry,
+    Inferred,
+    Member,
+    Message,
+    Remark,
+    Skipped,
+    Spent,
+    ToolUsed,
+    unreadable_counts,
+)
 from .input_file import InputFile
 from .program_files import USER, digest, lines_with, merged, text_of
 
 _OPENING_TYPES = ("queue-operation", "permission-mode", "mode", "attachment", "api-request-route")
 _PEER_MAIL = re.compile(r'<(?:teammate|agent)-message (?:teammate_id|from)="([^"<]+)"[^<>]*>')
 _PEER_MAIL_END = re.compile(r"</(?:teammate|agent)-message>")
+# A slash command that calls a model opens with <command-message> instead.
+_LOCAL = ("<command-name>", "<local-command-", "<bash-", "[Request interrupted by user")
 # The program rewrites these on their way, so only their first word tells the copies of one.
 _REWRITTEN = ("shutdown_", "plan_approval_")
 
@@ -66,6 +79,7 @@ class _Reader:
             place: Counter() for place in ("sender", "recipient", "inbox")
         }
         self._has_user = False
+        self._open: dict[str | None, tuple[Agent, Fields]] = {}  # tool calls, by id
 
     def inbox(self, file: InputFile) -> Iterator[Entry]:
         for entry in claude_inbox.read(file):
@@ -91,6 +105,10 @@ class _Reader:
             call := self._index.calls.pop(call_key(line), None)
         ):
             yield Spent(speaker=self._index.agent_of(line).name, call=call, at=line.at)
+        if kind == "progress" and line.get("data", "message", "message"):
+            yield from self._tools(self._index.agent_of(line), line.part("data", "message"))
+        elif kind in ("user", "assistant"):
+            yield from self._tools(self._index.agent_of(line), line)
         if kind not in ("user", "assistant", "queued_command", "model_call"):
             yield Skipped("lines that are no messages")
             return
@@ -114,6 +132,25 @@ class _Reader:
             yield from self._heard(agent, line, text)
         elif kind == "user":
             yield from self._results(line)
+
+    def _tools(self, agent: Agent, line: Fields) -> Iterator[Entry]:
+        for block in line.parts("message", "content"):
+            if (
+                block.get("type") == "tool_use"
+                and (key := digest(block.get("id"))) not in self._seen
+            ):
+                self._seen.add(key)
+                self._open[block.text("id")] = agent, block
+            elif (id := block.text("tool_use_id")) and id in self._open:
+                caller, call = self._open.pop(id)
+                tool = ToolCall.of(
+                    call.text("name") or "tool",
+                    call.get("input"),
+                    id=id,
+                    failed=bool(block.get("is_error")),
+                    result=text_of(block.part("content")),
+                )
+                yield ToolUsed(speaker=caller.name, tool=tool, at=line.at)
 
     def _said(self, agent: Agent, line: Fields, text: str) -> Iterator[Entry]:
         # The program itself wrote it, as it does for an API error.
@@ -168,6 +205,9 @@ class _Reader:
             yield from _report(child, _tagged("result", text), line)
         elif note.get("isMeta"):
             yield Skipped("notices from the program")
+        elif text.startswith(_LOCAL):
+            yield Member(name=USER, is_model=False)
+            yield Remark(speaker=USER, kind="command", text=text, at=line.at)
         elif line.get("attachment") and (not agent.parent or origin == "human"):
             yield Member(name=USER, is_model=False)
             yield Remark(speaker=USER, kind="prompt", text=text, at=line.at)
@@ -217,8 +257,6 @@ def _report(child: Agent | None, text: str | None, line: Fields) -> Iterator[Ent
     """A subagent's report is taken from its parent's file only if its own is missing."""
     if child and child.parent and text and not child.has_lines:
         yield Message(sender=child.name, to=(child.parent.name,), body=text, at=line.at)
-    else:
-        yield Skipped("tool results")
 
 
 def _peer_mail(text: str) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from attrs import frozen
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.model_call import ModelCall
+from callboard.actors.tool_call import ToolCall
 from callboard.core.base.times import moment_of
 from callboard.models.usage import count_of
 
@@ -55,6 +56,15 @@ class Remark:
 
 
 @frozen(kw_only=True)
+class ToolUsed:
+    """Yield it after the model call that asked for it, and before the speaker's next."""
+
+    speaker: str
+    tool: ToolCall
+    at: float | None = None
+
+
+@frozen(kw_only=True)
 class Member:
     """A member who may never speak, or one who is no model. It may be yielded at any point."""
 
@@ -77,7 +87,7 @@ class Inferred:
     what: str
 
 
-Entry = Message | Spent | Remark | Member | Skipped | Inferred
+Entry = Message | Spent | Remark | ToolUsed | Member | Skipped | Inferred
 
 
 def time_of(value: object) -> float | None:

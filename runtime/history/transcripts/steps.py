@@ -6,6 +6,7 @@ from typing import Any
 from attrs import define
 
 from callboard.actors.model_call import ModelCall
+from callboard.actors.tool_call import ToolCall
 
 from .survey import NO_REPLY, Survey
 from .team import Route, Team
@@ -54,7 +55,8 @@ class NoteStep:
     at: float
     speaker: str
     kind: str
-    text: str
+    said: str | ToolCall
+    cause: Mail | None
 
 
 Step = list[SendStep] | ChargeStep | NoteStep
@@ -64,7 +66,7 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
     """A list has the sends of one message. An `Ack` by each recipient follows it."""
     n, place, index = 1 + len(team.sessions()), 0, 0
     at = survey.first_at or 0.0
-    people, next_speakers = _people(survey), iter(survey.next_speakers)
+    people, next_speakers = people_of(survey), iter(survey.next_speakers)
     latest: dict[str, Mail] = {}  # by recipient
     # By a message's index: the copy that each recipient got, and under "" the one for anyone else.
     copies: dict[int, dict[str, Mail]] = {}
@@ -81,7 +83,7 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
             at = index * UNTIMED_GAP
         if row[1] is None:
             n += 1
-            yield NoteStep(n, at, *row[2:])
+            yield NoteStep(n, at, *row[2:], prompt_of(row[2]))
             continue
         if isinstance(row[1], str):
             n += 1
@@ -128,7 +130,7 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
         yield sends
 
 
-def _people(survey: Survey) -> set[str]:
+def people_of(survey: Survey) -> set[str]:
     """Of those who are no model, the user and whoever spoke first. The rest run code."""
     first = next((sender for sender, _ in survey.addressings), "")
     return survey.not_models & {first, *_PEOPLE}

@@ -18,7 +18,7 @@ from callboard.core.base import validation
 from callboard.core.base.times import shown
 
 from .aliases import AliasMap
-from .entries import Entry, Member, Message, Remark, Skipped, Spent
+from .entries import Entry, Member, Message, Remark, Skipped, Spent, ToolUsed
 from .input_file import InputFile
 from .spool import Spool
 
@@ -29,7 +29,7 @@ Addressing = tuple[str, tuple[str, ...]]  # a sender, and the addresses that it 
 # These are plain tuples because there may be millions, and each goes through the spool.
 # A message: its time, addressing, body, data, and the index of the message that it replies to.
 # A model call: its time, speaker, call, cost, and whether it has no price.
-# A remark: its time, None, speaker, kind and text.
+# A remark: its time, None, speaker, kind, and its text or its tool call.
 Row = tuple[float | None, Any, Any, Any, Any]
 
 
@@ -73,6 +73,11 @@ class Survey:
                 self._call(entry)
             elif isinstance(entry, Remark):
                 self._remark(entry)
+            elif isinstance(entry, ToolUsed):
+                self.remarks += 1
+                self.rows.add(
+                    (entry.at, None, self._speaker(entry.speaker), "tool", entry.tool), 500
+                )
             elif isinstance(entry, Member):
                 alias = self._speaker(entry.name)
                 if not entry.is_model:

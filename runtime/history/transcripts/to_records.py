@@ -6,7 +6,7 @@ So the records are ones that the real actors decided, and they replay exactly. T
 - For each message, one `Send`, and at once an `Ack` by each recipient. Only a list of names that
   is no whole group is several sends.
 - For each model call, one `Charge`, before the message that it wrote.
-- For each remark, one `Note`.
+- For each remark and each tool call, one `Note`.
 
 Recipients. A message that names nobody goes to #team, whose members are all the speakers unless
 the config lists them. `Send.wakes` has just the next speaker, and the rest get the message as
@@ -36,7 +36,7 @@ from callboard.actors.usage import UsageTable
 from ..describe import counted
 from ..source import History
 from .steps import UNTIMED_GAP as UNTIMED_GAP
-from .steps import ChargeStep, Mail, NoteStep, SendStep, steps_of
+from .steps import ChargeStep, Mail, NoteStep, SendStep, people_of, steps_of
 from .survey import Survey
 from .tally import tally
 from .team import Team
@@ -59,6 +59,7 @@ class TranscriptHistory(History):
         self.notes = tuple(_notes_of(survey, team))
         self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
         self.not_models = frozenset(survey.not_models)
+        self.people = frozenset(people_of(survey))
         self.infers_causes = not survey.is_plain
         self.infers_recipients = bool(survey.next_speakers)
 
@@ -92,7 +93,7 @@ class TranscriptHistory(History):
                 yield _charge(step), step.at
                 continue
             if isinstance(step, NoteStep):
-                yield cmd.Note(step.speaker, step.kind, step.text), step.at
+                yield _note(step), step.at
                 continue
             for send in step:
                 yield _send(send), send.at
@@ -117,6 +118,12 @@ def _charge(step: ChargeStep) -> cmd.Charge:
     return cmd.Charge(
         step.speaker, call.tokens, step.cost, call.model, cause, call=call, unpriced=step.unpriced
     )
+
+
+def _note(step: NoteStep) -> cmd.Note:
+    if isinstance(step.said, str):
+        return cmd.Note(step.speaker, step.kind, step.said, _id(step.cause))
+    return cmd.Note(step.speaker, step.kind, step.said.summary, _id(step.cause), step.said)
 
 
 def _send(step: SendStep) -> cmd.Send:

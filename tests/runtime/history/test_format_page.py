@@ -16,6 +16,7 @@ from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.definitions import Guidance, Tool, View
 from callboard.actors.outcomes import Delivery, Outcome
 from callboard.actors.remote_header import RemoteHeader
+from callboard.actors.tool_call import ToolCall
 from callboard.core.log.codec import type_name
 
 PAGE = (Path(__file__).parents[3] / "docs" / "log-format.md").read_text("utf-8")
@@ -42,7 +43,7 @@ def undocumented(kind, text, common=()):
         *(("Events", kind) for kind in kinds(events, events.Event)),
         *(("Values", kind) for kind in (Card, Inbound, Budget, Delivery, Outcome, RemoteHeader)),
         *(("Values", kind) for kind in (Config, Limits, Group, SessionConfig, Price)),
-        *(("Values", kind) for kind in (JobTerms, JobReport, StateChange, ModelCall)),
+        *(("Values", kind) for kind in (JobTerms, JobReport, StateChange, ModelCall, ToolCall)),
         *(("Values", kind) for kind in (Catalog, View, Tool, Guidance)),
     ],
 )
