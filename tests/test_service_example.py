@@ -2,6 +2,7 @@
 
 import ast
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -69,7 +70,6 @@ def service(tmp_path):
 @pytest.fixture(scope="module")
 def browser():
     program = require(shutil.which("chromium"), "install Chromium: apt-get install chromium")
-
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         yield (browser := playwright.chromium.launch(executable_path=program))
