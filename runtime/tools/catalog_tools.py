@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from callboard.actors.errors import BadArgument
-from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.scope import Scope
-from callboard.actors.view import BoardView
 from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import Operation
 from callboard.core.operations import agent
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.tool_waits import until_mounted, until_runnable
 
+from .place import execute_in_place, has_own_path, place_of
 from .remarks import remarks
 from .results import (
     MCP_SIZES,
@@ -39,7 +38,12 @@ def get_fragments(
     session: SessionOperations, sizes: Sizes, offset: int = 0, compact: bool = False
 ) -> Operation[ToolResult]:
     yield from until_mounted(session)
-    whole, offset = (yield from session.scope()), int(offset)
+    if has_own_path(session):
+        catalog, path = yield from agent.query(session, lambda view: place_of(view, session))
+        whole = catalog.scope(path)
+    else:
+        whole = yield from session.scope()
+    offset = int(offset)
     if compact:
         return _compact_page(whole, sizes, offset)
     scope = whole.to_json()
@@ -93,8 +97,11 @@ def exec_actions(
     yield from until_runnable(
         session, refs, shared
     )  # first, since the catalog may change meanwhile
-    catalog, before = yield from agent.query(session, lambda view: _place(view, session.alias))
-    run = yield from session.execute(refs, shared)
+    catalog, before = yield from agent.query(session, lambda view: place_of(view, session))
+    if has_own_path(session):
+        run = yield from execute_in_place(session, refs, shared)
+    else:
+        run = yield from session.execute(refs, shared)
     new: ToolResult = {}
     if run.path != before:
         new = _newly_in_scope(catalog.scope(before), catalog.scope(run.path))
@@ -111,11 +118,6 @@ def exec_actions(
         **remarks(run),
         **new,
     }
-
-
-def _place(view: BoardView, alias: str) -> tuple[Catalog, str]:
-    status = view.session(alias)
-    return view.catalog, (status and status.path) or view.catalog.start
 
 
 def _decoded(name: str, args: object) -> Any:

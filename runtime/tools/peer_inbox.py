@@ -10,11 +10,13 @@ from callboard.actors.view import BoardView, Mail
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
 from callboard.core.operations import agent
+from callboard.core.operations.live_session import handling_in
 from callboard.core.operations.session import SessionOperations
 
 from .cursor import Cursor, read_cursor, write_cursor
 from .results import Sizes, ToolResult, fitting, head, present, size_of
 from .schemas import MOST_WAIT_SECONDS
+from .sight import Sight
 
 _MOST_MESSAGES = 20
 _SOURCES = {OPERATOR: "operator", CALLBOARD: "notice"}
@@ -51,13 +53,15 @@ def peer_inbox(
 
     acked, page = 0, None
     if cursor and cursor.offset:
-        page = yield from agent.query(session, partial(_next_part, alias, cursor, sizes))
+        page = yield from agent.query(session, partial(_next_part, session, cursor, sizes))
     elif cursor:
-        acked = yield from agent.acknowledge(session, partial(cursor.entries, alias))
-    if page is None:
+        acked = yield from agent.acknowledge(session, partial(_entries, session, cursor))
+    if page is None and _is_for_one_customer(session):
+        page = yield from agent.query(session, partial(_own_page, session, sizes))
+    elif page is None:
         if wait:
             was_cut = not (yield from agent.wait_for_mail(session, wait)) and too_long
-        count, show = partial(_count_fitting, sizes), partial(_first_page, alias, sizes)
+        count, show = partial(_count_fitting, sizes), partial(_first_page, session, sizes)
         page = yield from agent.read_page(session, _MOST_MESSAGES, count, show)
     if was_cut:
         page["note"] = f"{_WAIT_CUT} {page.get('note', '')}".rstrip()
@@ -74,9 +78,28 @@ def _only_acknowledge(
         raise BadArgument(
             "you have read only part of this message: leave out ack_only to get its next part"
         )
-    acked = yield from agent.acknowledge(session, partial(cursor.entries, session.alias))
-    page = yield from agent.query(session, lambda view: _page(view, session.alias, [], []))
+    acked = yield from agent.acknowledge(session, partial(_entries, session, cursor))
+    page = yield from agent.query(session, lambda view: _page(view, session, [], []))
     return {"ok": True, "acked": acked, **page}
+
+
+def _is_for_one_customer(session: SessionOperations) -> bool:
+    """A handler is. Any other reader goes from one job's mail to the next."""
+    call = handling_in(session.engine)
+    return bool(call and agent.audience_of(call.message))
+
+
+def _entries(session: SessionOperations, cursor: Cursor, view: BoardView) -> list[Mail]:
+    entries = cursor.entries(session.alias, view)
+    return Sight.of(session).mail(entries) if _is_for_one_customer(session) else entries
+
+
+def _own_page(session: SessionOperations, sizes: Sizes, view: BoardView) -> dict[str, Any]:
+    """The mailbox's next page may be another account's. Nothing here is marked as read."""
+    mail, own = view.mail(session.alias, readable=True), agent.working_on(session)
+    jobs = (None, own and own.job)
+    page = [each for each in Sight.of(session).mail(mail) if each.message.job in jobs]
+    return _first_page(session, sizes, view, page[: _count_fitting(sizes, page[:_MOST_MESSAGES])])
 
 
 def _count_fitting(sizes: Sizes, waiting: list[Mail]) -> int:
@@ -86,19 +109,25 @@ def _count_fitting(sizes: Sizes, waiting: list[Mail]) -> int:
     )
 
 
-def _first_page(alias: str, sizes: Sizes, view: BoardView, entries: list[Mail]) -> dict[str, Any]:
+def _first_page(
+    session: SessionOperations, sizes: Sizes, view: BoardView, entries: list[Mail]
+) -> dict[str, Any]:
     shown = [shown_message(entry.message) for entry in entries]
     if len(shown) == 1 and size_of(shown) > sizes.message:
-        return _part(view, alias, entries[0], 0, sizes)
-    return _page(view, alias, entries, shown)
+        return _part(view, session, entries[0], 0, sizes)
+    return _page(view, session, entries, shown)
 
 
-def _next_part(alias: str, cursor: Cursor, sizes: Sizes, view: BoardView) -> dict[str, Any] | None:
-    entries = cursor.entries(alias, view)
-    return _part(view, alias, entries[0], cursor.offset, sizes) if entries else None
+def _next_part(
+    session: SessionOperations, cursor: Cursor, sizes: Sizes, view: BoardView
+) -> dict[str, Any] | None:
+    entries = _entries(session, cursor, view)
+    return _part(view, session, entries[0], cursor.offset, sizes) if entries else None
 
 
-def _part(view: BoardView, alias: str, entry: Mail, start: int, sizes: Sizes) -> dict[str, Any]:
+def _part(
+    view: BoardView, session: SessionOperations, entry: Mail, start: int, sizes: Sizes
+) -> dict[str, Any]:
     """One part of a message too large for one result: its body, then its data as JSON text."""
     shown = shown_message(entry.message)
     body = shown["body"]
@@ -108,15 +137,19 @@ def _part(view: BoardView, alias: str, entry: Mail, start: int, sizes: Sizes) ->
     shown["body"] = body[start:end]
     shown |= present(data_json=whole[max(start, len(body)) : end])
     shown["part"] = {"start": start, "end": end, "of": len(whole)}
-    return _page(view, alias, [entry], [shown], end if end < len(whole) else 0)
+    return _page(view, session, [entry], [shown], end if end < len(whole) else 0)
 
 
 def _page(
-    view: BoardView, alias: str, entries: list[Mail], shown: list[dict[str, Any]], offset: int = 0
+    view: BoardView,
+    session: SessionOperations,
+    entries: list[Mail],
+    shown: list[dict[str, Any]],
+    offset: int = 0,
 ) -> dict[str, Any]:
     messages = [entry.message for entry in entries]
-    readable, status = view.count_readable(alias), view.session(alias)
-    is_paused = view.is_paused(alias)
+    alias, sight = session.alias, Sight.of(session)
+    readable, is_paused = sight.count_mail(readable=True), view.is_paused(alias)
     first = next((message for message in messages if message.id == message.job), None)
     notes = (
         (PEERS_WORDS, any(message["source"] == "peer" for message in shown)),
@@ -124,7 +157,7 @@ def _page(
         (_IN_PARTS, offset),
         (_STARTS_JOB.format(id=first.id, sender=first.sender) if first else "", first),
         (_UNPRICED if view.pause_detail(alias) else _OPERATOR_PAUSED, is_paused),
-        (_PAUSED, not is_paused and status and readable < status.waiting),
+        (_PAUSED, not is_paused and readable < sight.count_mail()),
     )
     return {
         **present(note=" ".join(note for note, applies in notes if applies)),

@@ -8,15 +8,17 @@ from attrs import asdict
 from callboard.actors.budgets import left_of
 from callboard.actors.card import Card
 from callboard.actors.config import Budget, Group
-from callboard.actors.outcomes import Activity
+from callboard.actors.messages import Reason
+from callboard.actors.outcomes import Activity, Peer
 from callboard.actors.topologies import TOPOLOGIES
 from callboard.actors.view import BoardView
 from callboard.core.engine.effects import Operation
-from callboard.core.operations import agent
 from callboard.core.operations.session import SessionOperations
 
 from .pins import list_pins, read_pin
-from .results import Sizes, ToolResult, fitting, present, size_of
+from .place import place_of
+from .results import Sizes, ToolResult, failure, fitting, present, size_of
+from .sight import Sight, look
 
 _MOST_PEERS = 50
 _MOST_NAMES = 20
@@ -29,21 +31,22 @@ def peer_list(
 ) -> Operation[ToolResult]:
     find, offset = find.strip().casefold(), int(offset)
 
-    def read(view: BoardView) -> ToolResult:
+    def read(sight: Sight) -> ToolResult:
+        view = sight.view
         if find.startswith("#") and "/" in find:
-            return read_pin(view.pins(session.alias), find, offset, sizes)
-        found = _matching(view, session.alias, find)
+            return read_pin(sight.pins(), find, offset, sizes)
+        found = _matching(sight, find)
         own = view.groups_of(session.alias)
-        others = [f"#{name}" for name in view.group_names() if name not in own]
+        others = [f"#{name}" for name in sight.groups(view.group_names()) if name not in own]
         header = {
-            "you": _own_status(view, session, sizes),
+            "you": _own_status(sight, session, sizes),
             **_first("other_groups", others, sizes, _MOST_PEERS),
         }
         if not offset:
-            pins = [p for p in view.pins(session.alias) if find[:1] != "#" or p.group == find]
+            pins = [p for p in sight.pins() if find[:1] != "#" or p.group == find]
             header |= list_pins(pins, (sizes.page - size_of(header)) // 2)
         shown = (
-            _peer(view, alias, alias == find, sizes, session.engine.now) for alias in found[offset:]
+            _peer(sight, each, each == find, sizes, session.engine.now) for each in found[offset:]
         )
         peers = fitting(islice(shown, _MOST_PEERS), sizes.page - size_of(header))
         return {
@@ -55,48 +58,56 @@ def peer_list(
             **present(next_offset=offset + len(peers) < len(found) and offset + len(peers)),
         }
 
-    return agent.query(session, read)
+    return look(session, read)
 
 
 def peer_card(session: SessionOperations, sizes: Sizes, **fields: Any) -> Operation[ToolResult]:
+    if fields and (yield from look(session, lambda sight: sight.account)):
+        return failure(Reason.UNSUPPORTED, "Every account would see your card: leave it as it is.")
     yield from session.update(**fields)
-    you = yield from agent.query(session, lambda view: _own_status(view, session, sizes))
+    you = yield from look(session, lambda sight: _own_status(sight, session, sizes))
     return {"ok": True, "you": you}
 
 
-def _matching(view: BoardView, caller: str, find: str) -> list[str]:
+def _matching(sight: Sight, find: str) -> list[str]:
     """The alias asked for, then the caller's group mates, then the rest, each in alias order."""
+    view, caller = sight.view, sight.alias
     if find.startswith("#"):
-        found = list(view.members_of(find[1:]))
+        found = sight.members_of(find[1:])
     else:
-        found = [
-            alias
-            for alias in view.aliases()
-            if not find or find in _searchable(alias, view.card(alias) or Card())
-        ]
+        peers = sight.peers(view.aliases())
+        found = [alias for alias in peers if not find or find in _searchable(sight, alias)]
     mates = {alias for name in view.groups_of(caller) for alias in view.members_of(name)}
     return sorted(set(found) - {caller}, key=lambda a: (a != find, a not in mates, a))
 
 
-def _searchable(alias: str, card: Card) -> str:
-    return "\n".join((alias, card.title, card.role, *card.skills, *card.groups)).casefold()
+def _searchable(sight: Sight, alias: str) -> str:
+    card = sight.view.card(alias) or Card()
+    words = alias, card.title, card.role, *card.skills, *sight.groups(card.groups)
+    return "\n".join(words).casefold()
 
 
-def _peer(view: BoardView, alias: str, in_full: bool, sizes: Sizes, now: float) -> dict[str, Any]:
-    member = view.peer(alias)
+def _peer(sight: Sight, alias: str, in_full: bool, sizes: Sizes, now: float) -> dict[str, Any]:
+    member = sight.view.peer(alias)
     assert member
-    groups = [f"#{name}" for name in view.groups_of(alias)]
-    is_occupied = member.activity in (Activity.BUSY, Activity.WAITING, Activity.PAUSED)
+    groups = [f"#{name}" for name in sight.groups(sight.view.groups_of(alias))]
     return {
         "alias": alias,
         "online": member.online,
+        **({} if sight.account else _activity(member, sizes, now)),  # it may be for any account
+        **_first("groups", groups, sizes, None if in_full else _MOST_NAMES),
+        **_card(member.card, in_full, sizes),
+    }
+
+
+def _activity(member: Peer, sizes: Sizes, now: float) -> dict[str, Any]:
+    is_occupied = member.activity in (Activity.BUSY, Activity.WAITING, Activity.PAUSED)
+    return {
         **present(
             activity=member.activity and member.activity.value,
             for_seconds=is_occupied and member.since is not None and int(now - member.since),
         ),
         **_first("waiting_on", list(member.waiting_on), sizes, _MOST_NAMES),
-        **_first("groups", groups, sizes, None if in_full else _MOST_NAMES),
-        **_card(member.card, in_full, sizes),
     }
 
 
@@ -114,12 +125,12 @@ def _first(name: str, items: list[Any], sizes: Sizes, most: int | None = None) -
     return present(**{name: shown, f"more_{name}": len(items) - len(shown)})
 
 
-def _own_status(view: BoardView, session: SessionOperations, sizes: Sizes) -> dict[str, Any]:
-    alias, now = session.alias, session.engine.now
+def _own_status(sight: Sight, session: SessionOperations, sizes: Sizes) -> dict[str, Any]:
+    view, alias, account, now = sight.view, sight.alias, sight.account, session.engine.now
     state = view.session(alias)
     assert state
     memberships = [
-        _membership(view, name, group, alias, sizes)
+        _membership(sight, name, group, sizes)
         for name in view.groups_of(alias)
         if (group := view.group(name))
     ]
@@ -128,13 +139,15 @@ def _own_status(view: BoardView, session: SessionOperations, sizes: Sizes) -> di
         **_card(view.card(alias) or Card(), True, sizes),
         "groups": [],
         **_first("groups", memberships, sizes),
-        "waiting": state.waiting,
-        "budget_left": _left(view.budget(alias, now)),
+        "waiting": sight.count_mail(),
+        "budget_left": _left(
+            view.account_budget(account, now) if account else view.budget(alias, now)
+        ),
         **present(
-            board_budget_left=_left(view.budget(None, now)),
+            board_budget_left=not account and _left(view.budget(None, now)),
             paused=state.paused,
             paused_by=state.paused and _paused_by(view, alias),
-            path=view.config.catalog and (state.path or view.catalog.start),
+            path=view.config.catalog and place_of(view, session)[1],
         ),
     }
 
@@ -145,10 +158,10 @@ def _paused_by(view: BoardView, alias: str) -> str:
     return "operator" if view.is_paused(alias) else "budget"
 
 
-def _membership(
-    view: BoardView, name: str, group: Group, alias: str, sizes: Sizes
-) -> dict[str, Any]:
-    reached = list(view.reached_by(alias, name))
+def _membership(sight: Sight, name: str, group: Group, sizes: Sizes) -> dict[str, Any]:
+    alias = sight.alias
+    reached = sight.peers(sight.view.reached_by(alias, name))
+    lead = group.lead if group.lead and sight.sees(group.lead) else None
     topology = TOPOLOGIES[group.topology]
     key = "reaches_one_of" if topology.picks_one else "reaches"
     reports = "lead" in topology.keys and alias != group.lead and group.lead
@@ -156,10 +169,10 @@ def _membership(
     return {
         "group": f"#{name}",
         "topology": group.topology,
-        "members": len(view.members_of(name)),
+        "members": len(sight.members_of(name)),
         **present(
-            lead=group.lead,
-            reports_to=reports and (parent if parent in reached else group.lead),
+            lead=lead,
+            reports_to=reports and (parent if parent in reached else lead),
         ),
         key: [],
         **_first(key, reached, sizes, _MOST_NAMES),

@@ -10,15 +10,15 @@ from callboard.actors.oracle.execute.run import Execution
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import ScopedTool
 from callboard.actors.oracle.steps import NAVIGATE
-from callboard.actors.view import BoardView
 from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import Operation
 from callboard.core.operations import agent
-from callboard.core.operations.execute import execute, kept_path
+from callboard.core.operations.execute import execute
 from callboard.core.operations.session import SessionOperations
 from callboard.core.operations.tool_waits import until_mounted, until_runnable
 
 from .catalog_tools import within
+from .place import execute_in_place, place_of
 from .remarks import remarks
 from .results import MOST_BYTES, ToolResult, failure
 from .schemas import ToolDefinition
@@ -33,8 +33,8 @@ def scoped_tools(
     """`call` is the session's `call_scoped` method, which either blocks or is awaited."""
     path = None if path is None else checked_path(path) or "/"
     yield from until_mounted(session)
-    catalog, here = yield from agent.query(session, lambda view: _place(view, session, path))
-    shown = catalog.scope(here).tools
+    catalog, here = yield from agent.query(session, lambda view: place_of(view, session))
+    shown = catalog.scope(path or here).tools
     horizon = {tool.name: tool for tool in shown if tool.distance}
     definitions = [
         ToolDefinition(
@@ -46,12 +46,6 @@ def scoped_tools(
         if not tool.distance
     ]
     return [agent_tool(each, call, path) for each in definitions]
-
-
-def _place(view: BoardView, session: SessionOperations, path: str | None) -> tuple[Catalog, str]:
-    status, kept = view.session(session.alias), kept_path(session)
-    path = path or (kept.path if kept else None)
-    return view.catalog, path or (status and status.path) or view.catalog.start
 
 
 def _leads_to(catalog: Catalog, tool: ScopedTool, horizon: Mapping[str, ScopedTool]) -> str:
@@ -70,13 +64,16 @@ def call_scoped(
     # As the ref's own, so that another tool's argument is a fault here, and not passed over.
     ref = {"ref": name, "args": dict(arguments)}
     yield from until_runnable(session, [ref], None)  # first, since the catalog may change meanwhile
-    catalog, before = yield from agent.query(session, lambda view: _place(view, session, path))
-    run = yield from execute(session, [ref], None, path, resume="call it again")
+    catalog, before = yield from agent.query(session, lambda view: place_of(view, session))
+    if path is None:
+        run = yield from execute_in_place(session, [ref], None, resume="call it again")
+    else:
+        run = yield from execute(session, [ref], None, path, resume="call it again")
     result: ToolResult = {"ok": True} if run.done else failure(str(run.reason), run.error or "")
     if run.done:
         result |= _data(index_of(catalog).tools[name], run)
     result |= remarks(run)
-    if run.path != before:
+    if run.path != (path or before):
         result["path"] = run.path
         at_hand = [tool.name for tool in catalog.scope(run.path).tools if not tool.distance]
         if result.get("result") != at_hand:  # as `go_to` gives

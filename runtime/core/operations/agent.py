@@ -1,16 +1,17 @@
 """What the agent tools and the server do for a session, beyond its public methods."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.events import Verdict
-from callboard.actors.messages import Letter, Message
+from callboard.actors.messages import Letter, Message, conversation_id
 from callboard.actors.view import BoardView, Mail
 from callboard.core.engine.effects import Operation
 from callboard.core.log.store import Reader
@@ -38,6 +39,46 @@ def query(session: SessionOperations, read: Callable[[BoardView], _T]) -> Operat
         return read(session.engine.view)
 
     return (yield from session.engine.read(look))
+
+
+def query_after_acting(session: SessionOperations, read: Callable[[], _T]) -> _T:
+    """Unlike `query`, it neither waits nor raises, so that the action's result is not lost."""
+    with session.engine.lock:
+        return read()
+
+
+def working_on(session: SessionOperations) -> Message | None:
+    """The caller's handler's message or, if the session follows, the last it read of a running job.
+
+    Call it under the lock.
+    """
+    if call := handling_in(session.engine):
+        return call.message
+    view = session.engine.view
+    is_in_job = view.lineage(session.alias, session.cause()).in_running_job
+    return view.last_read_message(session.alias) if is_in_job else None
+
+
+def audience_of(message: Message | None) -> str:
+    """Its `conversation_id`, which is empty if it has no account and no conversation."""
+    return conversation_id(message.account, message.conversation) if message else ""
+
+
+def stored_for(session: SessionOperations, message: Message | None, key: str) -> Any:
+    """A value of the session's in this message's conversation. Call it under the lock."""
+    text, _ = session.engine.view.state_text(session.alias, key, audience_of(message))
+    return json.loads(text or "null")
+
+
+def store_for(
+    session: SessionOperations, message: Message | None, key: str, value: Any
+) -> Operation[None]:
+    """Set what `stored_for` gives, without waiting for the handler to return."""
+    engine, alias = session.engine, session.alias
+    with engine.lock:
+        change = engine.view.state_change(alias, key, json.dumps(value), None, audience_of(message))
+        engine.execute(cmd.ChangeState(alias, (change,)))
+    yield from engine.committed()
 
 
 def halt_if_job_ended(session: SessionOperations) -> None:
@@ -160,7 +201,9 @@ def count_unread_steer(session: SessionOperations) -> Operation[int]:
     engine = session.engine
 
     def count() -> int:
-        return 0 if session.handle.ending else len(engine.view.unread(session.alias, steer=True))
+        unread = [] if session.handle.ending else engine.view.unread(session.alias, steer=True)
+        own = audience_of(working_on(session)) if unread else ""
+        return sum(not own or letter.audience in ("", own) for letter in unread)
 
     with engine.lock:
         found = count()

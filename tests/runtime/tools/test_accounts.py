@@ -1,0 +1,147 @@
+"""In a job with an account, no tool tells a model anything of another account."""
+
+import json
+import threading
+
+import pytest
+from hosting import PATIENCE
+
+from callboard import Runtime
+from callboard.tools.cursor import write_cursor
+
+CONFIG = {
+    "budget": {"cost": 900},
+    "sessions": {"support": {"budget": {"cost": 800}}},
+    "accounts": {"*": {"budget": {"cost": 5}}},
+    "groups": {"all": {}, "globex-staff": {}, "closed": {"open": False}},
+    "tools": {
+        "views": {"order": "/orders/:id"},
+        "tools": [{"name": "open", "steps": [{"op": "navigate", "path": "/orders/{{id}}"}]}],
+    },
+}
+
+
+class Desk:
+    """`support` is in the middle of a job of globex's, whose every name and word says so."""
+
+    def __init__(self, board):
+        self.board, self.busy, self.release = board, threading.Event(), threading.Event()
+        self.support = board.join("support", groups=["all"], on_message=self.handle, concurrency=2)
+        self.billing = board.join("billing", groups=["all", "globex-staff"])
+        self.jane = board.join("acme-jane", groups=["all"])
+        groups = ["all", "globex-staff", "closed"]
+        self.hank = board.join("globex-hank", title="globex's buyer", groups=groups)
+        self.hank.send("#all", "globex rules", pin="globex-pin", mode="context")
+        self.other = self.hank.start("support", "globex secret", account="globex")
+        assert self.busy.wait(PATIENCE)
+        (mail,) = [each for each in self.billing.inbox() if each.account]
+        sent = self.billing.send("#all", "globex invoice", reply_to=mail, mode="context")
+        self.group_mail = sent.id
+
+    def handle(self, session, message):
+        tools = {tool.name: tool for tool in session.toolset()}
+        if message.body == "globex secret":
+            session.charge(cost=3)
+            tools["exec_actions"](refs=["open"], args={"id": "globex-7"})
+            tools["peer_send"](to="billing", message="globex asks", key="first")
+            self.busy.set()
+            self.release.wait(PATIENCE)
+        elif message.body == "go":
+            self.shown = self.script(tools)
+        return None if message.reply_to else "done"
+
+    def as_acme(self, script):
+        self.script = script
+        self.jane.start("support", "go", account="acme").result(PATIENCE)
+        assert "globex" not in json.dumps(self.shown)
+        return self.shown
+
+
+@pytest.fixture
+def desk():
+    with Runtime(CONFIG) as board:
+        desk = Desk(board)
+        yield desk
+        desk.release.set()
+
+
+def test_peer_list_has_no_name_work_or_spending_of_another_account(desk):
+    finds = ("", "globex", "buyer", "#globex-staff", "#all", "#all/")
+    whole, *found = desk.as_acme(lambda tools: [tools["peer_list"](find=each) for each in finds])
+    assert [each.get("total") for each in found] == [0, 0, 0, 2, None]
+    assert whole["peers"] == [
+        {"alias": alias, "online": True, "groups": ["#all"]} for alias in ("acme-jane", "billing")
+    ]
+    you = whole["you"]
+    assert (you["waiting"], you["budget_left"], you["path"]) == (1, {"cost": 5}, "/")
+    assert ("board_budget_left" in you, you["groups"][0]["members"]) == (False, 3)
+
+
+def test_a_send_names_no_session_of_another_account(desk):
+    def script(tools):
+        addresses = ("nobody", "globx-hank", "#nowhere", "#closed", "#all")
+        return [tools["peer_send"](to=to, message="hi", mode="context") for to in addresses]
+
+    *refused, sent = desk.as_acme(script)
+    assert not any(each["ok"] for each in refused)
+    assert (sent["ok"], list(sent["recipients"])) == (True, ["acme-jane", "billing"])
+
+
+def test_two_accounts_may_choose_the_same_key(desk):
+    sent = desk.as_acme(lambda tools: tools["peer_send"](to="billing", message="hi", key="first"))
+    assert (sent["ok"], "repeated" in sent) == (True, False)
+
+
+def test_a_guessed_id_is_refused_as_one_that_does_not_exist(desk):
+    def script(tools):
+        relays = [tools["peer_send"](relay=id) for id in (desk.group_mail, "m9999")]
+        asking = {"to": "billing", "message": "well", "question": True}
+        return relays, tools["peer_send"](**asking, reply_to=desk.other.id)
+
+    (guessed, unknown), reply = desk.as_acme(script)
+    assert guessed == unknown
+    assert guessed["reason"] == reply["reason"] == "unknown_message"
+
+
+def test_the_inbox_neither_shows_nor_counts_another_accounts_mail(desk):
+    (theirs,) = [each for each in desk.support.inbox() if each.id == desk.other.id]
+
+    def script(tools):
+        urgent = threading.Thread(
+            target=desk.billing.send,
+            args=("support", "globex hurry"),
+            kwargs={"mode": "steer", "reply_to": desk.group_mail},
+        )
+        urgent.start(), urgent.join()
+        part = write_cursor("support", [theirs], 1)
+        return tools["peer_inbox"](), tools["peer_inbox"](ack=part)
+
+    for page in desk.as_acme(script):
+        assert ([each["body"] for each in page["messages"]], page["more"]) == (["go"], 0)
+        assert "steer_waiting" not in page
+
+
+def test_a_card_cannot_carry_one_accounts_words_to_all(desk):
+    refused = desk.as_acme(lambda tools: tools["peer_card"](title="refunding jane"))
+    assert refused["reason"] == "unsupported"
+    assert not any("refunding" in peer.card.title for peer in desk.board.peers())
+
+
+def test_each_account_has_its_own_path(desk):
+    def script(tools):
+        before = tools["get_fragments"](compact=True)["path"]
+        tools["exec_actions"](refs=["open"], args={"id": "acme-1"})
+        return before, tools["get_fragments"]()["path"], tools["peer_list"]()["you"]["path"]
+
+    assert desk.as_acme(script) == ("/", "/orders/acme-1", "/orders/acme-1")
+    assert desk.support.scope().path == "/"
+
+
+def test_a_reader_with_no_handler_is_told_only_of_the_account_that_it_has_read(board, agent):
+    clerk = agent(board, "clerk")
+    for account in ("acme", "globex"):
+        board.join(f"{account}-user").start("clerk", f"for {account}", account=account)
+    page = clerk.peer_inbox()
+    assert "globex" not in json.dumps([page, clerk.peer_list()])
+    assert page["more"] == 0
+    assert clerk.peer_inbox(ack=page["cursor"])["messages"][0]["body"] == "for globex"
