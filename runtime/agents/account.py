@@ -35,7 +35,7 @@ from callboard.core.operations.turn import charge_with_state
 from callboard.models.conversation_files import ConversationFiles
 from callboard.models.usage import remainder
 
-_KEY = "callboard.account"  # of the session's state; in a worktree, its branch follows
+_KEY = "callboard.account"  # of the session's state; if it has several programs, one's name follows
 _MOST_BEGUN = 8
 _boards = WeakKeyDictionary[Engine, str]()
 
@@ -73,10 +73,10 @@ class Account:
 
     @classmethod
     def open(
-        cls, session: SessionOperations, files: ConversationFiles, cause: str, branch: str | None
+        cls, session: SessionOperations, files: ConversationFiles, cause: str, program: str | None
     ) -> Operation[Self]:
         opened = _Stored(board=_board_of(session), files=files, since=time.time(), cause=cause)
-        key = f"{_KEY}:{branch}" if branch else _KEY
+        key = f"{_KEY}:{program}" if program else _KEY
         yield from charge_with_state(session, key, lambda *_: asdict(opened))
         return cls(session, key, opened)
 

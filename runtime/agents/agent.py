@@ -23,6 +23,10 @@ from .workspace.work import Work
 
 RESTART_DELAYS = (0.5, 1, 2)  # seconds, for each crash on one message
 _START_SECONDS = 120
+_IN_AN_ACCOUNT = (
+    "Other customers' work is on this machine, so commands and files outside your folder are "
+    "closed to you, unless the operator has allowed them. Use the board's tools."
+)
 
 
 @frozen(kw_only=True)
@@ -36,7 +40,7 @@ class Options:
 
 
 class Agent:
-    """One conversation. With worktrees, a session has one of these for each branch."""
+    """One conversation of a program's: that of a session, a branch or a customer."""
 
     def __init__(self, options: Options, work: Work | None = None) -> None:
         self._options, self._work = options, work
@@ -46,11 +50,37 @@ class Agent:
         self._one_turn = asyncio.Lock()  # it has one conversation
         self._idling: asyncio.Task[None] | None = None
         self._crashes: dict[str, int] = {}  # by the id of the message that is to come back
+        self._callers = 0  # of `handle`
+        self._stopping: asyncio.Task[None] | None = None
 
     def is_over(self) -> bool:
         return bool(self._session and self._session.engine.stopped and not self._program)
 
+    def is_idle(self) -> bool:
+        """Its program runs, and has nothing to do."""
+        return bool(self._program and not (self._callers or self._stopping))
+
+    def holds_nothing(self) -> bool:
+        return not (self._program or self._callers or self._crashes or self._one_turn.locked())
+
+    def stop_soon(self) -> None:
+        async def stop() -> None:
+            async with self._one_turn:
+                await self._stop("stopped, to make room for other conversations")
+                if self._idling:
+                    self._idling.cancel()
+                self._stopping = None
+
+        self._stopping = asyncio.create_task(stop(), context=Context())
+
     async def handle(self, turn: ProgramTurn) -> object:
+        self._callers += 1
+        try:
+            return await self._handle(turn)
+        finally:
+            self._callers -= 1
+
+    async def _handle(self, turn: ProgramTurn) -> object:
         async with self._one_turn:
             if self._idling:
                 self._idling.cancel()
@@ -104,6 +134,7 @@ class Agent:
             await self._stop("stopped after an error")
             raise
         self._crashes.pop(turn.message.id, None)
+        await turn.say(result.text)
         return result
 
     async def _start(self, turn: ProgramTurn, session: SessionOperations) -> Program:
@@ -115,6 +146,8 @@ class Agent:
             others = await off_the_loop(keeper.projects()[0].never_committed)
             settings = evolve(settings, other_secrets=others)
         told = instructions(session.alias, bool(work), settings.instructions)
+        if turn.message.account:
+            told = f"{told}\n\n{_IN_AN_ACCOUNT}"
         program = self._program = Program(
             turn,
             options.driver,

@@ -31,6 +31,8 @@ class Confinement:
     hidden: tuple[Path, ...] = ()  # neither read nor changed: the state folder and the log
     read_only: tuple[Path, ...] = ()  # never changed, whatever `allow` says: the config file
     hidden_variables: tuple[str, ...] = ()  # the program may have these, but not its commands
+    # Commands can read the whole disk, where other accounts' conversations are. So it gets none.
+    for_one_account: bool = False
 
 
 def confinement_on(

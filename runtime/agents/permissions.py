@@ -60,7 +60,7 @@ def ask_operator(
         asked = PermissionRequest(
             well_formed(use.name),
             well_formed(use.summary),
-            _bounded(use.arguments),
+            bounded(use.arguments),
             _cut(well_formed(use.diff)),
             use.leaves_sandbox,
             well_formed(rule.words) if job else "",
@@ -128,7 +128,7 @@ def answer_ahead(engine: Engine, question: Message, answer: str) -> Operation[st
     )
 
 
-def _bounded(arguments: Any) -> Any:
+def bounded(arguments: Any) -> Any:
     text = json.dumps(arguments, ensure_ascii=False, default=str).encode(errors="replace").decode()
     return _cut(text) if len(text) > _MOST_CHARACTERS else json.loads(text)
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from hashlib import blake2b
 from typing import Any
 from uuid import uuid4
 
@@ -12,16 +13,17 @@ from attrs import evolve
 from callboard.actors import commands as cmd
 from callboard.actors.errors import CallboardError, Halted, RetryLater
 from callboard.actors.model_call import ModelCall
-from callboard.actors.outcomes import Pin
+from callboard.actors.outcomes import FinalText, Pin
 from callboard.actors.view import BoardView
 from callboard.core.operations import turn as operations
-from callboard.core.operations.agent import query
+from callboard.core.operations.agent import audience_of, query, store_for, stored_for
 from callboard.core.operations.model_requests import log_request, unknown_cost
 from callboard.core.operations.tool_waits import until_mounted
 from callboard.models.conversation_files import ConversationFiles
 from callboard.models.loops import in_task
 from callboard.models.prompts import prompt
 from callboard.tools.results import ToolResult, failure
+from callboard.tools.sight import Sight
 
 from .account import Account
 from .confinement import confinement_on
@@ -40,7 +42,7 @@ from .secret_variables import less_board_secrets
 from .turn import ProgramTurn
 
 # Keys of the session's state.
-_CONVERSATION = "callboard.conversation"
+_CONVERSATION = "callboard.conversation"  # or of its state in an account or a conversation
 _CONVERSATIONS = "callboard.conversations"  # in worktrees: by branch, with the latest used last
 _MOST_CONVERSATIONS = 200
 _MOST_LOGGED_CHARACTERS = 2_000  # of a tool call
@@ -59,6 +61,7 @@ class Program:
         branch: str | None = None,
     ) -> None:
         self.session, self._branch = first_turn.session, branch
+        self._first = first_turn.message  # all its mail has this one's account and conversation
         self._driver_class, self._settings = driver, settings
         self._secrets = settings.secrets  # all that the program says passes through these
         self._permission_timeout = permission_timeout
@@ -90,6 +93,7 @@ class Program:
             own=given.secret_names,
             worktree=given.confinement.worktree,
         )
+        confinement = evolve(confinement, for_one_account=bool(self._first.account))
         self._settings = evolve(given, env=env, confinement=confinement)
         self._secrets = evolve(self._settings, env=whole).secrets
         self._driver = self._driver_class(self._settings, self)
@@ -97,7 +101,7 @@ class Program:
         with self._secrets_hidden():
             await self._driver.start(url, conversation if stored == self._place else None)
 
-    async def run(self, turn: ProgramTurn) -> object:
+    async def run(self, turn: ProgramTurn) -> FinalText:
         assert self._driver
         await self._settle(for_good=True)
         self._turn = self._latest = turn
@@ -115,7 +119,7 @@ class Program:
             self._knows_board, self._known_pins = True, set(turn.pins)
             if self._files:
                 self._account = await in_task(
-                    Account.open(self.session, self._files, turn.message.id, self._branch)
+                    Account.open(self.session, self._files, turn.message.id, self._name())
                 )
             async with self._logged_as_request():
                 with self._secrets_hidden():
@@ -155,7 +159,7 @@ class Program:
             if self._branch:
                 await in_task(operations.charge_with_state(self.session, _CONVERSATIONS, add))
             elif not resumed:
-                await in_task(operations.store_now(self.session, _CONVERSATION, stored))
+                await in_task(store_for(self.session, self._first, _CONVERSATION, stored))
 
     def model_chosen(self, provider: str | None, model: str | None) -> None:
         self._model = provider, model
@@ -186,6 +190,7 @@ class Program:
         said = self._secrets.hide(f"{use.name}: {use.summary}")
         await self._note("tool", said[:_MOST_LOGGED_CHARACTERS])
         if self._turn:
+            self._turn.announce(use.name, self._secrets.hide_within(use.arguments))
             await self._turn.note_tool_call()
         elif self._driver:  # it has begun work of its own, which nothing would bound
             self._interrupting = asyncio.create_task(self._driver.interrupt())
@@ -221,6 +226,8 @@ class Program:
         arguments = self._secrets.hide_within(arguments)
         summary = arguments.get("to") or json.dumps(arguments, ensure_ascii=False)
         await self._note("tool", f"{name}: {summary}"[:_MOST_LOGGED_CHARACTERS])
+        if name != "exec_actions":  # the tools that it runs announce themselves
+            turn.announce(name, arguments)
         return await turn.call_tool(name, arguments)
 
     async def _settle(self, *, for_good: bool) -> None:
@@ -259,12 +266,18 @@ class Program:
 
     def _read_board(self, view: BoardView) -> tuple[bool, dict[str, str]]:
         key = _CONVERSATIONS if self._branch else _CONVERSATION
-        stored = json.loads(view.state_text(self.session.alias, key)[0] or "{}")
+        stored = stored_for(self.session, self._first, key) or {}
         own = stored.get(self._branch, {}) if self._branch else stored
         return view.config.catalog is not None, own
 
+    def _name(self) -> str | None:
+        """What tells it from the other programs of its session."""
+        audience = audience_of(self._first)
+        return blake2b(audience.encode(), digest_size=8).hexdigest() if audience else self._branch
+
     async def _pins(self) -> list[Pin]:
-        return await in_task(query(self.session, lambda view: view.pins(self.session.alias)))
+        alias, account = self.session.alias, self._first.account
+        return await in_task(query(self.session, lambda view: Sight(view, alias, account).pins()))
 
     async def _note(self, kind: str, text: str) -> None:
         text = self._secrets.hide(text)

@@ -21,7 +21,7 @@ from callboard.models.turn import Turn
 from callboard.tools.results import MCP_SIZES, ToolResult, failure
 
 from .driver import Permission, ProgramCrashed, ProgramDriver, ToolUse, TurnFailed
-from .permissions import ask_operator
+from .permissions import ask_operator, bounded
 
 _T = TypeVar("_T")
 _INTERRUPT_SECONDS = 10  # a program that takes longer is ended
@@ -134,6 +134,14 @@ class ProgramTurn(Turn):
         if self._has_new_tool_call:
             self._has_new_tool_call = False
             await self.check()
+
+    async def say(self, text: str) -> None:
+        """To its job's stream."""
+        await self._in_context(in_task(self.session.emit(text)))
+
+    def announce(self, tool: str, arguments: Any) -> None:
+        """Tell its job's stream of a tool call."""
+        self._context.copy().run(self.session.note_tool, tool, bounded(arguments))
 
     async def note_tool_call(self) -> None:
         self._has_new_tool_call = True

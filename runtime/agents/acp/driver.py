@@ -89,6 +89,11 @@ class AcpDriver:
 
     async def start(self, mcp_url: str, conversation: str | None) -> None:
         capabilities = await self._initialize()
+        if self._settings.confinement.for_one_account and not self._codex:
+            raise TurnFailed(
+                f"{self._name} cannot take a job with an account, since callboard cannot keep it "
+                "from other accounts' files: leave out account, or run claude, codex or codex-acp"
+            )
         bearer = f"Bearer {self._settings.env[TOKEN_VARIABLE]}"
         header = schema.HttpHeader(name="Authorization", value=bearer)
         servers = [

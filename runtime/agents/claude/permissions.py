@@ -20,6 +20,8 @@ from .tools import diff_of, tool_use
 
 BOARD_TOOLS = f"mcp__{MCP_SERVER}"
 _GRANTED = Permission(True)
+_NOT_FOR_AN_ACCOUNT = Permission(False, "In a job with an account, read only in your own folder.")
+_LEAVES_FOLDER = re.compile(r"(^|[{,])\s*[/~]|\.\.")
 _READING = ("Read", "Glob", "Grep")
 _EDITING = ("Edit", "Write", "NotebookEdit")
 # These change nothing themselves, and each call that they lead to is decided in its turn.
@@ -82,6 +84,8 @@ class Policy:
     def _command(self, use: ToolUse) -> Permission | ToolUse:
         if allows(self.denied, use):
             return Permission(False, "The user's own settings deny that command.")
+        if self.settings.confinement.for_one_account and not allows(self.settings.allow, use):
+            return Permission(False, "In a job with an account, you may not run that command.")
         if use.arguments.get("dangerouslyDisableSandbox") or not self.sandbox.is_on:
             return evolve(use, leaves_sandbox=True)
         if self.settings.confinement.worktree or allows(self.settings.allow, use):
@@ -95,6 +99,8 @@ class Policy:
         places = self.sandbox.places
         if self.sandbox.hides(path) or path == Path("/"):
             return Permission(False, f"{path} is out of every agent's reach.")
+        if self.settings.confinement.for_one_account:
+            return _GRANTED if self._is_no_other_accounts(use, path) else _NOT_FOR_AN_ACCOUNT
         # Claude Code keeps long results and skills in these.
         kept = (places.generated, places.config / "projects", places.config / "plugins")
         if is_within(path, (places.top, places.temporary, *kept)) or self._allows("Read", path):
@@ -102,11 +108,28 @@ class Policy:
         # In the sandbox, a command could read it unasked.
         return _GRANTED if self.sandbox.is_on else evolve(use, leaves_sandbox=True)
 
+    def _is_no_other_accounts(self, use: ToolUse, path: Path) -> bool:
+        """A folder that has the programs' own files in it, such as a home, is not open either."""
+        places = self.sandbox.places
+        if use.name == "Glob" and _LEAVES_FOLDER.search(str(use.arguments.get("pattern"))):
+            return False
+        if is_within(path, (places.temporary, places.generated, places.config / "plugins")):
+            return True
+        stores = (places.config, places.home / ".codex", places.temporary)
+        if any(is_within(path, [each]) or is_within(each, [path]) for each in stores):
+            return False
+        is_own = is_within(path, [places.folder]) and not is_within(
+            places.temporary, [places.folder]
+        )
+        return is_own or self._allows("Read", path)
+
     def _edit(self, use: ToolUse, path: Path) -> Permission | ToolUse:
         places = self.sandbox.places
         is_inside = path.is_relative_to(places.folder)
         if self.sandbox.protects(path) or ".git" in map(str.lower, path.parts):
             return Permission(False, f"No agent may change {path}.")
+        if self.settings.confinement.for_one_account and not self._is_no_other_accounts(use, path):
+            return _NOT_FOR_AN_ACCOUNT
         if (is_inside and self.settings.confinement.worktree) or is_within(
             path, [places.temporary]
         ):

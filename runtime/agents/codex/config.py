@@ -96,6 +96,7 @@ async def prepare(server: AppServer, settings: Settings, temporary: Path) -> Set
         sandbox.sandbox_options(settings, temporary)
         if has_sandbox
         else sandbox.no_sandbox_options(),
+        sandbox.one_account_options() if settings.confinement.for_one_account else {},
     )
     options = reduce(merged, parts)
     return Setup(settings=settings, config=config, options=options, why_no_sandbox=why_no_sandbox)

@@ -54,6 +54,8 @@ async def why_no_sandbox(server: AppServer, settings: Settings) -> str | None:
 
 
 def sandbox_instructions(settings: Settings, *, has_sandbox: bool) -> str:
+    if settings.confinement.for_one_account:
+        return ""
     if not has_sandbox:
         return _NO_SANDBOX
     where = _IN_WORKTREE if settings.confinement.worktree else _IN_CHECKOUT
@@ -97,6 +99,12 @@ def no_sandbox_options() -> dict[str, Any]:
         "sandbox": "danger-full-access",
         "config": {"features": {"view_image": False}},  # it would read any file unasked
     }
+
+
+def one_account_options() -> dict[str, Any]:
+    """No tool that reads a file, and no memory of other conversations."""
+    off = ("shell_tool", "unified_exec", "js_repl", "view_image", "memories")
+    return {"config": {"features": dict.fromkeys(off, False)}}
 
 
 def variable_options(settings: Settings, config: dict[str, Any]) -> dict[str, Any]:

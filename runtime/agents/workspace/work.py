@@ -9,6 +9,7 @@ from attrs import evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import CallboardError
+from callboard.actors.outcomes import FinalText
 from callboard.core.base.logger import logger
 from callboard.core.operations import branches
 from callboard.models.loops import in_task, off_the_loop
@@ -69,7 +70,9 @@ class Work:
     async def catch_up(self) -> list[str]:
         return await off_the_loop(self._worktree.catch_up)
 
-    async def run(self, turn: ProgramTurn, run_program: Callable[[], Awaitable[Any]]) -> object:
+    async def run(
+        self, turn: ProgramTurn, run_program: Callable[[], Awaitable[FinalText]]
+    ) -> FinalText:
         """A conflict is mended within the turn, so its final text waits until the work is in."""
         turn.briefing, turn.before_send = lambda: self._brief(turn), self._before_send
         for tries_left in range(MOST_CONFLICT_TRIES, -1, -1):
