@@ -15,6 +15,7 @@ from callboard.core.log.location import Location
 from callboard.core.log.store import Reader
 from callboard.history.stored_log import StoredHistory
 
+from .accounts import EVERY_JOB, FRESH_SECONDS, JobFilter, has_rolling_use
 from .bodies import Formatter
 from .branches import diff_json
 from .page import to_text
@@ -39,7 +40,9 @@ class Feed:
         self._reader: Reader | None = None
         self._reading: tuple[StoredHistory, PageData, Iterator[Record]] | None = None
 
-    def update(self, run: int, after: int, extra: Json | None = None) -> str:
+    def update(
+        self, run: int, after: int, extra: Json | None = None, only: JobFilter = EVERY_JOB
+    ) -> str:
         """JSON for a page that has seen up to record `after` of `run`, with `extra` added.
 
         Its `stale_at` is the time from which it is out of date, or 0 if time will not change it.
@@ -47,7 +50,7 @@ class Feed:
         """
         with self._lock:
             try:
-                return self._update(run, after, extra or {})
+                return self._update(run, after, extra or {}, only)
             except BaseException:
                 self._forget()  # the page data may hold half a record
                 raise
@@ -112,7 +115,7 @@ class Feed:
             finished = _read(unread, data, deadline)
         return finished
 
-    def _update(self, run: int, after: int, extra: Json) -> str:
+    def _update(self, run: int, after: int, extra: Json, only: JobFilter) -> str:
         finished = self._read_on(time.monotonic() + _LONGEST_READ_SECONDS)
         assert self._reader
         assert self._reading
@@ -121,8 +124,10 @@ class Feed:
         if not finished and run != self.run:
             return to_text(place)
         now = self._clock()
-        page = data.to_json(after - history.pruned if run == self.run else 0, now)
+        page = data.to_json(after - history.pruned if run == self.run else 0, now, only)
         stale_at = max(data.changes_at(now), now + _LEAST_FRESH_SECONDS)
+        if has_rolling_use(page["accounts"]):
+            stale_at = min(stale_at, now + FRESH_SECONDS)
         return to_text(page | place | extra | {"stale_at": stale_at if 0 < stale_at < inf else 0})
 
     def _forget(self) -> None:

@@ -12,13 +12,14 @@ from callboard.actors.plain_json import Json
 from callboard.actors.view import BoardView
 from callboard.core.base.permission import PermissionRequest
 
-from .size_limits import SizeLimits
+from .size_limits import SizeLimits, message_json
 from .sources import Source
 from .visible import visible
 
 _REPLIES = (ev.Decided, ev.Answered, ev.Forwarded)
 _ANSWER_CHARACTERS = 200
 _MOST_MARKED_AT_ONCE = 5_000
+_MOST_APPROVALS = 3  # of one job's. The next show as those are answered.
 
 
 @frozen
@@ -28,9 +29,14 @@ class InboxItem:
     state: str
     answer: str | None
 
-    def facts(self, limits: SizeLimits) -> Json:
-        permission = _permission(self.letter.message, limits.queue_body)
-        optional = {"answer": self.answer, "permission": self.letter.ask and permission}
+    def facts(self, longest: int) -> Json:
+        message = self.letter.message
+        optional = {
+            "answer": self.answer,
+            "permission": self.letter.ask and _permission(message, longest),
+            "account": message.account,
+            "conversation": message.conversation,
+        }
         return {"alias": OPERATOR, "state": self.state} | {k: v for k, v in optional.items() if v}
 
 
@@ -62,6 +68,18 @@ class Inbox:
         asked = [item for item in items if item.state == "open"]
         rest = [item for item in reversed(items) if item.state != "open"]
         return asked + sorted(rest, key=lambda item: item.state == "answered")
+
+
+def approvals_in(source: Source, job: str, limits: SizeLimits) -> list[Json]:
+    """Those that a running job and its children wait for, as the inbox lists them."""
+    found = (source.view.find_mail(OPERATOR, each.id) for each in source.view.open_questions(job))
+    letters = [mail.letter for mail in found if mail and mail.letter.approval]
+    return [
+        message_json(letter, limits.job_approval)
+        | {"thread": f"{source.scope}:{letter.message.thread}"}
+        | InboxItem(source, letter, "open", None).facts(limits.job_approval)
+        for letter in letters[:_MOST_APPROVALS]
+    ]
 
 
 def inbox_totals(items: Sequence[InboxItem]) -> Json:
@@ -101,6 +119,8 @@ def _permission(message: Message, longest: int) -> Json | None:
         arguments = json.dumps(arguments, indent=2, ensure_ascii=False)
     texts = {"tool": asked.tool, "summary": asked.summary, "always": asked.always}
     texts |= {"diff": asked.diff.replace("\r\n", "\n"), "arguments": arguments or ""}
+    if arguments and asked.summary == json.dumps(asked.arguments, ensure_ascii=False):
+        texts["summary"] = ""  # it says no more than the arguments
     more = message.body != asked.question
     for name in ("arguments", "diff", "summary", "always"):  # the whole message has them
         if sum(map(len, texts.values())) > longest:

@@ -12,11 +12,13 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.jobs import JobState, JobTerms
-from callboard.actors.messages import Reason
+from callboard.actors.messages import Reason, WaitsFor
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import JobStatus, UsageRow
 
+from .accounts import EVERY_JOB, JobFilter
 from .branches import Branch, fit, jobs_due
+from .inbox import approvals_in
 from .retries import doubted_steps_by_job, may_retry
 from .size_limits import SizeLimits, message_json
 from .sources import Source, summed
@@ -49,6 +51,8 @@ class _Job:
     children: int = 0
     threads: dict[str, None] = Factory(dict)
     branch: Branch | None = None
+    account: str | None = None
+    conversation: str | None = None
 
     @property
     def key(self) -> _Key:
@@ -64,6 +68,7 @@ class Jobs:
         self._ended: dict[_Key, _Job] = {}
         self._set_aside: dict[_Key, _Job] = {}  # too old to show, but a retry may bring them back
         self._endings: Counter[str] = Counter()
+        self._has_customers = False  # some job has had an account or a conversation
         for source in sources:
             for status in source.view.jobs():
                 self._add_from_before_pruning(source, status)
@@ -76,31 +81,35 @@ class Jobs:
                 note(self, source, event)
         self._trim()
 
-    def to_json(self) -> Json:
+    def to_json(self, only: JobFilter = EVERY_JOB) -> Json:
         counts = {JobState.RUNNING: len(self._running), **self._endings}
         doubted = {source: doubted_steps_by_job(source.view) for source in self._sources}
         due = {source: jobs_due(source) for source in self._sources}
         items: list[Json] = [
-            _json(job, doubted[job.source].get(job.id, ()))
+            _json(job, doubted[job.source].get(job.id, ()), self._limits)
             | {"branch": job.branch and job.branch.to_json(due[job.branch.source])}
-            for job in self._shown()
+            for job in self._shown(only)
         ]
         latest = sorted(items, key=lambda item: item["ended"] or inf, reverse=True)
         fit((item["branch"] for item in latest if item["branch"]), self._limits.branch_texts)
-        return {"counts": {state: counts.get(state, 0) for state in JobState}, "items": items}
+        return {
+            "counts": {state: counts.get(state, 0) for state in JobState},
+            "items": items,
+            "has_customers": self._has_customers,
+        }
 
     def threads(self) -> list[_Key]:
         """Those that the shown jobs' conversations need, the most needed first."""
         return [(job.source.scope, id) for job in self._shown() for id in job.threads]
 
-    def _shown(self) -> list[_Job]:
+    def _shown(self, only: JobFilter = EVERY_JOB) -> list[_Job]:
         """Running, then failed, then the rest, and the latest first in each."""
-        most, running = self._limits.jobs, self._running.values()
+        most, running = self._limits.jobs, _taken_by(only, self._running.values())
         chosen = _in_turns(most, reversed(running), nlargest(most, running, key=_cost))
-        return sorted([*chosen, *self._notable_ended()], key=_urgency, reverse=True)
+        return sorted([*chosen, *self._notable_ended(only)], key=_urgency, reverse=True)
 
-    def _notable_ended(self) -> list[_Job]:
-        most, latest = self._limits.jobs, list(reversed(self._ended.values()))
+    def _notable_ended(self, only: JobFilter = EVERY_JOB) -> list[_Job]:
+        most, latest = self._limits.jobs, _taken_by(only, reversed(self._ended.values()))
         return _in_turns(
             most,
             (job for job in latest if job.state is JobState.FAILED),
@@ -121,6 +130,8 @@ class Jobs:
         job = _Job(
             source, given.id, given.starter, given.started, given.parent, usage, terms, recipient
         )
+        job.account, job.conversation = given.account, given.conversation
+        self._has_customers |= bool(job.account or job.conversation)
         if job.key not in self._running and (parent := self._find(source, job.parent)):
             parent.children += 1
         self._running[job.key] = job
@@ -226,6 +237,10 @@ class Jobs:
             branch.close(event, self._step, self._limits)
 
 
+def _taken_by(only: JobFilter, jobs: Iterable[_Job]) -> list[_Job]:
+    return [job for job in jobs if only.takes(job.account, job.conversation)]
+
+
 def _urgency(job: _Job) -> tuple[bool, bool, float, int, str]:
     is_running, has_failed = job.state is JobState.RUNNING, job.state is JobState.FAILED
     return is_running, has_failed, job.started, len(job.id), job.id
@@ -241,10 +256,11 @@ def _in_turns(most: int, *rankings: Iterable[_Job]) -> list[_Job]:
     return list(dict.fromkeys(filter(None, chain.from_iterable(turns))))[:most]
 
 
-def _json(job: _Job, doubted: Iterable[str]) -> Json:
+def _json(job: _Job, doubted: Iterable[str], limits: SizeLimits) -> Json:
     scope, terms, usage = job.source.scope, job.terms, summed([job.usage])
     status = job.source.view.job(job.id) if job.state is JobState.RUNNING else None
     waiting_on = status.waiting_on if status else ()
+    waits_for = status.waits_for if status else None
     budget = terms.budget if terms else None
     return usage | {
         "key": f"{scope}:{job.id}",
@@ -272,6 +288,12 @@ def _json(job: _Job, doubted: Iterable[str]) -> Json:
         ],
         "waiting_on": waiting_on[:_MOST_LISTED],
         "waiting_count": len(waiting_on),
+        "waits_for": waits_for,
+        "approvals": approvals_in(job.source, job.id, limits)
+        if waits_for is WaitsFor.APPROVAL
+        else [],
+        "account": job.account,
+        "conversation": job.conversation,
         "parent": job.parent,
         "child_count": job.children,
     }

@@ -52,6 +52,7 @@ _SCRIPTS = (
     "alerts.js",
     "sessions.js",
     "jobs.js",
+    "accounts.js",
     "branches.js",
     "job_controls.js",
     "retry.js",

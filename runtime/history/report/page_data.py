@@ -9,6 +9,7 @@ from callboard.actors.plain_json import Json
 from callboard.core.base.times import shown
 from callboard.history import History
 
+from .accounts import EVERY_JOB, JobFilter, accounts
 from .bodies import Formatter, cut_notes
 from .findings import Findings
 from .inbox import Inbox
@@ -65,11 +66,13 @@ class PageData:
         self._team.note(source, record)
         self._inbox.note(source, record.events)
 
-    def to_json(self, after: int = 0, now: float | None = None) -> Json:
+    def to_json(
+        self, after: int = 0, now: float | None = None, only: JobFilter = EVERY_JOB
+    ) -> Json:
         """It shares parts with this object, so encode it before the next `add`.
 
         A thread that has not changed since step `after` is given as its key alone.
-        `now` is the time on a live board.
+        `now` is the time on a live board. `only` chooses the jobs that are listed.
         """
         sources = self._sources
         team = self._team.to_json(now)
@@ -82,7 +85,8 @@ class PageData:
             "ended": max(source.view.at for source in sources),
             "usage": summed(source.usage.total for source in sources),
             "budget": self._budget(now),
-            "jobs": self._jobs.to_json(),
+            "jobs": self._jobs.to_json(only),
+            "accounts": accounts(sources, self._limits, now, only),
             "models": cost_by_model(sources, self._limits),
             "queues": queues(sources, self._inbox, self._limits),
             "threads": self._threads.to_json(after),

@@ -22,7 +22,9 @@ def queues(sources: Sequence[Source], inbox: Inbox, limits: SizeLimits) -> Json:
         oldest = heapq.nsmallest(limits.queue, items, key=lambda item: item[1].message.at)
         found[name] = {"count": len(items), "items": _listed(oldest, limits)}
     mail = inbox.items()
-    first = [(item.source, item.letter, item.facts(limits)) for item in mail[: limits.queue]]
+    first = [
+        (item.source, item.letter, item.facts(limits.queue_body)) for item in mail[: limits.queue]
+    ]
     listed = {"count": len(mail), "items": _listed(first, limits)}
     return found | {"inbox": listed | inbox_totals(mail)}
 

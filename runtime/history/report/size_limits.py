@@ -20,6 +20,8 @@ class SizeLimits:
     queue_body: int = 20_000
     jobs: int = 500  # of each: running, and ended
     job_answer: int = 1_000  # characters, for when its thread is left out
+    job_approval: int = 2_000  # characters. The console can fetch the rest.
+    accounts: int = 100
     diff: int = 200_000  # characters of one job's
     branch_texts: int = 1_000_000  # of all diffs and tests' output together
     markdown_effort: int = 1_000_000  # see `effort_of`
@@ -45,6 +47,8 @@ FULL = SizeLimits(
     queue=UNLIMITED,
     queue_mail=UNLIMITED,
     jobs=UNLIMITED,
+    job_approval=UNLIMITED,
+    accounts=UNLIMITED,
     diff=UNLIMITED,
     branch_texts=UNLIMITED,
     markdown_effort=UNLIMITED,

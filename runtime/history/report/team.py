@@ -177,8 +177,12 @@ def _links(group: Group, aliases: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def budget_use(view: BoardView, alias: str | None, now: float | None = None) -> list[Json]:
+    return budget_parts(view.budget(alias, view.at if now is None else now))
+
+
+def budget_parts(budget_and_use: tuple[Budget, Budget] | None) -> list[Json]:
     """What is used of each part of a budget: over its window, if it has one."""
-    budget, used = view.budget(alias, view.at if now is None else now) or (Budget(), Budget())
+    budget, used = budget_and_use or (Budget(), Budget())
     span = budget.per_seconds
     return [
         {"name": name, "used": getattr(used, name), "limit": limit, "per_seconds": span}

@@ -1,13 +1,18 @@
 // The operator's controls over an agent or the board: pause, withdraw, and raise a budget.
-// With no alias, a control is the board's.
+// With no alias, a control is the board's. A budget may also be an account's.
 
 const controlDialog = byId("control-dialog");
 let confirmed = null; // what submitting the open dialog does
 
-const ownerName = (alias) => (alias ? nameOf(alias) : "the board");
+const ownerName = (alias, account) =>
+  account ? `the account ${account}` : alias ? nameOf(alias) : "the board";
 const ownerData = (alias) => (alias ? { alias } : {});
-const budgetOf = (alias) => (alias ? (known.sessions.get(alias)?.budget ?? []) : data.budget);
 const isPaused = (alias) => data.paused.includes(alias ?? "callboard");
+
+function budgetOf(alias, account) {
+  if (account) return data.accounts.items.find(({ name }) => name === account)?.budget ?? [];
+  return alias ? (known.sessions.get(alias)?.budget ?? []) : data.budget;
+}
 
 function pauseButton(alias, name = "button") {
   const [action, label] = isPaused(alias) ? ["resume", "Resume"] : ["pause", "Pause"];
@@ -57,23 +62,26 @@ function limitField(part, needsMore = isSpent(part)) {
   );
 }
 
-function howLongItLasts(alias) {
-  const key = h("code", alias ? `sessions.${alias}.budget` : "budget");
+function howLongItLasts(alias, account) {
+  const key = account
+    ? ["its budget under ", h("code", "accounts")]
+    : h("code", alias ? `sessions.${alias}.budget` : "budget");
   const { file } = data.config;
   const lasts = ["The new limit outlasts a restart, and ends when ", key, " is changed"];
   if (!file) return [...lasts, " in the config."];
   return ["This does not edit ", h("code", file), ". ", ...lasts, " there."];
 }
 
-async function raiseBudget(alias, fields) {
+async function raiseBudget(alias, account, fields) {
   const budget = Object.fromEntries([...fields].map(([name, text]) => [name, Number(text)]));
-  const stillSpent = budgetOf(alias).find(({ name, used }) => used >= budget[name]);
+  const stillSpent = budgetOf(alias, account).find(({ name, used }) => used >= budget[name]);
   if (stillSpent) {
     const { name, used } = stillSpent;
     return show(byId("control-problem"), `Give ${name} more than the ${amount(name, used)} used.`);
   }
   controlDialog.close();
-  await act("budget", { alias, budget }, `The budget of ${ownerName(alias)} is raised`);
+  const done = `The budget of ${ownerName(alias, account)} is raised`;
+  await (account ? act("raise", { account, ...budget }, done) : act("budget", { alias, budget }, done));
 }
 
 async function withdraw(alias) {
@@ -102,16 +110,16 @@ Object.assign(actions, {
       "Withdraw",
       () => withdraw(alias),
     ),
-  askToRaise: ({ alias }) =>
+  askToRaise: ({ alias, account }) =>
     openControlDialog(
-      `Raise the budget of ${ownerName(alias)}`,
+      `Raise the budget of ${ownerName(alias, account)}`,
       [
-        budgetOf(alias).map((part) => limitField(part)),
+        budgetOf(alias, account).map((part) => limitField(part)),
         h("p", "Mail that the budget paused goes on. Mail that it refused must be sent again."),
-        h("p.note", howLongItLasts(alias)),
+        h("p.note", howLongItLasts(alias, account)),
       ],
       "Raise",
-      (fields) => raiseBudget(alias, fields),
+      (fields) => raiseBudget(alias, account, fields),
     ),
   closeControl: () => controlDialog.close(),
 });

@@ -2,6 +2,11 @@
 
 const JOBS_A_PAGE = 50;
 const JOB_TONES = { running: "running", done: "good", failed: "bad", cancelled: "warn" };
+const WAITS_FOR = {
+  conversation: "its turn",
+  approval: "an approval",
+  budget: "its account's budget",
+};
 Object.assign(chosen, {
   job: null,
   isJobPicked: false,
@@ -14,7 +19,8 @@ const childrenOf = ({ id, scope }) =>
   data.jobs.items.filter((job) => job.parent === id && job.scope === scope);
 
 function showJobs() {
-  const { counts, items } = data.jobs;
+  const { counts } = data.jobs;
+  const items = data.jobs.items.filter(passesJobFilters);
   const total = sum(Object.values(counts));
   // The open job stays open when the list is reordered, so that Cancel keeps its meaning.
   chosen.job ??= items[0]?.key ?? null;
@@ -22,7 +28,9 @@ function showJobs() {
   byId("new-job").hidden = !isLive;
   const states = Object.entries(counts).map(([state, n]) => n && `${number(n)} ${state}`);
   show(byId("job-count"), dotted(...states));
-  show(byId("jobs-left-out"), total > items.length && jobsLeftOut(total, items.length));
+  const kept = data.jobs.items.length;
+  showJobFilters();
+  show(byId("jobs-left-out"), total > kept && jobsLeftOut(total, kept));
   const shown = items.filter((job, place) => place < chosen.jobsShown || job.key === chosen.job);
   const unshown = items.length - shown.length;
   show(
@@ -31,6 +39,7 @@ function showJobs() {
     unshown > 0 &&
       button("button.row.link", "moreJobs", { key: "more" }, `Show more (${number(unshown)} left)`),
     !total && empty(isLive ? "No job has been started yet." : "This log has no jobs."),
+    total > 0 && !items.length && empty("No job here has those names."),
   );
   showJob();
 }
@@ -64,6 +73,7 @@ function jobRow(job) {
       h("span.clip", jobParties(job)),
       h("span.muted.stamp", dotted(job.parent && `child of ${job.parent}`, job.id)),
     ),
+    customerOf(job),
     h("span.clip.gist", job.request),
     h(
       "span.facts",
@@ -73,7 +83,10 @@ function jobRow(job) {
       job.budget.length > 0 &&
         h("span", { class: budgetTone(share) }, `${Math.floor(100 * share)}% of budget`),
     ),
-    job.waiting_count > 0 && h("span.clip.waits", `waits on ${job.waiting_on.map(nameOf).join(", ")}`),
+    job.waits_for
+      ? h("span.clip.waits", `waits for ${WAITS_FOR[job.waits_for]}`)
+      : job.waiting_count > 0 &&
+          h("span.clip.waits", `waits on ${job.waiting_on.map(nameOf).join(", ")}`),
   );
   row.ariaCurrent = job.key === chosen.job;
   return row;
@@ -96,6 +109,11 @@ function showJob() {
       isLive && job.may_retry && button("button", "askToRetryJob", { job: job.key }, "Retry"),
     ),
     h("div", { "data-key": "ending" }, jobEnding(job)),
+    h(
+      "div.queue.approvals",
+      { "data-key": "approvals" },
+      job.approvals.map((item) => queueItem(item, APPROVAL_CHOICES)),
+    ),
     h("dl.fields", { "data-key": "facts" }, jobFacts(job)),
     h("div.answer", { "data-key": `answer ${job.key}` }, jobAnswer(job)),
     h("div.tests", { "data-key": `tests ${job.key}` }, testRuns(job)),
@@ -141,7 +159,12 @@ function jobFacts(job) {
       took,
     ),
     Retried: job.retries > 0 && dotted(counted(job.retries, "time"), when(job.retried_at)),
-    "Waits on": job.waiting_count > 0 && [
+    ...customerFacts(job),
+    "Waits for": job.waits_for && [
+      WAITS_FOR[job.waits_for],
+      job.waits_for === "budget" && [" ", raiseAccountButton(job.account)],
+    ],
+    "Waits on": !job.waits_for && job.waiting_count > 0 && [
       h("ul.awaited", job.waiting_on.map(awaitedSession)),
       moreAwaited > 0 && h("p.muted", `… and ${number(moreAwaited)} more`),
     ],
@@ -259,12 +282,13 @@ const keyOfJob = (name) =>
   data.jobs.items.find(({ id, key }) => id === name || key === name)?.key ?? `:${name}`;
 
 inAddress.jobs = {
-  names: ["job"],
+  names: ["job", "account", "conversation"],
   values() {
     const id = chosen.isJobPicked && chosen.job.split(":").at(-1);
-    return { job: id && (keyOfJob(id) === chosen.job ? id : chosen.job) };
+    return { job: id && (keyOfJob(id) === chosen.job ? id : chosen.job), ...chosen.jobFilters };
   },
-  restore({ job }) {
+  restore({ job, account, conversation }) {
+    chosen.jobFilters = { account, conversation };
     Object.assign(chosen, { job: job ? keyOfJob(job) : null, isJobPicked: Boolean(job) });
     showJobs();
     revealJobRow();

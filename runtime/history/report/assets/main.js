@@ -7,6 +7,7 @@ function showAll(update) {
   showHeadline();
   showJobs();
   showQueues();
+  showAccounts();
   showWhatIfs();
   showFindings();
   showModels();

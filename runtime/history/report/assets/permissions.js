@@ -10,7 +10,7 @@ function permissionBody(item) {
       h("b", h("bdi", tool)),
       leaves_sandbox && [" ", chip("leaves the sandbox", "bad")],
     ),
-    h("pre.data", summary),
+    h("pre.data", summary || (!isOpen && given)),
     isOpen && diff && diffBlock(diff),
     isOpen && given && h("pre.data.arguments", { "aria-label": "Arguments" }, given),
     more && messageBody(item),

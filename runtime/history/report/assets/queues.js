@@ -10,7 +10,9 @@ const MAIL_STATES = {
   answered: ["answered", "good"],
   lapsed: ["no longer waits", "muted"],
 };
+const APPROVAL_CHOICES = { grant: "Grant", refuse: "Refuse" };
 const QUEUE_PREVIEW = 3;
+const MOST_OPEN_IN_PREVIEW = 10;
 const openQueues = new Set();
 const listedMail = new Map(); // what the inbox shows, which may be older than `data`
 
@@ -38,7 +40,7 @@ function inboxChoices({ state, permission, question }) {
 function queue([name, title, choicesFor]) {
   const { count, items, open = 0, to_mark: toMark = [] } = data.queues[name];
   const isOpen = openQueues.has(name);
-  const preview = Math.max(QUEUE_PREVIEW, open);
+  const preview = Math.max(QUEUE_PREVIEW, Math.min(open, MOST_OPEN_IN_PREVIEW));
   const shown = isOpen ? items : items.slice(0, preview);
   return h(
     "div.queue",
@@ -78,6 +80,7 @@ function queueItem(item, choices) {
     "article.message",
     { "data-key": `${thread} ${id} ${alias}` },
     messageHead(item, item.to === alias ? alias : `${nameOf(alias)} (${nameOf(item.to)})`),
+    customerOf(item),
     item.permission ? permissionBody(item) : messageBody(item),
     item.reason && h("ul.verdicts", verdictLine("", ["dead", item.reason, item.detail])),
     isLive &&
