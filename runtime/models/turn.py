@@ -14,10 +14,10 @@ from callboard.actors.outcomes import FinalText
 from callboard.api.session import Session, operations_of, run_as
 from callboard.core.base.logger import logger
 from callboard.core.engine.effects import Operation
-from callboard.core.operations.agent import query
 from callboard.core.operations.turn import TurnOperations
 from callboard.tools.results import Sizes, ToolResult
 from callboard.tools.scoped import call_scoped
+from callboard.tools.sight import Sight, look
 from callboard.tools.toolset import call_tool
 
 from .final_text import Sends
@@ -49,7 +49,7 @@ class Turn:
         job: Mapping[str, Any] | None = None,
         rules: str = "",
     ) -> Operation[str]:
-        pins = yield from query(self.session, lambda view: view.pins(self.session.alias))
+        pins = yield from look(self.session, Sight.pins)
         self.pins = [pin.id for pin in pins]
         return prompt(
             mail,

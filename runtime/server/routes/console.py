@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from callboard.api.served import ServedBoard
+from callboard.history.report.accounts import JobFilter
 from callboard.history.report.follow import Feed
 from callboard.history.report.page import console_page
 
@@ -41,7 +42,9 @@ class Console:
     async def update(self, request: Request) -> Response:
         if self._feed is None:
             raise HttpError(409, "no_log", "the console reads the board's log: open it with log=")
-        query = query_numbers(request, run=0, after=0, stale_at=0, config=0, wait=0)
+        names = [name for name in ("account", "conversation") if name in request.query_params]
+        query = query_numbers(request, *names, run=0, after=0, stale_at=0, config=0, wait=0)
+        only = JobFilter(**{name: request.query_params[name] for name in names})
         run, after = int(query["run"]), int(query["after"])
         # Another process's page is as fresh as this one's. Only a whole update can follow it.
         is_from_other = run and self._board.process and after <= self._board.last_committed()
@@ -52,7 +55,7 @@ class Console:
         status = self._config
         file = status.path and str(status.path)
         config = {"file": file, "problem": status.problem, "version": status.version}
-        text = await asyncio.to_thread(self._feed.update, run, after, {"config": config})
+        text = await asyncio.to_thread(self._feed.update, run, after, {"config": config}, only)
         return Response(text, media_type="application/json", headers=_PRIVATE)
 
     async def message(self, request: Request) -> Response:

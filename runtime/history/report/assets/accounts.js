@@ -31,6 +31,7 @@ function showJobFilters() {
 function filterJobs(filters, options) {
   Object.assign(chosen, { jobFilters: filters, job: null, isJobPicked: false });
   showJobs();
+  polling.abort();
   updateAddress("jobs", options);
 }
 

@@ -289,6 +289,7 @@ inAddress.jobs = {
   },
   restore({ job, account, conversation }) {
     chosen.jobFilters = { account, conversation };
+    polling.abort();
     Object.assign(chosen, { job: job ? keyOfJob(job) : null, isJobPicked: Boolean(job) });
     showJobs();
     revealJobRow();

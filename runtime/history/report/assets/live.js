@@ -4,6 +4,7 @@ const REST_MILLISECONDS = 400;
 const LONGEST_RETRY_MILLISECONDS = 3000;
 const WAIT_SECONDS = 5; // short, as only a late answer shows that the server is frozen
 let following = new AbortController();
+let polling = new AbortController(); // a change of the jobs' filters ends the wait for news
 
 const rest = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 
@@ -11,11 +12,17 @@ const rest = (milliseconds) => new Promise((done) => setTimeout(done, millisecon
 async function follow(signal) {
   let seen = { run: 0, after: 0 };
   let failures = 0;
+  let filtered = ""; // the filters by which the server chose the jobs
   showConnection("Connecting");
   while (!signal.aborted) {
     try {
       const wait = failures ? 0 : WAIT_SECONDS;
-      const request = call(`console?${new URLSearchParams({ ...seen, wait })}`, null, signal);
+      const names = JOB_FILTERS.map((name) => [name, chosen.jobFilters[name] ?? ""]);
+      const filters = String(new URLSearchParams(names));
+      const stale = filters !== filtered && { stale_at: 1 };
+      const query = `${new URLSearchParams({ ...seen, ...stale, wait })}&${filters}`;
+      polling = new AbortController();
+      const request = call(`console?${query}`, null, AbortSignal.any([signal, polling.signal]));
       const update = await watched(request, wait * 1000 + SLOW_MILLISECONDS);
       if (!seen.run) keepToken();
       if (failures) clearProblem();
@@ -30,6 +37,7 @@ async function follow(signal) {
       }
       showConnection("Live", "good");
       if (update) {
+        filtered = filters;
         drawSteadily(() => showAll(update));
         showAddresses();
         const { run, n, stale_at, config } = update;
@@ -38,6 +46,10 @@ async function follow(signal) {
       await rest(REST_MILLISECONDS);
     } catch (error) {
       if (signal.aborted) return;
+      if (polling.signal.aborted) {
+        await rest(REST_MILLISECONDS);
+        continue;
+      }
       if (error.status === 401 || error.status === 403) return dropToken(error.reason);
       showConnection(
         "Reconnecting",

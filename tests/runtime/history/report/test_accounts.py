@@ -4,10 +4,12 @@ import json
 import time
 
 import pytest
+from attrs import evolve
 from playwright.sync_api import expect
 from serving import PATIENCE, Embedded, eventually
 
 from callboard import Runtime, Views
+from callboard.history.report import follow
 from callboard.history.report.accounts import JobFilter
 from callboard.history.report.follow import Feed
 from callboard.history.report.size_limits import LIVE
@@ -162,3 +164,16 @@ def test_an_update_is_bounded_and_a_filter_reaches_the_jobs_that_it_leaves_out(l
     (job,) = one["jobs"]["items"]
     assert json.loads(job["approvals"][0]["permission"]["arguments"])["order"] == "110"
     assert one["accounts"]["items"][0]["name"] == "a110"
+
+
+def test_the_consoles_filter_finds_a_job_that_the_page_had_left_out(page, server, monkeypatch):
+    monkeypatch.setattr(follow, "LIVE", evolve(LIVE, jobs=2))
+    for name in ("ann", "bo", "cy & co", "di", "ed"):
+        server.start(f"refund {name}", account="acme", conversation=name)
+    open_console(page, server)
+    customers = page.locator("#job-list .customer")
+    expect(customers).to_have_count(2)
+    expect(page.locator("#job-list")).not_to_contain_text("cy & co")
+    page.locator("#job-filters [name=conversation]").fill("cy & co")
+    expect(customers).to_have_text(["acme · cy & co"])
+    expect(page.locator("#job .arguments")).to_contain_text("cy & co")
