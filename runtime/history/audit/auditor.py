@@ -1,44 +1,57 @@
 """The audit of one log, fed a record at a time. It keeps only the latest messages."""
 
 import json
+from collections.abc import Mapping
 
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.budgets import nanos
-from callboard.actors.config import Config
+from callboard.actors.config import Config, Price
 from callboard.actors.messages import OPERATOR, Letter
 from callboard.actors.outcomes import IN_MAILBOX
 
 from ..source import History
 from . import broadcasts, empty, loops
 from .after_answer import AfterAnswer
-from .mail import WINDOW, Mail, Recent, Spent
+from .calls import Call, Calls
+from .mail import (
+    BYTES_PER_TOKEN,
+    EXAMPLE_CHARACTERS,
+    PEOPLE,
+    PROMPT_TOKENS,
+    WINDOW,
+    Mail,
+    Recent,
+    Spent,
+)
+from .rates import Rates
 from .repeats import Repeats
 from .totals import Totals
 from .wording import gist_of, is_question
 
-# The estimate for a log with no tokens: each turn reads a prompt and its message.
-PROMPT_TOKENS = 1000
-BYTES_PER_TOKEN = 4
 _MOST_CHAT_BYTES = 400_000  # about what a model keeps of a long chat
-_EXAMPLE_CHARACTERS = 200
 
 
 class Auditor:
     """`feed` it each of the history's records, call `finish`, and give it to `summary.audit_of`."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, prices: Mapping[str, Price] | None = None) -> None:
+        """`prices` are those that a transcript was opened with. A log has its own."""
         self.history = history
         self.total = Spent()
         self.totals = Totals()
+        if not history.is_transcript:
+            prices = history.base().view.config.prices if history.pruned else None
+        self.calls = Calls(history, prices or {}, self.total, self.totals)
         self.configs: list[Config] = []  # the first two that were in force
         self._mail: Recent[str, Mail] = Recent()
         self._count = 0
         self._last_received: Recent[str, Mail] = Recent()
         self._unanswered: Recent[tuple[str, str], Mail] = Recent()  # by recipient and sender
         self._last_sent: Recent[str, Mail] = Recent()
-        self._last_call: Recent[str, Spent] = Recent()
+        self._last_call: Recent[str, tuple[Spent, Call]] = Recent()
+        self._people = PEOPLE | history.people
         self._chat_bytes = 0
         self._stopped = False
         self._repeats = Repeats(has_times=history.has_times)
@@ -57,18 +70,34 @@ class Auditor:
                         mail.read = True
             elif isinstance(event, ev.Charged):
                 self._charged(event, record.command)
+            elif isinstance(event, ev.Noted | ev.Executed):
+                self._worked(event, getattr(record.command, "cause", None))
             else:
                 self._other(event)
 
     def finish(self) -> None:
+        self.calls.finish()
+        for alias in list(self._last_call):
+            self._wrote_nothing(alias)
         for mail in self._mail.values():
             self._close(mail, may_be_in_hand=not self._stopped)
         self._mail.clear()
 
+    def _worked(self, event: ev.Noted | ev.Executed, cause: str | None) -> None:
+        if isinstance(event, ev.Executed):
+            self.calls.executed(event, cause)
+        elif event.kind != "tool":
+            if event.kind == "compaction":
+                self.calls.repeats.forget(event.alias)
+            elif event.alias in self._people:  # such as a command that they ran
+                self.calls.repeats.note_change()
+            return
+        elif event.tool:
+            self.calls.noted(event, event.tool, cause)
+        self._broadcasts.worked(event.alias)
+
     def _other(self, event: ev.Event) -> None:
-        if isinstance(event, ev.Executed | ev.StateChanged) or (
-            isinstance(event, ev.Noted) and event.kind == "tool"
-        ):
+        if isinstance(event, ev.StateChanged):
             self._broadcasts.worked(event.alias)
         elif isinstance(event, ev.Dropped | ev.DeadLettered):
             if mail := self._mail.get(event.message.id):
@@ -83,8 +112,11 @@ class Auditor:
                 mail.lost |= (mail.sender, mail.cause) == (event.alias, event.id)
         elif isinstance(event, ev.Stopped | ev.Restarted):
             self._stopped = isinstance(event, ev.Stopped)
-        elif isinstance(event, ev.Configured) and event.config not in self.configs:
-            self.configs = [*self.configs, event.config][:2]
+        elif isinstance(event, ev.Configured):
+            if event.config not in self.configs:
+                self.configs = [*self.configs, event.config][:2]
+            if not self.history.is_transcript:
+                self.calls.rates = Rates(event.config.prices)
 
     def _acts_on(self, letter: Letter) -> None:
         if cause := self._mail.get(letter.cause or letter.led_by or ""):
@@ -109,16 +141,28 @@ class Auditor:
             empty.judge(mail)
             self._repeats.judge(mail)
             self._after_answer.judge(mail, message.body, words)
+            if self._is_exempt(mail, message.data):
+                mail.waste = mail.earlier = None
             loops.judge(mail)
         self._broadcasts.sent(mail)
         self._last_sent.put(mail.sender, mail)
-        mail.written = self._last_call.pop(mail.sender, None)
+        if mail.sender in self._last_call:
+            mail.written, call = self._last_call.pop(mail.sender)
+            call.count_for(mail)
         if mail.in_chat:
             self._take_turn(mail)
             self._chat_bytes = min(self._chat_bytes + letter.size, _MOST_CHAT_BYTES)
         self._mail[mail.id] = mail
         if len(self._mail) > WINDOW:
             self._close(self._mail.popitem(last=False)[1], may_be_in_hand=False)
+
+    def _is_exempt(self, mail: Mail, data: object) -> bool:
+        """What a person typed, what a model must say back to one, and a program's own notices."""
+        if mail.by_person or mail.to in self._people:
+            return True
+        if mail.in_chat and mail.prompt and mail.prompt.by_person:
+            return True
+        return self.history.is_transcript and data == {"type": "notice"}
 
     def _take_turn(self, mail: Mail) -> None:
         """A chat calls its next speaker whatever was said, so a turn counts for what it wrote."""
@@ -146,7 +190,7 @@ class Auditor:
             to=message.to,
             job=message.job,
             hops=message.hops,
-            start=body[:_EXAMPLE_CHARACTERS],
+            start=body[:EXAMPLE_CHARACTERS],
             digest=letter.digest,
             gist=hash((data, *words)),
             data=data,
@@ -161,6 +205,8 @@ class Auditor:
             names_cause=message.reply_to is not None,
             in_chat=self.history.infers_recipients,
             by_model=message.sender not in self.history.not_models,
+            by_person=message.sender in self._people,
+            conversation=(message.account, message.conversation) if message.conversation else None,
         )
         mail.prompt = self._prompt_of(mail)
         variety = empty.idle_variety(message, (message.to.lstrip("#"),))
@@ -189,6 +235,7 @@ class Auditor:
         estimate = event.turns * _estimate(max(event.letter.size, self._chat_bytes))
         spent = Spent(turns=event.turns, estimate=estimate)
         self.total.add(spent)
+        self.calls.repeats.forget(alias)
         mail = self._mail.get(event.message.id)
         if mail is None:  # a note or a notice
             self._repeats.heard(alias, self._count)
@@ -206,12 +253,22 @@ class Auditor:
     def _charged(self, event: ev.Charged, command: cmd.Command) -> None:
         spent = Spent(tokens=event.tokens, nanos=nanos(event.cost))
         self.total.add(spent)
-        mail = self._mail.get(command.cause or "") if isinstance(command, cmd.Charge) else None
+        cause = command.cause if isinstance(command, cmd.Charge) else None
+        mail = self._mail.get(cause or "")
+        call = self.calls.charged(event, cause, mail.conversation if mail else None)
         # A transcript's figures are for writing a message, not for reading one.
         if self.history.is_transcript and not (mail and _keeps_turn(mail)):
-            self._last_call.put(event.alias, spent)
+            self._wrote_nothing(event.alias)
+            self._last_call.put(event.alias, (spent, call))
         elif mail and event.alias in mail.spent:
             mail.spent[event.alias].add(spent)
+            call.count_for(mail)
+
+    def _wrote_nothing(self, alias: str) -> None:
+        """A call that wrote no message was work for whoever's mail led to it."""
+        last = self._last_call.pop(alias, None)
+        if last and (mail := self._mail.get(last[1].cause or "")):
+            self.totals.pair(mail.sender, alias).add(last[0])
 
     def _close(self, mail: Mail, *, may_be_in_hand: bool) -> None:
         broadcasts.judge(mail, may_be_in_hand=may_be_in_hand)

@@ -33,6 +33,8 @@ def judge(mail: Mail, *, may_be_in_hand: bool) -> None:
     """Call it once nothing more can follow from the message."""
     if mail.waste or mail.acted_on or len(mail.spent) < 2 or (may_be_in_hand and not mail.read):
         return
+    if mail.by_person:
+        return
     if mail.prompt and mail.prompt.to == mail.to:  # an answer in a group chat needs none itself
         return
     mail.waste = Waste("unanswered_broadcast", "unanswered_broadcast", (mail.sender, mail.to))

@@ -5,12 +5,19 @@ from typing import Literal, TypeVar
 
 from attrs import Factory, define, frozen
 
-Kind = Literal["loop", "repeat", "empty", "unanswered_broadcast"]
+Kind = Literal[
+    "cache_miss", "failed_tools", "repeated_tool", "loop", "repeat", "empty", "unanswered_broadcast"
+]
+OF_CALLS = ("cache_miss", "failed_tools", "repeated_tool")  # the other kinds are of messages
 K = TypeVar("K")
 V = TypeVar("V")
 
 WINDOW = 20_000  # messages, and entries in each table
 PEOPLE = frozenset(("operator", "user", "human"))
+# The estimate for a log with no tokens: each turn reads a prompt and its message.
+PROMPT_TOKENS = 1000
+BYTES_PER_TOKEN = 4
+EXAMPLE_CHARACTERS = 200
 
 
 class Recent(OrderedDict[K, V]):
@@ -25,7 +32,7 @@ class Recent(OrderedDict[K, V]):
 
 @frozen
 class Waste:
-    """Messages with equal values make one finding. `subject` tells like findings apart."""
+    """Messages or calls with equal values make one finding. `subject` tells like findings apart."""
 
     kind: Kind
     variety: str
@@ -44,6 +51,14 @@ class Spent:
         self.tokens += other.tokens
         self.nanos += other.nanos
         self.estimate += other.estimate
+
+    def less(self, other: "Spent") -> "Spent":
+        return Spent(
+            self.turns - other.turns,
+            self.tokens - other.tokens,
+            self.nanos - other.nanos,
+            self.estimate - other.estimate,
+        )
 
 
 @define(eq=False, kw_only=True)
@@ -68,6 +83,8 @@ class Mail:
     names_cause: bool
     in_chat: bool  # its log names no recipients, and wakes only the next speaker
     by_model: bool
+    by_person: bool
+    conversation: tuple[str | None, str] | None  # its account and its name
     delivered: bool = False
     prompt: "Mail | None" = None  # its cause, or else the mail that most likely led to it
     earlier: "Mail | None" = None  # the last one with its sender, address and gist
@@ -78,6 +95,8 @@ class Mail:
     waste: Waste | None = None
     spent: dict[str, Spent] = Factory(dict)  # by recipient
     written: Spent | None = None  # in a transcript, the model call that wrote it
+    claimed: Spent = Factory(Spent)  # the part of those two that is in a model call's finding
+    is_counted: bool = False  # its cost is in a finding, and can no longer be claimed
 
     @property
     def key(self) -> tuple[str, str, int]:

@@ -10,22 +10,51 @@ from .mail import Kind
 
 @frozen(kw_only=True)
 class Finding:
-    """Messages that bought nothing, and what they cost. No turn is in two findings."""
+    """Messages or calls that bought nothing, and what they cost. No cost is in two findings."""
 
     kind: Kind
     log: str
     aliases: tuple[str, ...]  # senders first
-    messages: tuple[str, ...]  # the ids of the first 1,000
-    count: int
-    example: str  # the start of the first one
+    messages: tuple[str, ...]  # the ids of the first 1,000; for calls, of the mail that led to them
+    count: int  # of messages, cache misses or tool calls
+    example: str  # the start of one
     turns: int
+    model_calls: int = 0  # whose cost it has, for the kinds that are not of messages
     tokens: int
     cost: float
     estimated: bool  # its log has no tokens, so `tokens` is an estimate
     share: float  # of the spending, from 0 to 1
     summary: str
     advice: str
-    config: Json | None = None  # settings to add, which have been through the what-if
+    config: Json | None = None  # the log's config with one limit changed, whose what-if `saves`
+
+
+@frozen(kw_only=True)
+class KindTotal:
+    """All the findings of one kind."""
+
+    kind: Kind
+    findings: int
+    count: int
+    tokens: int
+    cost: float
+    share: float
+
+
+@frozen(kw_only=True)
+class CarriedResult:
+    """A tool's result, and an estimate of what later calls paid to read it. It is not waste."""
+
+    log: str
+    alias: str
+    name: str  # of the alias, as a transcript writes it
+    tool: str
+    example: str  # the call
+    size: int  # in tokens
+    model_calls: int
+    tokens: int
+    cost: float
+    share: float
 
 
 @frozen(kw_only=True)
@@ -45,9 +74,12 @@ class Pair:
 class Audit:
     """The most expensive come first. `turns`, `tokens` and `cost` are of all that was read."""
 
+    kinds: tuple[KindTotal, ...] = ()
     findings: tuple[Finding, ...]
+    carried: tuple[CarriedResult, ...] = ()
     pairs: tuple[Pair, ...]
     turns: int
+    tool_calls: int = 0
     tokens: int
     cost: float
     estimated: bool

@@ -23,7 +23,7 @@ Progress = Callable[[Iterable[Record], int | None, str], AbstractContextManager[
 def audit(
     log: LogPath, *, config: ConfigSource = None, format: str | None = None, what_if: bool = True
 ) -> Audit:
-    """Find the loops, repeats, empty messages and unanswered broadcasts in a log, with no model.
+    """Find the lost caches, wasted tool calls and wasted messages in a log, with no model.
 
     `config` and `format` are as for `read_log`. With `what_if=False` the log is not replayed,
     which is quicker, and no finding has a `config`. The file is not changed.
@@ -40,17 +40,18 @@ def audit_histories(
     what_if: bool,
     progress: Progress = lambda records, total, label: nullcontext(records),
 ) -> Audit:
-    def replay(history: History, tried: Config) -> Replay:
+    def replay(auditor: Auditor, tried: Config) -> Replay:
+        history = auditor.history
         with progress(history.records(), history.total, "trying a config") as records:
-            return replay_records(history, records, tried, None)
+            return replay_records(history, records, tried, None, auditor)
 
     auditors, suggested = [], {}
     for history in histories:
-        auditors.append(auditor := Auditor(history))
+        auditors.append(auditor := Auditor(history, config.prices))
         with progress(history.records(), history.total, "auditing") as records:
             for record in records:
                 auditor.feed(record)
         auditor.finish()
         if what_if:
-            suggested[auditor] = suggestions(auditor, config, partial(replay, history))
+            suggested[auditor] = suggestions(auditor, config, partial(replay, auditor))
     return audit_of(auditors, suggested)

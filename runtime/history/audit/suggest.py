@@ -1,19 +1,19 @@
-"""Limits that would remove a finding's waste. Each is tried in the what-if before it is offered."""
+"""Limits that would remove a finding's waste. One is offered only if its what-if `saves`."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 
 from attrs import evolve
 
 from callboard.actors.config import Config
-from callboard.actors.errors import BadArgument
+from callboard.actors.errors import BadArgument, ConfigError
 from callboard.actors.plain_json import Json
+from callboard.core.config.board import load_config
 
-from ..describe import counted
-from ..replay.result import Replay, WhatIf
+from ..replay.result import Replay
 from .auditor import Auditor
 from .mail import Waste
+from .settings import settings_of
 from .totals import Tally
 
 _SPARE_HOPS = 2
@@ -27,23 +27,27 @@ def suggestions(
     history = auditor.history
     if history.infers_recipients or history.infers_causes:
         return {}  # its what-if would rest on a guess
+    given = evolve(given, prices={})  # or its what-if would be of the prices too
     configs = [given] if history.is_transcript else auditor.configs or [history.base().view.config]
     if len(configs) > 1 or (history.pruned and configs != [history.base().view.config]):
         return {}  # a what-if has one config throughout, so it would test more than the limit
     found: dict[Waste, tuple[Json, str]] = {}
     for limit, value, removed in _candidates(auditor, configs[0]):
-        limits = evolve(configs[0].limits, **{limit: value})
+        settings = settings_of(
+            evolve(configs[0], limits=evolve(configs[0].limits, **{limit: value}))
+        )
         try:
-            result = what_if(evolve(configs[0], limits=limits))
-        except BadArgument:  # such as for the log of one node, which has no what-if
+            result = what_if(load_config(settings)).what_if  # just as its reader will try it
+        except (BadArgument, ConfigError):  # such as for the log of one node, which has no what-if
             return {}
-        if _removes_only_waste(auditor, result, sum(removed.values())):
-            saved = int(result.turns.recorded - result.turns.replayed)
-            advice = (
-                f"Or set limits.{limit} to {json.dumps(value)}: in the what-if, that saves "
-                f"{counted(saved, 'turn')}, loses no answer and stops only flagged messages."
-            )
-            found |= {waste: ({"limits": {limit: value}}, advice) for waste in removed}
+        assert result
+        if (
+            result.verdict == "saves"
+            and result.stops_only_waste
+            and result.unheard_count >= sum(removed.values())
+        ):
+            advice = f"Or set limits.{limit} to {value}. The what-if says: {result.summary}"
+            found |= dict.fromkeys(removed, (settings, advice))
     return found
 
 
@@ -69,24 +73,3 @@ def _candidates(auditor: Auditor, config: Config) -> Iterator[tuple[str, int, di
         seconds = 60 * (math.floor(longest / 60) + 1)
         if seconds > (config.limits.duplicate_seconds or 0):
             yield "duplicate_seconds", seconds, repeats
-
-
-def _removes_only_waste(auditor: Auditor, result: Replay, expected_turns: int) -> bool:
-    what_if, totals = result.what_if, auditor.totals
-    if what_if is None or what_if.answers_lost or _doubts_left(result, what_if):
-        return False
-    wasted = {id for tally in totals.tallies.values() for id in tally.ids}
-    return (
-        result.turns.replayed < result.turns.recorded
-        and what_if.unheard_count >= expected_turns
-        and all(unheard.id in wasted for unheard in what_if.unheard)
-        and all(n <= totals.wasted_turns[alias] for alias, n in what_if.unheard_by.items())
-    )
-
-
-def _doubts_left(result: Replay, what_if: WhatIf) -> set[str]:
-    """Less the doubts that the audit settles, since it knows the mail that is stopped for waste."""
-    settled = {"no_asks", "conversation_ends"}
-    if all(each.turns.replayed <= each.turns.recorded for each in result.sessions.values()):
-        settled.add("budget")  # the limit's notices take fewer turns than it saves
-    return what_if.doubts.keys() - settled

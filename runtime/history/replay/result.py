@@ -88,6 +88,7 @@ class WhatIf:
     verdict: Verdict = "cannot_tell"
     summary: str = ""  # the verdict in words
     doubts: Mapping[str, str] = field(factory=dict)  # by kind: why the log cannot tell
+    stops_only_waste: bool = False  # mail goes unheard, and the audit flags all of it
     asks_lost: int = 0
     jobs_lost: int = 0
     answers_recorded: int = 0

@@ -14,10 +14,13 @@ from callboard.core.log.location import LogPath
 from callboard.core.log.store import apply_record
 
 from .. import History, open_history
+from ..audit.auditor import Auditor
+from ..transcripts.aliases import shared_members
 from ..transcripts.to_records import UNTIMED_GAP
 from .compare import FEWEST_THREADS, compare_usage
 from .exact import ExactReplay
 from .result import Replay, ReplayState
+from .what_if.only_waste import stops_only_waste
 from .what_if.run import WhatIfReplay
 from .what_if.verdict import judged
 
@@ -39,7 +42,8 @@ def replay(
     if until is not None and (type(until) is not int or until < 0):
         raise BadArgument(f"until must be a command's number, such as 12, not {until!r}")
     settings = None if config is None else load_config(config)
-    with open_history(log, config=settings, format=format) as history:
+    members = settings and shared_members([settings])  # its `prices` are for the what-if alone
+    with open_history(log, config=members, format=format) as history:
         result = replay_records(history, history.records(until), settings, until)
         return with_import_details(result, history)
 
@@ -50,9 +54,13 @@ def with_import_details(result: Replay, history: History) -> Replay:
 
 
 def replay_records(
-    history: History, records: Iterable[Record], config: Config | None, until: int | None
+    history: History,
+    records: Iterable[Record],
+    config: Config | None,
+    until: int | None,
+    auditor: Auditor | None = None,
 ) -> Replay:
-    """`records` are the history's own, up to `until`."""
+    """`records` are the history's own, up to `until`. An `auditor` has already read them."""
     if until is not None and until < history.pruned:
         raise BadArgument(
             f"{history.path} was pruned up to command {history.pruned}, so the state at {until} "
@@ -85,7 +93,11 @@ def replay_records(
         **compared,
         **findings,
     )
-    return result if exact else judged(result, history, config or Config())
+    if result.what_if is None:
+        return result
+    only_waste = stops_only_waste(result.what_if, history, until, auditor)
+    result = evolve(result, what_if=evolve(result.what_if, stops_only_waste=only_waste))
+    return judged(result, history, config or Config())
 
 
 def _about_earlier(count: int, total: int, *, exact: bool) -> str:

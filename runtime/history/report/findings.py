@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from attrs import asdict
+
 from callboard.actors.board import Record
 from callboard.actors.plain_json import Json
 from callboard.history.audit.auditor import Auditor
+from callboard.history.audit.mail import OF_CALLS
 from callboard.history.audit.result import Finding
 from callboard.history.audit.summary import audit_of
 from callboard.history.source import notes_of_all
@@ -42,6 +45,12 @@ class Findings:
             "share_of": audit.share_of,
             "estimated": audit.estimated,
             "turns": audit.turns,
+            "tool_calls": audit.tool_calls,
+            "kinds": [asdict(total) for total in audit.kinds],
+            "carried": [
+                asdict(each) | {"log": by_log[each.log].history.short_name}
+                for each in audit.carried
+            ],
             "wasted_turns": sum(finding.turns for finding in audit.findings),
             "notes": with_short_names(notes, histories),
             "findings": [
@@ -65,6 +74,8 @@ class Findings:
             "count": finding.count,
             "example": finding.example,
             "turns": finding.turns,
+            "of_calls": finding.kind in OF_CALLS,
+            "model_calls": finding.model_calls,
             "tokens": finding.tokens,
             "cost": finding.cost,
             "estimated": finding.estimated,

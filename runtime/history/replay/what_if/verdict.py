@@ -25,9 +25,11 @@ def judged(result: Replay, history: History, config: Config) -> Replay:
 def _range(result: Replay, what_if: WhatIf, measure: str, history: History) -> Range:
     """The high end has the dropped work done after all, and each new message answered once."""
     figure: Compared = getattr(result, measure)
-    high = figure.replayed + what_if.undone.get(measure, 0)
-    if history.is_transcript and what_if.unheard_count:  # its speakers spoke whatever they heard
-        high = max(high, figure.recorded)
+    high = figure.replayed
+    if not what_if.stops_only_waste:  # which nobody would do after all
+        high += what_if.undone.get(measure, 0)
+        if history.is_transcript and what_if.unheard_count:  # they spoke whatever they heard
+            high = max(high, figure.recorded)
     if measure == "turns":
         high += what_if.unknown_answers
     else:
@@ -81,6 +83,11 @@ def _doubts(result: Replay, what_if: WhatIf, history: History, config: Config) -
             f"What comes of {counted(what_if.unknown_answers, 'new message')} may spend a budget "
             "sooner, and so lose answers."
         )
+    if what_if.stops_only_waste:
+        settled = {"no_asks", "conversation_ends"}
+        if all(each.turns.replayed <= each.turns.recorded for each in result.sessions.values()):
+            settled.add("budget")  # the limit's notices take fewer turns than it saves
+        return {kind: doubt for kind, doubt in doubts.items() if kind not in settled}
     return doubts
 
 
@@ -94,7 +101,7 @@ def _conclusion(
         return "loses_answers", f"Loses {what_if.answers_lost:,} of {total}: {kinds}."
     if in_doubt:
         return "cannot_tell", "This log cannot tell what the config would do."
-    kept = "No answer is lost"
+    kept = "No answer is lost" + ", and only waste is stopped" * what_if.stops_only_waste
     for measure, span in ranges.items():  # the first that changes decides
         recorded = getattr(result, measure).recorded
         if span.low == span.high == recorded:
@@ -106,7 +113,7 @@ def _conclusion(
             raises = "raises" if span.low > recorded else "may raise"
             return "costs_more", f"{kept}. It {raises} {change}."
         return "cannot_tell", f"{kept}. It takes {change}, so it may be no cheaper."
-    return "no_change", f"{kept}, and the spending is the same."
+    return "no_change", "No answer is lost, and the spending is the same."
 
 
 def _spanned(span: Range) -> str:

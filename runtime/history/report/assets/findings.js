@@ -2,6 +2,9 @@
 
 const FIRST_FINDINGS = 3;
 const FINDING_KINDS = {
+  cache_miss: "Lost cache",
+  failed_tools: "Failed tool calls",
+  repeated_tool: "Repeated tool calls",
   loop: "Loop",
   repeat: "Repeat",
   empty: "Empty messages",
@@ -11,7 +14,7 @@ let showsAllFindings = false;
 
 function showFindings() {
   const { audit } = data;
-  byId("findings").hidden = !audit?.turns && !audit?.count;
+  byId("findings").hidden = !audit?.turns && !audit?.count && !audit?.tool_calls;
   if (byId("findings").hidden) return;
   const shown = showsAllFindings ? audit.findings : audit.findings.slice(0, FIRST_FINDINGS);
   const unlisted = audit.count - audit.findings.length;
@@ -22,7 +25,11 @@ function showFindings() {
       "div.card",
       h("h3.lead", auditVerdict(audit)),
       !audit.count &&
-        h("p.muted", "It looks for loops, repeats, empty messages and unanswered broadcasts."),
+        h(
+          "p.muted",
+          "It looks for lost caches, failed and repeated tool calls, loops and needless messages.",
+        ),
+      audit.count > 1 && kindTotals(audit),
       shown.map(findingRow),
       showsAllFindings &&
         unlisted > 0 &&
@@ -37,22 +44,62 @@ function showFindings() {
             : `Show ${counted(audit.findings.length - shown.length, "more finding")}`,
         ),
       audit.count > 0 && audit.notes.map((note) => h("p.note", note)),
+      audit.carried.length > 0 && carriedResults(audit),
     ),
   );
 }
 
-function auditVerdict({ count, share, share_of, estimated, turns, wasted_turns }) {
-  if (!count) return `The audit found no waste in ${counted(turns, "turn")}.`;
+function auditVerdict({ count, share, share_of, estimated, turns, tool_calls, wasted_turns }) {
+  const tools = tool_calls ? ` and ${counted(tool_calls, "tool call")}` : "";
+  if (!count) return `The audit found no waste in ${counted(turns, "turn")}${tools}.`;
   const measure = estimated && share_of === "tokens" ? "estimated tokens" : share_of;
-  const inTurns = `${number(wasted_turns)} of ${counted(turns, "turn")}`;
+  const inTurns = wasted_turns ? `${number(wasted_turns)} of ${counted(turns, "turn")}, and ` : "";
   const spending = share ? `${percent(share)} of the ${measure}` : "nothing charged to them";
-  return `${counted(count, "finding")}: ${inTurns}, and ${spending}.`;
+  return `${counted(count, "finding")}: ${inTurns}${spending}.`;
+}
+
+/** Each row is its label, a count, and something with `tokens`, `cost` and `share`. */
+function spendingTable(id, labels, rows) {
+  const hasCost = rows.some(([, , { cost }]) => cost);
+  const row = ([label, count, { tokens, cost, share }]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, label),
+      h("td", number(count)),
+      h("td", hasCost ? money(cost) : number(tokens)),
+      h("td", percent(share)),
+    );
+  return h(
+    "table",
+    { id },
+    headings(...labels, hasCost ? "Cost" : "Tokens", "Share"),
+    h("tbody", rows.map(row)),
+  );
+}
+
+function kindTotals({ kinds }) {
+  const rows = kinds.map((total) => [FINDING_KINDS[total.kind] ?? total.kind, total.count, total]);
+  return spendingTable("waste-kinds", ["Kind", "Count"], rows);
+}
+
+function carriedResults({ carried }) {
+  const label = ({ example, name, size, log }) => [
+    h("bdi", { title: example }, clipped(example, 80)),
+    h("div.muted", dotted(name, `about ${counted(size, "token")}`, data.logs.length > 1 && log)),
+  ];
+  const rows = carried.map((result) => [label(result), result.model_calls, result]);
+  return h(
+    "details.carried",
+    h("summary", "Tool results that cost most to carry"),
+    h("p.muted", "Each later model call reads a result again. These are estimates, and not waste."),
+    spendingTable("carried", ["Result of", "Calls"], rows),
+  );
 }
 
 function findingRow(finding) {
-  const { kind, share, turns, tokens, cost, estimated } = finding;
+  const { kind, share, turns, of_calls, model_calls, tokens, cost, estimated } = finding;
   const facts = dotted(
-    counted(turns, "turn"),
+    of_calls ? model_calls && counted(model_calls, "model call") : counted(turns, "turn"),
     tokens && `${estimated ? "about " : ""}${counted(tokens, "token")}`,
     cost && `cost\u00a0${money(cost)}`,
     data.logs.length > 1 && finding.log,
@@ -71,8 +118,10 @@ function findingRow(finding) {
   );
 }
 
-function findingLinks({ threads, count }) {
-  const unlinked = count - sum(threads.map((thread) => thread.count));
+function findingLinks({ threads, count, of_calls }) {
+  // Calls link to the mail that led to them, of which there may be none.
+  if (of_calls && !threads.length) return null;
+  const unlinked = of_calls ? 0 : count - sum(threads.map((thread) => thread.count));
   if (!threads.length) {
     const advice = "This page leaves these messages out. `callboard audit --json` has their ids.";
     return h("p.found-in", withCode(advice));
