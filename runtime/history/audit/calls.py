@@ -121,8 +121,8 @@ class Calls:
         if not (call and call.is_charged):
             return None
         # A program that charges once, as its turn ends, did not pay there for its next turn.
-        is_same_turn = self._history.is_transcript or not (cause and call.cause != cause)
-        return call if is_same_turn else None
+        is_later_turn = cause and call.cause and cause != call.cause
+        return None if is_later_turn and not self._history.is_transcript else call
 
     # The context
 

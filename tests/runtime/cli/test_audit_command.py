@@ -30,6 +30,14 @@ def test_json_has_each_finding_with_its_share_and_a_checked_config(log):
     assert result == callboard.audit(log).to_json()
 
 
+def test_the_what_if_of_a_suggested_config_says_what_the_audit_said(log, tmp_path):
+    [finding] = cli("audit", log, "--json").json["findings"]
+    config = write_lines(tmp_path / "suggested.yaml", finding["config"])
+    what_if = cli("replay", log, "--config", config, "--json").json["what_if"]
+    assert what_if["verdict"] == "saves"
+    assert finding["advice"].endswith(what_if["summary"])
+
+
 def test_no_what_if_suggests_no_config(log):
     assert cli("audit", log, "--no-what-if", "--json").json["findings"][0]["config"] is None
 

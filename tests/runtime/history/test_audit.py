@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import callboard
+from callboard.core.base.clock import ManualClock
+from callboard.core.config.board import load_config
 from callboard.history import open_history
 from callboard.history.audit.auditor import Auditor
 from callboard.history.audit.summary import audit_of
@@ -157,15 +159,44 @@ def test_a_suggested_config_saves_turns_and_loses_no_answer(tmp_path):
     path = written(tmp_path, loop_lines(["ann", "bob"], 20, linked=True))
     [finding] = callboard.audit(path).findings
     tried = callboard.replay(path, finding.config)
-    assert tried.what_if.answers_lost == 0
+    assert (tried.what_if.verdict, tried.what_if.answers_lost) == ("saves", 0)
+    assert tried.what_if.summary in finding.advice
     assert tried.turns.replayed < tried.turns.recorded / 2
     assert "limits.hops" in finding.advice
+
+
+def test_a_suggested_config_keeps_the_logs_own_so_its_what_if_says_the_same(tmp_path):
+    config = {
+        "limits": {"hops": None, "duplicate_seconds": 0, "rate_per_minute": None},
+        "default_topology": None,
+        "budget": {"turns": 1000, "per_seconds": 60},
+        "prices": {"free": {"input": 0, "output": 0}},
+        "groups": {"team": {"topology": "star", "lead": "ann", "fanout": None, "open": False}},
+        "sessions": {"bob": {"inbound": {"default": "hold", "accept": ["ann"]}}},
+        "accounts": {"acme": {"budget": {"cost": 5}}},
+        "schedules": {"nightly": {"cron": "0 3 * * *", "to": "ann", "body": "Tidy up."}},
+    }
+    with callboard.Runtime(config, log=tmp_path / "team.db", clock=ManualClock()) as board:
+        pair, last = [board.join("ann"), board.join("bob")], None
+        for n in range(40):
+            me, other = pair[n % 2], pair[1 - n % 2]
+            last = me.send(other.alias, f"Is the plan ready, {other.alias}?", reply_to=last).id
+            other.charge(100, 0.01, message=last)
+            other.ack(*other.inbox())
+    [finding] = callboard.audit(tmp_path / "team.db").findings
+    config["limits"]["hops"] = finding.config["limits"]["hops"]
+    assert load_config(finding.config) == load_config(config)
+    tried = callboard.replay(tmp_path / "team.db", finding.config).what_if
+    assert (tried.verdict, tried.stops_only_waste) == ("saves", True)
+    assert tried.summary in finding.advice
 
 
 def test_no_limit_is_suggested_that_would_cut_useful_talk(tmp_path):
     useful = loop_lines(["cy", "di"], 20, True, "Here is draft {n}, with your changes.")
     path = written(tmp_path, loop_lines(["ann", "bob"], 20, True) + useful)
     assert [(f.kind, f.config) for f in callboard.audit(path).findings] == [("loop", None)]
+    tried = callboard.replay(path, {"limits": {"hops": 4}}).what_if
+    assert (tried.verdict, tried.stops_only_waste) == ("cannot_tell", False)
 
 
 def test_feeding_records_gives_the_same_audit(tmp_path):

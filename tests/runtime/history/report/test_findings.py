@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from attrs import evolve
+from model_work import PYTEST_FAILS, ClaudeSession, tool
 from playwright.sync_api import expect
 from serving import Served
 
@@ -80,6 +81,24 @@ def test_a_finding_has_its_share_its_advice_and_links_to_its_threads(
     links.last.click()
     expect(page.locator("#thread h3").first).to_contain_text(f"Thread {ids[2]}")
     expect(page.locator("#thread .message")).to_be_in_viewport()
+
+
+def test_findings_lead_with_each_kinds_total_and_list_costly_results_apart(page, report, tmp_path):
+    read = tool("Read", "x" * 40_000, file_path=MARKUP)
+    work = ClaudeSession(tmp_path / "session.jsonl").prompt("Fix the tests.")
+    work.call(read, grows=50_000).call(read, grows=11_000).call(PYTEST_FAILS)
+    work.call(read=0, after=600).says("Fixed.")
+    page.set_viewport_size(PHONE)
+    page.goto(report(work.path).as_uri())
+    kinds = ["Lost cache", "Repeated tool calls", "Failed tool calls"]
+    expect(page.locator("#waste-kinds tbody th")).to_have_text(kinds)
+    expect(page.locator(".finding h4")).to_have_text(kinds)
+    expect(page.locator(".finding .example").first).to_contain_text("a pause of 10.0 minutes")
+    page.get_by_text("Tool results that cost most to carry").click()
+    expect(page.locator("#carried tbody th").first).to_contain_text(MARKUP)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.locator(".found-in .link").first.click()
+    expect(page.locator("#thread")).to_contain_text("Fix the tests.")
 
 
 def test_a_link_goes_to_the_first_flagged_message_of_a_long_thread(page, record, report, log):
