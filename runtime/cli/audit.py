@@ -144,8 +144,10 @@ def _print_pairs(result: Audit, several: bool) -> None:
 
 
 def _headings(result: Audit) -> list[str]:
-    return ["tokens", *["cost"] * bool(result.cost), "share"]
+    cost = "cost".rjust(len(f"{result.cost:.4f}"))
+    return ["tokens", *[cost] * bool(result.cost), "share"]
 
 
 def _figures(result: Audit, part: KindTotal | CarriedResult) -> list[object]:
-    return [part.tokens, *[part.cost] * bool(result.cost), f"{part.share:5.1%}"]
+    cost = f"{part.cost:.4f}".rjust(len(f"{result.cost:.4f}"))
+    return [part.tokens, *[cost] * bool(result.cost), f"{part.share:5.1%}"]
