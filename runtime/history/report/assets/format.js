@@ -6,14 +6,14 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
 
-/** A cost has no currency: it is in whatever unit the sessions charged. */
+const dollars = (digits) =>
+  new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumFractionDigits: digits });
+const [TO_CENTS, TO_FOUR_PLACES] = [dollars(2), dollars(4)];
+
+/** Every sum on the page: to the cent, or under a dollar to four places. Only 0 reads as $0.00. */
 function money(cost) {
-  const isSmall = (data.usage.cost && data.usage.cost < 1) || (cost && cost < 0.01);
-  const digits = isSmall ? 4 : 2;
-  return cost.toLocaleString("en", {
-    minimumFractionDigits: digits,
-    maximumFractionDigits: digits,
-  });
+  if (cost > 0 && cost < 0.0001) return "<$0.0001";
+  return (Math.abs(cost) < 1 ? TO_FOUR_PLACES : TO_CENTS).format(cost);
 }
 
 const amount = (name, value) => (name === "cost" ? money(value) : number(value));
@@ -36,7 +36,7 @@ function tokenSplit(usage) {
 function spent(usage) {
   const charged = [
     usage.tokens && counted(usage.tokens, "token"),
-    usage.cost && `cost\u00a0${money(usage.cost)}`,
+    usage.cost && money(usage.cost),
     withNoPrice(usage),
   ];
   return dotted(counted(usage.turns, "turn"), ...charged);

@@ -130,7 +130,7 @@ function showUnthreaded() {
   const { tokens, cost, sessions, session_count: count } = data.unthreaded;
   const share = (each) => `${nameOf(each.alias)} ${cost ? money(each.cost) : number(each.tokens)}`;
   const others = count > sessions.length && counted(count - sessions.length, "other");
-  const total = dotted(tokens && counted(tokens, "token"), cost && `cost\u00a0${money(cost)}`);
+  const total = dotted(tokens && counted(tokens, "token"), cost && money(cost));
   byId("unthreaded").hidden = !total;
   show(
     byId("unthreaded"),

@@ -68,7 +68,7 @@ def test_a_report_shows_whose_each_job_is_and_what_it_waits_for(page, service, r
             "waits for an approval",
         ]
     )
-    expect(page.locator("#accounts tbody tr").first).to_contain_text("cost: 6.00 of 5.00 per 24")
+    expect(page.locator("#accounts tbody tr").first).to_contain_text("cost: $6.00 of $5.00 per 24")
     expect(page.get_by_role("button", name="Raise budget")).to_have_count(0)
     assert page.locator("img").count() == 0
     page.set_viewport_size({"width": 360, "height": 800})
@@ -140,7 +140,7 @@ def test_raising_an_accounts_budget_lets_its_job_go_on(page, server):
     page.get_by_role("button", name="Raise", exact=True).click()
     assert server.run(job.result(PATIENCE)).body == "done"
     page.mouse.move(0, 0)
-    expect(page.locator("#accounts .allowance")).to_contain_text("6.00 of 20.00")
+    expect(page.locator("#accounts .allowance")).to_contain_text("$6.00 of $20.00")
 
 
 def test_an_update_is_bounded_and_a_filter_reaches_the_jobs_that_it_leaves_out(log):

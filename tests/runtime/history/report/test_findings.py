@@ -154,9 +154,9 @@ def test_the_models_add_up_to_the_total(page, record, report, log):
     page.goto(report(log).as_uri())
     expect(page.locator("#models tbody tr > *")).to_have_text(
         [
-            *(MARKUP, "1,000", "6.00", "60.0%"),
-            *("small", "3,000", "1.00", "10.0%"),
-            *("No model named", "500", "3.00", "30.0%"),
+            *(MARKUP, "1,000", "$6.00", "60.0%"),
+            *("small", "3,000", "$1.00", "10.0%"),
+            *("No model named", "500", "$3.00", "30.0%"),
         ]
     )
     assert limited(log, models=1)["models"]["others"] == {"count": 1, "tokens": 3000, "cost": 1}
@@ -204,7 +204,7 @@ def test_the_console_follows_cost_by_model_and_the_time_axis(page, tmp_path):
         charges = {"charges": [{"tokens": 900, "cost": 2, "model": "large"}]}
         assert server.request("POST", "/api/charges", api, charges).status == 200
         expect(page.locator("#models tbody tr > *")).to_have_text(
-            ["large", "900", "2.00", "100.0%"]
+            ["large", "900", "$2.00", "100.0%"]
         )
         expect(page.get_by_label("Axis")).to_have_value("time")
         expect(page.locator("#findings")).to_be_hidden()
@@ -243,7 +243,7 @@ def test_a_what_if_leads_with_lost_answers_and_calls_nothing_a_saving(
     expect(page.locator("#what-if .lost .body")).to_have_text(["ready?"])
     expect(page.locator("#what-if tbody tr").first.locator("td")).to_have_text(["1", "0", "−1"])  # noqa: RUF001
     cost = page.locator("#what-if tr", has_text="cost").locator("td").nth(1)
-    expect(cost).to_have_text("0.00 to 1,234.50")
+    expect(cost).to_have_text("$0.00 to $1,234.50")
     expect(page.locator("#what-if")).not_to_contain_text("sav")
     expect(page.locator("#what-if .good")).to_have_count(0)
 

@@ -87,7 +87,7 @@ def test_a_job_shows_its_budget_answer_children_and_whole_conversation(page, job
     page.goto(f"{report(log).as_uri()}#job={jobs['done']}")
     expect(page.locator("#job .answer")).to_contain_text("shipped: built")
     expect(page.locator("#job .allowance")).to_have_text(
-        ["cost: 0.50 of 2.00", "tokens: 900 of 1,000"]
+        ["cost: $0.50 of $2.00", "tokens: 900 of 1,000"]
     )
     expect(page.locator("#job .message")).to_contain_text(
         ["ship it", "for your notes", "build it", "built", "shipped: built"]
@@ -191,7 +191,7 @@ def test_the_operator_starts_a_job_and_sees_its_answer(console, server):
     expect(console.locator("#start-job-problem")).to_contain_text("Not started")
     fill(console, to="worker")
     press(console, "Start")
-    expect(console.locator("#job .allowance")).to_have_text(["cost: 0.00 of 2.50", "turns: 1 of 9"])
+    expect(console.locator("#job .allowance")).to_have_text(["cost: $0.00 of $2.50", "turns: 1 of 9"])
     expect(console.locator("#job .fields")).to_contain_text("10 min after its start")
     expect(console.locator("#job .awaited")).to_contain_text("worker")
     expect(console.locator("#start-job")).to_be_hidden()

@@ -15,7 +15,7 @@ def test_the_sessions_table_fits_its_card_at_any_width(page, record, report, log
     for width in 320, 390, 780, 1024, 1280:
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(SCROLLING_SIDEWAYS) == [], width
-        expect(page.locator("#session-list td", has_text="1,234.50")).to_be_visible()
+        expect(page.locator("#session-list td", has_text="$1,234.50")).to_be_visible()
 
 
 @pytest.mark.parametrize("width", [390, 1280])

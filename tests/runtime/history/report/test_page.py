@@ -47,7 +47,7 @@ def waiting(page, alias):
 
 def test_the_headline_has_the_totals(team):
     figures = team.locator(".figure")
-    expect(figures).to_have_text(["6", "1,200", "0.5000", "1", "1", "0"])  # one turn is a notice
+    expect(figures).to_have_text(["6", "1,200", "$0.50", "1", "1", "0"])  # one turn is a notice
     team.get_by_role("button", name="1 hop_limit").click()
     expect(gists(team)).to_have_text(["well done"])
 
@@ -107,7 +107,7 @@ def test_a_session_shows_its_budget_its_view_and_its_tools(team):
     team.locator("#session-list").get_by_role("button", name="db").press("Enter")
     expect(team.locator("#session")).to_contain_text("Inboundhold")
     team.locator('.node[data-alias="api"] .dot').click()
-    expect(team.locator("#session")).to_contain_text("cost: 0.5000 of 2.00")
+    expect(team.locator("#session")).to_contain_text("cost: $0.50 of $2.00")
     expect(team.locator("#session")).to_contain_text("Cart at /cart")
     expect(team.locator('[data-distance="0"] code')).to_have_text(["checkout"])
     expect(team.locator('[data-distance="1"] code')).to_have_text(["pay"])
@@ -228,7 +228,7 @@ def test_a_limit_has_no_needless_digits(team):
     limits = team.evaluate(
         "[50, 0.125].map((limit) => allowance({name: 'cost', used: 0, limit}).textContent)"
     )
-    assert limits == ["cost: 0.0000 of 50.00", "cost: 0.0000 of 0.125"]
+    assert limits == ["cost: $0.00 of $50.00", "cost: $0.00 of $0.125"]
 
 
 def test_a_what_if_has_its_totals_above_the_long_list_of_sessions(page, record, report, log):

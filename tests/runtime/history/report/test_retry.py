@@ -49,7 +49,7 @@ def test_a_spent_job_is_given_more_and_shown_running_and_then_done(page, shop):
     shop.post("resume", alias="cashier")
     expect(page.locator("#job-count")).to_have_text("2 done")
     expect(page.locator("#job .answer")).to_contain_text("closed: refunded 40")
-    expect(page.locator("#job .allowance")).to_have_text("cost: 1.50 of 2.00")
+    expect(page.locator("#job .allowance")).to_have_text("cost: $1.50 of $2.00")
     expect(page.locator("#job .fields")).to_contain_text("Retried1 time")
     expect(page.locator("#job .children .chip")).to_have_text(["done"])
     expect(page.locator("#job .verdicts .chip")).to_contain_text(["delivered"] * 4)

@@ -77,7 +77,7 @@ def test_problems_are_listed_apart_and_filters_can_be_cleared(team):
 
 
 def test_cost_that_has_no_thread_is_shown(team):
-    expect(team.locator("#unthreaded")).to_contain_text("700 tokens · cost 0.25 (idle 0.25)")
+    expect(team.locator("#unthreaded")).to_contain_text("700 tokens · $0.25 (idle $0.25)")
 
 
 def test_a_link_to_what_the_page_lacks_says_so(team):
