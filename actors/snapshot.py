@@ -55,7 +55,7 @@ _STORED_NAMES: dict[type, str] = {
         processes account""",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
-        trace question withdrawn led_on account conversation""",
+        trace question withdrawn led_on account conversation approval""",
     SendLines: "places",
     UsedKey: "digest outcome reply failure notice ended late job",
     KeptReplies: "letters size",

@@ -14,7 +14,8 @@ def renaming(context: RouterContext, send: cmd.Send, origin: Origin) -> BadArgum
     """A child may add a name that its parent lacks. It cannot leave its parent's."""
     account, conversation = names_of(context.state, origin)
     if (account or conversation) and send.account not in (None, account):
-        return BadArgument("a child job is in its parent's account: leave out account")
+        part = "account" if account else "conversation, which has no account"
+        return BadArgument(f"a child job is in its parent's {part}: leave out account")
     if conversation and send.conversation not in (None, conversation):
         return BadArgument("a child job is in its parent's conversation: leave out conversation")
     return None

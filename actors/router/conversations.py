@@ -25,7 +25,7 @@ def queue_if_busy(context: RouterContext, id: str) -> None:
     """For a job that has just been started or retried."""
     job = context.state.jobs.running[id]
     if job.standing:
-        jobs = context.state.jobs.conversations[_conversation_of(job)]
+        jobs = context.state.jobs.beside(job)
         if len(jobs.active) > 1 or jobs.queued:
             _change(context, job, Standing.QUEUED)
 

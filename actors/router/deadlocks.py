@@ -1,8 +1,8 @@
 """Finding handlers that wait for each other, where no single ask could be refused for it.
 
 `asks.cycle` refuses the ask that would close a ring of asks on one node. But a wait may also run
-through a provisional reply, a job's other mail or another node. Say that A asks a lead, the lead
-delegates to C and replies provisionally, and C then asks A, who has no free place.
+through a provisional reply, a job's other mail, a conversation's queue or another node. Say that A
+asks a lead, the lead delegates to C and replies provisionally, and C then asks A, who has no place.
 
 So whenever something has begun to wait, or has less left to wait for, a search goes from it to all
 that could end its wait. It stops at the first thing that can move, or that it cannot find: that
@@ -15,8 +15,8 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from ..jobs import JobReport, Probe
-from ..messages import Reason
+from ..jobs import JobReport, Probe, Standing
+from ..messages import Reason, WaitsFor
 from ..names import listed
 from ..protocol import Lookup, WithdrawUnread
 from . import asks, provisional
@@ -43,7 +43,10 @@ def search_from_mail(context: RouterContext, alias: str, id: str) -> Routine[Non
 
 def search_from_scope(context: RouterContext, scope: str) -> Routine[None]:
     state, here = context.state, _here(context.state)
-    if not may_be_awaited(state, scope):
+    head = state.jobs.head_of(scope) if scope in state.work.watched else None
+    if head and head.standing is Standing.ACTIVE and state.jobs.beside(head).queued:
+        yield from _search_from(context, f"{here} {_JOB} {head.terms.id}")
+    if scope not in state.work.scopes or not may_be_awaited(state, scope):
         return
     starts = [_mail(context, r.message.sender, r.cause or "") for r in provisional_in(state, scope)]
     if debts := state.work.debts.get(scope):
@@ -127,6 +130,9 @@ def _awaited_by_mail(context: RouterContext, alias: str, id: str) -> Routine[_Pl
     if not context.is_local(alias):
         return []
     if letter := (yield alias, Lookup(id, or_last_read=False)).letter:
+        if _waits_its_turn(state, alias, id):
+            jobs = state.jobs.conversations.get(letter.audience)
+            return [f"{_here(state)} {_JOB} {job}" for job in jobs.active] if jobs else []
         thread = letter.message.thread
         # A call in its thread holds it up alone, whatever the others do.
         alone = [call for call in calls if asks.is_blocked(state, (call,), alias, thread)]
@@ -169,7 +175,12 @@ def _place_of(context: RouterContext, scope: str, holder: str, id: str) -> str |
         return f"{node} {_DEBT} {scope} {here} {seq}"
     elif holder.startswith(NODE):
         return f"{holder.removeprefix(NODE)} {_JOB} {scope}"
-    return _mail(context, holder, id) if holder in state.waits_of else None
+    may_be_stuck = holder in state.waits_of or _waits_its_turn(state, holder, id)
+    return _mail(context, holder, id) if may_be_stuck else None
+
+
+def _waits_its_turn(state: RouterState, alias: str, id: str) -> bool:
+    return state.suspended.reason(alias, id) is WaitsFor.CONVERSATION
 
 
 def _asked_of(context: RouterContext, id: str, ask: OpenAsk) -> str:

@@ -126,6 +126,10 @@ class JobTable:
         """The job itself, or the one around it, that has a place in their conversation."""
         return next((each for each in self.lineage(job) if each.standing), None)
 
+    def beside(self, job: RunningJob) -> ConversationJobs:
+        """Those of an active or queued job's conversation, with that job."""
+        return self.conversations[conversation_id(job.terms.account, job.terms.conversation)]
+
     def is_queued(self, job: str | None) -> bool:
         head = self.head_of(job)
         return head is not None and head.standing is Standing.QUEUED

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from typing import Any
 
 from .. import commands as cmd
-from ..messages import Letter, Message, Mode, Reason, conversation_id
+from ..messages import OPERATOR, Letter, Message, Mode, Reason, conversation_id
 from ..outcomes import Refusal
 from ..values import value
 from .context import RouterContext, Routine
@@ -52,7 +52,7 @@ def origin_of(context: RouterContext, send: cmd.Send) -> Routine[Origin]:
     for job in (own, named if follows or (send.is_reply and not send.force) else None):
         if refusal := job_was_stopped(context, job):
             return Origin(cause, job, handled, refusal)
-    if send.is_reply and cause and (refusal := _closed_question(context, send.cause, cause)):
+    if send.is_reply and cause and (refusal := _closed_question(context, send, cause)):
         return Origin(cause, None, handled, refusal)
     if jobs.is_running(named):
         return Origin(cause, named, handled)
@@ -68,9 +68,10 @@ def names_of(state: RouterState, origin: Origin) -> tuple[str | None, str | None
     return (source.account, source.conversation) if source else (None, None)
 
 
-def _closed_question(context: RouterContext, id: str | None, sent: SendSummary) -> Refusal | None:
+def _closed_question(context: RouterContext, send: cmd.Send, sent: SendSummary) -> Refusal | None:
     """Nothing would act on this reply, though its sender would take a "no" to have counted."""
-    if not sent.is_question:
+    id = send.cause or ""
+    if not (sent.is_question or sent.approval):
         return None
     if sent.job and not context.state.jobs.is_running(sent.job):
         detail = f"The job {sent.job} has ended, so its question {id} needs no answer."
@@ -78,6 +79,18 @@ def _closed_question(context: RouterContext, id: str | None, sent: SendSummary) 
     if sent.withdrawn:
         detail = f"{sent.sender} has withdrawn the question {id}. Read your mail for a newer one."
         return Refusal(Reason.WITHDRAWN, detail)
+    if sent.approval and send.to == sent.sender:
+        return _no_verdict(context.state, send.alias, id, sent)
+    return None
+
+
+def _no_verdict(state: RouterState, replier: str, id: str, sent: SendSummary) -> Refusal | None:
+    """As ordinary mail, a second click on Approve would be a turn, and could replace the answer."""
+    if replier != OPERATOR:
+        detail = f"Only the operator can answer the approval {id}: reply with board.operator.send."
+        return Refusal(Reason.UNSUPPORTED, detail)
+    if id not in state.asks and not state.unanswered_key(sent.sender, sent.ask_key, id):
+        return Refusal(Reason.WITHDRAWN, f"The approval {id} is decided, and that decision stands.")
     return None
 
 

@@ -27,6 +27,8 @@ def withdraw_replaced(context: RouterContext, ask: cmd.Send, recipient: str) -> 
     if steps is None or ask.key in steps.replaced:  # or each would displace the next
         return
     for id, old in steps.stale_questions():
+        if (open_ask := context.state.asks.get(id)) and open_ask.approval:
+            continue  # this run may yet come to it
         if old.recipient == recipient and _once_around(old.key) == _once_around(ask.key):
             yield from withdraw(context, ask.alias, id, recipient, old.key)
             return

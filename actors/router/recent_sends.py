@@ -35,6 +35,7 @@ class SendSummary:
     led_on: bool = False  # other mail came of it
     account: str | None = None
     conversation: str | None = None
+    approval: bool = False
 
     @property
     def is_question(self) -> bool:
@@ -67,6 +68,7 @@ class SendSummary:
             question=message.question,
             account=message.account,
             conversation=message.conversation,
+            approval=letter.approval,
         )
 
 

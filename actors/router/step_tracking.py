@@ -106,12 +106,18 @@ def _ask_ended(state: RouterState, event: ev.AskEnded) -> None:
 
 @tracks_steps(ev.Requeued)
 def _requeued(state: RouterState, event: ev.Requeued) -> None:
-    """After a failure its sends are made afresh, or the next try could only fail the same way."""
+    """After a failure its sends are made afresh, or the next try could only fail the same way.
+
+    Its approvals stand, or the operator would be asked for each again.
+    """
     if steps := state.steps.get(key_name(event.alias, event.id)):
+        approvals = {}
         for key, used in steps.used.items():
-            if not (used.ended or used.outcome.id in steps.questions):
+            if (sent := state.sent(used.outcome.id)) and sent.approval:
+                approvals[key] = used
+            elif not (used.ended or used.outcome.id in steps.questions):
                 steps.earlier[key] = used
-        steps.used, steps.failed, steps.fallen = {}, {}, {}
+        steps.used, steps.failed, steps.fallen = approvals, {}, {}
 
 
 @tracks_steps(ev.Acked)

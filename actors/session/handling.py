@@ -27,10 +27,7 @@ _ENVELOPE_BYTES = 256  # what a message weighs in a page, beside its content
 
 @receives(cmd.Read)
 def _read(session: SessionContext, read: cmd.Read, now: float) -> None:
-    mailbox, last_read = session.state.mailbox, session.state.last_read
-    mail = of_next_job(mailbox, session.jobs.is_running) if read.one_job else mailbox.visible()
-    page = list(islice(mail, read.limit))
-    page = [entry for entry in page if entry.seen or _may_hand_over(session, entry)]
+    page, last_read = _next_page(session, read), session.state.last_read
     if read.size is not None:
         page = _within(page, read.size)
     newly_read = [entry.letter for entry in page if not entry.seen]
@@ -42,6 +39,17 @@ def _read(session: SessionContext, read: cmd.Read, now: float) -> None:
     if newly_read:
         session.emit(ev.Seen, ids=tuple(letter.message.id for letter in newly_read))
     session.dispatcher.result = [entry.handed_out() for entry in page]
+
+
+def _next_page(session: SessionContext, read: cmd.Read) -> list[MailboxEntry]:
+    """Mail that is suspended on the way gives its place to the mail behind it."""
+    mailbox = session.state.mailbox
+    while True:
+        mail = of_next_job(mailbox, session.jobs.is_running) if read.one_job else mailbox.visible()
+        page, suspended = list(islice(mail, read.limit)), len(mailbox.suspended)
+        page = [entry for entry in page if entry.seen or _may_hand_over(session, entry)]
+        if len(mailbox.suspended) == suspended:
+            return page
 
 
 @receives(cmd.Ack)

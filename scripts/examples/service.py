@@ -5,8 +5,9 @@ waits for approval, and a nightly job gives a typed digest. The log is its only 
 start it again, and all goes on. Nobody has to sign in, so keep it on loopback.
 
     pip install '.[pydantic-ai]' fastapi uvicorn
-    uvicorn service:app --app-dir scripts/examples
+    uvicorn service:app --app-dir scripts/examples --timeout-graceful-shutdown 5
 
+Without that timeout, uvicorn would not stop while a page follows a job that waits for approval.
 The model is a stand-in that needs no key. For a real one, and for several workers, set these:
 
     SERVICE_MODEL=anthropic:claude-sonnet-4-5 SERVICE_LOG=postgresql://app@db/app

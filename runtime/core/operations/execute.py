@@ -71,7 +71,7 @@ def _execute(
         catalog, bound = engine.view.catalog, dict(session.live.tools.bound)
     steps, began = run.execution(catalog, refs, args, bound, **wording), engine.timers.clock()
     path = ""  # where the tool that is running began
-    is_announced = False  # to the job's stream
+    made: list[bool] = []  # for each call of that tool, false if an earlier run made it
     try:
         request = next(steps)
         while True:
@@ -87,8 +87,9 @@ def _execute(
                     yield from session.navigate(request.path)
                 request = steps.send(None)
             elif isinstance(request, run.Ran):
-                began = _log(session, request, began, with_values=catalog.log_values)
-                path, is_announced, request = "", False, steps.send(None)
+                if any(made) or not made:  # or the log would show one refund as several
+                    began = _log(session, request, began, with_values=catalog.log_values)
+                path, made, request = "", [], steps.send(None)
             elif isinstance(request, run.Approve):
                 refusals = yield from ask_approvals(
                     session, [ToolRequest(*u) for u in request.uses]
@@ -100,17 +101,18 @@ def _execute(
             else:
                 session.handle.check()
                 engine.check()
-                if (call := session.calling_handler()) and call.approvals:
+                if (call := session.calling_handler()) and (call.approvals or call.broke_off):
                     call.check()
                 function, is_async = binding = bound[request.name]
                 given = session.public_session(is_async), request.step, request.args
                 message_in_hand.set(session.message_in_hand)
                 try:
                     if call and index_of(catalog).tools[request.step.tool].approve:
-                        value = yield from _call_once(session, call, binding, request, is_announced)
+                        value = yield from _call_once(session, call, binding, request, made)
                     else:
-                        if not is_announced:
+                        if not made:
                             session.note_tool(request.step.tool, request.args)
+                        made.append(True)
                         if isinstance(function, McpTool):
                             value = yield from _call_mcp_tool(session, function, request)
                         else:
@@ -129,7 +131,7 @@ def _execute(
                 except SystemExit as error:  # a tool must not exit the whole process
                     request = steps.throw(RuntimeError(repr(error)))
                 else:
-                    is_announced, request = True, steps.send(value)
+                    request = steps.send(value)
     except StopIteration as end:
         result: run.Execution = end.value
     yield from engine.flush()
@@ -141,14 +143,16 @@ def _call_once(
     call: HandlerCall,
     binding: Binding,
     request: run.CallTool,
-    is_announced: bool,
+    made: list[bool],
 ) -> Operation[Any]:
     """For a tool that has been approved. Even an MCP server's is left to finish."""
     (function, is_async), step = binding, request.step
     public = session.public_session(is_async)
+    made.append(False)
 
     def announced() -> Any:
-        if not is_announced:
+        made[-1] = True
+        if len(made) == 1:
             session.note_tool(step.tool, request.args)
         value = function(public, step, request.args)
         return function.servers.result(value) if isinstance(function, McpTool) else value

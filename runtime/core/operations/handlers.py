@@ -296,6 +296,8 @@ class HandlerRunner:
                 except BadArgument as raised:
                     result = raised
                 finally:
+                    is_whole = call.is_turn or isinstance(result, cmd.Finish)
+                    call.broke_off = bool(call.approvals) or not is_whole
                     call.active = False
                     if call.span:
                         end_process(call.span, call, result)

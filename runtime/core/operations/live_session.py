@@ -95,6 +95,7 @@ class HandlerCall:
     current: bool = True  # nor timed out, nor been replaced: what it returns will count
     ended_job: Refusal | None = None  # its message was withdrawn with its job
     timed_out: bool = False
+    broke_off: bool = False  # it ended with its work unfinished, so its tasks are to stop too
     is_turn: bool = False  # a model's turn, which answers with a `FinalText`
     joined: tuple[str, ...] = ()  # further mail that its turn has taken
     wrote_to: frozenset[str] = frozenset()  # of its `FinalText`
@@ -135,6 +136,8 @@ class HandlerCall:
             raise Halted(Reason.CHANGED, self.changed)
         if self.approvals and not (may_wait or inside_once.get().startswith(self.finishing)):
             raise self.halt_for_approval()
+        if self.broke_off and not self.is_calling():
+            raise Halted(Reason.INTERRUPTED, "the handler that started this task has broken off")
 
     def await_approval(self, id: str) -> None:
         """Call it under the lock. The steps around the caller cannot finish in this run."""

@@ -340,13 +340,19 @@ class SessionOperations:
             with engine.lock:
                 if len(handle.readers) < 2:
                     handle.readers.add(caller())
-        if wait != 0:
-            self.live.forbid_in_handler("inbox(wait=...)", "return, and the next message will come")
+        if wait == 0:
+            return (yield from self._read_now(read))
+        self.live.forbid_in_handler("inbox(wait=...)", "return, and the next message will come")
+        deadline = engine.timers.after(wait)
+        while True:  # reading may find that a budget is spent, and so give nothing after all
             yield from engine.until_current(
-                lambda: handle.ending or engine.view.next_waking(self.alias),
-                handle.mail,
-                engine.timers.after(wait),
+                lambda: handle.ending or engine.view.next_waking(self.alias), handle.mail, deadline
             )
+            if (messages := (yield from self._read_now(read))) or engine.timers.passed(deadline):
+                return messages
+
+    def _read_now(self, read: cmd.Read) -> Operation[list[Message]]:
+        handle, engine = self.handle, self.engine
         with engine.lock:
             handle.check()
             mail = self.live.tracing.before_read(read)
@@ -567,11 +573,14 @@ class SessionOperations:
             return self.live.handlers.may_record(call)
 
     def calling_handler(self) -> HandlerCall | None:
-        """The caller, if it is this session's handler."""
-        current = handling.get()
-        return (
-            current if current and current.handle is self.handle and current.is_calling() else None
-        )
+        """The caller, if it is this session's handler.
+
+        So is a task left by one that broke off, such as a branch of `gather`. As anyone else, it
+        would act outside the job and its budgets, and the next run would do the same work again.
+        """
+        call = handling.get()
+        is_own = call and call.handle is self.handle and (call.is_calling() or call.broke_off)
+        return call if is_own else None
 
     def _cause(self, call: HandlerCall | None) -> str | None:
         if call:

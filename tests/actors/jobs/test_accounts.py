@@ -1,7 +1,7 @@
 """Each account has its own budget and totals, and reaches nothing of another's."""
 
 import pytest
-from hosting import PATIENCE, eventually
+from hosting import PATIENCE, Background, eventually
 
 from callboard import AskFailed, BadArgument
 
@@ -117,3 +117,22 @@ def test_a_job_cannot_reply_into_another_accounts_pin_or_list_the_aliases(board)
         "unknown_recipient",
     )
     assert "globex-bob" not in send
+
+
+def test_a_reader_gets_the_mail_behind_that_of_a_spent_account(make_board):
+    board = make_board(DAILY)
+    support = board.join("support")
+    first, *_ = [board.operator.start("support", "go", account=a) for a in ("acme", "acme", "vip")]
+    support.charge(cost=2, message=first.id)
+    assert [message.account for message in support.inbox(limit=1)] == ["vip"]
+
+
+def test_a_reader_goes_on_waiting_if_all_its_mail_is_a_spent_accounts(make_board, clock):
+    board = make_board(DAILY)
+    support = board.join("support")
+    job = board.operator.start("support", "go", account="acme")
+    support.charge(cost=2, message=job.id)
+    reading = Background(support.inbox, wait=None)
+    eventually(lambda: job.status().waits_for)
+    clock.advance(DAY)
+    assert [message.id for message in reading.outcome()] == [job.id]

@@ -1,12 +1,13 @@
 """A tool that needs approval runs once after a yes, and its wait holds nothing."""
 
+import asyncio
 import contextlib
 import threading
 
 import pytest
-from hosting import PATIENCE, Background, eventually
+from hosting import PATIENCE, Background, Watch, eventually, on_a_loop
 
-from callboard import Message, Views
+from callboard import AsyncRuntime, Halted, Message, RetryLater, Views, events
 
 
 class Shop:
@@ -200,3 +201,95 @@ def test_a_caller_that_is_no_handler_waits_for_the_answer(board, shop):
     answer(board)
     assert running.outcome().results == ["refunded 5"]
     assert shop.refunds == [(5, "acme")]
+
+
+def test_a_yes_stands_if_the_handler_fails_before_it_comes_to_the_tool(board, shop, clock):
+    def flaky(session, message):
+        runs.append(message)
+        if len(runs) == 2:
+            raise ConnectionError
+        return refunding(session, message)
+
+    runs = []
+    job = shop.open(board, flaky, retries=1).operator.start("support", "5")
+    answer(board)
+    assert job.result(PATIENCE).body == "refunded 5"
+
+
+@pytest.mark.parametrize("first", ["yes", "no", None])
+def test_a_second_answer_is_refused_and_is_no_mail_for_the_handler(board, shop, first):
+    job = shop.open(board).operator.start("support", "1 2")
+    (question,) = board.operator.inbox(wait=PATIENCE)
+    answer(board, first) if first else board.operator.ack(question)
+    board.settle()
+    again = board.operator.send("support", "yes please", reply_to=question)
+    assert "is decided" in again.refusal.detail
+    answer(board)
+    assert job.result(PATIENCE).body.endswith("refunded 2")
+    assert board.dead_letters() == []
+
+
+def test_only_the_operator_can_answer(board, shop):
+    api = shop.open(board).join("api")
+    job = api.start("support", "5")
+    (question,) = board.operator.inbox(wait=PATIENCE)
+    assert "board.operator" in api.send("support", "yes", reply_to=question.id).refusal.detail
+    answer(board, "no")
+    assert "refused" in job.result(PATIENCE).body
+
+
+def test_a_question_that_a_retry_put_back_can_be_answered_before_its_handler_runs(make_board, shop):
+    job = shop.open(board := make_board()).operator.start("support", "5")
+    board.settle()
+    job.cancel()
+    (board := make_board()).retry_job(job.id)
+    answer(board)
+    assert shop.open(board).job(job.id).result(PATIENCE).body == "refunded 5"
+
+
+def test_the_log_shows_a_tool_once_however_often_its_handler_is_run_again(board, shop):
+    watch = Watch(board)
+    shop.open(board).operator.start("support", "1 1 1 1")
+    for _ in range(4):
+        answer(board)
+    board.settle()
+    assert len(watch.of(events.Executed)) == len(shop.refunds) == 4
+
+
+@pytest.mark.parametrize("ending", [None, RetryLater(0), ConnectionError()])
+@on_a_loop
+async def test_a_branch_that_is_left_when_its_handler_breaks_off_does_no_more(shop, ending):
+    async def first(session, is_first_run):
+        if ending and is_first_run:
+            raise ending
+        await session.execute("refund", {"amount": 1})
+
+    async def second(session, is_first_run):
+        if is_first_run:
+            await broke_off.wait()
+            await session.charge(cost=1)
+            acts = session.send("audit", "x"), session.execute("refund", {"amount": 2})
+            left.set_result(await asyncio.gather(*acts, return_exceptions=True))
+        else:
+            await session.execute("refund", {"amount": 2})
+
+    async def support(session, message):
+        try:
+            await asyncio.gather(*(b(session, not message.redelivered) for b in (first, second)))
+        finally:
+            asyncio.get_running_loop().call_later(0.01, broke_off.set)
+        return "done"
+
+    broke_off, left = asyncio.Event(), asyncio.Future()
+    async with AsyncRuntime() as board, asyncio.timeout(PATIENCE):
+        await board.mount(shop.views)
+        await board.join("audit")
+        await board.join("support", on_message=support, retries=1)
+        job = await board.operator.start("support", "go", account="acme")
+        assert [type(each) for each in await left] == [Halted, Halted]
+        for _ in range(2):
+            question = (await board.operator.inbox(wait=PATIENCE))[0]
+            await board.operator.send("support", "yes", reply_to=question)
+        await job.result()
+        assert sorted(shop.refunds) == [(1, "acme"), (2, "acme")]
+        assert (await board.usage()).accounts["acme"].cost == 1

@@ -208,3 +208,34 @@ def test_a_name_that_could_pass_for_another_is_refused(board, name):
     board.join("support")
     with pytest.raises(BadArgument, match="account"):
         start(board, "hi", account=name)
+
+
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_a_wait_for_a_child_behind_a_job_that_needs_the_waiters_place_fails(board, ahead):
+    def lead(session, message):
+        if message.conversation:
+            return "first"
+        return session.start("worker", "child", conversation="jane").result().body
+
+    board.join("lead", on_message=lead)
+    worker = board.join("worker")
+    earlier = [start(board, "earlier", account=None, to="worker") for _ in range(ahead)]
+    board.pause("lead")
+    waiter = board.operator.start("lead", "go")
+    first = start(board, "first", account=None, to="lead")
+    board.resume("lead")
+    for job in earlier:  # only once this has ended can nothing move
+        eventually(lambda: waiter.status().waits_for)
+        worker.send("operator", "done", reply_to=job.id)
+    with pytest.raises(JobFailed, match="ask_cycle"):
+        waiter.result(PATIENCE)
+    assert first.result(PATIENCE).body == "first"
+
+
+def test_a_handlers_wait_for_a_later_job_of_its_own_conversation_fails(board):
+    def support(session, message):
+        return "b" if message.body == "b" else start(board, "b").result().body
+
+    board.join("support", on_message=support, concurrency=2)
+    with pytest.raises(JobFailed, match="ask_cycle"):
+        start(board, "a").result(PATIENCE)
