@@ -42,12 +42,18 @@ _REFUSED = Status.REFUSED
 
 
 ACCOUNT_TIMER = "account:"  # with its name, the id of the timer for when its budget frees
+_LONG_STEP_SECONDS = 86_400
 
 
 @define
 class ScheduleProgress:
-    since: float  # its times up to this one are dealt with
+    since: float  # its times up to this one are dealt with. It has no `clock_offset` in it
     job: str | None = None  # the latest that it started
+
+    def follow_clock(self, reading: float, step: float) -> None:
+        """No time comes twice after a short step. After a long one, it counts from the new date."""
+        if max(step, self.since - reading) > _LONG_STEP_SECONDS:
+            self.since = reading
 
 
 @define
@@ -173,7 +179,8 @@ class RouterState:
         for name, schedule in event.config.schedules.items():
             old = self.config.schedules.get(name)
             if not old or (old.cron, old.timezone) != (schedule.cron, schedule.timezone):
-                self.schedules.setdefault(name, ScheduleProgress(event.at)).since = event.at
+                reading = event.at - self.clock_offset
+                self.schedules.setdefault(name, ScheduleProgress(reading)).since = reading
         self.adopt(event.config)
         self.run_id = event.run_id or self.run_id
         self._drop_pins_of_gone_groups()
@@ -195,6 +202,8 @@ class RouterState:
 
     @applies(ev.ClockOffset)
     def _clock_offset(self, event: ev.ClockOffset) -> None:
+        for progress in self.schedules.values():
+            progress.follow_clock(event.at - event.offset, self.clock_offset - event.offset)
         self.clock_offset = event.offset
 
     # Sessions

@@ -254,6 +254,10 @@ class LiveBoard:
             return was_rejoining
         return handle.stands_by and not isinstance(event, ev.Left)
 
+    @_reacts(ev.ClockOffset)
+    def _clock_stepped(self, event: ev.ClockOffset) -> None:
+        self.scheduler.note_clock_step()
+
     @_reacts(ev.Configured)
     def _configured(self, event: ev.Configured) -> None:
         self.scheduler.plan()

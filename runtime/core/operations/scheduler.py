@@ -1,4 +1,7 @@
-"""Tells the board when a schedule's time has come. The board decides what that starts."""
+"""Tells the board when a schedule's time has come. The board decides what that starts.
+
+A schedule goes by the clock's own reading. The board's time stays ahead of that after a step back.
+"""
 
 from math import inf
 
@@ -10,6 +13,7 @@ from callboard.core.engine.effects import Cancel
 from callboard.core.engine.engine import Engine
 
 _LONGEST_SLEEP_SECONDS = 60.0  # a timer does not count the time for which a machine is suspended
+_ROUNDING_SECONDS = 1e-6  # adding the offset and taking it away again may lose this much
 
 
 class Scheduler:
@@ -29,8 +33,13 @@ class Scheduler:
         view = self._engine.view
         for name, schedule in view.config.schedules.items():
             if time := next(times_after(schedule, view.schedule_since(name)), None):
-                self._engine.planned_at = min(self._engine.planned_at, time.timestamp())
+                at = time.timestamp() + view.clock_offset
+                self._engine.planned_at = min(self._engine.planned_at, at)
         self._set_timer()
+
+    def note_clock_step(self) -> None:
+        if self._engine.planned_at < inf:
+            self.plan()
 
     def _set_timer(self) -> None:
         engine, timers = self._engine, self._engine.timers
@@ -48,7 +57,8 @@ class Scheduler:
     def _run_due(self) -> None:
         engine, view = self._engine, self._engine.view
         for name, schedule in view.config.schedules.items():
-            if (due := latest_time(schedule, view.schedule_since(name), engine.now)) is None:
+            reading = engine.now - view.clock_offset + _ROUNDING_SECONDS
+            if (due := latest_time(schedule, view.schedule_since(name), reading)) is None:
                 continue
             if why_not := engine.execute(cmd.RunSchedule(CALLBOARD, name, due)):
                 logger.warning("schedule_started_nothing", schedule=name, why=why_not)

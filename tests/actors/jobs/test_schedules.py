@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from hosting import PATIENCE
 
-from callboard import ConfigError
+from callboard import ConfigError, Runtime, replay
 from callboard.agents.up.task import _job_to_continue
 from callboard.core.config.board import load_config
 from callboard.core.config.schedules import latest_time, times_after
@@ -79,6 +79,29 @@ def test_one_that_a_deploy_removes_or_moves_makes_up_for_nothing(
     open_with_clerk(make_board, config()).close()
     clock.advance(DAY)
     assert open_with_clerk(make_board, after).jobs() == []
+
+
+@pytest.mark.parametrize(
+    ("hours", "expected"),
+    [
+        ([1, 0, 2.5, 3], [3]),  # back an hour, before its time
+        ([3, 2, 3, 26, 27], [3, 27]),  # and after it
+        ([9603, 4, 26, 27], [9603, 27]),  # a date far ahead is put right
+        ([3, -9600, 4, 27], [3, 27]),  # and one far behind
+    ],
+)
+def test_it_keeps_its_time_of_day_when_the_machines_clock_is_set_back(log, hours, expected):
+    midnight, started = 20_000 * DAY, []
+    reading = [midnight]
+    with Runtime(config(), log=log, clock=lambda: reading[0]) as board:
+        board.join("clerk", on_message=lambda *_: "done")
+        for hour in hours:
+            reading[0] = midnight + hour * HOUR
+            board.settle()
+            started += [hour] * (len(board.jobs()) - len(started))
+            board.settle()
+    assert started == expected
+    assert replay(log).differences == []
 
 
 def test_the_operator_hears_of_a_start_that_was_refused(make_board, clock, midnight):
