@@ -142,6 +142,11 @@ class HandlersView(BaseView):
         kept = tuple(use for use, result in steps.results.items() if result.kept)
         return FinishedSteps(marks, kept, steps.by_order)
 
+    def step_names(self, alias: str, id: str) -> list[str]:
+        """Those of a message's finished steps, and the keys of its sends."""
+        steps = self._router.steps.get(key_name(alias, id))
+        return [*steps.results, *steps.used, *steps.failed] if steps else []
+
     def step_result(self, alias: str, id: str, use: str) -> KeptResult | None:
         steps = self._router.steps.get(key_name(alias, id))
         if steps is None or (result := steps.results.get(use)) is None:

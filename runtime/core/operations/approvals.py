@@ -6,16 +6,18 @@ handler that is run again, for whatever reason, neither asks again nor repeats t
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from secrets import token_hex
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed, BadArgument, Halted, RetryLater
 from callboard.actors.messages import OPERATOR, Reason, step_key
+from callboard.actors.oracle.catalog import Catalog
 from callboard.actors.oracle.execute.errors import ArgumentsRefused
 from callboard.core.base import validation
 from callboard.core.base.jsonable import jsonable
@@ -28,6 +30,7 @@ from .live_session import MOST_STEPS, HandlerCall
 from .once import once, recorded
 
 _MOST_SUMMARY_CHARACTERS = 8_000
+_CATALOG_STEP = re.compile(r"/tool ([^/]+)/approval#\d+$")
 
 
 @frozen
@@ -35,6 +38,7 @@ class ToolRequest:
     tool: str
     arguments: Any
     id: str = ""  # the model's own for this call, if it has one
+    in_catalog: bool = False
 
 
 def ask_approvals(
@@ -60,6 +64,27 @@ def ask_approvals(
     return refusals
 
 
+def keeping_approvals(session: CallingSession, catalog: Catalog) -> Catalog:
+    """The catalog, in which each tool that the caller's message has asked about needs approval.
+
+    A deploy may have dropped that need, but a no must still stop the tool. Call it under the lock.
+    """
+    call = session.calling_handler()
+    if not (call and call.message and call.message.redelivered):
+        return catalog
+    names = session.engine.view.step_names(session.alias, call.id)
+    asked = {found[1] for name in names if (found := _CATALOG_STEP.search(name))}
+    if not any(tool.name in asked and not tool.approve for tool in catalog.tools):
+        return catalog
+    tools = (evolve(tool, approve=True) if tool.name in asked else tool for tool in catalog.tools)
+    return evolve(catalog, tools=tuple(tools))
+
+
+def _step_name(request: ToolRequest) -> str:
+    tool = f"/tool {request.tool}" if request.in_catalog else ""
+    return f"{digest(request.tool, request.arguments, request.id)}{tool}/approval"
+
+
 class _Open:
     """The question has no answer yet."""
 
@@ -69,7 +94,7 @@ def _ask_as_step(
 ) -> Operation[str | _Open | None]:
     engine, alias = session.engine, session.alias
     with engine.lock:
-        use = call.next_use(f"{digest(request.tool, request.arguments, request.id)}/approval")
+        use = call.next_use(_step_name(request))
         is_answered = use and engine.view.step_result(alias, call.id, use)
     if use is None:
         raise BadArgument(f"one message may have {MOST_STEPS} steps: split the work")

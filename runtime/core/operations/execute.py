@@ -17,7 +17,7 @@ from callboard.core.views.functions import message_in_hand
 from callboard.core.views.mcp_errors import McpStartError
 from callboard.core.views.mcp_tools import McpTool
 
-from .approvals import ToolRequest, ask_approvals, run_approved
+from .approvals import ToolRequest, ask_approvals, keeping_approvals, run_approved
 from .calling_session import CallingSession
 from .interruption import halt_if_interrupted, is_interrupted
 from .live_session import HandlerCall, Wait, handling
@@ -68,7 +68,8 @@ def _execute(
     with engine.lock:
         session.handle.check()
         engine.check()
-        catalog, bound = engine.view.catalog, dict(session.live.tools.bound)
+        catalog = keeping_approvals(session, engine.view.catalog)
+        bound = dict(session.live.tools.bound)
     steps, began = run.execution(catalog, refs, args, bound, **wording), engine.timers.clock()
     path = ""  # where the tool that is running began
     made: list[bool] = []  # for each call of that tool, false if an earlier run made it
@@ -91,13 +92,9 @@ def _execute(
                     began = _log(session, request, began, with_values=catalog.log_values)
                 path, made, request = "", [], steps.send(None)
             elif isinstance(request, run.Approve):
-                refusals = yield from ask_approvals(
-                    session, [ToolRequest(*u) for u in request.uses]
-                )
-                began, request = (
-                    engine.timers.clock(),
-                    steps.send(next(filter(None, refusals), None)),
-                )
+                asked = [ToolRequest(*use, in_catalog=True) for use in request.uses]
+                refusal = next(filter(None, (yield from ask_approvals(session, asked))), None)
+                began, request = engine.timers.clock(), steps.send(refusal)
             else:
                 session.handle.check()
                 engine.check()

@@ -293,3 +293,15 @@ async def test_a_branch_that_is_left_when_its_handler_breaks_off_does_no_more(sh
         await job.result()
         assert sorted(shop.refunds) == [(1, "acme"), (2, "acme")]
         assert (await board.usage()).accounts["acme"].cost == 1
+
+
+def test_answers_still_hold_after_a_deploy_that_drops_the_need_for_approval(make_board, shop):
+    job = shop.open(board := make_board()).operator.start("support", "1 2")
+    answer(board)
+    board.settle()
+    shop.views = Views()
+    shop.views.add(lambda amount: shop.refunds.append(amount) or "freely", name="refund")
+    answer(board := shop.open(make_board()), "no")
+    assert board.job(job.id).result(PATIENCE).body == "refunded 1; The operator refused, saying: no"
+    assert board.operator.start("support", "3").result(PATIENCE).body == "freely"
+    assert shop.refunds == [(1, None), 3]

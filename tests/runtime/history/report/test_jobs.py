@@ -191,7 +191,9 @@ def test_the_operator_starts_a_job_and_sees_its_answer(console, server):
     expect(console.locator("#start-job-problem")).to_contain_text("Not started")
     fill(console, to="worker")
     press(console, "Start")
-    expect(console.locator("#job .allowance")).to_have_text(["cost: $0.00 of $2.50", "turns: 1 of 9"])
+    expect(console.locator("#job .allowance")).to_have_text(
+        ["cost: $0.00 of $2.50", "turns: 1 of 9"]
+    )
     expect(console.locator("#job .fields")).to_contain_text("10 min after its start")
     expect(console.locator("#job .awaited")).to_contain_text("worker")
     expect(console.locator("#start-job")).to_be_hidden()
