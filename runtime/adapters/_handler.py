@@ -71,7 +71,12 @@ def make_handler(
         framework.check_options(own)
         if prompt is not None:
             turn.replace_prompt(prompt)
-        output, history = await framework.run(options | own, turn)
+        try:
+            output, history = await framework.run(options | own, turn)
+        except ValueError as error:  # as JSON's, pydantic's and LangChain's parsers raise
+            if not isinstance(error, BadArgument):
+                await turn.discard_side_response()
+            raise
         turn.say_if_unsaid(output)
         return output, history
 
@@ -79,7 +84,7 @@ def make_handler(
         kept = KeptMemory(session, message, memory, framework.history_form)
         turn = FrameworkTurn(session, message, kept.read(keep_turns), peer_tools, stream)
         try:
-            with turn.meter.entered(), metering_frameworks():
+            with turn.meter.entered(), turn.side_calls.entered(), metering_frameworks():
                 running = run(turn, prepare(message) if prepare else None)
                 result = on_frameworks_loop(
                     cancelled_by(until_interrupted(operations_of(session)), running)

@@ -5,7 +5,7 @@ Only requests from inside one of LangChain's classes count: a handler charges fo
 
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -13,11 +13,12 @@ from langchain_core.embeddings import Embeddings
 from callboard.actors.model_call import ModelCall
 from callboard.core.engine.drivers.threads import drive
 from callboard.core.engine.effects import Operation
-from callboard.models.loops import in_task, to_its_end
+from callboard.models.loops import in_task
 from callboard.models.prices import provider_at
 
 from ._meter import Meter, Request, current_meter, hook_subclasses, setting
 from ._raw_responses import as_raw, read_raw
+from ._side_calls import CallForm, logged, logged_blocking
 
 _is_embedding = ContextVar("callboard_is_embedding", default=False)
 
@@ -60,11 +61,25 @@ def _end(request: Request, response: Any) -> Operation[None]:
     return request.end(read_raw(as_raw(response), request.provider) or ModelCall())
 
 
+def _form_of(resource: Any, options: dict[str, Any]) -> CallForm[Any]:
+    from openai.types import CreateEmbeddingResponse
+
+    return CallForm(
+        lambda: [str(resource._client.base_url), options],
+        lambda response: response.to_dict(mode="json", warnings=False),
+        lambda fields: CreateEmbeddingResponse.construct(**fields),
+    )
+
+
 def _metered(create: Any) -> Any:
     @wraps(create)
     def metered(resource: Any, **options: Any) -> Any:
         if not (_is_embedding.get() and (meter := current_meter())):
             return create(resource, **options)
+        form = _form_of(resource, options)
+        return logged_blocking(partial(requested, meter, resource, options), form)
+
+    def requested(meter: Meter, resource: Any, options: dict[str, Any]) -> Any:
         request = drive(_begin(meter, resource, options.get("model")))
         try:
             response = create(resource, **options)
@@ -82,7 +97,7 @@ def _metered_async(create: Any) -> Any:
     def metered(resource: Any, **options: Any) -> Any:
         if not (_is_embedding.get() and (meter := current_meter())):
             return create(resource, **options)
-        return to_its_end(requested(meter, resource, options))
+        return logged(partial(requested, meter, resource, options), _form_of(resource, options))
 
     async def requested(meter: Meter, resource: Any, options: dict[str, Any]) -> Any:
         request = await in_task(_begin(meter, resource, options.get("model")))

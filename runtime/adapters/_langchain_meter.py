@@ -4,21 +4,21 @@ import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.tracers.context import register_configure_hook
 
 from callboard.actors.model_call import ModelCall
 from callboard.core.engine.drivers.threads import drive
-from callboard.models.loops import in_task, to_its_end
+from callboard.models.loops import in_task
 from callboard.models.prices import provider_at
 from callboard.models.usage import hosted_tools_in, read_usage
 
 from ._langchain_embeddings import hook_embeddings
+from ._langchain_side_calls import hook_side_calls
 from ._meter import Request, current_meter, setting
 from ._raw_responses import raw_in, read_raw
 from ._threads import carry_to_threads
@@ -40,18 +40,7 @@ def metering_models() -> AbstractContextManager[None]:
 @cache
 def hook_models() -> None:
     hook_embeddings()
-    kind: Any
-    for kind in (BaseChatModel, BaseLLM):
-        kind.agenerate = _outlasting(kind.agenerate)
-
-
-def _outlasting(method: Any) -> Any:
-    @wraps(method)
-    async def agenerate(*args: Any, **options: Any) -> Any:
-        work = method(*args, **options)
-        return await (to_its_end(work) if current_meter() else work)
-
-    return agenerate
+    hook_side_calls()
 
 
 class _Metering(BaseCallbackHandler):

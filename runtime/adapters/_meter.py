@@ -74,6 +74,10 @@ def current_request() -> "Request | None":
     return request if request and not request.is_over else None
 
 
+def is_in_step() -> bool:
+    return bool(inside_once.get() or _steps.get())
+
+
 def _current_heard() -> Heard | None:
     return request.heard if (request := current_request()) else None
 
@@ -91,6 +95,9 @@ class Step:
         self.inside_once = inside_once.get()
         with setting(_steps, (*_steps.get(), self)):
             yield
+
+    def logged_calls(self) -> list[dict[str, Any]]:
+        return [{"key": key, **each.as_json()} for key, each in self.calls.items()]
 
 
 class Meter:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 from agents import Model, Usage
@@ -11,13 +11,15 @@ from openai.resources.chat.completions import AsyncCompletions
 from openai.resources.responses import AsyncResponses
 
 from callboard.actors.model_call import ModelCall
-from callboard.models.loops import in_task, to_its_end
+from callboard.models.loops import in_task
 from callboard.models.mending import as_json
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
 
 from ._meter import Request, current_meter, current_request, hook_subclasses
+from ._openai_agents_forms import response_form, stream_form
 from ._raw_responses import as_raw, raw_in, read_raw
+from ._side_calls import is_side_call, logged
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -34,8 +36,8 @@ def hook_models() -> None:
 def metered(method: Any) -> Any:
     @wraps(method)
     async def get_response(model: Model, /, *args: Any, **options: Any) -> Any:
-        work = requested(model, *args, **options)
-        return await (to_its_end(work) if current_meter() else work)
+        form = response_form(model, args, options)
+        return await logged(partial(requested, model, *args, **options), form)
 
     async def requested(model: Model, /, *args: Any, **options: Any) -> Any:
         if (request := await _begin(model)) is None:
@@ -55,7 +57,17 @@ def metered(method: Any) -> Any:
 
 def metered_stream(method: Any) -> Any:
     @wraps(method)
-    async def stream_response(model: Model, /, *args: Any, **options: Any) -> AsyncIterator[Any]:
+    def stream_response(model: Model, /, *args: Any, **options: Any) -> AsyncIterator[Any]:
+        return (whole if is_side_call() else requested)(model, *args, **options)
+
+    async def whole(model: Model, /, *args: Any, **options: Any) -> AsyncIterator[Any]:
+        async def read() -> list[Any]:
+            return [each async for each in requested(model, *args, **options)]
+
+        for event in await logged(read, stream_form(model, args, options)):
+            yield event
+
+    async def requested(model: Model, /, *args: Any, **options: Any) -> AsyncIterator[Any]:
         request = await _begin(model)
         events = aiter(method(model, *args, **options))
         try:

@@ -2,23 +2,25 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache, wraps
-from typing import Any
+from functools import cache, partial, wraps
+from typing import Any, cast
 
 from attrs import evolve
 from pydantic_ai.embeddings import EmbeddingModel, EmbeddingResult, WrapperEmbeddingModel
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import Model
+from pydantic_ai.models import CompletedStreamedResponse, Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from callboard.actors.model_call import PRICED_APART, TOKEN_KINDS, ModelCall
-from callboard.models.loops import in_task, to_its_end
+from callboard.models.loops import in_task
 from callboard.models.prices import provider_at
 from callboard.models.usage import read_usage
 
 from ._meter import Request, current_meter, current_request, hook_subclasses
+from ._pydantic_ai_forms import form_of
 from ._raw_responses import raw_in, read_raw
+from ._side_calls import is_side_call, logged
 
 
 @cache
@@ -80,8 +82,8 @@ async def _end(
 def _metered(method: Any) -> Any:
     @wraps(method)
     async def metered(model: Model, *args: Any, **options: Any) -> Any:
-        work = requested(model, *args, **options)
-        return await (to_its_end(work) if current_meter() else work)
+        form = form_of(model, args, options)
+        return await logged(partial(requested, model, *args, **options), form)
 
     async def requested(model: Model, *args: Any, **options: Any) -> Any:
         if (request := await _begin(model)) is None:
@@ -101,8 +103,27 @@ def _metered(method: Any) -> Any:
 
 def _metered_stream(method: Any) -> Any:
     @wraps(method)
+    def metered(model: Model, *args: Any, **options: Any) -> Any:
+        return (whole if is_side_call() else requested)(model, *args, **options)
+
     @asynccontextmanager
-    async def metered(model: Model, *args: Any, **options: Any) -> AsyncIterator[Any]:
+    async def whole(model: Model, *args: Any, **options: Any) -> AsyncIterator[Any]:
+        async def read() -> ModelResponse:
+            async with requested(model, *args, **options) as stream:
+                async for _ in stream:
+                    pass
+            return cast(ModelResponse, stream.get())
+
+        named = {name: each for name, each in options.items() if name != "run_context"}
+        parameters = args[2] if args[2:] else options["model_request_parameters"]
+        yield CompletedStreamedResponse(
+            await logged(read, form_of(model, args[:3], named)),
+            model_request_parameters=model.prepare_request(None, parameters)[1],
+            replay_events=True,
+        )
+
+    @asynccontextmanager
+    async def requested(model: Model, *args: Any, **options: Any) -> AsyncIterator[Any]:
         if (request := await _begin(model)) is None:
             async with method(model, *args, **options) as stream:
                 yield stream

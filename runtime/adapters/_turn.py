@@ -52,6 +52,7 @@ class FrameworkTurn(Turn):
         self, session: Session, message: Message, kept: Remembered, peer_tools: bool, stream: bool
     ) -> None:
         from ._meter import Meter  # genai-prices comes with each adapter's extra
+        from ._side_calls import SideCalls
 
         super().__init__(session, message)
         self._peer_tools = [
@@ -63,6 +64,7 @@ class FrameworkTurn(Turn):
         self.streams = stream
         self.meter = Meter(self)
         self._steps = Steps(self, self.meter)
+        self.side_calls = SideCalls(self, self.meter, self._steps.finished)
         self.approvals = Approvals(self.session, self._steps, self.meter, "")
         path = kept.path or run_as(session, query(self.session, partial(_path_of, session.alias)))
         self._start = self._logged_start() or {"path": path, "agent": kept.agent}
@@ -119,7 +121,10 @@ class FrameworkTurn(Turn):
         self._latest_response = ""
         while True:
             use = self._steps.next_use("model")
-            response, calls = await self._model_step(use, call, speech, text_of)
+            try:
+                response, calls = await self._model_step(use, call, speech, text_of)
+            finally:
+                self.side_calls.latest = ""
             if f"{use}/unusable#1" not in self._steps.finished:
                 break
         if is_own:
@@ -147,8 +152,7 @@ class FrameworkTurn(Turn):
                     raise RetryLater(seconds) from error
                 raise
             speech.finish(text_of(response))
-            calls = [{"key": key, **each.as_json()} for key, each in step.calls.items()]
-            return {"response": response, "calls": calls, "start": self._start}
+            return {"response": response, "calls": step.logged_calls(), "start": self._start}
 
         logged = await to_its_end(self._steps.run("model", made, step))
         response, calls = _read_step(logged)
@@ -166,6 +170,13 @@ class FrameworkTurn(Turn):
         """The framework failed over the latest response, so a retry is to ask the model again."""
         if self._latest_response:  # the mark is inside the response's step, and goes with it
             await self._steps.mark(f"{self._latest_response}/unusable")
+        await self.discard_side_response()
+
+    async def discard_side_response(self) -> None:
+        """Likewise for a side call's, if the turn has made no other step since."""
+        use, self.side_calls.latest = self.side_calls.latest, ""
+        if use:
+            await self._steps.mark(f"{use}/unusable")
 
     async def call_own_tool(
         self,
@@ -209,6 +220,7 @@ class FrameworkTurn(Turn):
     ) -> Any:
         self.sends.note_call()
         self._latest_response, self._was_latest_said = "", False
+        self.side_calls.latest = ""
         approvals = self.approvals
 
         async def step() -> Any:
