@@ -12,10 +12,11 @@ from attrs import evolve
 
 from callboard.actors.errors import BadArgument
 from callboard.core.operations.approvals import ToolRequest, ask_approvals
-from callboard.core.operations.session import SessionOperations
 from callboard.models.loops import in_task
+from callboard.models.turn import Turn
 
 from ._steps import Steps
+from ._tool_notes import ToolOutcome, note_call
 
 if TYPE_CHECKING:
     from ._meter import Meter
@@ -37,8 +38,8 @@ def delegates_approval(tool: str) -> BadArgument:
 class Approvals:
     """Those of the calls in one response, whose step is `use`. Some models repeat their ids."""
 
-    def __init__(self, session: SessionOperations, steps: Steps, meter: "Meter", use: str) -> None:
-        self._session, self._steps, self._meter, self._use = session, steps, meter, use
+    def __init__(self, turn: Turn, steps: Steps, meter: "Meter", use: str) -> None:
+        self._turn, self._steps, self._meter, self._use = turn, steps, meter, use
         self._refusals: dict[str, str | None] = {}  # by id, of those that have an answer
 
     async def ask(self, requests: Sequence[ToolRequest]) -> list[str | None]:
@@ -47,9 +48,18 @@ class Approvals:
         for each in new:
             await self._steps.mark(self._name(each.id, "asked"))
         asked = [evolve(each, id=self._name(each.id, self._try(each.id))) for each in new]
-        refusals = await in_task(self._meter.stopping(ask_approvals(self._session, asked)))
+        refusals = await in_task(self._meter.stopping(ask_approvals(self._turn.session, asked)))
         self._refusals |= zip((each.id for each in new), refusals, strict=True)
+        for each, refusal in zip(new, refusals, strict=True):
+            if refusal:
+                await self._note_refusal(each, refusal)
         return [self._refusals[each.id] for each in requests]
+
+    async def _note_refusal(self, request: ToolRequest, refusal: str) -> None:
+        async def noted() -> None:
+            note_call(self._turn, request, ToolOutcome(refusal, failed=True))
+
+        await self._steps.run(self._name(request.id, "refused"), noted)
 
     async def refusal_of(self, request: ToolRequest) -> str | None:
         """For a call that is about to run. An answer holds even if the framework no longer asks."""

@@ -33,6 +33,7 @@ from ._langchain_interrupts import answers_to, is_from_delegate, turns_checkpoin
 from ._langchain_stream import streamed
 from ._speech import Speech
 from ._strict_schemas import as_meant, strict
+from ._tool_notes import ToolOutcome
 from ._turn import FrameworkTurn
 
 
@@ -55,6 +56,7 @@ class _History(HistoryForm):
 
 async def _run(model: Any, options: dict[str, Any], turn: FrameworkTurn) -> tuple[Any, list[Any]]:
     options = {"model": model, **options}
+    turn.pauses = (GraphInterrupt,)
     context, config = options.pop("context"), options.pop("config") or {}
     middleware = list(options.pop("middleware", ()))
     is_guarded = any(getattr(each, "apply_to_output", False) for each in middleware)
@@ -116,6 +118,14 @@ def _load_result(logged: Any) -> Any:
     if "update" not in logged:
         return messages[0]
     return Command(update=logged["update"] | {"messages": messages}, goto=logged["goto"] or ())
+
+
+def _outcome_of(logged: Any) -> ToolOutcome:
+    results = logged if isinstance(logged, list) else [logged]
+    said = [m["data"] for each in results for m in each["messages"] if m["type"] == "tool"]
+    contents = [each["content"] for each in said]
+    failed = any(each.get("status") == "error" for each in said)
+    return ToolOutcome(contents[0] if len(contents) == 1 else contents, failed)
 
 
 def _is_plain_function(tool: Any) -> bool:
@@ -201,5 +211,5 @@ class _Logged(AgentMiddleware[Any, Any, Any]):
 
         asked, is_plain = ToolRequest(name, arguments, id), _is_plain_function(request.tool)
         return _load_result(
-            await self._turn.call_own_tool(asked, call, refused, on_a_thread=is_plain)
+            await self._turn.call_own_tool(asked, call, refused, _outcome_of, on_a_thread=is_plain)
         )

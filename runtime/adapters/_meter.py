@@ -74,8 +74,8 @@ def current_request() -> "Request | None":
     return request if request and not request.is_over else None
 
 
-def is_in_step() -> bool:
-    return bool(inside_once.get() or _steps.get())
+def current_step() -> "Step | None":
+    return next(reversed(_steps.get()), None)
 
 
 def _current_heard() -> Heard | None:
@@ -208,7 +208,7 @@ class Request:
     heard: Heard = Factory(Heard)
     is_over: bool = False
     key: str = Factory(lambda: uuid4().hex)  # of its charge
-    step: Step | None = Factory(lambda: next(reversed(_steps.get()), None))
+    step: Step | None = Factory(current_step)
     _inner_tokens: list[int] = Factory(list)
 
     @contextmanager

@@ -21,6 +21,7 @@ from ._approvals import delegates_approval
 from ._handler import Framework, check_names
 from ._history import HistoryForm
 from ._openai_agents_models import LoggedModels
+from ._tool_notes import ToolOutcome
 from ._turn import FrameworkTurn
 
 _PLAIN_FUNCTION = "__agents_sync_function_tool__"  # the mark that `function_tool` gives one
@@ -143,21 +144,42 @@ def _own_tool(turn: FrameworkTurn, tool: Any) -> Any:
     if not isinstance(tool, FunctionTool):
         return tool
     is_plain = getattr(tool.on_invoke_tool, _PLAIN_FUNCTION, False)
+    is_mcp = getattr(getattr(tool, "_tool_origin", None), "type", None) == "mcp"
 
     async def invoke(context: Any, arguments: str) -> Any:
+        errors: list[Exception] = []
+
+        def outcome_of(result: Any) -> ToolOutcome:
+            # An MCP server's own mark of failure is not passed on.
+            return ToolOutcome(result, failed=bool(errors) or (None if is_mcp else False))
+
         async def call() -> Any:
-            result = await tool.on_invoke_tool(context, arguments)
+            result = await _telling_errors(tool.on_invoke_tool, errors)(context, arguments)
             if result is None and _has_waiting_delegate(context):
                 turn.stop(delegates_approval(tool.name))
                 turn.raise_if_stopped()
             return as_json(result, fallback=str)
 
         request = _request_of(tool.name, arguments, context.tool_call_id)
-        return await turn.call_own_tool(request, call, str, on_a_thread=is_plain)
+        return await turn.call_own_tool(request, call, str, outcome_of, on_a_thread=is_plain)
 
     logged = copy(tool)
     logged.on_invoke_tool = invoke
     return logged
+
+
+def _telling_errors(invoker: Any, errors: list[Exception]) -> Any:
+    """The framework turns a tool's exception into text, which looks like any result."""
+    if (handle := getattr(invoker, "_on_handled_error", None)) is None:
+        return invoker
+
+    def on_error(tool: FunctionTool, error: Exception, *rest: Any) -> None:
+        errors.append(error)
+        handle(tool, error, *rest)
+
+    telling = copy(invoker)
+    telling._on_handled_error = on_error
+    return telling
 
 
 def _has_waiting_delegate(context: Any) -> bool:
@@ -171,7 +193,9 @@ def _board_tool(turn: FrameworkTurn, tool: AgentTool) -> FunctionTool:
         try:
             arguments = dict(json.loads(text or "{}"))
         except (ValueError, TypeError):
-            return json.dumps(failure("bad_arguments", "Give the arguments as a JSON object."))
+            refusal = failure("bad_arguments", "Give the arguments as a JSON object.")
+            turn.note_rejected(_request_of(tool.name, text, context.tool_call_id), refusal)
+            return json.dumps(refusal)
         return await turn.call_board_tool(context.tool_call_id, tool, arguments)
 
     schema = dict(tool.input_schema)

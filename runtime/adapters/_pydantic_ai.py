@@ -20,6 +20,7 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import (
+    ModelAPIError,
     ToolFailed,
     ToolFailedError,
     ToolRetryError,
@@ -42,14 +43,17 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 
-from callboard.actors.errors import BadArgument
+from callboard.actors.errors import BadArgument, Halted, RetryLater
 from callboard.core.operations.approvals import ToolRequest
+from callboard.models.loops import in_task
 from callboard.models.mending import as_json, mended_json
 from callboard.tools.toolset import AgentTool
 
 from ._handler import Framework, check_names
 from ._history import HistoryForm, Items
+from ._hooked_step import HookedStep
 from ._speech import Speech
+from ._tool_notes import ToolOutcome
 from ._turn import FrameworkTurn
 
 _RESULTS = ("tool-return", "retry-prompt")
@@ -156,6 +160,30 @@ def _request_of(call: ToolCallPart) -> ToolRequest:
     return ToolRequest(call.tool_name, call.args_as_dict(), call.tool_call_id)
 
 
+def _as_written(call: ToolCallPart) -> ToolRequest:
+    """Its arguments may be no JSON."""
+    try:
+        arguments = json.loads(call.args) if isinstance(call.args, str) else call.args
+    except ValueError:
+        arguments = call.args
+    return ToolRequest(call.tool_name, arguments, call.tool_call_id)
+
+
+def _outcome_of(logged: Any) -> ToolOutcome | None:
+    if "approval" in logged:
+        return None
+    if "messages" not in logged:
+        return ToolOutcome(logged.get("retry", logged.get("failed")), failed=True)
+    value, more = (part["content"] for part in logged["messages"][0]["parts"])
+    return ToolOutcome([value, more] if more else value, failed=False)
+
+
+def _requesting(model: Model, request: Any) -> Model:
+    wrapper: Any = WrapperModel(model)
+    wrapper.request = request  # on a class it would be metered, as a request of its own
+    return cast(Model, wrapper)
+
+
 class _Streamed(AbstractCapability[Any]):
     """Has each request made as a stream, which is read to its end inside the model's step."""
 
@@ -177,15 +205,36 @@ class _Streamed(AbstractCapability[Any]):
                             speech.add(text)
             return stream.get()
 
-        wrapper: Any = WrapperModel(model)
-        wrapper.request = request  # on a class it would be metered, as a request of its own
-        return cast(Model, wrapper)
+        return _requesting(model, request)
 
 
 class _Logged(AbstractCapability[Any]):
     def __init__(self, turn: FrameworkTurn, *, is_guarded: bool) -> None:
         self._turn, self._is_guarded = turn, is_guarded
         self.speech: Speech | None = None  # of the latest request
+        self._hooked = HookedStep()  # likewise
+        self._is_replayed = False
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        """The framework calls this once the hooks before a request have run."""
+        hooked, calls = self._hooked, self._turn.side_calls
+        hooked.is_requesting, hooked.unlogged_response, hooked.latest = True, None, ""
+        self._is_replayed = calls.has_own_response(hooked)
+        if not self._is_replayed:
+            return None
+
+        async def request(*_: Any, **__: Any) -> Any:
+            return Messages.validate_python(await in_task(calls.own_response(hooked)))[0]
+
+        return _requesting(model, request)
+
+    async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
+        """The first of the hooks after a request."""
+        self._hooked.is_requesting = False
+        if response.state == "complete" and not (self._is_replayed or request_context.streaming):
+            _keep_nan(response)
+            self._hooked.unlogged_response = Messages.dump_python([response], mode="json")
+        return response
 
     async def handle_deferred_tool_calls(
         self, ctx: Any, *, requests: DeferredToolRequests
@@ -202,9 +251,13 @@ class _Logged(AbstractCapability[Any]):
         )
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
+        self._hooked = hooked = HookedStep()
+        self._turn.side_calls.own_run = ctx.run_id
+
         async def call(speech: Speech) -> Any:
             self.speech = speech
-            response: ModelResponse = await handler(request_context)
+            with hooked.entered():
+                response: ModelResponse = await handler(request_context)
             if response.state in ("incomplete", "interrupted"):  # so it is no step to keep
                 raise RuntimeError("the model's stream was broken off before its end")
             _keep_nan(response)
@@ -212,17 +265,32 @@ class _Logged(AbstractCapability[Any]):
 
         parameters = request_context.model_request_parameters
         is_structured = bool(parameters.output_object or parameters.output_tools)
-        logged, _ = await self._turn.call_model(
-            call, _text_of, is_structured=is_structured, is_guarded=self._is_guarded
-        )
-        (response,) = Messages.validate_python(logged)
+        try:
+            logged, _ = await self._turn.call_model(
+                call, _text_of, is_structured=is_structured, is_guarded=self._is_guarded
+            )
+        except (Halted, RetryLater, ModelAPIError):
+            raise
+        except Exception as error:  # a hook has failed over what it was given
+            is_unparsed = isinstance(error, UnexpectedModelBehavior | ValueError)
+            await self._turn.discard(*hooked.responses, hooked.latest if is_unparsed else "")
+            raise
+        response = cast(ModelResponse, Messages.validate_python(logged)[0])
         mode = request_context.model_request_parameters.output_mode
         for part in response.parts:
             if isinstance(part, ToolCallPart) and isinstance(part.args, str):
                 part.args = mended_json(part.args)
             elif isinstance(part, TextPart) and mode in ("native", "prompted"):
                 part.content = mended_json(part.content)
+        known = {*parameters.tool_defs, *(getattr(ctx.tool_manager, "tools", None) or ())}
+        for each in response.tool_calls:
+            if each.tool_name not in known:
+                self._turn.note_rejected(_as_written(each), f"Unknown tool: {each.tool_name}")
         return response
+
+    async def on_tool_validate_error(self, ctx: Any, *, call: Any, error: Any, **_: Any) -> Any:
+        self._turn.note_rejected(_as_written(call), str(error))
+        raise error
 
     async def wrap_tool_execute(
         self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any
@@ -251,6 +319,7 @@ class _Logged(AbstractCapability[Any]):
             _request_of(call),
             execute,
             lambda why: {"failed": why},
+            _outcome_of,
             on_a_thread=_is_plain_function(ctx, call.tool_name),
         )
         if "approval" in logged:

@@ -104,7 +104,8 @@ def _metered(method: Any) -> Any:
 def _metered_stream(method: Any) -> Any:
     @wraps(method)
     def metered(model: Model, *args: Any, **options: Any) -> Any:
-        return (whole if is_side_call() else requested)(model, *args, **options)
+        run = getattr(args[3] if args[3:] else options.get("run_context"), "run_id", None)
+        return (whole if is_side_call(run) else requested)(model, *args, **options)
 
     @asynccontextmanager
     async def whole(model: Model, *args: Any, **options: Any) -> AsyncIterator[Any]:

@@ -14,6 +14,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import partial
 from hashlib import blake2b
 from inspect import isroutine
 from threading import Lock
@@ -27,18 +28,20 @@ from callboard.actors.errors import BadArgument
 from callboard.core.base import validation
 from callboard.core.engine.drivers.threads import drive
 from callboard.core.engine.effects import Operation
-from callboard.core.operations.live_session import handling
+from callboard.core.operations.live_session import handling, inside_once
 from callboard.core.operations.once import MOST_RESULT_BYTES
 from callboard.models.loops import in_task, to_its_end
 from callboard.models.turn import Turn
 
 from ._counted import Counted
-from ._meter import Meter, current_meter, is_in_step, setting
+from ._hooked_step import HookedStep, among_hooks
+from ._meter import Meter, current_meter, current_step, setting
 from ._threads import carry_to_threads
 
 _T = TypeVar("_T")
 _NAME = "side call"  # it ends each step's name, so that `retry(redo=)` finds them all
-_USE = re.compile(rf"(\w+)-(\d+)/{_NAME}#1")
+_USE = re.compile(rf"(.+)-(\d+)/{_NAME}#1")
+_OWN_RESPONSE = "response"  # in place of a digest: see `HookedStep`
 # A message's steps are limited in bytes and in number, and most of each is left to the agent's own.
 _MOST_BYTES, _LEAST_WEIGHT = 8_000_000, 4000
 
@@ -60,35 +63,61 @@ class SideCalls:
         self.latest = ""  # the step of the latest response, until the turn goes on from it
         self.turn, self.meter, self.finished = turn, meter, finished
         self.room = _MOST_BYTES
+        self.own_run: str | None = None  # the framework's id for it
         self._lock = Lock()  # hooks may run on threads
         self._counts: Counter[str] = Counter()
         self._unclaimed: defaultdict[str, deque[int]] = defaultdict(deque)
         found = filter(None, map(_USE.fullmatch, finished))
-        for digest, number, use in sorted((each[1], int(each[2]), each[0]) for each in found):
-            self._counts[digest] = number
+        for key, number, use in sorted((each[1], int(each[2]), each[0]) for each in found):
+            self._counts[key] = number
             if f"{use}/unusable#1" not in finished:
-                self._unclaimed[digest].append(number)
+                self._unclaimed[key].append(number)
 
     def entered(self) -> AbstractContextManager[None]:
         return setting(_current, self)
 
-    def next_name(self, digest: str) -> str | None:
-        """That of a finished step with this request, or else a new one if there is room."""
+    def begin(
+        self, digest: str, form: CallForm[_T], hooked: HookedStep | None
+    ) -> "_SideCall[_T] | None":
+        """As a finished step with this request, or else as a new one if there is room."""
+        key = _prefix(hooked) + digest
         with self._lock:
-            if self._unclaimed[digest]:
-                return f"{digest}-{self._unclaimed[digest].popleft()}/{_NAME}"
-            if self.room < _LEAST_WEIGHT:
+            if self._unclaimed[key]:
+                number = self._unclaimed[key].popleft()
+            elif self.room >= _LEAST_WEIGHT:
+                number = self._counts[key] = self._counts[key] + 1
+            else:
                 return None
-            self._counts[digest] += 1
-            return f"{digest}-{self._counts[digest]}/{_NAME}"
+        return _SideCall(self, f"{digest}-{number}/{_NAME}", form, hooked)
+
+    def has_own_response(self, hooked: HookedStep) -> bool:
+        return bool(self._unclaimed.get(_prefix(hooked) + _OWN_RESPONSE))
+
+    def own_response(self, hooked: HookedStep, response: Any = None) -> Operation[Any]:
+        """Log the agent's own response, or give the one that an earlier run logged."""
+        form = CallForm[Any](tuple, lambda same: same, lambda same: same)
+        if call := self.begin(_OWN_RESPONSE, form, hooked):
+            response = yield from call.run(partial(call.made, lambda: response))
+            hooked.responses.append(call.use)
+        return response
 
 
-def is_side_call() -> bool:
-    """Whether a model that is called here is called by a running turn, outside its steps."""
+def _prefix(hooked: HookedStep | None) -> str:
+    return hooked.step.inside_once if hooked and hooked.step else ""
+
+
+def is_side_call(run: str | None = None) -> bool:
+    """Whether a model that is called here is called by a running turn's hook.
+
+    A framework may open the agent's own stream outside its step, and only `run` then tells.
+    """
     calls, meter = _current.get(), current_meter()
     if not (calls and meter is calls.meter and meter.handler_call):
         return False
-    return meter.handler_call.active and not is_in_step()
+    if run and run == calls.own_run:
+        return False
+    is_in_step = inside_once.get() or current_step()
+    return bool(among_hooks() or (meter.handler_call.active and not is_in_step))
 
 
 async def logged(make: Callable[[], Coroutine[Any, Any, _T]], form: CallForm[_T]) -> _T:
@@ -111,8 +140,7 @@ def _begin(form: CallForm[_T]) -> "_SideCall[_T] | None":
         text = json.dumps(request, sort_keys=True)
     except Exception:  # it may hold any object of the user's
         return None
-    name = calls.next_name(blake2b(text.encode(), digest_size=16).hexdigest())
-    return _SideCall(calls, name, form) if name else None
+    return calls.begin(blake2b(text.encode(), digest_size=16).hexdigest(), form, among_hooks())
 
 
 def _described(value: Any) -> Any:
@@ -130,31 +158,38 @@ class _NotKept(Exception):
 
 
 class _SideCall(Generic[_T]):
-    def __init__(self, calls: SideCalls, name: str, form: CallForm[_T]) -> None:
-        self._calls, self._name, self._form = calls, name, form
+    def __init__(
+        self, calls: SideCalls, name: str, form: CallForm[_T], hooked: HookedStep | None
+    ) -> None:
+        self.use = f"{_prefix(hooked)}{name}#1"
+        self._calls, self._name, self._form, self._hooked = calls, name, form, hooked
         self._step = calls.meter.step()
         self._fresh: list[_T] = []  # the response, if it was made in this run
 
     def run(self, function: Callable[[], Any]) -> Operation[_T]:
-        calls, meter, use = self._calls, self._calls.meter, f"{self._name}#1"
+        calls, meter, hooked = self._calls, self._calls.meter, self._hooked
+        if hooked and (response := hooked.unlogged_response):
+            hooked.unlogged_response = None
+            yield from calls.own_response(hooked, response)
+        around = hooked or calls
         try:
-            with setting(handling, meter.handler_call):  # a hook's own thread lacks it
-                kept = yield from meter.stopping(
-                    calls.turn.session.once_in_order(self._name, function)
-                )
-        except (_NotKept, BadArgument):  # the second, if the message's steps are full
-            if not self._fresh:
-                raise
-            calls.latest = ""
-            return self._fresh[0]
-        except Exception:
-            calls.latest = ""
+            # A hook's own thread lacks both.
+            with setting(handling, meter.handler_call), setting(inside_once, _prefix(hooked)):
+                once = calls.turn.session.once_in_order(self._name, function)
+                kept = yield from meter.stopping(once)
+        except Exception as error:
+            around.latest = ""
+            if self._fresh and isinstance(error, _NotKept | BadArgument):  # as for full steps
+                return self._fresh[0]
             raise
-        calls.latest = use
+        finally:
+            if hooked and hooked.step:  # `rerun` takes all of a step's charges from its result
+                hooked.step.calls |= self._step.calls
+        around.latest = self.use
         if self._fresh:
             return self._fresh[0]
         calls.room -= max(len(json.dumps(kept)), _LEAST_WEIGHT)
-        if use not in calls.finished:  # as in `rerun`, whose board lacks the charges
+        if self.use not in calls.finished:  # as in `rerun`, whose board lacks the charges
             for each in kept["calls"]:
                 yield from meter.charge(Counted.from_json(each), each["key"])
         return self._form.load(kept["response"])

@@ -32,6 +32,7 @@ from ._rate_limits import retry_delay
 from ._shown_mail import as_shown
 from ._speech import Speech
 from ._steps import Steps
+from ._tool_notes import ToolOutcome, note_call
 
 
 def _path_of(alias: str, view: BoardView) -> str:
@@ -65,7 +66,7 @@ class FrameworkTurn(Turn):
         self.meter = Meter(self)
         self._steps = Steps(self, self.meter)
         self.side_calls = SideCalls(self, self.meter, self._steps.finished)
-        self.approvals = Approvals(self.session, self._steps, self.meter, "")
+        self.approvals = Approvals(self, self._steps, self.meter, "")
         path = kept.path or run_as(session, query(self.session, partial(_path_of, session.alias)))
         self._start = self._logged_start() or {"path": path, "agent": kept.agent}
         self.path: str = self._start["path"]
@@ -77,6 +78,8 @@ class FrameworkTurn(Turn):
         self.prompt: str | list[Any] = run_as(session, opening)
         self._latest_response = ""  # its step, unless a tool has been called since
         self._was_latest_said = False
+        self._is_latest_fresh = False  # that response was made in this run
+        self.pauses: tuple[type[Exception], ...] = ()  # raised by a tool that is to be called again
 
     def _logged_start(self) -> dict[str, Any] | None:
         """Other turns may have moved the memory on since. Its steps only fit where it began."""
@@ -130,7 +133,7 @@ class FrameworkTurn(Turn):
         if is_own:
             self._latest_response = use
             self._was_latest_said = speech.is_for_readers(text_of(response))
-            self.approvals = Approvals(self.session, self._steps, self.meter, use)
+            self.approvals = Approvals(self, self._steps, self.meter, use)
         return response, calls
 
     async def _model_step(
@@ -156,6 +159,7 @@ class FrameworkTurn(Turn):
 
         logged = await to_its_end(self._steps.run("model", made, step))
         response, calls = _read_step(logged)
+        self._is_latest_fresh = is_fresh
         if not is_fresh:
             # A rerun, or a log of format 2, may lack the charge. This board's own step never does,
             # and its key may be forgotten by now.
@@ -168,26 +172,35 @@ class FrameworkTurn(Turn):
 
     async def discard_response(self) -> None:
         """The framework failed over the latest response, so a retry is to ask the model again."""
-        if self._latest_response:  # the mark is inside the response's step, and goes with it
-            await self._steps.mark(f"{self._latest_response}/unusable")
+        await self.discard(self._latest_response)
         await self.discard_side_response()
 
     async def discard_side_response(self) -> None:
         """Likewise for a side call's, if the turn has made no other step since."""
         use, self.side_calls.latest = self.side_calls.latest, ""
-        if use:
+        await self.discard(use)
+
+    async def discard(self, *uses: str) -> None:
+        for use in filter(None, uses):  # the mark is inside the response's step, and goes with it
             await self._steps.mark(f"{use}/unusable")
+
+    def note_rejected(self, request: ToolRequest, why: object) -> None:
+        """For a call that reaches no tool, and so is no step."""
+        if self._is_latest_fresh:
+            note_call(self, request, ToolOutcome(why, failed=True))
 
     async def call_own_tool(
         self,
         request: ToolRequest,
         call: Callable[[], Awaitable[Any]],
         refused: Callable[[str], Any],
+        outcome_of: Callable[[Any], ToolOutcome | None],
         *,
         on_a_thread: bool,
     ) -> Any:
         """Run one of the agent's own tools. `call` gives JSON, and so does `refused`, from words.
 
+        `outcome_of` reads that JSON, and gives `None` if the call is yet to be made.
         Nothing can stop one that is `on_a_thread`, so its step outlasts a turn that is cut short.
         """
 
@@ -195,7 +208,7 @@ class FrameworkTurn(Turn):
             self.session.note_tool(request.tool, request.arguments)
             return await call()
 
-        return await self._call_tool(request, announced, refused, outlasts=on_a_thread)
+        return await self._call_tool(request, announced, refused, outcome_of, outlasts=on_a_thread)
 
     async def call_board_tool(self, id: str, tool: AgentTool, arguments: Mapping[str, Any]) -> str:
         def call() -> Any:
@@ -203,9 +216,14 @@ class FrameworkTurn(Turn):
                 return tool(**arguments)
             return self.run_scoped_tool(tool.name, arguments, self.path)
 
+        def outcome_of(result: Any) -> ToolOutcome:
+            return ToolOutcome(result, failed=result.get("ok") is False)
+
         request, refused = ToolRequest(tool.name, arguments, id), partial(failure, "refused")
         async with self._one_at_a_time:
-            result = await self._call_tool(request, lambda: on_thread(call), refused, outlasts=True)
+            result = await self._call_tool(
+                request, lambda: on_thread(call), refused, outcome_of, outlasts=True
+            )
             self.path = result.get("path", self.path)
         self.sends.note_result(arguments, result)
         return json.dumps(result, ensure_ascii=False)
@@ -215,17 +233,31 @@ class FrameworkTurn(Turn):
         request: ToolRequest,
         call: Callable[[], Awaitable[Any]],
         refused: Callable[[str], Any],
+        outcome_of: Callable[[Any], ToolOutcome | None],
         *,
         outlasts: bool,
     ) -> Any:
         self.sends.note_call()
         self._latest_response, self._was_latest_said = "", False
         self.side_calls.latest = ""
-        approvals = self.approvals
+        approvals, making = self.approvals, self.meter.step()
+
+        async def noted() -> Any:
+            try:
+                result = await call()
+            except (Halted, RetryLater):
+                raise
+            except Exception as error:
+                if not (making.why_stopped or isinstance(error, self.pauses)):
+                    note_call(self, request, ToolOutcome(repr(error), failed=True))
+                raise
+            if not making.why_stopped and (outcome := outcome_of(result)):
+                note_call(self, request, outcome)
+            return result
 
         async def step() -> Any:
             try:
-                return await self._steps.run(step_of(request.id), call)
+                return await self._steps.run(step_of(request.id), noted, making)
             except (Halted, RetryLater):
                 raise
             except Exception:

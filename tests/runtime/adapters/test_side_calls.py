@@ -179,6 +179,75 @@ def test_a_history_processor_summarizes_each_history_once(scripted, tmp_path):
     assert len(side_requests(provider)) == len(set(side_requests(provider))) == 3
 
 
+def around_each_request(agents, before=None, after=None, **options):
+    from pydantic_ai.capabilities import AbstractCapability
+
+    class Hooks(AbstractCapability):
+        async def before_model_request(self, ctx, request_context):
+            if before:
+                await before()
+            return request_context
+
+        async def after_model_request(self, ctx, *, request_context, response):
+            if after:
+                await after(response.text)
+            return response
+
+    return agents.service([look], capabilities=[Hooks()], **options)
+
+
+async def read_events(_, events):
+    async for _ in events:
+        pass
+
+
+@pytest.mark.parametrize("options", [{}, {"stream": True}, {"event_stream_handler": read_events}])
+def test_a_hook_before_a_request_that_is_rate_limited_is_paid_once(scripted, tmp_path, options):
+    provider, heard = scripted(Call("look"), Fail(429), "done", others=numbered()), []
+    agents = PydanticAi(provider)
+
+    async def before():
+        heard.append(await ask(agents, "Is it safe?"))
+
+    handler = around_each_request(agents, before, **options)
+    with Runtime(log=tmp_path / "log.db") as board:
+        board.join("a", on_message=handler)
+        job = board.operator.start("a", "go")
+        assert job.result(PATIENCE).body == "done"
+        assert_exact(job, provider)
+    assert heard == ["answer 1", "answer 2", "answer 2"]
+    result = rerun(tmp_path / "log.db", {"a": handler})
+    assert result.ok, str(result)
+    assert len(provider.requests) == 5
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_response_outlasts_the_rate_limit_of_the_hook_that_checks_it(board, scripted, stream):
+    provider, checked = scripted("done", others={SIDE: [Fail(429), "fine"]}), []
+    agents = PydanticAi(provider)
+
+    async def after(text):
+        checked.append((text, await ask(agents, text)))
+
+    board.join("a", on_message=around_each_request(agents, after=after, stream=stream))
+    job = board.operator.start("a", "go")
+    assert job.result(PATIENCE).body == "done"
+    assert (checked, len(provider.requests)) == ([("done", "fine")], 3)
+    assert_exact(job, provider)
+
+
+def test_a_response_that_a_hook_rejects_is_asked_for_again(board, scripted):
+    provider = scripted("rude", "kind", others={SIDE: ["bad", "fine"]})
+    agents = PydanticAi(provider)
+
+    async def after(text):
+        if await ask(agents, text) != "fine":
+            raise PermissionError
+
+    board.join("a", on_message=around_each_request(agents, after=after), retries=1)
+    assert board.operator.start("a", "go").result(PATIENCE).body == "kind"
+
+
 def test_a_summarizer_and_a_tool_selector_ask_each_thing_once(scripted, tmp_path):
     from langchain.agents.middleware import LLMToolSelectorMiddleware, SummarizationMiddleware
 
