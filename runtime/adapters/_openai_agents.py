@@ -20,7 +20,7 @@ from callboard.tools.toolset import AgentTool
 from ._approvals import delegates_approval
 from ._handler import Framework, check_names
 from ._history import HistoryForm
-from ._openai_agents_models import LoggedModels
+from ._openai_agents_models import LoggedModels, kept_apart
 from ._tool_notes import ToolOutcome
 from ._turn import FrameworkTurn
 
@@ -46,11 +46,17 @@ async def _run(
     agents = _reached_from(first)
     is_guarded = any(each.output_guardrails for each in (config, *agents.values()))
     models = LoggedModels(config.model_provider, turn, is_guarded=is_guarded)
-    config = replace(config, model=models.logged(config.model), model_provider=models)
+    config = replace(
+        config,
+        model=models.logged(config.model),
+        model_provider=models,
+        input_guardrails=kept_apart(config.input_guardrails),
+        output_guardrails=kept_apart(config.output_guardrails),
+    )
     agent = _logged_agent(turn, models, agents.get(turn.agent or first.name, first))
     # Only the agent that starts a run has its input checked, and every message is to be.
     others = [each for each in agent.input_guardrails if each not in first.input_guardrails]
-    agent.input_guardrails = [*first.input_guardrails, *others]
+    agent.input_guardrails = kept_apart([*first.input_guardrails, *others])
     options = options | {"run_config": config}
     try:
         result = await Runner.run(agent, [*turn.history, *_input_of(turn.prompt)], **options)
@@ -125,6 +131,7 @@ def _logged_agent(turn: FrameworkTurn, models: LoggedModels, agent: Agent[Any]) 
     logged: Any = copy(agent)
     logged.model = models.logged(agent.model)
     logged.handoffs = [_logged_handoff(turn, models, each) for each in agent.handoffs]
+    logged.output_guardrails = kept_apart(agent.output_guardrails)
     logged.get_all_tools = get_all_tools
     return logged
 

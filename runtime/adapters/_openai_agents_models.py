@@ -1,6 +1,8 @@
 """The models of an openai-agents turn, with each response as a step."""
 
+from collections.abc import Iterable
 from contextlib import aclosing
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -12,11 +14,28 @@ from pydantic import TypeAdapter
 
 from callboard.models.mending import mended_json
 
+from ._meter import setting
 from ._openai_agents_meter import metered, metered_stream
 from ._speech import Speech
 from ._turn import FrameworkTurn
 
 _OUTPUT = TypeAdapter(list[TResponseOutputItem])
+_in_guardrail = ContextVar("callboard_in_guardrail", default=False)
+
+
+def kept_apart(guardrails: Iterable[Any] | None) -> list[Any]:
+    """One may borrow its agent's model. Its call would then race with the agent's for a step."""
+
+    def apart(guardrail: Any) -> Any:
+        async def run(*args: Any, **options: Any) -> Any:
+            with setting(_in_guardrail, True):
+                return await guardrail.run(*args, **options)
+
+        marked = copy(guardrail)
+        marked.run = run
+        return marked
+
+    return [*map(apart, guardrails or ())]
 
 
 class LoggedModels(ModelProvider):
@@ -32,6 +51,9 @@ class LoggedModels(ModelProvider):
             return model  # a name, which comes back through `get_model`
 
         async def get_response(**options: Any) -> ModelResponse:
+            if _in_guardrail.get() and self._turn.keeps_guards_apart:
+                return await model.get_response(**options)
+
             async def call(speech: Speech) -> Any:
                 if speech.is_live:
                     output = await _streamed(model, options, speech)

@@ -368,6 +368,29 @@ def test_a_parallel_guardrail_that_is_in_flight_as_its_turn_ends_is_kept(board, 
     assert_exact(job, provider)
 
 
+def test_a_guardrail_that_borrows_its_agents_model_takes_no_response_of_the_agents(board, scripted):
+    from agents import Agent, GuardrailFunctionOutput, InputGuardrail, Runner
+
+    provider, heard = scripted(REFUNDS[0], "safe", "done"), []
+
+    async def guard(_, agent, __):
+        if not heard:  # it comes second in the first run, and first in the next
+            await asyncio.to_thread(eventually, lambda: provider.requests)
+        heard.append((await Runner.run(Agent("b", model=agent.model), "Safe?")).final_output)
+        return GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    rail = InputGuardrail(guard)
+    agent = OpenAiAgents(provider).agent("a", approved=[refund], input_guardrails=[rail])
+    board.join("a", on_message=openai_agents.handler(agent))
+    job = board.operator.start("a", "go")
+    board.operator.inbox(wait=PATIENCE)
+    rail.run_in_parallel = False
+    approve(board)
+    assert (job.result(PATIENCE).body, heard) == ("done", ["safe", "safe"])
+    assert "safe" not in [each.text for each in job.stream()]
+    assert_exact(job, provider)
+
+
 @each_framework
 def test_a_response_that_could_not_be_parsed_is_asked_for_again(board, scripted, framework):
     provider = scripted("done", others={SIDE: ["1", "oh", "2"]})
