@@ -69,8 +69,8 @@ class FrameworkTurn(Turn):
         self.approvals = Approvals(self, self._steps, self.meter, "")
         path = kept.path or run_as(session, query(self.session, partial(_path_of, session.alias)))
         # A turn that an earlier release began may have a guardrail's call among its `model` steps.
-        start = {"path": path, "agent": kept.agent, "apart": not self._steps.has_result("model")}
-        self._start: dict[str, Any] = self._logged_start() or start
+        apart = not self._steps.has_result("model")
+        self._start = self._logged_start() or {"path": path, "agent": kept.agent, "apart": apart}
         self.keeps_guards_apart = bool(self._start.get("apart"))
         self.path: str = self._start["path"]
         self.agent: str | None = self._start["agent"]
