@@ -296,6 +296,7 @@ class UsageTable:
             rows.append(self.groups.get(group) or self._new_row(self.groups, group))
         if account is not None:
             rows.append(self.accounts.get(account) or self._new_row(self.accounts, account))
+            self.accounts.move_to_end(account)  # so that the longest unused is trimmed
         return rows if job is None else rows + self._job_rows(job)
 
     def _job_rows(self, job: str | None) -> list[UsageRow]:
