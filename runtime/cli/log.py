@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from callboard.actors import commands as cmd
 from callboard.actors.board import Record
 from callboard.actors.errors import BadArgument
 from callboard.core.base.times import shown
@@ -30,6 +31,7 @@ from .log_options import (
 from .output import print_error, print_json, print_line
 from .progress import progress
 
+_IMPLIED = (cmd.Ack, cmd.Close)  # in a transcript
 _POLL_SECONDS = 0.2
 _DATABASE_POLL_SECONDS = 1.0
 
@@ -95,6 +97,8 @@ def log(
             history = histories[index]
             if record.at >= period.until:
                 break
+            if history.is_transcript and not verbose and isinstance(record.command, _IMPLIED):
+                continue
             is_early = record.at < period.since
             if is_early and not (job or owned):
                 continue

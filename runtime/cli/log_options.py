@@ -82,11 +82,18 @@ def plain_warnings() -> Iterator[None]:
 
 @contextmanager
 def opened(
-    logs: Sequence[LogPath], config: ConfigSource, *, format: str | None = None
+    logs: Sequence[LogPath],
+    config: ConfigSource,
+    *,
+    format: str | None = None,
+    with_tools: bool = True,
 ) -> Iterator[list[History]]:
     with plain_warnings(), ExitStack() as stack:
         histories = [
-            stack.enter_context(open_history(log, config=config, format=format)) for log in logs
+            stack.enter_context(
+                open_history(log, config=config, format=format, with_tools=with_tools)
+            )
+            for log in logs
         ]
         for one, other in combinations(histories, 2):
             if _is_same(one.path, other.path):
@@ -103,9 +110,10 @@ def reading(
     period: Period = ALL_TIME,
     *,
     format: str | None = None,
+    with_tools: bool = True,
 ) -> Iterator[list[History]]:
     """For a command whose --config does nothing but give a transcript its members."""
-    with opened(logs, config, format=format) as histories:
+    with opened(logs, config, format=format, with_tools=with_tools) as histories:
         for history in histories:
             if period != ALL_TIME and not history.has_times:
                 raise BadArgument(f"{history.path} has no times: leave out --since and --until")

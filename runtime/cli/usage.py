@@ -1,7 +1,7 @@
 """`callboard usage`: where the turns, tokens and money went."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +10,11 @@ import typer
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.model_call import TOKEN_KINDS
+from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageRow
-from callboard.core.log.location import Database
+from callboard.core.log.location import Database, LogPath
+from callboard.history.source import NOT_RECORDED
+from callboard.history.tool_usage import ToolCounts
 from callboard.history.usage import UsageReport
 
 from .live_options import HomeOption
@@ -27,10 +30,12 @@ class By(StrEnum):
     MODEL = "model"
     JOB = "job"
     ACCOUNT = "account"
+    DAY = "day"
+    TOOL = "tool"
 
 
-_COLUMNS = ("cost", "share", "tokens", "turns", "sends", "bytes", "refusals")
-_MODEL_COLUMNS = _COLUMNS[:3]  # only a charge names a model
+_MAIL_COLUMNS = ("turns", "sends", "bytes", "refusals")
+_LAST_COLUMNS = {By.MODEL: (), By.TOOL: ("calls", "failed", "results")}
 
 
 def usage(
@@ -58,32 +63,33 @@ def usage(
     """Show where the turns, tokens and money went, the most expensive first."""
     period = Period.of(since, until)
     report = UsageReport(f"{by}s", period.since, period.until)
-    with reading(logs or [_log_of_server(home)], config, period, format=format) as histories:
+    given: Sequence[LogPath] = logs or [_log_of_server(home)]
+    with reading(given, config, period, format=format, with_tools=by is By.TOOL) as histories:
         for history in histories:
+            if by is By.DAY and not history.has_times:
+                raise BadArgument(f"{history.path} has no times: leave out --by day")
             with progress(history.records(), history.total, "counting") as records:
                 report.count(history, records, alone=len(histories) == 1)
     report.finish()
     rows = report.ranked()[:top]
+    if by is By.DAY:
+        rows.sort(key=lambda item: item[0])
     rest = report.rest(row for _, row in rows)
     if as_json:
         print_json(
-            report.total.fields()
+            report.fields_of(report.total)
             | {
                 "since": period.since if math.isfinite(period.since) else None,
                 "until": period.until if math.isfinite(period.until) else None,
                 "by": by,
-                report.table: {name: row.fields() for name, row in rows},
-                "other": rest.fields(),
+                report.table: {name: report.fields_of(row, name) for name, row in rows},
+                "other": report.fields_of(rest),
                 "notes": report.notes,
             }
             | ({"names": report.names} if report.names else {})
         )
         return
-    other = "(other)" if len(rows) < len(report.rows) else f"(no {by})"
-    sign = "#" if by is By.GROUP else ""
-    names = report.names if by in (By.SESSION, By.GROUP) else {}
-    named = [(names.get(sign + name, sign + name), row) for name, row in rows]
-    _print_rows(by, named, other, rest, report.total)
+    _print_rows(by, report, rows, rest)
     for note in (*_about_tokens(report.total), *report.notes):
         print_line()
         print_line(note)
@@ -115,25 +121,46 @@ def _log_of_server(home: Path | None) -> str | Database:
 
 
 def _print_rows(
-    by: By, rows: list[tuple[str, UsageRow]], other: str, rest: UsageRow, total: UsageRow
+    by: By, report: UsageReport, rows: list[tuple[str, UsageRow]], rest: UsageRow
 ) -> None:
-    columns: tuple[str, ...] = _MODEL_COLUMNS if by is By.MODEL else _COLUMNS
-    if total.unpriced:
-        columns = (*columns[:3], "unpriced", *columns[3:])
-    named = list(rows)
-    if rest.nanos or rest.tokens or (by is not By.MODEL and rest != UsageRow()):
-        named.append((other, rest))
-    named.append(("(total)", total))
+    total, sign = report.total, "#" if by is By.GROUP else ""
+    names = report.names if by in (By.SESSION, By.GROUP) else {}
+    named = [(names.get(sign + n, sign + n), row, report.fields_of(row, n)) for n, row in rows]
+    if rest.nanos or rest.tokens or (by not in _LAST_COLUMNS and rest != UsageRow()):
+        other = "(other)" if len(rows) < len(report.rows) else f"(no {by})"
+        named.append((other, rest, report.fields_of(rest)))
+    tools = ToolCounts()
+    for counts in report.tools.values():
+        tools.add(counts)
+    named.append(("(total)", total, report.fields_of(total) | tools.fields()))
     # A share is of the cost; where nothing was charged, of the tokens or else the turns.
     measure = "nanos" if total.nanos else "tokens" if total.tokens else "turns"
     whole = getattr(total, measure) or 1
-    places = 4 if any(0 < row.nanos < 10**8 for _, row in named) else 2
-    width = max(len("cost"), len(f"{total.fields()['cost']:.{places}f}"))
+    places = 4 if any(0 < row.nanos < 10**8 for _, row, _ in named) else 2
+    costs = [NOT_RECORDED if (c := f["cost"]) is None else f"{c:.{places}f}" for *_, f in named]
+    width = max(map(len, ("cost", *costs)))
+    columns = (*_token_columns(total), *_LAST_COLUMNS.get(by, _MAIL_COLUMNS))
     table = []
-    for name, row in named:
-        cells = row.fields()
-        cells["cost"] = f"{cells['cost']:{width}.{places}f}"
-        cells["share"] = f"{getattr(row, measure) / whole:5.0%}"
-        cells["refusals"] = ", ".join(f"{n} {why}" for why, n in sorted(cells["refusals"].items()))
-        table.append((name, *(cells[column] for column in columns)))
-    print_table((by, "cost".rjust(width), *columns[1:]), table)
+    for (name, row, fields), cost in zip(named, costs, strict=True):
+        cells, share = _cells(row, fields), f"{getattr(row, measure) / whole:5.0%}"
+        table.append((name, cost.rjust(width), share, *(cells.get(each) for each in columns)))
+    print_table((by, "cost".rjust(width), "share", *columns), table)
+
+
+def _token_columns(total: UsageRow) -> tuple[str, ...]:
+    is_split = any(getattr(total, kind) for kind in TOKEN_KINDS)
+    return (
+        "tokens",
+        *("fresh", "cached", "output") * is_split,
+        *["unpriced"] * bool(total.unpriced),
+    )
+
+
+def _cells(row: UsageRow, fields: Json) -> Json:
+    cells = {name: NOT_RECORDED if value is None else value for name, value in fields.items()}
+    cells["refusals"] = ", ".join(f"{n} {why}" for why, n in sorted(fields["refusals"].items()))
+    cells["results"] = cells.get("result_size")
+    fresh = row.input + row.cache_write + row.cache_write_1h
+    parts = {"fresh": fresh, "cached": row.cache_read, "output": row.output}
+    is_known = fields["tokens"] is not None and (any(parts.values()) or not row.tokens)
+    return cells | (parts if is_known else dict.fromkeys(parts))

@@ -39,6 +39,9 @@ def export_lines(history: History, records: Iterable[Record]) -> Iterator[str]:
             "names": dict(history.names),
             "not_models": sorted(history.not_models),
             "people": sorted(history.people),
+            "has_tokens": history.has_tokens,
+            "has_cost": history.has_cost,
+            "without_tokens": sorted(history.without_tokens),
             "infers_causes": history.infers_causes,
             "infers_recipients": history.infers_recipients,
         }
@@ -77,6 +80,9 @@ class ExportedHistory(History):
         self.names = {alias: str(name) for alias, name in imported.get("names", {}).items()}
         self.not_models = frozenset(map(str, imported.get("not_models", ())))
         self.people = frozenset(map(str, imported.get("people", ())))
+        self.has_tokens = bool(imported.get("has_tokens", True))
+        self.has_cost = bool(imported.get("has_cost", True))
+        self.without_tokens = frozenset(map(str, imported.get("without_tokens", ())))
         self.infers_causes = bool(imported.get("infers_causes"))
         self.infers_recipients = bool(imported.get("infers_recipients"))
 

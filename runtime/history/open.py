@@ -18,10 +18,12 @@ from .jsonl import JsonLines
 from .source import History
 from .stored_log import StoredHistory
 from .transcripts.detect import format_named, survey_of
+from .transcripts.input_file import InputFile
 from .transcripts.jsonl_messages import LONGEST_LINE
+from .transcripts.spool import Scratch
 from .transcripts.to_records import TranscriptHistory
 
-_MOST_IN_MEMORY = 1 << 24
+_MOST_IN_MEMORY = 1 << 20
 
 
 def read_log(
@@ -41,9 +43,16 @@ def read_log(
 
 @contextmanager
 def open_history(
-    path: LogPath, *, config: ConfigSource = None, format: str | None = None
+    path: LogPath,
+    *,
+    config: ConfigSource = None,
+    format: str | None = None,
+    with_tools: bool = True,
 ) -> Iterator[History]:
-    """`config` and `format` matter only to a transcript, which takes its groups and prices."""
+    """The options matter only to a transcript, which takes the config's groups and prices.
+
+    Without `with_tools` it may lack its tool calls, and opens sooner.
+    """
     file, settings = location_of(path), load_config(config)
     chosen = None if format is None else format_named(format)
     with ExitStack() as stack:
@@ -52,8 +61,9 @@ def open_history(
             return
         history = None if file.is_dir() else _open_own(file, stack)
         if history is None:
-            scratch = stack.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY))
-            history = TranscriptHistory(survey_of(file, chosen, scratch, settings), settings)
+            scratch = Scratch(stack.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY)))
+            given = InputFile(file, scratch=scratch, with_tools=with_tools)
+            history = TranscriptHistory(survey_of(given, chosen, settings), settings)
         yield history
 
 

@@ -3,14 +3,18 @@
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
 from pathlib import PurePath
 from types import MappingProxyType
 
 from callboard.actors.board import Board, Record
 from callboard.actors.errors import BadArgument, LogError
-from callboard.actors.usage import UsageTable
+from callboard.actors.usage import UsageRow, UsageTable
+from callboard.core.base.times import shown
 from callboard.core.log.location import Location
+
+NOT_RECORDED = "not recorded"
 
 
 class LogWarning(UserWarning):
@@ -26,6 +30,9 @@ class History(ABC):
     is_transcript: bool = False  # another system's messages, which no board's rules decided
     has_times: bool = True  # false for a transcript with no `at`, whose times are made up
     shares_times: bool = False  # some of a transcript's lines have one time, given or borrowed
+    has_tokens: bool = True  # false for a transcript with none: they are "not recorded", never 0
+    has_cost: bool = True  # false for a transcript with neither tokens nor a cost
+    without_tokens: frozenset[str] = frozenset()  # the models that spoke, and have none recorded
     notes: Sequence[str] = ()  # what was inferred or skipped in reading a transcript
     names: Mapping[str, str] = MappingProxyType({})  # by alias, as written, where that differs
     not_models: frozenset[str] = frozenset()  # the aliases of people and of code runners
@@ -54,6 +61,10 @@ class History(ABC):
         """A period's usage, if it can be counted without the records."""
         return None
 
+    def quick_days(self, since: float, until: float) -> dict[str, UsageRow] | None:
+        """The same, in total for each day."""
+        return None
+
     def refuse_transcript(self, command: str) -> None:
         if self.is_transcript:
             raise BadArgument(
@@ -77,3 +88,13 @@ def in_order(streams: Iterable[Iterable[Record]]) -> Iterator[tuple[Record, int]
     """The records of several histories by time, each with the index of its stream."""
     indexed = (zip(stream, repeat(index)) for index, stream in enumerate(streams))
     return iter(heapq.merge(*indexed, key=lambda pair: pair[0].at))
+
+
+def day_of(at: float) -> str:
+    """In UTC, as every time that a command prints."""
+    return _day_numbered(at // 86_400)
+
+
+@lru_cache(maxsize=16)
+def _day_numbered(day: float) -> str:
+    return shown(day * 86_400).partition("T")[0]

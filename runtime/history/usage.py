@@ -1,29 +1,37 @@
 """What a stretch of one or more logs cost, in total and broken down one way."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from attrs import Factory, define
 
 from callboard.actors import events as ev
 from callboard.actors.board import Record
+from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.names import listed
+from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageRow, UsageTable, by_cost_descending, total_of, used_in
 from callboard.actors.view import BoardView
 from callboard.core.base.times import shown
 
-from .source import History
+from .source import History, day_of
+from .tool_usage import ToolCounts, ToolUsage
 from .transcripts.aliases import is_same_name
 
 
 @define
 class UsageReport:
-    table: str  # "sessions", "groups", "threads", "models", "jobs" or "accounts"
+    table: str  # "sessions", "groups", "threads", "models", "jobs", "accounts", "days" or "tools"
     since: float
     until: float
     total: UsageRow = Factory(UsageRow)
     rows: dict[str, UsageRow] = Factory(dict)
     notes: list[str] = Factory(list)
     names: dict[str, str] = Factory(dict)  # as a transcript writes them, by alias or #group
+    tools: dict[str, ToolCounts] = Factory(dict)
+    has_tokens: bool = False  # any of the logs has
+    has_cost: bool = False
+    _without_tokens: set[str] = Factory(set)  # sessions
     _parents: dict[str, str] = Factory(dict)  # of child jobs
     _nodes: set[str] = Factory(set)  # whose logs were counted
     _reported: dict[str, UsageRow] = Factory(dict)  # for jobs, by the node that reported it
@@ -38,8 +46,15 @@ class UsageReport:
         usage, identity = self._pruned_usage(history, base), base.identity
         if self.table == "jobs":
             self._prepare_for_jobs(history, base, usage)
-        if quick := history.quick_usage(self.since, self.until, threads=self.table == "threads"):
-            usage, records = quick, ()
+        self.has_tokens |= history.has_tokens
+        self.has_cost |= history.has_cost
+        days, tools = defaultdict[str, UsageTable](UsageTable), ToolUsage()
+        if self.table == "days" and (totals := history.quick_days(self.since, self.until)):
+            days.update({day: UsageTable(total=total) for day, total in totals.items()})
+            usage, records = UsageTable(total=total_of(totals.values())), ()
+        elif self.table != "tools":
+            quick = history.quick_usage(self.since, self.until, threads=self.table == "threads")
+            usage, records = (quick, ()) if quick else (usage, records)
         for record in records:
             if record.at >= self.until:
                 break
@@ -52,18 +67,45 @@ class UsageReport:
                     usage.apply(event)
                 elif record.at >= self.since:
                     self._count_event(usage, event)
+                    if self.table == "tools":
+                        tools.apply(event)
+                    elif self.table == "days":
+                        days[day_of(record.at)].apply(event)
         self.total.add(usage.total)
         if identity:
             self._nodes.add(identity.node)
         has_ids = self.table in ("threads", "jobs")
         prefix = f"{history.path}:" if has_ids and not (alone or identity) else ""
         self._parents |= {prefix + job: prefix + parent for job, parent in usage.parents.items()}
-        rows = _top_jobs(usage) if self.table == "jobs" else getattr(usage, self.table)
+        if self.table == "days":
+            rows = {day: each.total for day, each in days.items() if each.total != UsageRow()}
+        elif self.table == "tools":
+            rows = self._add_tools(tools)
+        else:
+            rows = _top_jobs(usage) if self.table == "jobs" else getattr(usage, self.table)
         keys = self._add_names(history)
+        if self.table == "sessions":
+            self._without_tokens.update(keys.get(alias, alias) for alias in history.without_tokens)
         for name, row in rows.items():
             key = keys.get(name, name) if self.table == "sessions" else prefix + name
             if (kept := self.rows.setdefault(key, row)) is not row:
                 kept.add(row)
+
+    def _add_tools(self, tools: ToolUsage) -> dict[str, UsageRow]:
+        tools.finish()
+        for name, counts in tools.counts.items():
+            self.tools.setdefault(name, ToolCounts()).add(counts)
+        return tools.rows
+
+    def fields_of(self, row: UsageRow, name: str | None = None) -> Json:
+        """What was not recorded is None. `name` is the row's, if it is one of `rows`."""
+        fields = row.fields()
+        is_unknown = name in self._without_tokens or (row.uncounted and not row.tokens)
+        if not row.tokens and (is_unknown or not self.has_tokens):
+            fields |= dict.fromkeys(("tokens", *TOKEN_KINDS))
+        if not row.nanos and (fields["tokens"] is None and (is_unknown or not self.has_cost)):
+            fields["cost"] = None
+        return fields | (self.tools[name].fields() if name in self.tools else {})
 
     def _add_names(self, history: History) -> dict[str, str]:
         """Two files may give one alias to different names. The later gets its path as a prefix."""

@@ -18,6 +18,9 @@ _QUOTED_OR_WORD = re.compile(
 def as_written(line: LogLine, names: Mapping[str, str]) -> LogLine:
     """Only `text` changes. The other fields keep their aliases."""
 
+    if "#" not in line.text and names.keys().isdisjoint(line.aliases):
+        return line
+
     def shown(match: re.Match[str]) -> str:
         word = match[0]
         return names.get(word, word) if word[0] == "#" or word in aliases else word

@@ -10,6 +10,9 @@ from callboard.actors.board import Record
 from callboard.core.base.terminal import safe
 
 _MOST_QUOTED = 100
+_MOST_ABRIDGED = 200
+_MOST_KEYS = 12
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @frozen(kw_only=True)
@@ -80,8 +83,23 @@ def line_of(
 def quoted(text: str) -> str:
     """In quotes that the text cannot close, so that it never passes for a verdict."""
     more = len(text) - _MOST_QUOTED
-    start = json.dumps(text[:_MOST_QUOTED], ensure_ascii=False)
+    start = _to_json(text[:_MOST_QUOTED])
     return f"{start} (and {counted(more, 'more character')})" if more > 0 else start
+
+
+def abridged(value: Any) -> str:
+    """As JSON, cut short within its texts, so that it is still whole and every key shows."""
+    if isinstance(value, dict) and len(value) <= _MOST_KEYS:
+        most = max(_MOST_ABRIDGED // len(value or [0]), _MOST_QUOTED // 2)
+        return _to_json({key[:most]: _shortened(each, most) for key, each in value.items()})
+    return _to_json(_shortened(value, _MOST_ABRIDGED))
+
+
+def _shortened(value: Any, most: int) -> Any:
+    if not isinstance(value, str | list | dict):
+        return value
+    text = value if isinstance(value, str) else _to_json(value)
+    return value if len(text) <= most else f"{text[:most]}…"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,19 +1,30 @@
 """The lines about what a session does with its mail: turns, steps, tools and charges."""
 
-from attrs import asdict
+import re
+from operator import attrgetter
+
+from attrs import fields_dict
 
 from callboard.actors import commands as cmd
 from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.messages import WaitsFor
+from callboard.actors.model_call import ModelCall
 from callboard.actors.names import listed
 from callboard.actors.plain_json import Json
+from callboard.actors.tool_call import ToolCall
 from callboard.core.base.times import shown
 
-from .line import LogLine, counted, line_of, quoted
+from ..source import NOT_RECORDED
+from .line import LogLine, abridged, counted, line_of, quoted
 
 describers = TypeRegistry()
+
+# `asdict` takes several times as long, and most lines of a transcript need one of these.
+_CALL_FIELDS, _TOOL_FIELDS = tuple(fields_dict(ModelCall)), tuple(fields_dict(ToolCall))
+_PLAIN_NAME = re.compile(r"[\w./-]+")
+_values_of_call, _values_of_tool = attrgetter(*_CALL_FIELDS), attrgetter(*_TOOL_FIELDS)
 
 
 @describers(ev.Seen, ev.Acked)
@@ -132,7 +143,12 @@ def _charged(record: Record, event: ev.Charged) -> LogLine:
     text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, {cost}"
     facts: Json = {"tokens": event.tokens, "cost": event.cost, "model": event.model}
     if event.call:
-        facts |= {"call": asdict(event.call), "unpriced": event.unpriced}
+        call = dict(zip(_CALL_FIELDS, _values_of_call(event.call), strict=True))
+        facts |= {"call": call, "unpriced": event.unpriced}
+    if event.call and event.call.uncounted and not event.tokens:
+        cost = f", costing {event.cost:g}" if event.cost else ""
+        text = f"{event.alias} makes a call{model}{cost}: its tokens are {NOT_RECORDED}"
+        facts |= {"tokens": None, "cost": event.cost or None}
     about = {"thread": event.thread, "group": event.group, "job": event.job}
     return line_of(record, event, "charge", text, facts, (), account=event.account, **about)
 
@@ -148,5 +164,21 @@ def _executed(record: Record, event: ev.Executed) -> LogLine:
 @describers(ev.Noted)
 def _noted(record: Record, event: ev.Noted) -> LogLine:
     text = f"{event.alias} ({event.kind}): {quoted(event.text)}"
-    facts = {"activity": event.kind, "body": event.text}
+    facts: Json = {"activity": event.kind, "body": event.text}
+    if tool := event.tool:
+        facts["tool"] = dict(zip(_TOOL_FIELDS, _values_of_tool(tool), strict=True))
+        text = f"{event.alias} calls {_call_text(tool)}{_outcome(tool)}"
     return line_of(record, event, "activity", text, facts, thread=event.thread, job=event.job)
+
+
+def _call_text(tool: ToolCall) -> str:
+    name = tool.name if _PLAIN_NAME.fullmatch(tool.name) else quoted(tool.name)
+    return name if tool.arguments in (None, {}) else f"{name} {abridged(tool.arguments)}"
+
+
+def _outcome(tool: ToolCall) -> str:
+    if tool.failed:
+        return f": fails with {quoted(tool.error)}" if tool.error else ": fails"
+    size = "" if tool.result_size is None else counted(tool.result_size, "character")
+    said = [part for part in ("ok" * (tool.failed is False), size) if part]
+    return f": {', '.join(said)}" if said else ""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from attrs import frozen
 
 from . import (
+    atif,
     autogen,
     chat_list,
     claude_code,
@@ -13,7 +14,10 @@ from . import (
     jsonl_messages,
     langchain,
     openai_agents,
+    openhands,
     otel,
+    pydantic_history,
+    swe_agent,
 )
 from .entries import Entry
 from .input_file import InputFile
@@ -35,18 +39,19 @@ PLAIN = Format(
     jsonl_messages.sniff,
     jsonl_messages.read,
 )
+CLAUDE_CODE = Format(
+    "claude-code",
+    "a Claude Code session",
+    claude_code.sniff,
+    claude_code.read,
+    claude_code.read_together,
+)
 
 # The first whose `sniff` is true reads the file, so the looser ones come last.
 FORMATS: tuple[Format, ...] = (
     PLAIN,
     # Programs' sessions.
-    Format(
-        "claude-code",
-        "a Claude Code session",
-        claude_code.sniff,
-        claude_code.read,
-        claude_code.read_together,
-    ),
+    CLAUDE_CODE,
     Format(
         "claude-inbox",
         "a Claude Code team's inbox",
@@ -55,9 +60,31 @@ FORMATS: tuple[Format, ...] = (
         claude_code.read_together,
     ),
     Format("codex", "a Codex rollout", codex.sniff, codex.read, codex.read_together),
+    # Coding agents' trajectories.
+    Format("atif", "the Agent Trajectory Interchange Format", atif.sniff, atif.read),
+    Format("swe-agent", "SWE-agent and mini-swe-agent", swe_agent.sniff, swe_agent.read),
+    Format("openhands", "OpenHands events and evaluation outputs", openhands.sniff, openhands.read),
     # Traces and frameworks.
-    Format("otel-console", "OpenTelemetry's ConsoleSpanExporter", otel.sniff_console, otel.read),
-    Format("otel", "OpenTelemetry: OTLP, Tempo, Jaeger, SDK dumps", otel.sniff, otel.read),
+    Format(
+        "otel-console",
+        "OpenTelemetry's ConsoleSpanExporter",
+        otel.sniff_console,
+        otel.read,
+        otel.read_together,
+    ),
+    Format(
+        "otel",
+        "OpenTelemetry: OTLP, Tempo, Jaeger, SDK dumps",
+        otel.sniff,
+        otel.read,
+        otel.read_together,
+    ),
+    Format(
+        "pydantic-ai",
+        "pydantic-ai's message history",
+        pydantic_history.sniff,
+        pydantic_history.read,
+    ),
     Format("autogen", "AutoGen results and team states", autogen.sniff, autogen.read),
     Format("langchain", "LangChain and LangGraph messages", langchain.sniff, langchain.read),
     Format(

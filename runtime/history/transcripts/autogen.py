@@ -7,19 +7,16 @@ from callboard.actors.plain_json import Json
 from . import chat_fields as chat
 from .chat_fields import name_in, object_of, objects_in
 from .chat_items import has_items, items_of
+from .chat_tools import answered, asked
 from .entries import Entry, Member, Message, Skipped, time_of, unreadable_counts
 from .input_file import InputFile
 
+# The second of each had that name before 0.4.0. An agent's own state has the third.
+_CALLS = ("ToolCallRequestEvent", "ToolCallMessage")
+_RESULTS = ("ToolCallExecutionEvent", "ToolCallResultMessage", "FunctionExecutionResultMessage")
 _NOT_SENT = {
-    "ToolCallRequestEvent": chat.TOOL_CALLS,
-    "ToolCallExecutionEvent": chat.TOOL_RESULTS,
     "ThoughtEvent": chat.THOUGHTS,
     "ModelClientStreamingChunkEvent": "streamed chunks",
-    # The first two events had these names before 0.4.0.
-    "ToolCallMessage": chat.TOOL_CALLS,
-    "ToolCallResultMessage": chat.TOOL_RESULTS,
-    # An agent's own state has these.
-    "FunctionExecutionResultMessage": chat.TOOL_RESULTS,
     "SystemMessage": chat.SYSTEM_PROMPTS,
 }
 
@@ -48,7 +45,7 @@ def _has_source(fields: Json) -> bool:
 def _is_message(fields: Json) -> bool:
     kind = name_in(fields, "type")
     if "source" not in fields:
-        return kind in _NOT_SENT
+        return kind in (*_CALLS, *_RESULTS, *_NOT_SENT)
     return "models_usage" in fields or ("content" in fields and kind.endswith(("Message", "Event")))
 
 
@@ -114,12 +111,13 @@ def _entry(item: Json) -> Iterator[Entry]:
         yield call
     if kind == "UserInputRequestedEvent":
         yield Member(name=sender, is_model=False)
-    if kind in _NOT_SENT or kind.endswith("Event"):
+    parts = objects_in(value)
+    if kind in _RESULTS or any("call_id" in part for part in parts):
+        yield from (answered(part, at) for part in parts)
+    elif kind in _CALLS or any("arguments" in part for part in parts):
+        yield from (asked(sender, part, at) for part in parts)
+    elif kind in _NOT_SENT or kind.endswith("Event"):
         yield Skipped(_NOT_SENT.get(kind, "other events"))
-    elif any("call_id" in part for part in objects_in(value)):
-        yield Skipped(chat.TOOL_RESULTS)
-    elif any("arguments" in part for part in objects_in(value)):
-        yield Skipped(chat.TOOL_CALLS)
     else:
         content = chat.content_of(chat.json_text(value) if isinstance(value, dict) else value)
         target = name_in(item, "target")

@@ -12,8 +12,8 @@ from callboard.models.usage import read_usage
 
 from .entries import Entry, Member, Skipped, Spent
 
-TOOL_CALLS = "tool calls"
-TOOL_RESULTS = "tool results"
+_TOOL_CALLS = "tool calls"
+_TOOL_RESULTS = "tool results"
 THOUGHTS = "thoughts"
 SYSTEM_PROMPTS = "system prompts"
 
@@ -22,8 +22,8 @@ _NO_MODEL = re.compile(
 )
 # The first pattern that is found in a part's type says what the part is.
 _PART_KINDS = (
-    (re.compile(r"_result|_response|_call_output|toolResult|functionResponse"), TOOL_RESULTS),
-    (re.compile(r"tool[_-]?(use|call)|_call$|functionCall", re.IGNORECASE), TOOL_CALLS),
+    (re.compile(r"_result|_response|_call_output|toolResult|functionResponse"), _TOOL_RESULTS),
+    (re.compile(r"tool[_-]?(use|call)|_call$|functionCall", re.IGNORECASE), _TOOL_CALLS),
     (re.compile(r"thinking|reasoning"), THOUGHTS),
 )
 
@@ -74,7 +74,13 @@ def no_model(name: str) -> Iterator[Member]:
 @define
 class Content:
     texts: list[str] = Factory(list)
+    calls: list[Json] = Factory(list)  # of tools
+    results: list[Json] = Factory(list)
     left_out: list[str] = Factory(list)  # what each of the other parts is
+
+    @property
+    def has_other_parts(self) -> bool:
+        return bool(self.calls or self.results or self.left_out)
 
     @property
     def text(self) -> str:
@@ -102,7 +108,10 @@ def _add_part(content: Content, part: Json, *, is_whole: bool) -> None:
     kind = name_in(part, "type") or ("" if is_whole else next(iter(part), ""))
     text = first_of(part, "text", "refusal", "transcript", *(["content"] * (kind == "text")))
     what = next((what for pattern, what in _PART_KINDS if pattern.search(kind)), None)
-    if what or part.get("thought") is True:
+    if what in (_TOOL_CALLS, _TOOL_RESULTS):
+        tools = content.calls if what == _TOOL_CALLS else content.results
+        tools.append(part if "type" in part else object_of(part.get(kind)))
+    elif what or part.get("thought") is True:
         content.left_out.append(what or THOUGHTS)
     elif isinstance(text, str):
         content.texts.append(text)

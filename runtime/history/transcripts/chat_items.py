@@ -10,7 +10,7 @@ from .chat_fields import object_of
 from .entries import Skipped
 from .input_file import InputFile
 
-_USUAL_KEYS = ("messages", "history", "chat_history", "message_thread", "conversation", "items")
+USUAL_KEYS = ("messages", "history", "chat_history", "message_thread", "conversation", "items")
 _DEEPEST = 7
 _NO_MESSAGE = Skipped("entries that are no message")
 _NO_HOLDER: Json = {}
@@ -27,6 +27,11 @@ class Item:
 
 def has_items(file: InputFile, is_item: IsItem) -> bool:
     return any(_search(value, is_item) for value in file.first_values)
+
+
+def first_items(file: InputFile, is_item: IsItem) -> list[Item]:
+    found = (each for value in file.first_values for each in _search(value, is_item))
+    return [each for each in found if isinstance(each, Item)]
 
 
 def items_of(file: InputFile, is_item: IsItem) -> Iterator[Item | Skipped]:
@@ -65,5 +70,5 @@ def _search(
     if not lists:
         return []
     # A second list is usually one agent's copy of the same chat.
-    chosen = lists.pop(max(lists, key=lambda key: (key in _USUAL_KEYS, len(lists[key]))))
+    chosen = lists.pop(max(lists, key=lambda key: (key in USUAL_KEYS, len(lists[key]))))
     return chosen + [Skipped(f"entries under {key!r}", len(rest)) for key, rest in lists.items()]

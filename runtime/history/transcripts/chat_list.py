@@ -4,38 +4,51 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, groupby, pairwise
-from typing import Any
 
-from attrs import evolve
-
-from callboard.actors.model_call import COUNTS, ModelCall
 from callboard.actors.plain_json import Json
 
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of, objects_in
-from .chat_items import Item, has_items, items_of
+from .chat_items import USUAL_KEYS, Item, first_items, items_of
+from .chat_tools import answered, asked
 from .entries import (
     Entry,
     Inferred,
     Member,
     Message,
+    Remark,
     Skipped,
     Spent,
     time_of,
     unreadable_counts,
 )
 from .input_file import InputFile
+from .totals import equal_share
 
 _NAME_KEYS = ("name", "speaker", "agent", "agent_name", "sender", "author", "source")
 _TEXT_KEYS = ("content", "text", "message", "parts")
 _TIME_KEYS = ("timestamp", "created_at", "createdAt", "time", "ts", "at", "created")
+_CHAT_KEYS = frozenset(("role", "from", "speaker", "sender", "agent_name", "parts"))
+_CHAT_PATHS = [(key,) for key in (*USUAL_KEYS, "chat", "transcript", "turns") if key != "items"]
+_BARE_KEYS = frozenset((*_NAME_KEYS, *_TEXT_KEYS, *_TIME_KEYS, "id", "turn", "round", "step"))
+_FILE_NAME = re.compile(r"/|\.[a-z]{1,4}$")
 # Magentic-One writes "Orchestrator (-> WebSurfer)" and "Orchestrator (thought)".
 _ROLE = re.compile(r"(.+?) \((?:(?:->|→) ?(.+)|(thought|termination condition))\)")
 _CONSOLE_END = "SCENARIO.PY COMPLETE !#!#"
 
 
 def sniff(file: InputFile) -> bool:
-    return has_items(file, _is_message)
+    """A name and a text are not enough: a list of files, or of a program's log lines, has them."""
+    items = first_items(file, _is_message)
+    if any(_has_chat_fields(item.fields) or item.path[-1:] in _CHAT_PATHS for item in items):
+        return True
+    is_bare = all(not item.path and item.fields.keys() <= _BARE_KEYS for item in items)
+    names = (name_in(item.fields, *_NAME_KEYS) for item in items)
+    return bool(items) and is_bare and not any(map(_FILE_NAME.search, names))
+
+
+def _has_chat_fields(fields: Json) -> bool:
+    return bool(_usage(fields) or _recipients(fields) or fields.keys() & _CHAT_KEYS)
 
 
 def read(file: InputFile) -> Iterator[Entry]:
@@ -76,6 +89,7 @@ def _is_message(fields: Json) -> bool:
 
 def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entry]:
     asked_by: dict[str, str] = {}
+    leader = ""
     for item, following in pairwise(chain(items, [object_of(None)])):
         role, name = name_in(item, "role", "from"), name_in(item, *_NAME_KEYS)
         value = first_of(item, *_TEXT_KEYS, "value", "refusal")
@@ -83,7 +97,7 @@ def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entr
         # In AG2 one agent sends a tool call, and another runs it and sends the result.
         sends_call, sends_result = "tool_responses" in following, "tool_responses" in item
         if role in ("tool", "function") and not sends_result:
-            yield Skipped(chat.TOOL_RESULTS)
+            yield answered(item, time_of(first_of(item, *_TIME_KEYS)))
             continue
         if role in ("system", "developer") and not name:
             yield Skipped(chat.SYSTEM_PROMPTS)
@@ -93,7 +107,8 @@ def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entr
             yield Inferred("who made the unnamed tool calls: the one who did not run them")
         sender, to, aside = name or role, _recipients(item), None
         if found := _ROLE.fullmatch(sender):
-            sender, aside = found[1], found[3]
+            leader = sender = found[1]
+            aside = found[3]
             to = (found[2],) if found[2] else to
             asked_by.update(dict.fromkeys(to, sender))
         elif sender in asked_by and not to:
@@ -105,25 +120,25 @@ def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entr
             yield call
         else:
             yield from chat.no_model(sender)
+        content, ending = chat.content_of(value), ""
+        body = content.text
+        if not following and _CONSOLE_END in body:
+            body, ending = _without_console(body)
+            yield Skipped("console outputs after the last message")
+        tools = objects_in(item.get("tool_calls") or [item.get("function_call")])
+        if sends_call:
+            body = body or "\n".join(map(_call_text, tools))
+        yield from (answered(each, at) for each in objects_in(item.get("tool_responses")))
+        yield from content.skipped()
         if aside:
             is_thought = aside == "thought"
             yield Skipped("thoughts, which can be model calls" if is_thought else "stop notices")
-            continue
-        content = chat.content_of(value)
-        body, tools = (
-            content.text,
-            objects_in(item.get("tool_calls") or [item.get("function_call")]),
-        )
-        if sends_call:
-            body = body or "\n".join(map(_call_text, tools))
-        else:
-            content.left_out += [chat.TOOL_CALLS] * len(tools)
-        if not following and _CONSOLE_END in body:
-            body = _without_console(body)
-            yield Skipped("console outputs after the last message")
-        yield from content.skipped()
-        if body or not content.left_out:
+        elif body or not (tools or content.has_other_parts):
             yield Message(sender=sender, body=body, to=to, at=at)
+        yield from (asked(sender, each, at) for each in tools or content.calls)
+        yield from (answered(each, at) for each in content.results)
+        if ending:
+            yield Remark(speaker=leader or sender, kind="text", text=ending, at=at)
 
 
 def _recipients(item: Json) -> tuple[str, ...]:
@@ -153,10 +168,10 @@ def _call_text(call: Json) -> str:
     return f"{name_in(function, 'name')}({function.get('arguments', '')})"
 
 
-def _without_console(body: str) -> str:
-    """Magentic-One's benchmark prints after the last message, and its logs join the two."""
-    body = body.partition(_CONSOLE_END)[0]
-    return (body.rpartition("\nFINAL ANSWER:")[0] or body).rstrip()
+def _without_console(body: str) -> tuple[str, str]:
+    """Magentic-One's benchmark prints the final answer, and its logs join that to the last text."""
+    text, label, answer = body.partition(_CONSOLE_END)[0].rpartition("FINAL ANSWER:")
+    return (text.rstrip(), label + answer.rstrip()) if label else (answer.rstrip(), "")
 
 
 def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
@@ -181,20 +196,5 @@ def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
     ranks = {place: rank for rank, (place, _) in enumerate(written)}
     for place, entry in enumerate(listed):
         if isinstance(entry, Message) and place in ranks:
-            yield _share(totals, entry, ranks[place], len(ranks))
+            yield equal_share(totals, entry.sender, entry.at, ranks[place], len(ranks))
         yield entry
-
-
-def _share(totals: list[Spent], message: Message, rank: int, count: int) -> Spent:
-    def part(kind: str) -> int:
-        each, spare = divmod(sum(getattr(total.call, kind) for total in totals), count)
-        return each + (rank < spare)
-
-    parts: dict[str, Any] = {kind: part(kind) for kind in COUNTS}
-    costs = [total.cost for total in totals if total.cost is not None]
-    return Spent(
-        speaker=message.sender,
-        call=evolve(totals[0].call if len(totals) == 1 else ModelCall(), **parts),
-        cost=sum(costs) / count if costs else None,
-        at=message.at,
-    )

@@ -4,41 +4,44 @@ import html
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import evolve
 
-from callboard.actors.tool_call import ToolCall
-from callboard.models.program_calls import echoed
+from callboard.actors.plain_json import Json
 from callboard.models.program_files import Fields
 
 from . import claude_inbox
-from .claude_index import LEAD, SPAWN_TOOLS, WANTED, Agent, Index, call_key, tool_calls
-from .entries import (
-    Entry,
-    Inferred,
-    Member,
-    Message,
-    Remark,
-    Skipped,
-    Spent,
-    ToolUsed,
-    unreadable_counts,
-)
+from .claude_agents import LEAD, Agent
+from .claude_index import Called, Heard, Index, Item, Mailed, Reported, Said, Used
+from .entries import Entry, Inferred, Member, Message, Remark, Skipped, Spent, ToolUsed
 from .input_file import InputFile
-from .program_files import USER, digest, lines_with, merged, text_of
+from .program_files import USER, digest, merged
+from .quick_lines import first_object
 
-_OPENING_TYPES = ("queue-operation", "permission-mode", "mode", "attachment", "api-request-route")
+_OPENING_TYPES = (
+    "queue-operation",
+    "permission-mode",
+    "mode",
+    "attachment",
+    "api-request-route",
+    "progress",
+)
 _PEER_MAIL = re.compile(r'<(?:teammate|agent)-message (?:teammate_id|from)="([^"<]+)"[^<>]*>')
 _PEER_MAIL_END = re.compile(r"</(?:teammate|agent)-message>")
-# A slash command that calls a model opens with <command-message> instead.
-_LOCAL = ("<command-name>", "<local-command-", "<bash-", "[Request interrupted by user")
+_COMMAND = ("<command-name>", "<command-message>")
+_LOCAL = ("<local-command-", "<bash-input>", "<bash-stdout>", "[Request interrupted by user")
+_TAG = re.compile(r"</?(?:local-command|bash)-\w+>")
 # The program rewrites these on their way, so only their first word tells the copies of one.
 _REWRITTEN = ("shutdown_", "plan_approval_")
 
 
 def sniff(file: InputFile) -> bool:
-    return any(
+    return any(map(is_own_line, file.head))
+
+
+def is_own_line(line: Json) -> bool:
+    return (
         ("sessionId" in line and line.get("type") in _OPENING_TYPES)
         or (
             line.get("type") in ("user", "assistant")
@@ -47,7 +50,6 @@ def sniff(file: InputFile) -> bool:
         )
         or (line.get("type") == "summary" and "leafUuid" in line)
         or line.get("type") == "file-history-snapshot"
-        for line in file.head
     )
 
 
@@ -57,7 +59,7 @@ def read(file: InputFile) -> Iterator[Entry]:
 
 def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
     """Sessions and inboxes, with nothing that several of them have counted twice."""
-    inboxes = [file for file in files if claude_inbox.sniff(file.sibling(file.path))]
+    inboxes = [f for f in files if not first_object(f) and claude_inbox.sniff(f.sibling(f.path))]
     index = Index(file for file in files if file not in inboxes)
     reader = _Reader(index)
     for agent in index.agents:
@@ -65,115 +67,67 @@ def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
             # Only a reply that calls a tool is echoed.
             which = "last model calls" if agent.has_echoes else "model calls"
             yield Skipped(f"subagents' {which}, since their files are missing")
-    streams = [(start, reader.session(file)) for start, file in index.files]
+    yield from (Skipped(what, count) for what, count in index.skipped.items())
+    streams = [
+        (next((item.at for item in items if item.at), 0), reader.session(items.drain()))
+        for items in index.files
+    ]
     yield from merged([*streams, *((0, reader.inbox(file)) for file in inboxes)])
 
 
 class _Reader:
     def __init__(self, index: Index) -> None:
-        self._index = index
+        self._index, self._agents = index, index.agents
         self._team = list(dict.fromkeys(a.name for a in index.agents if a.is_teammate))
-        self._seen: set[bytes] = set()
         self._prompted: set[Agent] = set()
         self._copies: dict[str, Counter[bytes]] = {
             place: Counter() for place in ("sender", "recipient", "inbox")
         }
         self._has_user = False
-        self._open: dict[str | None, tuple[Agent, Fields]] = {}  # tool calls, by id
 
     def inbox(self, file: InputFile) -> Iterator[Entry]:
         for entry in claude_inbox.read(file):
             yield from self._once("inbox", entry) if isinstance(entry, Message) else [entry]
 
-    def session(self, file: InputFile) -> Iterator[Entry]:
-        skipped = Counter[str]()
-        for line in lines_with(file, WANTED):
-            for entry in self._line(line):
-                if isinstance(entry, Skipped):
-                    skipped[entry.what] += entry.count
-                    continue
-                if isinstance(entry, Message) and not self._has_user:
-                    self._has_user = USER in (entry.sender, *entry.to)
-                    if self._has_user:
-                        yield Member(name=USER, is_model=False)
-                yield entry
-        yield from (Skipped(what, count) for what, count in skipped.items())
+    def session(self, items: Iterable[Item]) -> Iterator[Entry]:
+        for item in items:
+            agent = self._agents.numbered[item.agent]
+            if isinstance(item, Called):
+                if call := self._index.calls.pop(item.key):
+                    yield Spent(speaker=agent.name, call=call, at=item.at)
+            elif isinstance(item, Used):
+                yield ToolUsed(speaker=agent.name, tool=item.tool, at=item.at)
+            elif isinstance(item, Said):
+                yield from self._said(agent, item)
+            elif isinstance(item, Heard):
+                yield from self._heard(agent, item)
+            elif isinstance(item, Mailed):
+                yield from self._mailed(agent, Fields(item.call), item.at)
+            elif isinstance(item, Reported):
+                yield from _report(self._agents.spawns.get(item.id), item.text, item.at)
 
-    def _line(self, line: Fields) -> Iterator[Entry]:
-        kind = line.get("attachment", "type") or line.get("type")
-        if (kind in ("assistant", "model_call") or echoed(line)) and (
-            call := self._index.calls.pop(call_key(line), None)
-        ):
-            yield Spent(speaker=self._index.agent_of(line).name, call=call, at=line.at)
-        if kind == "progress" and line.get("data", "message", "message"):
-            yield from self._tools(self._index.agent_of(line), line.part("data", "message"))
-        elif kind in ("user", "assistant"):
-            yield from self._tools(self._index.agent_of(line), line)
-        if kind not in ("user", "assistant", "queued_command", "model_call"):
-            yield Skipped("lines that are no messages")
-            return
-        agent = self._index.agent_of(line)
-        is_queued = kind == "queued_command"
-        text = text_of(
-            line.part(*(("attachment", "prompt") if is_queued else ("message", "content")))
-        )
-        key = digest(line.get("uuid"), line.get("timestamp"), kind, text)
-        # A redacted file may have one placeholder for every id and time.
-        if key in self._seen and line.get("uuid") and line.at:
-            yield Skipped("lines that a resumed or forked session repeats")
-            return
-        self._seen.add(key)
-        yield from unreadable_counts(
-            line.get("message", "usage") or line.get("attachment", "came", "usage")
-        )
-        if kind == "assistant":
-            yield from self._said(agent, line, text)
-        elif text.strip():
-            yield from self._heard(agent, line, text)
-        elif kind == "user":
-            yield from self._results(line)
+    def _with_user(self, entry: Entry) -> list[Entry]:
+        had_user, self._has_user = self._has_user, True
+        return [entry] if had_user else [Member(name=USER, is_model=False), entry]
 
-    def _tools(self, agent: Agent, line: Fields) -> Iterator[Entry]:
-        for block in line.parts("message", "content"):
-            if (
-                block.get("type") == "tool_use"
-                and (key := digest(block.get("id"))) not in self._seen
-            ):
-                self._seen.add(key)
-                self._open[block.text("id")] = agent, block
-            elif (id := block.text("tool_use_id")) and id in self._open:
-                caller, call = self._open.pop(id)
-                tool = ToolCall.of(
-                    call.text("name") or "tool",
-                    call.get("input"),
-                    id=id,
-                    failed=bool(block.get("is_error")),
-                    result=text_of(block.part("content")),
-                )
-                yield ToolUsed(speaker=caller.name, tool=tool, at=line.at)
+    def _said(self, agent: Agent, said: Said) -> list[Entry]:
+        if agent.parent and (agent.is_teammate or said.key in self._index.with_tools):
+            return [Skipped("subagents' remarks that went to nobody")]
+        data = {"type": "notice"} if said.is_notice else None
+        to = agent.parent.name if agent.parent else USER
+        message = Message(sender=agent.name, to=(to,), body=said.text, data=data, at=said.at)
+        return [message] if agent.parent else self._with_user(message)
 
-    def _said(self, agent: Agent, line: Fields, text: str) -> Iterator[Entry]:
-        # The program itself wrote it, as it does for an API error.
-        data = {"type": "notice"} if line.get("message", "model") == "<synthetic>" else None
-        if text.strip() and not agent.parent:
-            yield Message(sender=agent.name, to=(USER,), body=text, data=data, at=line.at)
-        elif text.strip() and agent.parent:
-            if agent.is_teammate or call_key(line) in self._index.with_tools:
-                yield Skipped("subagents' remarks that went to nobody")
-            else:
-                to = (agent.parent.name,)
-                yield Message(sender=agent.name, to=to, body=text, data=data, at=line.at)
-        for call in tool_calls(line):
-            name, id = call.get("name"), call.text("id")
-            if name in (*SPAWN_TOOLS, "SendMessage") and id in self._index.failed:
-                yield Skipped("sends that failed")
-            elif name in SPAWN_TOOLS and (child := self._index.spawns.get(id)):
-                prompt = call.text("input", "prompt") or ""
-                yield from self._once("sender", _mail(agent.name, [child.name], prompt, line))
-            elif name == "SendMessage":
-                yield from self._sent(agent, call.part("input"), line)
+    def _mailed(self, agent: Agent, call: Fields, at: float | None) -> Iterator[Entry]:
+        if call.text("id") in self._agents.failed:
+            yield Skipped("sends that failed")
+        elif call.get("name") == "SendMessage":
+            yield from self._sent(agent, call.part("input"), at)
+        elif child := self._agents.spawns.get(call.text("id")):
+            prompt = call.text("input", "prompt") or ""
+            yield from self._once("sender", _mail(agent.name, [child.name], prompt, at))
 
-    def _sent(self, agent: Agent, given: Fields, line: Fields) -> Iterator[Entry]:
+    def _sent(self, agent: Agent, given: Fields, at: float | None) -> Iterator[Entry]:
         to = given.text("to") or given.text("recipient") or LEAD
         body = given.get("message") or given.get("content") or ""
         if (given.text("type") or "").startswith(_REWRITTEN) and not given.get("message"):
@@ -184,51 +138,51 @@ class _Reader:
         else:
             recipients = [self._name_of(to, agent)]
         text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-        yield from self._once("sender", _mail(agent.name, recipients, text, line))
+        yield from self._once("sender", _mail(agent.name, recipients, text, at))
 
-    def _heard(self, agent: Agent, line: Fields, text: str) -> Iterator[Entry]:
-        note = line.part("attachment") if line.get("attachment") else line
-        origin = note.get("origin", "kind")
+    def _heard(self, agent: Agent, heard: Heard) -> Iterator[Entry]:
+        text, origin, at = heard.text, heard.origin, heard.at
         is_first = agent not in self._prompted
         self._prompted.add(agent)
-        if line.get("isCompactSummary") and agent.parent:
+        if heard.is_summary and agent.parent:
             yield Skipped("subagents' compaction summaries")
-        elif line.get("isCompactSummary"):
+        elif heard.is_summary:
             data = {"type": "compaction_summary"}
-            yield Message(sender=USER, to=(agent.name,), body=text, data=data, at=line.at)
+            summary = Message(sender=USER, to=(agent.name,), body=text, data=data, at=at)
+            yield from self._with_user(summary)
         elif origin != "human" and (mail := list(_peer_mail(text))):
             for sender, body in mail:
-                message = _mail(self._name_of(sender, agent), [agent.name], body, line)
+                message = _mail(self._name_of(sender, agent), [agent.name], body, at)
                 yield from self._once("recipient", message)
         elif origin == "task-notification" or text.startswith("<task-notification>"):
-            child = self._index.subagents.get(_tagged("task-id", text))
-            yield from _report(child, _tagged("result", text), line)
-        elif note.get("isMeta"):
+            child = self._agents.subagents.get(_tagged("task-id", text))
+            yield from _report(child, _tagged("result", text), at)
+        elif heard.is_meta:
             yield Skipped("notices from the program")
-        elif text.startswith(_LOCAL):
-            yield Member(name=USER, is_model=False)
-            yield Remark(speaker=USER, kind="command", text=text, at=line.at)
-        elif line.get("attachment") and (not agent.parent or origin == "human"):
-            yield Member(name=USER, is_model=False)
-            yield Remark(speaker=USER, kind="prompt", text=text, at=line.at)
-        elif not agent.parent or origin == "human":
-            yield Message(sender=USER, to=(agent.name,), body=text, at=line.at)
+        elif not agent.parent or origin == "human" or text.startswith(_LOCAL):
+            yield from self._with_user(self._typed(agent, heard))
         elif not (is_first and agent.has_spawn):
-            yield from self._once("recipient", _mail(agent.parent.name, [agent.name], text, line))
+            yield from self._once("recipient", _mail(agent.parent.name, [agent.name], text, at))
 
-    def _results(self, line: Fields) -> Iterator[Entry]:
-        for block in line.parts("message", "content"):
-            result = line.part("toolUseResult")
-            child = self._index.spawns.get(block.text("tool_use_id") or "")
-            if block.get("is_error") or result.get("status") not in (None, "completed"):
-                child = None
-            text = text_of(result.part("content")) or text_of(block.part("content"))
-            yield from _report(child, text, line)
+    def _typed(self, agent: Agent, heard: Heard) -> Entry:
+        """What called no model is no send."""
+        text, is_local = heard.text, heard.text.startswith(_LOCAL)
+        if is_local:
+            text = _TAG.sub(" ", text).strip()
+        elif text.startswith(_COMMAND):
+            is_local = heard.key not in self._index.answered
+            text = (
+                f"{_tagged('command-name', text)} {_tagged('command-args', text)}".strip() or text
+            )
+        if is_local or heard.is_mid_turn:
+            kind = "command" if is_local else "prompt"
+            return Remark(speaker=USER, kind=kind, text=text, at=heard.at)
+        return Message(sender=USER, to=(agent.name,), body=text, at=heard.at)
 
     def _name_of(self, address: str, speaker: Agent) -> str:
         if address == "main":
             return speaker.main.name
-        found = self._index.subagents.get(address)
+        found = self._agents.subagents.get(address)
         return found.name if found else address.lstrip("@").partition("@")[0] or address
 
     def _once(self, place: str, message: Message) -> Iterator[Entry]:
@@ -242,9 +196,9 @@ class _Reader:
         yield evolve(message, to=tuple(new)) if new else Skipped("second copies of messages")
 
 
-def _mail(sender: str, to: list[str], body: str, line: Fields) -> Message:
+def _mail(sender: str, to: list[str], body: str, at: float | None) -> Message:
     data = claude_inbox.protocol_data(body)
-    return Message(sender=sender, to=tuple(to), body=body, data=data, at=line.at)
+    return Message(sender=sender, to=tuple(to), body=body, data=data, at=at)
 
 
 def _key(sender: str, to: str, body: str) -> bytes:
@@ -253,10 +207,10 @@ def _key(sender: str, to: str, body: str) -> bytes:
     return digest(sender.casefold(), to.casefold(), rewritten or html.unescape(body).strip())
 
 
-def _report(child: Agent | None, text: str | None, line: Fields) -> Iterator[Entry]:
+def _report(child: Agent | None, text: str | None, at: float | None) -> Iterator[Entry]:
     """A subagent's report is taken from its parent's file only if its own is missing."""
     if child and child.parent and text and not child.has_lines:
-        yield Message(sender=child.name, to=(child.parent.name,), body=text, at=line.at)
+        yield Message(sender=child.name, to=(child.parent.name,), body=text, at=at)
 
 
 def _peer_mail(text: str) -> Iterator[tuple[str, str]]:

@@ -1,188 +1,314 @@
-"""A first pass over Claude Code's files: who is who, and what each model call used in the end."""
+"""The one pass over Claude Code's files, which keeps the little of each line that is needed.
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+What a line means may depend on a later one, or on another file: a call's last count, a
+subagent's name, whether a send failed. `claude_code.py` makes entries once all is known.
 
-from attrs import define
+There may be a million lines, so the usual ones are read here as bare dicts.
+"""
 
-from callboard.actors.model_call import ModelCall
-from callboard.models.program_calls import CallReader, call_id, echoed
-from callboard.models.program_files import Fields, claude_subagent_files
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NamedTuple
 
+from callboard.actors.plain_json import Json
+from callboard.actors.tool_call import ToolCall
+from callboard.models.program_calls import call_id
+from callboard.models.program_files import Fields
+
+from .claude_agents import SPAWN_TOOLS, Agent, Agents, with_subagents
+from .claude_usage import Calls
 from .input_file import InputFile
-from .program_files import USER, Names, digest, first_line, lines_with, text_of
+from .program_files import digest, text_of
+from .quick_lines import quick_values
+from .spool import Spool
 
-ASSISTANT, LEAD = "assistant", "team-lead"
-SPAWN_TOOLS = ("Agent", "Task")
-WANTED = re.compile(r'"type": ?"(?:user|assistant|queued_command|model_call)"')
-_SIDE_CALLS = "model-calls"  # the `agentId` of a session's own calls, such as a compaction
-
-
-@define(eq=False)
-class Agent:
-    name: str = ""  # until the whole pass is over, only a name that it was given
-    kind: str = ASSISTANT
-    parent: "Agent | None" = None  # a session's own agent has none
-    is_teammate: bool = False
-    has_lines: bool = False
-    has_echoes: bool = False  # its parent's file has calls of its
-    has_spawn: bool = False  # the call that started it is in these files
-
-    @property
-    def main(self) -> "Agent":
-        return self.parent.main if self.parent else self
+_MAIL_TOOLS = (*SPAWN_TOOLS, "SendMessage")
+_NO_MESSAGES = "lines that are no messages"
+_REPEATS = "lines that a resumed or forked session repeats"
+_TOOL_BYTES = 1000
+# How lines begin, as the program writes them. In a text, the quotes would be escaped.
+_START = 1200
+_USERS_BLOCKS = b'"message":{"role":"user","content":[{'
+_RESULTS = (b'"tool_use_id":', b'"type":"tool_result"')
+_PROGRESS = b'"type":"progress","data":{"type":"'
+_NO_ECHOES = (b"bash_", b"hook_", b"mcp_")
 
 
-def call_key(line: Fields) -> bytes:
-    return digest(call_id(line) or line.value)
+class Called(NamedTuple):
+    at: float | None
+    agent: int
+    key: str
 
 
-def tool_calls(line: Fields) -> list[Fields]:
-    return [each for each in line.parts("message", "content") if each.get("type") == "tool_use"]
+class Said(NamedTuple):
+    at: float | None
+    agent: int
+    key: str  # of its call
+    text: str
+    is_notice: bool  # the program itself wrote it, as it does for an API error
+
+
+class Heard(NamedTuple):
+    at: float | None
+    agent: int
+    key: int
+    text: str
+    origin: str | None
+    is_meta: bool
+    is_summary: bool
+    is_mid_turn: bool
+
+
+class Mailed(NamedTuple):
+    """A call that starts a subagent or sends mail."""
+
+    at: float | None
+    agent: int
+    call: Json
+
+
+class Reported(NamedTuple):
+    """The result of a call that started a subagent."""
+
+    at: float | None
+    agent: int
+    id: str
+    text: str
+
+
+class Used(NamedTuple):
+    at: float | None
+    agent: int
+    tool: ToolCall
+
+
+Item = Called | Said | Heard | Mailed | Reported | Used
 
 
 class Index:
     def __init__(self, files: Iterable[InputFile]) -> None:
-        self.files: list[tuple[float, InputFile]] = []  # each with the time of its first line
-        self.calls: dict[bytes, ModelCall] = {}  # by `call_key`
-        self.with_tools: set[bytes] = set()  # the calls that did not end a turn
-        self.failed: set[str | None] = set()  # tool calls, by id
-        self.spawns: dict[str | None, Agent] = {}  # by the tool call's id
-        self.subagents: dict[str | None, Agent] = {}  # by `agentId`
-        self._sessions = defaultdict[str | None, Agent](Agent)
-        self._inline: dict[str | None, Agent] = {}  # by a line's `uuid`
-        self._prompts: dict[bytes, list[Agent]] = {}
-        for file in _with_subagents(files):
-            self._scan(file)
-        self._name()
+        self.files: list[Spool[Item]] = []
+        self.agents = Agents()
+        self.skipped = Counter[str]()
+        self.calls = Calls(self.skipped)
+        self.with_tools: set[str] = set()  # the calls that did not end a turn
+        self.answered: set[int] = set()  # what was heard just before a model call, by key
+        self.first_seen: dict[str | int, Agent] = {}  # calls, texts and tool calls, by key
+        for file in with_subagents(files):
+            self.files.append(_Scan(self, file).items())
+        self.calls.settle()
+        self.agents.name()
 
-    @property
-    def agents(self) -> list[Agent]:
-        spawned = (agent for id, agent in self.spawns.items() if id not in self.failed)
-        return list(dict.fromkeys([*self._sessions.values(), *spawned, *self.subagents.values()]))
 
-    def agent_of(self, line: Fields) -> Agent:
-        if echoed(line):
-            found = self.subagents.get(line.text("data", "agentId"))
-            if found := found or self.spawns.get(line.text("parentToolUseID")):
-                return found
-        if line.get("isSidechain"):
-            found = self.subagents.get(line.text("agentId")) or self._inline.get(line.text("uuid"))
-            if found:
-                return found
-        return self._sessions[line.text("sessionId")]
+class _Scan:
+    def __init__(self, index: Index, file: InputFile) -> None:
+        self._index, self._file, self._agents = index, file, index.agents
+        self._seen = index.first_seen
+        self._items = Spool[Item](file.scratch)
+        self._writer: tuple[Any, ...] = ()  # what tells whose the latest line was
+        self._agent: Agent | None = None
+        self._main: Agent | None = None
+        self._model: str | None = None  # of the latest call that the program made for itself
+        self._open: dict[Agent, dict[str, Json]] = {}  # tool calls with no result yet, by id
+        self._mailed: set[str] = set()  # the same, of those that start a subagent or send mail
+        self._heard: dict[Agent, int] = {}
+        self._others = 0
 
-    def _scan(self, file: InputFile) -> None:
-        start, reader = None, CallReader()
-        for line in lines_with(file, WANTED, quiet=True):
-            kind = line.get("type")
-            if echoed(line) and (call := reader.read(line)):
-                self.agent_of(line).has_echoes = True
-                self._count(line, call)
-            if kind not in ("user", "assistant", "attachment"):
-                continue
-            start = start or line.at
-            if line.get("isSidechain"):
-                self._find_subagent(file, line)
-            agent = self.agent_of(line)
-            agent.has_lines = True
-            if line.get("teamName") and not agent.parent:
-                agent.name, agent.is_teammate = line.text("agentName") or LEAD, True
-            if call := reader.read(line):
-                self._count(line, call)
+    def items(self) -> Spool[Item]:
+        for line in quick_values(self._file, self._is_unwanted):
+            kind = line.get("type") if type(line) is dict else None
             if kind == "assistant":
-                self._note_tool_calls(agent, line)
+                self._reply(self._agent_of(line), line, is_echo=False)
             elif kind == "user":
-                self._note_results(line)
-        self.files.append((start or 0, file))
+                self._user(self._agent_of(line), line)
+            elif kind == "progress":
+                self._progress(Fields(line))
+            elif kind == "attachment":
+                self._attachment(self._agent_of(line), Fields(line))
+            else:
+                self._others += 1
+        for agent in list(self._open):
+            self._end_tools(agent)
+        self._index.skipped[_NO_MESSAGES] += self._others
+        self._items.flush()
+        return self._items
 
-    def _count(self, line: Fields, call: ModelCall) -> None:
-        # A fork's copy of a line may have its counts zeroed.
-        key = call_key(line)
-        if call.tokens > (self.calls[key].tokens if key in self.calls else 0):
-            self.calls[key] = call
+    def _is_unwanted(self, raw: bytes) -> bool:
+        """Most of a session's bytes are tools' results and progress."""
+        if (place := raw.find(_PROGRESS, 0, _START)) >= 0:
+            is_noise = raw.startswith(_NO_ECHOES, place + len(_PROGRESS))
+            self._others += is_noise
+            return is_noise
+        if self._file.with_tools or (place := raw.find(_USERS_BLOCKS, 0, _START)) < 0:
+            return False
+        return (
+            raw.startswith(_RESULTS, place + len(_USERS_BLOCKS))
+            and raw.find(b'"assistant"', 0, place) < 0
+            and not self._agents.inline  # where each line names the one before it
+            and not (self._mailed and any(ascii(id)[1:-1].encode() in raw for id in self._mailed))
+        )
 
-    def _note_tool_calls(self, agent: Agent, line: Fields) -> None:
-        for call in tool_calls(line):
-            self.with_tools.add(call_key(line))
-            if call.get("name") in SPAWN_TOOLS and call.text("id") not in self.spawns:
-                self.spawns[call.text("id")] = child = Agent(
-                    name=call.text("input", "name") or "",
-                    kind=call.text("input", "subagent_type") or "subagent",
-                    parent=agent,
-                    has_spawn=True,
+    def _agent_of(self, line: Json) -> Agent:
+        get = line.get
+        writer = get("isSidechain"), get("agentId"), get("sessionId"), get("teamName")
+        if self._agent and writer == self._writer and (writer[1] or not writer[0]):
+            return self._agent
+        agent = self._agents.of_line(self._file, Fields(line))
+        if not agent.parent:
+            self._main = self._main or agent
+            self._agents.note_shared_past(agent, self._main)
+        self._writer, self._agent = writer, agent
+        return agent
+
+    def _is_new(self, key: str | int, agent: Agent) -> bool:
+        if (first := self._seen.get(key)) is None:
+            self._seen[key] = agent
+        elif first is not agent:
+            self._agents.note_shared_past(agent, first)
+        return first is None
+
+    def _is_repeat(self, key: int, agent: Agent, line: Json, at: float | None) -> bool:
+        # A redacted file may have one placeholder for every id and time.
+        if not at or not line.get("uuid") or self._is_new(key, agent):
+            return False
+        self._index.skipped[_REPEATS] += 1
+        return True
+
+    def _reply(self, agent: Agent, line: Json, *, is_echo: bool) -> None:
+        if type(response := line.get("message")) is not dict:
+            return
+        key, at = response.get("id"), _time_of(line)
+        if type(key) is not str or not key:
+            key = call_id(Fields(line)) or digest(line).hex()
+        self._call(agent, key, response, at)
+        content = response.get("content")
+        blocks = [each for each in content if type(each) is dict] if type(content) is list else ()
+        is_text = type(content) is str or any("text" in block for block in blocks)
+        if is_text and not is_echo and (text := text_of(content)).strip():
+            self._say(agent, line, Said(at, agent.number, key, text, _is_notice(response)))
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                self._index.with_tools.add(key)
+                self._tool_use(agent, block, at, is_echo=is_echo)
+
+    def _say(self, agent: Agent, line: Json, said: Said) -> None:
+        if not self._is_repeat(hash((said.key, said.text)), agent, line, said.at):
+            self._items.add(said, len(said.text))
+
+    def _call(self, agent: Agent, key: str, response: Json, at: float | None) -> None:
+        self._index.calls.note(key, response)
+        if self._is_new(key, agent):
+            if agent in self._open:
+                self._end_tools(agent)
+            if agent in self._heard and not _is_notice(response):
+                self._index.answered.add(self._heard.pop(agent))
+            self._items.add(Called(at, agent.number, key))
+
+    def _tool_use(self, agent: Agent, block: Json, at: float | None, *, is_echo: bool) -> None:
+        id, name = str(block.get("id")), block.get("name")
+        if name in _MAIL_TOOLS:
+            if name != "SendMessage":
+                self._agents.note_spawn(agent, Fields(block))
+            self._mailed.add(id)
+            if not is_echo and (not at or self._is_new(f"mail {id}", agent)):
+                self._items.add(Mailed(at, agent.number, block), _TOOL_BYTES)
+        if self._file.with_tools and (not at or self._is_new(id, agent)):
+            self._open.setdefault(agent, {})[id] = block
+
+    def _end_tools(self, agent: Agent) -> None:
+        for id, call in self._open.pop(agent).items():
+            tool = ToolCall.of(str(call.get("name") or "unnamed"), call.get("input"), id=id)
+            self._items.add(Used(None, agent.number, tool), _TOOL_BYTES)
+
+    def _results(self, agent: Agent, line: Json, content: Any) -> bool:
+        """Whether the line has any."""
+        found = False
+        for block in content if type(content) is list else ():
+            if type(block) is not dict or block.get("type") != "tool_result":
+                continue
+            found, id = True, str(block.get("tool_use_id"))
+            if id in self._mailed:
+                self._mail_result(agent, id, Fields(block), Fields(line))
+            if call := self._open.get(agent, {}).pop(id, None):
+                tool = ToolCall.of(
+                    str(call.get("name") or "unnamed"),
+                    call.get("input"),
+                    id=id,
+                    failed=bool(block.get("is_error")),
+                    result=_result_text(block.get("content")),
                 )
-                self._prompts.setdefault(digest(call.text("input", "prompt")), []).append(child)
+                self._items.add(Used(_time_of(line), agent.number, tool), _TOOL_BYTES)
+        return found
 
-    def _note_results(self, line: Fields) -> None:
+    def _mail_result(self, agent: Agent, id: str, block: Fields, line: Fields) -> None:
+        self._mailed.remove(id)
         result = line.part("toolUseResult")
-        for block in line.parts("message", "content"):
-            id = block.text("tool_use_id")
-            child = self.spawns.get(id)
-            failed = block.get("is_error") or result.get("success") is False
-            if id and failed and not (child and child.has_lines):
-                self.failed.add(id)
-            if child and (agent_id := result.text("agentId")):
-                self.spawns[id] = self.subagents.setdefault(agent_id, child)  # it may be resumed
-            if child and result.get("status") == "teammate_spawned":
-                child.name, child.is_teammate = result.text("name") or child.name, True
+        self._agents.note_result(id, block, result)
+        is_report = not block.get("is_error") and result.get("status") in (None, "completed")
+        if is_report and id in self._agents.spawns and self._is_new(f"report {id}", agent):
+            text = text_of(result.get("content")) or text_of(block.get("content"))
+            self._items.add(Reported(line.at, agent.number, id, text), len(text))
 
-    def _find_subagent(self, file: InputFile, line: Fields) -> None:
-        id = line.text("agentId")
-        if id is None:  # older releases wrote a subagent's lines among its parent's
-            found = self._inline.get(line.text("parentUuid")) or self._prompted(line)
-            if found and line.text("uuid"):
-                self._inline.setdefault(line.text("uuid"), found)
-        elif id != _SIDE_CALLS and id not in self.subagents:
-            path = file.path.with_suffix(".meta.json")
-            meta = Fields(file.sibling(path).include().document if path.is_file() else None)
-            self.subagents[id] = (
-                self.spawns.get(meta.text("toolUseId") or "")
-                or self._prompted(line)
-                or Agent(
-                    name=meta.text("name") or "",
-                    kind=meta.text("agentType") or "subagent",
-                    parent=self.agent_of(line),
-                    is_teammate=bool(meta.get("teamName")),
-                )
-            )
+    def _user(self, agent: Agent, line: Json) -> None:
+        content = message.get("content") if type(message := line.get("message")) is dict else None
+        has_results = self._results(agent, line, content)
+        is_wanted = not has_results or (self._file.with_tools and not agent.parent)
+        if is_wanted and (text := text_of(content)).strip():
+            self._hear(agent, Fields(line), Fields(line), text, is_mid_turn=has_results)
 
-    def _prompted(self, line: Fields) -> Agent | None:
-        """The subagent whose prompt this line is."""
-        text = text_of(line.part("message", "content"))
-        prompt = re.sub(r"\A<teammate-message[^>]*>\n|\n</teammate-message>\Z", "", text)
-        return next((a for a in self._prompts.get(digest(prompt), ()) if not a.has_lines), None)
+    def _hear(
+        self, agent: Agent, line: Fields, note: Fields, text: str, *, is_mid_turn: bool
+    ) -> None:
+        key, at = hash((line.text("uuid"), line.text("timestamp"), text)), line.at
+        if self._is_repeat(key, agent, line.value, at):
+            return
+        is_meta, is_summary = bool(note.get("isMeta")), bool(line.get("isCompactSummary"))
+        if not is_meta:
+            self._heard[agent] = key
+        origin = note.text("origin", "kind")
+        heard = Heard(at, agent.number, key, text, origin, is_meta, is_summary, is_mid_turn)
+        self._items.add(heard, len(text))
 
-    def _name(self) -> None:
-        self.failed -= {id for id, a in self.spawns.items() if a.has_lines or a.has_echoes}
-        agents = self.agents
-        for agent in agents:
-            if agent.is_teammate and not agent.main.name:
-                agent.main.name, agent.main.is_teammate = LEAD, True
-        names = Names([USER, ASSISTANT, *(agent.name for agent in agents)])
-        for agent in agents:
-            agent.name = agent.name or (names.new(agent.kind) if agent.parent else ASSISTANT)
+    def _progress(self, line: Fields) -> None:
+        echo = line.get("data", "message")
+        kind = echo.get("type") if type(echo) is dict else None
+        if kind == "assistant":
+            agent = self._agents.of_echo(line)
+            agent.has_echoes = True
+            self._reply(agent, {"timestamp": line.get("timestamp")} | echo, is_echo=True)
+        elif kind == "user":
+            self._results(self._agents.of_echo(line), echo, Fields(echo).get("message", "content"))
+        else:
+            self._others += 1
 
-
-def _with_subagents(files: Iterable[InputFile]) -> Iterator[InputFile]:
-    """Each file once, and a session before its subagents."""
-    found: dict[Path, InputFile] = {}
-    sessions_of: dict[Path, str | None] = {}
-    for file in sorted(files, key=lambda file: file.path.name.startswith("agent-")):
-        for path in (file.path, *_subagent_paths(file, sessions_of)):
-            found.setdefault(path.resolve(), file.sibling(path).include())
-    return iter(found.values())
+    def _attachment(self, agent: Agent, line: Fields) -> None:
+        note = line.part("attachment")
+        if note.get("type") == "model_call":
+            self._model = note.text("sent", "model") or self._model
+            if isinstance(came := note.get("came"), dict):
+                key = call_id(line) or digest(line.value).hex()
+                self._call(agent, key, came | {"model": came.get("model") or self._model}, line.at)
+        elif note.get("type") == "queued_command" and (text := text_of(note.get("prompt"))).strip():
+            self._hear(agent, line, note, text, is_mid_turn=True)
+        else:
+            self._others += 1
 
 
-def _subagent_paths(session: InputFile, sessions_of: dict[Path, str | None]) -> Iterator[Path]:
-    yield from claude_subagent_files(session.path)
-    if session.path.name.startswith("agent-"):
-        return
-    # Some older releases put them beside the session.
-    for path in sorted(session.path.parent.glob("agent-*.jsonl")):
-        if path not in sessions_of:
-            sessions_of[path] = first_line(session.sibling(path)).text("sessionId")
-        if sessions_of[path] == session.path.stem:
-            yield path
+def _is_notice(response: Json) -> bool:
+    return response.get("model") == "<synthetic>"
+
+
+def _time_of(line: Json) -> float | None:
+    try:
+        return datetime.fromisoformat(line["timestamp"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _result_text(content: Any) -> str:
+    """An image stands for itself by its digest, so that two screenshots are not one result."""
+    if not isinstance(content, list):
+        return text_of(content)
+    blocks = (block for block in content if isinstance(block, dict))
+    return "\n".join(text_of([b]) if "text" in b else f"[{digest(b).hex()}]" for b in blocks)

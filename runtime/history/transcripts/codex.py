@@ -9,14 +9,26 @@ from callboard.models.program_files import Fields
 from callboard.models.usage import remainder
 
 from .codex_threads import Thread, name_of_path, threads_of
-from .entries import Entry, Member, Message, Skipped, Spent, unreadable_counts
+from .codex_tools import ToolReader
+from .entries import (
+    Entry,
+    Member,
+    Message,
+    Skipped,
+    Spent,
+    ToolAnswered,
+    ToolAsked,
+    unreadable_counts,
+)
 from .input_file import InputFile
 from .program_files import USER, digest, lines_with, merged, text_of
+from .tool_pairs import paired
 
 _WANTED = re.compile(
     r'"type": ?"(?:session_meta|turn_context|token_|task_|user_message|agent_message|message"'
     r"|UserMessage|AgentMessage|SubAgentActivity|CollabAgentToolCall|collab_agent_spawn_end"
-    r"|thread_settings_applied)"
+    r"|thread_settings_applied|\w+_call(?:_output)?\b|CommandExecution|FileChange|McpToolCall"
+    r"|exec_command_end|patch_apply_end)"
 )
 _ROLES = {
     "user_message": "user",
@@ -45,7 +57,9 @@ def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
     threads = threads_of(files)
     if any(thread.parent == USER for thread in threads):
         yield Member(name=USER, is_model=False)
-    yield from merged((thread.start, _Reader(thread, threads).entries()) for thread in threads)
+    yield from merged(
+        (thread.start, paired(_Reader(thread, threads).entries())) for thread in threads
+    )
 
 
 class _Reader:
@@ -55,7 +69,9 @@ class _Reader:
         self._total: ModelCall | None = None
         self._recorded: set[str | None] = set()
         self._missing: set[str] = set()
-        self._unpaid: list[Message] = []  # Codex writes a call's tokens after its messages
+        self._tools = ToolReader(thread.name)
+        # Codex writes a call's tokens after its messages and tool calls, or after their results.
+        self._unpaid: list[Message | ToolAsked | ToolAnswered] = []
 
     def entries(self) -> Iterator[Entry]:
         copied = others = 0
@@ -76,6 +92,11 @@ class _Reader:
                     self._unpaid.append(message)
                 else:
                     yield from (*self._flush(), message)
+            elif tool := self._tools.read(line):
+                if self._unpaid or isinstance(tool, ToolAsked):
+                    self._unpaid.append(tool)
+                else:
+                    yield tool
             else:
                 others += 1
                 self._note_subagents(line.part("payload"))
@@ -87,7 +108,7 @@ class _Reader:
         }
         yield from (Skipped(what, count) for what, count in skipped.items() if count)
 
-    def _flush(self) -> list[Message]:
+    def _flush(self) -> Sequence[Entry]:
         messages, self._unpaid = self._unpaid, []
         return messages
 
@@ -135,11 +156,11 @@ class _Reader:
         if line.get("type") == "response_item":
             return self._mail(item, line.at) if item.get("type") == "agent_message" else None
         if line.get("type") == "message":  # the first releases wrote bare items, and no events
-            role, text = line.text("role"), text_of(line.part("content"))
+            role, text = line.text("role"), text_of(line.get("content"))
             role = None if text.startswith(_CONTEXT) else role
         else:
             role = _ROLES.get(item.text("type") or "")
-            text = item.text("message") or text_of(item.part("content"))
+            text = item.text("message") or text_of(item.get("content"))
         name, parent = self._thread.name, self._thread.parent
         if role == "user":
             return Message(sender=parent, to=(name,), body=text, at=line.at)
@@ -149,7 +170,7 @@ class _Reader:
 
     def _mail(self, item: Fields, at: float | None) -> Message | None:
         """Mail between agents is in its recipient's file. A report is in its sender's too."""
-        path, text = item.text("author") or "", text_of(item.part("content"))
+        path, text = item.text("author") or "", text_of(item.get("content"))
         author = next(
             (t for t in self._threads if t.root == self._thread.root and t.path == path), None
         )

@@ -47,8 +47,12 @@ def threads_of(files: Sequence[InputFile]) -> list[Thread]:
     by_id = {t.id: t for t in sorted(found, key=lambda thread: thread.file.path.stat().st_size)}
     threads = sorted(by_id.values(), key=lambda thread: (thread.start, thread.id))
     names = Names([USER, _AGENT])
+    roots = {t.id for t in threads if not (t.parent_id or t.meta.get("source", "subagent"))}
     for thread in threads:
-        if thread.parent_id or thread.meta.get("source", "subagent"):
+        if thread.id in roots:
+            if len(roots) > 1:  # each has its own context
+                thread.name = names.new(f"{_AGENT}-{Path(thread.id).stem[-8:]}")
+        else:
             parent = by_id.get(thread.parent_id or "")
             thread.name = names.new(_given_name(thread))
             thread.parent = parent.name if parent else _AGENT

@@ -4,7 +4,6 @@ import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
 
 from attrs import evolve
 
@@ -12,13 +11,15 @@ from callboard.actors.config import Config
 from callboard.actors.errors import BadArgument, LogError
 from callboard.actors.names import listed
 
-from . import FORMATS, PLAIN, Format, jsonl_messages
-from .entries import Entry, Message, Skipped, by_time
+from . import CLAUDE_CODE, FORMATS, PLAIN, Format, claude_code, jsonl_messages
+from .entries import Conversation, Entry, Message, Skipped, by_time
 from .input_file import InputFile
+from .quick_lines import first_object
 from .spool import Spool
 from .survey import Survey
+from .tool_pairs import paired
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 
 def format_named(name: str) -> Format:
@@ -34,17 +35,17 @@ def _known_formats() -> str:
     return "\n".join(("The known formats are:", *rows))
 
 
-def survey_of(path: Path, format: Format | None, scratch: IO[bytes], config: Config) -> Survey:
-    file = InputFile(path)
+def survey_of(file: InputFile, format: Format | None, config: Config) -> Survey:
+    path = file.path
     if path.is_dir():
-        survey = Survey(file, scratch, config.prices, is_plain=False)
-        survey.read(_folder_entries(file, format, scratch))
+        survey = Survey(file, config.prices, is_plain=False)
+        survey.read(_folder_entries(file, format))
         return survey
     chosen = format or _format_of(file)
     if chosen is None:
         problem = f"{path} is not a callboard log, an export, or a transcript in a known format"
         raise LogError(f"{problem}. If it is one of these, give --format. {_known_formats()}")
-    survey = Survey(file, scratch, config.prices, is_plain=chosen is PLAIN)
+    survey = Survey(file, config.prices, is_plain=chosen is PLAIN)
     survey.read(_entries(file, chosen))
     if format and not (survey.addressings or survey.calls):
         raise LogError(f"{path} has no messages in the format {format.name}: leave out --format")
@@ -62,30 +63,35 @@ def _format_of(file: InputFile) -> Format | None:
 
 
 def _detect(file: InputFile) -> Format | None:
+    # A folder may have thousands of sessions, and `sniff` reads much of each.
+    if claude_code.is_own_line(line := first_object(file)) and "from" not in line:
+        return CLAUDE_CODE
     return next((known for known in FORMATS if known.sniff(file)), None)
 
 
 def _entries(file: InputFile, format: Format) -> Iterator[Entry]:
     try:
-        yield from format.read(file)
+        # The formats that read files together pair their own tool calls.
+        is_paired = format is PLAIN or format.read_together
+        yield from format.read(file) if is_paired else paired(format.read(file))
     except (AttributeError, LookupError, TypeError, RecursionError) as error:
         # Any JSON may be in any place of another system's file.
         raise file.error(f"it does not have the shape of {format.name} ({error!r})") from error
-    is_printed = file.has_indented_objects
-    what = "lines of other output" if is_printed else "values that are not JSON objects"
-    yield Skipped(what, file.non_objects)
+    if file.non_objects:
+        is_printed = file.has_indented_objects
+        what = "lines of other output" if is_printed else "values that are not JSON objects"
+        yield Skipped(what, file.non_objects)
 
 
-def _folder_entries(
-    folder: InputFile, format: Format | None, scratch: IO[bytes]
-) -> Iterator[Entry]:
+def _folder_entries(folder: InputFile, format: Format | None) -> Iterator[Entry]:
     """Only reading a file tells which others it brings, so each is read before any is merged."""
     spools: dict[Path, Spool[Entry]] = {}
     unknown: dict[Path, str] = {}
     brought: set[Path] = set()
     together: dict[Callable[[Sequence[InputFile]], Iterable[Entry]], list[InputFile]] = {}
     for path in _files_in(folder.path):
-        real, file = path.resolve(), InputFile(path, set(brought))
+        file = InputFile(path, set(), folder.scratch)
+        real = file.real_path
         if real in brought or real in spools:
             continue
         try:
@@ -98,20 +104,30 @@ def _folder_entries(
             continue
         if chosen.read_together:
             # A new InputFile, so that a large folder's `head`s are not all kept.
-            together.setdefault(chosen.read_together, []).append(InputFile(path, folder.included))
+            fresh = folder.sibling(path)
+            fresh.real_path = real
+            together.setdefault(chosen.read_together, []).append(fresh)
             continue
-        spools[real] = spool = Spool[Entry](scratch)
+        spools[real] = spool = Spool[Entry](folder.scratch)
+        if chosen is not PLAIN:  # which may be one agent's part of a team's talk
+            spool.add(Conversation(str(path)))
         for entry in _entries(file, chosen):
             if isinstance(entry, Message):
                 spool.add(_within(len(spools), entry), len(entry.body))
+            elif isinstance(entry, Conversation):
+                spool.add(Conversation(f"{path} {entry.name}"))
             else:
                 spool.add(entry)
+        spool.flush()
         brought |= file.included - {real}
     if not (spools or together):
         problem = f"{folder.path} is a folder with no transcript in it"
         raise LogError(f"{problem}: give a log's own file, or a transcript. {_known_formats()}")
-    alone = [spool for path, spool in spools.items() if path not in brought]
-    yield from by_time([*alone, *(read(files) for read, files in together.items())])
+    streams: list[Iterable[Entry]] = [
+        s.drain() for path, s in spools.items() if path not in brought
+    ]
+    streams += (read(files) for read, files in together.items())
+    yield from streams[0] if len(streams) == 1 else by_time(streams)
     brought |= folder.included
     if names := [name for path, name in unknown.items() if path not in brought]:
         yield Skipped(f"files in no known format, namely {listed(names)}", len(names))

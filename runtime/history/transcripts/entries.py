@@ -7,6 +7,7 @@ leaves out, and says so in the notes.
 import heapq
 import re
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 from attrs import frozen
@@ -37,7 +38,10 @@ class Message:
 
 @frozen(kw_only=True)
 class Spent:
-    """A model call, counted once. Yield it before the message that it wrote."""
+    """A model call, counted once. Yield it before the message that it wrote.
+
+    One whose tokens were not recorded has `uncounted` in its `call`.
+    """
 
     speaker: str
     call: ModelCall
@@ -65,6 +69,34 @@ class ToolUsed:
 
 
 @frozen(kw_only=True)
+class ToolAsked:
+    """Yield it after the rest of its reply. `tool_pairs.py` makes a `ToolUsed` of it."""
+
+    speaker: str
+    name: str
+    arguments: Any = None
+    id: str = ""
+    at: float | None = None
+
+
+@frozen(kw_only=True)
+class ToolAnswered:
+    """With no `id`, it answers the earliest call that is open."""
+
+    id: str = ""
+    result: str | None = None
+    failed: bool | None = None
+    at: float | None = None
+
+
+@frozen
+class Conversation:
+    """What follows belongs to this one. Nothing in it is heard in another, or causes anything."""
+
+    name: str
+
+
+@frozen(kw_only=True)
 class Member:
     """A member who may never speak, or one who is no model. It may be yielded at any point."""
 
@@ -87,7 +119,19 @@ class Inferred:
     what: str
 
 
-Entry = Message | Spent | Remark | ToolUsed | Member | Skipped | Inferred
+Entry = (
+    Message
+    | Spent
+    | Remark
+    | ToolUsed
+    | ToolAsked
+    | ToolAnswered
+    | Conversation
+    | Member
+    | Skipped
+    | Inferred
+)
+_SHARED = Conversation("")
 
 
 def time_of(value: object) -> float | None:
@@ -113,12 +157,18 @@ def unreadable_counts(usage: object) -> list[Skipped]:
 
 def by_time(streams: Iterable[Iterable[Entry]]) -> Iterator[Entry]:
     """Several files' entries as one stream. One with no time stays behind the one before it."""
-    merged = heapq.merge(*map(_timed, streams), key=lambda pair: pair[0])
-    return (entry for _, entry in merged)
+    current = _SHARED
+    for _, conversation, entry in heapq.merge(*map(_timed, streams), key=itemgetter(0)):
+        if conversation is not current:
+            yield (current := conversation)
+        yield entry
 
 
-def _timed(entries: Iterable[Entry]) -> Iterator[tuple[float, Entry]]:
-    latest = 0.0
+def _timed(entries: Iterable[Entry]) -> Iterator[tuple[float, Conversation, Entry]]:
+    latest, conversation = 0.0, _SHARED
     for entry in entries:
+        if isinstance(entry, Conversation):
+            conversation = entry
+            continue
         latest = max(latest, getattr(entry, "at", None) or 0.0)
-        yield latest, entry
+        yield latest, conversation, entry

@@ -16,6 +16,7 @@ from callboard.core.log.sqlite_file import as_log_error
 
 from ..jsonl import JsonLines
 from ..source import LogWarning
+from .spool import Scratch
 
 LONGEST_LINE = 1 << 26
 LARGEST_DOCUMENT = 1 << 28
@@ -25,11 +26,25 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 class InputFile:
-    def __init__(self, path: Path, included: set[Path] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        included: set[Path] | None = None,
+        scratch: Scratch | None = None,
+        *,
+        with_tools: bool = True,
+    ) -> None:
+        """Without `with_tools`, a format may leave out tool calls to save time."""
         self.path = path
+        self.scratch = scratch or Scratch()
+        self.with_tools = with_tools
         self.included = set[Path]() if included is None else included
         self.non_objects = 0  # how many values the latest pass over `objects` left out
         self._warned: set[str] = set()
+
+    @cached_property
+    def real_path(self) -> Path:
+        return self.path.resolve()
 
     @cached_property
     def has_indented_objects(self) -> bool:
@@ -83,11 +98,11 @@ class InputFile:
 
     def sibling(self, path: Path) -> "InputFile":
         """Another file to look at. Call `include` on it if its entries are read with this one's."""
-        return InputFile(path, self.included)
+        return InputFile(path, self.included, self.scratch, with_tools=self.with_tools)
 
     def include(self) -> "InputFile":
         """A folder that has this file will not read it a second time."""
-        self.included.add(self.path.resolve())
+        self.included.add(self.real_path)
         return self
 
     def error(self, problem: object, line: int | None = None) -> LogError:

@@ -12,17 +12,16 @@ from callboard.models.usage import count_of
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of
 from .chat_items import Item, has_items, items_of
+from .chat_tools import answered, asked
 from .entries import Entry, Inferred, Member, Message, Skipped, unreadable_counts
 from .input_file import InputFile
 
 _NOT_SENT = {
-    "tool": chat.TOOL_RESULTS,
-    "function": chat.TOOL_RESULTS,
     "system": chat.SYSTEM_PROMPTS,
     "developer": chat.SYSTEM_PROMPTS,
     "remove": "removals of messages",
 }
-_KINDS = frozenset(("human", "ai", "chat", "generic", *_NOT_SENT))
+_KINDS = frozenset(("human", "ai", "chat", "generic", "tool", "function", *_NOT_SENT))
 # In a stream, a key around `messages` is the name of a node, unless it is one of these.
 _STATE_KEY = re.compile(r"(.*_)?(values|state|data|payload|inputs?|outputs?|results?|response)")
 _AS_TEXT = re.compile(r"content=.* additional_kwargs=\{", re.DOTALL)
@@ -77,6 +76,8 @@ def _joined(chunks: Iterable[Item | Skipped]) -> Item:
     parts = [_unwrap(item.fields)[1] for item in items]
     fields = {key: value for part in parts for key, value in part.items() if value}
     fields["content"] = "".join(chat.content_of(part["content"]).text for part in parts)
+    if calls := _joined_calls(parts):
+        fields["tool_calls"] = calls
     usages = [object_of(part.get("usage_metadata")) for part in parts]
     if any(usages):
         fields["usage_metadata"] = fields["usage_metadata"] | {
@@ -86,6 +87,15 @@ def _joined(chunks: Iterable[Item | Skipped]) -> Item:
         # Each chunk's own usage stays within the sum, so that what is unreadable in it is noted.
         fields["usage_metadata"]["chunks"] = {str(n): usage for n, usage in enumerate(usages)}
     return evolve(items[0], fields=fields)
+
+
+def _joined_calls(parts: list[Json]) -> list[Json]:
+    calls: dict[str, Json] = {}
+    for chunk in (each for part in parts for each in chat.objects_in(part.get("tool_call_chunks"))):
+        call = calls.setdefault(name_in(chunk, "index", "id"), {"name": "", "args": "", "id": ""})
+        for key in call:
+            call[key] += text if isinstance(text := chunk.get(key), str) else ""
+    return list(calls.values())
 
 
 def _node_of(item: Item) -> str:
@@ -108,6 +118,9 @@ def _unwrap(item: Json) -> tuple[str, Json]:
 
 def _entries(kind: str, fields: Json, node: str) -> Iterator[Entry]:
     kind = name_in(fields, "role") or kind if kind in ("chat", "generic") else kind
+    if kind in ("tool", "function"):
+        yield answered(fields)
+        return
     if kind in _NOT_SENT:
         yield Skipped(_NOT_SENT[kind])
         return
@@ -130,9 +143,9 @@ def _entries(kind: str, fields: Json, node: str) -> Iterator[Entry]:
     content = chat.content_of(fields["content"])
     yield from content.skipped()
     calls = chat.objects_in(fields.get("tool_calls") or extra.get("tool_calls"))
-    if calls and chat.TOOL_CALLS not in content.left_out:
-        yield Skipped(chat.TOOL_CALLS, len(calls))
     if content.text:
         yield Message(sender=sender, body=content.text)
-    elif not calls and not content.left_out:
+    elif not calls and not content.has_other_parts:
         yield Skipped("messages with no content")
+    yield from (asked(sender, call) for call in calls or content.calls)
+    yield from map(answered, content.results)

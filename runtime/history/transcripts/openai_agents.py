@@ -11,10 +11,12 @@ from callboard.models.usage import remainder
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of, objects_in
 from .chat_items import has_items, items_of
+from .chat_tools import answered, asked
 from .entries import Entry, Inferred, Member, Message, Skipped, Spent, unreadable_counts
 from .input_file import InputFile
 
 _UNNAMED = "assistant"
+_FAILURE = "An error occurred while "  # what the model is told, unless the tool has its own text
 
 
 def sniff(file: InputFile) -> bool:
@@ -69,12 +71,14 @@ class _Speakers:
             if name_in(target, "assistant") and (call_id in self._handoffs or len(target) == 1):
                 self._agent = name_in(target, "assistant")
                 yield Member(name=self._agent)
-            yield Skipped(chat.TOOL_RESULTS)
-        elif name_in(item, "name").startswith("transfer_to_"):
-            self._handoffs.add(call_id)
-            yield Skipped("handoff calls")
+            is_failure = isinstance(output, str) and output.startswith(_FAILURE)
+            yield answered(item, failed=is_failure or None)
+        elif kind == "reasoning":
+            yield Skipped(chat.THOUGHTS)
         else:
-            yield Skipped(chat.THOUGHTS if kind == "reasoning" else chat.TOOL_CALLS)
+            if name_in(item, "name").startswith("transfer_to_"):
+                self._handoffs.add(call_id)
+            yield asked(agent or self._agent or _UNNAMED, item)
 
     def _message(self, item: Json, role: str, agent: str) -> Iterator[Entry]:
         if role != "assistant":

@@ -1,16 +1,33 @@
-"""OpenTelemetry traces. A trace has no messages, so each model call's output is one."""
+"""OpenTelemetry traces. A trace has no messages, so its prompt and each call's output are one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from attrs import define, evolve
 
+from callboard.actors.tool_call import ToolCall
+
 from . import otel_attributes as attributes
+from . import otel_contents as contents
 from .chat_fields import name_in
-from .entries import Entry, Inferred, Message, Skipped, Spent, unreadable_counts
+from .entries import (
+    Conversation,
+    Entry,
+    Inferred,
+    Member,
+    Message,
+    Skipped,
+    Spent,
+    ToolUsed,
+    by_time,
+    unreadable_counts,
+)
 from .input_file import InputFile
 from .otel_spans import Span, spans_in
+from .program_files import USER
+from .totals import uncounted
 
+_NO_PROMPT = "(its prompt is not recorded)"
 _UNNAMED = "agent"
 
 
@@ -25,6 +42,9 @@ class _Node:
     fallback_name: str
     call: Spent | None
     output: str
+    prompt: str  # of a model call, or else the input of an agent or a chain
+    tools: list[ToolCall]  # a tool's own call, or those that a model call asked for
+    model: str
     response_id: str
     start: float | None
     end: float | None
@@ -42,41 +62,92 @@ def sniff_console(file: InputFile) -> bool:
 
 
 def read(file: InputFile) -> Iterator[Entry]:
+    return read_together([file])
+
+
+def read_together(files: Sequence[InputFile]) -> Iterator[Entry]:
+    """One trace may be spread over the files of several services."""
     nodes = {}
-    for _, value in file.objects():
-        for span in spans_in(value):
-            nodes[span.trace, span.id] = _node(span)
-            yield from unreadable_counts(attributes.counts_of(span))
+    for file in files:
+        # A copy for each, so that a large folder's documents are not all kept.
+        for _, value in (file if len(files) == 1 else file.sibling(file.path)).objects():
+            for span in spans_in(value):
+                nodes[span.trace, span.id] = _node(span)
+                yield from unreadable_counts(attributes.counts_of(span))
     ordered = _parents_first(nodes)
     _mark_repeats(ordered)
-    calls = sorted(filter(_is_call, ordered), key=lambda node: node.end or node.start or 0.0)
+    calls = list(_without_twins(sorted(filter(_is_call, ordered), key=_end_of)))
     if not calls:
-        raise file.error(
+        raise files[0].error(
             f"none of its {len(nodes)} spans is a model call. Record the trace with an "
             "instrumentation that writes gen_ai or OpenInference attributes."
         )
-    calls = list(_without_twins(calls))
+    tools = list(filter(_is_tool, ordered))
+    traces: dict[str, list[_Node]] = {}
+    for node in sorted([*calls, *tools], key=_end_of):
+        traces.setdefault(node.parent_key[0], []).append(node)
     spellings: dict[str, str] = {}
-    for node in calls:
-        if not node.agent:
+    yield from by_time(_trace(id, steps, spellings) for id, steps in traces.items())
+    repeats = sum(node.call is not None for node in ordered) - sum(bool(n.call) for n in calls)
+    counts = {
+        "spans that repeat other spans' tokens": repeats,
+        "spans that are no model call": len(nodes) - len(calls) - len(tools) - repeats,
+    }
+    yield from (Skipped(what, count) for what, count in counts.items() if count > 0)
+
+
+def _trace(id: str, steps: list[_Node], spellings: dict[str, str]) -> Iterator[Entry]:
+    """`steps` are its model calls and tool calls, in order."""
+
+    def spelled(name: str) -> str:
+        return spellings.setdefault(re.sub(r"[\s_-]", "", name).lower(), name)
+
+    calls = [node for node in steps if _is_call(node)]
+    if not calls:
+        yield Skipped("traces with no model call")
+        return
+    prompt = _prompt_before(calls)
+    data = None if prompt else {"trace": id}
+    at = min((node.start for node in steps if node.start), default=None)
+    yield Conversation(f"trace {id}")
+    yield Member(name=USER, is_model=False)
+    yield Message(sender=USER, body=prompt or _NO_PROMPT, data=data, at=at)
+    speaker = spelled(calls[0].agent or calls[0].fallback_name or _UNNAMED)
+    has_tool_spans = len(calls) < len(steps)
+    for node in steps:
+        is_call = _is_call(node)
+        if is_call and not node.agent:
             yield Inferred(
                 "the speaker of calls outside any agent's span, from the node or service"
             )
-        name = node.agent or node.fallback_name or _UNNAMED
-        yield from _entries(node, spellings.setdefault(re.sub(r"[\s_-]", "", name).lower(), name))
-    repeats = sum(node.call is not None for node in ordered) - sum(bool(n.call) for n in calls)
-    others = len(nodes) - len(calls) - repeats
-    counts = {
-        "spans that repeat other spans' tokens": repeats,
-        "spans that are no model call": others,
-    }
-    yield from (Skipped(what, count) for what, count in counts.items() if count)
+        if is_call or node.agent:
+            speaker = spelled(node.agent or node.fallback_name or _UNNAMED)
+        if is_call:
+            yield from _entries(node, speaker)
+        if node.kind == "tool" or not has_tool_spans:
+            yield from (ToolUsed(speaker=speaker, tool=tool, at=node.end) for tool in node.tools)
+
+
+def _prompt_before(calls: list[_Node]) -> str:
+    """What the outermost span was given, since a model's own input may be a filled template."""
+    node = min(calls, key=lambda node: (node.kind == "embedding", node.start or 0.0))
+    prompt = node.prompt
+    while node.parent is not None:
+        node = node.parent
+        prompt = node.prompt or prompt
+    return prompt
+
+
+def _end_of(node: _Node) -> float:
+    return node.end or node.start or 0.0
 
 
 def _node(span: Span) -> _Node:
     kind, call = attributes.kind_of(span), attributes.call_of(span)
     may_speak = call is not None or kind == "model"
     service = "" if span.service.startswith("unknown_service") else span.service
+    tools = contents.tools_asked_in(span) if may_speak else []
+    prompt = contents.prompt_of(span) if may_speak else contents.input_of(span)
     return _Node(
         id=span.id,
         parent_key=(span.trace, span.parent),
@@ -85,6 +156,9 @@ def _node(span: Span) -> _Node:
         fallback_name=attributes.node_of(span) or service if may_speak else "",
         call=call,
         output=attributes.output_of(span) if may_speak else "",
+        prompt="" if kind == "tool" else prompt,
+        tools=[contents.tool_of(span)] if kind == "tool" else tools,
+        model=attributes.model_of(span),
         response_id=name_in(span.attributes, "gen_ai.response.id"),
         start=span.start,
         end=span.end,
@@ -114,6 +188,8 @@ def _inherit(child: _Node, parent: _Node) -> None:
     child.parent = parent
     child.agent = child.agent or parent.agent
     child.in_call = parent.in_call or parent.call is not None
+    if child.kind == "tool" and parent.kind == "model" and child.start and parent.end:
+        parent.end = min(parent.end, child.start)  # Google's ADK runs a tool within the call's span
     inner, outer = child.call, parent.call
     if inner and outer and _sides(inner) == _sides(outer):
         child.output = child.output or parent.output
@@ -149,6 +225,14 @@ def _is_call(node: _Node) -> bool:
     return not node.repeats_inner and (node.call is not None or is_uncounted)
 
 
+def _is_tool(node: _Node) -> bool:
+    """Two instrumentations may record one call of a tool, one within the other."""
+    if node.kind != "tool" or _is_call(node):
+        return False
+    outer = node.parent
+    return not (outer and outer.kind == "tool" and outer.tools[0].name == node.tools[0].name)
+
+
 def _without_twins(calls: list[_Node]) -> Iterator[_Node]:
     """Two instrumentations may record one call side by side, with the same response id."""
     ends: dict[tuple[str, str], float] = {}
@@ -163,9 +247,9 @@ def _without_twins(calls: list[_Node]) -> Iterator[_Node]:
 
 def _entries(node: _Node, speaker: str) -> Iterator[Entry]:
     if node.call:
-        yield evolve(node.call, speaker=speaker)
+        yield evolve(node.call, speaker=speaker, at=node.end or node.start)
     else:
-        yield Skipped("token counts that a model call's span lacks")
+        yield uncounted(speaker, node.model, node.end or node.start)
     if node.kind == "embedding":
         yield Skipped("embeddings, whose tokens are counted")
         return

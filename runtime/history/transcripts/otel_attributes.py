@@ -82,11 +82,15 @@ def call_of(span: Span) -> Spent | None:
     call = read_usage(
         usage,
         provider=name_in(fields, *_PROVIDER_KEYS).lower() or None,
-        model=name_in(fields, *_MODEL_KEYS) or None,
+        model=model_of(span) or None,
         tier=name_in(fields, *_TIER_KEYS) or None,
     )
     at = span.end or span.start
     return Spent(speaker="", call=call, cost=_cost(fields), at=at) if call.tokens else None
+
+
+def model_of(span: Span) -> str:
+    return name_in(span.attributes, *_MODEL_KEYS)
 
 
 def counts_of(span: Span) -> Json:

@@ -30,6 +30,7 @@ class Span:
     end: float | None
     attributes: Json
     events: list[tuple[str, Json]]
+    error: str | None  # its status message, if it failed
 
 
 def spans_in(value: Json, service: str = "", processes: Json | None = None) -> Iterator[Span]:
@@ -58,6 +59,7 @@ def _span(value: Json, ids: Json, service: str) -> Span:
     if end is None and count_of(start):
         end = count_of(start) + count_of(value.get("duration"))
     events = [(each, _attributes(each)) for each in objects_in(first_of(value, "events", "logs"))]
+    attributes = _attributes(value)
     return Span(
         trace=name_in(ids, *_TRACE_ID_KEYS),
         id=name_in(ids, *_SPAN_ID_KEYS),
@@ -66,9 +68,19 @@ def _span(value: Json, ids: Json, service: str) -> Span:
         service=service,
         start=_seconds(start),
         end=_seconds(end),
-        attributes=_attributes(value),
+        attributes=attributes,
+        error=_error(value, attributes),
         events=[(name_in(each, "name") or name_in(its, "event"), its) for each, its in events],
     )
+
+
+def _error(value: Json, attributes: Json) -> str | None:
+    status = object_of(value.get("status")) or value
+    code = name_in(status, "code", "status_code") or name_in(attributes, "otel.status_code")
+    if code == "2" or "ERROR" in code.upper() or attributes.get("error") in (True, "true"):
+        text = name_in(status, "message", "description", "status_message")
+        return text or name_in(attributes, "otel.status_description")
+    return name_in(attributes, "error.type") or None
 
 
 def _seconds(value: object) -> float | None:

@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -13,6 +14,7 @@ from callboard.models.program_files import Fields
 
 from .entries import Entry
 from .input_file import InputFile
+from .quick_lines import first_object
 
 USER = "user"
 
@@ -37,18 +39,20 @@ def lines_with(
 
 def first_line(file: InputFile) -> Fields:
     """It has no fields if the file cannot be read, since the file may be none of our business."""
+    if line := first_object(file):
+        return Fields(line)
     try:
         return next(lines_with(file, re.compile(""), quiet=True), Fields(None))
     except LogError:
         return Fields(None)
 
 
-def text_of(content: Fields) -> str:
+def text_of(content: Any) -> str:
     """Content is text, or a list of blocks of which some have text."""
-    if isinstance(content.value, str):
-        return content.value
-    blocks = (block for block in content.parts() if block.get("type") != "tool_result")
-    return "\n".join(filter(None, (block.text("text") for block in blocks)))
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    blocks = (b for b in content if isinstance(b, dict) and b.get("type") != "tool_result")
+    return "\n".join(text for b in blocks if isinstance(text := b.get("text"), str) and text)
 
 
 def digest(*parts: object) -> bytes:
@@ -81,5 +85,10 @@ def merged(streams: Iterable[tuple[float, Iterator[Entry]]]) -> Iterator[Entry]:
         at, index, entry, stream = heapq.heappop(heap)
         if entry is not None:
             yield entry
-        if (entry := next(stream, None)) is not None:
-            heapq.heappush(heap, (max(at, getattr(entry, "at", None) or 0), index, entry, stream))
+        rival = heap[0][:2] if heap else (math.inf, 0)
+        for entry in stream:
+            at = max(at, getattr(entry, "at", None) or 0)
+            if (at, index) > rival:
+                heapq.heappush(heap, (at, index, entry, stream))
+                break
+            yield entry

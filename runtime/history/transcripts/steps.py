@@ -24,6 +24,7 @@ class Mail:
     thread: int  # the `n` of its thread's first send
     group: str | None
     place: int  # how many sends came before it
+    sender: str
 
 
 @define
@@ -68,6 +69,7 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
     at = survey.first_at or 0.0
     people, next_speakers = people_of(survey), iter(survey.next_speakers)
     latest: dict[str, Mail] = {}  # by recipient
+    conversations = {0: latest}
     # By a message's index: the copy that each recipient got, and under "" the one for anyone else.
     copies: dict[int, dict[str, Mail]] = {}
     charges: list[ChargeStep] = []  # in the plain form, held back for their line's `reply_to`
@@ -77,13 +79,16 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
         return mail if mail and place - mail.place < survey.remember else None
 
     for row in survey.rows:
+        if type(row[1]) is int:
+            latest = conversations.setdefault(row[1], {})
+            continue
         if row[0] is not None:
             at = row[0] if row[0] > at else at
         elif survey.first_at is None:
             at = index * UNTIMED_GAP
         if row[1] is None:
             n += 1
-            yield NoteStep(n, at, *row[2:], prompt_of(row[2]))
+            yield NoteStep(n, at, row[2], row[3], row[4], prompt_of(row[2]))
             continue
         if isinstance(row[1], str):
             n += 1
@@ -103,6 +108,8 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
             is_reply = cause is not None
         elif not survey.is_plain:
             cause = prompt_of(sender)
+            if cause and sender in people and addressing[1] and cause.sender not in addressing[1]:
+                cause = None  # a person may have several sessions open
         while charges:
             charge = charges.pop()
             charge.cause = cause or charge.cause
@@ -111,7 +118,7 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
         sends, got = [], {}
         for route in team.routes[addressing]:
             n += 1
-            mail = Mail(n, thread or n, route.to[1:] if route.to[0] == "#" else None, place)
+            mail = Mail(n, thread or n, route.to[1:] if route.to[0] == "#" else None, place, sender)
             woken = route.woken
             if not addressing[1]:
                 speaker = next(next_speakers)
@@ -132,5 +139,5 @@ def steps_of(survey: Survey, team: Team) -> Iterator[Step]:
 
 def people_of(survey: Survey) -> set[str]:
     """Of those who are no model, the user and whoever spoke first. The rest run code."""
-    first = next((sender for sender, _ in survey.addressings), "")
+    first = next((sender for sender, *_ in survey.addressings), "")
     return survey.not_models & {first, *_PEOPLE}

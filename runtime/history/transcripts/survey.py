@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from importlib.util import find_spec
-from typing import IO, Any
+from typing import Any
 
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from callboard.actors.config import Limits, Price
 from callboard.actors.errors import BadArgument
@@ -18,30 +18,52 @@ from callboard.core.base import validation
 from callboard.core.base.times import shown
 
 from .aliases import AliasMap
-from .entries import Entry, Member, Message, Remark, Skipped, Spent, ToolUsed
+from .entries import (
+    Conversation,
+    Entry,
+    Inferred,
+    Member,
+    Message,
+    Remark,
+    Skipped,
+    Spent,
+    ToolUsed,
+)
 from .input_file import InputFile
 from .spool import Spool
 
 NO_REPLY = -1
 _MOST_SKEW = 60.0  # between the clocks of a transcript's writers
 
-Addressing = tuple[str, tuple[str, ...]]  # a sender, and the addresses that it wrote to
+# A sender, the addresses that it wrote to, and if there are none, its conversation's number.
+Addressing = tuple[str, tuple[str, ...], int]
 # These are plain tuples because there may be millions, and each goes through the spool.
 # A message: its time, addressing, body, data, and the index of the message that it replies to.
 # A model call: its time, speaker, call, cost, and whether it has no price.
 # A remark: its time, None, speaker, kind, and its text or its tool call.
-Row = tuple[float | None, Any, Any, Any, Any]
+# A change of conversation: None, and its number.
+Row = tuple[Any, ...]
+_TOOL_BYTES = 1000
+
+
+@define
+class Talk:
+    """One conversation."""
+
+    number: int
+    speakers: set[str] = Factory(set)
+    # Who sent the message whose next speaker is not known, and its place in `next_speakers`.
+    waiting: tuple[str, int] | None = None
+    addressings: dict[tuple[str, tuple[str, ...]], Addressing] = Factory(dict)  # as written
 
 
 class Survey:
     """With `is_plain`, what is doubtful is an error: that form is written for callboard."""
 
-    def __init__(
-        self, file: InputFile, scratch: IO[bytes], prices: Mapping[str, Price], *, is_plain: bool
-    ) -> None:
+    def __init__(self, file: InputFile, prices: Mapping[str, Price], *, is_plain: bool) -> None:
         self._prices = prices
         self.file, self.is_plain = file, is_plain
-        self.rows = Spool[Row](scratch)
+        self.rows = Spool[Row](file.scratch)
         self.aliases = AliasMap(() if is_plain else (CALLBOARD, OPERATOR))
         self.addressings: Counter[Addressing] = Counter()
         self.first_lines: dict[Addressing, int | None] = {}
@@ -59,45 +81,49 @@ class Survey:
         self._places = array("q")  # for each message, how many sends came before its thread's last
         self._sends = 0
         self._latest: float | None = None
-        self._waiting: str | None = None  # who sent the message whose next speaker is not known
-        self._addressings: dict[Addressing, Addressing] = {}  # by the names as written
+        self.talks = {"": Talk(0)}  # by name
+        self.counted: set[str] = set()  # the speakers that have tokens
+        self.has_cost = False
+        self._talk = self.talks[""]
 
     def read(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if isinstance(entry, Message):
+            if isinstance(entry, Spent):
+                self._call(entry)
+            elif isinstance(entry, Message):
                 try:
                     self._message(entry)
                 except BadArgument as error:
                     raise self.file.error(error, entry.line) from None
-            elif isinstance(entry, Spent):
-                self._call(entry)
-            elif isinstance(entry, Remark):
-                self._remark(entry)
             elif isinstance(entry, ToolUsed):
-                self.remarks += 1
-                self.rows.add(
-                    (entry.at, None, self._speaker(entry.speaker), "tool", entry.tool), 500
-                )
+                self._note(entry.at, entry.speaker, "tool", entry.tool, _TOOL_BYTES)
+            elif isinstance(entry, Remark):
+                self._note(entry.at, entry.speaker, entry.kind, _whole(entry.text), len(entry.text))
             elif isinstance(entry, Member):
                 alias = self._speaker(entry.name)
                 if not entry.is_model:
                     self.not_models.add(alias)
             elif isinstance(entry, Skipped):
                 self.skipped[entry.what] += entry.count
-            else:
+            elif isinstance(entry, Conversation):
+                self._talk = self.talks.setdefault(entry.name, Talk(len(self.talks)))
+                self.rows.add((None, self._talk.number))
+            elif isinstance(entry, Inferred):
                 self.inferred[entry.what] = None
         self._indexes.clear()
 
     def _speaker(self, name: str) -> str:
-        return self.aliases[name.lstrip("# ") or "unnamed"]
+        self._talk.speakers.add(alias := self.aliases[name.lstrip("# ") or "unnamed"])
+        return alias
 
     def _message(self, message: Message) -> None:
-        addressing = self._addressings.get((message.sender, message.to)) or self._address(message)
-        sender, to = addressing
+        talk = self._talk
+        addressing = talk.addressings.get((message.sender, message.to)) or self._address(message)
+        sender, to, _ = addressing
         self.addressings[addressing] += 1
-        if self._waiting:
+        if talk.waiting:
             self._note_speaker(sender)
-        self._waiting = None if to else sender
+        talk.waiting = None if to else (sender, len(self.next_speakers))
         if not to:
             self.next_speakers.append(None)
         self._note_time(message)
@@ -117,13 +143,17 @@ class Survey:
             raise BadArgument(f"the name {CALLBOARD!r} is reserved: rename it")
         if len(to) > 1 or not self.is_plain:
             to = tuple(address for address in to if address != sender)
-        self._addressings[message.sender, message.to] = addressing = sender, to
+        talk = self._talk
+        talk.speakers.update(to)
+        addressing = sender, to, 0 if to else talk.number
+        talk.addressings[message.sender, message.to] = addressing
         self.first_lines.setdefault(addressing, message.line)
         return addressing
 
     def _note_speaker(self, alias: str) -> None:
-        if self._waiting and alias != self._waiting:
-            self.next_speakers[-1], self._waiting = alias, None
+        talk = self._talk
+        if talk.waiting and alias != talk.waiting[0]:
+            self.next_speakers[talk.waiting[1]], talk.waiting = alias, None
 
     def _note_time(self, message: Message) -> None:
         at, latest = message.at, self._latest
@@ -179,19 +209,19 @@ class Survey:
         self.last_reply.append(NO_REPLY)
         return answered
 
-    def _remark(self, remark: Remark) -> None:
+    def _note(self, at: float | None, speaker: str, kind: str, said: object, size: int) -> None:
         if self.first_at is None:
-            self.first_at = remark.at
+            self.first_at = at
         self.remarks += 1
-        text = _whole(remark.text)
-        self.rows.add(
-            (remark.at, None, self._speaker(remark.speaker), remark.kind, text), len(text)
-        )
+        self.rows.add((at, None, self._speaker(speaker), kind, said), size)
 
     def _call(self, spent: Spent) -> None:
-        speaker, call = self._speaker(spent.speaker), spent.call
-        self._note_speaker(speaker)
-        if not (call.tokens or spent.cost):
+        speaker, call, cost = self._speaker(spent.speaker), spent.call, spent.cost
+        if self._talk.waiting:
+            self._note_speaker(speaker)
+        if tokens := call.tokens:
+            self.counted.add(speaker)
+        elif not (cost or call.uncounted):
             return
         if self.first_at is None:
             self.first_at = spent.at
@@ -199,13 +229,13 @@ class Survey:
         if not f"{call.provider}{call.model}{call.tier}".isascii():
             names = (name and _whole(name) for name in (call.provider, call.model, call.tier))
             call = evolve(call, provider=next(names), model=next(names), tier=next(names))
-        cost = spent.cost
-        if self._cost_of and (cost is None or self._prices):
+        if tokens and self._cost_of and (cost is None or self._prices):
             cost = self._cost_of(call, self._prices, speaker, cost)
         if cost is None:
             self.unpriced[self._why_unpriced(call)] += 1
-        elif cost != spent.cost:
-            self.priced += 1
+        else:
+            self.has_cost = True
+            self.priced += cost != spent.cost
         self.rows.add((spent.at, speaker, call, cost or 0.0, cost is None))
 
     @cached_property
@@ -217,6 +247,8 @@ class Survey:
         return cost_of
 
     def _why_unpriced(self, call: ModelCall) -> str:
+        if not call.tokens:
+            return "tokens are not recorded"
         if call.model is None:
             return "no model is named"
         if call.unsplit == call.tokens:
@@ -228,4 +260,4 @@ class Survey:
 
 def _whole(text: str) -> str:
     """Programs that cut text short leave half of a surrogate pair."""
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()

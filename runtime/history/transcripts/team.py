@@ -1,5 +1,6 @@
 """A transcript's groups and their members, and so whom each message reached."""
 
+from itertools import count
 from typing import NamedTuple
 
 from callboard.actors.config import Config
@@ -34,9 +35,26 @@ class Team:
             wanted.append(self.name)
         self.inferred = [name for name in dict.fromkeys(wanted) if name not in self.groups]
         self.groups |= dict.fromkeys(self.inferred, self.speakers)
+        self._teams = {} if self.name in config.groups else self._split()
         if survey.is_plain:
             self._check_names()
         self.routes = {each: self._routes(each) for each in survey.addressings}
+
+    def _split(self) -> dict[int, str]:
+        """By conversation, a group of just its speakers. Those with the same speakers share one."""
+        wanted = {number for _, to, number in self._survey.addressings if not to}
+        places = {alias: place for place, alias in enumerate(self.speakers)}
+        free = (name for n in count(2) if (name := f"{self.name}-{n}") not in self.groups)
+        names: dict[tuple[str, ...], str] = {}
+        teams = {}
+        for talk in self._survey.talks.values():
+            if talk.number in wanted:
+                members = tuple(sorted(places.keys() & talk.speakers, key=places.__getitem__))
+                if members not in names:
+                    names[members] = next(free) if names else self.name
+                    self.groups[names[members]] = members
+                teams[talk.number] = names[members]
+        return teams
 
     def sessions(self) -> dict[str, tuple[str, ...]]:
         """Every alias that must join, with its groups. A member may never have sent anything."""
@@ -53,9 +71,10 @@ class Team:
         Many systems spell a broadcast out. A list of just the other members of a group is one
         send to that group, so that another topology has something to change.
         """
-        sender, to = addressing
+        sender, to, conversation = addressing
         if not to:
-            to = (f"#{self.name}" if self._others(self.name, sender) else OPERATOR,)
+            team = self._teams.get(conversation, self.name)
+            to = (f"#{team}" if self._others(team, sender) else OPERATOR,)
         elif len(to) > 1:
             whole = (name for name in self.groups if set(to) == set(self._others(name, sender)))
             to = next(((f"#{name}",) for name in whole), to)
@@ -84,9 +103,9 @@ class Team:
 
     def _check_names(self) -> None:
         first_lines = self._survey.first_lines
-        senders = {sender for sender, _ in first_lines}
+        senders = {sender for sender, *_ in first_lines}
         members = set[str]().union(*self._listed.values())
-        for (sender, to), line in first_lines.items():
+        for (sender, to, _), line in first_lines.items():
             for alias in (sender, *to):
                 is_silent = alias not in senders
                 if alias in members:

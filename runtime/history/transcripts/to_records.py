@@ -7,11 +7,13 @@ So the records are ones that the real actors decided, and they replay exactly. T
   is no whole group is several sends.
 - For each model call, one `Charge`, before the message that it wrote.
 - For each remark and each tool call, one `Note`.
+- At the end, a `Close` for each speaker, since nobody in a transcript is still there.
 
 Recipients. A message that names nobody goes to #team, whose members are all the speakers unless
-the config lists them. `Send.wakes` has just the next speaker, and the rest get the message as
-context, which costs no turn. Mail to a person or a code runner (`History.not_models`) wakes nobody
-either. A speaker who is alone sends to the operator.
+the config lists them. A conversation with other speakers has a group of its own, such as #team-2.
+`Send.wakes` has just the next speaker, and the rest get the message as context, which costs no
+turn. Mail to a person or a code runner (`History.not_models`) wakes nobody either.
+A speaker who is alone sends to the operator.
 
 Causes. A stated `reply_to` is a cause with `is_reply`. Any other send, and every charge, has as
 its cause the latest mail that its speaker got. A person's message has that cause too, but starts
@@ -19,7 +21,7 @@ a new thread. In the plain form a send has only the cause that its line states.
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 
 import attrs
 
@@ -28,15 +30,15 @@ from callboard.actors.board import Board, Record
 from callboard.actors.config import Config, Group, Limits
 from callboard.actors.errors import LogError
 from callboard.actors.events import Acked
-from callboard.actors.messages import CALLBOARD
+from callboard.actors.messages import CALLBOARD, OPERATOR
 from callboard.actors.names import listed
 from callboard.actors.revisions import LATEST
-from callboard.actors.usage import UsageTable
+from callboard.actors.usage import UsageRow, UsageTable
 
 from ..describe import counted
-from ..source import History
+from ..source import NOT_RECORDED, History, day_of
 from .steps import UNTIMED_GAP as UNTIMED_GAP
-from .steps import ChargeStep, Mail, NoteStep, SendStep, people_of, steps_of
+from .steps import ChargeStep, Mail, NoteStep, SendStep, Step, people_of, steps_of
 from .survey import Survey
 from .tally import tally
 from .team import Team
@@ -51,10 +53,14 @@ class TranscriptHistory(History):
             raise LogError(f"{self.path} has no messages")
         self._survey = survey
         self._team = team = Team(survey, config)
-        self.total = 1 + len(team.sessions()) + survey.calls + survey.remarks
+        self.total = 1 + 2 * len(team.sessions()) + survey.calls + survey.remarks
         for addressing, count in survey.addressings.items():
             self.total += count * sum(1 + len(r.recipients) for r in team.routes[addressing])
         self.has_times = survey.first_at is not None
+        self.has_tokens = bool(survey.counted)
+        self.has_cost = self.has_tokens or survey.has_cost
+        senders = {sender for sender, *_ in survey.addressings}
+        self.without_tokens = frozenset(senders - survey.counted - survey.not_models - {OPERATOR})
         self.shares_times = survey.shares_times
         self.notes = tuple(_notes_of(survey, team))
         self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
@@ -68,6 +74,11 @@ class TranscriptHistory(History):
 
     def quick_usage(self, since: float, until: float, *, threads: bool) -> UsageTable:
         return tally(steps_of(self._survey, self._team), since, until, threads=threads)
+
+    def quick_days(self, since: float, until: float) -> dict[str, UsageRow]:
+        days = groupby(steps_of(self._survey, self._team), key=lambda step: day_of(_time_of(step)))
+        totals = ((day, tally(steps, since, until, threads=False).total) for day, steps in days)
+        return {day: total for day, total in totals if total != UsageRow()}
 
     def _records(self) -> Iterator[Record]:
         board = Board()
@@ -89,6 +100,7 @@ class TranscriptHistory(History):
         for alias, groups in self._team.sessions().items():
             yield cmd.Join(alias, title=self.names.get(alias), groups=groups), at
         for step in steps_of(self._survey, self._team):
+            at = _time_of(step)
             if isinstance(step, ChargeStep):
                 yield _charge(step), step.at
                 continue
@@ -100,6 +112,8 @@ class TranscriptHistory(History):
             for send in step:
                 for alias in send.route.recipients:
                     yield cmd.Ack(alias, (f"m{send.mail.n}",)), send.at
+        for alias in self._team.sessions():
+            yield cmd.Close(alias), at
 
     def _config(self) -> Config:
         lifted = dict.fromkeys(attrs.fields_dict(Limits))
@@ -107,6 +121,10 @@ class TranscriptHistory(History):
             limits=Limits(**lifted | {"remember": self._survey.remember}),
             groups={name: Group(members=members) for name, members in self._team.groups.items()},
         )
+
+
+def _time_of(step: Step) -> float:
+    return step[0].at if isinstance(step, list) else step.at
 
 
 def _id(mail: Mail | None) -> str | None:
@@ -143,7 +161,9 @@ def _notes_of(survey: Survey, team: Team) -> Iterator[str]:
     """What was inferred or skipped, as sentences."""
     if inferred := list(_inferred(survey, team)):
         yield f"Inferred: {'; '.join(inferred)}."
-    if survey.unpriced:
+    if not survey.counted:
+        yield f"Its tokens are {NOT_RECORDED}."
+    elif survey.unpriced:
         reasons = listed(f"{why} ({count:,})" for why, count in survey.unpriced.most_common())
         calls = counted(survey.unpriced.total(), "model call")
         yield f"The cost leaves out {calls}: {reasons}."

@@ -73,7 +73,7 @@ def test_an_array_reads_as_its_lines_do(file, indent, encoding):
         ({"tokens": 12, "usage": {"prompt_tokens": 10, "completion_tokens": 2}}, 12, 0),
         ({"usage": {"input_tokens": 1, "cache_read_input_tokens": 9, "output_tokens": 2}}, 12, 0),
         ({"usage": {"inputTokens": 10, "outputTokens": 2, "totalTokens": 12}}, 12, 0),
-        ({"cost": 2}, 0, 2),
+        ({"cost": 2}, None, 2),
         ({"usage": {"input_tokens": 900}, "model": "gpt-4o", "cost": 0}, 900, 0),
     ],
 )

@@ -11,7 +11,7 @@ from callboard.cli import main
 from callboard.history.open import open_history
 from callboard.history.source import LogWarning
 from callboard.history.transcripts import FORMATS
-from callboard.history.transcripts.entries import Member, Message, Spent
+from callboard.history.transcripts.entries import Member, Message, Remark, Spent
 from callboard.history.transcripts.input_file import InputFile
 
 SAMPLES = Path(__file__).parent / "samples" / "chats"
@@ -33,11 +33,11 @@ EXPECTED = {
     "langgraph-values.jsonl": ("langchain", "human ai store", {"ai": 11, "store": 55}),
     "openai-agents-items.json": ("openai-agents", "user assistant store", {}),
     "openai-agents-state.json": ("openai-agents", "user desk store", {"desk": 11, "store": 55}),
-    "otel-collector.jsonl": ("otel", "desk store", {"desk": 11, "store": 22}),
-    "otel-console.json": ("otel-console", "desk store", {"desk": 11, "store": 22}),
-    "otel-langgraph.json": ("otel", "desk store store", {"desk": 11, "store": 55}),
-    "otel-openai-agents.json": ("otel", "desk store store", {"desk": 11, "store": 55}),
-    "otel-pydantic-ai.json": ("otel", "desk store desk", {"desk": 44, "store": 22}),
+    "otel-collector.jsonl": ("otel", "user desk store", {"desk": 11, "store": 22}),
+    "otel-console.json": ("otel-console", "user desk store", {"desk": 11, "store": 22}),
+    "otel-langgraph.json": ("otel", "user desk store store", {"desk": 11, "store": 55}),
+    "otel-openai-agents.json": ("otel", "user desk store store", {"desk": 11, "store": 55}),
+    "otel-pydantic-ai.json": ("otel", "user desk store desk", {"desk": 44, "store": 22}),
 }
 SAVINGS = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -139,7 +139,9 @@ def test_an_outside_sample_gives_its_totals_in_every_command(run, tmp_path, name
     given, output = expected["input_tokens"] or 0, expected["output_tokens"] or 0
     assert sum(call[1] for call in calls(path)) == given
     usage = json.loads(run("usage", path, "--json"))
-    assert (usage["sends"], usage["tokens"]) == (expected["messages"], given + output)
+    prompts = [1] * name.startswith("otel")  # the count is of a trace's model calls
+    counts, messages = sorted(counts + prompts), expected["messages"] + sum(prompts)
+    assert (usage["sends"], usage["tokens"]) == (messages, given + output or None)
     speakers = senders(run, path)
     if handoffs := expected.get("handoffs_to"):  # The count has every agent as `assistant`.
         assert [send[0] for send in sends(path)] == ["user", "assistant", *handoffs]
@@ -151,10 +153,9 @@ def test_an_outside_sample_gives_its_totals_in_every_command(run, tmp_path, name
     assert speakers[0] in (tmp_path / "report.html").read_text()
 
 
-def test_an_autogen_handoff_goes_to_its_target_and_events_are_noted():
+def test_an_autogen_handoff_goes_to_its_target():
     path = SAMPLES / "autogen-swarm-result.json"
     assert [each.to for each in entries(path, Message)] == [(), ("store",), ()]
-    assert "Skipped: tool calls (2), tool results (2)" in notes(path)
 
 
 def test_the_result_that_ends_an_autogen_stream_is_not_counted_again(save):
@@ -192,6 +193,9 @@ def test_a_magentic_role_gives_sender_and_recipient(save):
         ("WebSurfer", "Orchestrator", "Three."),
     ]
     assert "thoughts, which can be model calls (1)" in notes(path)
+    assert entries(path, Remark) == [
+        Remark(speaker="Orchestrator", kind="text", text="FINAL ANSWER: 3")
+    ]
 
 
 def test_silent_members_join_and_a_code_runner_is_no_model(save):
@@ -266,6 +270,7 @@ def test_tempo_and_a_dump_of_sdk_spans_read_as_their_sources_do(save):
     printed = (SAMPLES / "otel-console.json").read_text()
     spans = json.loads("[" + printed.replace("}\n{", "},{") + "]")
     assert sends(save({"spans": spans})) == [
+        ("user", "(its prompt is not recorded)"),
         ("desk", "The store knows."),
         ("store", "Three lamps."),
     ]

@@ -12,8 +12,11 @@ from model_api import Call, ModelApi, Say
 from real_agents import ClaudeCode, Codex
 from recordings import cli
 
-from callboard.actors.commands import Charge, Send
+from callboard.actors.commands import Charge, Note, Send
 from callboard.history.open import open_history
+from callboard.history.transcripts.claude_usage import usual_call
+from callboard.models.program_calls import claude_call
+from callboard.models.program_files import Fields
 
 SAMPLES = Path(__file__).with_name("program_samples")
 # What the scripted model served, less the team's two calls that Claude Code wrote nowhere.
@@ -27,13 +30,16 @@ class Imported:
             self.notes = " ".join(history.notes)
         self.calls = [each for each in commands if isinstance(each, Charge)]
         self.messages = [each for each in commands if isinstance(each, Send)]
+        self.remarks = [(n.kind, n.text) for n in commands if isinstance(n, Note) and not n.tool]
+        self.tools = [(n.alias, n.tool) for n in commands if isinstance(n, Note) and n.tool]
+        self.order = [type(each).__name__ for each in commands if isinstance(each, Charge | Note)]
         self.sends = [(m.alias, m.to, m.data["type"] if m.data else m.body) for m in self.messages]
         self.tokens = sum(call.tokens for call in self.calls)
 
 
 def write(path, *lines):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
     return path
 
 
@@ -303,9 +309,12 @@ def test_other_peoples_files_give_their_totals(tmp_path):
     assert names
     for name in names:
         usage, want = usage_after_every_command(Path(folder, name), tmp_path), expected[name]
-        assert usage["tokens"] == (want["input_tokens"] or 0) + (want["output_tokens"] or 0), name
+        tokens = (want["input_tokens"] or 0) + (want["output_tokens"] or 0)
+        assert usage["tokens"] == (tokens or None), name
         sends = {alias: row["sends"] for alias, row in usage["sessions"].items() if row["sends"]}
-        assert sends == want["per_speaker"], name
+        lines = cli("log", Path(folder, name), "--json").objects
+        local = Counter(line["alias"] for line in lines if line.get("activity") == "command")
+        assert Counter(sends) + local == want["per_speaker"], name
 
 
 def delegate_in_claude(request):
@@ -342,6 +351,8 @@ def test_a_real_run_imports_the_tokens_served(program, script, arguments, patter
     assert len({call.alias for call in found.calls}) == 2
     bodies = [message.body for message in found.messages]
     assert bodies == ["Begin.", "Count the files.", "Three files.", "All done."]
+    assert "Count the files." in found.tools[0][1].arguments.values()
+    assert found.tools[0][1].result_size
 
 
 @pytest.mark.parametrize("is_error", [False, True])
@@ -359,3 +370,160 @@ def test_a_call_that_only_its_parents_file_has_is_the_subagents(tmp_path, is_err
     found = Imported(path)
     assert [(c.alias, c.tokens) for c in found.calls] == [("assistant", 101), ("explore", 101)]
     assert "subagents' last model calls" in found.notes
+
+
+def result(id, text="", **more):
+    return [{"type": "tool_result", "tool_use_id": id, "content": text, **more}]
+
+
+def test_a_tool_call_follows_its_model_call_even_with_no_result(tmp_path):
+    lines = [
+        claude(1, "assistant", tool("t1", "Bash", command="pytest"), "a"),
+        claude(2, "assistant", tool("t2", "Read", path="a.py"), "a"),
+        claude(3, "user", result("t1", "Exit code 1", is_error=True)),
+        claude(4, "assistant", tool("t3", "Grep"), "b"),
+        claude(5, "user", result("t3", "half a pair \ud83d")),
+    ]
+    found = Imported(path := write(tmp_path / "s.jsonl", *lines, *lines))
+    assert found.order == ["Charge", "Note", "Note", "Charge", "Note"]
+    outcomes = [(each.name, each.failed) for _, each in found.tools]
+    assert outcomes == [("Bash", True), ("Read", None), ("Grep", False)]
+    line = 'assistant calls Bash {"command": "pytest"}: fails with "Exit code 1"'
+    assert line in cli("log", path).out
+
+
+def test_a_subagents_work_in_its_file_and_in_progress_lines_counts_once(tmp_path):
+    work = [
+        claude(2, "assistant", tool("t2", "Bash"), "two"),
+        claude(3, "user", result("t2", "ok")),
+    ]
+    echoes = [
+        claude(
+            2 + n, "progress", None, data={"agentId": "a1", "message": each}, parentToolUseID="t1"
+        )
+        for n, each in enumerate(work)
+    ]
+    task = claude(
+        1, "assistant", tool("t1", "Task", prompt="Count.", subagent_type="Explore"), "one"
+    )
+    path = write(tmp_path / "s.jsonl", task, *echoes, claude(5, "user", result("t1", "Two.")))
+    own = (*work, claude(4, "assistant", "Two.", "three"))
+    write(
+        tmp_path / "s/subagents/agent-a1.jsonl",
+        *(x | {"isSidechain": True, "agentId": "a1"} for x in own),
+    )
+    found = Imported(path)
+    assert [call.alias for call in found.calls] == ["assistant", "explore", "explore"]
+    assert [(alias, each.name) for alias, each in found.tools] == [
+        ("explore", "Bash"),
+        ("assistant", "Task"),
+    ]
+    assert found.sends == [("assistant", "explore", "Count."), ("explore", "assistant", "Two.")]
+
+
+def test_a_side_questions_copy_of_a_call_counts_once(tmp_path):
+    said = claude(1, "assistant", "Hi", "a", requestId="r1")
+    side = {"isSidechain": True, "agentId": "aside", "requestId": "r2"}
+    write(
+        tmp_path / "s/subagents/agent-aside.jsonl",
+        said | side | {"uuid": "copy"},
+        claude(3, "assistant", "Yes.", "b", **side),
+    )
+    found = Imported(write(tmp_path / "s.jsonl", said))
+    assert [(call.alias, call.tokens) for call in found.calls] == [
+        ("assistant", 101),
+        ("subagent", 101),
+    ]
+    assert [body for *_, body in found.sends] == ["Hi", "Yes."]
+
+
+def test_a_slash_command_is_a_send_only_if_it_called_a_model(tmp_path):
+    lines = [
+        claude(1, "user", "<command-name>/model</command-name><command-args>opus</command-args>"),
+        claude(2, "user", "<local-command-stdout>Set.</local-command-stdout>"),
+        claude(3, "user", "<command-name>/review</command-name>"),
+        claude(4, "user", "Review the change.", isMeta=True),
+        claude(5, "assistant", "Fine.", "a"),
+    ]
+    found = Imported(write(tmp_path / "s.jsonl", *lines))
+    assert found.remarks == [("command", "/model opus"), ("command", "Set.")]
+    assert found.sends == [("user", "assistant", "/review"), ("assistant", "user", "Fine.")]
+
+
+def test_sessions_at_one_time_keep_their_own_names_and_threads(tmp_path):
+    for start, id in enumerate(("ann", "bob")):
+        lines = claude(start, "user", "Go."), claude(start + 5, "assistant", "Done.", id, start + 1)
+        write(tmp_path / f"{id}.jsonl", *(line | {"sessionId": id} for line in lines))
+    calls = Imported(tmp_path).calls
+    assert [call.alias for call in calls] == ["assistant-ann", "assistant-bob"]
+    threads = cli("usage", tmp_path, "--by", "thread", "--json").json["threads"]
+    assert [(row["tokens"], row["sends"]) for row in threads.values()] == [(102, 2), (101, 2)]
+
+
+@pytest.mark.parametrize("sample", SERVED)
+def test_usage_is_the_same_whether_or_not_tools_results_are_read(sample):
+    def totals(by):
+        usage = cli("usage", SAMPLES / sample, "--by", by, "--json").json
+        return [usage[key] for key in ("tokens", "cost", "sends", "turns", "bytes", "notes")]
+
+    assert totals("session") == totals("tool") == totals("day")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"cache_creation": {"ephemeral_5m_input_tokens": 10, "ephemeral_1h_input_tokens": 20}},
+        {"cache_creation": {"ephemeral_1h_input_tokens": 99}},
+        {"server_tool_use": {"web_search_requests": 0}, "inference_geo": "", "iterations": []},
+        {"server_tool_use": {"web_search_requests": 2}},
+        {"speed": "fast", "service_tier": "standard"},
+        {"service_tier": "priority", "input_tokens": 9000},
+        {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 0},
+        {"output_tokens": -1},
+        {"output_tokens": 2.0},
+    ],
+)
+def test_the_quick_reading_of_a_usage_is_the_full_one(more):
+    usage = {"input_tokens": 3, "output_tokens": 5, "cache_read_input_tokens": 700}
+    response = {"model": "m", "usage": usage | {"cache_creation_input_tokens": 30} | more}
+    assert usual_call(response) in (claude_call(Fields(response)), *[None] * bool(more))
+
+
+@pytest.mark.parametrize("tokens_first", [True, False])
+def test_codexs_tool_calls_follow_their_tokens_and_say_if_they_failed(tmp_path, tokens_first):
+    lines = [codex(0, "user_message", message="Go")]
+    for n in (1, 2):
+        call = {"type": "function_call", "name": "shell", "arguments": '{"cmd": "ls"}'}
+        text = f"Chunk ID: {n}\nWall time: 0.{n} seconds\nProcess exited with code 2\nOutput:\nno"
+        asked, answered = (
+            {"type": "response_item", "payload": each | {"call_id": f"c{n}"}}
+            for each in (call, {"type": "function_call_output", "output": text})
+        )
+        paid = totals(n, 100 * n, 100)
+        lines += [asked, paid, answered] if tokens_first else [asked, answered, paid]
+    found = Imported(write(tmp_path / "r.jsonl", *lines))
+    assert found.order == ["Charge", "Note"] * 2
+    one, two = (each for _, each in found.tools)
+    assert (one.arguments, one.failed, one.result_digest) == (
+        {"cmd": "ls"},
+        True,
+        two.result_digest,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens", "dollars"),
+    [
+        ("claude-code-real/subagent-in-progress-lines.jsonl", 1_147_832, 0.6225),
+        ("claude-code-real/hour-cache.jsonl", 802_224, 0.7837),
+        ("claude-code-real/cache-misses-and-failed-tools.jsonl", 4_468_353, 4.2414),
+        ("trajectories/atif.json", 880, 0.003),
+        ("trajectories/swe-agent.traj", 940, 0.01),
+    ],
+)
+def test_other_peoples_sessions_give_their_dollars(name, tokens, dollars, tmp_path):
+    if not (folder := os.environ.get("CALLBOARD_TEST_TRANSCRIPTS")):
+        pytest.skip("set CALLBOARD_TEST_TRANSCRIPTS to a folder of transcripts")
+    usage = usage_after_every_command(Path(folder, name), tmp_path)
+    assert (usage["tokens"], round(usage["cost"], 4)) == (tokens, dollars)
