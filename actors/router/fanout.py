@@ -108,7 +108,9 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
             len(recipients), budget.turns, budget.per_seconds
         )
     )
-    as_note = letter if letter.wakes_only is None else letter.with_mode(Mode.CONTEXT)
+    as_note = letter
+    if letter.wakes_only is not None:  # a note that is `paid` would wait for a budget
+        as_note = evolve(letter.with_mode(Mode.CONTEXT), paid=False)
     deliveries: list[Delivery] = []
     for alias in recipients:
         if may_run_out and deliveries:  # the last verdict may have spent the board's budget

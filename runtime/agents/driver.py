@@ -55,6 +55,7 @@ class ToolUse:
     arguments: Any = None  # JSON
     diff: str = ""  # of an edit, in unified form
     leaves_sandbox: bool = False
+    id: str = ""  # for `tool_ended`
 
     def without(self, secrets: Secrets) -> "ToolUse":
         return evolve(
@@ -95,6 +96,9 @@ class Listener(Protocol):
 
     async def tool_called(self, use: ToolUse) -> None:
         """Not for the board's own tools, which report themselves."""
+
+    async def tool_ended(self, id: str, *, failed: bool, result: str) -> None:
+        """Harmless for a call that was not reported, or that has ended already."""
 
     async def compacted(self) -> None: ...
 

@@ -14,6 +14,7 @@ from callboard.actors import commands as cmd
 from callboard.actors.errors import CallboardError, Halted, RetryLater
 from callboard.actors.model_call import ModelCall
 from callboard.actors.outcomes import FinalText, Pin
+from callboard.actors.tool_call import ToolCall
 from callboard.actors.view import BoardView
 from callboard.core.operations import turn as operations
 from callboard.core.operations.agent import audience_of, query, store_for, stored_for
@@ -22,7 +23,7 @@ from callboard.core.operations.tool_waits import until_mounted
 from callboard.models.conversation_files import ConversationFiles
 from callboard.models.loops import in_task
 from callboard.models.prompts import prompt
-from callboard.tools.results import ToolResult, failure
+from callboard.tools.results import ToolResult, as_text, failure
 from callboard.tools.sight import Sight
 
 from .account import Account
@@ -39,13 +40,13 @@ from .driver import (
 )
 from .endpoint import Caller, endpoint
 from .secret_variables import less_board_secrets
+from .tool_notes import MOST_LOGGED_CHARACTERS, ToolNotes
 from .turn import ProgramTurn
 
 # Keys of the session's state.
 _CONVERSATION = "callboard.conversation"  # or of its state in an account or a conversation
 _CONVERSATIONS = "callboard.conversations"  # in worktrees: by branch, with the latest used last
 _MOST_CONVERSATIONS = 200
-_MOST_LOGGED_CHARACTERS = 2_000  # of a tool call
 _NO_TURN = "You have no mail in hand. End your turn."
 
 
@@ -64,6 +65,7 @@ class Program:
         self._first = first_turn.message  # all its mail has this one's account and conversation
         self._driver_class, self._settings = driver, settings
         self._secrets = settings.secrets  # all that the program says passes through these
+        self._tools = ToolNotes(self._note, lambda: self._secrets)
         self._permission_timeout = permission_timeout
         self._driver: ProgramDriver | None = None
         self._token = ""
@@ -133,6 +135,7 @@ class Program:
             raise
         finally:
             self._turn = None
+            await self._tools.end_all()
         account, self._account = self._account, None
         if account:
             with suppress(CallboardError):
@@ -144,6 +147,7 @@ class Program:
         if self._driver:
             await self._driver.close()
         await self._settle(for_good=True)
+        await self._tools.end_all()
         await self._note("program", why)
 
     async def conversation_opened(self, id: str, *, resumed: bool) -> None:
@@ -168,6 +172,7 @@ class Program:
         self._files = files
 
     async def response_began(self, id: str, call: ModelCall) -> None:
+        self._tools.response_began()
         if self._account:
             with suppress(CallboardError):
                 await in_task(self._account.note_begun(id, call))
@@ -183,17 +188,20 @@ class Program:
                     await in_task(self._account.charge(charge))
                 else:
                     await in_task(operations.charge(self.session, charge))
+        await self._tools.charged()
         if self._turn:
             await self._turn.note_request_ended()
 
     async def tool_called(self, use: ToolUse) -> None:
-        said = self._secrets.hide(f"{use.name}: {use.summary}")
-        await self._note("tool", said[:_MOST_LOGGED_CHARACTERS])
+        await self._tools.started(use)
         if self._turn:
             self._turn.announce(use.name, self._secrets.hide_within(use.arguments))
             await self._turn.note_tool_call()
         elif self._driver:  # it has begun work of its own, which nothing would bound
             self._interrupting = asyncio.create_task(self._driver.interrupt())
+
+    async def tool_ended(self, id: str, *, failed: bool, result: str) -> None:
+        await self._tools.ended(id, failed, result)
 
     async def compacted(self) -> None:
         self._knows_board, self._known_pins = False, set()
@@ -208,7 +216,7 @@ class Program:
 
     async def ask_permission(self, use: ToolUse) -> Permission:
         permission, use = Permission(False, _NO_TURN), use.without(self._secrets)
-        asked = f"{use.name}: {use.summary}"[:_MOST_LOGGED_CHARACTERS]
+        asked = f"{use.name}: {use.summary}"[:MOST_LOGGED_CHARACTERS]
         try:
             if self._turn:
                 permission = await self._turn.ask_permission(use, self._permission_timeout)
@@ -225,10 +233,14 @@ class Program:
             return failure("halted", _NO_TURN)
         arguments = self._secrets.hide_within(arguments)
         summary = arguments.get("to") or json.dumps(arguments, ensure_ascii=False)
-        await self._note("tool", f"{name}: {summary}"[:_MOST_LOGGED_CHARACTERS])
+        id = await self._tools.started(
+            ToolUse(name=name, summary=str(summary), arguments=arguments)
+        )
         if name != "exec_actions":  # the tools that it runs announce themselves
             turn.announce(name, arguments)
-        return await turn.call_tool(name, arguments)
+        result = await turn.call_tool(name, arguments)
+        await self._tools.ended(id, result.get("ok") is False, as_text(name, result))
+        return result
 
     async def _settle(self, *, for_good: bool) -> None:
         if self._account:
@@ -279,10 +291,10 @@ class Program:
         alias, account = self.session.alias, self._first.account
         return await in_task(query(self.session, lambda view: Sight(view, alias, account).pins()))
 
-    async def _note(self, kind: str, text: str) -> None:
+    async def _note(self, kind: str, text: str, tool: ToolCall | None = None) -> None:
         text = self._secrets.hide(text)
         with suppress(CallboardError):  # its board has closed
-            await in_task(operations.note(self.session, kind, text, self._latest.message.id))
+            await in_task(operations.note(self.session, kind, text, self._latest.message.id, tool))
 
 
 def _roster(peer_list: ToolResult) -> ToolResult:

@@ -34,7 +34,7 @@ from ..process import Process
 from ..scratch import Scratch
 from . import codex_adapter
 from .environment import environment
-from .tools import tool_request, tool_use
+from .tools import result_of, tool_request, tool_use
 from .usage import UsageMeter
 
 _T = TypeVar("_T")
@@ -441,7 +441,10 @@ class AcpDriver:
             prompt.reported.add(call.tool_call_id)
             use = tool_use(call, self._settings.cwd)
             if not self._is_board_tool(use):
-                await self._listener.tool_called(use)
+                await self._listener.tool_called(evolve(use, id=call.tool_call_id))
+        if call.status in ("completed", "failed"):
+            failed, result = call.status == "failed", result_of(call)
+            await self._listener.tool_ended(call.tool_call_id, failed=failed, result=result)
 
 
 class _Prompt:
@@ -466,7 +469,16 @@ class _Prompt:
         id = update.tool_call_id
         if id not in self._calls:
             self._calls[id], self.text = schema.ToolCallUpdate(tool_call_id=id), []
-        for name in ("title", "name", "kind", "status", "locations", "content", "raw_input"):
+        for name in (
+            "title",
+            "name",
+            "kind",
+            "status",
+            "locations",
+            "content",
+            "raw_input",
+            "raw_output",
+        ):
             if (value := getattr(update, name)) is not None:
                 setattr(self._calls[id], name, value)
         self._calls[id].field_meta = (self._calls[id].field_meta or {}) | (update.field_meta or {})

@@ -1,5 +1,6 @@
 """An ACP agent's tool calls, under the names that `allow` uses."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -37,6 +38,14 @@ def tool_use(call: ToolCallUpdate, folder: Path) -> ToolUse:
         if isinstance(each, FileEditToolCallContent)
     )
     return ToolUse(name=name, summary=summary, arguments=call.raw_input, diff=diff)
+
+
+def result_of(call: ToolCallUpdate) -> str:
+    parts = (getattr(each, "content", None) for each in call.content or ())
+    result = (
+        "\n".join(filter(None, (getattr(part, "text", "") for part in parts))) or call.raw_output
+    )
+    return result if isinstance(result, str) else json.dumps(result) if result else ""
 
 
 def tool_request(call: ToolCallUpdate, settings: Settings) -> Request:

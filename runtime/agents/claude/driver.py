@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from typing import ClassVar
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from callboard.actors.errors import RetryLater
 
@@ -26,7 +26,7 @@ from .gate import Gate
 from .permissions import BOARD_TOOLS
 from .places import Places
 from .sandbox import why_unavailable
-from .tools import tool_use
+from .tools import result_of, tool_use
 from .usage import UsageReporter
 
 _START_SECONDS = 120
@@ -229,7 +229,12 @@ class ClaudeDriver:
             case {"type": "assistant", "message": {"content": blocks}}:
                 for call in (block for block in blocks if block["type"] == "tool_use"):
                     if not call["name"].startswith(f"{BOARD_TOOLS}__"):
-                        await self._listener.tool_called(tool_use(call["name"], call["input"]))
+                        use = tool_use(call["name"], call["input"])
+                        await self._listener.tool_called(evolve(use, id=call.get("id", "")))
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                for each in (block for block in blocks if block.get("type") == "tool_result"):
+                    failed, text = bool(each.get("is_error")), result_of(each)
+                    await self._listener.tool_ended(each["tool_use_id"], failed=failed, result=text)
             case {"type": "system", "subtype": "init"} if self._turn is None:
                 # A hook of the user's has woken it. No budget would cover this turn.
                 self._connection.notify("interrupt")

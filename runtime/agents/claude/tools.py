@@ -19,6 +19,13 @@ def tool_use(name: str, arguments: Frame) -> ToolUse:
     return ToolUse(name=name, summary=summary, arguments=arguments)
 
 
+def result_of(block: Frame) -> str:
+    content = block.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text") or f"[{part.get('type')}]" for part in content)
+
+
 def diff_of(file: Path, arguments: Frame) -> str:
     """Of a call of Edit, Write or NotebookEdit."""
     is_small = os.path.isfile(file) and file.stat().st_size <= _MOST_COMPARED_BYTES

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from acp import RequestError
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from callboard.actors.errors import CallboardError, RetryLater
 from callboard.actors.model_call import ModelCall
@@ -20,7 +20,7 @@ from .approvals import command_request, make_folders, permissions_request, tool_
 from .config import Setup, check_installation, prepare
 from .errors import turn_error
 from .server import AppServer
-from .tools import tool_use
+from .tools import has_failed, result_of, tool_use
 from .usage import UsageReader, files_of
 
 _USAGE_POLL_SECONDS = 0.05
@@ -219,8 +219,8 @@ class CodexDriver:
             await self._turn_completed(turn, thread, parameters["turn"])
         elif method == "item/started":
             await self._item_started(turn, parameters["item"])
-        elif method == "item/completed" and thread == self._thread:
-            await self._item_completed(turn, parameters["item"])
+        elif method == "item/completed":
+            await self._item_completed(turn, thread, parameters["item"])
         elif method == "error" and thread == self._thread and parameters["willRetry"]:
             # Codex would wait the limit out, and keep the agent busy meanwhile.
             error = turn_error(parameters["error"], self._model, self._settings.secrets)
@@ -261,10 +261,16 @@ class CodexDriver:
         elif item.get("server") != self._board_server and (
             use := tool_use(item, self._settings.cwd)
         ):
-            await self._listener.tool_called(use)
+            await self._listener.tool_called(evolve(use, id=item["id"]))
 
-    async def _item_completed(self, turn: _Progress, item: dict[str, Any]) -> None:
-        if item["type"] == "agentMessage":
+    async def _item_completed(self, turn: _Progress, thread: str, item: dict[str, Any]) -> None:
+        if tool_use(item, self._settings.cwd):
+            await self._listener.tool_ended(
+                item["id"], failed=has_failed(item), result=result_of(item)
+            )
+        elif thread != self._thread:
+            return
+        elif item["type"] == "agentMessage":
             turn.text = item["text"]
         elif item["type"] == "contextCompaction":
             await self._listener.compacted()

@@ -1,5 +1,6 @@
 """Codex's tool calls, under the names that `allow` uses."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -33,6 +34,17 @@ def tool_use(item: dict[str, Any], folder: Path) -> ToolUse | None:
         case "imageView":
             return ToolUse(name="Read", summary=path_from(folder, item["path"]))
     return None
+
+
+def has_failed(item: dict[str, Any]) -> bool:
+    return bool(
+        item.get("status") in ("failed", "declined") or item.get("exitCode") or item.get("error")
+    )
+
+
+def result_of(item: dict[str, Any]) -> str:
+    result = item.get("error") or item.get("aggregatedOutput") or item.get("result") or ""
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
 
 
 def command_use(call: dict[str, Any], folder: Path) -> ToolUse:

@@ -37,6 +37,8 @@ class Progress:
                 agent.cost += event.cost
                 self._step(f"{alias}: tokens {agent.tokens}, cost {agent.cost:.4f} so far")
             case ev.Noted(kind="tool"):
+                pass  # it was shown as it started
+            case ev.Noted(kind="tool_start"):
                 self.agents[alias].tool = _short(event.text)
                 self._step(f"{alias}: tool: {_short(event.text)}")
             case ev.Executed():

@@ -168,7 +168,16 @@ def _noted(record: Record, event: ev.Noted) -> LogLine:
     if tool := event.tool:
         facts["tool"] = dict(zip(_TOOL_FIELDS, _values_of_tool(tool), strict=True))
         text = f"{event.alias} calls {_call_text(tool)}{_outcome(tool)}"
-    return line_of(record, event, "activity", text, facts, thread=event.thread, job=event.job)
+    return line_of(
+        record,
+        event,
+        "activity",
+        text,
+        facts,
+        thread=event.thread,
+        job=event.job,
+        routine=event.kind == "tool_start",
+    )
 
 
 def _call_text(tool: ToolCall) -> str:

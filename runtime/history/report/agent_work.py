@@ -20,6 +20,7 @@ _LONGEST_TEXT = 300
 class _Work:
     entries: deque[tuple[float, str, str, str | None]]  # time, kind, text, thread's key
     counts: dict[str, int] = Factory(dict)  # by kind
+    notes_starts: bool = False
 
 
 class AgentWork:
@@ -31,7 +32,13 @@ class AgentWork:
         for event in record.events:
             if isinstance(event, ev.Noted):
                 thread = event.thread and f"{source.scope}:{event.thread}"
-                self._add(event.alias, record.at, event.kind, event.text, thread)
+                # A run agent's tool call is listed as it starts, and not again as it ends.
+                work = self._work.get(event.alias)
+                if event.kind == "tool_start":
+                    self._add(event.alias, record.at, "tool", event.text, thread)
+                    self._work[event.alias].notes_starts = True
+                elif not (event.tool and work and work.notes_starts):
+                    self._add(event.alias, record.at, event.kind, event.text, thread)
             elif isinstance(event, ev.Started):
                 thread = source.view.lineage(event.alias, event.id).thread
                 self._add(event.alias, record.at, "turn", event.id, f"{source.scope}:{thread}")

@@ -6,7 +6,7 @@ from .chat_fields import content_of, first_of, json_text, name_in, object_of
 from .entries import ToolAnswered, ToolAsked
 
 _ID_KEYS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id", "callId")
-_STATUSES = {"success": False, "error": True, "failed": True, "denied": True}
+_STATUSES = {"success": False} | dict.fromkeys(("error", "failed", "denied", "retried"), True)
 
 
 def asked(speaker: str, call: Json, at: float | None = None) -> ToolAsked:

@@ -129,6 +129,9 @@ class Agent(HeardUsage):
             self.budget = None
             await self.driver.interrupt()
 
+    async def tool_ended(self, id, *, failed, result):
+        pass
+
     async def tool_called(self, use):
         self.tools.append((use.name, use.summary))
 

@@ -127,6 +127,9 @@ class Scene(HeardUsage):
     async def conversation_opened(self, id, *, resumed):
         pass
 
+    async def tool_ended(self, id, *, failed, result):
+        pass
+
     async def tool_called(self, use):
         pass
 

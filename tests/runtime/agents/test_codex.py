@@ -73,6 +73,9 @@ class Agent(HeardUsage):
     async def conversation_opened(self, id, *, resumed):
         self.opened.append((id, resumed))
 
+    async def tool_ended(self, id, *, failed, result):
+        pass
+
     async def tool_called(self, use):
         self.tools.append((use.name, use.summary))
 

@@ -115,6 +115,9 @@ class User(HeardUsage):
     async def conversation_opened(self, id, *, resumed):
         self.opened.append((id, resumed))
 
+    async def tool_ended(self, id, *, failed, result):
+        pass
+
     async def tool_called(self, use):
         pass
 

@@ -131,3 +131,26 @@ def test_a_replaced_pin_reaches_the_agent_after_a_compaction(team, board, run):
     assert "so far" in json.dumps(last.body)
     pins = [each["pins"] for each in prompts_in(last) if "pins" in each][-1]
     assert [each["body"] for each in pins] == ["ids are UUIDs"]
+
+
+def test_each_tool_call_is_logged_with_its_arguments_and_outcome_after_its_charge(
+    team, board, run, tmp_path
+):
+    calls = (
+        shell(run, "echo fine"),
+        shell(run, "ls nowhere"),
+        Call("peer_send", to="nobody", message="hi"),
+    )
+    team.script("api", *calls)
+    assert board.operator.start("api", "work").result(PATIENCE).body == "done"
+    logged = list(callboard.read_log(tmp_path / "board.db"))
+    steps = [
+        e
+        for e in logged
+        if isinstance(e, events.Charged) or (isinstance(e, events.Noted) and e.tool)
+    ]
+    assert [type(each) for each in steps] == [*[events.Charged, events.Noted] * 3, events.Charged]
+    echo, ls, send = (each.tool for each in steps[1::2])
+    assert [each.failed for each in (echo, ls, send)] == [False, True, True]
+    assert (echo.arguments["command"], send.arguments["to"]) == ("echo fine", "nobody")
+    assert "nowhere" in ls.error

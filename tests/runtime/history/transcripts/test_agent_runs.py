@@ -186,7 +186,8 @@ def test_a_run_shows_what_it_did_in_order_and_in_one_thread(run, file):
 def test_a_frameworks_sample_has_its_tool_call_once(path):
     noted = [each.tool for each in read_log(path) if isinstance(each, events.Noted)]
     (call,) = [tool for tool in noted if tool.name == "stock"]
-    assert call.result_size and not call.failed
+    assert call.result_size
+    assert not call.failed
 
 
 def test_a_swe_agent_run_has_its_own_cost_and_no_demonstration(file):
@@ -266,12 +267,22 @@ def test_a_file_that_only_looks_like_a_chat_is_refused_unless_it_is_named_one(fi
     assert usage(file, "--format", "chat")["sends"]
 
 
+def test_an_answer_to_a_person_waits_for_no_budget(file):
+    verdicts = [
+        each for each in read_log(write_lines(file, atif())) if isinstance(each, events.Decided)
+    ]
+    assert [each.delivery.detail for each in verdicts] == [None, None]
+
+
 def test_nobody_is_online_once_a_transcript_ends(file):
     with open_history(write_lines(file, atif())) as history:
         board = history.base()
         for record in history.records():
             board.restore(record)
-    assert [board.view.member(alias).online for alias in ("user", "coder")] == [False, False]
+    assert [peer.online for peer in board.view.peers() if peer.alias != "operator"] == [
+        False,
+        False,
+    ]
     assert "offline" not in cli("log", file).out
 
 
