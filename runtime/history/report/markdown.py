@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 Tree = list[Any]
 
-_SIGN = re.compile(r"`|\*\w|\]\(|~~|\| ?:?-|^ {0,3}(?:#{1,6}|[-*+>]|\d{1,9}[.)]) ", re.MULTILINE)
+_SIGN = re.compile(
+    r"`|\*\w|\*\*\S|\]\(|~~|\| ?:?-|^ {0,3}(?:#{1,6}|[-*+>]|\d{1,9}[.)]) ", re.MULTILINE
+)
 _MARKS = "\n\r*_`~<>!\\]&#-+:$%=@^{}"  # the parser stops at each
 _DEEPEST = 24
 _BRACKET_EFFORT = 5  # the parser looks ahead from each one, as deep as it lets brackets nest
@@ -48,30 +50,21 @@ def tree_of(text: str) -> Tree | None:
 
 @cache
 def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt  # most commands never need it
+    from .markdown_rules import new_parser  # most commands never need it
 
-    class Parser(MarkdownIt):
-        def normalizeLink(self, url: str) -> str:
-            return url  # the page shows it, and decides whether it is a link
-
-    # Definitions are never shown, entities can spell anything, and `---` under a line is most
-    # often a rule or the head of a diff. Paths and patterns need their backslashes.
-    parser = Parser("commonmark", {"html": False}).enable(["table", "strikethrough"])
-    return parser.disable(["reference", "entity", "lheading", "autolink", "escape"])
+    return new_parser()
 
 
 def _nodes(tokens: Sequence["Token"]) -> Tree:
     root: Tree = []
     open_nodes = [root]
     literal: list[bool] = []  # for each open tag, whether its marks are shown as text
-    texts = ["", *(token.content if token.type == "text" else "" for token in tokens), ""]
-    for place, token in enumerate(tokens):
+    for token in tokens:
         parent = open_nodes[-1]
         if token.hidden:  # the paragraphs of a tight list
             continue
         if token.nesting == 1:
-            before, after = texts[place][-1:], texts[place + 2][:1]
-            literal.append(len(open_nodes) > _DEEPEST or _is_literal(token, before, after))
+            literal.append(len(open_nodes) > _DEEPEST)
             if literal[-1]:
                 _add(parent, token.markup)
             else:
@@ -92,13 +85,6 @@ def _add(parent: Tree, node: Tree | str) -> None:
         parent[-1] += node
     else:
         parent.append(node)
-
-
-def _is_literal(token: "Token", before: str, after: str) -> bool:
-    """Agents write `__init__.py`, `2*3*4`, `*.py` and `a/**/b/**` more often than such emphasis."""
-    is_in_word = before.isascii() and before.isalnum()
-    is_pattern = before == "/" or after == "/" or (token.tag == "em" and after == ".")
-    return token.tag in ("em", "strong") and (token.markup[0] == "_" or is_in_word or is_pattern)
 
 
 def _attributes(token: "Token") -> dict[str, object]:
@@ -124,8 +110,8 @@ def _leaves(token: "Token") -> Tree:
             return [["code", {}, token.content]]
         case "hr":
             return [["hr", {}]]
-        case "softbreak" | "hardbreak":
-            return ["\n"]
+        case "unfenced":
+            return [["p", {}, token.content]]
     return [token.content] if token.content else []
 
 

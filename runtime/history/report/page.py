@@ -18,6 +18,7 @@ _STYLES = (
     "jobs.css",
     "spending.css",
     "threads.css",
+    "steps.css",
 )
 # Plain scripts that share one global scope, in the order that they run.
 _SCRIPTS = (
@@ -44,6 +45,8 @@ _SCRIPTS = (
     "axes.js",
     "timeline.js",
     "highlight.js",
+    "search.js",
+    "steps.js",
     "thread_filters.js",
     "conversation.js",
     "threads.js",
@@ -52,6 +55,7 @@ _SCRIPTS = (
     "alerts.js",
     "sessions.js",
     "jobs.js",
+    "job_list.js",
     "accounts.js",
     "branches.js",
     "job_controls.js",

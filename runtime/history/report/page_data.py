@@ -17,7 +17,7 @@ from .jobs import Jobs
 from .models import cost_by_model
 from .queues import queues, waiting_letters
 from .size_limits import REPORT, SizeLimits
-from .sources import Source, summed
+from .sources import Source, sources_of, summed
 from .team import Team, budget_use
 from .threads import Threads
 from .timeline import Timeline
@@ -28,10 +28,7 @@ class PageData:
     def __init__(self, histories: Sequence[History], limits: SizeLimits) -> None:
         self.step = 0  # how many records have gone in
         self._limits = limits
-        self._sources = sources = [
-            Source(history, alone=len(histories) == 1, usage_rows=limits.usage_rows)
-            for history in histories
-        ]
+        self._sources = sources = sources_of(histories, limits.usage_rows)
         self._pruned = [
             f"{source.history.short_name} was pruned through {shown(source.view.at)}. The totals "
             "include that part; the graph, the timeline and the messages start after it."
@@ -81,6 +78,8 @@ class PageData:
             "step": self.step,
             "pruned": sum(source.history.pruned for source in sources),
             "timed": all(source.history.has_times for source in sources),
+            "imported": all(source.history.is_transcript for source in sources),
+            "lacks_threads": self._threads.dropped_some,
             "began": self._began,
             "ended": max(source.view.at for source in sources),
             "usage": summed(source.usage.total for source in sources),

@@ -15,6 +15,7 @@ class SizeLimits:
     mail: int = 4_000_000  # roughly in characters, for all threads together
     thread_messages: int = 300
     body: int = 4_000  # characters that a body keeps, however full the page is
+    step_text: int = 200  # the same for a tool's arguments
     queue: int = 100  # of each: held mail, dead letters, the operator's mail
     queue_mail: int = 500_000  # characters in each of them, before its bodies are cut
     queue_body: int = 20_000

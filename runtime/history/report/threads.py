@@ -24,6 +24,7 @@ from .size_limits import (
     text_lengths,
 )
 from .sources import Source, summed
+from .thread_steps import ThreadSteps
 
 _notes = TypeRegistry()
 _LIMIT_REASONS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT, Reason.FANOUT, Reason.BUDGET)
@@ -58,6 +59,7 @@ class _Thread:
     messages: dict[str, Json] = Factory(dict)
     weight: int = _THREAD_WEIGHT
     gaps: dict[str, _Gap] = Factory(dict)  # by the id of the message before, or "" at the start
+    steps: ThreadSteps = Factory(ThreadSteps)  # their weight is part of the thread's
 
     def note_problem(self, problem: str, id: str) -> None:
         examples = self.problems.setdefault(problem, [])
@@ -96,6 +98,7 @@ class Threads:
         self._longest = UNLIMITED  # body, until the page is full
         self._step = 0
         self._retrying = False
+        self._is_imported = False
         self._scheduled: dict[tuple[str, str], ev.Deferred] = {}
         self._going_out: tuple[str, str] | None = None  # the id and address of a deferred send
         self._queued: dict[tuple[str, str, str], str] = {}  # threads, by scope, alias and id
@@ -104,6 +107,7 @@ class Threads:
     def note(self, source: Source, record: Record, step: int) -> None:
         self._step, self._going_out = step, None
         self._retrying = isinstance(record.command, Retry)
+        self._is_imported = source.history.is_transcript
         for event in record.events:
             if note := _notes.get(type(event)):
                 note(self, source.scope, event)
@@ -124,7 +128,7 @@ class Threads:
         messages = list(thread.messages.values())
         sent = sum(map(_is_send, messages)) + sum(gap.sends for gap in thread.gaps.values())
         gaps = {id: {"count": g.count, "statuses": g.statuses} for id, g in thread.gaps.items()}
-        left_out = {"gaps": gaps, "starts_late": sent < usage["sends"]}
+        optional = {"gaps": gaps, "starts_late": sent < usage["sends"], "steps": thread.steps.items}
         return (
             usage
             | {
@@ -134,7 +138,7 @@ class Threads:
                 "limit": thread.limit,
                 "messages": messages,
             }
-            | {name: value for name, value in left_out.items() if value}
+            | {name: value for name, value in optional.items() if value}
         )
 
     def _rows(self, thread: _Thread) -> list[UsageRow | None]:
@@ -144,7 +148,10 @@ class Threads:
         return sorted(threads, key=lambda thread: by_cost_descending(self._rows(thread)))
 
     def _make_room(self) -> None:
-        """The longest bodies are cut first. Threads are dropped only if that is not enough."""
+        """Steps give way first, then the longest bodies, and only then whole threads."""
+        self._fit_steps()
+        if self._weight <= self._limits.mail:
+            return
         if self._longest > self._limits.body:
             messages = [(t, m) for t in self._kept.values() for m in t.messages.values()]
             lengths = [length for _, message in messages for length in text_lengths(message)]
@@ -154,6 +161,20 @@ class Threads:
                 self._grow(thread, -cut_message(message, self._longest))
         if self._weight > self._limits.mail:
             self._drop_threads()
+
+    def _fit_steps(self) -> None:
+        """They may have a third of the page, and whatever the messages leave."""
+        mail, threads = self._limits.mail, [t for t in self._kept.values() if t.steps.items]
+        weights = [thread.steps.weight for thread in threads]
+        room = max(mail // 3, mail * 9 // 10 - (self._weight - sum(weights)))
+        if sum(weights) <= room:
+            return
+        for thread in threads:
+            thread.steps.cut_texts(self._limits.step_text)
+        most = max(mail // 100, length_that_fits((t.steps.weight for t in threads), room))
+        for thread, before in zip(threads, weights, strict=True):
+            thread.steps.fit(most)
+            self._grow(thread, thread.steps.weight - before)
 
     def _drop_threads(self) -> None:
         """Five lists take turns to choose, so that no kind of thread crowds out the others."""
@@ -226,7 +247,8 @@ class Threads:
             self._grow(thread, _VERDICT_WEIGHT)
 
     def _deliver(self, thread: _Thread, message: Json, delivery: Delivery) -> None:
-        detail = delivery.detail if delivery.status is not Status.QUEUED else None
+        # No board decided on imported mail, so its rules' words would be untrue there.
+        detail = None if self._is_imported or delivery.status is Status.QUEUED else delivery.detail
         self._set_verdict(thread, message, delivery.alias, delivery.status, delivery.reason, detail)
         if delivery.reason in _LIMIT_REASONS:
             thread.limit = thread.limit or delivery.reason
@@ -344,10 +366,13 @@ class Threads:
                 if delivery.alias not in message["verdicts"]:
                     self._deliver(thread, message, delivery)
 
-    @_notes(ev.Charged)
-    def _charged(self, scope: str, event: ev.Charged) -> None:
+    @_notes(ev.Charged, ev.Noted, ev.Executed)
+    def _worked(self, scope: str, event: ev.Charged | ev.Noted | ev.Executed) -> None:
         if event.thread:
-            self._touch(scope, event.thread)
+            thread = self._touch(scope, event.thread)
+            before = thread.steps.weight
+            thread.steps.add(event, self._step, self._longest)
+            self._grow(thread, thread.steps.weight - before)
 
     @_notes(ev.ThreadLimited)
     def _limited(self, scope: str, event: ev.ThreadLimited) -> None:

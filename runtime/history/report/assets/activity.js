@@ -51,7 +51,7 @@ function agentWork(work) {
 
 function workEntry([at, kind, text, thread]) {
   const message = known.threads.has(thread)
-    ? button("button.link", "openThread", { thread }, text)
+    ? button("button.link", "openThread", { thread, message: text }, text)
     : text;
   return h(
     "li",

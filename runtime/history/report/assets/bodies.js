@@ -23,11 +23,10 @@ function searchable(given) {
   return `${plainText(message)}\n${message.markdown ? message.body : ""}\n${message.data ?? ""}`;
 }
 
-/** Markdown is shown as its source if only that has a match for `pattern`. */
-function messageBody(given, pattern) {
+/** Markdown is shown as its source if only that has a match for `search`. */
+function messageBody(given, search) {
   const [key, message] = [bodyKey(given), wholeOf(given)];
-  const isFoundIn = (text) => text.search(pattern) >= 0;
-  const hidesMatch = pattern && isFoundIn(message.body) && !isFoundIn(plainText(message));
+  const hidesMatch = search && search.finds(message.body) && !search.finds(plainText(message));
   const isSource = hidesMatch || shownAsSource.has(key);
   const notes = nodesOf([
     hidesMatch && h("span.muted", "The match is in its source."),

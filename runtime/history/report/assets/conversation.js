@@ -39,14 +39,18 @@ function conversationParts(thread, filter) {
   const gaps = new Map(Object.entries(thread.gaps ?? {}));
   const gapAfter = (id) => gaps.has(id) && gapMark(thread, id, gaps.get(id), filter);
   let marksLeft = MOST_MARKS;
-  const messages = thread.messages.map((message) => {
-    const article = conversationMessage(thread, message, filter?.message(message), filter?.pattern);
-    if (filter?.pattern && article.matches(".match")) {
-      for (const text of article.querySelectorAll(".body, .data")) {
-        marksLeft -= highlight(text, filter.pattern, marksLeft);
-      }
+  const mark = (element, text) => {
+    if (!filter?.search || !element.matches(".match")) return element;
+    const pattern = filter.search.patternIn(text());
+    for (const part of element.querySelectorAll(".body, .data, .searched")) {
+      marksLeft -= highlight(part, pattern, marksLeft);
     }
-    return [article, gapAfter(message.id)];
+    return element;
+  };
+  const parts = inLogOrder(thread.messages, stepsOf(thread)).map((each) => {
+    if (each.kind) return mark(stepLine(thread, each, filter?.step(each)), () => stepText(each));
+    const article = conversationMessage(thread, each, filter?.message(each), filter?.search);
+    return [mark(article, () => searchable(each)), gapAfter(each.id)];
   });
   conversation.hasMoreMarks = marksLeft === 0;
   return [
@@ -58,11 +62,25 @@ function conversationParts(thread, filter) {
     h("p.muted", dotted(scope, counted(thread.sends, "send"), spent(thread))),
     thread.starts_late && h("p.gap", "Earlier messages are left out. ", whereTheRestIs(thread)),
     gapAfter(""),
-    messages,
+    parts,
+    data.imported && !filter && nextThreadLink(thread),
   ];
 }
 
-function conversationMessage(thread, message, isMatch, pattern) {
+/** An imported chat goes on in the thread of the person's next prompt. */
+function nextThreadLink(thread) {
+  const later = data.threads.filter((t) => t.scope === thread.scope && firstStep(t) > firstStep(thread));
+  const [next] = later.sort((a, b) => firstStep(a) - firstStep(b));
+  const label = next && `Next: ${clipped(openingOf(next), 50) || next.id}`;
+  return next && button("button.link.next-thread", "chooseThread", { key: next.key }, label);
+}
+
+function addressOfMessage({ scope }, { id }) {
+  return `#${new URLSearchParams({ thread: id, ...(hasSeveralBoards() && { board: scope }) })}`;
+}
+
+function conversationMessage(thread, message, isMatch, search) {
+  const isLinked = message.id === chosen.thread?.id && message.id !== thread.id;
   const isLater = chosen.step !== null && message.step > chosen.step;
   const earlier = Map.groupBy(message.earlier ?? [], ([, ...verdict]) => verdict.join(": "));
   // The usual first steps of mail are worth a line only to a reader who asked for them.
@@ -73,9 +91,12 @@ function conversationMessage(thread, message, isMatch, pattern) {
     .map(([words, all]) => `${words} (${all.map(([who]) => who).join(", ")})`);
   return h(
     "article.message",
-    { "data-key": `${thread.key} ${message.id}`, class: [isLater && "later", isMatch && "match"] },
-    messageHead(message),
-    messageBody(message, isMatch && pattern),
+    {
+      "data-key": `${thread.key} ${message.id}`,
+      class: [isLater && "later", isMatch && "match", isLinked && "linked"],
+    },
+    messageHead(message, message.to, addressOfMessage(thread, message)),
+    messageBody(message, isMatch && search),
     verdicts(message),
     history.length > 0 && h("p.earlier", `Earlier: ${history.join(", ")}`),
   );
@@ -138,20 +159,26 @@ function scrollToEnd() {
   else pane.scrollTop = pane.scrollHeight;
 }
 
-/** To the current match. Without one, a report starts at the top and a console at the end. */
+/** The message that the address names, until the reader moves to another match. */
+function scrollTarget() {
+  const linked = conversation.match === 0 && byId("thread").querySelector(".linked");
+  return linked || matchesInThread()[conversation.match];
+}
+
+/** To that target. Without one, a report starts at the top and a console at the end. */
 function scrollPane() {
   const pane = byId("thread");
-  const match = matchesInThread()[conversation.match];
+  const match = scrollTarget();
   if (!match) return void (pane.scrollTop = isLive ? pane.scrollHeight : 0);
   const below = match.getBoundingClientRect().top - pane.getBoundingClientRect().top;
-  pane.scrollTop += below - pane.clientHeight / 3;
+  pane.scrollTop += below - (match.matches(".linked") ? 8 : pane.clientHeight / 3);
 }
 
 /** Scroll the page too, if what `scrollPane` goes to is not in sight. */
 function revealThread() {
   const pane = byId("thread");
   scrollPane();
-  const match = matchesInThread()[conversation.match];
+  const match = scrollTarget();
   if (pane.hidden) return byId("filters").scrollIntoView();
   if (scrollsWithPage()) {
     const isLong = pane.offsetHeight > innerHeight;

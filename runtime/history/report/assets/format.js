@@ -48,16 +48,11 @@ const nameOf = (address) => (Object.hasOwn(data.names, address) ? data.names[add
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 
 const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-const DAY = { day: "numeric", month: "short" };
+const DAY = { day: "numeric", month: "short", year: "numeric" };
 const TIME_FORMATS = {
   time: new Intl.DateTimeFormat("en-GB", TIME),
   day: new Intl.DateTimeFormat("en-GB", { ...DAY, ...TIME }),
-  full: new Intl.DateTimeFormat("en-GB", {
-    ...DAY,
-    ...TIME,
-    year: "numeric",
-    timeZoneName: "short",
-  }),
+  full: new Intl.DateTimeFormat("en-GB", { ...DAY, ...TIME, timeZoneName: "short" }),
 };
 
 /** In the reader's time zone, with the day if the log is long enough to need it. */

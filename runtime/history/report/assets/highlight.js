@@ -1,7 +1,5 @@
 // Marks what a search found, in plain text and across the elements of formatted text.
 
-const searchPattern = (text) => new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "giu");
-
 /** Wrap up to `most` matches in `mark` elements, and say how many. A match may take several. */
 function highlight(element, pattern, most) {
   const { nodes, whole } = textNodesIn(element);

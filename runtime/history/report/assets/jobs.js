@@ -1,6 +1,5 @@
-// The list of jobs, and one job with its terms, its answer and its conversation.
+// One job, with its terms, its answer and its conversation.
 
-const JOBS_A_PAGE = 50;
 const JOB_TONES = { running: "running", done: "good", failed: "bad", cancelled: "warn" };
 const WAITS_FOR = {
   conversation: "its turn",
@@ -11,85 +10,14 @@ Object.assign(chosen, {
   job: null,
   isJobPicked: false,
   expectedJob: null, // started from this page, and in no update yet
-  jobsShown: JOBS_A_PAGE,
 });
 
 const jobWithKey = (key) => data.jobs.items.find((job) => job.key === key);
 const childrenOf = ({ id, scope }) =>
   data.jobs.items.filter((job) => job.parent === id && job.scope === scope);
 
-function showJobs() {
-  const { counts } = data.jobs;
-  const items = data.jobs.items.filter(passesJobFilters);
-  const total = sum(Object.values(counts));
-  // The open job stays open when the list is reordered, so that Cancel keeps its meaning.
-  chosen.job ??= items[0]?.key ?? null;
-  byId("jobs").hidden = byId("jobs-link").hidden = !(isLive || total || chosen.job);
-  byId("new-job").hidden = !isLive;
-  const states = Object.entries(counts).map(([state, n]) => n && `${number(n)} ${state}`);
-  show(byId("job-count"), dotted(...states));
-  const kept = data.jobs.items.length;
-  showJobFilters();
-  show(byId("jobs-left-out"), total > kept && jobsLeftOut(total, kept));
-  const shown = items.filter((job, place) => place < chosen.jobsShown || job.key === chosen.job);
-  const unshown = items.length - shown.length;
-  show(
-    byId("job-list"),
-    shown.map(jobRow),
-    unshown > 0 &&
-      button("button.row.link", "moreJobs", { key: "more" }, `Show more (${number(unshown)} left)`),
-    !total && empty(isLive ? "No job has been started yet." : "This log has no jobs."),
-    total > 0 && !items.length && empty("No job here has those names."),
-  );
-  showJob();
-}
-
-const jobsLeftOut = (total, kept) =>
-  h(
-    "p.note",
-    withCode(
-      `Only ${number(kept)} of ${number(total)} jobs are here: the latest and the costliest, ` +
-        "running or not, and the latest failures. `callboard log LOG --job ID` shows any job.",
-    ),
-  );
-
 function jobChip({ state, reason }) {
   return chip(reason && reason !== state ? `${state}: ${reason}` : state, JOB_TONES[state]);
-}
-
-const jobParties = ({ starter, recipient }) => [
-  h("b", h("bdi", nameOf(starter))),
-  recipient && [" → ", h("bdi", nameOf(recipient))],
-];
-
-function jobRow(job) {
-  const share = largestShareUsed(job.budget);
-  const row = button(
-    "button.row",
-    "chooseJob",
-    { key: job.key },
-    h(
-      "span.head",
-      h("span.clip", jobParties(job)),
-      h("span.muted.stamp", dotted(job.parent && `child of ${job.parent}`, job.id)),
-    ),
-    customerOf(job),
-    h("span.clip.gist", job.request),
-    h(
-      "span.facts",
-      jobChip(job),
-      job.branch && job.reason !== "tests_failed" && testsChip(job.branch),
-      h("span.muted", spent(job)),
-      job.budget.length > 0 &&
-        h("span", { class: budgetTone(share) }, `${Math.floor(100 * share)}% of budget`),
-    ),
-    job.waits_for
-      ? h("span.clip.waits", `waits for ${WAITS_FOR[job.waits_for]}`)
-      : job.waiting_count > 0 &&
-          h("span.clip.waits", `waits on ${job.waiting_on.map(nameOf).join(", ")}`),
-  );
-  row.ariaCurrent = job.key === chosen.job;
-  return row;
 }
 
 function showJob() {
@@ -207,8 +135,8 @@ function jobAnswer({ scope, answer }) {
   return [h("h4", "Answer"), messageBody(known.messages.get(`${scope}:${answer.id}`) ?? answer)];
 }
 
-/** Its own messages and its descendants', each with its thread, in the order of the log. */
-function jobMessages(job) {
+/** Its own messages and steps and its descendants', each with its thread, in the order of the log. */
+function jobEntries(job) {
   const family = new Map([[job.id, job]]);
   for (const member of family.values()) {
     for (const child of childrenOf(member)) family.set(child.id, child);
@@ -216,16 +144,20 @@ function jobMessages(job) {
   return data.threads
     .filter(({ scope }) => scope === job.scope)
     .flatMap((thread) =>
-      thread.messages.filter((m) => family.has(m.job)).map((message) => ({ thread, message })),
+      [...stepsOf(thread), ...thread.messages]
+        .filter((each) => family.has(each.job))
+        .map((each) => ({ thread, [each.kind ? "step" : "message"]: each, at: each.step })),
     )
-    .sort((a, b) => a.message.step - b.message.step || byName(a.message.id, b.message.id));
+    .sort((a, b) => a.at - b.at || byName(a.message?.id ?? "", b.message?.id ?? ""));
 }
 
 function jobConversation(job) {
-  const entries = jobMessages(job);
-  const sent = entries.filter(({ message }) => message.from !== "callboard" && !message.refusal);
+  const entries = jobEntries(job);
+  const messages = entries.filter(({ message }) => message);
+  const sent = messages.filter(({ message }) => message.from !== "callboard" && !message.refusal);
   const missing = job.sends - sent.length;
-  const hasSeveral = entries.some(({ thread }) => thread !== entries[0].thread);
+  const hasSeveral = messages.some(({ thread }) => thread !== messages[0].thread);
+  const changes = new Set(messages.filter(({ thread }, n) => thread !== messages[n - 1]?.thread));
   return [
     h("h4", "Conversation"),
     missing > 0 &&
@@ -235,33 +167,27 @@ function jobConversation(job) {
           `This page lacks ${number(missing)} of its ${counted(job.sends, "send")}. \`callboard log LOG --job ${job.id}\` shows those that the log has.`,
         ),
       ),
-    entries.map(({ thread, message }, place) =>
-      h(
+    entries.map((entry) => {
+      const { thread, message, step } = entry;
+      if (step) return stepLine(thread, step);
+      return h(
         "article.message",
         { "data-key": message.id },
-        hasSeveral && thread !== entries[place - 1]?.thread && threadChange(job, thread, message),
+        hasSeveral && changes.has(entry) && threadChange(job, thread, message),
         messageHead(message),
         messageBody(message),
         verdicts(message),
-      ),
-    ),
+      );
+    }),
   ];
 }
 
 function threadChange(job, thread, message) {
   return h(
     "p.muted.place",
-    button("button.link", "openThread", { thread: thread.key }, `thread ${thread.id}`),
+    button("button.link", "openThread", { thread: thread.key, message: message.id }, `thread ${thread.id}`),
     message.job !== job.id && [" · child job ", jobLink(job.scope, message.job)],
   );
-}
-
-/** Only the list scrolls, so that the page stays where Back or a link put it. */
-function revealJobRow() {
-  const list = byId("job-list");
-  const row = list.querySelector("[aria-current=true]")?.getBoundingClientRect();
-  const { top, bottom } = list.getBoundingClientRect();
-  if (row) list.scrollTop += Math.min(row.top - top, Math.max(0, row.bottom - bottom));
 }
 
 actions.chooseJob = ({ key }) => {
@@ -272,22 +198,20 @@ actions.chooseJob = ({ key }) => {
   byId("job").scrollTop = 0;
   byId("job").scrollIntoView({ block: "nearest" });
 };
-actions.moreJobs = () => {
-  chosen.jobsShown += 4 * JOBS_A_PAGE;
-  showJobs();
-};
-
 /** An id alone names a job, unless an earlier one in the list, from another board, shares it. */
 const keyOfJob = (name) =>
   data.jobs.items.find(({ id, key }) => id === name || key === name)?.key ?? `:${name}`;
 
 inAddress.jobs = {
-  names: ["job", "account", "conversation"],
+  names: ["job", "account", "conversation", "job_text", "job_order"],
   values() {
     const id = chosen.isJobPicked && chosen.job.split(":").at(-1);
-    return { job: id && (keyOfJob(id) === chosen.job ? id : chosen.job), ...chosen.jobFilters };
+    const job = id && (keyOfJob(id) === chosen.job ? id : chosen.job);
+    return { job, ...chosen.jobFilters, job_text: chosen.jobText, job_order: chosen.jobOrder };
   },
-  restore({ job, account, conversation }) {
+  restore({ job, account, conversation, job_text: text = "", job_order: order }) {
+    chosen.jobText = text;
+    chosen.jobOrder = Object.hasOwn(JOB_ORDERS, order) ? order : null;
     chosen.jobFilters = { account, conversation };
     polling.abort();
     Object.assign(chosen, { job: job ? keyOfJob(job) : null, isJobPicked: Boolean(job) });

@@ -6,7 +6,7 @@ const ANY_PROBLEM = "problem";
 const NOT_REASONS = ["released", "retried", "answer", "read"];
 const FILTERS = ["text", "alias", "group", "status"];
 
-const firstStep = (thread) => thread.messages[0]?.step ?? 0;
+const firstStep = (thread) => (thread.messages[0] ?? thread.steps?.[0])?.step ?? 0;
 const lastStep = (thread) => thread.messages.at(-1)?.step ?? 0;
 const secondsOf = ({ messages }) => (messages.length ? messages.at(-1).at - messages[0].at : 0);
 
@@ -18,11 +18,14 @@ const ORDERS = {
   oldest: { label: "Oldest first", rank: firstStep },
   longest: { label: "Longest running first", rank: (thread) => -secondsOf(thread) },
 };
-const USUAL_ORDER = isLive ? "newest" : "cost";
+// Each of a person's prompts starts a thread, so an imported chat reads in order only from its start.
+const USUAL_ORDER = isLive ? "newest" : data.imported ? "oldest" : "cost";
 
 function inOrder(threads) {
-  const { rank } = ORDERS[chosen.order ?? USUAL_ORDER];
-  return threads.toSorted((a, b) => rank(a) - rank(b));
+  const order = chosen.order ?? USUAL_ORDER;
+  const { rank } = ORDERS[order];
+  const byFile = order === "oldest" && !data.timed; // made-up times would shuffle the files
+  return threads.toSorted((a, b) => (byFile && byName(a.scope, b.scope)) || rank(a) - rank(b));
 }
 
 /** Every status and reason that a message has had, as `callboard log --status` sees them. */
@@ -70,7 +73,7 @@ function threadFilter() {
   const { alias, group, status } = chosen.filters;
   const text = chosen.filters.text?.trim();
   if (!(alias || group || status || text)) return null;
-  const pattern = text ? searchPattern(text) : null;
+  const search = text ? searchFor(text) : null;
   const hasStatus = (message) =>
     status === ANY_PROBLEM
       ? problemsOfMessage(message).length > 0
@@ -79,7 +82,9 @@ function threadFilter() {
     (!alias || each.from === alias || each.to === alias || Object.hasOwn(each.verdicts, alias)) &&
     (!group || each.to === `#${group}`) &&
     (!status || hasStatus(each)) &&
-    (!text || each.id === text.toLowerCase() || searchable(each).search(pattern) >= 0);
+    (!text || each.id === text.toLowerCase() || search.finds(searchable(each)));
+  const step = (each) =>
+    Boolean(text) && !(group || status) && (!alias || each.by === alias) && search.finds(stepText(each));
   // Of messages that were left out, only the statuses are known.
   const onlyStatus = !(alias || group || text);
   const gap = (each) =>
@@ -87,9 +92,10 @@ function threadFilter() {
     (status === ANY_PROBLEM ? problemsOfGap(each).length > 0 : Object.hasOwn(each.statuses, status));
   const thread = (each) =>
     each.messages.some(message) ||
+    stepsOf(each).some(step) ||
     Object.values(each.gaps ?? {}).some(gap) ||
     (onlyStatus && each.limit && [ANY_PROBLEM, each.limit].includes(status));
-  return { pattern, message, gap, thread };
+  return { search, message, step, gap, thread };
 }
 
 function showFilters() {

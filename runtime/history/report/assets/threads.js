@@ -17,8 +17,9 @@ function openedThread() {
   );
 }
 
-function chooseThread(thread) {
-  chosen.thread = thread ? { id: thread.id, scope: thread.scope } : null;
+/** With `id`, it opens at that message. */
+function chooseThread(thread, id) {
+  chosen.thread = thread ? { id: id ?? thread.id, scope: thread.scope } : null;
   conversation.match = 0;
 }
 
@@ -35,6 +36,9 @@ function showThreads() {
   show(byId("thread-count"), filter ? `${number(listed.length)} of ${total}` : total);
   showProblems(ordered.filter((thread) => problemsOf(thread).length));
   showUnthreaded();
+  const lacking = ["text", "alias", "group"].some((name) => chosen.filters[name]) && unsearched();
+  byId("unsearched").hidden = !lacking;
+  show(byId("unsearched"), lacking);
   show(
     byId("thread-list"),
     rows.map((thread) => threadRow(thread, thread === opened, filter)),
@@ -48,7 +52,7 @@ function showThreads() {
     !listed.length &&
       empty(
         data.threads.length
-          ? "No thread in this page matches these filters."
+          ? `No thread in this page matches these filters.${lacking ? " What it leaves out may." : ""}`
           : "Nothing has been sent yet.",
       ),
   );
@@ -70,10 +74,12 @@ function whoToWhom({ messages: [first] }) {
 const openingOf = ({ messages: [first] }) => (first ? plainText(first) : "");
 
 function threadGist(thread, filter) {
-  if (!filter?.pattern) return h("span.clip.gist", clipped(openingOf(thread), 120));
-  const text = searchable(thread.messages.find(filter.message)).trim();
-  const gist = h("span.clip.gist", excerpt(text, filter.pattern));
-  highlight(gist, filter.pattern, 5);
+  if (!filter?.search) return h("span.clip.gist", clipped(openingOf(thread), 120));
+  const message = thread.messages.find(filter.message);
+  const text = (message ? searchable(message) : stepText(thread.steps.find(filter.step))).trim();
+  const pattern = filter.search.patternIn(text);
+  const gist = h("span.clip.gist", excerpt(text, pattern));
+  highlight(gist, pattern, 5);
   return gist;
 }
 
@@ -90,7 +96,7 @@ function threadRow(thread, isOpen, filter) {
     { key: thread.key },
     h("span.head", whoToWhom(thread), h("span.muted.stamp", dotted(thread.id, time))),
     threadGist(thread, filter),
-    h("span.facts", h("span.muted", spent(thread)), problemChips(thread)),
+    h("span.facts", h("span.muted", spent(thread)), toolCount(thread), problemChips(thread)),
   );
   row.ariaCurrent = isOpen;
   return row;
@@ -148,7 +154,7 @@ function changeView(filters, thread, options) {
   firstListed = null;
   chooseThread(thread);
   showThreads();
-  chooseThread(openedThread());
+  chooseThread(openedThread(), thread?.id);
   updateAddress("threads", options);
   scrollList();
   scrollPane();
@@ -174,7 +180,11 @@ actions.chooseThread = ({ key }) => {
   updateAddress("threads");
   revealThread();
 };
-actions.openThread = ({ thread }) => jumpTo({}, known.threads.get(thread));
+actions.openThread = ({ thread, message }) => {
+  const { id, scope } = known.threads.get(thread) ?? {};
+  const isHere = known.messages.has(`${scope}:${message}`);
+  jumpTo({}, id && { id: isHere ? message : id, scope });
+};
 actions.openProblem = ({ key }) => jumpTo({ status: ANY_PROBLEM }, known.threads.get(key));
 actions.showStatus = ({ status }) => jumpTo({ status });
 actions.showAlias = ({ alias }) => jumpTo({ alias });

@@ -1,5 +1,7 @@
 """The view is kept in the address, so a link, Reload and Back give it again."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 from serving import Served
@@ -52,6 +54,29 @@ def test_a_link_to_a_section_keeps_the_view(page, url):
     page.reload()
     expect(page.locator("#team-title")).to_be_in_viewport()
     expect(page.locator("#thread")).to_contain_text("second plan")
+
+
+def test_a_link_to_a_message_scrolls_to_it_and_names_no_folder(page, record, report, log, clock):
+    (folder := log.parent / "private").mkdir()
+    logs = log, folder / log.name
+    for each in logs:
+        with record({"limits": {"hops": None}}, to=each) as board:
+            sessions, id = [board.join("a"), board.join("b")], None
+            for n in range(20):
+                body = f"{each.parent == folder} {n}." + "\nmore" * 8
+                id = sessions[n % 2].send("ba"[n % 2], body, reply_to=id).id
+                clock.advance(3600)
+    path = report(*logs)
+    page.goto(path.as_uri())
+    page.locator("#thread-list .row", has_text="True 0.").click()
+    message = page.locator("#thread .message", has_text="True 12.")
+    expect(message.locator(".stamp")).to_have_text(re.compile(r"\d+ \w+ \d{4}, \d\d:"))
+    link = message.locator(".stamp a").evaluate("(a) => a.href")
+    assert link.endswith("&board=team.db-2")
+    page.goto("about:blank")
+    page.goto(link)
+    expect(message).to_be_in_viewport(ratio=1)
+    expect(message).to_have_class(re.compile("linked"))
 
 
 def test_a_link_to_the_console_may_have_a_token_and_a_thread(page, tmp_path):

@@ -79,6 +79,13 @@ def test_a_long_message_is_whole_and_searchable_in_a_small_report(page, write, r
     assert page.locator("#thread .message").evaluate(SCROLL_BOXES) == []
 
 
+def test_formatting_changes_neither_unfenced_code_nor_which_words_are_bold(page, write, report):
+    code = "SELECT COUNT(*)\n    FROM a\n    HAVING COUNT(*) > 1"
+    page.goto(report(write(f"**結論。**これは**「重要」**です\n\n{code}")).as_uri())
+    expect(page.locator("#thread strong")).to_have_text(["結論。", "「重要」"])
+    assert page.locator("#thread .markdown p").last.inner_text() == code
+
+
 def test_a_heavy_thread_is_whole_while_the_page_has_room(record, log, data_of):
     with record(NO_LIMITS) as board:
         sessions, id = [board.join("a"), board.join("b")], None

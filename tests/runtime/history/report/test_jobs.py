@@ -66,8 +66,9 @@ def test_a_report_without_jobs_has_no_such_section(page, record, report, log):
     expect(page.locator("#jobs-link")).to_be_hidden()
 
 
-def test_jobs_come_first_with_the_running_and_the_failed_on_top(page, jobs, report, log):
+def test_jobs_come_first_and_can_have_the_running_and_the_failed_on_top(page, jobs, report, log):
     page.goto(report(log).as_uri())
+    page.locator("#job-search [name=order]").select_option("state")
     expect(page.locator("#headline + section")).to_have_id("jobs")
     expect(page.locator("#job-count")).to_have_text("1 running · 2 done · 1 failed · 1 cancelled")
     expect(page.locator("#job-list .chip")).to_have_text(
@@ -115,6 +116,37 @@ def test_the_address_keeps_the_open_job(page, jobs, report, log):
     expect(page.locator("#job")).to_have_text("The job m9;`echo hi` is not on this page.")
 
 
+def test_jobs_are_nested_ordered_by_total_cost_and_searched(page, record, report, log):
+    def lead(session, message):
+        for cost in range(1, 6):
+            session.start("worker", f"part {cost}").result()
+        return "assembled"
+
+    def work(session, message):
+        session.charge(cost=int(message.body.split()[1]))
+        return "made"
+
+    with record() as board:
+        api = board.join("api")
+        board.join("lead", on_message=lead)
+        board.join("worker", on_message=work)
+        for to, body in ("worker", "early 2"), ("lead", "the whole"), ("worker", "late 9"):
+            api.start(to, body).result()
+    page.goto(report(log).as_uri())
+    gists, children = page.locator("#job-list .gist"), page.locator("[data-depth='1'] .gist")
+    expect(gists).to_have_text(["the whole", "part 5", "part 4", "part 3", "late 9", "early 2"])
+    expect(page.locator("#job-list .row").first).to_contain_text("$15.00 · with 5 child jobs")
+    page.get_by_role("button", name="Show 2 more child jobs").click()
+    expect(children).to_have_text([f"part {n}" for n in range(5, 0, -1)])
+    page.locator("#job-search [name=order]").select_option("oldest")
+    expect(gists.first).to_have_text("early 2")
+    page.locator("#job-search [name=text]").fill('made "part 2"')
+    page.reload()
+    expect(gists).to_have_text(["the whole", "part 2"])
+    expect(page.locator("#job .message").first).to_contain_text("part 2")
+    expect(page.locator("#job-search [name=order]")).to_have_value("oldest")
+
+
 def test_a_pruned_log_keeps_its_jobs(jobs, record, clock, cli, data_of, log):
     with record() as board:
         clock.advance(100)
@@ -145,7 +177,7 @@ def test_many_jobs_keep_the_notable_and_say_what_is_left_out(page, record, log, 
         data = report_of([history], ((each, 0) for each in history.records()), limits)
     assert [job["id"] for job in data["jobs"]["items"]][:3] == [running.id, failed.id, last.id]
     (tmp_path / "many.html").write_text(report_page(data | {"what_ifs": []}), "utf-8")
-    page.goto((tmp_path / "many.html").as_uri())
+    page.goto((tmp_path / "many.html").as_uri() + "#job_order=state")
     expect(page.locator("#jobs-left-out")).to_contain_text("Only 5 of 62 jobs")
     expect(page.locator("#job .message")).to_contain_text("the oldest")
 

@@ -39,6 +39,37 @@ def test_paths_and_patterns_keep_their_signs(line):
     assert tree_of(f"# Plan\n\n{line}")[1] == ["p", {}, line]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "Compare COUNT(*) with COUNT(*), a.* with b.*, and '*' with '*'",
+        "It calls handlers[name](event) with (a)*(b)*(c) and f(*args, **kwargs)",
+        "It matches .*a.* and [a-z]*x[0-9]* and 长*宽*高",
+        "Call it\n  with care,\n        and wait",
+        "def f(x):\n  # twice\n  y = 2 * x\n\n    return `y`",
+        "# set up\nimport os\n# run\nos.sync()",
+        "steps:\n  - run: make\n    env: *shared*",
+        "if (a) {\n  /*\n   * why\n   */\n}",
+        "  two spaces\n  in front",
+    ],
+)
+def test_unfenced_code_says_what_was_written(code):
+    assert tree_of(f"# Plan\n\n{code}\n\n- done")[1] == ["p", {}, code]
+
+
+@pytest.mark.parametrize(
+    ("text", "bold"),
+    [
+        ("**注意：**这是**重点**内容", ["注意：", "重点"]),  # noqa: RUF001
+        ("これは**「重要」**です。次は**API**を使う", ["「重要」", "API"]),
+        ("Use **COUNT(*)** and (**not** this), **.env**", ["COUNT(*)", "not", ".env"]),
+    ],
+)
+def test_bold_marks_the_words_between_its_stars(text, bold):
+    ((_, _, *nodes),) = tree_of(text)
+    assert [node[2] for node in nodes if node[0] == "strong"] == bold
+
+
 def test_windows_line_ends_make_no_difference():
     text = "# Plan\n\n- a\n- b\n\n```\nc\n```\n"
     tree = tree_of(text.replace("\n", "\r\n"))

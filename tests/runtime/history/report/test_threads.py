@@ -140,6 +140,20 @@ def test_formatted_text_is_found_as_it_reads_and_as_it_was_written(page, record,
     expect(page.locator("#thread .source mark")).to_have_text("**big**")
 
 
+def test_search_takes_words_in_any_order_and_says_what_it_could_not_see(page, record, report, log):
+    with record(UNLIMITED) as board:
+        notes = [f"note {n}" for n in range(310)]
+        chat(board.join("a"), board.join("b"), ["the deploy of api has failed", *notes])
+    page.goto(report(log).as_uri())
+    expect(page.locator("#unsearched")).to_be_hidden()
+    field(page, "text").fill("failed deploy")
+    expect(page.locator("#thread mark")).to_have_text(["deploy", "failed"])
+    field(page, "text").fill('"failed deploy"')
+    expect(gists(page)).to_have_count(0)
+    expect(page.locator("#thread-list")).to_contain_text("What it leaves out may.")
+    expect(page.locator("#unsearched")).to_contain_text("leaves them out: 11 messages.")
+
+
 def test_a_refusal_in_the_middle_of_a_long_thread_is_found_between_gaps(page, record, report, log):
     with record(UNLIMITED) as board:
         a, b = board.join("a"), board.join("b")

@@ -1,0 +1,127 @@
+"""What an agent did: its request, each model call and tool call, and its answer."""
+
+import json
+
+import pytest
+import real_agents
+from attrs import evolve
+from model_api import ModelApi, Say
+from playwright.sync_api import expect
+from real_teams import shell
+
+from callboard.actors import events as ev
+from callboard.actors.tool_call import ToolCall
+from callboard.history import in_order, open_history
+from callboard.history.report.page_data import report_of
+from callboard.history.report.size_limits import REPORT
+from callboard.history.report.thread_steps import ThreadSteps
+
+MARKUP = "</script><img src=x onerror=alert(1)> **x**"
+
+
+def write_session(path, *turns):
+    """A Claude Code session. A turn is a prompt, its commands and its answer. `false` fails."""
+    lines = []
+
+    def add(kind, content, **fields):
+        n = len(lines)
+        message = {"role": kind, "content": content, "id": f"msg_{n}", **fields}
+        at = f"2026-03-01T{n // 3600:02}:{n // 60 % 60:02}:{n % 60:02}Z"
+        lines.append(
+            {"type": kind, "sessionId": "s", "uuid": f"u{n}", "timestamp": at, "message": message}
+        )
+
+    def say(block):
+        usage = {"input_tokens": 1000, "output_tokens": 100}
+        add("assistant", [block], model="claude-sonnet-4-5", usage=usage)
+
+    for prompt, commands, answer in turns:
+        add("user", prompt)
+        for command in commands:
+            id, failed = f"tool_{len(lines)}", command == "false"
+            say({"type": "tool_use", "id": id, "name": "Bash", "input": {"command": command}})
+            result = {"content": "exit 1" if failed else "fine", "is_error": failed}
+            add("user", [{"type": "tool_result", "tool_use_id": id, **result}])
+        say({"type": "text", "text": answer})
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def test_an_imported_chat_opens_at_its_start_and_shows_every_step(page, report, tmp_path):
+    turns = ("hello", [], "hi"), ("fix it", ["false", MARKUP], "fixed")
+    page.goto(report(write_session(tmp_path / "session.jsonl", *turns)).as_uri())
+    expect(page.locator("#thread-list .gist")).to_have_text(["hello", "fix it"])
+    page.get_by_role("button", name="Next: fix it").click()
+    call = "calls claude-sonnet-4-51,100 tokens$0.0045"
+    expect(page.locator("#thread :is(.message, .step)")).to_contain_text(
+        ["fix it", call, "Bashfailed", call, "Bashok", call, "fixed"]
+    )
+    expect(page.locator("#thread .arguments")).to_have_text(
+        ["command: false", f"command: {MARKUP}"]
+    )
+    expect(page.locator("#thread .error")).to_have_text("exit 1")
+    expect(page.locator("#thread-list .row").last).to_contain_text("2 tool calls1 failed")
+    page.locator("#filters [name=text]").fill("onerror bash")
+    expect(page.locator("#thread mark")).to_have_text(["Bash", "onerror"])
+    assert page.locator("img").count() == 0
+
+
+def test_a_full_page_leaves_out_steps_and_still_adds_them_up(tmp_path):
+    commands = ["false" if n % 10 == 0 else f"echo {n:900}" for n in range(1000)]
+    path = write_session(tmp_path / "session.jsonl", ("go", commands, "done"))
+    with open_history(path) as history:
+        data = report_of([history], in_order([history.records()]), evolve(REPORT, mail=50_000))
+    assert len(json.dumps(data["threads"], separators=(",", ":"))) < 50_000
+    (thread,) = data["threads"]
+    assert [message["body"] for message in thread["messages"]] == ["go", "done"]
+    steps = thread["steps"]
+    (gap,) = (step for step in steps if step["kind"] == "gap")
+    assert gap["count"] + len(steps) - 1 == 2001
+    assert gap["failures"] + sum(step.get("failed", 0) for step in steps) == 100
+    assert sum(step.get("cost", 0) for step in steps) == pytest.approx(thread["cost"])
+
+
+@pytest.mark.parametrize("name", ["pay", "mcp__callboard__pay"])
+def test_a_view_tool_that_is_also_noted_shows_once(name):
+    ran = ev.Executed(0, "clerk", "pay", "/", reason="raised")
+    noted = ev.Noted(0, "clerk", "tool", name, tool=ToolCall.of(name, {"sum": 5}, result="no"))
+    steps = ThreadSteps()
+    for place, event in enumerate([ran, noted, noted, ran, ran]):
+        steps.add(event, place, 100)
+    shown = [(step.get("text"), step["failed"]) for step in steps.items]
+    assert shown == [("sum: 5", True), ("sum: 5", True), (None, True)]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    ("program", "options", "folder"),
+    [
+        (real_agents.ClaudeCode, ["--allowedTools=Bash", "-p"], ".claude/projects"),
+        (real_agents.Codex, ["exec", "--skip-git-repo-check"], ".codex/sessions"),
+    ],
+    ids=["claude", "codex"],
+)
+def test_a_real_programs_session_shows_its_prompt_tools_and_answer(
+    page, report, tmp_path, program, options, folder
+):
+    commands = ["echo first", "ls no-such-file"]
+
+    def script(request):
+        done = len(request.calls)
+        if request.tools and done < len(commands):
+            return shell(program.name, commands[done])
+        return Say("The file is missing.")
+
+    (project := tmp_path / "project").mkdir()
+    with ModelApi(script) as model, program(model, "agent", project) as agent:
+        ran = agent.run(*options, "Look for the file")
+        assert ran.returncode == 0, ran.stderr
+        page.goto(report(agent.home / folder).as_uri())
+    expect(page.locator("#thread :is(.body, .arguments)")).to_contain_text(
+        ["Look for the file", *commands, "The file is missing."]
+    )
+    expect(page.locator("#thread [data-kind=tool] :is(.outcome, .chip)")).to_have_text(
+        ["ok", "failed"]
+    )
+    expect(page.locator("#thread [data-kind=call]")).to_have_count(3)
+    expect(page.locator("#total-tokens")).to_have_text(f"{model.tokens('agent'):,}")
