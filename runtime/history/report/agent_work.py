@@ -18,7 +18,7 @@ _LONGEST_TEXT = 300
 
 @define
 class _Work:
-    entries: deque[tuple[float, str, str, str | None]]  # time, kind, text, thread's key
+    entries: deque[tuple[float, str, str, str | None, bool]]  # time, kind, text, thread, failed
     counts: dict[str, int] = Factory(dict)  # by kind
     notes_starts: bool = False
 
@@ -38,7 +38,8 @@ class AgentWork:
                     self._add(event.alias, record.at, "tool", event.text, thread)
                     self._work[event.alias].notes_starts = True
                 elif not (event.tool and work and work.notes_starts):
-                    self._add(event.alias, record.at, event.kind, event.text, thread)
+                    failed = bool(event.tool and event.tool.failed)
+                    self._add(event.alias, record.at, event.kind, event.text, thread, failed=failed)
             elif isinstance(event, ev.Started):
                 thread = source.view.lineage(event.alias, event.id).thread
                 self._add(event.alias, record.at, "turn", event.id, f"{source.scope}:{thread}")
@@ -52,12 +53,21 @@ class AgentWork:
             for alias, work in found.items()
         }
 
-    def _add(self, alias: str, at: float, kind: str, text: str, thread: str | None) -> None:
+    def _add(
+        self,
+        alias: str,
+        at: float,
+        kind: str,
+        text: str,
+        thread: str | None,
+        *,
+        failed: bool = False,
+    ) -> None:
         if (work := self._work.get(alias)) is None:
             work = self._work[alias] = _Work(deque(maxlen=self._limits.agent_work_entries))
             trim(self._work, _MOST_AGENTS)
         self._work.move_to_end(alias)
         if len(text) > _LONGEST_TEXT:
             text = f"{text[: _LONGEST_TEXT - 1]}…"
-        work.entries.append((at, kind, text, thread))
+        work.entries.append((at, kind, text, thread, failed))
         work.counts[kind] = work.counts.get(kind, 0) + 1

@@ -12,6 +12,7 @@ from callboard.history import History
 from .accounts import EVERY_JOB, JobFilter, accounts
 from .bodies import Formatter, cut_notes
 from .findings import Findings
+from .imported import Imported
 from .inbox import Inbox
 from .jobs import Jobs
 from .models import cost_by_model
@@ -37,6 +38,7 @@ class PageData:
         ]
         self._began: float | None = None
         self._formatter = Formatter(limits)
+        self._imported = Imported(sources)
         self._inbox = Inbox(sources)
         self._team = Team(sources, limits)
         self._jobs = Jobs(sources, limits)
@@ -60,6 +62,7 @@ class PageData:
         self._jobs.note(source, record, self.step)
         self._threads.note(source, record, self.step)
         self._unthreaded.note(record.events)
+        self._imported.note(record.events)
         self._team.note(source, record)
         self._inbox.note(source, record.events)
 
@@ -78,7 +81,6 @@ class PageData:
             "step": self.step,
             "pruned": sum(source.history.pruned for source in sources),
             "timed": all(source.history.has_times for source in sources),
-            "imported": all(source.history.is_transcript for source in sources),
             "lacks_threads": self._threads.dropped_some,
             "began": self._began,
             "ended": max(source.view.at for source in sources),
@@ -92,6 +94,7 @@ class PageData:
             "unthreaded": self._unthreaded.to_json(),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),
         }
+        self._imported.amend(page)
         self._formatter.format_page(page)
         return page | {"notes": self._notes(page)}
 

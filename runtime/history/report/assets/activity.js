@@ -30,6 +30,7 @@ function agentWork(work) {
   if (!work) return null;
   const { counts, entries } = work;
   const total = sum(Object.values(counts));
+  const tools = counted(counts.tool ?? 0, "tool call");
   const turns = [];
   for (const entry of entries) {
     if (entry[1] === "turn" || !turns.length) turns.push([]);
@@ -40,8 +41,9 @@ function agentWork(work) {
     h("h4", "Turns and tool calls"),
     h(
       "p.muted",
-      `${counted(counts.turn ?? 0, "turn")} begun and ${counted(counts.tool ?? 0, "tool call")}. `,
-      "The latest turn is first.",
+      counts.turn
+        ? `${counted(counts.turn, "turn")} begun and ${tools}. The latest turn is first.`
+        : `${tools}.`,
     ),
     turns.reverse().map((turn) => h("ul", { "data-key": String(turn[0]) }, turn.map(workEntry))),
     total > entries.length &&
@@ -49,7 +51,7 @@ function agentWork(work) {
   );
 }
 
-function workEntry([at, kind, text, thread]) {
+function workEntry([at, kind, text, thread, hasFailed]) {
   const message = known.threads.has(thread)
     ? button("button.link", "openThread", { thread, message: text }, text)
     : text;
@@ -60,5 +62,6 @@ function workEntry([at, kind, text, thread]) {
     kind === "turn"
       ? h("b", "Turn for ", message)
       : h("span", h("span.muted", `${kind} `), h(kind === "tool" ? "code" : "bdi", text)),
+    hasFailed && chip("failed", "bad"),
   );
 }

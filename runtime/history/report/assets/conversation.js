@@ -38,6 +38,7 @@ function conversationParts(thread, filter) {
   const scope = hasSeveralBoards() && thread.scope;
   const gaps = new Map(Object.entries(thread.gaps ?? {}));
   const gapAfter = (id) => gaps.has(id) && gapMark(thread, id, gaps.get(id), filter);
+  const began = thread.messages[0]?.at;
   let marksLeft = MOST_MARKS;
   const mark = (element, text) => {
     if (!filter?.search || !element.matches(".match")) return element;
@@ -59,7 +60,7 @@ function conversationParts(thread, filter) {
       `Thread ${thread.id} `,
       thread.limit && chip(`hit a limit: ${thread.limit}`, "bad"),
     ),
-    h("p.muted", dotted(scope, counted(thread.sends, "send"), spent(thread))),
+    h("p.muted", dotted(scope, began && when(began, "day"), counted(thread.sends, "send"), spent(thread))),
     thread.starts_late && h("p.gap", "Earlier messages are left out. ", whereTheRestIs(thread)),
     gapAfter(""),
     parts,

@@ -46,7 +46,7 @@ function showGraph(board) {
     byId("legend"),
     panels.some(({ group }) => group.lead) && key("lead", "lead"),
     key("waiting", "has mail waiting"),
-    key("offline", "offline"),
+    !data.imported && key("offline", "offline"),
     key("traffic", "mail: thicker is more"),
     panels.some(({ group }) => group.links.length) && key("link", "topology"),
     height > tallest && h("b", "Scroll for more groups"),
@@ -141,7 +141,8 @@ function edge({ from, to, count, isLink, isActive }, heaviest, hasHead) {
 
 function node(place, { presence, waiting, held, turns }, isLead) {
   const { alias, x, y, radius } = place;
-  const state = presence === ABSENT ? "absent" : presence === ONLINE ? "online" : "offline";
+  const status = known.sessions.get(alias)?.status === "imported" && "imported";
+  const state = presence === ABSENT ? "absent" : status || (presence === ONLINE ? "online" : "offline");
   return svg(
     "g.node",
     {

@@ -1,8 +1,7 @@
 // The totals, which are exact however much detail the page leaves out.
 
 function showHeadline() {
-  const { usage, queues } = data;
-  const reasons = Object.entries(usage.refusals);
+  const { usage } = data;
   const sessions = data.session_count - (known.sessions.has("operator") ? 1 : 0);
   const length = data.ended - data.began;
   const period =
@@ -42,26 +41,7 @@ function showHeadline() {
         ],
         (usage.unpriced || usage.uncounted) && "warn",
       ),
-      tile(
-        "refusals",
-        "Refusals",
-        number(sum(Object.values(usage.refusals))),
-        reasons.map(reasonLink),
-      ),
-      tile(
-        "held",
-        "Held",
-        number(queues.held.count),
-        queueLink(queues.held, "to decide"),
-        queues.held.count && "warn",
-      ),
-      tile(
-        "dead",
-        "Dead letters",
-        number(queues.dead.count),
-        queueLink(queues.dead, "not handled"),
-        queues.dead.count && "bad",
-      ),
+      data.imported ? stepTiles(data.imported) : mailTiles(),
     ),
     data.import_notes?.length > 0 &&
       h(
@@ -72,6 +52,44 @@ function showHeadline() {
       ),
     data.notes.map((note) => h("p.note", withCode(note))),
   );
+}
+
+function mailTiles() {
+  const { usage, queues } = data;
+  const reasons = Object.entries(usage.refusals);
+  return [
+    tile(
+      "refusals",
+      "Refusals",
+      number(sum(Object.values(usage.refusals))),
+      reasons.map(reasonLink),
+    ),
+    tile(
+      "held",
+      "Held",
+      number(queues.held.count),
+      queueLink(queues.held, "to decide"),
+      queues.held.count && "warn",
+    ),
+    tile(
+      "dead",
+      "Dead letters",
+      number(queues.dead.count),
+      queueLink(queues.dead, "not handled"),
+      queues.dead.count && "bad",
+    ),
+  ];
+}
+
+/** No mail of a transcript is refused, held or lost. A format may leave out any kind of step. */
+function stepTiles({ calls, tools, failures }) {
+  const figure = (count) => (count ? number(count) : "none recorded");
+  const failed = failures > 0 && button("button.link", "showFailedTools", {}, "See them");
+  return [
+    tile("calls", "Model calls", figure(calls), null, !calls && "words"),
+    tile("tools", "Tool calls", figure(tools), null, !tools && "words"),
+    tile("failures", "Failed tool calls", figure(failures), failed, failures ? "bad" : "words"),
+  ];
 }
 
 function perTurn(name) {

@@ -83,7 +83,7 @@ function jobFacts(job) {
     Started: dotted(
       `by ${nameOf(job.starter)}`,
       job.home && `on node ${job.home}, whose log has the whole job`,
-      when(job.started),
+      when(job.started, "day"),
       took,
     ),
     Retried: job.retries > 0 && dotted(counted(job.retries, "time"), when(job.retried_at)),
@@ -115,7 +115,7 @@ const jobLink = (scope, id) => button("button.link", "chooseJob", { key: `${scop
 
 function childJobLine(job) {
   const gist = h("bdi.muted", `${nameOf(job.recipient ?? "")}: ${clipped(job.request, 60)}`);
-  return h("li", jobLink(job.scope, job.id), " ", jobChip(job), " ", gist);
+  return h("li", jobLink(job.scope, job.id), " ", jobChip(job), " ", gist, job.cost > 0 && ` ${money(job.cost)}`);
 }
 
 function awaitedSession(alias) {

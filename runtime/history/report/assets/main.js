@@ -23,5 +23,10 @@ if (isLive) {
   startConsole();
   addEventListener("hashchange", () => location.hash.startsWith("#token=") && startConsole());
 } else {
+  if (data.imported) {
+    // A transcript is read for what was done, more than for who talked to whom.
+    byId("threads").after(byId("team"));
+    byId("threads-link").after(byId("team-link"));
+  }
   showAll(data);
 }

@@ -5,8 +5,8 @@ const stepsShownWhole = new Set();
 
 const stepsOf = (thread) => thread.steps ?? [];
 
-const stepText = ({ kind, name, text, error, failed }) =>
-  kind === "call" ? "" : [name, failed && "failed", text, error].filter(Boolean).join("\n");
+const stepText = ({ kind, name, text, error }) =>
+  kind === "call" ? "" : [name, text, error].filter(Boolean).join("\n");
 
 /** The messages keep their own order, and each step goes before the first that came after it. */
 function inLogOrder(messages, steps) {
@@ -32,7 +32,7 @@ function toolCount(thread) {
 
 function stepLine(thread, step, isMatch) {
   const key = `${thread.key} step ${step.step} ${step.kind}`;
-  if (step.kind === "gap") return stepsLeftOut(thread, step, key);
+  if (step.kind === "gap") return stepsLeftOut(thread, step, key, isMatch);
   const isLater = chosen.step !== null && step.step > chosen.step;
   const tones = [step.failed && "failed", isLater && "later", isMatch && "match"];
   return h(
@@ -81,7 +81,7 @@ function stepDetail({ kind, text, cut }, key, isMatch) {
   ];
 }
 
-function stepsLeftOut(thread, { count, calls, tools, failures, cost }, key) {
+function stepsLeftOut(thread, { count, calls, tools, failures, cost }, key, isMatch) {
   const parts = [
     calls && counted(calls, "model call"),
     cost && money(cost),
@@ -90,7 +90,7 @@ function stepsLeftOut(thread, { count, calls, tools, failures, cost }, key) {
   ];
   return h(
     "p.gap",
-    { "data-key": key },
+    { "data-key": key, class: isMatch && "match" },
     h("b", `${counted(count, "step")} left out from here`),
     parts.some(Boolean) ? ` (${dotted(...parts)}). ` : ". ",
     whereTheRestIs(thread),

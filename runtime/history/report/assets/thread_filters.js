@@ -3,6 +3,7 @@
 const STATUSES = ["delivered", "queued", "pending", "scheduled", "held", "refused", "dead", "dropped"];
 const PROBLEMS = ["held", "refused", "dead", "dropped"];
 const ANY_PROBLEM = "problem";
+const FAILED_TOOL = "failed_tool";
 const NOT_REASONS = ["released", "retried", "answer", "read"];
 const FILTERS = ["text", "alias", "group", "status"];
 
@@ -84,7 +85,10 @@ function threadFilter() {
     (!status || hasStatus(each)) &&
     (!text || each.id === text.toLowerCase() || search.finds(searchable(each)));
   const step = (each) =>
-    Boolean(text) && !(group || status) && (!alias || each.by === alias) && search.finds(stepText(each));
+    (status ? status === FAILED_TOOL && (each.failed || each.failures > 0) : Boolean(text)) &&
+    !group &&
+    (!alias || each.by === alias) &&
+    (!text || search.finds(stepText(each)));
   // Of messages that were left out, only the statuses are known.
   const onlyStatus = !(alias || group || text);
   const gap = (each) =>
@@ -120,6 +124,8 @@ function showFilters() {
   if (form.elements.text.value !== text) form.elements.text.value = text;
   fill("alias", [["", "Any alias"], ...named([...known.sessions.keys()].sort(byName))], alias);
   fill("group", [["", "Any group"], ...named(groups, "#")], group);
+  if (data.threads.some((thread) => stepsOf(thread).some((step) => step.failed || step.failures)))
+    statuses.unshift([FAILED_TOOL, "A failed tool call"]);
   fill("status", [["", "Any status"], [ANY_PROBLEM, "Any problem"], ...statuses], status);
   fill(
     "order",

@@ -187,6 +187,7 @@ actions.openThread = ({ thread, message }) => {
 };
 actions.openProblem = ({ key }) => jumpTo({ status: ANY_PROBLEM }, known.threads.get(key));
 actions.showStatus = ({ status }) => jumpTo({ status });
+actions.showFailedTools = () => jumpTo({ status: FAILED_TOOL });
 actions.showAlias = ({ alias }) => jumpTo({ alias });
 actions.clearFilters = () => {
   changeView({}, openedThread());

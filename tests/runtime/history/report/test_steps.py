@@ -61,6 +61,10 @@ def test_an_imported_chat_opens_at_its_start_and_shows_every_step(page, report, 
     )
     expect(page.locator("#thread .error")).to_have_text("exit 1")
     expect(page.locator("#thread-list .row").last).to_contain_text("2 tool calls1 failed")
+    expect(page.locator("#session-list .chip")).to_have_text(["imported", "imported"])
+    page.get_by_role("button", name="See them").click()
+    expect(page.locator("#thread .match .arguments")).to_have_text("command: false")
+    page.get_by_role("button", name="Clear filters").click()
     page.locator("#filters [name=text]").fill("onerror bash")
     expect(page.locator("#thread mark")).to_have_text(["Bash", "onerror"])
     assert page.locator("img").count() == 0
