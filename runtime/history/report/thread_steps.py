@@ -30,9 +30,15 @@ class ThreadSteps:
         item = {k: v for k, v in (fields | _fields_of(event)).items() if v not in (None, "")}
         _cut(item, longest)
         if item["kind"] == "call" and self._unpaired:
-            others = (pair for pair in self._unpaired if pair[1]["by"] != event.alias)
-            self._unpaired = deque(others, _MOST_UNPAIRED)
-        if item["kind"] != "tool" or not self._join_twin(item, type(event)):
+            # A program may be charged between a tool's run and its note, but not the other way.
+            waiting = (
+                p for p in self._unpaired if p[0] is ev.Executed or p[1]["by"] != event.alias
+            )
+            self._unpaired = deque(waiting, _MOST_UNPAIRED)
+        if isinstance(event, ev.Noted) and event.tool:
+            self._drop_start(item, event.text)
+        has_ended = item["kind"] == "tool" and "started" not in item
+        if not (has_ended and self._join_twin(item, type(event))):
             self.items.append(item)
             self.weight += _weight_of(item)
 
@@ -51,6 +57,20 @@ class ThreadSteps:
             self.items[_OPENING:end] = [_gap_for(self.items[_OPENING:end])]
             self.weight += _STEP_WEIGHT
             self._whole_from, self._unpaired = 0, None
+
+    def _drop_start(self, tool: Json, summary: str) -> None:
+        """A run agent's tool call is noted as it starts too, which stays if it never ends."""
+        recent = range(max(0, len(self.items) - _MOST_UNPAIRED), len(self.items))
+        starts = [
+            n for n in recent if "started" in self.items[n] and _is_same_tool(tool, self.items[n])
+        ]
+        if starts:
+            text = summary.partition(": ")[2]
+            place = next(
+                (n for n in reversed(starts) if self.items[n].get("text") == text), starts[-1]
+            )
+            self.weight -= _weight_of(self.items.pop(place))
+            self._whole_from = min(self._whole_from, place)
 
     def _join_twin(self, tool: Json, source: type) -> bool:
         """A view's tool is logged as it is executed, and noted by the model's turn as well."""
@@ -100,9 +120,9 @@ def _fields_of(event: ev.Charged | ev.Noted | ev.Executed) -> Json:
     if tool := event.tool:
         size = {"size": tool.result_size}
         return _tool(tool.name, tool.arguments, tool.failed, tool.error) | size
-    if event.kind == "tool":  # older logs have only its summary
+    if event.kind in ("tool", "tool_start"):  # with only its summary
         name, _, arguments = event.text.partition(": ")
-        return _tool(name, arguments, None, "")
+        return _tool(name, arguments, None, "") | {"started": event.kind == "tool_start" or None}
     return {"kind": "note", "name": event.kind[:_LONGEST_NAME], "text": event.text}
 
 

@@ -1,6 +1,8 @@
 // Figures and times as text.
 
-const number = new Intl.NumberFormat("en").format;
+const NOT_RECORDED = "not recorded"; // a figure that is null
+const WITH_COMMAS = new Intl.NumberFormat("en");
+const number = (value) => (value === null ? NOT_RECORDED : WITH_COMMAS.format(value));
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -12,6 +14,7 @@ const [TO_CENTS, TO_FOUR_PLACES] = [dollars(2), dollars(4)];
 
 /** Every sum on the page: to the cent, or under a dollar to four places. Only 0 reads as $0.00. */
 function money(cost) {
+  if (cost === null) return NOT_RECORDED;
   if (cost > 0 && cost < 0.0001) return "<$0.0001";
   return (Math.abs(cost) < 1 ? TO_FOUR_PLACES : TO_CENTS).format(cost);
 }
@@ -35,7 +38,7 @@ function tokenSplit(usage) {
 
 function spent(usage) {
   const charged = [
-    usage.tokens && counted(usage.tokens, "token"),
+    usage.tokens === null ? `tokens ${NOT_RECORDED}` : usage.tokens && counted(usage.tokens, "token"),
     usage.cost && money(usage.cost),
     withNoPrice(usage),
   ];

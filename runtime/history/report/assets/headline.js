@@ -94,6 +94,7 @@ function stepTiles({ calls, tools, failures }) {
 
 function perTurn(name) {
   const { turns, [name]: total } = data.usage;
+  if (total === null) return null;
   if (!total) return "none charged";
   return (
     turns && `${amount(name, name === "cost" ? total / turns : Math.round(total / turns))} a turn`
@@ -104,7 +105,7 @@ function tile(name, label, figure, detail, tone) {
   return h(
     "div.tile",
     h("dt", label),
-    h("dd.figure", { id: `total-${name}`, class: tone }, figure),
+    h("dd.figure", { id: `total-${name}`, class: figure === NOT_RECORDED ? "words" : tone }, figure),
     h("dd.detail", detail),
   );
 }

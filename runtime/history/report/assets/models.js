@@ -13,7 +13,7 @@ function showModels() {
       h("td", { title: dotted(...tokenSplit(charged)) }, number(charged.tokens)),
       hasUnpriced && h("td", number(charged.unpriced ?? 0)),
       measure === "cost" && h("td", money(charged.cost)),
-      h("td", percent(share)),
+      h("td", charged[measure] !== null && percent(share)),
     );
   };
   const optional = [hasUnpriced && "With no price", measure === "cost" && "Cost"];

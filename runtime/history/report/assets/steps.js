@@ -60,11 +60,11 @@ const STEP_HEADS = {
       price && h("span.price", price),
     ];
   },
-  tool: ({ name, failed, size }) => [
+  tool: ({ name, failed, size, started }) => [
     h("code.searched.tool", name),
     failed && chip("failed", "bad"),
     failed === false && h("span.good.outcome", "ok"),
-    failed === undefined && h("span.muted", "outcome not recorded"),
+    failed === undefined && h("span.muted", started ? "started, with no result" : "outcome not recorded"),
     size > 0 && !failed && h("span.muted", `${counted(size, "character")} back`),
   ],
   note: ({ name }) => chip(name, "muted"),

@@ -1,6 +1,7 @@
 """What an agent did: its request, each model call and tool call, and its answer."""
 
 import json
+import re
 
 import pytest
 import real_agents
@@ -9,6 +10,7 @@ from model_api import ModelApi, Say
 from playwright.sync_api import expect
 from real_teams import shell
 
+from callboard import Views
 from callboard.actors import events as ev
 from callboard.actors.tool_call import ToolCall
 from callboard.history import in_order, open_history
@@ -70,6 +72,38 @@ def test_an_imported_chat_opens_at_its_start_and_shows_every_step(page, report, 
     assert page.locator("img").count() == 0
 
 
+def test_tokens_that_were_not_recorded_are_never_shown_as_zero(page, report, tmp_path):
+    lines = [{"role": "user", "content": "hello"}, {"role": "assistant", "content": "hi"}]
+    (path := tmp_path / "chat.json").write_text(json.dumps(lines))
+    page.goto(report(path).as_uri())
+    expect(page.locator("#total-tokens, #total-cost")).to_have_text(["not recorded"] * 2)
+    row = page.locator("#session-list tr", has_text="assistant")
+    expect(row.get_by_text("not recorded")).to_have_count(2)
+    assert not re.search(r"\$0|\b0 tokens|online|a budget", page.locator("#page").text_content())
+
+
+def test_a_job_shows_its_charges_and_its_views_tools(page, record, report, log):
+    views = Views()
+
+    @views.tool
+    def pay(amount: int) -> str:
+        raise ValueError("no funds")
+
+    def clerk(session, message):
+        session.charge(900, 0.5, model="large")
+        session.execute("pay", {"amount": 5})
+        return "not paid"
+
+    with record() as board:
+        board.mount(views)
+        board.join("clerk", on_message=clerk)
+        board.join("api").start("clerk", "pay it").result()
+    page.goto(report(log).as_uri())
+    expect(page.locator("#job .conversation > :is(.message, .step)")).to_contain_text(
+        ["pay it", "calls large900 tokens$0.50", "payfailed", "not paid"]
+    )
+
+
 def test_a_full_page_leaves_out_steps_and_still_adds_them_up(tmp_path):
     commands = ["false" if n % 10 == 0 else f"echo {n:900}" for n in range(1000)]
     path = write_session(tmp_path / "session.jsonl", ("go", commands, "done"))
@@ -94,6 +128,16 @@ def test_a_view_tool_that_is_also_noted_shows_once(name):
         steps.add(event, place, 100)
     shown = [(step.get("text"), step["failed"]) for step in steps.items]
     assert shown == [("sum: 5", True), ("sum: 5", True), (None, True)]
+
+
+def test_a_tool_call_that_was_noted_as_it_started_shows_once_and_stays_if_it_never_ends():
+    call = ToolCall.of("Bash", {"command": "make"}, failed=False)
+    steps = ThreadSteps()
+    for text in "Bash: make", "Bash: sleep 99":
+        steps.add(ev.Noted(0, "coder", "tool_start", text), 1, 100)
+    steps.add(ev.Noted(0, "coder", "tool", call.summary, tool=call), 2, 100)
+    shown = [(step["text"], step.get("failed")) for step in steps.items]
+    assert shown == [("sleep 99", None), ("command: make", False)]
 
 
 @pytest.mark.timeout(300)
