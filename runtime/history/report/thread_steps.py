@@ -42,9 +42,10 @@ class ThreadSteps:
             self.items.append(item)
             self.weight += _weight_of(item)
 
-    def cut_texts(self, longest: int) -> None:
+    def cut_arguments(self, longest: int) -> None:
         for item in self.items[self._whole_from :]:
-            self.weight -= _cut(item, longest)
+            if item["kind"] == "tool":
+                self.weight -= _cut(item, longest)
         self._whole_from = len(self.items)
 
     def fit(self, room: int) -> None:

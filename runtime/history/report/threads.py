@@ -61,6 +61,10 @@ class _Thread:
     gaps: dict[str, _Gap] = Factory(dict)  # by the id of the message before, or "" at the start
     steps: ThreadSteps = Factory(ThreadSteps)  # their weight is part of the thread's
 
+    @property
+    def mail_weight(self) -> int:
+        return self.weight - self.steps.weight
+
     def note_problem(self, problem: str, id: str) -> None:
         examples = self.problems.setdefault(problem, [])
         if len(examples) < _EXAMPLES and id not in examples:
@@ -170,7 +174,7 @@ class Threads:
         if sum(weights) <= room:
             return
         for thread in threads:
-            thread.steps.cut_texts(self._limits.step_text)
+            thread.steps.cut_arguments(self._limits.step_text)
         most = max(mail // 100, length_that_fits((t.steps.weight for t in threads), room))
         for thread, before in zip(threads, weights, strict=True):
             thread.steps.fit(most)
@@ -219,7 +223,10 @@ class Threads:
             self._grow(thread, _weight_of(message))
             while len(messages) > _OPENING + 1 and (
                 len(messages) > self._limits.thread_messages
-                or (self._longest <= self._limits.body and thread.weight > self._limits.mail // 8)
+                or (
+                    self._longest <= self._limits.body
+                    and thread.mail_weight > self._limits.mail // 8
+                )
             ):
                 if (left_out := thread.leave_one_out()) is None:
                     break

@@ -43,7 +43,7 @@ function agentWork(work) {
       "p.muted",
       counts.turn
         ? `${counted(counts.turn, "turn")} begun and ${tools}. The latest turn is first.`
-        : `${tools}.`,
+        : counts.tool && `${tools}.`,
     ),
     turns.reverse().map((turn) => h("ul", { "data-key": String(turn[0]) }, turn.map(workEntry))),
     total > entries.length &&

@@ -1,6 +1,7 @@
 // What was done between a thread's messages: model calls, tool calls and other notes.
 
 const [PREVIEW_LINES, PREVIEW_CHARACTERS] = [4, 320];
+const SAID = ["prompt", "text"]; // notes that are part of the conversation, such as a final answer
 const stepsShownWhole = new Set();
 
 const stepsOf = (thread) => thread.steps ?? [];
@@ -70,12 +71,14 @@ const STEP_HEADS = {
   note: ({ name }) => chip(name, "muted"),
 };
 
-function stepDetail({ kind, text, cut }, key, isMatch) {
-  const preview = text.slice(0, PREVIEW_CHARACTERS).split("\n", PREVIEW_LINES).join("\n");
+function stepDetail({ kind, name, text, cut }, key, isMatch) {
+  const isSaid = kind === "note" && SAID.includes(name);
+  const start = text.slice(0, PREVIEW_CHARACTERS).split("\n", PREVIEW_LINES).join("\n");
+  const preview = isSaid ? text : start;
   const isWhole = isMatch || stepsShownWhole.has(key) || preview === text;
   const mayToggle = !isMatch && preview !== text;
   return [
-    h(kind === "tool" ? "pre.searched.arguments" : "p.searched", isWhole ? text : `${preview}…`),
+    h(kind === "tool" ? "pre.searched.arguments" : "p.searched", { class: isSaid && "said" }, isWhole ? text : `${preview}…`),
     isWhole && cut && h("p.muted", `… and ${counted(cut, "more character")}.`),
     mayToggle && button("button.link", "toggleStep", { step: key }, isWhole ? "Show less" : "Show all"),
   ];

@@ -1,5 +1,7 @@
 """The report, in a browser."""
 
+import re
+
 import pytest
 from brokers import Broker
 from playwright.sync_api import expect
@@ -265,7 +267,8 @@ def test_a_thread_names_its_board_only_where_there_are_several(page, record, rep
     with record() as board:
         board.join("a").send("operator", "hello")
     summary = page.locator("#thread > p.muted").first
+    plain = re.compile(r"^\d+ \w+ \d{4}, [\d:]+ · 1 send · 0 turns$")
     page.goto(report(east, west).as_uri())
-    expect(summary).to_have_text("1 send · 0 turns")
+    expect(summary).to_have_text(plain)
     page.goto(report(east, west, log).as_uri())
-    expect(summary).not_to_have_text("1 send · 0 turns")
+    expect(summary).not_to_have_text(plain)
