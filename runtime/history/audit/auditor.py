@@ -8,7 +8,7 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.budgets import nanos
 from callboard.actors.config import Config, Price
-from callboard.actors.messages import OPERATOR, Letter
+from callboard.actors.messages import Letter
 from callboard.actors.outcomes import IN_MAILBOX
 
 from ..source import History
@@ -90,7 +90,7 @@ class Auditor:
             if event.kind == "compaction":
                 self.calls.repeats.forget(event.alias)
             elif event.alias in self._people:  # such as a command that they ran
-                self.calls.repeats.note_change()
+                self.calls.repeats.person_acted()
             return
         elif event.tool:
             self.calls.noted(event, event.tool, cause)
@@ -130,10 +130,11 @@ class Auditor:
         if not letter.wakes or letter.is_notice:
             self._acts_on(letter)
             return
-        words = gist_of(message.body)
+        to_person = message.to in self._people
+        words = [] if to_person else gist_of(message.body)
         mail = self._mail_of(letter, words, at)
-        # Mail to the operator wakes no model, a pin is read later, and a timer is meant to recur.
-        if message.to in (OPERATOR, message.sender) or message.pin or letter.starts:
+        # Mail to a person wakes no model, a pin is read later, and a timer is meant to recur.
+        if to_person or message.to == message.sender or message.pin or letter.starts:
             mail.acted_on = message.pin is not None
             mail.idle = None
         else:
@@ -158,9 +159,7 @@ class Auditor:
 
     def _is_exempt(self, mail: Mail, data: object) -> bool:
         """What a person typed, what a model must say back to one, and a program's own notices."""
-        if mail.by_person or mail.to in self._people:
-            return True
-        if mail.in_chat and mail.prompt and mail.prompt.by_person:
+        if mail.by_person or (mail.in_chat and mail.prompt and mail.prompt.by_person):
             return True
         return self.history.is_transcript and data == {"type": "notice"}
 
@@ -209,6 +208,8 @@ class Auditor:
             conversation=(message.account, message.conversation) if message.conversation else None,
         )
         mail.prompt = self._prompt_of(mail)
+        if message.to in self._people:
+            return mail
         variety = empty.idle_variety(message, (message.to.lstrip("#"),))
         if variety and not (letter.ask or message.question or is_question(body)):
             mail.needs_answer = letter.starts
@@ -241,6 +242,11 @@ class Auditor:
             self._repeats.heard(alias, self._count)
             return
         mail.delivered = True
+        if self.history.infers_causes and mail.by_person and mail.cause is None:
+            # Within one conversation, what the person was last told would be the cause.
+            sent = self._last_sent.get(alias)
+            if sent and sent.to == mail.sender:
+                self.calls.start_afresh(alias)
         if isinstance(event, ev.Retried):
             mail.lost = False
         if event.turns:

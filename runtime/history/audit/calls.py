@@ -100,6 +100,10 @@ class Calls:
             tool = ToolCall(event.tool, arguments, failed=event.failed, error=event.reason or "")
             self._used(call, event, tool)
 
+    def start_afresh(self, alias: str) -> None:
+        """In a transcript, it begins another conversation."""
+        self._unload(self._contexts.pop((alias, None), []))
+
     def finish(self) -> None:
         for call in self._open.values():
             self._close(call)
@@ -179,7 +183,8 @@ class Calls:
         if call.context and size >= _FEWEST_CARRIED:
             call.context.load.add(carried.Result(call.alias, tool.name, tool.summary, size))
         at = event.at if self._history.has_times else 0
-        is_repeat = self.repeats.is_repeat(call.alias, event.job, tool, at)
+        place = event.thread if self._history.is_transcript else None  # a folder has many sessions
+        is_repeat = self.repeats.is_repeat(call.alias, event.job, tool, at, place)
         if not (is_repeat or tool.failed):
             call.is_useful = True
             return

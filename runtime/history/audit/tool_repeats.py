@@ -12,6 +12,7 @@ from .mail import Recent
 
 _MOST_REMEMBERED = 200  # calls of one agent
 _MOST_AGENTS = 1000
+_TRIES_IN_DOUBT = 5  # of a call whose results are not known to be the same
 _POLLING_SECONDS = 300  # after this long, the world may have changed by itself
 
 # A log does not say what a tool does, so that is told from the words of its name.
@@ -33,28 +34,35 @@ _encode = json.JSONEncoder(sort_keys=True).encode
 
 @define
 class _Made:
-    failed: bool
+    failed: bool | None
     digest: str
+    size: int
     at: float
-    changes: int  # `ToolRepeats._changes` just after it
-    times: int
+    changes: tuple[int, int]  # by people, and in its place, up to and with it
+    times: int  # in a row, with nothing changed between
 
 
 class ToolRepeats:
     def __init__(self) -> None:
-        # By alias and job: the calls since it last changed or learnt something.
+        # By alias: the calls since it last changed or learnt something.
         self._made: Recent[str, Recent[tuple[str | None, int], _Made]] = Recent()
-        self._changes = 0  # by anyone, since agents may share their files
+        self._changes: Recent[str | None, int] = Recent()  # by place
+        self._changes_by_people = 0
 
     def forget(self, alias: str) -> None:
         """It got mail, or lost a part of its context."""
         self._made.pop(alias, None)
 
-    def note_change(self) -> None:
-        self._changes += 1
+    def person_acted(self) -> None:
+        self._changes_by_people += 1
 
-    def is_repeat(self, alias: str, job: str | None, tool: ToolCall, at: float) -> bool:
-        """Whether it failed again, or gave the same result again. Call it once for each call."""
+    def is_repeat(
+        self, alias: str, job: str | None, tool: ToolCall, at: float, place: str | None
+    ) -> bool:
+        """Whether it failed again, or gave the same result again. Call it once for each call.
+
+        Agents in one `place` may share their files.
+        """
         effect = _effect_of(tool)
         if (made := self._made.get(alias)) is None:
             self._made.put(alias, made := Recent(), _MOST_AGENTS)
@@ -62,26 +70,36 @@ class ToolRepeats:
         earlier = None if tool.arguments is None else made.get(key)
         if earlier and not _ends_alike(earlier, tool):
             earlier = None
-        is_next = earlier and earlier.changes == self._changes
+        changes, times = self._changes.get(place, 0), 1
+        is_soon = earlier and at - earlier.at <= _POLLING_SECONDS
+        if earlier and is_soon and earlier.changes == (self._changes_by_people, changes):
+            times += earlier.times
         if effect not in ("looks", "notes"):
             made.clear()
-            self._changes += not earlier
-        times = earlier.times + 1 if earlier and is_next else 1
-        now = _Made(bool(tool.failed), tool.result_digest, at, self._changes, times)
-        made.put(key, now, _MOST_REMEMBERED)
-        if not (earlier and is_next) or at - earlier.at > _POLLING_SECONDS:
+            # Its own repeat changes nothing, or two agents that loop would excuse each other.
+            self._changes.put(place, changes := changes + (earlier is None))
+        stamp, size = (self._changes_by_people, changes), tool.result_size or 0
+        made.put(
+            key, _Made(tool.failed, tool.result_digest, size, at, stamp, times), _MOST_REMEMBERED
+        )
+        if earlier is None or times == 1:
             return False
         if tool.failed:
             return True
         if effect in ("acts", "waits") or (effect == "runs" and tool.result_size == 0):
             return False  # it is made for what it does, and not for its result
-        return bool(tool.result_digest) or times > 2  # with no result to go by, allow one retry
+        if tool.result_digest and tool.result_digest == earlier.digest:
+            return True
+        return times > _TRIES_IN_DOUBT and (effect == "runs" or not tool.result_digest)
 
 
 def _ends_alike(earlier: _Made, tool: ToolCall) -> bool:
     if earlier.failed or tool.failed:
-        return earlier.failed and bool(tool.failed)
-    return earlier.digest == tool.result_digest
+        return bool(earlier.failed and tool.failed)
+    if earlier.digest == tool.result_digest:
+        return True
+    # Where failures are not recorded, it may be the same failure with another timing in its text.
+    return tool.failed is None and abs(earlier.size - (tool.result_size or 0)) <= 1
 
 
 def _signature(tool: ToolCall) -> int:

@@ -125,6 +125,13 @@ def test_forty_identical_failing_calls_are_waste(work, grows):
     assert 0.9 < result.share <= 1
 
 
+def test_a_command_run_over_and_over_is_waste_where_failures_are_not_recorded(tmp_path):
+    work = OwnLog(tmp_path / "work.jsonl").prompt("Fix the tests.")
+    for n in range(40):
+        work.call(tool("shell", f"1 failed in 0.{n + 10}s", failed=None, command="pytest"), grows=0)
+    assert found(work) == [("repeated_tool", 35)]
+
+
 def test_repeats_are_found_where_one_charge_covers_a_whole_run(work):
     [failed] = callboard.audit(work.call(READ, *[PYTEST_FAILS] * 150).path).findings
     assert (failed.count, failed.model_calls, failed.cost) == (149, 0, 0)
@@ -166,6 +173,18 @@ def test_a_call_whose_result_could_differ_or_that_is_made_to_act_is_no_repeat(wo
 def test_mail_a_compaction_or_a_long_wait_is_a_reason_to_call_again(work):
     work.call(READ, grows=9000).prompt("I have changed it.").call(READ)
     assert found(work.call(READ, grows=-8000, read=0).call(READ, after=900)) == []
+
+
+def test_sessions_side_by_side_have_the_findings_of_each_alone(tmp_path):
+    one, two = (ClaudeSession(tmp_path / f"{name}.jsonl").prompt("Go.") for name in ("one", "two"))
+    one.call(READ, grows=50_000).call(READ).call(PYTEST_FAILS).call(read=0)
+    two.at += 2
+    two.call(EDIT, grows=52_000).call(TESTS).call(EDIT).call()
+    assert found(two) == []
+    alone = callboard.audit(one.path).kinds
+    together = callboard.audit(tmp_path).kinds
+    assert len(alone) == 3
+    assert [(each.kind, each.cost) for each in together] == [(e.kind, e.cost) for e in alone]
 
 
 def test_no_dollar_is_in_two_kinds(tmp_path):
