@@ -62,6 +62,8 @@ class Auditor:
         for event in record.events:
             if isinstance(event, ev.Verdict):
                 self._decided(event)
+                if self._opens_conversation(record.command, event.alias):
+                    self.calls.start_afresh(event.alias)
             elif isinstance(event, ev.Sent | ev.Arrived):
                 self._sent(event.letter, record.at)
             elif isinstance(event, ev.Acked):
@@ -242,11 +244,6 @@ class Auditor:
             self._repeats.heard(alias, self._count)
             return
         mail.delivered = True
-        if self.history.infers_causes and mail.by_person and mail.cause is None:
-            # Within one conversation, what the person was last told would be the cause.
-            sent = self._last_sent.get(alias)
-            if sent and sent.to == mail.sender:
-                self.calls.start_afresh(alias)
         if isinstance(event, ev.Retried):
             mail.lost = False
         if event.turns:
@@ -255,6 +252,14 @@ class Auditor:
         self._unanswered.put((alias, mail.sender), mail)
         self._repeats.delivered(mail, alias)
         self._broadcasts.delivered(mail, alias)
+
+    def _opens_conversation(self, command: cmd.Command, alias: str) -> bool:
+        """Within one conversation of a transcript, a person's mail is caused by the last reply."""
+        if not (self.history.infers_causes and isinstance(command, cmd.Send)) or command.cause:
+            return False
+        sent = self._last_sent.get(alias)
+        has_replied = sent is not None and (sent.to == command.alias or sent.to.startswith("#"))
+        return has_replied and command.alias in self._people
 
     def _charged(self, event: ev.Charged, command: cmd.Command) -> None:
         spent = Spent(tokens=event.tokens, nanos=nanos(event.cost))

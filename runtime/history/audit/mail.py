@@ -88,6 +88,8 @@ class Mail:
     delivered: bool = False
     prompt: "Mail | None" = None  # its cause, or else the mail that most likely led to it
     earlier: "Mail | None" = None  # the last one with its sender, address and gist
+    answer: tuple[int, str] | None = None  # the gist and the start of the first reply to it
+    last_answer: tuple[int, str] | None = None  # the same, that `earlier` had when this was sent
     looped: int = 0  # how many messages in a row, up to this one, went round a cycle again
     lost: bool = False  # a recipient never dealt with it, or its step was to be redone
     read: bool = False

@@ -45,6 +45,8 @@ class Repeats:
     def judge(self, mail: Mail) -> None:
         if mail.earlier and not mail.waste and not self._has_reason(mail, mail.earlier):
             mail.waste = Waste("repeat", "repeat", mail.key)
+            mail.last_answer = mail.earlier.answer
+        _note_answer(mail)
         route = mail.sender, mail.to
         self._last_on.put(route, mail.number)
         if owed := self._owed.get(route):
@@ -87,6 +89,16 @@ class Repeats:
             return False
         is_pooled = bool(prompt and prompt.to.startswith("#") and prompt.sender == mail.to)
         return is_pooled or bool(self._owed.get((mail.sender, mail.to)))
+
+
+def _note_answer(reply: Mail) -> None:
+    """An answered request that is made again and gets a new answer was a way to say "go on"."""
+    request = reply.prompt
+    if request is None or request.answer or reply.idle or reply.to != request.sender:
+        return
+    request.answer = reply.gist, reply.start
+    if (last := request.last_answer) and reply.gist != last[0] and reply.start != last[1]:
+        request.waste = None
 
 
 def _follows_repeat(mail: Mail) -> bool:

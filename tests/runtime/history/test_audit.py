@@ -219,13 +219,14 @@ def test_thanks_for_an_approval_is_empty(tmp_path):
     assert found(tmp_path, ("a", "b", "Approved."), ("b", "a", "Thanks!")) == [("empty", 1)]
 
 
-def test_a_detailed_request_made_again_after_its_answer_is_a_repeat(tmp_path):
+def test_a_detailed_request_made_again_is_a_repeat_unless_it_gets_a_new_answer(tmp_path):
     order = (
         "Please open the archive and export all daily figures from June 2020 to June 2023 as CSV."
     )
     talk = [("a", "b", order), ("b", "a", "I opened the menu."), ("a", "b", order)]
-    talk += [("b", "a", "I clicked on it."), ("a", "b", order)]
-    assert found(tmp_path, *talk) == [("repeat", 2)]
+    assert found(tmp_path, *talk) == [("repeat", 1)]
+    assert ("repeat", 1) in found(tmp_path, *talk, ("b", "a", "I opened the menu."))
+    assert found(tmp_path, *talk, ("b", "a", "I clicked on Export.")) == []
 
 
 def test_a_long_stock_answer_to_a_new_request_is_no_repeat(tmp_path):
@@ -285,7 +286,7 @@ def test_a_loop_in_a_chat_counts_each_turn_once(tmp_path):
         ("ag2-chat-history/scripted-group-chat.json", ["empty"] * 3),
         ("whowhen-ag2/1.json", ["empty"]),
         ("whowhen-magentic/12.json", []),
-        ("whowhen-magentic/13.json", ["repeat"] * 3),
+        ("whowhen-magentic/13.json", ["repeat"]),
     ],
 )
 def test_other_systems_logs(sample, kinds):

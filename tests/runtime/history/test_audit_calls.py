@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from model_work import PYTEST_FAILS, ClaudeSession, OwnLog, tool
-from recordings import cli
+from recordings import cli, write_lines
 
 import callboard
 from callboard.core.config.board import load_config
@@ -81,6 +81,32 @@ def test_a_delegates_calls_under_the_same_alias_hide_no_miss_and_make_none(work)
         work.call(read=read, after=after)
     [miss] = callboard.audit(work.path).findings
     assert (miss.count, miss.tokens) == (1, 81_000)
+
+
+def test_a_cache_that_is_lost_between_a_persons_prompts_is_a_miss(tmp_path):
+    work = ClaudeSession(tmp_path / "work.jsonl").prompt("Go.").call(grows=50_000).says("Done.")
+    assert found(work.prompt("Go on.").call(read=20_000)) == [("cache_miss", 1)]
+
+
+def test_a_separate_trace_does_not_lose_the_cache_of_the_one_before(tmp_path):
+    for n, (tokens, read) in enumerate([(20_000, 5000), (21_000, 0)]):
+        facts = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": "gpt-4o",
+            "gen_ai.usage.input_tokens": tokens,
+            "gen_ai.usage.cache_read.input_tokens": read,
+            "gen_ai.usage.output_tokens": 10,
+            "gen_ai.prompt.0.role": "user",
+            "gen_ai.prompt.0.content": f"Summarise report {n}.",
+            "gen_ai.completion.0.role": "assistant",
+            "gen_ai.completion.0.content": f"Report {n} is sound.",
+        }
+        times = {"start_time": (1000 * n + 1e9) * 1e9, "end_time": (1000 * n + 1e9 + 5) * 1e9}
+        ids = {"trace_id": n + 1, "span_id": n + 1}
+        span = {"name": "chat", "context": ids, "attributes": facts, **times}
+        write_lines(tmp_path / f"{n}.json", {"spans": [span]})
+    result = callboard.audit(tmp_path)
+    assert (result.turns, result.tokens, result.findings) == (2, 41_020, ())
 
 
 def test_a_handlers_new_prompt_for_other_work_is_no_miss(tmp_path):

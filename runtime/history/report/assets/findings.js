@@ -101,7 +101,7 @@ function findingRow(finding) {
   const facts = dotted(
     of_calls ? model_calls && counted(model_calls, "model call") : counted(turns, "turn"),
     tokens && `${estimated ? "about " : ""}${counted(tokens, "token")}`,
-    cost && `cost\u00a0${money(cost)}`,
+    cost && money(cost),
     data.logs.length > 1 && finding.log,
   );
   return h(
