@@ -46,7 +46,6 @@ class Repeats:
         if mail.earlier and not mail.waste and not self._has_reason(mail, mail.earlier):
             mail.waste = Waste("repeat", "repeat", mail.key)
             mail.last_answer = mail.earlier.answer
-        _note_answer(mail)
         route = mail.sender, mail.to
         self._last_on.put(route, mail.number)
         if owed := self._owed.get(route):
@@ -54,6 +53,7 @@ class Repeats:
         elif not (mail.waste or _follows_repeat(mail)):
             back = mail.to, mail.sender
             self._owed.put(back, self._owed.get(back, 0) + 1)
+        _note_answer(mail)  # last, since it may take back what the lines above go by
 
     def delivered(self, mail: Mail, alias: str) -> None:
         if not mail.waste:
