@@ -11,6 +11,7 @@ from callboard.history.audit.mail import OF_CALLS
 from callboard.history.audit.result import Audit, CarriedResult, Finding, KindTotal
 from callboard.history.audit.run import audit_histories
 from callboard.history.describe import counted, quoted
+from callboard.history.unrecorded import with_nulls
 
 from .log_options import FormatOption, LogsArgument, MembersOption, reading
 from .output import JsonFlag, print_json, print_line, print_table
@@ -40,7 +41,7 @@ def audit(
             histories, load_config(config), what_if=not no_what_if, progress=progress
         )
     if as_json:
-        print_json(result.to_json())
+        print_json(with_nulls(result.to_json(), histories))
         return
     several = len(histories) > 1
     print_line(_verdict(result), style="bold")

@@ -28,7 +28,7 @@ from .log_options import (
     UntilOption,
     reading,
 )
-from .output import print_error, print_json, print_line
+from .output import in_blocks, print_error, print_json, safe
 from .progress import progress
 
 _IMPLIED = (cmd.Ack, cmd.Close)  # in a transcript
@@ -114,7 +114,7 @@ def log(
                 else:
                     when = f"{shown(line.at)}  " if history.has_times else ""
                     where = f"{history.path}  " if len(logs) > 1 else ""
-                    print_line(f"{when}{where}{line}")
+                    print(f"{when}{safe(where)}{line}")  # a line's text is safe already
         return count
 
     with reading(logs, config, period, format=format) as histories:
@@ -131,7 +131,7 @@ def log(
                 print_error(f"note: {history.path} was pruned through {shown(end)}")
         total = sum(history.total or 0 for history in histories)
         everything = in_order(history.records() for history in histories)
-        with progress(everything, total, "reading", printing=True) as records:
+        with progress(everything, total, "reading", printing=True) as records, in_blocks():
             count = print_all(records)
         if follow:
             is_local = all(isinstance(history.path, Path) for history in live)

@@ -1,9 +1,10 @@
 """How commands print. All text goes through `safe`, and none is ever read as markup."""
 
+import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, redirect_stderr
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
 from typing import Annotated, Any, TextIO, cast
 
 import typer
@@ -53,6 +54,21 @@ def print_line(text: object = "", *, style: str | None = None) -> None:
         Console().print(Text(safe(text), style), soft_wrap=True)
     else:
         print(safe(text))
+
+
+@contextmanager
+def in_blocks() -> Iterator[None]:
+    """For much output that no terminal shows: it is not written out after each line."""
+    stream = sys.stdout
+    if not isinstance(stream, io.TextIOWrapper) or stream.isatty():
+        yield
+        return
+    by_line = stream.line_buffering
+    stream.reconfigure(line_buffering=False)
+    try:
+        yield
+    finally:
+        stream.reconfigure(line_buffering=by_line)  # which flushes it
 
 
 def print_error(message: str) -> None:

@@ -7,12 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from callboard.actors.names import listed
+from callboard.actors.usage import Counts
 from callboard.core.base.times import shown
 from callboard.core.config.board import load_config
 from callboard.history.describe import counted, quoted
 from callboard.history.replay.result import Compared, Comparison, Replay, ReplayState, WhatIf
 from callboard.history.replay.run import replay_records, with_import_details
+from callboard.history.source import NOT_RECORDED, History
 from callboard.history.transcripts.aliases import shared_members
+from callboard.history.unrecorded import with_nulls
 
 from .log_options import FormatOption, opened
 from .output import FAILED, JsonFlag, presence, print_json, print_line, print_table
@@ -55,9 +58,9 @@ def replay(
             results[name] = with_import_details(result, history)
     first, *others = results.values()
     if as_json:
-        print_json(_several_json(results) if others else first.to_json())
+        print_json(with_nulls(_several_json(results) if others else first.to_json(), [history]))
     else:
-        _print(results, history.name_of)
+        _print(results, history)
     if not first.ok:
         raise typer.Exit(FAILED)
 
@@ -81,7 +84,8 @@ def _several_json(results: Mapping[str, Replay]) -> dict[str, Any]:
     }
 
 
-def _print(results: Mapping[str, Replay], name_of: NameOf) -> None:
+def _print(results: Mapping[str, Replay], history: History) -> None:
+    name_of = history.name_of
     for name, result in results.items():
         if result.what_if:
             _print_verdict(name, result.what_if, name_of)
@@ -99,7 +103,7 @@ def _print(results: Mapping[str, Replay], name_of: NameOf) -> None:
             _print_what_if(name, result.what_if, name_of)
         if result.state:
             under = f" under {name}" if result.what_if else ""
-            _print_state(f"State after command {result.position}{under}", result.state, name_of)
+            _print_state(f"State after command {result.position}{under}", result.state, history)
 
 
 def _print_verdict(name: str, what_if: WhatIf, name_of: NameOf) -> None:
@@ -243,8 +247,12 @@ def _by_count(counts: Mapping[str, int], name_of: NameOf = str) -> str:
     )
 
 
-def _print_state(title: str, state: ReplayState, name_of: NameOf) -> None:
-    usage = state.usage
+def _print_state(title: str, state: ReplayState, history: History) -> None:
+    def charged(spent: Counts) -> tuple[object, object]:
+        tokens = spent.tokens if history.has_tokens else NOT_RECORDED
+        return tokens, spent.cost if history.has_cost else NOT_RECORDED
+
+    usage, name_of = state.usage, history.name_of
     print_line()
     print_line(f"{title}, at {shown(state.at)}", style="bold")
     rows: list[Sequence[object]] = []
@@ -252,12 +260,12 @@ def _print_state(title: str, state: ReplayState, name_of: NameOf) -> None:
         status = presence(peer.online, peer.node) + ", paused" * (peer.alias in state.paused)
         status += " (no price)" * bool(peer.pause_detail)
         spent = usage.sessions[peer.alias]
-        figures = (peer.waiting, spent.turns, spent.tokens, spent.cost)
+        figures = (peer.waiting, spent.turns, *charged(spent))
         # A session that has moved to another node keeps what it spent on this one.
         shown_here = figures if not peer.node or any(figures) else (None,) * len(figures)
         rows.append((name_of(peer.alias), status, *shown_here))
     waiting = sum(map(len, state.mailboxes.values()))
-    rows.append(("(total)", None, waiting, usage.turns, usage.tokens, usage.cost))
+    rows.append(("(total)", None, waiting, usage.turns, *charged(usage)))
     print_table(("session", "status", "waiting", "turns", "tokens", "cost"), rows, indent=2)
     for heading, mail in (
         ("waiting for", [(alias, m) for alias, box in state.mailboxes.items() for m in box]),

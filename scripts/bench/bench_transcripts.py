@@ -1,9 +1,7 @@
 """Reading long transcripts: CPU time beside a bare `json.loads` of each line, and peak memory."""
 
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +10,7 @@ from typing import Any
 
 from attrs import frozen
 from harness import Figure, Plan, Result, expect
+from program_runs import Run, run_program
 
 MEGABYTES = 100
 SPEAKERS = [f"Agent {n}" for n in range(8)]
@@ -33,20 +32,7 @@ def chat_line(n: int, text: str, usage: dict[str, int]) -> dict[str, Any]:
     return {"type": "ai", "name": name, "content": text, "id": f"r{n}", "usage_metadata": usage}
 
 
-def session_line(n: int, text: str, usage: dict[str, int]) -> dict[str, Any]:
-    message = {"id": f"msg_{n}", "role": "assistant", "model": MODEL, "usage": usage}
-    return {
-        "type": "assistant",
-        "sessionId": "s",
-        "uuid": f"u{n}",
-        "parentUuid": f"u{n - 1}",
-        "requestId": f"req_{n}",
-        "timestamp": "2027-01-01T00:00:00.000Z",
-        "message": message | {"content": [{"type": "text", "text": text}]},
-    }
-
-
-LINES: dict[str, Line] = {"plain": plain_line, "LangChain": chat_line, "Claude Code": session_line}
+LINES: dict[str, Line] = {"plain": plain_line, "LangChain": chat_line}
 
 
 @frozen
@@ -54,13 +40,6 @@ class Transcript:
     path: Path
     lines: int
     tokens: int
-
-
-@frozen
-class Run:
-    seconds: float
-    megabytes: float
-    output: bytes
 
 
 def measure(plan: Plan) -> Iterator[Result]:
@@ -84,7 +63,7 @@ def _results(plan: Plan, title: str, small: Transcript, large: Transcript) -> It
         {
             "callboard usage": count_large,
             "a tenth of the file": lambda: _usage(small).seconds,
-            "json.loads": lambda: _run("-c", _PARSE, large.path).seconds,
+            "json.loads": lambda: run_program(sys.executable, "-c", _PARSE, large.path).seconds,
         }
     )
     settings = f"{large.path.stat().st_size / 1e6:.0f} MB, {large.lines:,} lines; CPU time"
@@ -111,19 +90,8 @@ def write(path: Path, line: Line, size: int) -> Transcript:
 
 
 def _usage(transcript: Transcript) -> Run:
-    run = _run("-m", "callboard", "usage", transcript.path, "--json")
+    run = run_program(sys.executable, "-m", "callboard", "usage", transcript.path, "--json")
     totals = json.loads(run.output)
     expect("sends", totals["sends"], transcript.lines)
     expect("tokens", totals["tokens"], transcript.tokens)
     return run
-
-
-def _run(*arguments: object) -> Run:
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, used = os.wait4(process.pid, 0)
-    expect("the exit status", os.waitstatus_to_exitcode(status), 0)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Run(used.ru_utime + used.ru_stime, used.ru_maxrss * unit / 1e6, output)

@@ -35,7 +35,8 @@ class Team:
             wanted.append(self.name)
         self.inferred = [name for name in dict.fromkeys(wanted) if name not in self.groups]
         self.groups |= dict.fromkeys(self.inferred, self.speakers)
-        self._teams = {} if self.name in config.groups else self._split()
+        is_named = self.name in config.groups or f"#{self.name}" in addresses
+        self._teams = {} if is_named else self._split()
         if survey.is_plain:
             self._check_names()
         self.routes = {each: self._routes(each) for each in survey.addressings}

@@ -29,8 +29,8 @@ from callboard.actors import commands as cmd
 from callboard.actors.board import Board, Record
 from callboard.actors.config import Config, Group, Limits
 from callboard.actors.errors import LogError
-from callboard.actors.events import Acked
-from callboard.actors.messages import CALLBOARD, OPERATOR
+from callboard.actors.events import Acked, Charged, Event, Noted
+from callboard.actors.messages import CALLBOARD, MOST_NOTED_CHARACTERS, OPERATOR
 from callboard.actors.names import listed
 from callboard.actors.revisions import LATEST
 from callboard.actors.usage import UsageRow, UsageTable
@@ -42,6 +42,10 @@ from .steps import ChargeStep, Mail, NoteStep, SendStep, Step, people_of, steps_
 from .survey import Survey
 from .tally import tally
 from .team import Team
+
+# A command, its time, and its one event if it leaves nothing to decide. Most leave nothing, and a
+# board applies an event in a third of the time that it takes to decide it.
+_Planned = tuple[cmd.Command, float, Event | None]
 
 
 class TranscriptHistory(History):
@@ -82,38 +86,36 @@ class TranscriptHistory(History):
 
     def _records(self) -> Iterator[Record]:
         board = Board()
-        for command, at in self._commands():
+        for command, at, event in self._commands():
             record: Record | None
-            # Most commands are acks, which leave nothing to decide.
             if isinstance(command, cmd.Ack) and board.view.find_mail(command.alias, command.ids[0]):
-                acked = Acked(at, command.alias, command.ids)
-                board.restore(record := Record(board.view.n + 1, at, command, (acked,)))
+                event = Acked(at, command.alias, command.ids)
+            if event:
+                board.restore(record := Record(board.view.n + 1, at, command, (event,)))
             else:
                 result, record = board.execute(command, at)
                 if record is None:
                     raise self.damaged(f"a board cannot play it ({result})")
             yield record
 
-    def _commands(self) -> Iterator[tuple[cmd.Command, float]]:
+    def _commands(self) -> Iterator[_Planned]:
         at = self._survey.first_at or 0.0
-        yield cmd.Configure(CALLBOARD, self._config(), LATEST), at
+        yield cmd.Configure(CALLBOARD, self._config(), LATEST), at, None
         for alias, groups in self._team.sessions().items():
-            yield cmd.Join(alias, title=self.names.get(alias), groups=groups), at
+            yield cmd.Join(alias, title=self.names.get(alias), groups=groups), at, None
         for step in steps_of(self._survey, self._team):
             at = _time_of(step)
             if isinstance(step, ChargeStep):
-                yield _charge(step), step.at
-                continue
-            if isinstance(step, NoteStep):
-                yield _note(step), step.at
-                continue
-            for send in step:
-                yield _send(send), send.at
-            for send in step:
-                for alias in send.route.recipients:
-                    yield cmd.Ack(alias, (f"m{send.mail.n}",)), send.at
+                yield _charge(step)
+            elif isinstance(step, NoteStep):
+                yield _note(step)
+            else:
+                yield from ((_send(send), at, None) for send in step)
+                for send in step:
+                    for alias in send.route.recipients:
+                        yield cmd.Ack(alias, (f"m{send.mail.n}",)), at, None
         for alias in self._team.sessions():
-            yield cmd.Close(alias), at
+            yield cmd.Close(alias), at, None
 
     def _config(self) -> Config:
         lifted = dict.fromkeys(attrs.fields_dict(Limits))
@@ -131,17 +133,28 @@ def _id(mail: Mail | None) -> str | None:
     return f"m{mail.n}" if mail else None
 
 
-def _charge(step: ChargeStep) -> cmd.Charge:
-    call, cause = step.call, _id(step.cause)
-    return cmd.Charge(
-        step.speaker, call.tokens, step.cost, call.model, cause, call=call, unpriced=step.unpriced
+def _charge(step: ChargeStep) -> _Planned:
+    alias, call, cost, unpriced = step.speaker, step.call, step.cost, step.unpriced
+    tokens, cause = call.tokens, step.cause
+    thread, group = (f"m{cause.thread}", cause.group) if cause else (None, None)
+    return (
+        cmd.Charge(alias, tokens, cost, call.model, _id(cause), call=call, unpriced=unpriced),
+        step.at,
+        Charged(
+            step.at, alias, tokens, cost, call.model, thread, group, call=call, unpriced=unpriced
+        ),
     )
 
 
-def _note(step: NoteStep) -> cmd.Note:
-    if isinstance(step.said, str):
-        return cmd.Note(step.speaker, step.kind, step.said, _id(step.cause))
-    return cmd.Note(step.speaker, step.kind, step.said.summary, _id(step.cause), step.said)
+def _note(step: NoteStep) -> _Planned:
+    said, cause = step.said, step.cause
+    text, tool = (said, None) if isinstance(said, str) else (said.summary, said)
+    thread = f"m{cause.thread}" if cause else None
+    return (
+        cmd.Note(step.speaker, step.kind, text, _id(cause), tool),
+        step.at,
+        Noted(step.at, step.speaker, step.kind, text[:MOST_NOTED_CHARACTERS], thread, tool=tool),
+    )
 
 
 def _send(step: SendStep) -> cmd.Send:

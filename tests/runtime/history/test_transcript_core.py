@@ -8,12 +8,13 @@ import pytest
 from recordings import START, cli, write_lines
 
 from callboard import BadArgument, LogError, LogWarning, events, read_log
+from callboard.actors.board import Board
 from callboard.actors.model_call import ModelCall
 from callboard.actors.usage import UsageTable
 from callboard.adapters.prices import price
 from callboard.history import open_history
 from callboard.history.transcripts import FORMATS, Format, detect
-from callboard.history.transcripts.entries import Member, Message, Spent
+from callboard.history.transcripts.entries import Conversation, Member, Message, Remark, Spent
 
 
 @pytest.fixture
@@ -28,7 +29,13 @@ def entries_format(monkeypatch):
     def spent(speaker, cost, **call):
         return Spent(speaker=speaker, cost=cost, call=ModelCall(**call))
 
-    kinds = {"message": Message, "call": spent, "member": Member}
+    kinds = {
+        "message": Message,
+        "call": spent,
+        "member": Member,
+        "remark": Remark,
+        "conversation": Conversation,
+    }
 
     def read(file):
         for _, line in file.objects():
@@ -237,6 +244,10 @@ def random_lines(chance, is_plain):
             continue
         if n % 3:
             yield {"entry": "call", "speaker": sender, "input": n, "cost": 0.1, "model": "m"}
+        if n % 4 == 0:
+            yield {"entry": "remark", "speaker": sender, "kind": "text", "text": body}
+        if n % 9 == 8:
+            yield {"entry": "conversation", "name": chance.choice("xy")}
         yield speak(sender, body, to=to, **more)
 
 
@@ -251,6 +262,8 @@ def test_usage_counted_without_the_board_is_what_the_records_give(file, seed):
             for event in record.events if since <= record.at < until else ():
                 slow.apply(event)
         quick = history.quick_usage(since, until, threads=True)
+    board = Board()
+    assert [board.execute(each.command, each.at)[1] for each in records] == records
     assert history.total == len(records)
     assert quick.total == slow.total
     for table in ("sessions", "groups", "threads", "models"):

@@ -242,6 +242,16 @@ def test_tokens_that_were_not_found_are_not_recorded(file):
     assert tokens == {"user": 0, "assistant": None, "critic": 110}
 
 
+def test_no_command_gives_0_for_tokens_that_were_not_found(file):
+    write_lines(file, [{"role": "user", "content": TASK}, {"role": "assistant", "content": ANSWER}])
+    report = cli("report", file, "-o", file.with_suffix(".html"), "--json").json
+    assert (report["tokens"], report["cost"], cli("audit", file, "--json").json["cost"]) == (
+        None,
+    ) * 3
+    assert cli("replay", file, "--json").json["tokens"] == {"recorded": None, "replayed": None}
+    assert "not recorded  not recorded" in cli("replay", file, "--until", "5").out
+
+
 def test_a_call_with_no_count_says_so(file):
     run = atif()
     del run["final_metrics"], run["steps"][2]["metrics"]
