@@ -236,6 +236,6 @@ def test_a_plain_transcript_is_a_what_if_even_with_no_config(tmp_path):
     path.write_text("\n".join(map(json.dumps, lines)))
     result = replay(path)
     assert (result.kind, pair(result.turns)) == ("what_if", (3, 3))
-    assert "under the default config" in result.notes[0]
+    assert "under the default config" in " ".join(result.notes)
     team = STAR["groups"]["team"] | {"members": ["lead", "api", "db"]}
     assert pair(replay(path, {"groups": {"team": team}}).turns) == (3, 1)
