@@ -65,7 +65,13 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     from .cluster.settings import Cluster as Cluster, ClusterWarning as ClusterWarning
     from .core.config.catalog import CatalogWarning as CatalogWarning, load_catalog as load_catalog
     from .history import LogWarning as LogWarning, read_log as read_log
-    from .history.audit.result import Audit as Audit, Finding as Finding, Pair as Pair
+    from .history.audit.result import (
+        Audit as Audit,
+        CarriedResult as CarriedResult,
+        Finding as Finding,
+        KindTotal as KindTotal,
+        Pair as Pair,
+    )
     from .history.audit.run import audit as audit
     from .history.replay.result import (
         Compared as Compared,
@@ -143,7 +149,7 @@ _NAMES_BY_MODULE = {
         "WhatIf",
     ),
     ".history.replay.run": ("replay",),
-    ".history.audit.result": ("Audit", "Finding", "Pair"),
+    ".history.audit.result": ("Audit", "CarriedResult", "Finding", "KindTotal", "Pair"),
     ".history.audit.run": ("audit",),
     ".core.views.views": ("Views",),
     ".tools": ("AgentTool", "ToolDefinition", "ToolResult"),
