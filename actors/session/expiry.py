@@ -3,7 +3,7 @@
 from .. import commands as cmd
 from .. import events as ev
 from ..errors import not_held
-from ..messages import Reason
+from ..messages import Letter, Reason
 from ..protocol import (
     DeadLetterAll,
     DropMail,
@@ -12,6 +12,7 @@ from ..protocol import (
     WithdrawUnread,
 )
 from .context import SessionContext, receives
+from .state import SessionState
 
 
 @receives(cmd.Reject)
@@ -90,11 +91,15 @@ def _drop_mail(session: SessionContext, request: DropMail, now: float) -> None:
 
 @receives(WithdrawSent)
 def _withdraw_sent(session: SessionContext, request: WithdrawSent, now: float) -> None:
-    mailbox = session.state.mailbox
-    unseen = (entry.letter for entry in mailbox.everything() if not entry.seen)
-    unread = [letter for letter in unseen if not mailbox.is_in_handler(letter.message.id)]
-    unread += [held.letter for held in session.state.held.values()]
-    withdrawn = [letter for letter in unread if letter.message.sender == request.sender]
+    withdrawn = unread_from(session.state, request.sender)
     for letter in withdrawn:
         session.emit(ev.Dropped, letter=letter, reason=Reason.WITHDRAWN)
     session.router.tell(withdrawn)
+
+
+def unread_from(state: SessionState, sender: str) -> list[Letter]:
+    """That sender's mail that the session has not been handed, held mail included."""
+    unseen = (entry.letter for entry in state.mailbox.everything() if not entry.seen)
+    unread = [letter for letter in unseen if not state.mailbox.is_in_handler(letter.message.id)]
+    unread += [held.letter for held in state.held.values()]
+    return [letter for letter in unread if letter.message.sender == sender]

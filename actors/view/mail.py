@@ -1,5 +1,6 @@
 """Reading the mailboxes, the held mail and the dead letters."""
 
+from collections import Counter
 from itertools import islice
 
 from attrs import frozen
@@ -10,6 +11,7 @@ from ..messages import Letter, Message, handed_out
 from ..outcomes import DeadLetter, Held
 from ..router.recent_sends import SendSummary
 from ..session import handover
+from ..session.expiry import unread_from
 from ..session.mailbox import Mailbox, MailboxEntry
 from .base import BaseView
 
@@ -47,6 +49,10 @@ class MailView(BaseView):
         return [
             mail_of(mailbox, e) for e in islice(mailbox.visible() if readable else mailbox, most)
         ]
+
+    def letters(self, alias: str) -> list[Letter]:
+        """Those of `mail`, without the cost of copying each one's data."""
+        return [entry.letter for entry in self._mailbox(alias)]
 
     def mail_of_next_job(self, alias: str, most: int) -> list[Mail]:
         """What a `Read` of one job gives."""
@@ -103,6 +109,24 @@ class MailView(BaseView):
             for e in unseen
             if e.letter.wakes and not (e.due is not None or mailbox.hides(e))
         ]
+
+    def withdrawable(self, sender: str) -> list[tuple[str, Letter]]:
+        """What a `WithdrawFrom` would remove now, each with its recipient."""
+        unread = [
+            (alias, letter)
+            for alias, session in self._sessions.items()
+            for letter in unread_from(session, sender)
+        ]
+        deferred = self._router.deferred.values()
+        return unread + [(e.message.to, e.letter) for e in deferred if e.alias == sender]
+
+    def unsent_by_paused(self) -> Counter[str]:
+        """By paused sender, how many of its sends wait to go out."""
+        deferred, is_paused = self._router.deferred.values(), self._router.is_paused
+        return Counter(e.alias for e in deferred if not e.provisional and is_paused(e.alias))
+
+    def has_used_key(self, alias: str, key: str) -> bool:
+        return self._router.used_key(alias, key) is not None
 
     def last_read(self, alias: str) -> str | None:
         session = self._sessions.get(alias)
