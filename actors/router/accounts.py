@@ -3,6 +3,7 @@
 from math import ceil, inf
 
 from .. import commands as cmd
+from ..advice import operator_can
 from ..errors import BadArgument
 from ..messages import Letter, Reason, conversation_id
 from ..outcomes import Refusal
@@ -36,7 +37,11 @@ def refusal_to_start(context: RouterContext, letter: Letter) -> Refusal | None:
     now = context.dispatcher.now
     if account and (exceeded := state.jobs.accounts.exceeded(account, now)):
         wait = exceeded.until - now
-        advice = f"Wait {ceil(wait)} s" if wait < inf else "Ask the operator to raise it"
+        advice = (
+            f"Wait {ceil(wait)} s"
+            if wait < inf
+            else operator_can(letter.message.sender, "raise it")
+        )
         detail = f"The budget of the account {account} ({exceeded.allowance}) is spent. {advice}."
         return Refusal(Reason.BUDGET, detail)
     most, waiting = state.config.limits.pending, state.suspended.count_jobs(account)

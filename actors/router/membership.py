@@ -115,10 +115,10 @@ def _forbidden_group(directory: Directory, update: cmd.Update) -> GroupNotAllowe
         if group := directory.config.groups.get(name):
             return GroupNotAllowed(
                 f"#{name} is only for {listed(group.members or ())}. Leave it out of groups, or "
-                f"have the operator add {update.alias} to groups.{name}.members."
+                f"have {update.alias} added to groups.{name}.members in the config."
             )
         return GroupNotAllowed(
             f"there is no group #{name}, and the config allows only its own: "
-            f"{listed(directory.config.groups)}. Declare one of those, or have the operator add it."
+            f"{listed(directory.config.groups)}. Declare one of those, or have it added there."
         )
     return None

@@ -17,9 +17,14 @@ _ADVICE = {
     ),
     Reason.REJECTED: "Do not resend it.",
     Reason.CHANGED: "Only the operator can do that.",
-    Reason.EXPIRED: "Ask the operator, or send to another session.",
+    Reason.EXPIRED: "Send it to another session, or again later.",
 }
-_DEAD_ADVICE = "Send it to another session, or ask the operator to retry it."
+_DEAD_ADVICE = "Send it to another session. The operator can retry it."
+# The operator's own wording of the advice that names the operator.
+_TO_OPERATOR = {
+    _DEAD_ADVICE: "Retry it, or send it to another session.",
+    _ADVICE[Reason.CHANGED]: "",
+}
 _ONLY_END_AN_ASK = (Reason.NO_ANSWER, Reason.WITHDRAWN)
 _THREAD_LIMITS = (Reason.HOP_LIMIT, Reason.THREAD_LIMIT)
 
@@ -36,8 +41,8 @@ def _notify_sender(context: RouterContext, news: NotifySender) -> Routine[None]:
     if news.reason is Reason.PAUSED and is_no_news:
         return
     fate = "is paused" if news.reason is Reason.PAUSED else "was not handled"
-    advice = _ADVICE.get(news.reason, _DEAD_ADVICE)
-    body = f"Your message {message.id} to {news.alias} {fate}: {_advised(news.detail, advice)}"
+    advised = _advised(message.sender, news.detail, _ADVICE.get(news.reason, _DEAD_ADVICE))
+    body = f"Your message {message.id} to {news.alias} {fate}: {advised}"
     yield from tell_sender(context, letter, news.alias, news.reason, body, news.last)
     if news.reason in (Reason.REJECTED, Reason.EXPIRED):
         refusal = Refusal(news.reason, f"It was not handled: {news.detail}.")
@@ -113,14 +118,15 @@ def unfinished(context: RouterContext, reply: Letter, reason: Reason, detail: st
     """Tell the recipient of a provisional reply that no conclusion will come."""
     alias, to, id = reply.message.sender, reply.message.to, reply.cause or ""
     question = context.state.sent(id)
-    body = f"{alias} could not finish its answer to {id}: {_advised(detail, _DEAD_ADVICE)}"
+    body = f"{alias} could not finish its answer to {id}: {_advised(to, detail, _DEAD_ADVICE)}"
     key = question.ask_key if question else None
     yield from _send_notice(context, _notice(context, to, id, reply, reason, alias, body, key))
 
 
-def _advised(detail: str, advice: str) -> str:
+def _advised(reader: str, detail: str, advice: str) -> str:
     """A handler that fails on another's notice has that notice's advice in its own detail."""
-    return f"{detail.removesuffix(advice).rstrip(' .')}. {advice}"
+    own = _TO_OPERATOR.get(advice, advice) if reader == OPERATOR else advice
+    return f"{detail.removesuffix(advice).rstrip(' .')}. {own}".rstrip()
 
 
 @routines(LeftUnanswered)

@@ -90,7 +90,8 @@ def too_wide(directory: Directory, found: Route, *, ask: bool) -> Refusal | None
 
 def _unknown_alias(directory: Directory, sender: str, to: str) -> str:
     if to == CALLBOARD:
-        return "callboard takes no mail: a notice needs no answer. For a person, send to operator."
+        advice = "" if sender == OPERATOR else " For a person, send to operator."
+        return f"callboard takes no mail: a notice needs no answer.{advice}"
     problem = f"No session has the alias {reprlib.repr(to)}."
     members = directory.members
     if to and (titled := [a for a, m in members.items() if m.card.title.strip().lower() == to]):

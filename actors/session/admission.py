@@ -8,6 +8,7 @@ as many as `limits.pending`. Mail that is about to be suspended takes no room at
 
 from math import ceil, inf
 
+from ..advice import operator_can
 from ..budgets import BudgetExceeded, Meter
 from ..card import Inbound, Policy
 from ..events import Decided
@@ -49,21 +50,19 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
             )
             frees_at = meter.frees_at(limits.rate_per_minute, MINUTE)
             if sent < frees_at:
-                return _too_fast(session, frees_at - sent)
+                return _too_fast(session, sender, frees_at - sent)
 
     has_budget = (session.budget or offer.board_exceeded) and session.alias != OPERATOR
     if has_budget and letter.wakes and not (offer.awaited or letter.skips_budget):
         if session.budget and (exceeded := session.spending.exceeded(session.budget, now)):
-            return _spent(session, exceeded, f"sessions.{session.alias}.budget", now)
+            return _spent(session, sender, exceeded, f"sessions.{session.alias}.budget", now)
         if offer.board_exceeded:
-            return _spent(session, offer.board_exceeded, "the board's budget", now)
+            return _spent(session, sender, offer.board_exceeded, "the board's budget", now)
 
     if hold:
         if limits.held is not None and len(session.held) >= limits.held:
-            return _full(
-                session, f"{limits.held} held messages", "the operator has dealt with them"
-            )
-        return _held(session)
+            return _full(session, f"{limits.held} held messages", "some are released or rejected")
+        return _held(session, sender)
     if not letter.wakes:
         if has_most_notes(session, letter) and not (letter.waits_for_budget and letter.message.job):
             return _full(session, f"{limits.notes} context notes", "it has read them")
@@ -111,8 +110,9 @@ def _refused(session: SessionState, reason: Reason, detail: str, wait: float = i
     return Delivery(session.alias, Status.REFUSED, reason, detail, None if wait == inf else wait)
 
 
-def _held(session: SessionState) -> Delivery:
-    detail = f"{session.alias} will not see it unless the operator releases it. Do not resend it."
+def _held(session: SessionState, sender: str) -> Delivery:
+    release = "you release" if sender == OPERATOR else "the operator releases"
+    detail = f"{session.alias} will not see it unless {release} it. Do not resend it."
     return Delivery(session.alias, Status.HELD, None, detail)
 
 
@@ -121,10 +121,10 @@ def _not_from_you(session: SessionState, offer: Offer) -> Delivery:
     source = message.sender
     if message.origin != source:
         source = f"{message.origin} by way of {source}"
-    detail = (
-        f"{session.alias} takes no mail from {source}. Send to another session, or ask the "
-        "operator to change its inbound policy."
-    )
+    advice = "Send to another session. The operator can change its inbound policy."
+    if message.sender == OPERATOR:
+        advice = "Change its inbound policy, or skip that by sending with force."
+    detail = f"{session.alias} takes no mail from {source}. {advice}"
     return _refused(session, Reason.INBOUND, detail)
 
 
@@ -133,21 +133,25 @@ def _duplicate(session: SessionState, wait: float) -> Delivery:
     return _refused(session, Reason.DUPLICATE, detail, wait)
 
 
-def _too_fast(session: SessionState, wait: float) -> Delivery:
-    advice = f"Wait {ceil(wait)} s" if wait < inf else "Ask the operator to raise rate_per_minute"
+def _too_fast(session: SessionState, sender: str, wait: float) -> Delivery:
+    advice = operator_can(sender, "raise rate_per_minute")
+    if wait < inf:
+        advice = f"Wait {ceil(wait)} s, and put what you have to say in fewer messages"
     detail = (
         f"{session.alias} takes {session.limits.rate_per_minute} messages a minute from one "
-        f"sender. {advice}, and put what you have to say in fewer messages."
+        f"sender. {advice}."
     )
     return _refused(session, Reason.RATE, detail, wait)
 
 
-def _spent(session: SessionState, exceeded: BudgetExceeded, whose: str, now: float) -> Delivery:
+def _spent(
+    session: SessionState, sender: str, exceeded: BudgetExceeded, whose: str, now: float
+) -> Delivery:
     wait = exceeded.until - now
-    advice = f"Wait {ceil(wait)} s" if wait < inf else "Ask the operator to raise it"
+    advice = f"Wait {ceil(wait)} s" if wait < inf else operator_can(sender, "raise it")
     detail = (
         f"{session.alias} cannot be woken: {whose} ({exceeded.allowance}) is spent. "
-        f"{advice}, or send with mode context, which costs no turn."
+        f"{advice}. Or send with mode context, which costs no turn."
     )
     return _refused(session, Reason.BUDGET, detail, wait)
 

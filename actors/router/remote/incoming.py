@@ -232,7 +232,7 @@ def _stored_verdicts(context: RouterContext, arrive: cmd.Arrive) -> tuple[Delive
 def _out_of_step(arrive: cmd.Arrive) -> tuple[Delivery, ...]:
     detail = (
         f"Node {arrive.node} is reusing send numbers, as it does when its log is put back from a "
-        "copy. Have the operator start it on a new log."
+        "copy. It must be started on a new log."
     )
     return tuple(
         Delivery(alias, Status.REFUSED, Reason.OUT_OF_STEP, detail)

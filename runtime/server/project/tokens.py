@@ -158,8 +158,11 @@ class Tokens(ABC):
             )
         if token.ended or self._expired(token):
             reason = "revoked" if token.ended else "expired"
+            whose = "--operator" if token.kind is Kind.OPERATOR else token.alias
             raise TokenRefused(
-                reason, f"this token for {token.alias} is {reason}: ask the operator for a new one"
+                reason,
+                f"this token for {token.alias} is {reason}: on the server, "
+                f"`callboard token {whose}` issues a new one",
             )
         return token
 

@@ -251,4 +251,4 @@ def test_a_failure_passed_along_two_asks_gives_its_advice_once(board, lead):
     board.join("b", on_message=lambda session, message: session.ask("c", "go").body, retries=0)
     with pytest.raises(AskFailed) as raised:
         lead.ask("b", "go", timeout=PATIENCE)
-    assert raised.value.detail.count("ask the operator to retry") == 1
+    assert raised.value.detail.count("The operator can retry") == 1
