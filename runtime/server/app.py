@@ -126,8 +126,8 @@ class App:
         self._add(None, "/", None, _root)
         self._add("GET", "/console", None, request_response(console.page))
         self._add("GET", "/api/console", {Kind.OPERATOR}, request_response(console.update))
-        self._add("GET", "/api/console/message", {Kind.OPERATOR}, request_response(console.message))
-        self._add("GET", "/api/console/diff", {Kind.OPERATOR}, request_response(console.diff))
+        for name, handler in console.lookups().items():
+            self._add("GET", f"/api/console/{name}", {Kind.OPERATOR}, request_response(handler))
         self._add("GET", "/healthz", None, request_response(_healthy))
         self._add("GET", "/metrics", None, request_response(metrics.scrape))
 

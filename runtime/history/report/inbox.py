@@ -1,7 +1,7 @@
 """The operator's own mail: what is open, what has its answer, and the order to read it in."""
 
 import json
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
 from attrs import frozen
@@ -9,8 +9,9 @@ from attrs import frozen
 from callboard.actors import events as ev
 from callboard.actors.messages import OPERATOR, Letter, Message, Status
 from callboard.actors.plain_json import Json
+from callboard.actors.usage import trim
 from callboard.actors.view import BoardView
-from callboard.core.base.permission import PermissionRequest
+from callboard.core.base.permission import PermissionRequest, Verdict, verdict_of
 
 from .size_limits import SizeLimits, message_json
 from .sources import Source
@@ -19,6 +20,7 @@ from .visible import visible
 _REPLIES = (ev.Decided, ev.Answered, ev.Forwarded)
 _ANSWER_CHARACTERS = 200
 _MOST_MARKED_AT_ONCE = 5_000
+_MOST_CLOSED = 10_000
 _MOST_APPROVALS = 3  # of one job's. The next show as those are answered.
 
 
@@ -40,10 +42,23 @@ class InboxItem:
         return {"alias": OPERATOR, "state": self.state} | {k: v for k, v in optional.items() if v}
 
 
+@frozen
+class Closed:
+    """How a question to the operator ended. With no `answer`, its asker stopped waiting."""
+
+    answer: str | None = None
+    grants: bool = False  # if it asked for a permission
+
+    @classmethod
+    def by(cls, reply: Message) -> "Closed":
+        return cls(reply.body[:_ANSWER_CHARACTERS], verdict_of(reply.body) is not Verdict.NO)
+
+
 class Inbox:
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
         self._answers: dict[tuple[Source, str], str] = {}
+        self.closed: OrderedDict[str, Closed] = OrderedDict()  # by id, of the latest questions
 
     def note(self, source: Source, events: Sequence[ev.Event]) -> None:
         for event in events:
@@ -51,13 +66,22 @@ class Inbox:
                 refused = isinstance(event, ev.Decided) and event.status is Status.REFUSED
                 if message.reply_to and not refused:
                     self._answers[source, message.reply_to] = message.body[:_ANSWER_CHARACTERS]
+                    is_awaited = isinstance(event, ev.Answered) and event.awaited
+                    if is_awaited or message.reply_to not in self.closed:
+                        self._close(message.reply_to, Closed.by(message))
+            elif isinstance(event, ev.AskEnded) and event.alias == OPERATOR:
+                self._close(event.id, Closed())
+
+    def _close(self, id: str, how: Closed) -> None:
+        self.closed[id] = how
+        trim(self.closed, _MOST_CLOSED)
 
     def items(self) -> list[InboxItem]:
         """Open questions, the longest waiting first; then the newest mail; then the answered."""
         letters = {
-            (source, mail.letter.message.id): mail.letter
+            (source, letter.message.id): letter
             for source in self._sources
-            for mail in source.view.mail(OPERATOR)
+            for letter in source.view.letters(OPERATOR)
         }
         self._answers = {key: text for key, text in self._answers.items() if key in letters}
         items = []

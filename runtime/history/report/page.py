@@ -53,6 +53,7 @@ _SCRIPTS = (
     "activity.js",
     "controls.js",
     "alerts.js",
+    "withdrawals.js",
     "sessions.js",
     "jobs.js",
     "job_list.js",

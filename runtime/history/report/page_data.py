@@ -39,7 +39,7 @@ class PageData:
         self._began: float | None = None
         self._formatter = Formatter(limits)
         self._imported = Imported(sources)
-        self._inbox = Inbox(sources)
+        self.inbox = Inbox(sources)
         self._team = Team(sources, limits)
         self._jobs = Jobs(sources, limits)
         self._threads = Threads(sources, limits, self._jobs.threads)
@@ -64,7 +64,7 @@ class PageData:
         self._unthreaded.note(record.events)
         self._imported.note(record.events)
         self._team.note(source, record)
-        self._inbox.note(source, record.events)
+        self.inbox.note(source, record.events)
 
     def to_json(
         self, after: int = 0, now: float | None = None, only: JobFilter = EVERY_JOB
@@ -89,7 +89,7 @@ class PageData:
             "jobs": self._jobs.to_json(only),
             "accounts": accounts(sources, self._limits, now, only),
             "models": cost_by_model(sources, self._limits),
-            "queues": queues(sources, self._inbox, self._limits),
+            "queues": queues(sources, self.inbox, self._limits),
             "threads": self._threads.to_json(after),
             "unthreaded": self._unthreaded.to_json(),
             "timeline": self._timeline.to_json([each["alias"] for each in team["sessions"]]),

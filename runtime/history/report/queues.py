@@ -40,7 +40,7 @@ def _listed(items: Sequence[tuple[Source, Letter, Json]], limits: SizeLimits) ->
 
 def waiting_letters(source: Source) -> Iterator[Letter]:
     yield from (letter for items_of in (_held, _dead) for letter, _ in items_of(source))
-    yield from (mail.letter for mail in source.view.mail(OPERATOR))
+    yield from source.view.letters(OPERATOR)
 
 
 def _held(source: Source) -> Iterator[_Item]:

@@ -1,7 +1,7 @@
 """The sessions, their groups and their tools, as they stand at the end of what was read."""
 
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
 from attrs import asdict
@@ -20,6 +20,7 @@ from .agent_work import AgentWork
 from .send_rates import WINDOW_SECONDS, SendRates
 from .size_limits import SizeLimits
 from .sources import Source, summed
+from .spend_rates import SpendRates
 
 _CARRY_A_CARD = (ev.Joined, ev.Updated, ev.Learned)
 _MOST_CARDS = 100_000
@@ -35,6 +36,7 @@ class Team:
         self._sources = sources
         self._limits = limits
         self._rates = SendRates()
+        self._spending = SpendRates()
         self._work = AgentWork(limits)
         # A board forgets the card of a session that has left.
         self._cards: OrderedDict[str, Card] = OrderedDict(
@@ -43,6 +45,7 @@ class Team:
 
     def note(self, source: Source, record: Record) -> None:
         self._rates.note(record)
+        self._spending.note(record)
         self._work.note(source, record)
         for event in record.events:
             if isinstance(event, _CARRY_A_CARD):
@@ -55,6 +58,8 @@ class Team:
     def to_json(self, now: float | None) -> Json:
         """`now` is the time on a live board. A report has none, and stands at its logs' end."""
         fast = {} if now is None else self._rates.fast(now)
+        spending = {} if now is None else self._spending.fast(now)
+        unsent = sum((s.view.unsent_by_paused() for s in self._sources), Counter[str]())
         paused = sorted({a for source in self._sources for a in source.view.paused_by_operator()})
         everyone = set(self._cards).union(*(source.usage.sessions for source in self._sources))
         ranked = sorted(
@@ -63,13 +68,14 @@ class Team:
         )
         views: dict[tuple[int, str], Json] = {}
         # Those that the operator may have to act on are kept, however little they cost.
-        urgent = {*fast, *paused}
+        urgent = {*fast, *spending, *paused, *unsent}
         kept = set(sorted(ranked, key=lambda alias: alias not in urgent)[: self._limits.sessions])
         aliases = [alias for alias in ranked if alias in kept]
         work = self._work.to_json(aliases)
         sessions = [
             self._session(alias, views, now)
             | {"fast_sends": fast.get(alias), "work": work.get(alias)}
+            | {"fast_spend": spending.get(alias), "unsent": unsent[alias]}
             for alias in aliases
         ]
         groups = self._groups(sessions)
@@ -86,7 +92,7 @@ class Team:
 
     def changes_at(self, now: float) -> float:
         """When time alone will next change a rate or the use of a budget."""
-        if self._rates.fast(now):
+        if self._rates.fast(now) or self._spending.fast(now):
             return now
         return min(
             source.view.budget_use_falls_at(alias, now)

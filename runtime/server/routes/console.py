@@ -1,15 +1,17 @@
 """The console's own routes. Its actions go to the operator's JSON API."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 
+from callboard.actors.names import alias_of
 from callboard.api.served import ServedBoard
 from callboard.history.report.accounts import JobFilter
 from callboard.history.report.follow import Feed
 from callboard.history.report.page import console_page
+from callboard.history.report.withdrawals import withdrawal
 
 from ..config_status import ConfigStatus
 from ..http.errors import HttpError
@@ -34,6 +36,16 @@ class Console:
         self._polls = polls
         self._html, policy = console_page()
         self._headers = _PRIVATE | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
+
+    def lookups(self) -> dict[str, Callable[[Request], Awaitable[Response]]]:
+        """What the page asks for beside its updates, by the name under `/api/console/`."""
+        return {
+            "message": self.message,
+            "diff": self.diff,
+            "answer": self.answer,
+            "withdrawal": self.withdrawal,
+            "unsent": self.unsent,
+        }
 
     async def page(self, request: Request) -> Response:
         """It holds nothing of the board, so anyone may have it."""
@@ -65,6 +77,21 @@ class Console:
     async def diff(self, request: Request) -> Response:
         """More of a job's diff than an update has."""
         return await self._fetch(request, Feed.longer_diff)
+
+    async def answer(self, request: Request) -> Response:
+        """How a question that no longer waits had ended."""
+        return await self._fetch(request, lambda feed, id, _: feed.closed_question(id))
+
+    async def withdrawal(self, request: Request) -> Response:
+        """From the board itself, as a runaway is well ahead of the page's last update."""
+        sender = alias_of(request.query_params.get("sender", ""))
+        found = await self._board.query(lambda view: withdrawal(view, sender))
+        return JSONResponse(found, headers=_PRIVATE)
+
+    async def unsent(self, request: Request) -> Response:
+        """By paused sender, how many sends wait to go out."""
+        found = await self._board.query(lambda view: view.unsent_by_paused())
+        return JSONResponse(found, headers=_PRIVATE)
 
     async def _fetch(
         self, request: Request, read: Callable[[Feed, str, int], str | None]

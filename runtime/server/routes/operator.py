@@ -24,6 +24,7 @@ from callboard.history.report.inbox import waits_for_answer
 from ..http.long_polls import Polls, authed_request
 from ..http.params import groups_in, json_fields, query_numbers
 from ..leases import Leases
+from .stale_replies import CONDITIONS, stale_reply
 
 Handler = Callable[[Request], Awaitable[JSONResponse]]
 
@@ -76,19 +77,39 @@ class OperatorApi:
 
     async def _send(self, request: Request) -> JSONResponse:
         optional = ("data", "mode", "reply_to", "new_thread", "key", "delay", "expires", "force")
-        fields = await json_fields(request, "to", "body", optional=(*optional, "pin"))
+        fields = await json_fields(request, "to", "body", optional=(*optional, "pin", "only_if"))
         if fields.get("pin") is None:  # blank text unpins
             validation.refuse_blank(validation.text("body", fields["body"]), fields.get("data"))
+        condition = fields.pop("only_if", None)
+        if condition is not None and (refusal := await self._unmet(condition, fields)):
+            return JSONResponse(refusal)
         outcome = await self._board.operator.send(**fields)
         answer = outcome_json(outcome)
         if fields.get("reply_to") is not None and _has_arrived(outcome) and not outcome.answered:
             answer["note"] = f"No waiting question took this reply to {fields['reply_to']}."
         return JSONResponse(answer)
 
+    async def _unmet(self, condition: object, send: dict[str, Any]) -> dict[str, object] | None:
+        """A used key goes through, so that a second try is told how the first one went."""
+        if condition not in CONDITIONS:
+            raise validation.wrong("only_if", condition, " or ".join(CONDITIONS))
+        id = validation.message_id("reply_to", send.get("reply_to"))
+        key = validation.label("key", send.get("key"))
+
+        def check(view: BoardView) -> dict[str, object] | None:
+            if key and view.has_used_key(OPERATOR, key):
+                return None
+            return stale_reply(view, id, str(condition))
+
+        board = ServedBoard(self._board)
+        await board.catch_up()
+        return board.read(check)  # it does not wait, so no other request comes before the send
+
     async def _start(self, request: Request) -> JSONResponse:
         optional = ("data", "key", "budget", "deadline", "account", "conversation")
         fields = await json_fields(request, "to", "body", optional=optional)
         validation.refuse_blank(validation.text("body", fields["body"]), fields.get("data"))
+        _refuse_zero_limits(fields)
         try:
             job = await self._board.operator.start(**fields)
         except AskFailed as refused:
@@ -98,6 +119,7 @@ class OperatorApi:
     async def _retry(self, request: Request) -> JSONResponse:
         """It answers as a start does, which its row alone would not."""
         fields = await json_fields(request, "id", optional=TABLE["retry"].names(required=False))
+        _refuse_zero_limits(fields)
         try:
             await self._board.retry_job(**fields)
         except AskFailed as refused:
@@ -140,6 +162,18 @@ class OperatorApi:
             return {m.message.id: m.message for m in found if waits_for_answer(view, m.letter)}
 
         return ServedBoard(self._board).read(read)
+
+
+def _refuse_zero_limits(fields: dict[str, Any]) -> None:
+    """People write 0 for "no limit", and the job would end before it had done anything."""
+    budget = validation.job_budget(fields.get("budget")) or Budget()
+    limits = {
+        "a budget": 0 in (budget.cost, budget.tokens),
+        "a deadline": validation.seconds("deadline", fields.get("deadline")) == 0,
+    }
+    for name, is_zero in limits.items():
+        if is_zero:
+            raise BadArgument(f"{name} of 0 would end the job at once: give more, or leave it out")
 
 
 def _has_arrived(outcome: Outcome) -> bool:

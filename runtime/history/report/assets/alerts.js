@@ -3,16 +3,18 @@
 const MOST_ALERTS = 5;
 let showsAllAlerts = false;
 
+const isFast = ({ fast_sends, fast_spend }) => Boolean(fast_sends || fast_spend);
+
 function showAlerts() {
   byId("alerts").hidden = !isLive;
   if (!isLive) return;
-  const urgency = ({ alias, fast_sends }) => (isPaused(alias) || fast_sends ? 0 : 1);
+  const urgency = (agent) => (isPaused(agent.alias) || isFast(agent) || agent.unsent ? 0 : 1);
   // By name, so that two runaways do not trade places as their rates change.
   const agents = data.sessions
-    .filter(({ alias, fast_sends, budget }) => fast_sends || isPaused(alias) || budget.some(isSpent))
+    .filter((agent) => urgency(agent) === 0 || agent.budget.some(isSpent))
     .sort((a, b) => urgency(a) - urgency(b) || byName(a.alias, b.alias));
   const shown = agents.filter(
-    (agent, place) => showsAllAlerts || place < MOST_ALERTS || agent.fast_sends,
+    (agent, place) => showsAllAlerts || place < MOST_ALERTS || isFast(agent),
   );
   show(
     byId("alerts"),
@@ -39,6 +41,9 @@ const spentParts = (budget) =>
     .map(({ name, used, limit }) => `${name}: ${amount(name, used)} of ${amount(name, limit)}`)
     .join(", ");
 
+const costAndTokens = ({ cost, tokens }) =>
+  [cost && money(cost), tokens && counted(tokens, "token")].filter(Boolean).join(" on ");
+
 function boardAlert() {
   const spentBudget = spentParts(data.budget);
   const activities = Map.groupBy(data.sessions, ({ activity }) => activity);
@@ -57,17 +62,20 @@ function boardAlert() {
   );
 }
 
-function agentAlert({ alias, fast_sends, budget, refusals, is_local, pause_detail }) {
+function agentAlert(agent) {
+  const { alias, fast_sends, fast_spend, unsent, budget, refusals, is_local, pause_detail } = agent;
   const refused = sum(Object.values(refusals));
-  const isRunaway = fast_sends && !isPaused(alias);
+  const isRunaway = isFast(agent) && !isPaused(alias);
   const facts = [
     isPaused(alias) && "is paused",
     fast_sends &&
       `made ${counted(fast_sends, "send")} in the last ${duration(data.rate_seconds)}` +
         (refused ? ` (${counted(refused, "refusal")} in all)` : ""),
+    fast_spend && `spent ${costAndTokens(fast_spend)} in the last ${duration(fast_spend.seconds)}`,
+    unsent && `has ${counted(unsent, "message")} waiting to go out when it is resumed`,
     spentParts(budget) && `has spent its budget (${spentParts(budget)})`,
   ];
-  const mayHaveFlooded = fast_sends || isPaused(alias);
+  const mayHaveFlooded = fast_sends || unsent || isPaused(alias);
   return alertRow(
     alias,
     isRunaway ? "bad" : "warn",
@@ -77,10 +85,8 @@ function agentAlert({ alias, fast_sends, budget, refusals, is_local, pause_detai
       pause_detail && [" ", withCode(pause_detail)],
     ],
     is_local && [
-      mayHaveFlooded && [
-        pauseButton(alias, isRunaway ? "button.primary" : "button"),
-        withdrawButton(alias),
-      ],
+      (mayHaveFlooded || fast_spend) && pauseButton(alias, isRunaway ? "button.primary" : "button"),
+      mayHaveFlooded && withdrawButton(alias),
       budget.some(isSpent) && raiseButton(alias),
     ],
   );

@@ -8,11 +8,10 @@ function allowance(part) {
   const { name, used, limit, per_seconds } = part;
   const share = shareUsed(part);
   const window = per_seconds ? ` per ${duration(per_seconds)}` : "";
-  const digits = { minimumFractionDigits: name === "cost" ? 2 : 0, maximumFractionDigits: 9 };
   return h(
     "div.allowance",
     bar(share, budgetTone(share)),
-    `${name}: ${amount(name, used)} of ${limit.toLocaleString("en", digits)}${window}`,
+    `${name}: ${amount(name, used)} of ${amount(name, limit)}${window}`,
   );
 }
 

@@ -3,16 +3,41 @@
 const compose = byId("compose").elements;
 const newMessage = { question: null, to: "", body: "", mode: "followup", force: false };
 const replyDrafts = new Map(); // by the id of their question
+const DRAFTS_KEY = `callboard ${location.pathname} drafts`;
 let draft = newMessage;
 
 /** An answer must wake its asker, whatever limits the conversation has met. */
-const replyTo = (question) => ({
-  question,
-  to: question.from,
+const replyTo = ({ id, from, body, state, ask, question }) => ({
+  question: { id, from, body: clipped(body, 2000), state, isAsked: ask || question },
+  to: from,
   body: "",
   mode: "followup",
   force: true,
 });
+
+/** In the tab's own storage, with their keys: a send that a reload cut off still arrives once. */
+function saveDrafts() {
+  const drafts = [newMessage, ...replyDrafts.values()].map(({ attempt, ...rest }) => ({
+    ...rest,
+    isUnconfirmed: Boolean(rest.key),
+  }));
+  try {
+    sessionStorage.setItem(DRAFTS_KEY, JSON.stringify({ drafts, open: draft.question?.id }));
+  } catch {
+    forgetDrafts(); // the storage is full, and an older text must not come back
+  }
+}
+
+const forgetDrafts = () => sessionStorage.removeItem(DRAFTS_KEY);
+
+function restoreDrafts() {
+  const saved = JSON.parse(sessionStorage.getItem(DRAFTS_KEY));
+  if (!saved || newMessage.body || replyDrafts.size) return;
+  const [first, ...replies] = saved.drafts;
+  Object.assign(newMessage, first);
+  for (const reply of replies) replyDrafts.set(reply.question.id, reply);
+  openDraft(replyDrafts.get(saved.open) ?? newMessage);
+}
 
 function openDraft(wanted) {
   if (draft !== wanted && draft.question && !draft.body) replyDrafts.delete(draft.question.id);
@@ -26,6 +51,9 @@ function openDraft(wanted) {
 
 function showDraft() {
   const { question } = draft;
+  saveDrafts();
+  // Another address turns a reply into the new message, which must not take over one half written.
+  compose.to.readOnly = Boolean(question && newMessage.body);
   compose.force.parentElement.hidden = Boolean(question);
   compose.mode.querySelector("[value=context]").disabled = Boolean(question);
   show(
@@ -36,7 +64,14 @@ function showDraft() {
         h("span.muted", `In reply to ${question.id} from `, h("bdi", nameOf(question.from))),
         button("button.link.stamp", "cancelReply", {}, "New message"),
       ),
-      h("blockquote", clipped(question.body, 2000)),
+      h("blockquote", question.body),
+      draft.warning &&
+        h(
+          "p.warn",
+          { role: "alert" },
+          draft.warning,
+          !newMessage.body && [" ", button("button.link", "detachReply", {}, "Make it a new message")],
+        ),
     ],
   );
   const others = [...replyDrafts.values()].filter((each) => each !== draft);
@@ -44,6 +79,9 @@ function showDraft() {
     byId("drafts"),
     draft.isUnconfirmed &&
       h("p.warn", "The server has not confirmed this. Send again: it will arrive only once."),
+    question &&
+      newMessage.body &&
+      button("button.link.clip", "cancelReply", { key: "new" }, `Draft for ${nameOf(newMessage.to) || "nobody yet"}`),
     others.map(({ to, question: { id } }) =>
       button("button.link.clip", "openReply", { key: id }, `Draft for ${nameOf(to)}, re ${id}`),
     ),
@@ -69,6 +107,8 @@ async function sendDraft(sent) {
   const { question, body, mode, force } = sent;
   const key = (sent.key ??= newIdempotencyKey());
   const message = { to: sent.to.trim(), body, mode, force, key, reply_to: question?.id };
+  if (question) message.only_if = question.state === "open" ? "waiting" : "not_stopped";
+  saveDrafts();
   const doubt = setTimeout(() => {
     sent.isUnconfirmed = true;
     showDraft();
@@ -82,10 +122,21 @@ async function sendDraft(sent) {
   if (answer) sent.key = null;
   if (answer?.refusal?.reason === "key_conflict")
     tell("An earlier try had arrived, with other words. Send again to send these too.", false);
-  if (answer?.note && (question.ask || question.question)) tellUnanswered(answer);
+  if (answer?.note && question.isAsked) tellUnanswered(answer);
+  if (answer) sent.warning = null;
+  if (answer?.reason) return warnOfStaleReply(sent, answer);
   const wasTaken = answer?.deliveries.some(({ status }) => status !== "refused");
   if (wasTaken && sent.body === body) discard(sent);
   else showDraft();
+}
+
+async function warnOfStaleReply(sent, { reason, detail }) {
+  const { id } = sent.question;
+  const answer = reason === "not_waiting" && (await howItClosed(id))?.answer;
+  if (!data) return; // signed out meanwhile
+  sent.warning = answer ? `Already answered: ${id} got “${answer}”. Yours was not sent.` : detail;
+  tell(sent.warning, false);
+  showDraft();
 }
 
 const tellUnanswered = ({ id, text, note }) => tell(`${note} ${id} ${text}`, false);
@@ -94,11 +145,14 @@ function discard(sent) {
   sent.body = "";
   if (sent.question) replyDrafts.delete(sent.question.id);
   else sent.force = false;
+  // A second Enter on Send would send the draft that comes back.
+  if (draft === sent && newMessage.body) document.activeElement.closest("#compose *")?.blur();
   openDraft(draft === sent ? newMessage : draft);
 }
 
 actions.reply = ({ id }) => {
-  if (!replyDrafts.has(id)) replyDrafts.set(id, replyTo(listedMail.get(id)));
+  const fresh = replyTo(listedMail.get(id));
+  replyDrafts.set(id, Object.assign(replyDrafts.get(id) ?? fresh, { question: fresh.question }));
   actions.openReply({ key: id });
 };
 actions.openReply = ({ key }) => {
@@ -106,6 +160,12 @@ actions.openReply = ({ key }) => {
   compose.body.focus();
 };
 actions.cancelReply = () => openDraft(newMessage);
+actions.detachReply = () => {
+  const { to, body, mode } = draft;
+  draft.body = "";
+  openDraft(Object.assign(newMessage, { to, body, mode, force: false }));
+  compose.body.focus();
+};
 
 for (const type of ["input", "change"]) {
   byId("compose").addEventListener(type, ({ target }) => {
@@ -113,6 +173,7 @@ for (const type of ["input", "change"]) {
       if (target.value !== draft.to) openDraft(Object.assign(newMessage, { to: target.value }));
     } else {
       draft[target.name] = target === compose.force ? target.checked : target.value;
+      saveDrafts();
     }
   });
 }

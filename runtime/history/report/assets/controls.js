@@ -1,4 +1,4 @@
-// The operator's controls over an agent or the board: pause, withdraw, and raise a budget.
+// The operator's controls over an agent or the board, and their dialog.
 // With no alias, a control is the board's. A budget may also be an account's.
 
 const controlDialog = byId("control-dialog");
@@ -34,7 +34,7 @@ function agentControls({ alias, is_local, budget }) {
 }
 
 /** `onSubmit` gets the form's fields. Live updates leave an open dialog alone. */
-function openControlDialog(title, parts, label, onSubmit) {
+function openControlDialog(title, parts, label, onSubmit, otherChoice = null) {
   confirmed = onSubmit;
   controlDialog.replaceChildren(
     h(
@@ -42,10 +42,10 @@ function openControlDialog(title, parts, label, onSubmit) {
       h("h3.lead", { id: "control-title" }, title),
       parts,
       h("p.bad", { id: "control-problem", role: "alert" }),
-      h("div.actions", h("button.primary", label), button("button", "closeControl", {}, "Cancel")),
+      h("div.actions", label && h("button.primary", label), otherChoice, button("button", "closeControl", {}, "Cancel")),
     ),
   );
-  controlDialog.showModal();
+  if (!controlDialog.open) controlDialog.showModal();
   controlDialog.querySelector("input, [data-do=closeControl]").focus(); // Enter withdraws nothing
 }
 
@@ -84,32 +84,8 @@ async function raiseBudget(alias, account, fields) {
   await (account ? act("raise", { account, ...budget }, done) : act("budget", { alias, budget }, done));
 }
 
-async function withdraw(alias) {
-  controlDialog.close();
-  const answer = await act("withdraw", { sender: alias }, "Withdrawn");
-  if (answer) tell(`Withdrew ${counted(answer.result, "message")} from ${nameOf(alias)}`, true);
-}
-
-async function resume(alias) {
-  const answer = await act("resume", { alias }, `Resumed ${ownerName(alias)}`);
-  if (alias && answer?.result.includes("callboard"))
-    tell(`${nameOf(alias)} still waits, as the whole board is paused`, false);
-}
-
 Object.assign(actions, {
   pause: ({ alias }) => act("pause", { alias }, `Paused ${ownerName(alias)}`),
-  resume: ({ alias }) => resume(alias),
-  askToWithdraw: ({ alias }) =>
-    openControlDialog(
-      `Withdraw the mail of ${nameOf(alias)}?`,
-      h(
-        "p",
-        "All that it has sent and nobody has read is removed, and cannot be brought back. ",
-        !isPaused(alias) && !isPaused() && "It is not paused, so it can send more.",
-      ),
-      "Withdraw",
-      () => withdraw(alias),
-    ),
   askToRaise: ({ alias, account }) =>
     openControlDialog(
       `Raise the budget of ${ownerName(alias, account)}`,

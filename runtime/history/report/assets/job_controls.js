@@ -29,7 +29,16 @@ function jobRequest() {
   };
 }
 
+/** People write 0 for "no limit". `fields` is a form's data. */
+function zeroProblem(fields) {
+  const name = [...ALLOWANCES, "minutes"].find((each) => fields.get(each) && !Number(fields.get(each)));
+  const what = name === "minutes" ? "deadline" : "budget";
+  return name && `A ${what} of 0 would end the job at once. Give more, or leave it empty.`;
+}
+
 async function startJob() {
+  const problem = zeroProblem(new FormData(jobForm));
+  if (problem) return show(byId("start-job-problem"), problem);
   unansweredStartKey ??= newIdempotencyKey();
   show(byId("start-job-problem"));
   jobFields.all.disabled = true;

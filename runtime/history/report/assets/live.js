@@ -25,7 +25,6 @@ async function follow(signal) {
       const request = call(`console?${query}`, null, AbortSignal.any([signal, polling.signal]));
       const update = await watched(request, wait * 1000 + SLOW_MILLISECONDS);
       if (!seen.run) keepToken();
-      if (failures) clearProblem();
       failures = 0;
       if (update && !update.usage) {
         showConnection(
@@ -40,6 +39,7 @@ async function follow(signal) {
         filtered = filters;
         drawSteadily(() => showAll(update));
         showAddresses();
+        if (!seen.run) restoreDrafts();
         const { run, n, stale_at, config } = update;
         seen = { run, after: n, stale_at, config: config.version };
       }

@@ -10,7 +10,7 @@ async function act(path, body, done, signal = following.signal) {
       tell("The server is not answering. It may still do this once it is back.", false),
     );
     if (answer.ok === false) expectChange(false);
-    tell(answer.text ? `${answer.id} ${answer.text}` : done, answer.ok);
+    tell(answer.text ? `${answer.id} ${answer.text}` : (!answer.ok && answer.detail) || done, answer.ok);
     return answer;
   } catch (error) {
     if (signal.aborted) return null;
@@ -20,7 +20,7 @@ async function act(path, body, done, signal = following.signal) {
   }
 }
 
-/** Good news fades. Anything else stays until it is dismissed, or the console reconnects. */
+/** Good news fades. Anything else stays until it is dismissed. */
 function tell(text, isGood) {
   clearTimeout(outcomeTimer);
   show(
@@ -36,11 +36,7 @@ function tell(text, isGood) {
 }
 
 function tellFailure({ status, message }) {
-  tell(status ? message : "The server did not answer. Try again once it is back.", false);
-}
-
-function clearProblem() {
-  if (byId("outcome").querySelector(".problem")) actions.dismiss();
+  tell(status ? message : "The server did not answer, so that may not have been done. Try again once it is live.", false);
 }
 
 actions.dismiss = () => show(byId("outcome"));

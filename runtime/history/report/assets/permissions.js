@@ -19,15 +19,24 @@ function permissionBody(item) {
 }
 
 async function answerPermission({ id, from }, body) {
-  // One key for all answers, so that a second click can neither repeat nor reverse the first.
-  const key = `console-permission-${id}`;
-  const answer = await act("send", { to: from, body, reply_to: id, force: true, key });
-  if (answer?.refusal?.reason === "key_conflict") tell(`${id} was already answered.`, false);
-  if (!answer?.ok) return;
-  if (answer.note) return tellUnanswered(answer);
-  const done = `${body === "no" ? "Refused" : "Granted"} ${nameOf(from)}'s request ${id}`;
-  tell(done, true);
+  const reply = { to: from, body, reply_to: id, force: true, only_if: "waiting" };
+  const answer = await act("send", reply);
+  if (answer?.reason === "not_waiting" || answer?.note) {
+    const closed = await howItClosed(id);
+    const verdict = closed?.grants ? "granted" : "refused";
+    if (!closed) return answer.note && tellUnanswered(answer);
+    const how =
+      closed.answer === null
+        ? `${nameOf(from)} stopped waiting for ${id}, as after a timeout, so it counted as refused.`
+        : `${id} was ${verdict}, with “${closed.answer}”.`;
+    tell(`Already answered: ${how} Your “${body}” did not count.`, false);
+  } else if (answer?.ok) {
+    tell(`${body === "no" ? "Refused" : "Granted"} ${nameOf(from)}'s request ${id}`, true);
+  }
 }
+
+/** The answer that counted, or null if the log no longer has it. */
+const howItClosed = (id) => call(`console/answer?${new URLSearchParams({ id })}`).catch(() => null);
 
 actions.grant = (request) => answerPermission(request, "yes");
 actions.grantAlways = (request) => answerPermission(request, "always");

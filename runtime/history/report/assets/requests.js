@@ -57,3 +57,13 @@ function showConnectionChip() {
   const { text, tone, lateCalls } = connection;
   show(byId("connection"), lateCalls ? chip("Not answering", "bad") : chip(text, tone));
 }
+
+/** What the server says, or null after telling why it did not. */
+async function lookUp(name, query = {}) {
+  try {
+    return await watched(call(`console/${name}?${new URLSearchParams(query)}`), SLOW_MILLISECONDS);
+  } catch (error) {
+    if (data) tellFailure(error); // not after a sign-out
+    return null;
+  }
+}

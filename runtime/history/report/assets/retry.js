@@ -39,6 +39,8 @@ function deadlineField({ deadline }) {
 }
 
 async function retryJob(job, fields) {
+  const problem = zeroProblem(fields);
+  if (problem) return show(byId("control-problem"), problem);
   const given = ALLOWANCES.filter((name) => fields.has(name));
   const budget = Object.fromEntries(given.map((name) => [name, Number(fields.get(name))]));
   const request = {

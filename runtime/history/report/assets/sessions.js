@@ -15,7 +15,7 @@ function showSessions() {
   byId("session").hidden = !session;
   if (!session) return show(byId("session-list"), empty("No session has joined yet."));
   const rows = data.sessions
-    .toSorted((a, b) => Boolean(b.fast_sends) - Boolean(a.fast_sends))
+    .toSorted((a, b) => isFast(b) - isFast(a))
     .map((each) => sessionRow(each, each === session));
   show(
     byId("session-list"),
@@ -58,7 +58,7 @@ function sessionRow(session, isChosen) {
     h("td", { class: refusals ? "warn" : "zero" }, number(refusals)),
     figure(turns, number(turns)),
     figure(tokens, number(tokens)),
-    figure(cost, money(cost)),
+    h("td", { class: session.fast_spend ? "bad" : !cost && "zero" }, money(cost)),
     budget.length
       ? h("td", { class: budgetTone(share) }, `${Math.floor(100 * share)}%`)
       : h("td.zero", "none"),
@@ -81,7 +81,7 @@ function sessionCard(session) {
         ...Object.entries(inbound.rules).map(([who, policy]) => `${policy} ${who}`),
       ),
     Spent: spent(session),
-    Sent: counted(session.sends, "send"),
+    Sent: dotted(counted(session.sends, "send"), session.unsent && `${number(session.unsent)} kept back by the pause`),
     Refusals: Object.entries(session.refusals)
       .map(([reason, count]) => `${number(count)} ${reason}`)
       .join(", "),

@@ -48,6 +48,7 @@ function dropToken(reason) {
 function signOut(problem) {
   following.abort();
   localStorage.removeItem(TOKEN_KEY);
+  forgetDrafts();
   operatorToken = null;
   actions.dismiss();
   askForToken(problem);

@@ -96,12 +96,14 @@ def test_a_frozen_server_is_warned_of_and_a_second_try_arrives_once(page, server
     assert [message["body"] for message in mail] == ["stop now"]
 
 
-def test_reconnecting_clears_an_old_error_and_keeps_the_draft(console, server):
+def test_reconnecting_keeps_a_failed_actions_error_and_the_draft(console, server):
     server.kill()
     write(console, "api", "hello")
     expect(console.locator("#outcome")).to_contain_text("did not answer")
+    expect(console.locator("#connection")).to_have_text("Reconnecting")
     server.start()
-    expect(console.locator("#outcome")).to_be_empty()
+    expect(console.locator("#connection")).to_have_text("Live")
+    expect(console.locator("#outcome .problem")).to_contain_text("may not have been done")
     expect(console.locator("#compose textarea")).to_have_value("hello")
 
 
@@ -141,3 +143,4 @@ def test_signing_out_leaves_no_body_in_any_tab_and_keeps_the_theme(console, serv
         expect(tab.locator("html")).to_have_attribute("data-theme", "dark")
         assert ("launch code" in tab.content(), tab.title()) == (False, "callboard")
     assert console.evaluate("Object.keys(localStorage)") == ["callboard theme"]
+    assert console.evaluate("Object.keys(sessionStorage)") == []

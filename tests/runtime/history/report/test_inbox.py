@@ -146,7 +146,8 @@ def test_a_new_message_passes_a_policy_only_if_the_box_is_ticked(desk):
     desk.to.fill(desk["refuses"].alias)
     desk.body.fill("stop")
     desk.press("Send")
-    expect(desk.page.locator("#outcome")).to_contain_text("refused")
+    advice = "takes no mail from operator. Change its inbound policy, or skip that"
+    expect(desk.page.locator("#outcome")).to_contain_text(advice)
     (skip := desk.page.get_by_label("Skip budgets")).check()
     desk.send()
     assert [m.body for m in desk.mail("refuses")] == ["stop"]
@@ -256,24 +257,99 @@ def test_a_models_question_can_be_left_with_no_answer(desk):
     assert "gave no answer" in notice.body
 
 
-def test_a_reply_to_a_question_that_was_answered_elsewhere_says_that_none_took_it(desk):
+def test_a_reply_to_a_question_that_was_answered_elsewhere_is_not_sent(desk):
     asked = model_asks(desk, "drop it?")
     desk.press("Reply")
     desk.run(desk.operator.send("api", "yes", reply_to=asked.id))
     desk.body.fill("no")
     desk.press("Send")
-    expect(desk.page.locator("#outcome .problem")).to_contain_text("No waiting question took")
+    expect(desk.page.locator("#replying")).to_contain_text(
+        f"Already answered: {asked.id} got “yes”"
+    )
+    assert [m.body for m in desk.mail("api")] == ["yes"]
 
 
-def test_a_permission_that_lapses_under_the_click_is_not_called_granted(desk):
+def test_a_permission_that_ends_under_the_click_shows_the_answer_that_counted(desk):
+    def press_after(ending, choice, summary):
+        def end_first(route):
+            ending()
+            eventually(lambda: not desk.server.peers()["holds"].waiting_on)
+            route.continue_()
+
+        desk.page.route("**/api/send", end_first, times=1)
+        desk.press(choice, summary)
+
+    problem = desk.page.locator("#outcome .problem")
     answer = ask_to_use(desk, "make test")
-    desk.run(desk.operator.inbox(PATIENCE))  # or else the question would be withdrawn
+    (asked,) = desk.run(desk.operator.inbox(PATIENCE))
+    grant = desk.operator.send("holds", "yes", reply_to=asked.id, force=True)
+    press_after(lambda: desk.run(grant), "Refuse", "make test")
+    expect(problem).to_contain_text(f"Already answered: {asked.id} was granted, with “yes”.")
+    assert answer.result(PATIENCE).body == "yes"
+    for is_read in True, False:  # one that nobody has read leaves the inbox as it times out
+        answer = ask_to_use(desk, f"make {is_read}")
+        if is_read:
+            desk.run(desk.operator.inbox(PATIENCE))
+        desk.press("Dismiss")
+        press_after(answer.cancel, "Grant", f"make {is_read}")
+        expect(problem).to_contain_text("Already answered: holds stopped waiting")
+        expect(problem).to_contain_text("counted as refused. Your “yes” did not count.")
+    assert desk.mail("holds") == []
 
-    def lapse_first(route):
-        answer.cancel()
-        eventually(lambda: not desk.server.peers()["holds"].waiting_on)
-        route.continue_()
 
-    desk.page.route("**/api/send", lapse_first)
-    desk.press("Grant")
-    expect(desk.page.locator("#outcome .problem")).to_contain_text("No waiting question took")
+def test_a_reply_in_a_job_that_was_cancelled_meanwhile_is_not_sent(desk):
+    for is_question in True, False:
+        job = desk.run(desk["lead"].start(desk["api"].alias, f"tidy up, {is_question}"))
+        desk.mail("api")
+        asking = desk["api"].send(
+            "operator", f"drop {job.id}?", reply_to=job.id, question=is_question
+        )
+        desk.run(asking)
+        desk.press("Reply", f"drop {job.id}?")
+        desk.body.fill("yes")
+        desk.run(job.cancel())
+        desk.press("Send")
+        expect(desk.page.locator("#replying .warn")).to_contain_text(f"job {job.id} was cancelled")
+        assert desk.mail("api") == []
+    desk.press("Make it a new message")
+    desk.send()
+    assert [(m.body, m.reply_to) for m in desk.mail("api")] == [("yes", None)]
+
+
+def test_a_half_written_message_keeps_its_recipient_through_a_reply_and_a_reload(desk):
+    asked = desk.tell("api", "may I ship?")
+    desk.to.fill(desk["db"].alias)
+    desk.body.fill("half a thought")
+    desk.press("Reply")
+    desk.body.fill("yes")
+    desk.page.reload()
+    expect(desk.body).to_have_value("yes")
+    expect(desk.to).to_have_value("api")
+    expect(desk.to).not_to_be_editable()
+    expect(desk.page.locator("#drafts")).to_have_text("Draft for db")
+    desk.page.get_by_role("button", name="Send").press("Enter")
+    expect(desk.body).to_have_value("half a thought")
+    desk.page.keyboard.press("Enter")
+    desk.page.reload()
+    expect(desk.body).to_have_value("half a thought")
+    expect(desk.to).to_have_value("db")
+    desk.send("a whole thought")
+    assert [(m.body, m.reply_to) for m in desk.mail("api")] == [("yes", asked.id)]
+    assert [m.body for m in desk.mail("db")] == ["a whole thought"]
+
+
+def test_a_reply_whose_answer_was_lost_arrives_once_through_a_reload(desk):
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    model_asks(desk, "drop it?")
+    desk.press("Reply")
+    desk.body.fill("yes")
+    desk.page.route("**/api/send", lose_the_answer, times=1)
+    desk.press("Send")
+    expect(desk.page.locator("#outcome .problem")).to_contain_text("did not answer")
+    desk.page.reload()
+    expect(desk.page.locator("#drafts")).to_contain_text("it will arrive only once")
+    desk.send()
+    assert [m.body for m in desk.mail("api")] == ["yes"]
