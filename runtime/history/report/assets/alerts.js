@@ -5,6 +5,8 @@ let showsAllAlerts = false;
 
 const isFast = ({ fast_sends, fast_spend }) => Boolean(fast_sends || fast_spend);
 
+const inWords = (parts) => new Intl.ListFormat("en").format(parts);
+
 function showAlerts() {
   byId("alerts").hidden = !isLive;
   if (!isLive) return;
@@ -81,7 +83,7 @@ function agentAlert(agent) {
     isRunaway ? "bad" : "warn",
     [
       button("button.link", "openSession", { alias }, h("b", nameOf(alias))),
-      ` ${facts.filter(Boolean).join(", and ")}.`,
+      ` ${inWords(facts.filter(Boolean))}.`,
       pause_detail && [" ", withCode(pause_detail)],
     ],
     is_local && [

@@ -5,6 +5,12 @@ const jobForm = byId("start-job");
 const jobFields = jobForm.elements;
 // It outlives an edit: if a try that got no answer did arrive, the server then says so.
 let unansweredStartKey = null;
+let jobCustomer = {}; // a job that is started again stays in its account and conversation
+
+function setJobCustomer({ account, conversation }) {
+  jobCustomer = { account, conversation };
+  show(byId("start-job-for"), (account || conversation) && ["As before, for ", customerOf(jobCustomer)]);
+}
 
 function openJobForm() {
   jobForm.hidden = false;
@@ -14,6 +20,7 @@ function openJobForm() {
 function closeJobForm() {
   jobForm.reset();
   jobForm.hidden = true;
+  setJobCustomer({});
   unansweredStartKey = null;
   show(byId("start-job-problem"));
 }
@@ -24,6 +31,7 @@ function jobRequest() {
   return {
     to: jobFields.to.value.trim(),
     body: jobFields.body.value,
+    ...jobCustomer,
     budget: given.length ? budget : null,
     deadline: jobFields.minutes.value ? 60 * jobFields.minutes.valueAsNumber : null,
   };
@@ -78,6 +86,7 @@ actions.startJobAgain = ({ job: key }) => {
   const job = jobWithKey(key);
   const { to, body } = wholeRequestOf(job);
   closeJobForm();
+  setJobCustomer(job);
   jobFields.to.value = to;
   jobFields.body.value = body;
   for (const { name, limit } of job.budget) {

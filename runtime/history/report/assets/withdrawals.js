@@ -42,15 +42,18 @@ function askToWithdraw(alias, found) {
   );
 }
 
-/** The number withdrawn, or null. A question that came after the dialog opened is named first. */
+/**
+ * The number withdrawn, or null. A question that came after the dialog opened is named first,
+ * but only once, or an agent that keeps asking could never be stopped.
+ */
 async function withdraw(alias, shown, askAgain) {
   const form = controlDialog.querySelector("form");
   form.inert = true;
   const found = await lookUp("withdrawal", { sender: alias });
   if (!form.isConnected) return null; // it was cancelled meanwhile
   const isNew = ({ id }) => !shown.questions.some((each) => each.id === id);
-  if (found?.questions.some(isNew)) {
-    askAgain(alias, found);
+  if (!shown.isSecond && found?.questions.some(isNew)) {
+    askAgain(alias, { ...found, isSecond: true });
     show(byId("control-problem"), "Nothing is withdrawn yet: it has asked a new question.");
     return null;
   }
@@ -67,21 +70,26 @@ async function resume(alias, withdrawn = null) {
     tell(`${nameOf(alias)} still waits, as the whole board is paused`, false);
 }
 
-const sendAndResume = (alias) => button("button", "resumeAnyway", ownerData(alias), "Send and resume");
+function sendAndResume(alias) {
+  controlDialog.close();
+  resume(alias);
+}
+
+const keptBack = (count, rest) =>
+  h("p", "The pause keeps back ", h("b", counted(count, "message")), `, which would now go out${rest}`);
 
 function askToResume(alias, found) {
+  const withdrawFirst = h("button.harmful", { type: "button" }, "Withdraw and resume");
+  withdrawFirst.addEventListener("click", async () => {
+    const withdrawn = await withdraw(alias, found, askToResume);
+    if (withdrawn !== null) await resume(alias, withdrawn);
+  });
   openControlDialog(
     `Resume ${nameOf(alias)}?`,
-    [
-      h("p", "The pause keeps back ", h("b", counted(found.unsent, "message")), " of its, which would now go out."),
-      withdrawalParts({ ...found, unsent: 0 }),
-    ],
-    "Withdraw and resume",
-    async () => {
-      const withdrawn = await withdraw(alias, found, askToResume);
-      if (withdrawn !== null) await resume(alias, withdrawn);
-    },
-    sendAndResume(alias),
+    [keptBack(found.unsent, "."), withdrawalParts({ ...found, unsent: 0 })],
+    "Send and resume",
+    () => sendAndResume(alias),
+    withdrawFirst,
   );
 }
 
@@ -96,12 +104,11 @@ async function resumeBoard() {
   openControlDialog(
     "Resume the board?",
     [
-      h("p", "The pause keeps back ", h("b", counted(total, "message")), `, which would now go out: ${parts.join(", ")}.`),
-      h("p.note", "To stop an agent's, cancel and press its Withdraw button."),
+      keptBack(total, `: ${parts.join(", ")}.`),
+      h("p.note", "To stop some of them, cancel, and withdraw their sender's mail."),
     ],
-    null,
-    null,
-    sendAndResume(),
+    "Send and resume",
+    () => sendAndResume(),
   );
 }
 
@@ -115,9 +122,5 @@ Object.assign(actions, {
     if (isPaused()) return resume(alias); // nothing goes out yet
     const found = await lookUp("withdrawal", { sender: alias });
     if (found) found.unsent ? askToResume(alias, found) : resume(alias);
-  },
-  resumeAnyway({ alias }) {
-    controlDialog.close();
-    resume(alias);
   },
 });

@@ -110,6 +110,8 @@ def test_an_agent_that_spends_fast_and_sends_nothing_stands_out(page, server, cl
     expect(alert(page, "api")).to_contain_text("api spent $2.50 on 100,000 tokens in the last 60 s")
     expect(alert(page, "local")).to_contain_text("local spent 500,000 tokens")
     expect(alert(page, "db")).to_have_count(0)
+    expect(total := page.locator("#total-tokens")).to_have_text("1,500,000")
+    assert total.evaluate("(e) => e.scrollWidth <= e.clientWidth && e.clientHeight < 40")
     press(alert(page, "api"), "Pause")
     eventually(lambda: server.peers()["api"].activity == "paused")
     clock.advance(61)
@@ -133,3 +135,14 @@ def test_a_budget_or_deadline_of_0_starts_no_job_and_a_budget_is_in_dollars(page
     assert server.run(server.board.jobs()) == []
     press(jobs, "Start")
     expect(page.locator("#job .allowance")).to_have_text("cost: $0.00 of $2.50")
+
+
+def test_a_job_that_is_started_again_is_paid_by_its_account(page, server, clock):
+    names = {"account": "acme", "conversation": "jane"}
+    server.run(server.board.operator.start("db", "count", deadline=60, **names))
+    clock.advance(61)
+    page.get_by_role("button", name="Start again").click()
+    expect(page.locator("#start-job-for")).to_have_text("As before, for acme · jane")
+    press(page.locator("#jobs"), "Start")
+    expect(page.locator("#start-job")).to_be_hidden()
+    assert len(server.run(server.board.jobs(**names))) == 2
