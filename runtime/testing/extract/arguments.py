@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.card import Inbound, Policy
-from callboard.actors.config import Config, Group, Schedule, SessionConfig
+from callboard.actors.config import Account, Config, Schedule
 from callboard.actors.messages import OPERATOR, Letter, Mode, step_of
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.plain_json import Json
+from callboard.history.audit.settings import settings_of
 
 _MATCHED_CHARACTERS = 60
 
@@ -113,28 +114,15 @@ def of_config(
     config: Config, aliases: Iterable[str], groups: Iterable[str], accounts: Iterable[str]
 ) -> Json:
     """What differs from the defaults, and bears on these sessions, groups and accounts."""
-    budgets = {name: _changed(config.budget_of_account(name)) for name in accounts}
-    sessions = {alias: config.sessions[alias] for alias in aliases if alias in config.sessions}
-    topology = config.default_topology
-    return given(
-        limits=_changed(config.limits),
-        budget=_changed(config.budget),
-        job_budget=_changed(config.job_budget),
-        prices={model: given(**asdict(price)) for model, price in config.prices.items()},
-        groups={name: _of_group(config.groups[name]) for name in groups if name in config.groups},
-        sessions={alias: _of_session(session) for alias, session in sessions.items()},
-        accounts={name: {"budget": budget} for name, budget in budgets.items() if budget},
-    ) | ({} if topology == "mesh" else {"default_topology": topology})
-
-
-def _of_session(session: SessionConfig) -> Json:
-    inbound, budget = of_inbound(session.inbound), _changed(session.budget)
-    return given(inbound=inbound, budget=budget, limits=session.limits)
-
-
-def _of_group(group: Group) -> Json:
-    values = {"topology": group.topology} | _changed(group)
-    return values | ({"fanout": group.fanout} if values.pop("own_fanout", False) else {})
+    budgets = {name: config.budget_of_account(name) for name in accounts}
+    bearing = evolve(
+        config,
+        groups={name: config.groups[name] for name in groups if name in config.groups},
+        sessions={alias: config.sessions[alias] for alias in aliases if alias in config.sessions},
+        accounts={name: Account(budget=budget) for name, budget in budgets.items() if budget},
+        schedules={},
+    )
+    return settings_of(bearing)
 
 
 def _changed(settings: Any) -> Json:
