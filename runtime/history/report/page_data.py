@@ -127,6 +127,11 @@ class PageData:
                 "those that hit a limit or had mail refused, held or lost. The totals count every "
                 "thread, and `callboard report --full` keeps every message."
             )
+        if self._threads.cut_steps:
+            notes.append(
+                "The page is full, so tools' arguments are cut, and a long thread may lack some "
+                "model calls and tool calls. `callboard report --full` keeps them all."
+            )
         if page["session_count"] > len(page["sessions"]):
             notes.append(
                 f"Only the {len(page['sessions']):,} costliest of {page['session_count']:,} "

@@ -107,6 +107,7 @@ class Threads:
         self._going_out: tuple[str, str] | None = None  # the id and address of a deferred send
         self._queued: dict[tuple[str, str, str], str] = {}  # threads, by scope, alias and id
         self.dropped_some = False
+        self.cut_steps = False
 
     def note(self, source: Source, record: Record, step: int) -> None:
         self._step, self._going_out = step, None
@@ -173,9 +174,10 @@ class Threads:
         room = max(mail // 3, mail * 9 // 10 - (self._weight - sum(weights)))
         if sum(weights) <= room:
             return
+        self.cut_steps = True
         for thread in threads:
             thread.steps.cut_arguments(self._limits.step_text)
-        most = max(mail // 100, length_that_fits((t.steps.weight for t in threads), room))
+        most = max(mail // 1000, length_that_fits((t.steps.weight for t in threads), room))
         for thread, before in zip(threads, weights, strict=True):
             thread.steps.fit(most)
             self._grow(thread, thread.steps.weight - before)

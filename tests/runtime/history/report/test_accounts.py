@@ -57,6 +57,7 @@ def service(record):
 
 def test_a_report_shows_whose_each_job_is_and_what_it_waits_for(page, service, report, log):
     page.goto(report(log).as_uri())
+    page.locator("#job-search [name=order]").select_option("state")
     expect(page.locator("#job-list .customer")).to_have_text(
         ["initech · peter", "initech · peter", "globex · jane", "acme · jane", f"acme · {MARKUP}"]
     )

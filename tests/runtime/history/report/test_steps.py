@@ -112,6 +112,7 @@ def test_a_full_page_leaves_out_steps_and_still_adds_them_up(tmp_path):
     assert len(json.dumps(data["threads"], separators=(",", ":"))) < 50_000
     (thread,) = data["threads"]
     assert [message["body"] for message in thread["messages"]] == ["go", "done"]
+    assert "--full" in data["notes"][0]
     steps = thread["steps"]
     (gap,) = (step for step in steps if step["kind"] == "gap")
     assert gap["count"] + len(steps) - 1 == 2001
