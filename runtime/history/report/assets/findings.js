@@ -132,7 +132,7 @@ function findingLinks({ threads, count, of_calls }) {
     threads.map(({ key, id, message, count }) =>
       button(
         "button.link",
-        "openFinding",
+        "openThread",
         { thread: key, message },
         count > 1 ? `${id} (${counted(count, "message")})` : id,
       ),
@@ -140,12 +140,6 @@ function findingLinks({ threads, count, of_calls }) {
     unlinked > 0 && h("span", `and ${counted(unlinked, "more message")}`),
   );
 }
-
-actions.openFinding = ({ thread, message }) => {
-  actions.openThread({ thread });
-  const key = CSS.escape(`${thread} ${message}`);
-  byId("thread").querySelector(`[data-key="${key}"]`)?.scrollIntoView({ block: "nearest" });
-};
 
 actions.toggleFindings = () => {
   showsAllFindings = !showsAllFindings;

@@ -93,7 +93,8 @@ function queueItem(item, choices) {
         Object.entries(choices).map(([action, label]) =>
           button("button", action, { key: action, id, alias, from }, label),
         ),
-      known.threads.has(thread) && button("button.link", "openThread", { thread }, "See thread"),
+      known.threads.has(thread) &&
+        button("button.link", "openThread", { thread, message: id }, "See thread"),
       state in MAIL_STATES && chip(...MAIL_STATES[state]),
     ),
   );
