@@ -21,7 +21,6 @@ from callboard.history.report.size_limits import FULL, REPORT
 from callboard.history.report.what_ifs import is_what_if, what_if
 from callboard.history.source import notes_of_all
 from callboard.history.transcripts.aliases import shared_members
-from callboard.history.unrecorded import with_nulls
 
 from .log_options import FormatOption, LogsArgument, opened
 from .output import JsonFlag, print_error, print_json, print_line
@@ -80,10 +79,7 @@ def report(
         stream.flush()
     notes = [*import_notes, *data["notes"]]
     if as_json:
-        print_json(
-            with_nulls(data["usage"], histories)
-            | {"report": str(file), "report_bytes": len(page), "notes": notes}
-        )
+        print_json(data["usage"] | {"report": str(file), "report_bytes": len(page), "notes": notes})
         return
     spent = ", ".join(counted(data["usage"][f"{noun}s"], noun) for noun in ("send", "turn"))
     say = print_line if file else print_error

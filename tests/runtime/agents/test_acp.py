@@ -50,14 +50,14 @@ class Heard(HeardUsage):
     def __init__(self):
         super().__init__()
         self.opened, self.tools, self.asked, self.uses = [], [], [], []
-        self.compactions = 0
+        self.compactions, self.failed = 0, {}
         self.answers = asyncio.Queue()
 
     async def conversation_opened(self, id, *, resumed):
         self.opened.append((id, resumed))
 
     async def tool_ended(self, id, *, failed, result):
-        pass
+        self.failed[id] = failed
 
     async def tool_called(self, use):
         self.tools.append((use.name, use.summary))
@@ -123,7 +123,7 @@ async def test_a_turn_gives_its_final_text_tools_and_usage(tmp_path):
             ["end", {"usage": TOKENS}],
         )
         assert await driver.run_turn(script) == "All done."
-    assert heard.tools == [("Bash", "ls")]
+    assert (heard.tools, heard.failed) == ([("Bash", "ls")], {"1": False})
     (usage,) = heard.usage
     assert (usage.model, usage.whole_input, usage.output, heard.costs) == ("large", 15, 2, [None])
     ((server,),) = sent(tmp_path, "servers")
