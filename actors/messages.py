@@ -193,6 +193,7 @@ class Letter:
     wakes_only: tuple[str, ...] | None = None  # its other recipients get it as context
     waited: bool = False  # it was accepted earlier, and kept until now
     approval: bool = False  # see `router/approvals.py`
+    sender_account: str | None = None  # it has no account, but its sender has served only this one
 
     def emptied(self) -> "Letter":
         return evolve(self, digest="", gist=None, message=evolve(self.message, body="", data=None))

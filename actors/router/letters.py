@@ -134,7 +134,7 @@ def build_letter(
         paid = answer and first and is_answerable and cause.mode != Mode.CONTEXT
     if send.starts and origin.handled:  # so that the hop limit ends jobs that start jobs for ever
         hops = origin.handled.hops + 1
-    asker = context.state.directory.members.get(sender) if send.blocks else None
+    member = context.state.directory.members.get(sender)
     earlier = cause or origin.handled
     in_job = job is not None or send.starts
     account, conversation = names_of(context.state, origin) if job or earlier else (None, None)
@@ -183,10 +183,11 @@ def build_letter(
         forced=send.force,
         expires_at=None if send.expires is None else now + (send.delay or 0) + send.expires,
         part=part,
-        concurrent=asker is not None and asker.concurrency > 1,
+        concurrent=send.blocks and member is not None and member.concurrency > 1,
         trace=send.trace or (earlier.trace if earlier else None),
         wakes_only=send.wakes,
         approval=send.approval,
+        sender_account=member.account or None if member and not (account or in_job) else None,
     )
 
 

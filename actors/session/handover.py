@@ -99,21 +99,23 @@ def of_next_job(
     wanted = job_of(first) if first else None
     for entry in mailbox.visible():
         is_wanted = (job := job_of(entry)) == wanted or not (job or entry.letter.wakes)
-        if is_wanted and first and _may_be_shown_with(entry.letter, first.letter):
+        if is_wanted and first and _may_be_shown_with(entry.letter, first.letter.message):
             yield entry
 
 
-def _may_be_shown_with(letter: Letter, first: Letter) -> bool:
-    return letter.audience in (first.audience, "")
+def _may_be_shown_with(letter: Letter, first: Message) -> bool:
+    if first.account and letter.sender_account not in (None, first.account):
+        return False
+    return letter.audience in (conversation_id(first.account, first.conversation), "")
 
 
 def notes_for(
     mailbox: Mailbox, entry: MailboxEntry, is_running: Callable[[str | None], bool]
 ) -> tuple[str, ...]:
     """The notes of a running job go only with that job's mail."""
-    own = entry.letter.message.job
+    first, own = entry.letter.message, entry.letter.message.job
     notes = ((id, mailbox.queue[id].letter) for id in mailbox.notes)
-    jobs = ((id, each.message.job) for id, each in notes if _may_be_shown_with(each, entry.letter))
+    jobs = ((id, each.message.job) for id, each in notes if _may_be_shown_with(each, first))
     fitting = (id for id, job in jobs if job == own or not is_running(job))
     return tuple(id for id in fitting if not mailbox.is_in_handler(id))
 
@@ -142,10 +144,7 @@ def may_join_turn(
             fits = message.job == job
         else:
             fits = message.id in mailbox.steer or (not job and _shares_answer(entry.letter, first))
-        if fits and entry.letter.audience in (
-            conversation_id(first.account, first.conversation),
-            "",
-        ):
+        if fits and _may_be_shown_with(entry.letter, first):
             yield entry
 
 

@@ -445,6 +445,10 @@ class HandlerRunner:
                 command = result
         except BadArgument as raised:
             result = raised
+            # Another turn may have taken the room that this one made for its memory.
+            has_steps = call.is_turn and not call.waits_in_place
+            if has_steps and texts and call.message and not call.message.redelivered:
+                command = cmd.Postpone(alias, call.id)
         if command:
             self._end_call(call, command)
             return None

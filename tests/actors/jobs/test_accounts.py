@@ -136,3 +136,12 @@ def test_a_reader_goes_on_waiting_if_all_its_mail_is_a_spent_accounts(make_board
     eventually(lambda: job.status().waits_for)
     clock.advance(DAY)
     assert [message.id for message in reading.outcome()] == [job.id]
+
+
+def test_a_note_from_one_tenants_own_session_reaches_no_other_accounts_turn(board):
+    board.join("support", on_message=lambda _, m: repr([note.body for note in m.notes]))
+    jane = board.join("acme-jane")
+    jane.start("support", "hi", account="acme").result(PATIENCE)
+    jane.send("support", "my card ends in 4242", mode="context")
+    assert run(board, "hi", "globex") == "[]"
+    assert run(board, "hi", "acme") == "['my card ends in 4242']"

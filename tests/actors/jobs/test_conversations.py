@@ -4,6 +4,9 @@ import pytest
 from hosting import PATIENCE, eventually
 
 from callboard import AskFailed, BadArgument, JobFailed, RetryLater
+from callboard.actors.session import store as state_store
+from callboard.api.session import operations_of
+from callboard.core.operations.turn import TurnOperations
 
 
 def remembering(session, message):
@@ -239,3 +242,21 @@ def test_a_handlers_wait_for_a_later_job_of_its_own_conversation_fails(board):
     board.join("support", on_message=support, concurrency=2)
     with pytest.raises(JobFailed, match="ask_cycle"):
         start(board, "a").result(PATIENCE)
+
+
+def test_a_turn_whose_room_another_has_taken_is_run_again_and_not_failed(board, gate, monkeypatch):
+    def turn(session, message):
+        TurnOperations(operations_of(session))
+        session.state.clear()  # as an adapter makes room
+        if message.body == "slow":
+            gate(session, message)
+        session.state[message.body] = "x" * 600
+        return "ok"
+
+    monkeypatch.setattr(state_store, "MOST_BYTES", 1000)
+    support = board.join("support", on_message=turn, concurrency=2)
+    slow = start(board, "slow")
+    gate.entered()
+    start(board, "quick", "bob").result(PATIENCE)
+    gate.open()
+    assert (slow.result(PATIENCE).body, list(support.state)) == ("ok", ["slow"])
