@@ -2,16 +2,21 @@
 
 import sys
 import time
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from callboard.actors.errors import BadArgument
 from callboard.actors.messages import Mode
+from callboard.actors.plain_json import Json
 
 from .live_options import HomeOption, operator_client, print_message, print_outcome
-from .output import JsonFlag, print_error, print_json, print_line
+from .output import FAILED, JsonFlag, print_error, print_json, print_line
+
+if TYPE_CHECKING:
+    from callboard.server.project.client import Client
 
 MessageArgument = Annotated[
     str, typer.Argument(metavar="MESSAGE", help="The text, or - to read standard input.")
@@ -50,8 +55,32 @@ def send(
         fields = {"to": to, "body": body, "mode": mode, "reply_to": reply_to, "key": key}
         options = {"delay": delay, "expires": expires, "force": force or None, "pin": pin}
         given = {name: value for name, value in options.items() if value is not None}
-        outcome = client.post("/api/send", fields | given)
-    print_outcome(outcome, as_json)
+        outcome = _reply(client, fields | given) if reply_to else _send(client, fields | given)
+    if "text" in outcome or as_json:
+        print_outcome(outcome, as_json)
+    else:
+        print_error(f"{outcome['detail']} To send it as a new message, leave out --reply-to.")
+        raise typer.Exit(FAILED)
+
+
+def _send(client: "Client", fields: Json) -> Json:
+    outcome: Json = client.post("/api/send", fields)
+    return outcome
+
+
+def _reply(client: "Client", fields: Json) -> Json:
+    """A late answer to a question is not sent. Other mail may have any number of replies."""
+    from callboard.server.project.client import ServerRefused
+
+    id, outcome = fields["reply_to"], _send(client, fields | {"only_if": "waiting"})
+    if outcome.get("reason") != "not_waiting":
+        return outcome
+    with suppress(ServerRefused):  # the log has no end of such a question
+        if (ending := client.get("/api/console/answer", {"id": id}))["is_final"]:
+            if (answer := ending["answer"]) is not None:
+                outcome["detail"] = f"Already answered: {id} got {answer!r}. Yours was not sent."
+            return outcome
+    return _send(client, fields | {"only_if": "not_stopped"})
 
 
 def body_of(message: str) -> str:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import TypeVar
 
-from attrs import asdict
-
 from callboard.actors.board import Record
 from callboard.actors.events import BranchClosed, Event, MailEvent
 from callboard.actors.messages import Letter
@@ -20,7 +18,6 @@ from callboard.history.stored_log import StoredHistory
 from .accounts import EVERY_JOB, FRESH_SECONDS, JobFilter, has_rolling_use
 from .bodies import Formatter
 from .branches import diff_json
-from .inbox import Closed
 from .page import to_text
 from .page_data import PageData
 from .size_limits import LIVE, REPORT, UNLIMITED, message_json
@@ -79,14 +76,14 @@ class Feed:
     def closed_question(self, id: str) -> str | None:
         """JSON for the answer that counted, if the log has the end of that question."""
 
-        def look() -> list[Closed]:
+        def look() -> list[Json]:
             self._read_on(inf)  # it may have been asked again since an earlier end
-            closed = self._reading and self._reading[1].inbox.closed.get(id)
+            closed = self._reading and self._reading[1].inbox.ending(id)
             return [closed] if closed else []
 
         with self._lock:
             found = self._find(look)
-        return to_text(asdict(found)) if found else None
+        return to_text(found) if found else None
 
     def _find(self, look: Callable[[], list[_T]]) -> _T | None:
         """The page may have come from another process, whose reading is ahead of this one's."""

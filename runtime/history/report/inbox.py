@@ -4,7 +4,7 @@ import json
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
-from attrs import frozen
+from attrs import asdict, frozen
 
 from callboard.actors import events as ev
 from callboard.actors.messages import OPERATOR, Letter, Message, Status
@@ -58,7 +58,8 @@ class Inbox:
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
         self._answers: dict[tuple[Source, str], str] = {}
-        self.closed: OrderedDict[str, Closed] = OrderedDict()  # by id, of the latest questions
+        self._closed: OrderedDict[str, Closed] = OrderedDict()  # by id, of the latest questions
+        self._asked: OrderedDict[str, Source] = OrderedDict()  # likewise
 
     def note(self, source: Source, events: Sequence[ev.Event]) -> None:
         for event in events:
@@ -67,14 +68,25 @@ class Inbox:
                 if message.reply_to and not refused:
                     self._answers[source, message.reply_to] = message.body[:_ANSWER_CHARACTERS]
                     is_awaited = isinstance(event, ev.Answered) and event.awaited
-                    if is_awaited or message.reply_to not in self.closed:
+                    if is_awaited or message.reply_to not in self._closed:
                         self._close(message.reply_to, Closed.by(message))
             elif isinstance(event, ev.AskEnded) and event.alias == OPERATOR:
                 self._close(event.id, Closed())
+            elif isinstance(event, ev.Decided) and _asks_operator(event):
+                self._asked[event.message.id] = source
+                trim(self._asked, _MOST_CLOSED)
+
+    def ending(self, id: str) -> Json | None:
+        """`is_final` is false for ordinary mail, and if a handler that is run again will ask."""
+        if (closed := self._closed.get(id)) is None:
+            return None
+        source = self._asked.get(id)
+        is_final = source and (closed.answer is not None or not source.view.is_unanswered(id))
+        return asdict(closed) | {"is_final": bool(is_final)}
 
     def _close(self, id: str, how: Closed) -> None:
-        self.closed[id] = how
-        trim(self.closed, _MOST_CLOSED)
+        self._closed[id] = how
+        trim(self._closed, _MOST_CLOSED)
 
     def items(self) -> list[InboxItem]:
         """Open questions, the longest waiting first; then the newest mail; then the answered."""
@@ -121,6 +133,10 @@ def waits_for_answer(view: BoardView, letter: Letter) -> bool:
     """Of mail in the operator's mailbox, which a question leaves when it is answered."""
     asked_elsewhere = letter.ask and letter.node  # only its asker's node knows if it still waits
     return bool(letter.message.question or asked_elsewhere or view.asker_of(letter.message.id))
+
+
+def _asks_operator(event: ev.Decided) -> bool:
+    return event.alias == OPERATOR and bool(event.letter.ask or event.message.question)
 
 
 def _state(source: Source, letter: Letter, answer: str | None) -> str:
