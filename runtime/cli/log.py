@@ -1,7 +1,7 @@
 """`callboard log`: what happened, one line an event."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +13,11 @@ from callboard.actors.board import Record
 from callboard.actors.errors import BadArgument
 from callboard.core.base.times import shown
 from callboard.history import History, in_order
-from callboard.history.describe import lines_of
+from callboard.history.describe import LogLine, lines_of
 from callboard.history.filters import Filter, JobFilter, OwnerFilter
 from callboard.history.source import notes_of_all
 from callboard.history.stored_log import StoredHistory
+from callboard.history.tool_twins import without_twins
 from callboard.history.written_names import address_of, as_written
 
 from .log_options import (
@@ -91,8 +92,7 @@ def log(
     if follow and until is not None:
         raise BadArgument("--follow has no end and --until sets one: choose one")
 
-    def print_all(records: Iterable[tuple[Record, int]]) -> int:
-        count = 0
+    def chosen(records: Iterable[tuple[Record, int]]) -> Iterator[tuple[LogLine, int]]:
         for record, index in records:
             history = histories[index]
             if record.at >= period.until:
@@ -104,17 +104,22 @@ def log(
                 continue
             for line in lines_of(record, acks=verbose):
                 fits = in_job.passes(line, index) & owned.passes(line, index)  # both see each line
-                if not fits or is_early or not wanted.passes(line):
-                    continue
-                count += 1
-                if history.names:
-                    line = as_written(line, history.names)
-                if as_json:
-                    print_json({"log": str(history.path)} | line.to_json(), indent=None)
-                else:
-                    when = f"{shown(line.at)}  " if history.has_times else ""
-                    where = f"{history.path}  " if len(logs) > 1 else ""
-                    print(f"{when}{safe(where)}{line}")  # a line's text is safe already
+                if fits and not is_early and wanted.passes(line):
+                    yield line, index
+
+    def print_all(records: Iterable[tuple[Record, int]]) -> int:
+        count = 0
+        for line, index in chosen(records) if verbose else without_twins(chosen(records)):
+            count += 1
+            history = histories[index]
+            if history.names:
+                line = as_written(line, history.names)
+            if as_json:
+                print_json({"log": str(history.path)} | line.to_json(), indent=None)
+            else:
+                when = f"{shown(line.at)}  " if history.has_times else ""
+                where = f"{history.path}  " if len(histories) > 1 else ""
+                print(f"{when}{safe(where)}{line}")  # a line's text is safe already
         return count
 
     with reading(logs, config, period, format=format) as histories:

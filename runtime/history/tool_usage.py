@@ -1,6 +1,7 @@
 """What each tool cost: a model call is shared equally among the tools that it asked for."""
 
 from collections import defaultdict
+from itertools import chain
 
 from attrs import Factory, define
 
@@ -8,6 +9,8 @@ from callboard.actors import events as ev
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageRow
+
+from .tool_twins import bare_name
 
 
 @define
@@ -35,8 +38,8 @@ class ToolUsage:
     counts: dict[str, ToolCounts] = Factory(lambda: defaultdict(ToolCounts))
     # By alias and thread: the latest model call, and the tools that it asked for.
     _latest: dict[tuple[str, str | None], tuple[ev.Charged, list[str]]] = Factory(dict)
-    _noted: set[tuple[str, str]] = Factory(set)  # an alias and a tool
-    _executed: dict[tuple[str, str], ToolCounts] = Factory(lambda: defaultdict(ToolCounts))
+    # By alias and bare name: each execution that no note has told of, and whether it failed.
+    _executed: dict[tuple[str, str], list[tuple[str, bool]]] = Factory(lambda: defaultdict(list))
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.Charged):
@@ -46,15 +49,13 @@ class ToolUsage:
         elif isinstance(event, ev.Noted) and event.kind == "tool":
             self._note(event)
         elif isinstance(event, ev.Executed):
-            self._executed[event.alias, event.tool].add(ToolCounts(1, int(event.failed)))
+            self._executed[event.alias, bare_name(event.tool)].append((event.tool, event.failed))
 
     def finish(self) -> None:
         for charge, names in self._latest.values():
             self._share(charge, names)
-        # A view's tool that a model called is in the log both ways.
-        for key, counts in self._executed.items():
-            if key not in self._noted:
-                self.counts[key[1]].add(counts)
+        for name, failed in chain(*self._executed.values()):
+            self.counts[name].add(ToolCounts(1, int(failed)))
         for name in self.counts:
             self.rows.setdefault(name, UsageRow())
 
@@ -64,7 +65,8 @@ class ToolUsage:
             failed = None if tool.failed is None else int(tool.failed)
             name, counts = tool.name, ToolCounts(1, failed, tool.result_size)
         self.counts[name].add(counts)
-        self._noted.add((event.alias, name))
+        if self._executed and (twins := self._executed.get((event.alias, bare_name(name)))):
+            twins.pop()
         if latest := self._latest.get((event.alias, event.thread)):
             latest[1].append(name)
 

@@ -1,12 +1,13 @@
 """What each agent has done in this run, and the lines that tell of it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from attrs import define
 
 from callboard.actors import events as ev
 from callboard.actors.messages import OPERATOR
+from callboard.history.tool_twins import bare_name
 
 from .gate import Gate
 
@@ -24,6 +25,7 @@ class Progress:
     def __init__(self, gate: Gate, say: Callable[[str], None], *, every_step: bool) -> None:
         """Without `every_step`, it says only what a table of the agents would not show."""
         self.agents: defaultdict[str, AgentProgress] = defaultdict(AgentProgress)
+        self._unpaired = Counter[tuple[str, str]]()  # starts less executions, by alias and tool
         self._gate = gate
         self._say = say
         self._every_step = every_step
@@ -39,11 +41,9 @@ class Progress:
             case ev.Noted(kind="tool"):
                 pass  # it was shown as it started
             case ev.Noted(kind="tool_start"):
-                self.agents[alias].tool = _short(event.text)
-                self._step(f"{alias}: tool: {_short(event.text)}")
+                self._tool(alias, event.text, 1)
             case ev.Executed():
-                self.agents[alias].tool = event.tool
-                self._step(f"{alias}: tool: {event.tool}")
+                self._tool(alias, event.tool, -1)
             case ev.Noted(kind="program"):
                 self._say(f"{alias}: program: {event.text}")
             case ev.Noted():
@@ -60,6 +60,14 @@ class Progress:
                 self._say(f"{event.job}: tests {result} in {event.seconds:.0f} s")
             case ev.JobEnded():
                 self._step(f"{event.id} has ended: {event.reason or event.state}")
+
+    def _tool(self, alias: str, text: str, side: int) -> None:
+        """A view's tool is told of by the program and by the board. The first of them is shown."""
+        key = alias, bare_name(text.partition(": ")[0])
+        self._unpaired[key] += side
+        if self._unpaired[key] * side > 0:
+            self.agents[alias].tool = _short(text)
+            self._step(f"{alias}: tool: {_short(text)}")
 
     def _step(self, line: str) -> None:
         if self._every_step:

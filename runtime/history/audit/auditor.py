@@ -91,6 +91,8 @@ class Auditor:
         elif event.kind != "tool":
             if event.kind == "compaction":
                 self.calls.repeats.forget(event.alias)
+            elif event.kind == "tool_start":
+                self.calls.expect_notes(event.alias)
             elif event.alias in self._people:  # such as a command that they ran
                 self.calls.repeats.person_acted()
             return

@@ -46,6 +46,7 @@ class Call:
     context: Context | None = None
     is_useful: bool = False  # one of its tool calls was no waste
     wasted_tools: list[tuple[ToolCall, bool]] = Factory(list)  # each with whether it is a repeat
+    executions: int = 0  # of its tool calls, those that only `Executed` has told of
     _claimed: Spent = Factory(Spent)
     _mail: Mail | None = None
 
@@ -86,11 +87,18 @@ class Calls:
         return call
 
     def noted(self, event: ev.Noted, tool: ToolCall, cause: str | None) -> None:
-        self._notes_tools.put(event.alias, True)
+        self.expect_notes(event.alias)
         call = self._asker(event, cause)
+        if call and call.executions:  # its notes tell of the same calls, and more fully
+            self.tool_calls -= call.executions
+            call.executions, call.is_useful, call.wasted_tools = 0, False, []
+            self.repeats.forget(event.alias)
         if call is None:
             self._begin(call := Call(event.alias, cause, Spent(), is_charged=False), event.job)
         self._used(call, event, tool)
+
+    def expect_notes(self, alias: str) -> None:
+        self._notes_tools.put(alias, True)
 
     def executed(self, event: ev.Executed, cause: str | None) -> None:
         """A view's tool. With no model call before it, plain code ran it."""
@@ -98,6 +106,7 @@ class Calls:
         if call and event.alias not in self._notes_tools:
             arguments = event.values.get("args") if isinstance(event.values, dict) else None
             tool = ToolCall(event.tool, arguments, failed=event.failed, error=event.reason or "")
+            call.executions += 1
             self._used(call, event, tool)
 
     def start_afresh(self, alias: str) -> None:

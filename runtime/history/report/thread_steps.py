@@ -1,6 +1,5 @@
 """What was done between one thread's messages: model calls, tool calls and other notes."""
 
-import re
 from collections import deque
 from json import dumps
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from callboard.actors import events as ev
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.plain_json import Json
+from callboard.history.tool_twins import bare_name
 
 from .visible import visible
 
@@ -151,8 +151,7 @@ def _as_text(value: Any) -> str:
 
 
 def _is_same_tool(one: Json, other: Json) -> bool:
-    """A program puts its server's name first, and a provider allows few signs in a name."""
-    names = {re.sub(r"\W", "_", each.get("name", "").rpartition("__")[2]) for each in (one, other)}
+    names = {bare_name(each.get("name", "")) for each in (one, other)}
     return one["by"] == other["by"] and len(names) == 1
 
 
