@@ -1,6 +1,7 @@
 """What the commands that read logs share: their arguments, their time filter, and opening."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,7 @@ from callboard.core.config.board import ConfigSource
 from callboard.core.log.location import Location, LogPath
 from callboard.history import History, LogWarning, open_history
 from callboard.history.transcripts import FORMATS
+from callboard.history.transcripts.detect import is_session
 
 from .output import print_error
 
@@ -91,9 +93,9 @@ def opened(
     with plain_warnings(), ExitStack() as stack:
         histories = [
             stack.enter_context(
-                open_history(log, config=config, format=format, with_tools=with_tools)
+                open_history(log, config=config, format=format, with_tools=with_tools, only=only)
             )
-            for log in logs
+            for log, only in _with_sessions_together(logs)
         ]
         for one, other in combinations(histories, 2):
             if _is_same(one.path, other.path):
@@ -120,6 +122,16 @@ def reading(
         if config is not None and not any(history.is_transcript for history in histories):
             print_error("warning: --config is only for transcripts, and changes nothing here")
         yield histories
+
+
+def _with_sessions_together(logs: Sequence[LogPath]) -> list[tuple[LogPath, Sequence[Path]]]:
+    """Sessions repeat each other's calls, so several are read as their folder would be."""
+    sessions = [log for log in logs if isinstance(log, str | Path) and is_session(Path(log))]
+    paths = sorted({Path(os.path.abspath(log)) for log in sessions})
+    if len(paths) < 2:
+        return [(log, ()) for log in logs]
+    others = [(log, ()) for log in logs if log not in sessions]
+    return [(os.path.commonpath(paths), paths), *others]
 
 
 def _is_same(one: Location, other: Location) -> bool:

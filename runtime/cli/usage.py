@@ -136,7 +136,8 @@ def _print_rows(
     # A share is of the cost; where nothing was charged, of the tokens or else the turns.
     measure = "nanos" if total.nanos else "tokens" if total.tokens else "turns"
     whole = getattr(total, measure) or 1
-    places = 4 if any(0 < row.nanos < 10**8 for _, row, _ in named) else 2
+    least = min((row.nanos for _, row, _ in named if row.nanos), default=10**8)
+    places = 6 if least < 10**5 else 4 if least < 10**8 else 2
     costs = [NOT_RECORDED if (c := f["cost"]) is None else f"{c:.{places}f}" for *_, f in named]
     width = max(map(len, ("cost", *costs)))
     columns = (*_token_columns(total), *_LAST_COLUMNS.get(by, _MAIL_COLUMNS))

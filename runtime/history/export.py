@@ -83,6 +83,7 @@ class ExportedHistory(History):
         self.has_tokens = bool(imported.get("has_tokens", True))
         self.has_cost = bool(imported.get("has_cost", True))
         self.without_tokens = frozenset(map(str, imported.get("without_tokens", ())))
+        self.has_all_tokens = self.has_tokens and not self.without_tokens
         self.infers_causes = bool(imported.get("infers_causes"))
         self.infers_recipients = bool(imported.get("infers_recipients"))
 

@@ -1,7 +1,7 @@
 """Telling a log from an export from a transcript."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -48,10 +48,12 @@ def open_history(
     config: ConfigSource = None,
     format: str | None = None,
     with_tools: bool = True,
+    only: Sequence[Path] = (),
 ) -> Iterator[History]:
     """The options matter only to a transcript, which takes the config's groups and prices.
 
-    Without `with_tools` it may lack its tool calls, and opens sooner.
+    Without `with_tools` it may lack its tool calls, and opens sooner. `only` names the files to
+    read of a folder.
     """
     file, settings = location_of(path), load_config(config)
     chosen = None if format is None else format_named(format)
@@ -63,7 +65,7 @@ def open_history(
         if history is None:
             scratch = Scratch(stack.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY)))
             given = InputFile(file, scratch=scratch, with_tools=with_tools)
-            history = TranscriptHistory(survey_of(given, chosen, settings), settings)
+            history = TranscriptHistory(survey_of(given, chosen, settings, only), settings)
         yield history
 
 

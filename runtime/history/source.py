@@ -31,6 +31,7 @@ class History(ABC):
     has_times: bool = True  # false for a transcript with no `at`, whose times are made up
     shares_times: bool = False  # some of a transcript's lines have one time, given or borrowed
     has_tokens: bool = True  # false for a transcript with none: they are "not recorded", never 0
+    has_all_tokens: bool = True  # false if a speaker or a conversation of a transcript has none
     has_cost: bool = True  # false for a transcript with neither tokens nor a cost
     without_tokens: frozenset[str] = frozenset()  # the models that spoke, and have none recorded
     notes: Sequence[str] = ()  # what was inferred or skipped in reading a transcript

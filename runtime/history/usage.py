@@ -32,6 +32,7 @@ class UsageReport:
     has_tokens: bool = False  # any of the logs has
     has_cost: bool = False
     _without_tokens: set[str] = Factory(set)  # sessions
+    _lacks_some: bool = False  # so a row with no tokens, such as a thread's, may have used some
     _parents: dict[str, str] = Factory(dict)  # of child jobs
     _nodes: set[str] = Factory(set)  # whose logs were counted
     _reported: dict[str, UsageRow] = Factory(dict)  # for jobs, by the node that reported it
@@ -48,6 +49,8 @@ class UsageReport:
             self._prepare_for_jobs(history, base, usage)
         self.has_tokens |= history.has_tokens
         self.has_cost |= history.has_cost
+        if self.table != "sessions":
+            self._lacks_some |= not history.has_all_tokens
         days, tools = defaultdict[str, UsageTable](UsageTable), ToolUsage()
         if self.table == "days" and (totals := history.quick_days(self.since, self.until)):
             days.update({day: UsageTable(total=total) for day, total in totals.items()})
@@ -101,6 +104,7 @@ class UsageReport:
         """What was not recorded is None. `name` is the row's, if it is one of `rows`."""
         fields = row.fields()
         is_unknown = name in self._without_tokens or (row.uncounted and not row.tokens)
+        is_unknown = is_unknown or (self._lacks_some and name is not None)
         if not row.tokens and (is_unknown or not self.has_tokens):
             fields |= dict.fromkeys(("tokens", *TOKEN_KINDS))
         if not row.nanos and (fields["tokens"] is None and (is_unknown or not self.has_cost)):

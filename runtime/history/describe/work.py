@@ -137,7 +137,7 @@ def _state_changed(record: Record, event: ev.StateChanged) -> LogLine:
 def _charged(record: Record, event: ev.Charged) -> LogLine:
     model = f" on {event.model}" if event.model else ""
     unknown = "which has no price" if event.tokens else "which reported no usage"
-    cost = unknown if event.unpriced else f"costing {event.cost:g}"
+    cost = unknown if event.unpriced else f"costing {_plain(event.cost)}"
     if event.call and event.call.uncounted:
         cost += ", and an unknown amount more"
     text = f"{event.alias} uses {counted(event.tokens, 'token')}{model}, {cost}"
@@ -145,12 +145,17 @@ def _charged(record: Record, event: ev.Charged) -> LogLine:
     if event.call:
         call = dict(zip(_CALL_FIELDS, _values_of_call(event.call), strict=True))
         facts |= {"call": call, "unpriced": event.unpriced}
-    if event.call and event.call.uncounted and not event.tokens:
-        cost = f", costing {event.cost:g}" if event.cost else ""
+    if event.call and (event.call.uncounted or event.cost) and not event.tokens:
+        cost = f", costing {_plain(event.cost)}" if event.cost else ""
         text = f"{event.alias} makes a call{model}{cost}: its tokens are {NOT_RECORDED}"
         facts |= {"tokens": None, "cost": event.cost or None}
     about = {"thread": event.thread, "group": event.group, "job": event.job}
     return line_of(record, event, "charge", text, facts, (), account=event.account, **about)
+
+
+def _plain(cost: float) -> str:
+    """With no exponent, however small it is."""
+    return f"{cost:g}" if 1e-4 <= cost < 1e5 else f"{cost:.9f}".rstrip("0").rstrip(".")
 
 
 @describers(ev.Executed)

@@ -56,11 +56,16 @@ class _Reader:
 
     def entries(self, run: Json, name: str, parent: str) -> Iterator[Entry]:
         inner = dict(enumerate(objects_in(run.get("subagent_trajectories"))))
+        reply: Json = {}  # the latest step, if it is part of a reply whose tokens are recorded
         for step in objects_in(run.get("steps")):
             if step.get("is_copied_context"):
                 yield Skipped("steps that were copied from another run")
                 continue
             at = time_of(step.get("timestamp"))
+            if reply and _goes_on(reply, step):
+                reply = step = step | {"llm_call_count": 0}
+            else:
+                reply = step if step.get("metrics") else {}
             yield from _step(step, name, parent, _model_of(run), at)
             for result in objects_in(object_of(step.get("observation")).get("results")):
                 for ref in objects_in(result.get("subagent_trajectory_ref")):
@@ -98,6 +103,21 @@ def _model_of(run: Json) -> str:
     return name_in(object_of(run.get("agent")), "model_name")
 
 
+def _goes_on(before: Json, step: Json) -> bool:
+    """Harbor may write a step for each block of one reply, and give only the first its tokens."""
+    if step.get("source") != "agent" or step.get("metrics") or step.get("llm_call_count"):
+        return False
+    return _is_only_a_tool_call(step) or not first_of(before, "tool_calls", "observation")
+
+
+def _is_only_a_tool_call(step: Json) -> bool:
+    """Its text is Harbor's, and not the model's."""
+    return any(
+        step.get("message") == f"Executed {call.get('function_name')} {call.get('tool_call_id')}"
+        for call in objects_in(step.get("tool_calls"))
+    )
+
+
 def _step(step: Json, name: str, parent: str, model: str, at: float | None) -> Iterator[Entry]:
     source, text = step.get("source"), chat.content_of(step.get("message")).text
     if source == "system":
@@ -113,6 +133,7 @@ def _step(step: Json, name: str, parent: str, model: str, at: float | None) -> I
     elif step.get("llm_call_count") != 0:
         yield uncounted(name, model, at)
     calls = objects_in(step.get("tool_calls"))
+    text = "" if _is_only_a_tool_call(step) else text
     if text and calls and parent != USER:
         yield Remark(speaker=name, kind="text", text=text, at=at)
     elif text:

@@ -28,9 +28,11 @@ from .totals import equal_share
 _NAME_KEYS = ("name", "speaker", "agent", "agent_name", "sender", "author", "source")
 _TEXT_KEYS = ("content", "text", "message", "parts")
 _TIME_KEYS = ("timestamp", "created_at", "createdAt", "time", "ts", "at", "created")
-_CHAT_KEYS = frozenset(("role", "from", "speaker", "sender", "agent_name", "parts"))
+_CHAT_KEYS = frozenset(("from", "speaker", "sender", "agent_name", "to", "recipient", "receiver"))
+_ROLES = frozenset(("user", "human", "assistant", "ai", "model", "agent", "bot", "system", "tool"))
+_RECORD_KEYS = frozenset(("level", "severity", "line", "commit", "sha"))  # of a program's output
 _CHAT_PATHS = [(key,) for key in (*USUAL_KEYS, "chat", "transcript", "turns") if key != "items"]
-_BARE_KEYS = frozenset((*_NAME_KEYS, *_TEXT_KEYS, *_TIME_KEYS, "id", "turn", "round", "step"))
+_BARE_KEYS = {*_NAME_KEYS, *_TEXT_KEYS, *_TIME_KEYS, "id", "turn", "round", "step"} - {"parts"}
 _FILE_NAME = re.compile(r"/|\.[a-z]{1,4}$")
 # Magentic-One writes "Orchestrator (-> WebSurfer)" and "Orchestrator (thought)".
 _ROLE = re.compile(r"(.+?) \((?:(?:->|→) ?(.+)|(thought|termination condition))\)")
@@ -40,15 +42,29 @@ _CONSOLE_END = "SCENARIO.PY COMPLETE !#!#"
 def sniff(file: InputFile) -> bool:
     """A name and a text are not enough: a list of files, or of a program's log lines, has them."""
     items = first_items(file, _is_message)
-    if any(_has_chat_fields(item.fields) or item.path[-1:] in _CHAT_PATHS for item in items):
+    if any(_has_chat_fields(item.fields) or _is_under_chat_key(item) for item in items):
         return True
-    is_bare = all(not item.path and item.fields.keys() <= _BARE_KEYS for item in items)
+    is_bare = all(not item.path and _keys_of(item.fields) <= _BARE_KEYS for item in items)
     names = (name_in(item.fields, *_NAME_KEYS) for item in items)
     return bool(items) and is_bare and not any(map(_FILE_NAME.search, names))
 
 
 def _has_chat_fields(fields: Json) -> bool:
-    return bool(_usage(fields) or _recipients(fields) or fields.keys() & _CHAT_KEYS)
+    """A `role` beside a name may be a job, a `target` a graph's node, and `tokens` a length."""
+    role = name_in(fields, "role").lower()
+    if role and (role in _ROLES or "content" in fields or not name_in(fields, *_NAME_KEYS)):
+        return True
+    is_mail = "target" in fields and ("content" in fields or first_of(fields, *_TIME_KEYS))
+    has_usage = _usage(fields | {"tokens": None}) or isinstance(fields.get("tokens"), dict)
+    return bool(has_usage or is_mail or fields.keys() & _CHAT_KEYS)
+
+
+def _keys_of(fields: Json) -> set[str]:
+    return fields.keys() - (() if "source" in fields else ("tokens", "model", "cost"))
+
+
+def _is_under_chat_key(item: Item) -> bool:
+    return item.path[-1:] in _CHAT_PATHS and not item.fields.keys() & _RECORD_KEYS
 
 
 def read(file: InputFile) -> Iterator[Entry]:

@@ -35,11 +35,23 @@ def _known_formats() -> str:
     return "\n".join(("The known formats are:", *rows))
 
 
-def survey_of(file: InputFile, format: Format | None, config: Config) -> Survey:
+def is_session(path: Path) -> bool:
+    """Whether it is a program's session, which others may repeat after a resume or a fork."""
+    if path.suffix != ".jsonl" or not os.path.isfile(path):
+        return False
+    line = first_object(InputFile(path))
+    is_claudes = claude_code.is_own_line(line) or {"type", "sessionId"} <= line.keys()
+    return "from" not in line and (is_claudes or line.get("type") == "session_meta")
+
+
+def survey_of(
+    file: InputFile, format: Format | None, config: Config, only: Sequence[Path] = ()
+) -> Survey:
+    """Of a folder, it reads `only` those files if any are given."""
     path = file.path
     if path.is_dir():
         survey = Survey(file, config.prices, is_plain=False)
-        survey.read(_folder_entries(file, format))
+        survey.read(_folder_entries(file, only or _files_in(path), format))
         return survey
     chosen = format or _format_of(file)
     if chosen is None:
@@ -83,13 +95,15 @@ def _entries(file: InputFile, format: Format) -> Iterator[Entry]:
         yield Skipped(what, file.non_objects)
 
 
-def _folder_entries(folder: InputFile, format: Format | None) -> Iterator[Entry]:
+def _folder_entries(
+    folder: InputFile, paths: Sequence[Path], format: Format | None
+) -> Iterator[Entry]:
     """Only reading a file tells which others it brings, so each is read before any is merged."""
     spools: dict[Path, Spool[Entry]] = {}
     unknown: dict[Path, str] = {}
     brought: set[Path] = set()
     together: dict[Callable[[Sequence[InputFile]], Iterable[Entry]], list[InputFile]] = {}
-    for path in _files_in(folder.path):
+    for path in paths:
         file = InputFile(path, set(), folder.scratch)
         real = file.real_path
         if real in brought or real in spools:

@@ -3,14 +3,16 @@
 Before 1.0 an event has an `action` or an `observation`. The SDK's events have a `kind`.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from attrs import evolve
 
+from callboard.actors.errors import LogError
 from callboard.actors.model_call import ModelCall
 from callboard.actors.plain_json import Json
-from callboard.models.usage import remainder
+from callboard.models.usage import count_of, remainder
 
 from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of, objects_in
@@ -33,6 +35,8 @@ from .totals import uncounted, with_total
 _AGENT = "agent"
 _NO_MODEL_CALL = ("system", "change_agent_state", "recall", "null", "condensation")
 _SDK_KINDS = ("MessageEvent", "ActionEvent", "ObservationEvent", "AgentErrorEvent")
+_EVENT_FILE = re.compile(r"(?:event[-_])?([0-9]+)(?:[-_][\w-]+)?\.json")
+_COUNTS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens")
 _NO_MESSAGE = Skipped("events that are no message")
 
 
@@ -55,12 +59,50 @@ def _history(run: Json) -> list[Json]:
 
 
 def read(file: InputFile) -> Iterator[Entry]:
+    if _EVENT_FILE.fullmatch(file.path.name) and _is_event(object_of(file.document)):
+        yield from _saved_conversation(file)
+        return
     if any(map(_is_event, file.head)):
         yield from _Run({}).entries(event for _, event in file.objects())
         return
     for number, run in file.objects():
         yield Conversation(str(number))
         yield from _Run(object_of(run.get("metrics"))).entries(_history(run))
+
+
+def _saved_conversation(file: InputFile) -> Iterator[Entry]:
+    """It has a numbered file for each event, and the SDK keeps the tokens in the folder above."""
+    folder = file.path.absolute().parent
+    found = ((_EVENT_FILE.fullmatch(path.name), path) for path in folder.iterdir())
+    paths = sorted((int(name[1]), path) for name, path in found if name)
+    state = file.sibling(folder.parent / "base_state.json")
+    stats = object_of(state.include().document).get("stats") if state.path.is_file() else None
+    return _Run(_joined(stats)).entries(_events_in(file.sibling(path) for _, path in paths))
+
+
+def _events_in(files: Iterable[InputFile]) -> Iterator[Json]:
+    for file in files:
+        try:
+            event = object_of(file.document)
+        except LogError as error:
+            file.include().warn("left out", f"it was left out. {error}")
+            continue
+        if "source" in event:
+            file.include()
+            yield event
+
+
+def _joined(stats: object) -> Json:
+    """As one run's `metrics`. The SDK keeps them for each model in use, such as a condenser."""
+    by_use = object_of(first_of(object_of(stats), "usage_to_metrics", "service_to_metrics"))
+    parts = objects_in(list(by_use.values()))
+    totals = [object_of(part.get("accumulated_token_usage")) for part in parts]
+    counts = {key: sum(count_of(each.get(key)) for each in totals) for key in _COUNTS}
+    return {
+        "accumulated_cost": sum(chat.amount_of(p.get("accumulated_cost")) or 0 for p in parts),
+        "accumulated_token_usage": counts | {"model": totals[0].get("model") if totals else None},
+        "token_usages": [each for part in parts for each in objects_in(part.get("token_usages"))],
+    }
 
 
 def _total(metrics: Json, at: float | None = None) -> Spent | None:
@@ -123,7 +165,9 @@ class _Run:
     def _sdk_event(self, event: Json, at: float | None) -> Iterator[Entry]:
         kind, id = event["kind"], name_in(event, "tool_call_id")
         said = chat.content_of(object_of(event.get("llm_message")).get("content")).text
-        if kind not in _SDK_KINDS:
+        if event.get("key") == "stats":  # a server's stream has the running total
+            self._so_far = _total(_joined(event.get("value"))) or self._so_far
+        elif kind not in _SDK_KINDS:
             yield _NO_MESSAGE
         elif kind == "MessageEvent" and event.get("source") != "agent":
             yield Message(sender=USER, to=(_AGENT,), body=said, at=at)

@@ -52,6 +52,7 @@ class Talk:
 
     number: int
     speakers: set[str] = Factory(set)
+    has_tokens: bool = False
     # Who sent the message whose next speaker is not known, and its place in `next_speakers`.
     waiting: tuple[str, int] | None = None
     addressings: dict[tuple[str, tuple[str, ...]], Addressing] = Factory(dict)  # as written
@@ -221,6 +222,7 @@ class Survey:
             self._note_speaker(speaker)
         if tokens := call.tokens:
             self.counted.add(speaker)
+            self._talk.has_tokens = True
         elif not (cost or call.uncounted):
             return
         if self.first_at is None:

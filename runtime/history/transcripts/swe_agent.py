@@ -63,7 +63,7 @@ def _steps(run: Json, model: str) -> Iterator[Entry]:
         if thought := result_text(first_of(step, "thought", "response")).strip():
             yield Message(sender=_AGENT, to=(USER,), body=thought)
         if words := result_text(step.get("action")).strip().split(maxsplit=1):
-            yield ToolAsked(speaker=_AGENT, name=words[0], arguments="".join(words[1:]) or None)
+            yield ToolAsked(speaker=_AGENT, name=words[0], arguments="".join(words[1:]) or {})
             yield ToolAnswered(result=result_text(step.get("observation")))
 
 

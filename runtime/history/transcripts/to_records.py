@@ -65,6 +65,7 @@ class TranscriptHistory(History):
         self.has_cost = self.has_tokens or survey.has_cost
         senders = {sender for sender, *_ in survey.addressings}
         self.without_tokens = frozenset(senders - survey.counted - survey.not_models - {OPERATOR})
+        self.has_all_tokens = self.has_tokens and not (self.without_tokens or _uncounted(survey))
         self.shares_times = survey.shares_times
         self.notes = tuple(_notes_of(survey, team))
         self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
@@ -180,11 +181,22 @@ def _notes_of(survey: Survey, team: Team) -> Iterator[str]:
         reasons = listed(f"{why} ({count:,})" for why, count in survey.unpriced.most_common())
         calls = counted(survey.unpriced.total(), "model call")
         yield f"The cost leaves out {calls}: {reasons}."
+    if survey.counted and (count := _uncounted(survey)):
+        yield f"The totals leave out {counted(count, 'conversation')} with tokens {NOT_RECORDED}."
     if skipped := +survey.skipped:
         yield f"Skipped: {listed(f'{what} ({count:,})' for what, count in skipped.most_common())}."
     if names := survey.aliases.hard_to_guess():
         pairs = listed(f"{name} is {alias}" for alias, name in names.items())
         yield f"In a config and in JSON, {pairs}."
+
+
+def _uncounted(survey: Survey) -> int:
+    """How many conversations have a model's messages, and no tokens."""
+    return sum(
+        not talk.has_tokens
+        and any(s not in survey.not_models for s, *_ in talk.addressings.values())
+        for talk in survey.talks.values()
+    )
 
 
 def _inferred(survey: Survey, team: Team) -> Iterator[str]:

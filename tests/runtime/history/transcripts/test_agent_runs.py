@@ -269,6 +269,12 @@ def test_a_call_with_no_count_says_so(file):
         {"diagnostics": [{"source": "ruff", "message": "unused import"}]},
         {"steps": [{"source": "agent", "message": "Looking.", "spent": {"in": 5}}]},
         {"items": [{"author": "ann", "text": "Great lamp.", "stars": 5}]},
+        [{"name": "Ann", "role": "Engineer", "text": "She builds things."}],
+        {"history": [{"commit": "abc", "author": "ann", "message": "Fix it"}]},
+        [{"messages": [{"severity": 2, "message": "No semicolon", "source": "var a"}]}],
+        {"links": [{"source": "a", "target": "b", "text": "calls"}]},
+        [{"source": "handbook", "text": "A paragraph.", "tokens": 120}],
+        [{"name": "bike", "parts": ["wheel", "seat"]}],
     ],
 )
 def test_a_file_that_only_looks_like_a_chat_is_refused_unless_it_is_named_one(file, value):
