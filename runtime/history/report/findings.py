@@ -15,6 +15,7 @@ from callboard.history.source import notes_of_all
 from .file_names import with_short_names
 from .size_limits import SizeLimits
 from .sources import Source
+from .visible import visible
 
 
 class Findings:
@@ -48,7 +49,8 @@ class Findings:
             "tool_calls": audit.tool_calls,
             "kinds": [asdict(total) for total in audit.kinds],
             "carried": [
-                asdict(each) | {"log": by_log[each.log].history.short_name}
+                asdict(each)
+                | {"log": by_log[each.log].history.short_name, "example": visible(each.example)}
                 for each in audit.carried
             ],
             "wasted_turns": sum(finding.turns for finding in audit.findings),
@@ -72,7 +74,7 @@ class Findings:
             "kind": finding.kind,
             "log": source.history.short_name,
             "count": finding.count,
-            "example": finding.example,
+            "example": visible(finding.example) if finding.kind in OF_CALLS else finding.example,
             "turns": finding.turns,
             "of_calls": finding.kind in OF_CALLS,
             "model_calls": finding.model_calls,
@@ -80,7 +82,7 @@ class Findings:
             "cost": finding.cost,
             "estimated": finding.estimated,
             "share": finding.share,
-            "summary": finding.summary,
-            "advice": finding.advice,
+            "summary": visible(finding.summary),
+            "advice": visible(finding.advice),
             "threads": list(links.values()),
         }

@@ -348,3 +348,13 @@ def test_play_follows_the_time_axis_to_its_end(page, report, burst):
 def test_intervals_stay_exact_however_few_and_however_wide_the_frames(burst):
     intervals = limited(burst, intervals=8, frames=2)["timeline"]["intervals"]
     assert (intervals["seconds"], intervals["turns"]) == (600, [1, 1, 1, 21, 1, 1, 1])
+
+
+def test_a_tools_name_cannot_reorder_its_finding(data_of, tmp_path):
+    call = {"tool_call_id": "c", "function_name": "pay\u202e"}
+    result = {"source_call_id": "c", "extra": {"is_error": True}}
+    step = {"source": "agent", "tool_calls": [call], "observation": {"results": [result]}}
+    run = tmp_path / "run.json"
+    run.write_text(json.dumps({"schema_version": "ATIF-v1.5", "steps": [step]}))
+    (finding,) = data_of(run)["audit"]["findings"]
+    assert all("pay\\u202e" in finding[text] for text in ("summary", "example"))
