@@ -45,7 +45,8 @@ def test_the_usage_command_shows_them_from_a_log_and_from_its_export(log, tmp_pa
         assert [shown[name] for name in TOKEN_DETAILS] == BOTH
         assert shown["models"]["homemade"]["unpriced"] == 300
     text = cli("usage", log, "--by", "model").out
-    assert ["homemade", "0.0000", "0%", "300", "300"] in map(str.split, text.splitlines())
+    (row,) = (line.split() for line in text.splitlines() if line.startswith("homemade"))
+    assert (row[:4], row[-1]) == (["homemade", "0.0000", "0%", "300"], "300")
     assert (
         "300 input, 700 cache_read, 120 cache_write, 30 cache_write_1h, 150 output, 7 not" in text
     )

@@ -126,6 +126,11 @@ class _Scan:
                 self._progress(Fields(line))
             elif kind == "attachment":
                 self._attachment(self._agent_of(line), Fields(line))
+            elif kind == "result" and "modelUsage" in line:
+                raise self._file.error(
+                    "this is what `claude -p` printed, which has only part of each call's tokens: "
+                    "give the session's own file, in ~/.claude/projects"
+                )
             else:
                 self._others += 1
         for agent in list(self._open):

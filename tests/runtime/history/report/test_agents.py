@@ -124,6 +124,7 @@ def test_a_double_click_or_a_held_key_confirms_nothing(page, serve, second_click
     expect(dialog).to_be_visible()
     press(dialog, "Cancel")
     press(page.locator("#session"), "Withdraw its mail")
+    expect(dialog).to_be_visible()  # once the server has given the count
     page.keyboard.press("Enter")  # the harmless choice has the focus
     expect(dialog).to_be_hidden()
     page.locator('#session-list [data-key="db"]').click()

@@ -12,6 +12,7 @@ from model_api import Call, ModelApi, Say
 from real_agents import ClaudeCode, Codex
 from recordings import cli
 
+from callboard import LogError, read_log
 from callboard.actors.commands import Charge, Note, Send
 from callboard.history.open import open_history
 from callboard.history.transcripts.claude_usage import usual_call
@@ -527,3 +528,16 @@ def test_other_peoples_sessions_give_their_dollars(name, tokens, dollars, tmp_pa
         pytest.skip("set CALLBOARD_TEST_TRANSCRIPTS to a folder of transcripts")
     usage = usage_after_every_command(Path(folder, name), tmp_path)
     assert (usage["tokens"], round(usage["cost"], 4)) == (tokens, dollars)
+
+
+def test_what_claude_prints_is_refused_since_it_would_undercount(tmp_path):
+    reply = {"id": "msg_1", "model": "claude-sonnet-4-5", "content": "hi"}
+    reply["usage"] = {"input_tokens": 10, "output_tokens": 1}
+    totals = {"claude-sonnet-4-5": {"inputTokens": 10, "outputTokens": 900}}
+    lines = (
+        {"type": "assistant", "uuid": "a", "message": reply},
+        {"type": "result", "modelUsage": totals},
+    )
+    (file := tmp_path / "out.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in lines))
+    with pytest.raises(LogError, match="give the session's own file"):
+        list(read_log(file))
