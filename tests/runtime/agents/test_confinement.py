@@ -202,8 +202,11 @@ def test_under_up_codex_delivers_a_branch_unasked_and_cannot_act_as_the_operator
     def script(request):
         if not request.tool("peer_list"):  # codex-acp asks for a title
             return Say("a title")
-        requests.append(request)
-        return calls.pop(0) if calls else Say(f"own-v4lue-77 {key}")
+        # Codex removes the mount points of one sandbox, at times just as its next one starts.
+        if not (requests and "bwrap: Can't remount" in request.result):
+            requests.append(request)
+        step = len(requests) - 1
+        return calls[step] if step < len(calls) else Say(f"own-v4lue-77 {key}")
 
     team.script("api", then=script)
     up = team.up("--task", "go", "--json", STRIPE_KEY=key)
