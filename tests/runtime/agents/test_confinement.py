@@ -203,7 +203,7 @@ def test_under_up_codex_delivers_a_branch_unasked_and_cannot_act_as_the_operator
         if not request.tool("peer_list"):  # codex-acp asks for a title
             return Say("a title")
         # Codex removes the mount points of one sandbox, at times just as its next one starts.
-        if not (requests and "bwrap: Can't remount" in request.result):
+        if not (requests and "bwrap: Can't" in request.result):
             requests.append(request)
         step = len(requests) - 1
         return calls[step] if step < len(calls) else Say(f"own-v4lue-77 {key}")
