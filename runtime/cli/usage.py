@@ -34,6 +34,7 @@ class By(StrEnum):
     TOOL = "tool"
 
 
+_NO_PRICE = "unknown"
 _MAIL_COLUMNS = ("turns", "sends", "bytes", "refusals")
 _LAST_COLUMNS = {By.MODEL: (), By.TOOL: ("calls", "failed", "results")}
 
@@ -138,14 +139,22 @@ def _print_rows(
     whole = getattr(total, measure) or 1
     least = min((row.nanos for _, row, _ in named if row.nanos), default=10**8)
     places = 6 if least < 10**5 else 4 if least < 10**8 else 2
-    costs = [NOT_RECORDED if (c := f["cost"]) is None else f"{c:.{places}f}" for *_, f in named]
+    costs = [_cost_cell(row, fields, places) for _, row, fields in named]
     width = max(map(len, ("cost", *costs)))
     columns = (*_token_columns(total), *_LAST_COLUMNS.get(by, _MAIL_COLUMNS))
     table = []
     for (name, row, fields), cost in zip(named, costs, strict=True):
         cells, share = _cells(row, fields), f"{getattr(row, measure) / whole:5.0%}"
+        if measure == "nanos" and cost == _NO_PRICE:
+            share = "-".rjust(len(share))
         table.append((name, cost.rjust(width), share, *(cells.get(each) for each in columns)))
     print_table((by, "cost".rjust(width), "share", *columns), table)
+
+
+def _cost_cell(row: UsageRow, fields: Json, places: int) -> str:
+    if fields["cost"] is None:
+        return NOT_RECORDED
+    return _NO_PRICE if row.unpriced and not row.nanos else f"{fields['cost']:.{places}f}"
 
 
 def _token_columns(total: UsageRow) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ def test_the_usage_command_shows_them_from_a_log_and_from_its_export(log, tmp_pa
         assert shown["models"]["homemade"]["unpriced"] == 300
     text = cli("usage", log, "--by", "model").out
     (row,) = (line.split() for line in text.splitlines() if line.startswith("homemade"))
-    assert (row[:4], row[-1]) == (["homemade", "0.0000", "0%", "300"], "300")
+    assert (row[:4], row[-1]) == (["homemade", "unknown", "-", "300"], "300")
     assert (
         "300 input, 700 cache_read, 120 cache_write, 30 cache_write_1h, 150 output, 7 not" in text
     )

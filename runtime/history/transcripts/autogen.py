@@ -8,7 +8,7 @@ from . import chat_fields as chat
 from .chat_fields import name_in, object_of, objects_in
 from .chat_items import has_items, items_of
 from .chat_tools import answered, asked
-from .entries import Entry, Member, Message, Skipped, time_of, unreadable_counts
+from .entries import Entry, Member, Message, NoUsage, Skipped, time_of, unreadable_counts
 from .input_file import InputFile
 
 # The second of each had that name before 0.4.0. An agent's own state has the third.
@@ -109,6 +109,8 @@ def _entry(item: Json) -> Iterator[Entry]:
     yield from unreadable_counts(item.get("models_usage"))
     if call := chat.call_of(sender, item.get("models_usage"), at=at):
         yield call
+    elif kind in ("TextMessage", *_CALLS):
+        yield NoUsage(sender)
     if kind == "UserInputRequestedEvent":
         yield Member(name=sender, is_model=False)
     parts = objects_in(value)

@@ -16,6 +16,7 @@ from .entries import (
     Inferred,
     Member,
     Message,
+    NoUsage,
     Remark,
     Skipped,
     Spent,
@@ -44,6 +45,8 @@ def sniff(file: InputFile) -> bool:
     items = first_items(file, _is_message)
     if any(_has_chat_fields(item.fields) or _is_under_chat_key(item) for item in items):
         return True
+    if isinstance(file.document, dict):  # one object with a name and a text may be anything
+        return False
     is_bare = all(not item.path and _keys_of(item.fields) <= _BARE_KEYS for item in items)
     names = (name_in(item.fields, *_NAME_KEYS) for item in items)
     return bool(items) and is_bare and not any(map(_FILE_NAME.search, names))
@@ -106,7 +109,7 @@ def _is_message(fields: Json) -> bool:
 def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entry]:
     asked_by: dict[str, str] = {}
     leader = ""
-    for item, following in pairwise(chain(items, [object_of(None)])):
+    for place, (item, following) in enumerate(pairwise(chain(items, [object_of(None)]))):
         role, name = name_in(item, "role", "from"), name_in(item, *_NAME_KEYS)
         value = first_of(item, *_TEXT_KEYS, "value", "refusal")
         value = object_of(value).get("content", value)  # AG2's logs put a message in `message`.
@@ -136,6 +139,9 @@ def _chat(items: Iterable[Json], names: Callable[[], set[str]]) -> Iterator[Entr
             yield call
         else:
             yield from chat.no_model(sender)
+        is_task = place == 0 and (name or role in ("user", "human"))
+        if not (is_task or sends_result or aside or (call and call.call.tokens)):
+            yield NoUsage(sender)
         content, ending = chat.content_of(value), ""
         body = content.text
         if not following and _CONSOLE_END in body:
@@ -213,4 +219,5 @@ def _with_totals(entries: Iterator[Entry], holder: Json) -> Iterator[Entry]:
     for place, entry in enumerate(listed):
         if isinstance(entry, Message) and place in ranks:
             yield equal_share(totals, entry.sender, entry.at, ranks[place], len(ranks))
-        yield entry
+        if not isinstance(entry, NoUsage):
+            yield entry

@@ -49,6 +49,13 @@ class Spent:
     at: float | None = None
 
 
+@frozen
+class NoUsage:
+    """A reply with no tokens. It is taken to be a model's if its speaker has tokens elsewhere."""
+
+    speaker: str
+
+
 @frozen(kw_only=True)
 class Remark:
     """Something said that is no send and starts no turn. `kind` is one word, such as "prompt"."""
@@ -122,6 +129,7 @@ class Inferred:
 Entry = (
     Message
     | Spent
+    | NoUsage
     | Remark
     | ToolUsed
     | ToolAsked

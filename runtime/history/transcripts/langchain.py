@@ -13,7 +13,7 @@ from . import chat_fields as chat
 from .chat_fields import first_of, name_in, object_of
 from .chat_items import Item, has_items, items_of
 from .chat_tools import answered, asked
-from .entries import Entry, Inferred, Member, Message, Skipped, unreadable_counts
+from .entries import Entry, Inferred, Member, Message, NoUsage, Skipped, unreadable_counts
 from .input_file import InputFile
 
 _NOT_SENT = {
@@ -140,6 +140,8 @@ def _entries(kind: str, fields: Json, node: str) -> Iterator[Entry]:
     yield from unreadable_counts(usage)
     if call := chat.call_of(sender, usage, metadata):
         yield call
+    elif kind == "ai" and not metadata.get("__is_handoff_back"):  # which a supervisor's code writes
+        yield NoUsage(sender)
     content = chat.content_of(fields["content"])
     yield from content.skipped()
     calls = chat.objects_in(fields.get("tool_calls") or extra.get("tool_calls"))

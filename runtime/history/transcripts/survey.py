@@ -24,6 +24,7 @@ from .entries import (
     Inferred,
     Member,
     Message,
+    NoUsage,
     Remark,
     Skipped,
     Spent,
@@ -53,6 +54,7 @@ class Talk:
     number: int
     speakers: set[str] = Factory(set)
     has_tokens: bool = False
+    without_usage: Counter[str] = Factory(Counter)  # replies, by speaker
     # Who sent the message whose next speaker is not known, and its place in `next_speakers`.
     waiting: tuple[str, int] | None = None
     addressings: dict[tuple[str, tuple[str, ...]], Addressing] = Factory(dict)  # as written
@@ -100,6 +102,8 @@ class Survey:
                 self._note(entry.at, entry.speaker, "tool", entry.tool, _TOOL_BYTES)
             elif isinstance(entry, Remark):
                 self._note(entry.at, entry.speaker, entry.kind, _whole(entry.text), len(entry.text))
+            elif isinstance(entry, NoUsage):
+                self._talk.without_usage[self._speaker(entry.speaker)] += 1
             elif isinstance(entry, Member):
                 alias = self._speaker(entry.name)
                 if not entry.is_model:

@@ -65,7 +65,8 @@ class TranscriptHistory(History):
         self.has_cost = self.has_tokens or survey.has_cost
         senders = {sender for sender, *_ in survey.addressings}
         self.without_tokens = frozenset(senders - survey.counted - survey.not_models - {OPERATOR})
-        self.has_all_tokens = self.has_tokens and not (self.without_tokens or _uncounted(survey))
+        lacks_some = self.without_tokens or _uncounted(survey) or _uncounted_replies(survey)
+        self.has_all_tokens = self.has_tokens and not lacks_some
         self.shares_times = survey.shares_times
         self.notes = tuple(_notes_of(survey, team))
         self.names = {a: name for a, name in survey.aliases.written.items() if a != name}
@@ -183,6 +184,8 @@ def _notes_of(survey: Survey, team: Team) -> Iterator[str]:
         yield f"The cost leaves out {calls}: {reasons}."
     if survey.counted and (count := _uncounted(survey)):
         yield f"The totals leave out {counted(count, 'conversation')} with tokens {NOT_RECORDED}."
+    if count := _uncounted_replies(survey):
+        yield f"The totals leave out {counted(count, 'model call')} with tokens {NOT_RECORDED}."
     if skipped := +survey.skipped:
         yield f"Skipped: {listed(f'{what} ({count:,})' for what, count in skipped.most_common())}."
     if names := survey.aliases.hard_to_guess():
@@ -196,6 +199,16 @@ def _uncounted(survey: Survey) -> int:
         not talk.has_tokens
         and any(s not in survey.not_models for s, *_ in talk.addressings.values())
         for talk in survey.talks.values()
+    )
+
+
+def _uncounted_replies(survey: Survey) -> int:
+    """How many replies have no tokens, though their conversation and their speaker have some."""
+    return sum(
+        count
+        for talk in survey.talks.values()
+        for speaker, count in talk.without_usage.items()
+        if talk.has_tokens and speaker in survey.counted
     )
 
 

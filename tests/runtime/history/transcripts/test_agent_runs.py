@@ -275,6 +275,7 @@ def test_a_call_with_no_count_says_so(file):
         {"links": [{"source": "a", "target": "b", "text": "calls"}]},
         [{"source": "handbook", "text": "A paragraph.", "tokens": 120}],
         [{"name": "bike", "parts": ["wheel", "seat"]}],
+        {"name": "Shopping", "content": "Milk and eggs."},
     ],
 )
 def test_a_file_that_only_looks_like_a_chat_is_refused_unless_it_is_named_one(file, value):

@@ -106,3 +106,41 @@ def test_a_small_cost_with_no_tokens_shows_as_neither_0_nor_an_exponent(tmp_path
     file = write_lines(tmp_path / "a.json", [CHAT[0], CHAT[1] | {"cost": 3.2e-05}])
     assert "a call, costing 0.000032: its tokens are not recorded" in cli("log", file).out
     assert "0.000032" in cli("usage", file).out
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("task", "reply", "key"),
+    [
+        (CHAT[0], CHAT[1], "usage"),
+        ({"name": "ann", "content": "Count."}, {"name": "bob", "content": "7"}, "usage"),
+        ({"type": "human", "content": "Count."}, {"type": "ai", "content": "7"}, "usage_metadata"),
+        (
+            {"type": "TextMessage", "source": "user", "content": "Count."},
+            {"type": "TextMessage", "source": "bob", "content": "7"},
+            "models_usage",
+        ),
+    ],
+)
+def test_a_reply_with_no_tokens_among_replies_with_some_is_not_recorded(
+    tmp_path, task, reply, key, order
+):
+    file, counted = tmp_path / "a.json", reply | {key: TOKENS}
+    report = usage(write_lines(file, [task, *[counted, reply][::order]]))
+    assert report["tokens"] == 110
+    assert "The totals leave out 1 model call with tokens not recorded." in report["notes"]
+    assert "totals leave out" not in cli("usage", write_lines(file, [task, counted, counted])).out
+
+
+def test_a_task_and_a_share_of_a_total_lack_no_tokens(tmp_path):
+    ann, bob = ({"name": name, "content": "Hello."} for name in ("ann", "bob"))
+    each = [ann, bob | {"usage": TOKENS}, ann | {"usage": TOKENS}]
+    for chat in (each, {"messages": [ann, bob, ann], "usage": TOKENS}):
+        assert "not recorded" not in cli("usage", write_lines(tmp_path / "a.json", chat)).out
+
+
+def test_tokens_that_all_have_no_price_do_not_show_as_a_cost_of_0(tmp_path):
+    file = write_lines(tmp_path / "a.json", [CHAT[0], CHAT[1] | {"usage": TOKENS}])
+    rows = {row[0]: row[1:3] for row in map(str.split, cli("usage", file).out.splitlines()) if row}
+    assert rows["assistant"] == rows["(total)"] == ["unknown", "100%"]
+    assert [usage(file)[key] for key in ("cost", "unpriced")] == [0, 110]
