@@ -21,12 +21,11 @@ from .claude_usage import Calls
 from .input_file import InputFile
 from .program_files import digest, text_of
 from .quick_lines import quick_values
-from .spool import Spool
+from .spool import TOOL_BYTES, Spool
 
 _MAIL_TOOLS = (*SPAWN_TOOLS, "SendMessage")
 _NO_MESSAGES = "lines that are no messages"
 _REPEATS = "lines that a resumed or forked session repeats"
-_TOOL_BYTES = 1000
 # How lines begin, as the program writes them. In a text, the quotes would be escaped.
 _START = 1200
 _USERS_BLOCKS = b'"message":{"role":"user","content":[{'
@@ -217,14 +216,14 @@ class _Scan:
                 self._agents.note_spawn(agent, Fields(block))
             self._mailed.add(id)
             if not is_echo and (not at or self._is_new(f"mail {id}", agent)):
-                self._items.add(Mailed(at, agent.number, block), _TOOL_BYTES)
+                self._items.add(Mailed(at, agent.number, block), TOOL_BYTES)
         if self._file.with_tools and (not at or self._is_new(id, agent)):
             self._open.setdefault(agent, {})[id] = block
 
     def _end_tools(self, agent: Agent) -> None:
         for id, call in self._open.pop(agent).items():
             tool = ToolCall.of(str(call.get("name") or "unnamed"), call.get("input"), id=id)
-            self._items.add(Used(None, agent.number, tool), _TOOL_BYTES)
+            self._items.add(Used(None, agent.number, tool), TOOL_BYTES)
 
     def _results(self, agent: Agent, line: Json, content: Any) -> bool:
         """Whether the line has any."""
@@ -243,7 +242,7 @@ class _Scan:
                     failed=bool(block.get("is_error")),
                     result=_result_text(block.get("content")),
                 )
-                self._items.add(Used(_time_of(line), agent.number, tool), _TOOL_BYTES)
+                self._items.add(Used(_time_of(line), agent.number, tool), TOOL_BYTES)
         return found
 
     def _mail_result(self, agent: Agent, id: str, block: Fields, line: Fields) -> None:

@@ -10,6 +10,7 @@ from attrs import Factory, define
 _T = TypeVar("_T")
 _BATCH_BYTES = 1 << 16
 _ITEM_BYTES = 300
+TOOL_BYTES = 1000  # the `text_size` of a tool call, which is slow to measure
 
 
 @define

@@ -31,7 +31,7 @@ from .entries import (
     ToolUsed,
 )
 from .input_file import InputFile
-from .spool import Spool
+from .spool import TOOL_BYTES, Spool
 
 NO_REPLY = -1
 _MOST_SKEW = 60.0  # between the clocks of a transcript's writers
@@ -44,7 +44,6 @@ Addressing = tuple[str, tuple[str, ...], int]
 # A remark: its time, None, speaker, kind, and its text or its tool call.
 # A change of conversation: None, and its number.
 Row = tuple[Any, ...]
-_TOOL_BYTES = 1000
 
 
 @define
@@ -99,7 +98,7 @@ class Survey:
                 except BadArgument as error:
                     raise self.file.error(error, entry.line) from None
             elif isinstance(entry, ToolUsed):
-                self._note(entry.at, entry.speaker, "tool", entry.tool, _TOOL_BYTES)
+                self._note(entry.at, entry.speaker, "tool", entry.tool, TOOL_BYTES)
             elif isinstance(entry, Remark):
                 self._note(entry.at, entry.speaker, entry.kind, _whole(entry.text), len(entry.text))
             elif isinstance(entry, NoUsage):
