@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import asdict
 
-from callboard.actors.card import Inbound
+from callboard.actors.card import Inbound, Policy
 from callboard.actors.config import Config, Group, SessionConfig
 from callboard.actors.plain_json import Json
 
@@ -14,15 +14,17 @@ from ..replay.result import plain
 def settings_of(config: Config) -> Json:
     """What differs from the defaults, less `tools` and `workspace`, which no what-if uses."""
     settings = _given(
-        limits=_changed(config.limits),
-        budget=_changed(config.budget),
-        job_budget=_changed(config.job_budget),
+        limits=non_default(config.limits),
+        budget=non_default(config.budget),
+        job_budget=non_default(config.job_budget),
         prices={model: _given(**asdict(price)) for model, price in config.prices.items()},
         groups={name: _of_group(group) for name, group in config.groups.items()},
         sessions={alias: _of_session(session) for alias, session in config.sessions.items()},
-        accounts={name: _given(budget=_changed(a.budget)) for name, a in config.accounts.items()},
+        accounts={
+            name: _given(budget=non_default(a.budget)) for name, a in config.accounts.items()
+        },
         schedules={
-            name: _given(**asdict(each) | {"budget": _changed(each.budget)})
+            name: _given(**asdict(each) | {"budget": non_default(each.budget)})
             for name, each in config.schedules.items()
         },
     )
@@ -32,23 +34,23 @@ def settings_of(config: Config) -> Json:
 
 
 def _of_group(group: Group) -> Json:
-    values = {"topology": group.topology} | _changed(group)
+    values = {"topology": group.topology} | non_default(group)
     return values | ({"fanout": group.fanout} if values.pop("own_fanout", False) else {})
 
 
 def _of_session(session: SessionConfig) -> Json:
-    inbound = _of_inbound(session.inbound) if session.inbound else None
-    return _given(inbound=inbound, budget=_changed(session.budget), limits=session.limits)
+    inbound = of_inbound(session.inbound)
+    return _given(inbound=inbound, budget=non_default(session.budget), limits=session.limits)
 
 
-def _of_inbound(inbound: Inbound) -> Json:
-    settings: Json = {"default": inbound.default.value}
-    for sender, policy in inbound.rules.items():
-        settings.setdefault(policy.value, []).append(sender)
-    return settings
+def of_inbound(inbound: Inbound | None) -> Json | None:
+    if inbound is None:
+        return None
+    senders = {p.value: [name for name, own in inbound.rules.items() if own == p] for p in Policy}
+    return {"default": inbound.default.value} | {p: names for p, names in senders.items() if names}
 
 
-def _changed(settings: Any) -> Json:
+def non_default(settings: Any) -> Json:
     defaults = asdict(type(settings)()) if settings else {}
     return {key: value for key in defaults if (value := getattr(settings, key)) != defaults[key]}
 

@@ -5,15 +5,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from attrs import asdict, evolve
+from attrs import evolve
 
 from callboard.actors import commands as cmd
-from callboard.actors.card import Inbound, Policy
 from callboard.actors.config import Account, Config, Schedule
 from callboard.actors.messages import OPERATOR, Letter, Mode, step_of
 from callboard.actors.model_call import TOKEN_KINDS
 from callboard.actors.plain_json import Json
-from callboard.history.audit.settings import settings_of
+from callboard.history.audit.settings import non_default, settings_of
 
 _MATCHED_CHARACTERS = 60
 
@@ -39,7 +38,7 @@ def of_send(send: cmd.Send) -> Json:
             new_thread=(send.new_thread and not send.starts) or None,
             key=_users_key(send),
             need=getattr(send, "need", None),
-            budget=_changed(send.budget),
+            budget=non_default(send.budget),
             deadline=send.deadline,
             delay=send.delay,
             expires=send.expires,
@@ -71,7 +70,7 @@ def start_by(schedule: Schedule) -> cmd.Send:
 
 def of_retry(retry: cmd.RetryJob) -> Json:
     """`keep` and `redo` are left out, since each try has a rule for what it really did."""
-    return given(budget=_changed(retry.budget), deadline=retry.deadline)
+    return given(budget=non_default(retry.budget), deadline=retry.deadline)
 
 
 def of_tests(report: cmd.ReportTests) -> Json:
@@ -103,13 +102,6 @@ def filter_for(letter: Letter, others: Iterable[Letter]) -> Json:
     return {"from": sender, "match": f"^{escaped}\\Z" if is_whole else f"^{escaped}"}
 
 
-def of_inbound(inbound: Inbound | None) -> Json | None:
-    if inbound is None:
-        return None
-    senders = {p.value: [name for name, own in inbound.rules.items() if own == p] for p in Policy}
-    return given(default=inbound.default.value, **senders)
-
-
 def of_config(
     config: Config, aliases: Iterable[str], groups: Iterable[str], accounts: Iterable[str]
 ) -> Json:
@@ -123,8 +115,3 @@ def of_config(
         schedules={},
     )
     return settings_of(bearing)
-
-
-def _changed(settings: Any) -> Json:
-    defaults = asdict(type(settings)()) if settings else {}
-    return {key: value for key in defaults if (value := getattr(settings, key)) != defaults[key]}

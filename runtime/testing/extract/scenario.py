@@ -13,6 +13,7 @@ from callboard.actors.messages import CALLBOARD, OPERATOR, WaitsFor
 from callboard.actors.plain_json import Json
 from callboard.core.base.private_files import write_private
 from callboard.history import History
+from callboard.history.audit.settings import of_inbound
 from callboard.testing.scenario.result import Failure
 from callboard.testing.scenario.runner import run_scenario
 
@@ -116,9 +117,7 @@ def _aliases(excerpt: Excerpt, groups: set[str]) -> list[str]:
 def _session(excerpt: Excerpt, alias: str, rules: RuleWriter) -> Json:
     card = {key: value for key, value in asdict(excerpt.cards[alias]).items() if value}
     on_message, joined = rules.rules_of(alias), excerpt.joins.get(alias)
-    session = card | arguments.given(
-        inbound=arguments.of_inbound(joined.inbound if joined else None)
-    )
+    session = card | arguments.given(inbound=of_inbound(joined.inbound if joined else None))
     if not on_message:
         return session
     if joined and joined.concurrency > 1:
