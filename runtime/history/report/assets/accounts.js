@@ -45,18 +45,20 @@ const customerOf = ({ account, conversation }) =>
     conversation && h("bdi", conversation),
   );
 
+const accountBudget = (account) =>
+  data.accounts.items.find(({ name }) => name === account)?.budget ?? [];
+
 function customerFacts({ account, conversation }) {
   const link = (text, filters) => button("button.link", "showJobsOf", filters, h("bdi", text));
-  const budget = data.accounts.items.find(({ name }) => name === account)?.budget ?? [];
   return {
-    Account: account && [link(account, { account }), budget.map(allowance)],
+    Account: account && [link(account, { account }), accountBudget(account).map(allowance)],
     Conversation: conversation && link(conversation, { account, conversation }),
   };
 }
 
 const raiseAccountButton = (account) =>
   isLive &&
-  data.accounts.items.some(({ name, budget }) => name === account && budget.length) &&
+  accountBudget(account).length > 0 &&
   button("button", "askToRaise", { account }, "Raise budget");
 
 function accountRow({ name, budget, turns, tokens, cost }) {

@@ -5,8 +5,6 @@ let showsAllAlerts = false;
 
 const isFast = ({ fast_sends, fast_spend }) => Boolean(fast_sends || fast_spend);
 
-const inWords = (parts) => new Intl.ListFormat("en").format(parts);
-
 function showAlerts() {
   byId("alerts").hidden = !isLive;
   if (!isLive) return;

@@ -10,7 +10,7 @@ const ownerData = (alias) => (alias ? { alias } : {});
 const isPaused = (alias) => data.paused.includes(alias ?? "callboard");
 
 function budgetOf(alias, account) {
-  if (account) return data.accounts.items.find(({ name }) => name === account)?.budget ?? [];
+  if (account) return accountBudget(account);
   return alias ? (known.sessions.get(alias)?.budget ?? []) : data.budget;
 }
 

@@ -49,6 +49,7 @@ function spent(usage) {
 const nameOf = (address) => (Object.hasOwn(data.names, address) ? data.names[address] : address);
 
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+const inWords = (parts) => new Intl.ListFormat("en").format(parts);
 
 const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const DAY = { day: "numeric", month: "short", year: "numeric" };

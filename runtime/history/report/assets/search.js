@@ -33,7 +33,7 @@ function unsearched() {
   return (
     lacking.length > 0 &&
     withCode(
-      `Not searched, since this page leaves them out: ${new Intl.ListFormat("en").format(lacking)}. ` +
+      `Not searched, since this page leaves them out: ${inWords(lacking)}. ` +
         "`callboard report --full` has them all.",
     )
   );
