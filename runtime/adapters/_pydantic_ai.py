@@ -1,7 +1,8 @@
 """A turn of a pydantic-ai agent."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import takewhile
 from typing import Any, cast
@@ -39,7 +40,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models import Model
+from pydantic_ai.models import CompletedStreamedResponse, Model
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 
@@ -178,10 +179,10 @@ def _outcome_of(logged: Any) -> ToolOutcome | None:
     return ToolOutcome([value, more] if more else value, failed=False)
 
 
-def _requesting(model: Model, request: Any) -> Model:
-    wrapper: Any = WrapperModel(model)
-    wrapper.request = request  # on a class it would be metered, as a request of its own
-    return cast(Model, wrapper)
+def _requesting(model: Model, **methods: Any) -> Model:
+    wrapper = WrapperModel(model)
+    vars(wrapper).update(methods)  # on a class each would be metered, as a request of its own
+    return wrapper
 
 
 class _Streamed(AbstractCapability[Any]):
@@ -205,7 +206,7 @@ class _Streamed(AbstractCapability[Any]):
                             speech.add(text)
             return stream.get()
 
-        return _requesting(model, request)
+        return _requesting(model, request=request)
 
 
 class _Logged(AbstractCapability[Any]):
@@ -226,12 +227,21 @@ class _Logged(AbstractCapability[Any]):
         async def request(*_: Any, **__: Any) -> Any:
             return Messages.validate_python(await in_task(calls.own_response(hooked)))[0]
 
-        return _requesting(model, request)
+        @asynccontextmanager
+        async def request_stream(
+            messages: Any, model_settings: Any, model_request_parameters: Any, *_: Any, **__: Any
+        ) -> AsyncIterator[Any]:
+            parameters = model.prepare_request(None, model_request_parameters)[1]
+            yield CompletedStreamedResponse(
+                await request(), model_request_parameters=parameters, replay_events=True
+            )
+
+        return _requesting(model, request=request, request_stream=request_stream)
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         """The first of the hooks after a request."""
         self._hooked.is_requesting = False
-        if response.state == "complete" and not (self._is_replayed or request_context.streaming):
+        if response.state == "complete" and not self._is_replayed:
             _keep_nan(response)
             self._hooked.unlogged_response = Messages.dump_python([response], mode="json")
         return response

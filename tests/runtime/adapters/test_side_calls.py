@@ -221,15 +221,15 @@ def test_a_hook_before_a_request_that_is_rate_limited_is_paid_once(scripted, tmp
     assert len(provider.requests) == 5
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_response_outlasts_the_rate_limit_of_the_hook_that_checks_it(board, scripted, stream):
+@pytest.mark.parametrize("options", [{}, {"stream": True}, {"event_stream_handler": read_events}])
+def test_a_response_outlasts_the_rate_limit_of_the_hook_that_checks_it(board, scripted, options):
     provider, checked = scripted("done", others={SIDE: [Fail(429), "fine"]}), []
     agents = PydanticAi(provider)
 
     async def after(text):
         checked.append((text, await ask(agents, text)))
 
-    board.join("a", on_message=around_each_request(agents, after=after, stream=stream))
+    board.join("a", on_message=around_each_request(agents, after=after, **options))
     job = board.operator.start("a", "go")
     assert job.result(PATIENCE).body == "done"
     assert (checked, len(provider.requests)) == ([("done", "fine")], 3)
