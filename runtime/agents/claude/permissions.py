@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from attrs import evolve, frozen
 
-from ..allow import allows, simple_commands
+from ..allow import NO_SHARED_EDIT, allows, simple_commands
 from ..driver import MCP_SERVER, Permission, Settings, ToolUse
 from .connection import Frame
 from .sandbox import PROGRAM_SETTINGS, Sandbox, is_within
@@ -137,6 +137,8 @@ class Policy:
         is_settings = is_within(path, [places.cwd / name for name in PROGRAM_SETTINGS])
         if not is_settings and (self._allows("Edit", path) or self._allows(use.name, path)):
             return _GRANTED
+        if self.settings.confinement.for_one_account:
+            return NO_SHARED_EDIT
         diff = diff_of(path, use.arguments)
         return evolve(use, summary=str(path), diff=diff, leaves_sandbox=not is_inside)
 

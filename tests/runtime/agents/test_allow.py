@@ -1,7 +1,8 @@
 import pytest
 
-from callboard.agents.allow import allows
-from callboard.agents.driver import ToolUse
+from callboard.agents.allow import NO_SHARED_EDIT, allows, file_request
+from callboard.agents.confinement import Confinement
+from callboard.agents.driver import Permission, Settings, ToolUse
 
 COMMANDS = ["Bash(pytest *)", "Bash(git commit:*)", "Bash(make)", "Edit"]
 
@@ -68,3 +69,13 @@ def test_nothing_else_runs_under_a_rule_for_a_command(command):
 )
 def test_a_rule_names_a_tool_a_server_or_paths(rule, name, summary, approved):
     assert allows([rule], ToolUse(name=name, summary=summary)) is approved
+
+
+def test_only_a_rule_lets_an_accounts_job_edit_the_shared_folder(tmp_path):
+    confinement = Confinement(for_one_account=True)
+    settings = Settings(
+        command=(), cwd=tmp_path, env={}, allow=("Edit(faq.txt)",), confinement=confinement
+    )
+    use = ToolUse(name="Edit", summary="")
+    assert file_request(settings, use, ["notes.txt"]).decided == NO_SHARED_EDIT
+    assert file_request(settings, use, ["faq.txt"]).decided == Permission(True)

@@ -211,6 +211,25 @@ def test_a_real_program_remembers_a_customer_and_cannot_look_up_another(team, ru
 
 
 @pytest.mark.timeout(300)
+def test_an_accounts_job_leaves_no_file_for_another_account_to_read(team):
+    file = str(team.folder / "notes.txt")
+    handler = team.handler("support", "claude")
+    writing, reading = (
+        Call("Write", file_path=file, content="acme owes 30"),
+        Call("Read", file_path=file),
+    )
+    team.script("support", writing, Say("noted"), reading, Say("read"))
+    with Runtime() as board:
+        board.join("support", on_message=handler)
+        job = board.operator.start("support", "note it", account="acme")
+        for update in job.stream():
+            if update.kind == "question":
+                board.operator.send("support", "yes", reply_to=update.data["id"])
+        assert ask(board, "look", LONG_PATIENCE, account="globex") == "read"
+    assert "acme owes" not in json.dumps(team.model.requests[-1].body)
+
+
+@pytest.mark.timeout(300)
 def test_up_shows_a_tools_approval_as_it_does_a_permission(team):
     team.add("support", "claude")
     tool = {"name": "ship", "approve": True, "steps": [{"op": "navigate", "path": "/{{order}}"}]}
