@@ -5,14 +5,14 @@ cause and tool, and a turn runs one such tool at a time.
 """
 
 import json
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from attrs import frozen
 
 from callboard.actors.errors import NotFound
 from callboard.actors.tool_call import ToolCall
 from callboard.core.operations.approvals import ToolRequest
-from callboard.core.operations.turn import note
+from callboard.core.operations.turn import note_without_waiting
 from callboard.models.turn import Turn
 
 
@@ -29,6 +29,5 @@ def note_call(turn: Turn, request: ToolRequest, outcome: ToolOutcome) -> None:
     call = ToolCall.of(
         request.tool, request.arguments, id=request.id, failed=outcome.failed, result=text
     )
-    noting = note(turn.session, "tool", call.summary, turn.message.id, call)
-    with closing(noting), suppress(NotFound):  # a tool may outlast its session
-        next(noting, None)  # as far as its wait
+    with suppress(NotFound):  # a tool may outlast its session
+        note_without_waiting(turn.session, "tool", call.summary, turn.message.id, call)

@@ -214,10 +214,16 @@ def note(
     cause: str | None,
     tool: ToolCall | None = None,
 ) -> Operation[None]:
+    note_without_waiting(session, kind, text, cause, tool)
+    yield from session.engine.committed()
+
+
+def note_without_waiting(
+    session: SessionOperations, kind: str, text: str, cause: str | None, tool: ToolCall | None
+) -> None:
     with session.engine.lock:
         text = text.encode(errors="replace").decode()
         session.engine.execute(cmd.Note(session.alias, kind, text, cause, tool))
-    yield from session.engine.committed()
 
 
 def charge(session: SessionOperations, command: cmd.Charge) -> Operation[None]:
