@@ -60,13 +60,9 @@ def job_status(state: BoardState, id: str) -> JobStatus | None:
 
 
 def _waits_for(state: BoardState, job: str) -> WaitsFor | None:
-    router, jobs = state.router, [job]
-    for each in jobs:
-        for holder, id in router.work.items(each):
-            if holder == CHILD:
-                jobs.append(id)
-            elif why := router.suspended.reason(holder, id):
-                return why
+    for _, holder, id in state.router.work.with_children(job):
+        if why := state.router.suspended.reason(holder, id):
+            return why
     return None
 
 

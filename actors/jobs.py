@@ -6,7 +6,7 @@ from typing import Any
 from attrs import frozen
 
 from .config import Budget
-from .messages import Reason
+from .messages import Reason, conversation_id
 
 
 class JobState(StrEnum):
@@ -39,6 +39,10 @@ class JobTerms:
     account: str | None = None
     conversation: str | None = None
     schedule: str | None = None  # the name of the one that started it
+
+    @property
+    def audience(self) -> str:
+        return conversation_id(self.account, self.conversation)
 
 
 class Standing(StrEnum):

@@ -1,11 +1,9 @@
 """Whether a job may start in an account and a conversation, and what a spent account refuses."""
 
-from math import ceil, inf
-
 from .. import commands as cmd
-from ..advice import operator_can
+from ..advice import for_spent_budget
 from ..errors import BadArgument
-from ..messages import Letter, Reason, conversation_id
+from ..messages import Letter, Reason
 from ..outcomes import Refusal
 from .context import RouterContext
 from .letters import Origin, names_of
@@ -36,16 +34,11 @@ def refusal_to_start(context: RouterContext, letter: Letter) -> Refusal | None:
         return None
     now = context.dispatcher.now
     if account and (exceeded := state.jobs.accounts.exceeded(account, now)):
-        wait = exceeded.until - now
-        advice = (
-            f"Wait {ceil(wait)} s"
-            if wait < inf
-            else operator_can(letter.message.sender, "raise it")
-        )
+        advice = for_spent_budget(letter.message.sender, exceeded.until - now)
         detail = f"The budget of the account {account} ({exceeded.allowance}) is spent. {advice}."
         return Refusal(Reason.BUDGET, detail)
     most, waiting = state.config.limits.pending, state.suspended.count_jobs(account)
-    would_queue = conversation_id(account, letter.message.conversation) in state.jobs.conversations
+    would_queue = letter.audience in state.jobs.conversations
     if most is not None and waiting + would_queue > most:
         whose = f"of the account {account}" if account else "with no account"
         detail = (

@@ -9,16 +9,14 @@ Once approved, the refund queues again, ahead of all newer jobs. But a handler t
 `ask` goes on at once, since it holds a place that the active job may need.
 """
 
-from collections.abc import Iterator
-
 from .. import events as ev
 from ..jobs import Standing
-from ..messages import OPERATOR, WaitsFor, conversation_id
+from ..messages import OPERATOR, WaitsFor
 from ..protocol import IsInHandler
 from .context import RouterContext, Routine
 from .job_table import RunningJob
 from .state import RouterState
-from .work import ASK, CHILD, DEFERRED, Hold
+from .work import ASK, DEFERRED, Hold
 
 
 def queue_if_busy(context: RouterContext, id: str) -> None:
@@ -36,10 +34,12 @@ def review_job(context: RouterContext, id: str) -> Routine[None]:
     if head is None or head.standing is Standing.QUEUED:
         return
     if head.standing is Standing.ACTIVE:
-        state.touched_conversations[_conversation_of(head)] = None
-    elif any(_work_of(state, head)) and not _only_waits_for_a_person(state, head):
+        state.touched_conversations[head.terms.audience] = None
+        return
+    work = list(state.work.with_children(head.terms.id, Hold.WAITING))
+    if work and not _only_waits_for_a_person(state, head):
         is_under_way = False
-        for _, holder, item in _work_of(state, head):
+        for _, holder, item in work:
             if context.is_local(holder) and (yield holder, IsInHandler(item)):
                 is_under_way = True
         _change(context, head, Standing.ACTIVE if is_under_way else Standing.QUEUED)
@@ -56,7 +56,7 @@ def next_to_resume(context: RouterContext, conversation: str) -> list[ev.MailSus
     if jobs.active:
         return []
     _change(context, job := state.jobs.running[jobs.queued[0]], Standing.ACTIVE)
-    family = dict.fromkeys(scope for scope, _, _ in _work_of(state, job, Hold.NONE))
+    family = dict.fromkeys(scope for scope, _, _ in state.work.with_children(job.terms.id))
     mail = (each for id in family for each in state.suspended.of_job(job.terms.account, id))
     return [each for each in mail if each.waits_for is WaitsFor.CONVERSATION]
 
@@ -65,28 +65,11 @@ def _change(context: RouterContext, job: RunningJob, standing: Standing) -> None
     context.emit(ev.JobStandingChanged, job.terms.starter, job.terms.id, standing)
 
 
-def _conversation_of(job: RunningJob) -> str:
-    return conversation_id(job.terms.account, job.terms.conversation)
-
-
-def _work_of(
-    state: RouterState, job: RunningJob, least: Hold = Hold.WAITING
-) -> Iterator[tuple[str, str, str]]:
-    """The job, holder and id of each item, in its children too."""
-    ids = [job.terms.id]
-    for id in ids:
-        for holder, item in state.work.items(id, least):
-            if holder == CHILD:
-                ids.append(item)
-            else:
-                yield id, holder, item
-
-
 def _only_waits_for_a_person(state: RouterState, job: RunningJob) -> bool:
     """That is the operator, or whoever started the job from outside any other."""
     people = (OPERATOR,) if job.terms.parent else (OPERATOR, job.terms.starter)
     has_asked, stalled, other_mail = False, set(), set()
-    for _, holder, id in _work_of(state, job):
+    for _, holder, id in state.work.with_children(job.terms.id, Hold.WAITING):
         sent = state.sent(id)
         if holder == ASK:
             has_asked |= state.asks[id].recipient in people

@@ -9,7 +9,7 @@ from .. import events as ev
 from ..budgets import cost_of, nanos
 from ..config import Budget
 from ..jobs import JobState, JobTerms, Standing, TestResult
-from ..messages import Letter, Message, Reason, WaitsFor, conversation_id
+from ..messages import Letter, Message, Reason, WaitsFor
 from ..usage import UsageRow, UsageTable
 from .losses import Loss
 from .waiting import Accounts, ConversationJobs
@@ -115,7 +115,7 @@ class JobTable:
                 self.set_standing(job, standing)
 
     def set_standing(self, job: RunningJob, standing: Standing | None) -> None:
-        name = conversation_id(job.terms.account, job.terms.conversation)
+        name = job.terms.audience
         jobs = self.conversations.setdefault(name, ConversationJobs())
         jobs.move(job.terms.id, job.standing, standing)
         job.standing = standing
@@ -128,7 +128,7 @@ class JobTable:
 
     def beside(self, job: RunningJob) -> ConversationJobs:
         """Those of an active or queued job's conversation, with that job."""
-        return self.conversations[conversation_id(job.terms.account, job.terms.conversation)]
+        return self.conversations[job.terms.audience]
 
     def is_queued(self, job: str | None) -> bool:
         head = self.head_of(job)

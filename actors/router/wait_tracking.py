@@ -3,7 +3,7 @@
 from .. import events as ev
 from ..dispatcher import TypeRegistry
 from ..jobs import Standing
-from ..messages import WaitsFor, conversation_id
+from ..messages import WaitsFor
 from .job_table import RunningJob
 from .state import ACCOUNT_TIMER, RouterState, applies
 
@@ -21,7 +21,7 @@ def enter_conversation(state: RouterState, job: RunningJob) -> None:
 
 def set_standing(state: RouterState, job: RunningJob, standing: Standing | None) -> None:
     state.jobs.set_standing(job, standing)
-    state.touched_conversations[conversation_id(job.terms.account, job.terms.conversation)] = None
+    state.touched_conversations[job.terms.audience] = None
 
 
 @applies(ev.JobStandingChanged)

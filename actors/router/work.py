@@ -4,6 +4,7 @@ An item is named by who has it and by a message's id. It is had by a session, or
 holders below, whose names no alias can have.
 """
 
+from collections.abc import Iterator
 from enum import IntEnum
 
 from attrs import Factory, define, field
@@ -99,6 +100,16 @@ class OpenWork:
         """Each as its holder and its id."""
         found = (item.partition(" ") for item, hold in self.scopes[scope].items() if hold >= least)
         return [(holder, id) for holder, _, id in found]
+
+    def with_children(self, job: str, least: Hold = Hold.NONE) -> Iterator[tuple[str, str, str]]:
+        """The job, holder and id of each item, in the job and then in its children."""
+        jobs = [job]
+        for each in jobs:
+            for holder, id in self.items(each, least):
+                if holder == CHILD:
+                    jobs.append(id)
+                else:
+                    yield each, holder, id
 
     def close(self, scope: str) -> None:
         for item in self.scopes.pop(scope):

@@ -8,7 +8,7 @@ as many as `limits.pending`. Mail that is about to be suspended takes no room at
 
 from math import ceil, inf
 
-from ..advice import operator_can
+from ..advice import for_spent_budget, operator_can
 from ..budgets import BudgetExceeded, Meter
 from ..card import Inbound, Policy
 from ..events import Decided
@@ -148,7 +148,7 @@ def _spent(
     session: SessionState, sender: str, exceeded: BudgetExceeded, whose: str, now: float
 ) -> Delivery:
     wait = exceeded.until - now
-    advice = f"Wait {ceil(wait)} s" if wait < inf else operator_can(sender, "raise it")
+    advice = for_spent_budget(sender, wait)
     detail = (
         f"{session.alias} cannot be woken: {whose} ({exceeded.allowance}) is spent. "
         f"{advice}. Or send with mode context, which costs no turn."

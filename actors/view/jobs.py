@@ -11,7 +11,6 @@ from ..messages import OPERATOR, Message, Reason, handed_out
 from ..outcomes import Refusal
 from ..router.recent_sends import key_name
 from ..router.remote.outgoing import budget_left
-from ..router.work import CHILD
 from ..usage import JobStatus
 from .base import BaseView
 
@@ -65,15 +64,13 @@ class JobsView(BaseView):
 
     def open_questions(self, id: str) -> list[Message]:
         """Those of a running job and its children, to the operator or the job's starter."""
-        router, job, found = self._router, self._router.jobs.running.get(id), []
-        people, ids = (OPERATOR, job.terms.starter if job else OPERATOR), [id] if job else []
-        for each in ids:
-            for holder, item in router.work.items(each):
-                entry = self._mailbox(holder).get(item) if holder in people else None
-                if entry and (entry.letter.ask or entry.letter.message.question):
-                    found.append(handed_out(entry.letter.message))
-                elif holder == CHILD:
-                    ids.append(item)
+        if (job := self._router.jobs.running.get(id)) is None:
+            return []
+        people, found = (OPERATOR, job.terms.starter), []
+        for _, holder, item in self._router.work.with_children(id):
+            entry = self._mailbox(holder).get(item) if holder in people else None
+            if entry and (entry.letter.ask or entry.letter.message.question):
+                found.append(handed_out(entry.letter.message))
         return found
 
     def job_spans_nodes(self, id: str) -> bool:

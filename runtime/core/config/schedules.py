@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import cache
 from itertools import takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -53,10 +54,16 @@ def _read_cron(node: Field) -> str:
     return cron
 
 
+@cache
+def _zones() -> dict[str, str]:
+    """By their case-folded names. Listing them opens every file of the zone database."""
+    return {zone.casefold(): zone for zone in available_timezones()}
+
+
 def _read_zone(node: Field) -> str:
     if node.is_null:
         return "UTC"
-    name, known = node.name(), {zone.casefold(): zone for zone in available_timezones()}
+    name, known = node.name(), _zones()
     if name.casefold() not in known:
         near = nearest(name, sorted(known.values()))
         advice = f"did you mean {near[0]}?" if near else "give one such as Europe/Oslo"

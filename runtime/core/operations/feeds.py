@@ -127,18 +127,18 @@ class Feeds:
     def note_end(self, job: str) -> None:
         self.wake(job)
         if feed := self._feeds.get(job):
-            self.note_retry(job)
+            self.forget_end(job)
             self._ended[job] = size = feed.size + 8 * _ENTRY_BYTES
             self._ended_bytes += size
             while self._ended_bytes > MOST_FEED_BYTES and len(self._ended) > 1:
                 self.discard(next(iter(self._ended)))
 
-    def note_retry(self, job: str) -> None:
+    def forget_end(self, job: str) -> None:
         self._ended_bytes -= self._ended.pop(job, 0)
 
     def discard(self, job: str) -> None:
         """Its readers go on from the log."""
-        self.note_retry(job)
+        self.forget_end(job)
         self._feeds.pop(job, None)
         self.wake(job)
 

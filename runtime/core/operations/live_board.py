@@ -221,15 +221,14 @@ class LiveBoard:
             if wait.call and wait.call.handle:
                 self._waits_changed(wait.call.handle.alias)
 
-    @_reacts(ev.BranchOpened, ev.TestsDue, ev.TestsEnded, ev.BranchClosed)
-    @_reacts(ev.JobStarted)
+    @_reacts(ev.BranchOpened, ev.TestsDue, ev.TestsEnded, ev.BranchClosed, ev.JobStarted)
     def _branch_changed(self, event: ev.Event) -> None:
         if self.branches_changed:
             self.branches_changed.fire()
 
     @_reacts(ev.JobRetried)
     def _job_retried(self, event: ev.JobRetried) -> None:
-        self.feeds.note_retry(event.terms.id)
+        self.feeds.forget_end(event.terms.id)
         self._branch_changed(event)
 
     def _waits_changed(self, alias: str) -> None:
