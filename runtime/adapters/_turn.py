@@ -11,11 +11,11 @@ from attrs import evolve
 from callboard.actors.errors import Halted, RetryLater
 from callboard.actors.messages import Message
 from callboard.actors.model_call import TOKEN_KINDS, ModelCall
-from callboard.actors.view import BoardView
 from callboard.api.session import Session, run_as
 from callboard.core.operations.agent import query
 from callboard.core.operations.approvals import ToolRequest
 from callboard.core.operations.live_session import inside_once
+from callboard.core.operations.paths import path_of
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT
 from callboard.models.loops import in_task, on_thread, to_its_end
@@ -33,11 +33,6 @@ from ._shown_mail import as_shown
 from ._speech import Speech
 from ._steps import Steps
 from ._tool_notes import ToolOutcome, note_call
-
-
-def _path_of(alias: str, view: BoardView) -> str:
-    state = view.session(alias)
-    return (state and state.path) or view.catalog.start
 
 
 def _pins_in(history: list[Any], ids: list[str]) -> set[str]:
@@ -67,7 +62,9 @@ class FrameworkTurn(Turn):
         self._steps = Steps(self, self.meter)
         self.side_calls = SideCalls(self, self.meter, self._steps.finished)
         self.approvals = Approvals(self, self._steps, self.meter, "")
-        path = kept.path or run_as(session, query(self.session, partial(_path_of, session.alias)))
+        path = kept.path or run_as(
+            session, query(self.session, partial(path_of, session=self.session))
+        )
         # A turn that an earlier release began may have a guardrail's call among its `model` steps.
         apart = not self._steps.has_result("model")
         self._start = self._logged_start() or {"path": path, "agent": kept.agent, "apart": apart}

@@ -1,10 +1,7 @@
 """Running a catalog's tools for a session: the effects that the oracle's `execution` asks for."""
 
 import json
-from contextvars import ContextVar
 from typing import Any
-
-from attrs import define
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import Halted, RetryLater
@@ -20,29 +17,12 @@ from callboard.core.views.mcp_tools import McpTool
 from .approvals import ToolRequest, ask_approvals, keeping_approvals, run_approved
 from .calling_session import CallingSession
 from .interruption import halt_if_interrupted, is_interrupted
-from .live_session import HandlerCall, Wait, handling
+from .live_session import HandlerCall, KeptPath, Wait, handling
+from .paths import kept_path, tool_path
 from .tool_waits import until_runnable
 from .toolbox import Binding
 
 MOST_LOGGED_CHARACTERS = 262_144  # of one execution's arguments and results
-
-
-@define
-class KeptPath:
-    """A path that the caller keeps. To the tools that run at it, it stands for the session's."""
-
-    session: CallingSession
-    path: str
-    active: bool = True  # a task that a tool started may outlive the call
-
-
-_kept: ContextVar[KeptPath | None] = ContextVar("callboard_kept_path", default=None)
-
-
-def kept_path(session: CallingSession) -> KeptPath | None:
-    """That of the tool that is calling, if it runs at one."""
-    kept = _kept.get()
-    return kept if kept and kept.active and kept.session is session else None
 
 
 def execute(
@@ -51,13 +31,13 @@ def execute(
     """With `at`, it runs at that path, and a change of view does not move the session."""
     if at is None:
         return (yield from _execute(session, refs, args, wording))
-    outer, kept = _kept.get(), KeptPath(session, at)
-    _kept.set(kept)
+    outer, kept = tool_path.get(), KeptPath(session.handle, at)
+    tool_path.set(kept)
     try:
         return (yield from _execute(session, refs, args, wording))
     finally:
         kept.active = False
-        _kept.set(outer)
+        tool_path.set(outer)
 
 
 def _execute(

@@ -82,6 +82,15 @@ class SessionHandle:
             wait.signal.fire()
 
 
+@define
+class KeptPath:
+    """A path that the caller keeps. To the tools that run at it, it stands for the session's."""
+
+    handle: SessionHandle
+    path: str
+    active: bool = True  # a task that a tool started may outlive the call
+
+
 @define(eq=False)
 class HandlerCall:
     """One call of a handler or subscriber. Tasks that it started may outlive it."""
@@ -103,6 +112,7 @@ class HandlerCall:
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     conversation: "StateTransaction | None" = None
+    path: KeptPath | None = None  # see `paths.py`
     said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
     waits_in_place: bool = False  # for an approval, since running it again would not repeat it
     approvals: tuple[str, ...] = ()  # the ids of those that have no answer: see `approvals.py`

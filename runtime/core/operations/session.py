@@ -21,12 +21,13 @@ from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import Operation
 
 from . import ask
-from .execute import execute, kept_path
+from .execute import execute
 from .feeds import TEXT, TOOL
 from .job import JobOperations
 from .live_board import LiveBoard
 from .live_session import HandlerCall, SessionHandle, Wait, caller, handling
 from .once import once
+from .paths import kept_path
 from .session_state import ReadOnlyState, StateTransaction
 from .step_marks import Trail, trail
 

@@ -137,6 +137,31 @@ def test_each_account_has_its_own_path(desk):
     assert desk.support.scope().path == "/"
 
 
+@pytest.mark.parametrize("names", [{"account": "acme"}, {"conversation": "c1"}])
+@pytest.mark.parametrize("how", ["navigate", "execute"])
+def test_a_handlers_own_move_is_not_seen_in_another_job(names, how):
+    def handle(session, message):
+        if message.body == "move" and how == "navigate":
+            session.navigate("/orders/acme-7")
+        elif message.body == "move":
+            session.execute("open", {"id": "acme-7"})
+        tools = {tool.name: tool for tool in session.toolset()}
+        return f"{session.scope().path} {tools['get_fragments']()['path']}"
+
+    with Runtime(CONFIG) as board:
+        support = board.join("support", on_message=handle)
+        support.navigate("/orders/help")
+
+        def paths(body, **names):
+            return board.operator.start("support", body, **names).result(PATIENCE).body.split()
+
+        assert paths("move", **names) == ["/orders/acme-7"] * 2
+        assert paths("look", account="globex") == ["/orders/help"] * 2
+        assert support.scope().path == "/orders/help"
+        paths("move")
+        assert support.scope().path == "/orders/acme-7"
+
+
 def test_a_reader_with_no_handler_is_told_only_of_the_account_that_it_has_read(board, agent):
     clerk = agent(board, "clerk")
     for account in ("acme", "globex"):

@@ -1,0 +1,46 @@
+"""Which path in the catalog a caller is at.
+
+It is the session's, unless the caller keeps its own. A path can hold a customer's words, so a
+handler whose message has an account or a conversation does: it starts at the session's path, and
+its moves last until it returns.
+"""
+
+from contextvars import ContextVar
+
+from callboard.actors.view import BoardView
+
+from .calling_session import CallingSession
+from .live_session import HandlerCall, KeptPath
+
+tool_path: ContextVar[KeptPath | None] = ContextVar("callboard_tool_path", default=None)
+
+
+def path_of(view: BoardView, session: CallingSession) -> str:
+    kept = kept_path(session)
+    return kept.path if kept else _sessions_path(view, session)
+
+
+def kept_path(session: CallingSession) -> KeptPath | None:
+    """That of the tool that is calling if it runs at one, or else that of its handler."""
+    if (call := call_with_own_path(session)) is None:
+        return _of_calling_tool(session)
+    with session.engine.lock:
+        if call.path is None:
+            call.path = KeptPath(session.handle, _sessions_path(session.engine.view, session))
+        return call.path
+
+
+def call_with_own_path(session: CallingSession) -> HandlerCall | None:
+    call = None if _of_calling_tool(session) else session.calling_handler()
+    message = call and call.message
+    return call if message and (message.account or message.conversation) else None
+
+
+def _of_calling_tool(session: CallingSession) -> KeptPath | None:
+    kept = tool_path.get()
+    return kept if kept and kept.active and kept.handle is session.handle else None
+
+
+def _sessions_path(view: BoardView, session: CallingSession) -> str:
+    status = view.session(session.alias)
+    return (status and status.path) or view.catalog.start
