@@ -40,6 +40,7 @@ def export_lines(history: History, records: Iterable[Record]) -> Iterator[str]:
             "not_models": sorted(history.not_models),
             "people": sorted(history.people),
             "has_tokens": history.has_tokens,
+            "has_all_tokens": history.has_all_tokens,
             "has_cost": history.has_cost,
             "without_tokens": sorted(history.without_tokens),
             "infers_causes": history.infers_causes,
@@ -83,7 +84,8 @@ class ExportedHistory(History):
         self.has_tokens = bool(imported.get("has_tokens", True))
         self.has_cost = bool(imported.get("has_cost", True))
         self.without_tokens = frozenset(map(str, imported.get("without_tokens", ())))
-        self.has_all_tokens = self.has_tokens and not self.without_tokens
+        lacks_some = self.without_tokens or not imported.get("has_all_tokens", True)
+        self.has_all_tokens = self.has_tokens and not lacks_some
         self.infers_causes = bool(imported.get("infers_causes"))
         self.infers_recipients = bool(imported.get("infers_recipients"))
 

@@ -5,7 +5,7 @@ from typing import Any
 from attrs import asdict
 
 from callboard.actors.card import Inbound, Policy
-from callboard.actors.config import Config, Group, SessionConfig
+from callboard.actors.config import Config, Group, Schedule, SessionConfig
 from callboard.actors.plain_json import Json
 
 from ..replay.result import plain
@@ -23,10 +23,7 @@ def settings_of(config: Config) -> Json:
         accounts={
             name: _given(budget=non_default(a.budget)) for name, a in config.accounts.items()
         },
-        schedules={
-            name: _given(**asdict(each) | {"budget": non_default(each.budget)})
-            for name, each in config.schedules.items()
-        },
+        schedules={name: _of_schedule(each) for name, each in config.schedules.items()},
     )
     if config.default_topology != "mesh":
         settings["default_topology"] = config.default_topology
@@ -41,6 +38,11 @@ def _of_group(group: Group) -> Json:
 def _of_session(session: SessionConfig) -> Json:
     inbound = of_inbound(session.inbound)
     return _given(inbound=inbound, budget=non_default(session.budget), limits=session.limits)
+
+
+def _of_schedule(schedule: Schedule) -> Json:
+    values = _given(**asdict(schedule) | {"budget": non_default(schedule.budget)})
+    return values | ({} if schedule.data is None else {"data": schedule.data})  # even if empty
 
 
 def of_inbound(inbound: Inbound | None) -> Json | None:

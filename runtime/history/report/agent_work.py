@@ -22,6 +22,14 @@ class _Work:
     counts: dict[str, int] = Factory(dict)  # by kind
     notes_starts: bool = False
 
+    def mark_failed(self, text: str, thread: str | None) -> None:
+        """The latest tool call that was listed with this text."""
+        for place in reversed(range(len(self.entries))):
+            at, *entry = self.entries[place]
+            if entry == ["tool", text, thread, False]:
+                self.entries[place] = at, "tool", text, thread, True
+                return
+
 
 class AgentWork:
     def __init__(self, limits: SizeLimits) -> None:
@@ -33,13 +41,14 @@ class AgentWork:
             if isinstance(event, ev.Noted):
                 thread = event.thread and f"{source.scope}:{event.thread}"
                 # A run agent's tool call is listed as it starts, and not again as it ends.
-                work = self._work.get(event.alias)
+                work, failed = self._work.get(event.alias), bool(event.tool and event.tool.failed)
                 if event.kind == "tool_start":
                     self._add(event.alias, record.at, "tool", event.text, thread)
                     self._work[event.alias].notes_starts = True
                 elif not (event.tool and work and work.notes_starts):
-                    failed = bool(event.tool and event.tool.failed)
                     self._add(event.alias, record.at, event.kind, event.text, thread, failed=failed)
+                elif failed:
+                    work.mark_failed(_cut(event.text), thread)
             elif isinstance(event, ev.Started):
                 thread = source.view.lineage(event.alias, event.id).thread
                 self._add(event.alias, record.at, "turn", event.id, f"{source.scope}:{thread}")
@@ -67,7 +76,9 @@ class AgentWork:
             work = self._work[alias] = _Work(deque(maxlen=self._limits.agent_work_entries))
             trim(self._work, _MOST_AGENTS)
         self._work.move_to_end(alias)
-        if len(text) > _LONGEST_TEXT:
-            text = f"{text[: _LONGEST_TEXT - 1]}…"
-        work.entries.append((at, kind, text, thread, failed))
+        work.entries.append((at, kind, _cut(text), thread, failed))
         work.counts[kind] = work.counts.get(kind, 0) + 1
+
+
+def _cut(text: str) -> str:
+    return f"{text[: _LONGEST_TEXT - 1]}…" if len(text) > _LONGEST_TEXT else text

@@ -174,7 +174,9 @@ def test_a_suggested_config_keeps_the_logs_own_so_its_what_if_says_the_same(tmp_
         "groups": {"team": {"topology": "star", "lead": "ann", "fanout": None, "open": False}},
         "sessions": {"bob": {"inbound": {"default": "hold", "accept": ["ann"]}}},
         "accounts": {"acme": {"budget": {"cost": 5}}},
-        "schedules": {"nightly": {"cron": "0 3 * * *", "to": "ann", "body": "Tidy up."}},
+        "schedules": {
+            "nightly": {"cron": "0 3 * * *", "to": "ann", "body": "Tidy up.", "data": {}}
+        },
     }
     with callboard.Runtime(config, log=tmp_path / "team.db", clock=ManualClock()) as board:
         pair, last = [board.join("ann"), board.join("bob")], None

@@ -7,13 +7,14 @@ function showModels() {
   const hasUnpriced = data.usage.unpriced > 0;
   const row = (label, charged, tone) => {
     const share = charged[measure] / (data.usage[measure] || 1);
+    const hasNoPrice = measure === "cost" && !charged.cost && charged.unpriced > 0;
     return h(
       "tr",
       h("th", { scope: "row", class: tone }, h("bdi", label), bar(share)),
       h("td", { title: dotted(...tokenSplit(charged)) }, number(charged.tokens)),
       hasUnpriced && h("td", number(charged.unpriced ?? 0)),
-      measure === "cost" && h("td", money(charged.cost)),
-      h("td", charged[measure] !== null && percent(share)),
+      measure === "cost" && h("td", hasNoPrice ? "no price" : money(charged.cost)),
+      h("td", charged[measure] !== null && !hasNoPrice && percent(share)),
     );
   };
   const optional = [hasUnpriced && "With no price", measure === "cost" && "Cost"];

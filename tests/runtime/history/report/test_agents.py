@@ -340,6 +340,6 @@ def test_tokens_with_no_price_and_the_pause_that_they_cause_are_explained(page, 
     for part in ("300 input", "700 cache read"):
         expect(page.locator("#headline").get_by_text(part, exact=True)).to_be_visible()
     homemade = page.locator("#models tr", has_text="homemade").locator("td")
-    expect(homemade).to_have_text(["300", "300", "$0.00", "0.0%"])
+    expect(homemade).to_have_text(["300", "300", "no price", ""])
     expect(alert(page, "db")).to_contain_text("'homemade' of db has no known price")
     expect(row(page, "db").first).to_have_attribute("title", re.compile("model with no price"))

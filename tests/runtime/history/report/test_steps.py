@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import real_agents
@@ -14,6 +15,7 @@ from callboard import Views
 from callboard.actors import events as ev
 from callboard.actors.tool_call import ToolCall
 from callboard.history import in_order, open_history
+from callboard.history.report.agent_work import AgentWork
 from callboard.history.report.page_data import report_of
 from callboard.history.report.size_limits import REPORT
 from callboard.history.report.thread_steps import ThreadSteps
@@ -139,6 +141,18 @@ def test_a_tool_call_that_was_noted_as_it_started_shows_once_and_stays_if_it_nev
     steps.add(ev.Noted(0, "coder", "tool", call.summary, tool=call), 2, 100)
     shown = [(step["text"], step.get("failed")) for step in steps.items]
     assert shown == [("sleep 99", None), ("command: make", False)]
+
+
+def test_a_sessions_list_marks_a_tool_call_that_failed_after_it_was_listed():
+    work, source = AgentWork(REPORT), SimpleNamespace(scope="")
+    call = ToolCall.of("Bash", "make", failed=True)
+    events = [ev.Noted(0, "coder", "tool_start", text) for text in ("Bash: make", "Bash: ls")]
+    events.append(ev.Noted(0, "coder", "tool", "Bash: make", tool=call))
+    work.note(source, SimpleNamespace(at=0, events=events))
+    listed = [
+        (text, failed) for _, _, text, _, failed in work.to_json(["coder"])["coder"]["entries"]
+    ]
+    assert listed == [("Bash: make", True), ("Bash: ls", False)]
 
 
 @pytest.mark.timeout(300)

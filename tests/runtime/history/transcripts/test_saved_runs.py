@@ -3,6 +3,8 @@
 import pytest
 from recordings import cli, write_lines
 
+from callboard.history import open_history
+
 TOKENS = {"prompt_tokens": 100, "completion_tokens": 10}
 CHAT = [{"role": "user", "content": "Count."}, {"role": "assistant", "content": "7"}]
 
@@ -144,3 +146,12 @@ def test_tokens_that_all_have_no_price_do_not_show_as_a_cost_of_0(tmp_path):
     rows = {row[0]: row[1:3] for row in map(str.split, cli("usage", file).out.splitlines()) if row}
     assert rows["assistant"] == rows["(total)"] == ["unknown", "100%"]
     assert [usage(file)[key] for key in ("cost", "unpriced")] == [0, 110]
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_an_export_keeps_whether_some_tokens_are_not_recorded(tmp_path, is_whole):
+    counted = CHAT[1] | {"usage": TOKENS}
+    file = write_lines(tmp_path / "a.json", [CHAT[0], counted, counted if is_whole else CHAT[1]])
+    (export := tmp_path / "export.jsonl").write_text(cli("export", file).out)
+    with open_history(export) as history:
+        assert history.has_all_tokens is is_whole
