@@ -63,7 +63,7 @@ def _execute(
                 request = steps.send(here)
             elif isinstance(request, run.SetPath):
                 if kept:
-                    kept.path = request.path
+                    kept.move(request.path)
                 else:
                     yield from session.navigate(request.path)
                 request = steps.send(None)

@@ -89,6 +89,10 @@ class KeptPath:
     handle: SessionHandle
     path: str
     active: bool = True  # a task that a tool started may outlive the call
+    moved_in: str = ""  # the `inside_once` of the last move
+
+    def move(self, path: str) -> None:
+        self.path, self.moved_in = path, inside_once.get()
 
 
 @define(eq=False)
@@ -157,6 +161,12 @@ class HandlerCall:
 
     def halt_for_approval(self) -> Halted:
         return Halted(Reason.APPROVAL, "it is run again once the operator has answered")
+
+    def repeat_move(self, path: str) -> None:
+        """That of a step which is not run again, if it made one. Call it under the lock."""
+        if path and self.handle:
+            self.path = self.path or KeptPath(self.handle, path)
+            self.path.move(path)
 
     def transactions(self) -> list["StateTransaction"]:
         return [each for each in (self.state, self.conversation) if each is not None]

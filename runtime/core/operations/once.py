@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, LogError
@@ -54,6 +54,8 @@ def once(
     try:
         if was_recorded := matcher.has(use):
             result = yield from recorded(live, alias, call.id, use)
+            with engine.lock:
+                call.repeat_move(matcher.path_after(use))
         else:
             if engine.sharing:
                 yield from _until_ours(live, call)
@@ -216,12 +218,18 @@ class _Step:
             if call.approvals and not f"{self._use}/".startswith(call.finishing):
                 raise call.halt_for_approval()  # it has caught that, so this is not its result
             if self._live.handlers.may_record(call):
-                mark, kept = self._mark.logged() if self._mark else None, json.loads(text)
+                mark, kept = self._logged_mark(), json.loads(text)
                 said = self._live.feeds.take_said(call, self._use) if call.said else ()
                 engine.execute(
                     cmd.Remember(self._alias, call.id, self._use, kept, size, mark, said)
                 )
         return text
+
+    def _logged_mark(self) -> dict[str, str] | None:
+        mark, own = self._mark, self._call.path
+        if mark and own and own.moved_in.startswith(f"{self._use}/"):
+            mark = evolve(mark, path=own.path)
+        return mark.logged() if mark else None
 
     def _let_go(self) -> None:
         call = self._call

@@ -2,7 +2,7 @@
 
 It is the session's, unless the caller keeps its own. A path can hold a customer's words, so a
 handler whose message has an account or a conversation does: it starts at the session's path, and
-its moves last until it returns.
+its moves last until it returns. A step logs its move, for a run that does not repeat the step.
 """
 
 from contextvars import ContextVar
@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from callboard.actors.view import BoardView
 
 from .calling_session import CallingSession
-from .live_session import HandlerCall, KeptPath
+from .live_session import HandlerCall, KeptPath, handling
 
 tool_path: ContextVar[KeptPath | None] = ContextVar("callboard_tool_path", default=None)
 
@@ -31,8 +31,9 @@ def kept_path(session: CallingSession) -> KeptPath | None:
 
 
 def call_with_own_path(session: CallingSession) -> HandlerCall | None:
-    call = None if _of_calling_tool(session) else session.calling_handler()
-    message = call and call.message
+    # Not `calling_handler`: a task that outlives its handler still works for that customer.
+    call = None if _of_calling_tool(session) else handling.get()
+    message = call.message if call and call.handle is session.handle else None
     return call if message and (message.account or message.conversation) else None
 
 

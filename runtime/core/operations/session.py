@@ -428,7 +428,7 @@ class SessionOperations:
     def navigate(self, path: str) -> Operation[Scope]:
         """Move to a path, and return the scope there."""
         if kept := kept_path(self):
-            kept.path = checked_path(path) or "/"
+            kept.move(checked_path(path) or "/")
             return (yield from self.scope())
         scope: Scope = yield from self._do(cmd.Navigate(self.alias, checked_path(path) or "/"))
         return scope

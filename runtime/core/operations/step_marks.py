@@ -40,10 +40,11 @@ trail: ContextVar[Trail] = ContextVar("callboard_trail", default=Trail())  # noq
 
 @frozen(kw_only=True, slots=False)
 class Mark:
-    """All but the first three are digests. A step with `args` has only `name` and `order`."""
+    """All but the first four are digests. A step with `args` has only the first three."""
 
     name: str  # with the steps that it is inside
     order: str  # which use of that name it was, as in `model#2`
+    path: str = ""  # where it moved a handler that keeps its own: see `paths.py`
     python: str = ""  # bytecode means nothing to another version
     function: str = ""
     site: str = ""  # the function, and the calls that led from the handler to `once`

@@ -76,6 +76,9 @@ class StepMatcher:
     def has(self, use: str) -> bool:
         return use in self._recorded
 
+    def path_after(self, use: str) -> str:
+        return self._marks[use].path if use in self._marks else ""
+
     def has_results_without_args(self, name: str) -> bool:
         return name in self._unclaimed
 

@@ -106,6 +106,8 @@ class Calls:
             use, after = self._results_of(run).use_for(name, order, handler, function, args)
             trail.set(after)
         result = yield from self._result_of(run, name, use)
+        if use and run.results:
+            call.repeat_move(run.results.path_after(use))
         self._live.feeds.note_step(call, use or order, was_recorded=True)
         return result
 

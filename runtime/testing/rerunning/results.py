@@ -69,6 +69,9 @@ class ResultFinder:
         self._given.update([found] if found else [])
         return found, Trail(came.entry, (found or use) if caller.is_branch else "")
 
+    def path_after(self, use: str) -> str:
+        return self._matcher.path_after(use)
+
     def _in_order(self, order: str) -> str | None:
         """Hand-overs may each have one: this one's comes first, and a later one's last."""
         left = (use for use in self._by_order.get(order, ()) if use not in self._given)

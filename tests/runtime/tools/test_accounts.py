@@ -1,12 +1,14 @@
 """In a job with an account, no tool tells a model anything of another account."""
 
+import asyncio
 import json
 import threading
 
 import pytest
 from hosting import PATIENCE
 
-from callboard import Runtime
+from callboard import AsyncRuntime, Runtime, Views
+from callboard.testing import rerun
 from callboard.tools.cursor import write_cursor
 
 CONFIG = {
@@ -160,6 +162,63 @@ def test_a_handlers_own_move_is_not_seen_in_another_job(names, how):
         assert support.scope().path == "/orders/help"
         paths("move")
         assert support.scope().path == "/orders/acme-7"
+
+
+@pytest.mark.parametrize("how", ["closure", "args", "nested"])
+def test_a_move_inside_a_step_holds_after_an_approval_and_in_a_rerun(how, tmp_path):
+    views = Views(start="orders")
+
+    @views.tool(view="orders")
+    def look() -> None:
+        """Look at an order."""
+
+    @views.tool(view="refunds", approve=True)
+    def refund() -> str:
+        """Pay it back."""
+        return "refunded"
+
+    def handle(session, message):
+        def move(path):
+            return session.navigate(path).path
+
+        if how == "args":
+            session.once("route", move, "/refunds")
+        elif how == "nested":
+            session.once("outer", lambda: session.once("route", move, "/refunds"))
+        else:
+            session.once("route", lambda: move("/refunds"))
+        return f"{session.execute('refund').results} at {session.scope().path}"
+
+    with Runtime(log=tmp_path / "team.db") as board:
+        board.mount(views)
+        support = board.join("support", on_message=handle)
+        job = board.operator.start("support", "go", account="acme")
+        (question,) = board.operator.inbox(wait=PATIENCE)
+        board.operator.send("support", "yes", reply_to=question)
+        assert job.result(PATIENCE).body == "['refunded'] at /refunds"
+        assert support.scope().path == "/orders"
+    assert not rerun(tmp_path / "team.db", {"support": handle}).differences
+
+
+def test_a_task_that_outlives_its_handler_does_not_move_the_session():
+    async def main():
+        tasks, may_move = [], asyncio.Event()
+
+        async def move(session):
+            await may_move.wait()
+            return (await session.execute("open", {"id": "acme-7"})).path
+
+        async def handle(session, message):
+            tasks.append(asyncio.create_task(move(session)))
+            return "done"
+
+        async with AsyncRuntime(CONFIG) as board:
+            support = await board.join("support", on_message=handle)
+            await (await board.operator.start("support", "go", account="acme")).result(PATIENCE)
+            may_move.set()
+            return await tasks[0], (await support.scope()).path
+
+    assert asyncio.run(main()) == ("/orders/acme-7", "/")
 
 
 def test_a_reader_with_no_handler_is_told_only_of_the_account_that_it_has_read(board, agent):
