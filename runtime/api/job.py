@@ -11,7 +11,7 @@ from callboard.core.engine.effects import Operation
 from callboard.core.operations.job import JobOperations
 from callboard.core.operations.stream import StreamReader
 
-from .methods import awaitable, blocking
+from .methods import awaitable, blocking, in_context
 
 _P = ParamSpec("_P")
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -94,7 +94,7 @@ def blocking_job(
 
     @functools.wraps(blocking(operation))
     def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> Job:
-        job: Job = self._drive(giving_job(self, *args, **kwargs))
+        job: Job = self._drive(in_context(self, giving_job(self, *args, **kwargs)))
         return job
 
     return _returning_job(method)

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 from callboard.actors.errors import LogError
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
+from callboard.core.operations.handler_context import HandlerContext
 from callboard.core.operations.live_session import handling_in
 
 _P = ParamSpec("_P")
@@ -20,7 +21,7 @@ def blocking(
     @functools.wraps(operation)
     def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         try:
-            result: _T = self._drive(operation(self._operations, *args, **kwargs))
+            result: _T = self._drive(in_context(self, operation(self._operations, *args, **kwargs)))
         except LogError:
             _note_reported(self._operations.engine)
             raise
@@ -37,7 +38,8 @@ def awaitable(
     async def method(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         operations = self._operations
         try:
-            result: _T = await operations.live.driver.drive(operation(operations, *args, **kwargs))
+            steps = in_context(self, operation(operations, *args, **kwargs))
+            result: _T = await operations.live.driver.drive(steps)
         except LogError:
             _note_reported(operations.engine)
             raise
@@ -45,6 +47,12 @@ def awaitable(
 
     _show_result_type(method)
     return method
+
+
+def in_context(owner: object, operation: Operation[_T]) -> Operation[_T]:
+    """If `owner` is the session that a handler was given, the operation is that handler's."""
+    context: HandlerContext | None = getattr(owner, "_context", None)
+    return context.around(operation) if context else operation
 
 
 def _note_reported(engine: Engine) -> None:

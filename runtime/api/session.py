@@ -7,6 +7,7 @@ from callboard.actors.card import Card
 from callboard.core.engine.drivers.asyncio_loop import LoopDriver, running_loop
 from callboard.core.engine.drivers.threads import drive
 from callboard.core.engine.effects import Operation, Owned
+from callboard.core.operations.handler_context import HandlerContext
 from callboard.core.operations.session import SessionOperations
 from callboard.tools.scoped import call_scoped, scoped_tools
 from callboard.tools.toolset import AgentTool, bind_tools, call_tool
@@ -18,8 +19,17 @@ _T = TypeVar("_T")
 
 
 class _Base(Owned):
-    def __init__(self, operations: SessionOperations) -> None:
-        self._operations = operations
+    __slots__ = ("_context",)  # all else is shared with the session that `join` gave
+
+    def __init__(
+        self,
+        operations: SessionOperations,
+        context: HandlerContext | None = None,
+        joined: "_Base | None" = None,
+    ) -> None:
+        if joined:
+            self.__dict__ = joined.__dict__
+        self._operations, self._context = operations, context
 
     @property
     def alias(self) -> str:
@@ -32,12 +42,21 @@ class _Base(Owned):
     @property
     def state(self) -> MutableMapping[str, Any]:
         """JSON values that last. A handler's changes commit when it returns; others only read."""
-        return self._operations.state()
+        return self._read(self._operations.state)
 
     @property
     def conversation(self) -> MutableMapping[str, Any]:
         """Like `state`, but of this session in the conversation of the message being handled."""
-        return self._operations.conversation()
+        return self._read(self._operations.conversation)
+
+    def _read(self, get: Callable[[], _T]) -> _T:
+        return self._context.call_inside(get) if self._context else get()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Base) and other.__dict__ is self.__dict__
+
+    def __hash__(self) -> int:
+        return hash(self._operations)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.alias}>"

@@ -19,6 +19,7 @@ from callboard.core.log.store import Reader
 from .live_board import LiveBoard
 from .live_session import handling_in
 from .log_reads import read_log
+from .paths import call_for_customer
 from .session import SessionOperations
 
 _T = TypeVar("_T")
@@ -53,6 +54,8 @@ def working_on(session: SessionOperations) -> Message | None:
     Call it under the lock.
     """
     if call := handling_in(session.engine):
+        return call.message
+    if call := call_for_customer(session):
         return call.message
     view = session.engine.view
     is_in_job = view.lineage(session.alias, session.cause()).in_running_job

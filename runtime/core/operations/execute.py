@@ -81,7 +81,7 @@ def _execute(
                 if (call := session.calling_handler()) and (call.approvals or call.broke_off):
                     call.check()
                 function, is_async = binding = bound[request.name]
-                given = session.public_session(is_async), request.step, request.args
+                given = session.given_session(is_async), request.step, request.args
                 message_in_hand.set(session.message_in_hand)
                 try:
                     if call and index_of(catalog).tools[request.step.tool].approve:
@@ -124,14 +124,13 @@ def _call_once(
 ) -> Operation[Any]:
     """For a tool that has been approved. Even an MCP server's is left to finish."""
     (function, is_async), step = binding, request.step
-    public = session.public_session(is_async)
     made.append(False)
 
     def announced() -> Any:
         made[-1] = True
         if len(made) == 1:
             session.note_tool(step.tool, request.args)
-        value = function(public, step, request.args)
+        value = function(session.given_session(is_async), step, request.args)
         return function.servers.result(value) if isinstance(function, McpTool) else value
 
     use = ToolRequest(step.tool, request.args, step.id)

@@ -282,7 +282,7 @@ class HandlerRunner:
                 try:
                     value = None
                     if call.ended_job is None:
-                        args = handle.session, message
+                        args = handle.give_session(), message
                         value = yield CallUserCode(handler.function, args, handler.is_async)
                     result = finish_of(handle.alias, message, value)
                     if call.joined and isinstance(value, FinalText):

@@ -1,6 +1,7 @@
 """Bringing a session online. In a standby, a handler is only made ready."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from attrs import evolve
@@ -53,7 +54,8 @@ def _join_here(
         handle = SessionHandle(join.alias, follow, handler, join=join)
         handle.stands_by = handler is not None and not engine.active
         session = SessionOperations(live, handle)
-        handle.session = session.public_session(handler.is_async) if handler else None
+        if handler:
+            handle.give_session = partial(session.given_session, handler.is_async)
         if replaced := live.handles.get(join.alias):
             replaced.end("was taken over by a later join")
         live.handles[join.alias] = handle

@@ -55,7 +55,7 @@ class SessionHandle:
     alias: str
     follow: bool = False
     handler: Handler | None = None
-    session: Any = None  # the public session that is passed to its handler
+    give_session: Callable[[], Any] = lambda: None  # makes the one to pass to its handler
     mail: Signal = Factory(Signal)
     asks: dict[str, PendingAsk] = Factory(dict)
     waits: dict["Wait", None] = Factory(dict)
@@ -116,6 +116,7 @@ class HandlerCall:
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     conversation: "StateTransaction | None" = None
+    callers: frozenset[int] = frozenset()  # its threads: see `handler_context.py`
     path: KeptPath | None = None  # see `paths.py`
     said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
     waits_in_place: bool = False  # for an approval, since running it again would not repeat it
@@ -194,7 +195,9 @@ class HandlerCall:
         return f"{name}#{count}"
 
     def key_for(self, content: object) -> str | None:
-        use = self.next_use(blake2b(repr(content).encode(), digest_size=8).hexdigest())
+        name = blake2b(repr(content).encode(), digest_size=8).hexdigest()
+        with self.engine.lock:  # its threads may send the same words at once
+            use = self.next_use(name)
         return step_key(self.id, use) if use else None
 
 

@@ -31,8 +31,12 @@ def kept_path(session: CallingSession) -> KeptPath | None:
 
 
 def call_with_own_path(session: CallingSession) -> HandlerCall | None:
-    # Not `calling_handler`: a task that outlives its handler still works for that customer.
-    call = None if _of_calling_tool(session) else handling.get()
+    return None if _of_calling_tool(session) else call_for_customer(session)
+
+
+def call_for_customer(session: CallingSession) -> HandlerCall | None:
+    """The caller's, if its message has an account or a conversation. It may have ended."""
+    call = handling.get()
     message = call.message if call and call.handle is session.handle else None
     return call if message and (message.account or message.conversation) else None
 

@@ -23,11 +23,12 @@ from callboard.core.engine.effects import Operation
 from . import ask
 from .execute import execute
 from .feeds import TEXT, TOOL
+from .handler_context import HandlerContext
 from .job import JobOperations
 from .live_board import LiveBoard
-from .live_session import HandlerCall, SessionHandle, Wait, caller, handling
+from .live_session import HandlerCall, SessionHandle, Wait, caller, handling, inside_once
 from .once import once
-from .paths import kept_path
+from .paths import kept_path, tool_path
 from .session_state import ReadOnlyState, StateTransaction
 from .step_marks import Trail, trail
 
@@ -46,6 +47,13 @@ class SessionOperations:
         """The session object for user code that is an `async def`, or a plain one."""
         kind = self.live.session_classes[is_async]
         return self._session_classes.get(kind) or self._session_classes.setdefault(kind, kind(self))
+
+    def given_session(self, is_async: bool) -> Any:
+        """`public_session`, to pass to a handler or a tool. It is in the same job on any thread."""
+        public, call = self.public_session(is_async), handling.get()
+        if call is None or call.handle is not self.handle:
+            return public
+        return type(public)(self, HandlerContext(call, inside_once.get(), tool_path.get()), public)
 
     def send(
         self,
@@ -295,8 +303,9 @@ class SessionOperations:
     def state(self) -> MutableMapping[str, Any]:
         if (call := self.calling_handler()) is None:
             return ReadOnlyState(self.engine, self.alias)
-        if call.state is None:
-            call.state = StateTransaction(self.engine, self.alias)
+        with self.engine.lock:  # its threads must share one
+            if call.state is None:
+                call.state = StateTransaction(self.engine, self.alias)
         return call.state
 
     def conversation(self) -> MutableMapping[str, Any]:
@@ -306,9 +315,10 @@ class SessionOperations:
                 "session.conversation is that of the message being handled: use it in a handler, "
                 "of a job that was started with conversation="
             )
-        if call.conversation is None:
-            name = conversation_id(call.message.account, call.message.conversation)
-            call.conversation = StateTransaction(self.engine, self.alias, name)
+        with self.engine.lock:
+            if call.conversation is None:
+                name = conversation_id(call.message.account, call.message.conversation)
+                call.conversation = StateTransaction(self.engine, self.alias, name)
         return call.conversation
 
     def emit(self, text: str) -> Operation[None]:

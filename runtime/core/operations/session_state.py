@@ -93,7 +93,7 @@ class StateTransaction(ReadOnlyState):
             with self._engine.lock:
                 found = self._engine.view.state_text(self._alias, key, self._conversation)
                 text, _ = self._read[key] = found
-            self._values[key] = _ABSENT if text is None else json.loads(text)
+            self._values.setdefault(key, _ABSENT if text is None else json.loads(text))
         if self._values[key] is _ABSENT:
             raise KeyError(key)
         return self._values[key]

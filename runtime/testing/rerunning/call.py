@@ -52,13 +52,15 @@ class RerunCall:
         awaits_result = any(step.action.kind == "once" for step in self.awaited)
         return bool(self.missing_result or self.parked_in_once) or awaits_result
 
-    def serve(self, function: Callable[..., Any], session: Any, is_async: bool) -> Operation[None]:
+    def serve(
+        self, function: Callable[..., Any], give_session: Callable[[], Any], is_async: bool
+    ) -> Operation[None]:
         call, alias = self.call, self.mail[0]
         handling.set(call)
         current_ban.set(self.ban)
         trail.set(Trail())
         try:
-            value = yield CallUserCode(function, (session, self.message), is_async)
+            value = yield CallUserCode(function, (give_session(), self.message), is_async)
             finish = finish_of(alias, self.message, value)
             changes = (each.changes(each.changed_texts()) for each in call.transactions())
             self.ending = evolve(finish, changes=tuple(chain.from_iterable(changes)))

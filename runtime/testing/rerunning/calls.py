@@ -16,7 +16,13 @@ from callboard.actors.messages import Message, step_of
 from callboard.core.engine.effects import Operation, unawaited
 from callboard.core.engine.timers import NEVER
 from callboard.core.operations.live_board import LiveBoard
-from callboard.core.operations.live_session import HandlerCall, SessionHandle, handling, inside_once
+from callboard.core.operations.live_session import (
+    HandlerCall,
+    SessionHandle,
+    caller,
+    handling,
+    inside_once,
+)
 from callboard.core.operations.program_ban import ProgramBan
 from callboard.core.operations.step_marks import trail
 
@@ -68,7 +74,7 @@ class Calls:
         call.lateness = partial(self._lateness, run)
         self.running[mail] = self.latest[mail] = run
         is_async = driver.is_async(function)
-        serving = run.serve(function, handle.session, is_async)
+        serving = run.serve(function, handle.give_session, is_async)
         run.cancel = driver.spawner(is_async)(serving, lambda: None, unawaited)
         return run
 
@@ -241,14 +247,17 @@ class Calls:
             run.parked = False
 
     def _until(self, run: RerunCall, ready: Callable[[], bool]) -> Operation[None]:
-        yield from self._engine.until(lambda: ready() or not run.call.current, run.signal, NEVER)
+        if caller() not in run.call.callers:  # a plain thread cannot wait on a virtual clock
+            yield from self._engine.until(
+                lambda: ready() or not run.call.current, run.signal, NEVER
+            )
         run.call.check()
 
     def _connect(self, alias: str) -> SessionHandle:
         handle = self._live.handles[alias] = SessionHandle(alias)
         is_async = self._live.driver.is_async(self._handlers[alias])
         operations = RerunOperations(self._live, handle, self, self.bans[alias])
-        handle.session = operations.public_session(is_async)
+        handle.give_session = partial(operations.given_session, is_async)
         return handle
 
     def _react(self, record: Record) -> None:

@@ -252,7 +252,7 @@ def test_a_send_from_the_handlers_thread_has_its_message_as_cause(board, lead):
     assert {m.body: (m.thread == sent.id, m.hops) for m in sink.inbox()} == {
         "own": (True, 1),
         "fresh": (False, 0),
-        "other thread": (False, 0),
+        "other thread": (True, 1),
         "copied": (True, 1),
         "other session": (False, 0),
     }
