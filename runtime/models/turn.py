@@ -14,6 +14,7 @@ from callboard.actors.outcomes import FinalText
 from callboard.api.session import Session, operations_of, run_as
 from callboard.core.base.logger import logger
 from callboard.core.engine.effects import Operation
+from callboard.core.operations.agent import query_after_acting
 from callboard.core.operations.turn import TurnOperations
 from callboard.tools.results import Sizes, ToolResult
 from callboard.tools.scoped import call_scoped
@@ -52,7 +53,7 @@ class Turn:
         pins = yield from look(self.session, Sight.pins)
         self.pins = [pin.id for pin in pins]
         return prompt(
-            mail,
+            self._shown(mail),
             self._reaches(mail),
             late_results=late_results,
             pins=pins,
@@ -63,7 +64,11 @@ class Turn:
         )
 
     def steering_prompt(self, mail: Sequence[Message]) -> str:
-        return prompt(mail, self._reaches(mail), mid_turn=True)
+        return prompt(self._shown(mail), self._reaches(mail), mid_turn=True)
+
+    def _shown(self, mail: Sequence[Message]) -> list[Message]:
+        sight = Sight(self.session.engine.view, self.session.alias, self.message.account)
+        return query_after_acting(self.session, lambda: [sight.shown(each) for each in mail])
 
     def _reaches(self, mail: Sequence[Message]) -> dict[str, list[str]]:
         return self.operations.final_text_reaches(mail)

@@ -112,7 +112,8 @@ def _count_fitting(sizes: Sizes, waiting: list[Mail]) -> int:
 def _first_page(
     session: SessionOperations, sizes: Sizes, view: BoardView, entries: list[Mail]
 ) -> dict[str, Any]:
-    shown = [shown_message(entry.message) for entry in entries]
+    sight = Sight.of(session)
+    shown = [shown_message(sight.shown(entry.message)) for entry in entries]
     if len(shown) == 1 and size_of(shown) > sizes.message:
         return _part(view, session, entries[0], 0, sizes)
     return _page(view, session, entries, shown)
@@ -129,7 +130,7 @@ def _part(
     view: BoardView, session: SessionOperations, entry: Mail, start: int, sizes: Sizes
 ) -> dict[str, Any]:
     """One part of a message too large for one result: its body, then its data as JSON text."""
-    shown = shown_message(entry.message)
+    shown = shown_message(Sight.of(session).shown(entry.message))
     body = shown["body"]
     whole = body + (json.dumps(shown.pop("data"), ensure_ascii=False) if "data" in shown else "")
     room = sizes.message - size_of(shown | {"body": ""})

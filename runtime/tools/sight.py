@@ -4,12 +4,13 @@ In a job with an account, nothing may tell it of another account: not the name o
 group that is that account's, nor its mail, nor a count that its work has moved.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from callboard.actors.messages import conversation_id
+from callboard.actors.messages import CALLBOARD, Message, conversation_id
 from callboard.actors.outcomes import Pin
 from callboard.actors.view import BoardView, Mail
 from callboard.core.engine.effects import Operation
@@ -17,6 +18,8 @@ from callboard.core.operations import agent
 from callboard.core.operations.session import SessionOperations
 
 _T = TypeVar("_T")
+_WORD = re.compile(r"[\w-]+")
+_UNNAMED = "another session"
 
 
 @frozen
@@ -64,6 +67,21 @@ class Sight:
             if self._may_read(each.letter.audience)
             and (each.message.account or self.sees(each.message.sender))
         ]
+
+    def shown(self, message: Message) -> Message:
+        """A notice may be about any session, such as a member of a group that did not take mail."""
+        if self.account is None:
+            return message
+        message = evolve(message, notes=tuple(map(self.shown, message.notes)))
+        if message.sender != CALLBOARD:
+            return message
+        data = message.data
+        if isinstance(data, dict) and not self.sees(data.get("alias", self.alias)):
+            data = {name: value for name, value in data.items() if name != "alias"}
+        return evolve(message, body=self._without_hidden(message.body), data=data)
+
+    def _without_hidden(self, text: str) -> str:
+        return _WORD.sub(lambda word: word[0] if self.sees(word[0]) else _UNNAMED, text)
 
     def knows(self, id: str) -> bool:
         """False for a message of another account or conversation."""

@@ -8,6 +8,8 @@ import pytest
 from hosting import PATIENCE
 
 from callboard import AsyncRuntime, Runtime, Views
+from callboard.api.session import run_as
+from callboard.models.turn import Turn
 from callboard.testing import rerun
 from callboard.tools.cursor import write_cursor
 
@@ -229,3 +231,27 @@ def test_a_reader_with_no_handler_is_told_only_of_the_account_that_it_has_read(b
     assert "globex" not in json.dumps([page, clerk.peer_list()])
     assert page["more"] == 0
     assert clerk.peer_inbox(ack=page["cursor"])["messages"][0]["body"] == "for globex"
+
+
+def test_a_notice_names_no_session_of_another_account():
+    shown = []
+
+    def handle(session, message):
+        tools = {tool.name: tool for tool in session.toolset()}
+        if message.body == "tell all":
+            tools["peer_send"](to="#all", message="hello")
+        elif message.sender == "callboard":
+            opening = Turn(session, message).opening_prompt([message], set())
+            shown.extend([run_as(session, opening), json.dumps(tools["peer_inbox"]())])
+        return
+
+    with Runtime(CONFIG) as board:
+        board.join("support", groups=["all"], on_message=handle)
+        hank = board.join("globex-hank", groups=["all"], on_message=lambda *_: 1 / 0)
+        hank.start("support", "hi", account="globex")
+        board.settle(PATIENCE)
+        hank.ack(*hank.inbox())
+        board.operator.start("support", "tell all", account="acme")
+        board.settle(PATIENCE)
+    assert ["to another session was not handled" in each for each in shown] == [True, True]
+    assert "globex" not in str(shown)
