@@ -23,11 +23,11 @@ from attrs import evolve, frozen
 from .driver import Permission, Settings, ToolUse
 
 _EDITS = ("Edit", "Write")
-# It is no question for the operator, whose yes would also hand the text to every other account.
+# Neither a rule nor the operator's yes grants it: either would hand the text to every account.
 NO_SHARED_EDIT = Permission(
     False,
-    "Other accounts can read that file, so only an `allow` rule lets a job with an account change "
-    "it. Put the text in your answer.",
+    "Other accounts can read that file, so a job with an account may not change it. "
+    "Put the text in your answer.",
 )
 # What is in these decides what programs run, outside any sandbox.
 _SETTINGS = {".git", ".codex", ".claude", ".mcp.json"}
@@ -68,7 +68,7 @@ def file_request(settings: Settings, use: ToolUse, paths: Sequence[str]) -> Requ
 
     stays = bool(real) and all(is_in_own_folder(settings, path) for path in real)
     decided = Permission(True) if real and all(map(is_approved, real)) else None
-    if is_edit and decided is None and settings.confinement.for_one_account:
+    if is_edit and settings.confinement.for_one_account:
         return Request(use, NO_SHARED_EDIT)
     use = evolve(use, leaves_sandbox=is_edit and not stays)
     return Request(use, decided, tuple(real) if is_edit else ())

@@ -134,11 +134,11 @@ class Policy:
             path, [places.temporary]
         ):
             return _GRANTED
+        if self.settings.confinement.for_one_account:
+            return NO_SHARED_EDIT
         is_settings = is_within(path, [places.cwd / name for name in PROGRAM_SETTINGS])
         if not is_settings and (self._allows("Edit", path) or self._allows(use.name, path)):
             return _GRANTED
-        if self.settings.confinement.for_one_account:
-            return NO_SHARED_EDIT
         diff = diff_of(path, use.arguments)
         return evolve(use, summary=str(path), diff=diff, leaves_sandbox=not is_inside)
 

@@ -2,7 +2,7 @@ import pytest
 
 from callboard.agents.allow import NO_SHARED_EDIT, allows, file_request
 from callboard.agents.confinement import Confinement
-from callboard.agents.driver import Permission, Settings, ToolUse
+from callboard.agents.driver import Settings, ToolUse
 
 COMMANDS = ["Bash(pytest *)", "Bash(git commit:*)", "Bash(make)", "Edit"]
 
@@ -71,11 +71,11 @@ def test_a_rule_names_a_tool_a_server_or_paths(rule, name, summary, approved):
     assert allows([rule], ToolUse(name=name, summary=summary)) is approved
 
 
-def test_only_a_rule_lets_an_accounts_job_edit_the_shared_folder(tmp_path):
+def test_not_even_a_rule_lets_an_accounts_job_edit_the_shared_folder(tmp_path):
     confinement = Confinement(for_one_account=True)
     settings = Settings(
         command=(), cwd=tmp_path, env={}, allow=("Edit(faq.txt)",), confinement=confinement
     )
     use = ToolUse(name="Edit", summary="")
     assert file_request(settings, use, ["notes.txt"]).decided == NO_SHARED_EDIT
-    assert file_request(settings, use, ["faq.txt"]).decided == Permission(True)
+    assert file_request(settings, use, ["faq.txt"]).decided == NO_SHARED_EDIT

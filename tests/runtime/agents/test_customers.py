@@ -211,9 +211,10 @@ def test_a_real_program_remembers_a_customer_and_cannot_look_up_another(team, ru
 
 
 @pytest.mark.timeout(300)
-def test_an_accounts_job_leaves_no_file_for_another_account_to_read(team):
+@pytest.mark.parametrize("allow", [[], ["Edit"]])
+def test_an_accounts_job_leaves_no_file_for_another_account_to_read(team, allow):
     file = str(team.folder / "notes.txt")
-    handler = team.handler("support", "claude")
+    handler = team.handler("support", "claude", allow=allow)
     writing, reading = (
         Call("Write", file_path=file, content="acme owes 30"),
         Call("Read", file_path=file),
