@@ -67,7 +67,10 @@ def make_handler(
     validation.flag("stream", stream)
 
     async def run(turn: FrameworkTurn, prepared: Any) -> tuple[Any, list[Any]]:
-        prompt, own = _read_prepared(await prepared if inspect.isawaitable(prepared) else prepared)
+        if inspect.isawaitable(prepared):
+            with turn.choosing_path():
+                prepared = await prepared
+        prompt, own = _read_prepared(prepared)
         framework.check_options(own)
         if prompt is not None:
             turn.replace_prompt(prompt)
@@ -85,7 +88,8 @@ def make_handler(
         turn = FrameworkTurn(session, message, kept.read(keep_turns), peer_tools, stream)
         try:
             with turn.meter.entered(), turn.side_calls.entered(), metering_frameworks():
-                running = run(turn, prepare(message) if prepare else None)
+                with turn.choosing_path():
+                    running = run(turn, prepare(message) if prepare else None)
                 result = on_frameworks_loop(
                     cancelled_by(until_interrupted(operations_of(session)), running)
                 )

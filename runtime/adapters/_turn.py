@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,8 @@ from callboard.actors.model_call import TOKEN_KINDS, ModelCall
 from callboard.api.session import Session, run_as
 from callboard.core.operations.agent import query
 from callboard.core.operations.approvals import ToolRequest
-from callboard.core.operations.live_session import inside_once
-from callboard.core.operations.paths import path_of
+from callboard.core.operations.live_session import KeptPath, inside_once
+from callboard.core.operations.paths import keeping, path_of
 from callboard.core.operations.tool_waits import before_repeating
 from callboard.models.final_text import HOW_TO_ANSWER, WHO_GETS_IT
 from callboard.models.loops import in_task, on_thread, to_its_end
@@ -67,7 +68,9 @@ class FrameworkTurn(Turn):
         )
         # A turn that an earlier release began may have a guardrail's call among its `model` steps.
         apart = not self._steps.has_result("model")
-        self._start = self._logged_start() or {"path": path, "agent": kept.agent, "apart": apart}
+        logged = self._logged_start()
+        self._has_begun = logged is not None
+        self._start = logged or {"path": path, "agent": kept.agent, "apart": apart}
         self.keeps_guards_apart = bool(self._start.get("apart"))
         self.path: str = self._start["path"]
         self.agent: str | None = self._start["agent"]
@@ -88,6 +91,14 @@ class FrameworkTurn(Turn):
         first = self.operations.step_result(self._steps.next_use("model"))
         start: dict[str, Any] | None = run_as(self._public_session, first).get("start")
         return start
+
+    @contextmanager
+    def choosing_path(self) -> Iterator[None]:
+        """A move inside it moves only this turn, unless an earlier run has called the model."""
+        with keeping(kept := KeptPath(self.session.handle, self.path)):
+            yield
+        if not self._has_begun:
+            self.path = self._start["path"] = kept.path
 
     def replace_prompt(self, prompt: str | list[Any]) -> None:
         self.prompt, self.pins = prompt, sorted(self._known_pins)

@@ -18,7 +18,7 @@ from .approvals import ToolRequest, ask_approvals, keeping_approvals, run_approv
 from .calling_session import CallingSession
 from .interruption import halt_if_interrupted, is_interrupted
 from .live_session import HandlerCall, KeptPath, Wait, handling
-from .paths import kept_path, tool_path
+from .paths import keeping, kept_path
 from .tool_waits import until_runnable
 from .toolbox import Binding
 
@@ -31,13 +31,8 @@ def execute(
     """With `at`, it runs at that path, and a change of view does not move the session."""
     if at is None:
         return (yield from _execute(session, refs, args, wording))
-    outer, kept = tool_path.get(), KeptPath(session.handle, at)
-    tool_path.set(kept)
-    try:
+    with keeping(KeptPath(session.handle, at)):
         return (yield from _execute(session, refs, args, wording))
-    finally:
-        kept.active = False
-        tool_path.set(outer)
 
 
 def _execute(

@@ -5,6 +5,8 @@ handler whose message has an account or a conversation does: it starts at the se
 its moves last until it returns. A step logs its move, for a run that does not repeat the step.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from callboard.actors.view import BoardView
@@ -13,6 +15,18 @@ from .calling_session import CallingSession
 from .live_session import HandlerCall, KeptPath, handling
 
 tool_path: ContextVar[KeptPath | None] = ContextVar("callboard_tool_path", default=None)
+
+
+@contextmanager
+def keeping(kept: KeptPath) -> Iterator[None]:
+    """Inside it, the caller is at this path, and its moves change only that."""
+    outer = tool_path.get()
+    tool_path.set(kept)
+    try:
+        yield
+    finally:
+        kept.active = False
+        tool_path.set(outer)
 
 
 def path_of(view: BoardView, session: CallingSession) -> str:

@@ -13,7 +13,7 @@ from model_api import Call
 from pydantic import BaseModel
 from pydantic_ai import RunContext
 
-from callboard import BadArgument, JobFailed
+from callboard import BadArgument, JobFailed, Views
 
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + random.Random(1).randbytes(100_000)).decode()
@@ -136,3 +136,36 @@ def test_a_model_reads_a_peers_structured_answer_once(board, scripted):
     board.join("b", on_message=PydanticAi(scripted('{"text": "plums"}')).service(output=Report))
     assert board.operator.start("a", "go").result(PATIENCE).body == "done"
     assert json.dumps(provider.requests[-1]).count("plums") == 1
+
+
+@each_framework
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("account", [None, "acme"])
+def test_a_move_in_prepare_gives_only_that_turn_the_views_tools(
+    board, scripted, framework, is_async, account
+):
+    views = Views(start="orders")
+
+    @views.tool(view="orders")
+    def track() -> None:
+        """Find an order."""
+
+    @views.tool(view="refunds")
+    def repay() -> None:
+        """Pay it back."""
+
+    def plain(message):
+        if message.body == "refund":
+            session.navigate("/refunds")
+
+    async def awaited(message):
+        plain(message)
+
+    board.mount(views)
+    provider = scripted("done", "done")
+    handler = framework(provider).service([], prepare=awaited if is_async else plain)
+    session = board.join("a", on_message=handler)
+    for body in ("refund", "other"):
+        board.operator.start("a", body, account=account).result(PATIENCE)
+    offered = [{each["function"]["name"] for each in r["tools"]} for r in provider.requests]
+    assert [names & {"track", "repay"} for names in offered] == [{"repay"}, {"track"}]
