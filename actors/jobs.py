@@ -126,7 +126,7 @@ class StateChange:
     """A change to one key of a session's state, as an edit of its JSON text.
 
     The new text is the first `keep_start` characters of the old, then `text`, then its last
-    `keep_end`. So appending to a long list logs only what is new. With no `text`, the key goes.
+    `keep_end`. `copies` puts more of the old into `text`. With no `text`, the key goes.
     """
 
     key: str
@@ -135,3 +135,5 @@ class StateChange:
     keep_end: int = 0
     read: int | None = None  # the version that the handler read, if it did; 0 for no value
     conversation: str = ""  # with a `conversation_id`, the key is in `session.conversation`
+    # Each a place in `text`, and the start and length of the old text that goes there.
+    copies: tuple[tuple[int, int, int], ...] = ()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from attrs import Factory, define
 
 from ..jobs import StateChange
+from .edits import edit_between, edited
 
 MOST_BYTES = 16_000_000  # of one session's keys and values together
 MOST_KEYS = 100_000
@@ -28,18 +29,15 @@ class Store:
                 self.texts.pop(key, None)
                 self.versions.pop(key, None)
             else:
-                start, end = (old or "")[: change.keep_start], _last(old or "", change.keep_end)
-                self.texts[key], self.versions[key] = start + change.text + end, self.last_version
+                self.texts[key], self.versions[key] = edited(old or "", change), self.last_version
             self.size += _size(key, self.texts.get(key)) - _size(key, old)
 
     def change_to(self, key: str, text: str | None, read: int | None) -> StateChange:
-        """The shortest edit that makes this the key's text."""
+        """An edit that makes this the key's text. Nothing may change that before it is applied."""
         old = self.texts.get(key)
         if text is None or old is None:
             return StateChange(key, text, read=read)
-        start = _common_start(old, text)
-        end = _common_start(old[start:][::-1], text[start:][::-1])
-        return StateChange(key, text[start : len(text) - end], start, end, read)
+        return edit_between(key, old, text, read)
 
     def excess(self, texts: dict[str, str | None]) -> str | None:
         """Why these new values would not fit, if they would not."""
@@ -52,19 +50,3 @@ class Store:
 
 def _size(key: str, text: str | None) -> int:
     return 0 if text is None else len(key.encode()) + len(text.encode())
-
-
-def _last(text: str, count: int) -> str:
-    return text[len(text) - count :]
-
-
-def _common_start(first: str, second: str) -> int:
-    """By halving, since comparing slices is far quicker than a loop over characters."""
-    same, most = 0, min(len(first), len(second))
-    while same < most:
-        middle = (same + most + 1) // 2
-        if first[same:middle] == second[same:middle]:
-            same = middle
-        else:
-            most = middle - 1
-    return same

@@ -127,7 +127,10 @@ class StateTransaction(ReadOnlyState):
         return self._engine.view.state_excess(self._alias, texts, self._conversation)
 
     def changes(self, texts: dict[str, str | None]) -> tuple[StateChange, ...]:
-        """Call it under the lock. Raises `BadArgument` if the state would be too large."""
+        """Edits of the texts as they are now, so hold the lock until they are applied.
+
+        Raises `BadArgument` if the state would be too large.
+        """
         view, alias = self._engine.view, self._alias
         if excess := self.excess(texts):
             raise BadArgument(

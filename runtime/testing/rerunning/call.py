@@ -1,7 +1,7 @@
 """One run of today's handler on one message."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from math import inf
 from typing import Any
@@ -10,12 +10,14 @@ from attrs import Factory, define, evolve
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, CallboardError
+from callboard.actors.jobs import StateChange
 from callboard.actors.messages import Message, Reason
 from callboard.actors.outcomes import Refusal
 from callboard.core.engine.effects import CallFailed, CallUserCode, Cancel, Operation, Signal
 from callboard.core.operations.handler_result import describe, finish_of, postponement_of
 from callboard.core.operations.live_session import HandlerCall, handling
 from callboard.core.operations.program_ban import ProgramBan, current_ban
+from callboard.core.operations.session_state import StateTransaction
 from callboard.core.operations.step_marks import Trail, trail
 
 from .recording import Action, Ending, Mail, RecordedCall, Step
@@ -62,7 +64,7 @@ class RerunCall:
         try:
             value = yield CallUserCode(function, (give_session(), self.message), is_async)
             finish = finish_of(alias, self.message, value)
-            changes = (each.changes(each.changed_texts()) for each in call.transactions())
+            changes = map(_whole_changes, call.transactions())
             self.ending = evolve(finish, changes=tuple(chain.from_iterable(changes)))
         except CallFailed as failed:
             self._fail(failed.error)
@@ -115,3 +117,10 @@ class RerunCall:
 
 def is_inside_once(step: Step) -> bool:
     return bool(step.use) and not step.own
+
+
+def _whole_changes(state: StateTransaction) -> Iterator[StateChange]:
+    """They are applied when the recorded call ended, and by then an edit may not fit."""
+    texts = state.changed_texts()
+    for edit in state.changes(texts):
+        yield StateChange(edit.key, texts[edit.key], read=edit.read, conversation=edit.conversation)

@@ -173,10 +173,13 @@ class Playback:
             causes = (getattr(command, key, None) or "" for key in ("handling", "cause"))
             if any(self._never_came((command.alias, id)) for id in causes):
                 return
-            if isinstance(command, cmd.Finish | cmd.ChangeState) and command.changes:
-                if _had_conflict(record):
-                    return
+        if isinstance(command, cmd.Finish | cmd.ChangeState) and command.changes:
+            if not _had_conflict(record):
                 command = evolve(command, changes=self._whole_values(command))
+            elif self._has_diverged:
+                return
+            else:
+                command = evolve(command, changes=_conflicting(command.changes))
         self.engine.execute_as(record.n, command)
 
     def _never_came(self, mail: Mail) -> bool:
@@ -292,7 +295,7 @@ class Playback:
         self._calls.stop(run.mail)
         command = record.command
         if isinstance(command, cmd.Finish):  # it met a conflict, whatever the versions are now
-            command = evolve(command, changes=tuple(evolve(c, read=-1) for c in command.changes))
+            command = evolve(command, changes=_conflicting(command.changes))
         self._calls.taken.add(record.n)
         self.engine.execute_as(record.n, command)
 
@@ -466,3 +469,7 @@ class Playback:
 
 def _had_conflict(record: Record) -> bool:
     return any(isinstance(e, ev.Postponed) and e.why == "conflict" for e in record.events)
+
+
+def _conflicting(changes: tuple[StateChange, ...]) -> tuple[StateChange, ...]:
+    return tuple(evolve(each, read=-1) for each in changes)

@@ -98,6 +98,26 @@ def test_concurrent_jobs_with_shared_state_are_unchanged(log, model):
     assert model.calls == calls
 
 
+def test_calls_side_by_side_that_set_a_key_unread_leave_it_whole(log):
+    together = threading.Barrier(2)
+
+    def note(session, message):
+        if message.body == "read":
+            return session.state["note"]
+        session.state["note"] = message.body
+        if message.body != "abcdefgh":
+            together.wait(PATIENCE)
+        return "noted"
+
+    with Runtime(log=log) as board:
+        board.join("lead", on_message=note, concurrency=2)
+        for bodies in (["abcdefgh"], ["abcd-", "-efgh"], ["read"]):
+            for job in [board.operator.start("lead", body) for body in bodies]:
+                job.result(PATIENCE)
+    together = threading.Barrier(1)
+    assert_unchanged(log, {"lead": note})
+
+
 def test_async_handlers_that_sleep_and_gather_are_unchanged(log, clock):
     async def fan_out(session, message):
         replies = await asyncio.gather(session.ask("db", "a"), session.ask("db", "b"))
