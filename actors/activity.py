@@ -98,5 +98,4 @@ def _unless_waiting(state: BoardState, alias: str, id: str) -> set[str]:
         return set()
     session = state.sessions.get(alias)
     in_handler = session is not None and id in session.mailbox.running
-    asks = state.router.asks_of.get(alias, {}).values() if in_handler else ()
-    return set() if any(ask.handling == id for ask in asks) else {alias}
+    return set() if in_handler and id in state.router.waits_of.get(alias, ()) else {alias}

@@ -38,12 +38,14 @@ def next_for_handler(
     ready = _ready(mailbox, taken, skipped_jobs)
     if not mailbox.losers:
         return next(ready, None)
-    at_work = [id for id in mailbox.running if not waits(id)]
-    if any(id in mailbox.losers for id in at_work):
+    running = [id for id in mailbox.losers if id in mailbox.running]
+    if not all(map(waits, running)):
         return None
+    if len(running) == len(mailbox.losers):
+        return next(ready, None)
     entries = list(ready)
     if loser := next((e for e in entries if e.letter.message.id in mailbox.losers), None):
-        return None if at_work else loser
+        return loser if all(map(waits, reversed(mailbox.running))) else None
     return entries[0] if entries else None
 
 
@@ -51,11 +53,13 @@ def _ready(
     mailbox: Mailbox, taken: Collection[str], skipped_jobs: Container[str | None]
 ) -> Iterator[MailboxEntry]:
     """The first waking message of each thread that has none in a handler."""
+    entries, in_handlers = mailbox.beside_running()
     busy: set[str] = set()
-    if mailbox.running or taken:
-        entries = filter(None, map(mailbox.get, (*mailbox.running, *taken)))
-        busy = {entry.letter.message.thread for entry in entries}
-    for entry in mailbox.visible():
+    if taken:
+        busy = {entry.letter.message.thread for entry in filter(None, map(mailbox.get, taken))}
+    for entry in entries:
+        if entry.letter.message.thread in in_handlers:
+            continue
         if skipped_jobs and entry.letter.message.job in skipped_jobs:
             continue
         if (mailbox.suspended or mailbox.resumed) and mailbox.is_stalled(entry.letter):

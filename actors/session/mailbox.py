@@ -1,8 +1,8 @@
 """A session's unacknowledged mail, in the order it is handed over."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Container, Iterator
+from itertools import chain, takewhile
 
 from attrs import Factory, define, evolve, field
 
@@ -36,6 +36,27 @@ class MailboxEntry:
         return self.halted or (letter.wakes and not exempt)
 
 
+class RunningIndex:
+    """What lets the next message be found without a walk over the mail that is in handlers."""
+
+    def __init__(self, mailbox: "Mailbox") -> None:
+        running = filter(None, map(mailbox.get, mailbox.running))
+        self.threads = Counter(entry.letter.message.thread for entry in running)
+        self.rest = OrderedDict(  # of the queue, in its order
+            (id, entry) for id, entry in mailbox.queue.items() if id not in mailbox.running
+        )
+
+    def count(self, entry: MailboxEntry, change: int) -> None:
+        _count(self.threads, entry.letter.message.thread, change)
+
+    def put_back(self, id: str, queue: OrderedDict[str, MailboxEntry]) -> None:
+        """In its old place, which is near the front."""
+        ahead = [each for each in takewhile(id.__ne__, queue) if each in self.rest]
+        self.rest[id] = queue[id]
+        for each in reversed([*ahead, id]):
+            self.rest.move_to_end(each, last=False)
+
+
 @define
 class Mailbox:
     """`suspended` mail is found only by its id, so any amount of it slows nothing."""
@@ -57,6 +78,8 @@ class Mailbox:
     # How many suspended or resumed messages each thread has, and each job.
     _stalled_threads: Counter[str] = field(factory=Counter, init=False, eq=False)
     _stalled_jobs: Counter[str] = field(factory=Counter, init=False, eq=False)
+    # Kept only once a handler has looked for mail beside another.
+    _index: RunningIndex | None = field(default=None, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         for entry in filter(None, map(self.get, (*self.suspended, *self.resumed))):
@@ -79,7 +102,9 @@ class Mailbox:
         return self.queue.get(id) or self.steer.get(id) or self.suspended.get(id)
 
     def is_in_handler(self, id: str) -> bool:
-        return id in self.running or any(id in notes for notes in self.running.values())
+        if id in self.notes and any(id in notes for notes in self.running.values()):
+            return True
+        return id in self.running
 
     def hides(self, entry: MailboxEntry) -> bool:
         if self.operator_paused:
@@ -93,10 +118,35 @@ class Mailbox:
             return (entry for entry in self if not self.hides(entry))
         return iter(self)
 
+    def beside_running(self) -> tuple[Iterator[MailboxEntry], Container[str]]:
+        """The visible mail, less most that is in handlers, and the threads that have any there."""
+        if not self.running:
+            return self.visible(), ()
+        index = self._index = self._index or RunningIndex(self)
+        entries = chain(self.steer.values(), index.rest.values())
+        if self.paused or self.operator_paused:
+            return (entry for entry in entries if not self.hides(entry)), index.threads
+        return entries, index.threads
+
+    def start(self, id: str, notes: tuple[str, ...]) -> None:
+        if id in self.resumed:
+            self.end_stall(id)
+        if self._index and id not in self.running and (entry := self.get(id)):
+            self._index.count(entry, 1)
+            self._index.rest.pop(id, None)
+        self.running[id] = notes
+
+    def forget_handlers(self) -> None:
+        self.running.clear()
+        self.reserved.clear()
+        self._index = None
+
     def add(self, letter: Letter) -> None:
         message = letter.message
         entry = MailboxEntry(letter, letter.due)
         (self.steer if message.mode is _STEER else self.queue)[message.id] = entry
+        if self._index and message.mode is not _STEER and message.id not in self.running:
+            self._index.rest[message.id] = entry
         if not letter.wakes:
             self.notes[message.id] = None
         elif letter.approval:
@@ -105,6 +155,8 @@ class Mailbox:
     def suspend(self, id: str) -> None:
         entry = self.suspended[id] = (self.queue if id in self.queue else self.steer).pop(id)
         self.reserved.pop(id, None)
+        if self._index:
+            self._index.rest.pop(id, None)
         if id in self.resumed:
             del self.resumed[id]
         else:
@@ -114,6 +166,8 @@ class Mailbox:
         """It goes to the back, and the mail that has been waiting behind it still does."""
         entry, self.resumed[id] = self.suspended.pop(id), None
         (self.steer if entry.letter.message.mode is _STEER else self.queue)[id] = entry
+        if self._index and id in self.queue:
+            self._index.rest[id] = entry
 
     def end_stall(self, id: str) -> None:
         """For resumed mail that is handed over or removed. At the front, nothing overtakes it."""
@@ -135,13 +189,15 @@ class Mailbox:
         tables = (self._stalled_threads, message.thread), (self._stalled_jobs, message.job)
         for counts, name in tables:
             if name is not None:
-                counts[name] += change
-                if not counts[name]:
-                    del counts[name]
+                _count(counts, name, change)
 
     def remove(self, id: str) -> None:
         if id in self.resumed:
             self.end_stall(id)
+        if index := self._index:
+            index.rest.pop(id, None)
+            if id in self.running and (entry := self.get(id)):
+                index.count(entry, -1)
         if self.queue.pop(id, None) is None:
             if entry := self.suspended.pop(id, None):
                 self._count_stalled(entry.letter.message, -1)
@@ -161,4 +217,15 @@ class Mailbox:
         entry = self.get(id) if self.running.pop(id, None) is not None else None
         if entry:
             entry.redelivered = True
+            if self._index:
+                self._index.count(entry, -1)
+                if id in self.queue:
+                    self._index.put_back(id, self.queue)
         return entry
+
+
+def _count(counts: Counter[str], name: str, change: int) -> None:
+    if total := counts.get(name, 0) + change:
+        counts[name] = total
+    else:
+        counts.pop(name)

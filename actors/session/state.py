@@ -77,8 +77,7 @@ class SessionState:
         if event.beside:
             return
         self.online, self.changed_at = True, event.at
-        self.mailbox.running.clear()
-        self.mailbox.reserved.clear()
+        self.mailbox.forget_handlers()
 
     @applies(ev.Closed)
     def _closed(self, event: ev.Closed) -> None:
@@ -205,9 +204,7 @@ class SessionState:
         mailbox = self.mailbox
         if not mailbox.running:
             self.changed_at = event.at
-        mailbox.running[event.id] = event.notes
-        if event.id in mailbox.resumed:
-            mailbox.end_stall(event.id)
+        mailbox.start(event.id, event.notes)
         if event.reserved:
             mailbox.reserved.update(dict.fromkeys(event.reserved))
         mailbox.reserved.pop(event.id, None)

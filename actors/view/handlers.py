@@ -109,8 +109,8 @@ class HandlersView(BaseView):
 
     def asks_of(self, alias: str, handling: str) -> dict[str, str]:
         """Whom the handler of one message waits for, by the id of each wait."""
-        asks = self._router.asks_of.get(alias, {})
-        return {id: ask.recipient for id, ask in asks.items() if ask.handling == handling}
+        asks = self._router.waits_of.get(alias, {}).get(handling, {})
+        return {id: ask.recipient for id, ask in asks.items()}
 
     def asker_of(self, id: str) -> str | None:
         ask = self._router.asks.get(id)

@@ -14,7 +14,6 @@ from callboard.core.base.logger import logger, where
 from callboard.core.engine.effects import (
     CallFailed,
     CallUserCode,
-    Cancel,
     Driver,
     Operation,
     Signal,
@@ -24,9 +23,10 @@ from callboard.core.engine.thread_pool import own_place
 from callboard.core.engine.timers import Countdown
 
 from .feeds import Feeds
+from .handler_loops import HandlerLoop, SessionLoops
 from .handler_result import describe, ending_of_joined, finish_of, postponement_of
 from .lingering import LingeringCalls
-from .live_session import Handler, HandlerCall, SessionHandle, handling, inside_once
+from .live_session import HandlerCall, SessionHandle, handling, inside_once
 from .session_state import StateTransaction
 from .step_marks import Trail, trail
 from .tracing import Tracing, end_process
@@ -36,24 +36,6 @@ from .tracing import Tracing, end_process
 _LONGEST_RUN = 64
 _QUICK_SECONDS = 0.01
 _Texts = list[tuple[StateTransaction, dict[str, str | None]]]  # what a call has changed in each
-
-
-@define(eq=False)
-class HandlerLoop:
-    """Feeds a session's handler one message at a time, and ends when there is none for it.
-
-    A session has up to `concurrency` of these.
-    """
-
-    handle: SessionHandle
-    handler: Handler
-    cancel: Cancel | None = None  # stops whatever it is doing or waiting for
-    call: HandlerCall | None = None  # the one that is running now
-    countdown: Countdown | None = None
-    timeout: float = 0  # the seconds that it counts down
-    cancel_timeout: Cancel | None = None
-    retrying: str | None = None  # the id of the message that it waits to try again
-    depth: int = 0  # see `effects.Depth`
 
 
 @define
@@ -66,10 +48,9 @@ class _Matching:
         return self.test(job)
 
 
-def _wake_waits(handle: SessionHandle, call: HandlerCall) -> None:
-    for wait in handle.waits:
-        if wait.call is call:
-            wait.signal.fire()
+def _wake_waits(call: HandlerCall) -> None:
+    for wait in call.waits:
+        wait.signal.fire()
 
 
 class HandlerRunner:
@@ -78,7 +59,7 @@ class HandlerRunner:
     def __init__(
         self, engine: Engine, driver: Driver, changed: Signal, tracing: Tracing, feeds: Feeds
     ) -> None:
-        self.loops: dict[str, list[HandlerLoop]] = {}
+        self.loops: dict[str, SessionLoops] = {}  # of the sessions that have any
         self.count = 0
         self.watchers = 0  # callers that wait until every handler waits, and so hear of each change
         self.skipped_jobs: frozenset[str] = frozenset()  # their mail waits for a later run
@@ -100,15 +81,15 @@ class HandlerRunner:
 
     def start_if_mail(self, handle: SessionHandle) -> None:
         """It starts one loop at most, which calls this again when it has taken its message."""
-        handler, loops = handle.handler, self.loops.get(handle.alias, ())
+        handler, loops = handle.handler, self.loops.get(handle.alias)
         if handler is None or handle.ending or handle.stands_by:
             return
-        if len(loops) >= handler.concurrency:
+        if loops and (loops.free or len(loops) >= handler.concurrency):
             return
-        if all(loop.call or loop.retrying for loop in loops) and self._next_id(handle):
-            self.loops.setdefault(handle.alias, []).append(loop := HandlerLoop(handle, handler))
+        if self._next_id(handle):
+            loops = self.loops[handle.alias] = loops or SessionLoops()
             self.count += 1
-            self._spawn(loop)
+            self._spawn(loops.begin(handle, handler))
 
     def stop(self, alias: str, *, running_too: bool) -> None:
         """A handler that is already running may carry on, but its result is ignored."""
@@ -130,8 +111,7 @@ class HandlerRunner:
         running = [loop.call for loops in self.loops.values() for loop in loops if loop.call]
         for call in (*running, *self._lingering.take_all()):
             call.ended_job = why
-            if call.handle:
-                _wake_waits(call.handle, call)
+            _wake_waits(call)
         self.stop_all()
 
     def may_begin_work(self, job: str | None) -> bool:
@@ -139,22 +119,20 @@ class HandlerRunner:
         if not self._engine.is_handing_over():
             return True
         outermost = self._view.outermost_job
-        loops = (loop for of_one in self.loops.values() for loop in of_one if loop.call)
-        waits = (w for loop in loops for w in loop.handle.waits if w.call is loop.call)
-        return any(
-            w.inside_once and w.call and outermost(w.call.job) == outermost(job) for w in waits
-        )
+        calls = (loop.call for loops in self.loops.values() for loop in loops if loop.call)
+        waiting = (call for call in calls if any(wait.inside_once for wait in call.waits))
+        return any(outermost(call.job) == outermost(job) for call in waiting)
 
     def halt(self, alias: str, id: str, why: Refusal) -> None:
         """The message was withdrawn with its job. Its loop goes on when the call has ended."""
-        for loop in self.loops.get(alias, ()):
-            if (call := loop.call) and call.id == id:
-                call.ended_job = why
-                _wake_waits(loop.handle, call)
-                if loop.handler.is_async and loop.cancel:
-                    loop.cancel()
-                elif call.give_up_place:
-                    call.give_up_place()
+        if (loop := self._loop_on(alias, id)) and (call := loop.call):
+            call.ended_job = why
+            loop.peers.hold(loop, id)
+            _wake_waits(call)
+            if loop.handler.is_async and loop.cancel:
+                loop.cancel()
+            elif call.give_up_place:
+                call.give_up_place()
 
     def skip_jobs(self, ids: frozenset[str], handles: Iterable[SessionHandle]) -> None:
         """Their running handlers are halted, and keep their mail. Those of all others go on."""
@@ -191,11 +169,10 @@ class HandlerRunner:
 
     def note_awaited(self, asker: str, handling: str | None, recipient: SessionHandle) -> None:
         """When threads are short, they go first to the handlers that other threads wait for."""
-        for asking in self.loops.get(asker, ()):
-            if asking.call and asking.call.id == handling:
-                self.start_if_mail(recipient)
-                for asked in self.loops.get(recipient.alias, ()):
-                    asked.depth = max(asked.depth, asking.depth + (not asking.handler.is_async))
+        if asking := self._loop_on(asker, handling):
+            self.start_if_mail(recipient)
+            if asked := self.loops.get(recipient.alias):
+                asked.deepen(asking.depth() + (not asking.handler.is_async))
 
     def note_pauses(self, alias: str) -> None:
         """A handler's timeout stands still while it is paused, or anyone whom it waits for.
@@ -213,21 +190,25 @@ class HandlerRunner:
 
     def limit_time(self, call: HandlerCall, seconds: float) -> None:
         """Give a running call a timeout, if its handler has none."""
-        for loop in self.loops.get(call.handle.alias if call.handle else "", ()):
-            if loop.call is call and loop.handler.timeout is None:
-                self._start_countdown(loop, call, seconds)
+        loop = self._loop_on(call.handle.alias, call.id) if call.handle else None
+        if loop and loop.call is call and loop.handler.timeout is None:
+            self._start_countdown(loop, call, seconds)
 
     def tell_watchers(self) -> None:
         if self.watchers:
             self._changed.fire()
 
+    def _loop_on(self, alias: str, id: str | None) -> HandlerLoop | None:
+        loops = self.loops.get(alias)
+        return loops.by_message.get(id or "") if loops else None
+
     def _next_id(self, handle: SessionHandle) -> str | None:
-        loops = self.loops.get(handle.alias, ())
-        taken = [loop.retrying for loop in loops if loop.retrying]
-        taken += [loop.call.id for loop in loops if loop.call and loop.call.ended_job]
-        taken += self._lingering.in_a_step(handle.alias)
+        loops = self.loops.get(handle.alias)
+        taken = self._lingering.in_a_step(handle.alias)
+        if loops and loops.taken:
+            taken += loops.taken.values()
         skipped: frozenset[str | None] = self.skipped_jobs
-        if loops and loops[0].handler.one_call_per_job:
+        if loops and handle.handler and handle.handler.one_call_per_job:
             calls = [loop.call for loop in loops if loop.call]
             skipped |= {call.job for call in calls}
             # Steer mail of no job is for a turn that is running, and not for one beside it.
@@ -240,20 +221,16 @@ class HandlerRunner:
             return self._view.next_for_handler(handle.alias, taken, unless)
         return self._view.next_for_handler(handle.alias, taken, skipped)
 
-    def _is_current(self, loop: HandlerLoop) -> bool:
-        return loop in self.loops.get(loop.handle.alias, ())
-
     def _spawn(self, loop: HandlerLoop) -> None:
         with self._engine.lock:
-            if self._is_current(loop):
+            if loop in loop.peers:
                 loop.cancel = loop.handler.spawn(
-                    self._serve(loop), partial(self._on_cancelled, loop), lambda: loop.depth
+                    self._serve(loop), partial(self._on_cancelled, loop), loop.depth
                 )
 
     def _end(self, loop: HandlerLoop) -> None:
-        loops = self.loops[loop.handle.alias]
-        loops.remove(loop)
-        if not loops:
+        loop.peers.end(loop)
+        if not loop.peers:
             del self.loops[loop.handle.alias]
         self.count -= 1
         self._parked.pop(loop, None)
@@ -317,9 +294,10 @@ class HandlerRunner:
     def _start_next(self, loop: HandlerLoop) -> Message | None:
         handle = loop.handle
         message: Message | None = None
-        loop.retrying = None
+        if loop.peers.taken and loop.is_retrying():
+            loop.peers.set_free(loop)
         while message is None:  # a hand-over may end the message's job instead
-            if not self._is_current(loop):
+            if loop not in loop.peers:
                 return None
             if (id := None if handle.ending else self._next_id(handle)) is None:
                 self._end(loop)
@@ -339,15 +317,16 @@ class HandlerRunner:
                 handle.reserved_in = self._view.n
         if suspect:
             self._suspects.add(loop)
-        loop.call = HandlerCall(self._engine, handle, message.id, message.job, message)
+        call = HandlerCall(self._engine, handle, message.id, message.job, message)
+        loop.peers.begin_call(loop, call)
         if message.redelivered:
-            self._feeds.note_rerun(handle.alias, loop.call)
-        loop.call.on_wait, loop.call.give_up_place = self.tell_watchers, own_place()
+            self._feeds.note_rerun(handle.alias, call)
+        call.on_wait, call.give_up_place = self.tell_watchers, own_place()
         self._lingering.supersede(handle.alias, message.id)
         if is_reserved and not message.notes:  # a note may be newer than the run
-            loop.call.reserved_in = handle.reserved_in
+            call.reserved_in = handle.reserved_in
         if loop.handler.timeout is not None:
-            self._start_countdown(loop, loop.call, loop.handler.timeout)
+            self._start_countdown(loop, call, loop.handler.timeout)
         if loop.handler.concurrency > 1:
             self.start_if_mail(handle)
         return message
@@ -369,7 +348,8 @@ class HandlerRunner:
 
     def _clear_call(self, loop: HandlerLoop) -> None:
         if call := loop.call:
-            call.current, loop.call, loop.countdown = False, None, None
+            call.current, loop.countdown = False, None
+            loop.peers.end_call(loop, call)
             if call.open_once or (call.timed_out and call.active and not loop.handler.is_async):
                 self._lingering.add(loop.handle.alias, call)
         if loop.cancel_timeout:
@@ -402,7 +382,8 @@ class HandlerRunner:
         if handle.ending:
             self._retire(loop)
         elif wait is not None:
-            timers, loop.retrying = self._engine.timers, call.id
+            timers = self._engine.timers
+            loop.peers.hold(loop, call.id)
             loop.cancel = timers.call(timers.after(wait), partial(self._spawn, loop))
             self.start_if_mail(handle)
         elif not loop.handler.is_async and self._driver.crowded():
@@ -490,7 +471,7 @@ class HandlerRunner:
         with self._engine.lock:
             if not (call.current and loop.countdown and loop.countdown.is_over()):
                 return
-            is_waiting = any(wait.call is call and wait.ready for wait in loop.handle.waits)
+            is_waiting = any(wait.ready for wait in call.waits)
             if is_waiting and not call.open_once and self._engine.is_handing_over():
                 return  # it is held up by the hand-over, and the next process times it afresh
             alias = loop.handle.alias
@@ -501,14 +482,14 @@ class HandlerRunner:
             for asked in self._view.asks_of(alias, call.id):
                 self._engine.execute(cmd.Withdraw(alias, asked))
             self._retire(loop)
-            _wake_waits(loop.handle, call)
+            _wake_waits(call)
             if loop.cancel:
                 loop.cancel()
 
     def _on_cancelled(self, loop: HandlerLoop) -> None:
         """By its job's end, or else because the event loop is shutting down."""
         with self._engine.lock:
-            if not self._is_current(loop) or self._engine.stopped:
+            if loop not in loop.peers or self._engine.stopped:
                 return
             if (call := loop.call) and call.ended_job:
                 self._clear_call(loop)

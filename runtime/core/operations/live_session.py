@@ -124,6 +124,7 @@ class HandlerCall:
     finishing: tuple[str, ...] = ()  # the steps beside them, which go on to their end
     span: Span | None = None
     open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
+    waits: tuple["Wait", ...] = ()  # its own among those of its handle
     matcher: "StepMatcher | None" = None
     fallbacks: Fallbacks | None = None  # from its first child or failed ask on
     changed: str | None = None  # why it is to fail, whatever it returns: see `Reason.CHANGED`
@@ -137,8 +138,7 @@ class HandlerCall:
 
     def awaited_tools(self) -> str:
         """If it is waiting for `mount` or `bind`, words that say so. Call it under the lock."""
-        waits = self.handle.waits if self.handle else ()
-        return next((w.for_tools for w in waits if w.call is self and w.for_tools), "")
+        return next((wait.for_tools for wait in self.waits if wait.for_tools), "")
 
     def check(self, *, may_wait: bool = False) -> None:
         """With `may_wait`, an approval that has no answer is no reason to halt."""
@@ -229,11 +229,15 @@ class Wait:
     def __enter__(self) -> Self:
         with self._engine.lock:
             self._handle.waits[self] = None
+            if self.call and self.call.handle is self._handle:
+                self.call.waits += (self,)
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._engine.lock:
             del self._handle.waits[self]
+            if self.call:
+                self.call.waits = tuple(each for each in self.call.waits if each is not self)
 
     def check(self) -> None:
         if self.call:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from callboard.actors.messages import OPERATOR
 from callboard.core.engine.timers import Deadline
 
-from .handlers import HandlerLoop
+from .handler_loops import HandlerLoop
 from .live_board import LiveBoard
 from .live_session import caller
 
@@ -39,7 +39,7 @@ def all_wait_for_tools(live: LiveBoard) -> bool:
 def all_have_paused(live: LiveBoard) -> bool:
     """In a hand-over: no handler has a step under way, or anything to do until someone answers."""
     loops = (loop for of_one in live.handlers.loops.values() for loop in of_one)
-    return all(_is_blocked(loop, None) if loop.call else loop.retrying for loop in loops)
+    return all(_is_blocked(loop, None) if loop.call else loop.is_retrying() for loop in loops)
 
 
 def none_at_work_elsewhere(live: LiveBoard, *, allow_waiting: bool) -> bool:
@@ -52,7 +52,7 @@ def none_at_work_elsewhere(live: LiveBoard, *, allow_waiting: bool) -> bool:
 
 def _is_blocked(loop: HandlerLoop, past: Deadline | None) -> bool:
     call = loop.call
-    waits = [wait for wait in loop.handle.waits if wait.call is call and wait.ready]
+    waits = [wait for wait in call.waits if wait.ready] if call else []
     return (
         call is not None
         and bool(waits)
