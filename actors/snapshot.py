@@ -44,7 +44,7 @@ _STORED_NAMES: dict[type, str] = {
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
         charge_keys steps jobs work deferred operator_paused pins run_id send_lines job_keys
         job_sends shelf bound pause_details suspended schedules""",
-    SuspendedMail: "mail",
+    SuspendedMail: "mail leaders",
     Accounts: "spending",
     ScheduleProgress: "since job",
     BoundNames: "names since",

@@ -9,10 +9,10 @@ from .. import events as ev
 from ..budgets import cost_of, nanos
 from ..config import Budget
 from ..jobs import JobState, JobTerms, Standing, TestResult
-from ..messages import Letter, Message, Reason, WaitsFor
+from ..messages import Letter, Reason, WaitsFor
 from ..usage import UsageRow, UsageTable
 from .losses import Loss
-from .waiting import Accounts, ConversationJobs
+from .waiting import Accounts, ConversationJobs, SuspendedMail
 
 
 @define
@@ -105,6 +105,7 @@ class JobTable:
     spanning: dict[str, bool] = Factory(dict)  # likewise: it or a child had mail on another node
     accounts: Accounts = Factory(Accounts)
     usage: UsageTable = field(factory=UsageTable, init=False, eq=False)  # the router's
+    suspended: SuspendedMail = field(factory=SuspendedMail, init=False, eq=False)  # likewise
     # By `conversation_id`.
     conversations: dict[str, ConversationJobs] = field(factory=dict, init=False, eq=False)
 
@@ -134,13 +135,22 @@ class JobTable:
         head = self.head_of(job)
         return head is not None and head.standing is Standing.QUEUED
 
-    def must_wait(self, message: Message, now: float) -> WaitsFor | None:
+    def must_wait(self, alias: str, letter: Letter, now: float) -> WaitsFor | None:
         """Why a message cannot be handed over yet, if it cannot."""
+        message, account = letter.message, letter.message.account
         if message.conversation and self.is_queued(message.job):
             return WaitsFor.CONVERSATION
-        if message.account and now < self.accounts.mail_halted_until(message.account):
+        if account and now < self.accounts.mail_halted_until(account):
+            return WaitsFor.BUDGET
+        is_new_job = letter.starts and not letter.parent_job
+        if account and is_new_job and self.suspended.would_overtake(account, alias, message.id):
             return WaitsFor.BUDGET
         return None
+
+    def next_affordable(self, account: str, alias: str, now: float) -> str | None:
+        """The id of the first in a line, if that account has budget."""
+        first = self.suspended.first_in_line(account, alias)
+        return first if first and now >= self.accounts.mail_halted_until(account) else None
 
     def is_running(self, job: str | None) -> bool:
         return job in self.running

@@ -61,16 +61,6 @@ def resume_mail(context: RouterContext, mail: list[tuple[str, str]]) -> Routine[
             yield from move_pool_mail(context, alias)
 
 
-def _resume_if_affordable(context: RouterContext, account: str) -> Routine[None]:
-    state, halted = context.state, context.state.suspended.halted.get(account)
-    if halted and context.dispatcher.now < (
-        until := state.jobs.accounts.mail_halted_until(account)
-    ):
-        state.add_timer(until, ACCOUNT_TIMER + account)
-    elif halted:
-        yield from resume_mail(context, [(each.alias, each.id) for each in halted.values()])
-
-
 def _everyone(context: RouterContext) -> list[str]:
     return [OPERATOR, *context.state.directory.members]
 
@@ -83,9 +73,8 @@ def _configure(context: RouterContext, configure: cmd.Configure) -> Routine[None
     most, stopped = config.limits.dead_letters, context.state.jobs.retryable
     while most is not None and len(stopped) > most:
         context.emit(ev.JobDiscarded, CALLBOARD, id=next(iter(stopped)))
-    for account in list(context.state.suspended.halted):
-        yield from _resume_if_affordable(context, account)
-        jobs.set_alarm(context)
+    for account in context.state.suspended.halted:
+        context.state.suspended.touch_lines(account)
     yield from review(context, _everyone(context))
     yield from take_stranded_mail(context)
 
@@ -204,7 +193,7 @@ def _run_timers(context: RouterContext) -> Routine[None]:
             if job.terms.deadline == at:  # a retry may have moved it
                 yield from jobs.end_for_deadline(context, job)
         elif id.startswith(ACCOUNT_TIMER):
-            yield from _resume_if_affordable(context, id.removeprefix(ACCOUNT_TIMER))
+            state.suspended.touch_lines(id.removeprefix(ACCOUNT_TIMER))
         else:
             yield from admit_if_due(context, id)
     jobs.set_alarm(context)

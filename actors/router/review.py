@@ -1,11 +1,24 @@
 """What a command sets going by ending other work. It is looked at once the command is over."""
 
+from typing import TypeVar
+
 from ..protocol import ReviewWork
-from . import approvals, branches, conversations, deadlocks, jobs, provisional, questions
+from . import (
+    approvals,
+    branches,
+    budget_lines,
+    conversations,
+    deadlocks,
+    jobs,
+    provisional,
+    questions,
+)
 from .context import RouterContext, Routine, routines
 from .deferral import serve_line
 from .lifecycle import resume_mail
 from .remote import reports
+
+_T = TypeVar("_T")
 
 
 @routines(ReviewWork)
@@ -25,11 +38,13 @@ def _review(context: RouterContext, review: ReviewWork) -> Routine[None]:
     elif state.touched_conversations:
         mail = conversations.next_to_resume(context, _first_of(state.touched_conversations))
         yield from resume_mail(context, [(each.alias, each.id) for each in mail])
+    elif state.suspended.touched:
+        yield from budget_lines.advance(context, *_first_of(state.suspended.touched))
     else:
         yield from deadlocks.search_from_mail(context, *state.maybe_stuck.pop())
 
 
-def _first_of(touched: dict[str, None]) -> str:
+def _first_of(touched: dict[_T, None]) -> _T:
     del touched[first := next(iter(touched))]
     return first
 

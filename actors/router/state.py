@@ -111,6 +111,7 @@ class RouterState:
 
     def __attrs_post_init__(self) -> None:
         self.jobs.usage, self.jobs.accounts.config = self.usage, self.config
+        self.jobs.suspended = self.suspended
         self.work.watched = {id for id, job in self.jobs.running.items() if job.terms.conversation}
         self.rebuild_timers()
         self.maybe_stranded = set(filter(self.is_unavailable, self.directory.members))
@@ -143,6 +144,7 @@ class RouterState:
             or self.maybe_stuck
             or self.approved
             or self.touched_conversations
+            or self.suspended.touched
         )
 
     def skip_review(self) -> None:
@@ -152,6 +154,7 @@ class RouterState:
         self.maybe_stuck.clear()
         self.approved.clear()
         self.touched_conversations.clear()
+        self.suspended.touched.clear()
 
     def sent(self, id: str | None) -> SendSummary | None:
         return (self.recent_sends.get(id) or self.job_sends.get(id)) if id else None

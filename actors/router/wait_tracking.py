@@ -31,7 +31,8 @@ def _standing_changed(state: RouterState, event: ev.JobStandingChanged) -> None:
 
 @applies(ev.MailSuspended)
 def _suspended(state: RouterState, event: ev.MailSuspended) -> None:
-    is_first = event.account not in state.suspended.halted
+    is_first = not state.suspended.first_in_line(event.account or "", event.alias)
+    state.suspended.note_taken(event.alias, event.id)
     state.suspended.add(event)
     _touch(state, event.job)
     if event.waits_for is WaitsFor.BUDGET and event.account and is_first:
@@ -41,9 +42,34 @@ def _suspended(state: RouterState, event: ev.MailSuspended) -> None:
 
 @tracks_suspended(ev.MailResumed)
 def _resumed(state: RouterState, event: ev.MailResumed) -> None:
-    state.suspended.remove(event.alias, event.id)
-    _touch(state, state.work.scope_of(event.alias, event.id))
-    state.maybe_stranded.add(event.alias)
+    suspended, alias = state.suspended, event.alias
+    was, scope = suspended.remove(alias, event.id), state.work.scope_of(alias, event.id)
+    _touch(state, scope)
+    state.maybe_stranded.add(alias)
+    account = was.account if was and was.waits_for is WaitsFor.BUDGET else None
+    if account and suspended.first_in_line(account, alias):
+        if scope and _is_alone(state, scope, alias, event.id):
+            suspended.set_leader(account, alias, event.id)
+        else:
+            suspended.touched[account, alias] = None
+
+
+def _is_alone(state: RouterState, scope: str, alias: str, id: str) -> bool:
+    """Its job has no other mail at that session that it could have to wait for."""
+    items = (item.partition(" ") for item, hold in state.work.scopes[scope].items() if hold)
+    others = (other for holder, _, other in items if holder == alias and other != id)
+    return all(state.suspended.reason(alias, other) for other in others)
+
+
+@tracks_suspended(ev.Started)
+def _started(state: RouterState, event: ev.Started) -> None:
+    state.suspended.note_taken(event.alias, event.id)
+
+
+@tracks_suspended(ev.Seen)
+def _seen(state: RouterState, event: ev.Seen) -> None:
+    for id in event.ids:
+        state.suspended.note_taken(event.alias, id)
 
 
 def _touch(state: RouterState, job: str | None) -> None:

@@ -1,6 +1,6 @@
 """The tables of work that waits: conversations' jobs, accounts' spending, and suspended mail."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import OrderedDict
 from math import inf
 
@@ -70,37 +70,89 @@ class Accounts:
 
 
 _Suspensions = dict[str, ev.MailSuspended]  # by `key_name(alias, id)`, oldest first
+_Place = tuple[int, int, str]  # in a line; it ends with the message's id
 
 
 @define
 class SuspendedMail:
+    """Mail that waits for an account's budget is also in a line: see `budget_lines.py`."""
+
     mail: _Suspensions = Factory(dict)
-    # The same by account, and then by job. Mail outside any job goes by its own id.
+    leaders: dict[str, str] = Factory(dict)  # each line's, as an id by `key_name(alias, account)`
+    # The same mail by account, and then by job. Mail outside any job goes by its own id.
     _by_account: dict[str | None, dict[str, _Suspensions]] = field(
         factory=dict, init=False, eq=False
     )
-    # And those that wait for a budget, by account.
-    halted: dict[str, _Suspensions] = field(factory=dict, init=False, eq=False)
+    # The lines, by account and then by alias, each in the order that its mail was sent.
+    halted: dict[str, dict[str, list[_Place]]] = field(factory=dict, init=False, eq=False)
+    _led_by: dict[str, str] = field(factory=dict, init=False, eq=False)  # accounts, by leader
+    # The lines, by account and alias, that the command in hand may have let move.
+    touched: dict[tuple[str, str], None] = field(factory=dict, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         for event in self.mail.values():
             self.add(event)
+        for line, id in self.leaders.items():
+            alias, _, account = line.partition(" ")
+            self._led_by[key_name(alias, id)] = account
 
     def add(self, event: ev.MailSuspended) -> None:
         name, jobs = key_name(event.alias, event.id), self._by_account.setdefault(event.account, {})
         self.mail[name] = jobs.setdefault(event.job or event.id, {})[name] = event
         if event.waits_for is WaitsFor.BUDGET and event.account:
-            self.halted.setdefault(event.account, {})[name] = event
+            line = self.halted.setdefault(event.account, {}).setdefault(event.alias, [])
+            insort(line, _place_of(event.id))
 
-    def remove(self, alias: str, id: str) -> None:
+    def remove(self, alias: str, id: str) -> ev.MailSuspended | None:
+        self.note_taken(alias, id)
         if (event := self.mail.pop(name := key_name(alias, id), None)) is None:
-            return
+            return None
         jobs = self._by_account[event.account]
-        _remove_from(jobs, event.job or event.id, name)
+        del jobs[event.job or event.id][name]
+        if not jobs[event.job or event.id]:
+            del jobs[event.job or event.id]
         if not jobs:
             del self._by_account[event.account]
         if event.waits_for is WaitsFor.BUDGET and event.account:
-            _remove_from(self.halted, event.account, name)
+            self._leave_line(event.account, alias, id)
+        return event
+
+    def _leave_line(self, account: str, alias: str, id: str) -> None:
+        lines = self.halted[account]
+        del lines[alias][bisect_left(lines[alias], _place_of(id))]
+        if not lines[alias]:
+            self._drop_leader(account, alias)
+            del lines[alias]
+        if not lines:
+            del self.halted[account]
+
+    def first_in_line(self, account: str, alias: str) -> str | None:
+        line = self.halted.get(account, {}).get(alias)
+        return line[0][-1] if line else None
+
+    def would_overtake(self, account: str, alias: str, id: str) -> bool:
+        first = self.first_in_line(account, alias)
+        return first is not None and _place_of(first) < _place_of(id)
+
+    def has_leader(self, account: str, alias: str) -> bool:
+        return key_name(alias, account) in self.leaders
+
+    def set_leader(self, account: str, alias: str, id: str) -> None:
+        self._drop_leader(account, alias)
+        self.leaders[key_name(alias, account)], self._led_by[key_name(alias, id)] = id, account
+
+    def note_taken(self, alias: str, id: str) -> None:
+        """The message is waiting in its mailbox no longer, so it leads no line."""
+        if self._led_by and (account := self._led_by.get(key_name(alias, id))):
+            self._drop_leader(account, alias)
+            self.touched[account, alias] = None
+
+    def _drop_leader(self, account: str, alias: str) -> None:
+        if id := self.leaders.pop(key_name(alias, account), None):
+            del self._led_by[key_name(alias, id)]
+
+    def touch_lines(self, account: str) -> None:
+        self.touched |= {(account, alias): None for alias in self.halted.get(account, ())}
 
     def reason(self, alias: str, id: str) -> WaitsFor | None:
         event = self.mail.get(key_name(alias, id))
@@ -113,7 +165,5 @@ class SuspendedMail:
         return len(self._by_account.get(account, ()))
 
 
-def _remove_from(index: dict[str, _Suspensions], part: str, name: str) -> None:
-    del index[part][name]
-    if not index[part]:
-        del index[part]
+def _place_of(id: str) -> _Place:
+    return record_of(id), len(id), id

@@ -7,7 +7,7 @@ from attrs import define
 
 from .. import events as ev
 from ..dispatcher import Dispatcher, EventType, takes
-from ..messages import Letter, Message, Reason, WaitsFor
+from ..messages import Letter, Reason, WaitsFor
 from ..outcomes import Delivery
 from ..protocol import NotifySender
 from .state import SessionState
@@ -23,7 +23,8 @@ class JobFacts(Protocol):
 
     def is_running(self, job: str | None) -> bool: ...
     def is_spent(self, job: str) -> bool: ...
-    def must_wait(self, message: Message, now: float) -> WaitsFor | None: ...
+    def must_wait(self, alias: str, letter: Letter, now: float) -> WaitsFor | None: ...
+    def next_affordable(self, account: str, alias: str, now: float) -> str | None: ...
 
 
 @define

@@ -48,8 +48,27 @@ def _next_page(session: SessionContext, read: cmd.Read) -> list[MailboxEntry]:
         mail = of_next_job(mailbox, session.jobs.is_running) if read.one_job else mailbox.visible()
         page, suspended = list(islice(mail, read.limit)), len(mailbox.suspended)
         page = [entry for entry in page if entry.seen or _may_hand_over(session, entry)]
-        if len(mailbox.suspended) == suspended:
+        if len(mailbox.suspended) > suspended:
+            continue
+        if not suspended or read.one_job or not _fill(session, page, read.limit):
             return page
+
+
+def _fill(session: SessionContext, page: list[MailboxEntry], limit: int | None) -> bool:
+    """Resume the mail in line behind this page's, as far as it has room. True if there was any.
+
+    Mail that may have expired is left to the router, which looks at that.
+    """
+    state, count = session.state, len(page)
+    accounts = dict.fromkeys(filter(None, (entry.letter.message.account for entry in page)))
+    for account in () if state.mailbox.paused else accounts:
+        while limit is None or count < limit:
+            id = session.jobs.next_affordable(account, state.alias, session.dispatcher.now)
+            if id is None or state.mailbox.suspended[id].letter.expires_at is not None:
+                break
+            session.emit(ev.MailResumed, id)
+            count += 1
+    return count > len(page)
 
 
 @receives(cmd.Ack)
@@ -86,7 +105,9 @@ def _may_hand_over(session: SessionContext, entry: MailboxEntry) -> bool:
         session.router.tell(EndIfSpent(message.job))
         return False
     may_wait = (message.account or message.conversation) and session.state.alias != OPERATOR
-    if may_wait and (why := session.jobs.must_wait(message, session.dispatcher.now)):
+    if may_wait and (
+        why := session.jobs.must_wait(session.state.alias, letter, session.dispatcher.now)
+    ):
         session.suspend(letter, why)
         session.router.tell(SetAlarm())
         return False

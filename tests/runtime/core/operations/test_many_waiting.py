@@ -19,9 +19,10 @@ def lines_run():
     lines = []
 
     def trace(frame, event, arg):
-        if frame.f_globals.get("__name__", "").startswith("callboard"):
-            lines.append(event)
-            return trace
+        if not frame.f_globals.get("__name__", "").startswith("callboard"):
+            return None
+        lines.append(event)
+        return trace
 
     previous = sys.gettrace(), threading.gettrace()
     sys.settrace(trace)
