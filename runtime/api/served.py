@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from callboard.actors import commands as cmd
+from callboard.actors.board import Record
 from callboard.actors.config import Budget
+from callboard.actors.events import Event
 from callboard.actors.messages import Mode
 from callboard.actors.outcomes import Outcome
 from callboard.actors.view import BoardView
@@ -64,6 +66,15 @@ class ServedBoard:
 
     def note_config_file(self, file: Path | None) -> None:
         self._operations.live.config_files.update([file] if file else [])
+
+    def watch(self, note: Callable[[BoardView, Event], None]) -> None:
+        """It gets each event from now on, under the lock, so it must be quick."""
+
+        def note_each(record: Record) -> None:
+            for event in record.events:
+                note(self.view, event)
+
+        self.read(lambda _: self._engine.on_record.append(note_each))
 
     def last_committed(self) -> int:
         """The number of the last record that is in the log."""

@@ -75,7 +75,7 @@ def _reply(client: "Client", fields: Json) -> Json:
     id, outcome = fields["reply_to"], _send(client, fields | {"only_if": "waiting"})
     if outcome.get("reason") != "not_waiting":
         return outcome
-    with suppress(ServerRefused):  # the log has no end of such a question
+    with suppress(ServerRefused):  # the board knows no end of such a question
         if (ending := client.get("/api/console/answer", {"id": id}))["is_final"]:
             if (answer := ending["answer"]) is not None:
                 outcome["detail"] = f"Already answered: {id} got {answer!r}. Yours was not sent."

@@ -78,7 +78,7 @@ class Feed:
 
         def look() -> list[Json]:
             self._read_on(inf)  # it may have been asked again since an earlier end
-            closed = self._reading and self._reading[1].inbox.ending(id)
+            closed = self._reading and self._reading[1].inbox.endings.of(id)
             return [closed] if closed else []
 
         with self._lock:

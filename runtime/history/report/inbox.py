@@ -54,39 +54,48 @@ class Closed:
         return cls(reply.body[:_ANSWER_CHARACTERS], verdict_of(reply.body) is not Verdict.NO)
 
 
-class Inbox:
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
-        self._answers: dict[tuple[Source, str], str] = {}
-        self._closed: OrderedDict[str, Closed] = OrderedDict()  # by id, of the latest questions
-        self._asked: OrderedDict[str, Source] = OrderedDict()  # likewise
+class Endings:
+    """How the latest questions to the operator ended."""
 
-    def note(self, source: Source, events: Sequence[ev.Event]) -> None:
-        for event in events:
-            if isinstance(event, _REPLIES) and (message := event.letter.message).sender == OPERATOR:
-                refused = isinstance(event, ev.Decided) and event.status is Status.REFUSED
-                if message.reply_to and not refused:
-                    self._answers[source, message.reply_to] = message.body[:_ANSWER_CHARACTERS]
-                    is_awaited = isinstance(event, ev.Answered) and event.awaited
-                    if is_awaited or message.reply_to not in self._closed:
-                        self._close(message.reply_to, Closed.by(message))
-            elif isinstance(event, ev.AskEnded) and event.alias == OPERATOR:
-                self._close(event.id, Closed())
-            elif isinstance(event, ev.Decided) and _asks_operator(event):
-                self._asked[event.message.id] = source
-                trim(self._asked, _MOST_CLOSED)
+    def __init__(self) -> None:
+        self._closed: OrderedDict[str, Closed] = OrderedDict()  # by id
+        self._asked: OrderedDict[str, BoardView] = OrderedDict()
 
-    def ending(self, id: str) -> Json | None:
+    def note(self, view: BoardView, event: ev.Event) -> None:
+        if reply := _operators_reply(event):
+            id, is_awaited = reply.reply_to or "", isinstance(event, ev.Answered) and event.awaited
+            if is_awaited or id not in self._closed:
+                self._close(id, Closed.by(reply))
+        elif isinstance(event, ev.AskEnded) and event.alias == OPERATOR:
+            self._close(event.id, Closed())
+        elif isinstance(event, ev.Decided) and _asks_operator(event):
+            self._asked[event.message.id] = view
+            trim(self._asked, _MOST_CLOSED)
+
+    def of(self, id: str) -> Json | None:
         """`is_final` is false for ordinary mail, and if a handler that is run again will ask."""
         if (closed := self._closed.get(id)) is None:
             return None
-        source = self._asked.get(id)
-        is_final = source and (closed.answer is not None or not source.view.is_unanswered(id))
+        view = self._asked.get(id)
+        is_final = view and (closed.answer is not None or not view.is_unanswered(id))
         return asdict(closed) | {"is_final": bool(is_final)}
 
     def _close(self, id: str, how: Closed) -> None:
         self._closed[id] = how
         trim(self._closed, _MOST_CLOSED)
+
+
+class Inbox:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self._answers: dict[tuple[Source, str], str] = {}
+        self.endings = Endings()
+
+    def note(self, source: Source, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            self.endings.note(source.view, event)
+            if reply := _operators_reply(event):
+                self._answers[source, reply.reply_to or ""] = reply.body[:_ANSWER_CHARACTERS]
 
     def items(self) -> list[InboxItem]:
         """Open questions, the longest waiting first; then the newest mail; then the answered."""
@@ -133,6 +142,14 @@ def waits_for_answer(view: BoardView, letter: Letter) -> bool:
     """Of mail in the operator's mailbox, which a question leaves when it is answered."""
     asked_elsewhere = letter.ask and letter.node  # only its asker's node knows if it still waits
     return bool(letter.message.question or asked_elsewhere or view.asker_of(letter.message.id))
+
+
+def _operators_reply(event: ev.Event) -> Message | None:
+    if not isinstance(event, _REPLIES):
+        return None
+    message = event.letter.message
+    is_refused = isinstance(event, ev.Decided) and event.status is Status.REFUSED
+    return message if message.sender == OPERATOR and message.reply_to and not is_refused else None
 
 
 def _asks_operator(event: ev.Decided) -> bool:

@@ -10,6 +10,7 @@ from callboard.actors.names import alias_of
 from callboard.api.served import ServedBoard
 from callboard.history.report.accounts import JobFilter
 from callboard.history.report.follow import Feed
+from callboard.history.report.inbox import Endings
 from callboard.history.report.page import console_page
 from callboard.history.report.withdrawals import withdrawal
 
@@ -32,6 +33,9 @@ class Console:
     def __init__(self, board: ServedBoard, config: ConfigStatus, polls: Polls) -> None:
         self._feed = Feed(board.log, board.now) if board.log else None
         self._board = board
+        self._endings = Endings()  # where there is no log to look them up in
+        if not board.log:
+            board.watch(self._endings.note)
         self._config = config
         self._polls = polls
         self._html, policy = console_page()
@@ -80,6 +84,9 @@ class Console:
 
     async def answer(self, request: Request) -> Response:
         """How a question that no longer waits had ended."""
+        id = request.query_params.get("id", "")
+        if not self._feed and (ending := self._board.read(lambda _: self._endings.of(id))):
+            return JSONResponse(ending, headers=_PRIVATE)
         return await self._fetch(request, lambda feed, id, _: feed.closed_question(id))
 
     async def withdrawal(self, request: Request) -> Response:

@@ -7,11 +7,11 @@ from recordings import cli
 from serving import Embedded
 
 
-@pytest.fixture
-def server(tmp_path, monkeypatch):
+@pytest.fixture(params=["log.db", None])
+def server(request, tmp_path, monkeypatch):
     """`api` has a job, has sent a note, and has asked the question `server.question`."""
     monkeypatch.setenv("CALLBOARD_HOME", str(tmp_path / ".callboard"))
-    with Embedded(tmp_path, log=tmp_path / "log.db") as server:
+    with Embedded(tmp_path, log=request.param and tmp_path / request.param) as server:
         server.request("GET", "/healthz")
         api = server.api = server.token("api")
         server.job = cli("start", "api", "clean up", "--json").json["id"]
