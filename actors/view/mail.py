@@ -7,7 +7,7 @@ from attrs import frozen
 
 from .. import events as ev
 from ..jobs import JobTerms
-from ..messages import Letter, Message, handed_out
+from ..messages import Letter, Message, WaitsFor, handed_out
 from ..outcomes import DeadLetter, Held
 from ..router.recent_sends import SendSummary
 from ..session import handover
@@ -139,6 +139,9 @@ class MailView(BaseView):
     def suspended(self) -> list[ev.MailSuspended]:
         """The mail that waits for its turn, an approval or its account's budget, oldest first."""
         return list(self._router.suspended.mail.values())
+
+    def awaits_approval(self, alias: str, id: str) -> bool:
+        return self._router.suspended.reason(alias, id) is WaitsFor.APPROVAL
 
     def has_had(self, alias: str, id: str) -> bool:
         """It sent that message, or it was let into its mailbox."""

@@ -163,6 +163,8 @@ def _until_settled(
     live: LiveBoard, wait: Wait, ready: Callable[[], bool], sooner: Deadline = NEVER
 ) -> Operation[bool]:
     """`Wait.until`, which goes on waiting if the reply was lost in a change of roles."""
+    if wait.call:
+        live.approval_waits.note_waiting(wait)
     while in_time := (yield from wait.until(ready, sooner)):
         if (yield from live.engine.still_holds(ready)) or live.engine.timers.passed(sooner):
             break
@@ -274,10 +276,11 @@ def _waiting(
     """At its end, those that are still open are given up: for good, unless it ends by an error."""
     has_ended = False
     try:
-        with live.engine.lock:
-            wait.sides = lambda: (handle.alias, *(question.recipient() for question in questions))
-            wait.note_change()
-        yield
+        with live.approval_waits.watching(wait, lambda: (each.id for each in questions)):
+            with live.engine.lock:
+                wait.sides = lambda: (handle.alias, *(each.recipient() for each in questions))
+                wait.note_change()
+            yield
         has_ended = True
     finally:
         with live.engine.lock:

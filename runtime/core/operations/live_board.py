@@ -13,7 +13,7 @@ from callboard.actors.board import Record
 from callboard.actors.config import Config
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.errors import WouldDeadlock
-from callboard.actors.messages import CALLBOARD, Letter, Reason, Status
+from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Reason, Status
 from callboard.actors.outcomes import Outcome
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.revisions import LATEST
@@ -22,6 +22,7 @@ from callboard.core.engine.engine import Engine
 from callboard.core.log.location import Location
 from callboard.core.views.mcp_servers import McpServers
 
+from .approval_waits import ApprovalWaits
 from .committed_cards import CommittedCards
 from .feed_copies import FeedCopies
 from .feeds import Feeds
@@ -71,6 +72,7 @@ class LiveBoard:
         self.job_waits: dict[str, list[Wait]] = {}  # by job
         # The asks that the latest record ended, by id: a caller may not have begun to wait.
         self.ended_at_once: dict[str, ev.AskEnded] = {}
+        self.approval_waits = ApprovalWaits(engine)
         self.tools = Toolbox(engine)
         self.mcp_servers: list[McpServers] = []  # of every mount, until they have ended
         self.mounted_servers: McpServers | None = None
@@ -275,10 +277,17 @@ class LiveBoard:
     def _asked(self, event: ev.Asked) -> None:
         self.handlers.unpark()
         self._waits_changed(event.alias)
+        if event.recipient == OPERATOR:
+            self.approval_waits.note_change()
         if self.engine.view.has_conflict_loser(event.alias):  # it keeps others out no longer
             self._mail(event)
         if recipient := self.handles.get(event.recipient):
             self.handlers.note_awaited(event.alias, event.handling, recipient)
+
+    @_reacts(ev.MailSuspended)
+    def _suspended(self, event: ev.MailSuspended) -> None:
+        if event.job is None:  # a job's approval counts from when it is asked for
+            self.approval_waits.note_change()
 
     @_reacts(ev.Answered)
     def _answered(self, event: ev.Answered) -> None:
@@ -291,6 +300,8 @@ class LiveBoard:
         self._end_ask(event.asker, event.id, event)
 
     def _end_ask(self, asker: str, id: str, result: Letter | ev.AskEnded) -> None:
+        if (result.message.sender if isinstance(result, Letter) else result.alias) == OPERATOR:
+            self.approval_waits.note_change()
         handle = self.handles.get(asker)
         if handle and (ask := handle.asks.pop(id, None)):
             ask.result = result

@@ -221,6 +221,7 @@ class Wait:
         self.sides: Callable[[], Iterable[str | None]] = tuple
         self.ready: Callable[[], object] | None = None  # what it waits for, inside `until`
         self.for_tools = ""  # if it waits for `mount` or `bind`, words that say so
+        self.for_approval = False  # see `approval_waits.py`
         self.inside_once = inside_once.get()
         self._engine = engine
         self._handle = handle
@@ -265,7 +266,7 @@ class Wait:
         paused = view.is_anyone_paused() and any(view.is_paused(a) for a in self.sides() if a)
         is_held = self.call and not self.inside_once and self._engine.is_handing_over()
         is_held = is_held or (self.call and self._engine.is_log_away)
-        self._countdown.stand_still(paused or bool(is_held))
+        self._countdown.stand_still(paused or self.for_approval or bool(is_held))
         self.signal.fire()
 
     def until(self, ready: Callable[[], object], sooner: Deadline = NEVER) -> Operation[bool]:

@@ -76,6 +76,8 @@ def _all_wait(live: LiveBoard, is_person: Callable[[str], bool], past: Deadline 
         if is_person(recipient) or view.is_paused(recipient) or id in view.held_for(recipient):
             return True
         mail = view.find_mail(recipient, id)
+        if view.awaits_approval(recipient, id):
+            return is_person(OPERATOR)
         return bool(recipient in loops and mail and (mail.in_handler or mail.wakes))
 
     def only_waits(loop: HandlerLoop) -> bool:
