@@ -90,9 +90,10 @@ class KeptPath:
     path: str
     active: bool = True  # a task that a tool started may outlive the call
     moved_in: str = ""  # the `inside_once` of the last move
+    moved_by: int = 0  # and its `caller`
 
     def move(self, path: str) -> None:
-        self.path, self.moved_in = path, inside_once.get()
+        self.path, self.moved_in, self.moved_by = path, inside_once.get(), caller()
 
 
 @define(eq=False)
@@ -117,7 +118,7 @@ class HandlerCall:
     state: "StateTransaction | None" = None
     conversation: "StateTransaction | None" = None
     callers: frozenset[int] = frozenset()  # its threads: see `handler_context.py`
-    path: KeptPath | None = None  # see `paths.py`
+    path: KeptPath | None = None  # its own, or else where it last moved the session
     said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
     waits_in_place: bool = False  # for an approval, since running it again would not repeat it
     approvals: tuple[str, ...] = ()  # the ids of those that have no answer: see `approvals.py`
@@ -163,9 +164,9 @@ class HandlerCall:
     def halt_for_approval(self) -> Halted:
         return Halted(Reason.APPROVAL, "it is run again once the operator has answered")
 
-    def repeat_move(self, path: str) -> None:
-        """That of a step which is not run again, if it made one. Call it under the lock."""
-        if path and self.handle:
+    def move(self, path: str) -> None:
+        """Call it under the lock."""
+        if self.handle:
             self.path = self.path or KeptPath(self.handle, path)
             self.path.move(path)
 

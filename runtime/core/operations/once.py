@@ -16,8 +16,9 @@ from callboard.core.engine.effects import CallUserCode, Operation
 
 from .code_digests import code_of
 from .live_board import LiveBoard
-from .live_session import MOST_STEPS, HandlerCall, Wait, inside_once
+from .live_session import MOST_STEPS, HandlerCall, KeptPath, Wait, inside_once
 from .log_reads import read_log
+from .paths import path_in, repeat_move
 from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail
 from .step_matching import Contested, Doubt, StepMatcher
 
@@ -54,8 +55,7 @@ def once(
     try:
         if was_recorded := matcher.has(use):
             result = yield from recorded(live, alias, call.id, use)
-            with engine.lock:
-                call.repeat_move(matcher.path_after(use))
+            repeat_move(call, matcher.path_after(use))
         else:
             if engine.sharing:
                 yield from _until_ours(live, call)
@@ -165,6 +165,7 @@ class _Step:
     ) -> None:
         self._live, self._engine, self._alias, self._call = live, live.engine, alias, call
         self._name, self._use, self._mark = name, use, mark
+        self._began_at = kept.path if (kept := path_in(call)) else None
         self._holders = 1  # the operation, and the thread while one runs the function
 
     def run(
@@ -226,10 +227,16 @@ class _Step:
         return text
 
     def _logged_mark(self) -> dict[str, str] | None:
-        mark, own = self._mark, self._call.path
-        if mark and own and own.moved_in.startswith(f"{self._use}/"):
-            mark = evolve(mark, path=own.path)
+        mark = self._mark
+        if (kept := path_in(self._call)) and self._has_moved(kept):
+            mark = evolve(mark or Mark(name=self._name, order=self._use), path=kept.path)
         return mark.logged() if mark else None
+
+    def _has_moved(self, kept: KeptPath) -> bool:
+        """A plain thread does not know which step started it, so its move counts for each."""
+        is_threads = kept.moved_by in self._call.callers and kept.path != self._began_at
+        is_around = self._use.startswith(kept.moved_in)
+        return kept.moved_in.startswith(f"{self._use}/") or (is_threads and is_around)
 
     def _let_go(self) -> None:
         call = self._call

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from callboard.actors import commands as cmd
 from callboard.actors.view import BoardView
 
 from .calling_session import CallingSession
-from .live_session import HandlerCall, KeptPath, handling
+from .live_session import HandlerCall, KeptPath, SessionHandle, handling
 
 tool_path: ContextVar[KeptPath | None] = ContextVar("callboard_tool_path", default=None)
 
@@ -37,7 +38,7 @@ def path_of(view: BoardView, session: CallingSession) -> str:
 def kept_path(session: CallingSession) -> KeptPath | None:
     """That of the tool that is calling if it runs at one, or else that of its handler."""
     if (call := call_with_own_path(session)) is None:
-        return _of_calling_tool(session)
+        return _of_calling_tool(session.handle)
     with session.engine.lock:
         if call.path is None:
             call.path = KeptPath(session.handle, _sessions_path(session.engine.view, session))
@@ -45,7 +46,7 @@ def kept_path(session: CallingSession) -> KeptPath | None:
 
 
 def call_with_own_path(session: CallingSession) -> HandlerCall | None:
-    return None if _of_calling_tool(session) else call_for_customer(session)
+    return None if _of_calling_tool(session.handle) else call_for_customer(session)
 
 
 def call_for_customer(session: CallingSession) -> HandlerCall | None:
@@ -55,9 +56,27 @@ def call_for_customer(session: CallingSession) -> HandlerCall | None:
     return call if message and (message.account or message.conversation) else None
 
 
-def _of_calling_tool(session: CallingSession) -> KeptPath | None:
+def path_in(call: HandlerCall) -> KeptPath | None:
+    """Where the caller's moves are noted, for a step to log them."""
+    return _of_calling_tool(call.handle) or call.path
+
+
+def repeat_move(call: HandlerCall, path: str) -> None:
+    """That of a step which is not run again, if it made one."""
+    if not (path and call.handle and call.message):
+        return
+    with call.engine.lock:
+        if kept := _of_calling_tool(call.handle):
+            kept.move(path)
+            return
+        call.move(path)
+        if call.current and not (call.message.account or call.message.conversation):
+            call.engine.execute(cmd.Navigate(call.handle.alias, path))
+
+
+def _of_calling_tool(handle: SessionHandle | None) -> KeptPath | None:
     kept = tool_path.get()
-    return kept if kept and kept.active and kept.handle is session.handle else None
+    return kept if kept and kept.active and kept.handle is handle else None
 
 
 def _sessions_path(view: BoardView, session: CallingSession) -> str:

@@ -441,6 +441,9 @@ class SessionOperations:
             kept.move(checked_path(path) or "/")
             return (yield from self.scope())
         scope: Scope = yield from self._do(cmd.Navigate(self.alias, checked_path(path) or "/"))
+        if call := self.calling_handler():
+            with self.engine.lock:
+                call.move(scope.path)
         return scope
 
     def scope(self) -> Operation[Scope]:

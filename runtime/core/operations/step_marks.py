@@ -44,7 +44,7 @@ class Mark:
 
     name: str  # with the steps that it is inside
     order: str  # which use of that name it was, as in `model#2`
-    path: str = ""  # where it moved a handler that keeps its own: see `paths.py`
+    path: str = ""  # where it moved its handler: see `paths.py`
     python: str = ""  # bytecode means nothing to another version
     function: str = ""
     site: str = ""  # the function, and the calls that led from the handler to `once`

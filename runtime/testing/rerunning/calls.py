@@ -23,6 +23,7 @@ from callboard.core.operations.live_session import (
     handling,
     inside_once,
 )
+from callboard.core.operations.paths import repeat_move
 from callboard.core.operations.program_ban import ProgramBan
 from callboard.core.operations.step_marks import trail
 
@@ -112,8 +113,7 @@ class Calls:
             use, after = self._results_of(run).use_for(name, order, handler, function, args)
             trail.set(after)
         result = yield from self._result_of(run, name, use)
-        if use and run.results:
-            call.repeat_move(run.results.path_after(use))
+        repeat_move(call, self._results_of(run).path_after(use or ""))
         self._live.feeds.note_step(call, use or order, was_recorded=True)
         return result
 
@@ -126,7 +126,8 @@ class Calls:
         call = handling.get()
         assert call
         use = inside_once.get().removesuffix("/")
-        kept = yield from self._result_of(self._run_of(call), step.tool, use)
+        kept = yield from self._result_of(run := self._run_of(call), step.tool, use)
+        repeat_move(call, self._results_of(run).path_after(use))
         if "error" in kept:
             kind, _, words = kept["error"].partition(": ")
             raise type(kind, (Exception,), {})(words)  # so that it reads as it did

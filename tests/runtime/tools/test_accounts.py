@@ -5,9 +5,9 @@ import json
 import threading
 
 import pytest
-from hosting import PATIENCE
+from hosting import PATIENCE, Background
 
-from callboard import AsyncRuntime, Runtime, Views
+from callboard import AsyncRuntime, Runtime, Session, Views
 from callboard.api.session import run_as
 from callboard.models.turn import Turn
 from callboard.testing import rerun
@@ -166,13 +166,15 @@ def test_a_handlers_own_move_is_not_seen_in_another_job(names, how):
         assert support.scope().path == "/orders/acme-7"
 
 
-@pytest.mark.parametrize("how", ["closure", "args", "nested"])
-def test_a_move_inside_a_step_holds_after_an_approval_and_in_a_rerun(how, tmp_path):
+@pytest.mark.parametrize("how", ["closure", "args", "nested", "thread", "approved tool"])
+@pytest.mark.parametrize("account", ["acme", None])
+def test_a_move_inside_a_step_holds_after_an_approval_and_in_a_rerun(how, account, tmp_path):
     views = Views(start="orders")
 
-    @views.tool(view="orders")
-    def look() -> None:
-        """Look at an order."""
+    @views.tool(view="orders", approve=True)
+    def escalate(session: Session) -> None:
+        """Open a claim."""
+        session.navigate("/refunds")
 
     @views.tool(view="refunds", approve=True)
     def refund() -> str:
@@ -183,7 +185,12 @@ def test_a_move_inside_a_step_holds_after_an_approval_and_in_a_rerun(how, tmp_pa
         def move(path):
             return session.navigate(path).path
 
-        if how == "args":
+        session.navigate("/orders")
+        if how == "approved tool":
+            session.execute("escalate")
+        elif how == "thread":
+            session.once("route", lambda: Background(move, "/refunds").outcome())
+        elif how == "args":
             session.once("route", move, "/refunds")
         elif how == "nested":
             session.once("outer", lambda: session.once("route", move, "/refunds"))
@@ -194,11 +201,12 @@ def test_a_move_inside_a_step_holds_after_an_approval_and_in_a_rerun(how, tmp_pa
     with Runtime(log=tmp_path / "team.db") as board:
         board.mount(views)
         support = board.join("support", on_message=handle)
-        job = board.operator.start("support", "go", account="acme")
-        (question,) = board.operator.inbox(wait=PATIENCE)
-        board.operator.send("support", "yes", reply_to=question)
+        job = board.operator.start("support", "go", account=account)
+        for _ in range(2 if how == "approved tool" else 1):
+            (question,) = board.operator.inbox(wait=PATIENCE)
+            board.operator.send("support", "yes", reply_to=question)
         assert job.result(PATIENCE).body == "['refunded'] at /refunds"
-        assert support.scope().path == "/orders"
+        assert support.scope().path == ("/orders" if account else "/refunds")
     assert not rerun(tmp_path / "team.db", {"support": handle}).differences
 
 
