@@ -71,7 +71,8 @@ class GroupCommitter:
 
     def commit_soon(self, n: int, waiter: Waiter) -> None:
         if not self._threaded:
-            self.commit(n)
+            with suppress(Exception):  # the engine has stopped, and tells the waiter why
+                self.commit(n)
         with self._engine.lock:
             if n <= self.committed or self.has_ended:
                 waiter.wake()

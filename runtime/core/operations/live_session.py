@@ -238,6 +238,7 @@ class Wait:
     def __exit__(self, *_: object) -> None:
         with self._engine.lock:
             del self._handle.waits[self]
+            self.sides, self.ready = tuple, None  # or each wait would leave a cycle behind
             if self.call:
                 self.call.waits = tuple(each for each in self.call.waits if each is not self)
 

@@ -73,7 +73,7 @@ _wakeups: WeakValueDictionary[asyncio.AbstractEventLoop, _Wakeups] = WeakValueDi
 def _resolve_soon(future: asyncio.Future[None]) -> None:
     loop = future.get_loop()
     if running_loop() is loop:
-        return _Wakeups(future).resolve()
+        return None if future.done() else future.set_result(None)
     if wakeups := _wakeups.get(loop):
         wakeups.futures.append(future)  # before the test, so that no lock is needed
         if not wakeups.is_closed:
@@ -109,8 +109,9 @@ async def _run_in_thread(work: Callable[[], _T]) -> _T:
 
 async def wait_for(request: Request) -> Any:
     if isinstance(request, Commit):
-        await asyncio.sleep(0)  # so that the other tasks that are ready share the commit
-        request.journal.commit_soon(request.n, waiter := Waiter())
+        # Not at once, so that the other tasks that are ready share the commit.
+        waiter = Waiter()
+        asyncio.get_running_loop().call_soon(request.journal.commit_soon, request.n, waiter)
         return await _woken(waiter)
     if isinstance(request, RunInThread):
         return await _run_in_thread(request.work)

@@ -113,6 +113,8 @@ class TaskChain:
                     return
         except StopIteration:
             self._finish()
+            # Both lead back here, and a cycle would leave it all to the garbage collector.
+            self._lost, self._successor = _nothing, None
 
     @types.coroutine
     def _call(self, call: CallUserCode, task: asyncio.Task[None]) -> Generator[Any, None, Any]:
@@ -139,6 +141,10 @@ class TaskChain:
                 resume, thrown = coroutine.send, (yield awaited)
             except BaseException as error:
                 resume, thrown = coroutine.throw, error
+
+
+def _nothing() -> None:
+    pass
 
 
 async def _awaited(call: CallUserCode) -> Any:
