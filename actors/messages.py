@@ -8,6 +8,8 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+from .values import value
+
 CALLBOARD = "callboard"
 OPERATOR = "operator"
 STOPPED_WAITING = "the asker stopped waiting"
@@ -153,7 +155,7 @@ def step_of(key: str | None) -> str | None:
     return key.split("\t", 2)[1] if key and key.startswith("\tm") else None
 
 
-@frozen
+@value
 class Letter:
     """A message with what the router worked out about it. All its recipients share one.
 

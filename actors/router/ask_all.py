@@ -1,10 +1,9 @@
 """One question to several sessions: bounded as one send, and then an ordinary ask to each."""
 
-from attrs import evolve
-
 from .. import commands as cmd
 from ..messages import Letter, Reason
 from ..outcomes import Outcome, Refusal
+from ..values import copy_with
 from .context import RouterContext, Routine, routines
 from .delivery import refuse, refuse_past_budget
 from .letters import build_letter, origin_of
@@ -52,9 +51,11 @@ def _ask_all(context: RouterContext, ask: cmd.AskAll) -> Routine[None]:
     for part, alias in enumerate(aliases, 1):
         outcome = None
         if used[alias] or alias in new:
-            found = whole if whole.pooled else evolve(whole, recipients=(alias,))
-            one = evolve(ask, key=keys[alias], to=alias if ask.aliases else ask.to)
-            asked = route(directory, ask.alias, alias) if ask.aliases else found
+            one = copy_with(ask, key=keys[alias], to=alias if ask.aliases else ask.to)
+            if ask.aliases:
+                asked = route(directory, ask.alias, alias)
+            else:
+                asked = whole if whole.pooled else copy_with(whole, recipients=(alias,))
             id = context.dispatcher.notice_id() if part > 1 else None
             letter = build_letter(context, one, origin, asked, id=id, part=part)
             outcome = yield from send_letter(context, one, letter, origin, asked)

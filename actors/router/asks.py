@@ -104,7 +104,7 @@ def note_reply(context: RouterContext, asker: str, offer: Offer) -> bool:
     message, state = offer.letter.message, context.state
     id = message.reply_to or ""
     if offer.awaited:
-        context.emit(ev.Answered, asker, letter=offer.letter, awaited=True, key=state.asks[id].key)
+        context.emit(ev.Answered, asker, offer.letter, True, state.asks[id].key)
         return True
     summary = state.sent(id)
     if summary is None or message.sender not in summary.had:

@@ -14,6 +14,7 @@ from ..dispatcher import Dispatcher, EventType, takes
 from ..events import Decided, Verdict
 from ..messages import OPERATOR, Letter, Mode, step_of
 from ..protocol import Lookup, Offer
+from ..values import builder
 from .pools import PoolOrders
 from .recent_sends import SendSummary
 from .state import RouterState
@@ -32,7 +33,7 @@ class RouterContext:
     pools: PoolOrders = Factory(PoolOrders)
 
     def emit(self, kind: EventType[_P], alias: str, /, *_: _P.args, **fields: _P.kwargs) -> None:
-        self.dispatcher.emit(kind(self.dispatcher.now, alias, *_, **fields))
+        self.dispatcher.emit(builder(kind)(self.dispatcher.now, alias, *_, **fields))
 
     def uid_of(self, id: str) -> str:
         return f"{run_id}-{id}" if (run_id := self.state.run_id) else ""
@@ -65,15 +66,10 @@ class RouterContext:
             if asked and asked.unanswered_ask and message.sender in asked.had:
                 letter = self._late(letter, asked)
         groups = groups or (groups_of(message.sender), groups_of(message.origin))
-        return Offer(
-            letter=letter,
-            sender_groups=groups[0],
-            origin_groups=groups[1],
-            board_exceeded=self.board_exceeded(),
-            awaited=awaited,
-            recorded_as=recorded_as,
-            queues=message.conversation is not None and not awaited and self._queues(letter),
-        )
+        offer = Offer(letter, groups[0], groups[1], self.board_exceeded(), awaited, recorded_as)
+        if message.conversation is not None and not awaited and self._queues(letter):
+            return evolve(offer, queues=True)
+        return offer
 
     def _queues(self, letter: Letter) -> bool:
         """A job's first message is asked about before that job exists."""

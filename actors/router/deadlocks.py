@@ -38,7 +38,15 @@ _Places = list[str]  # what something waits for; none if it can move
 
 
 def search_from_mail(context: RouterContext, alias: str, id: str) -> Routine[None]:
-    yield from _search_from(context, _mail(context, alias, id))
+    waits = context.state.waits_of.get(alias, {}).get(id, {})
+    if not any(_can_move(context.state, ask) for ask in waits.values()):
+        yield from _search_from(context, _mail(context, alias, id))
+
+
+def _can_move(state: RouterState, ask: OpenAsk) -> bool:
+    """True only where a search would stop at this ask, as it does at most of them."""
+    may_lead_on = state.deferred or state.suspended.mail or state.remote.identity
+    return not (may_lead_on or ask.job or ask.recipient in state.waits_of)
 
 
 def search_from_scope(context: RouterContext, scope: str) -> Routine[None]:

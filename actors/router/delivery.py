@@ -6,6 +6,7 @@ from .. import events as ev
 from ..jobs import JobTerms
 from ..messages import OPERATOR, Letter, Reason, Status
 from ..outcomes import Outcome, Refusal
+from ..values import builder
 from . import jobs, notices, pins, questions
 from .context import RouterContext, Routine
 from .fanout import fan_out
@@ -51,8 +52,8 @@ def _deliver(
     # A job's answer needs no route, since jobs outlive their starters.
     if message.job and (isinstance(found, Route) or found.reason is Reason.UNKNOWN_RECIPIENT):
         if jobs.is_answer(context, letter):
-            context.emit(ev.Sent, message.sender, letter=letter, recipients=(message.to,))
-            return Outcome(message.id, message.to, (jobs.take_answer(context, letter),))
+            context.emit(ev.Sent, message.sender, letter, (message.to,))
+            return builder(Outcome)(message.id, message.to, (jobs.take_answer(context, letter),))
         letter = jobs.unless_second_answer(context, letter)
     if isinstance(found, Route):
         found = within_limits(context.state, letter, found, handling)
@@ -89,7 +90,7 @@ def refuse_past_budget(
     asked_elsewhere = asked is not None and asked.node and asked.unanswered_ask
     awaited = letter.answer and (asked_elsewhere or message.reply_to in context.state.asks)
     if letter.wakes and not awaited:
-        turns = 1 if found.pooled else sum(alias != OPERATOR for alias in found.recipients)
+        turns = 1 if found.pooled else len(found.recipients) - (OPERATOR in found.recipients)
     if letter.skips_controls or not (
         over := context.state.jobs.over_budget(letter.sent_from_job, turns)
     ):

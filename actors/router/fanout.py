@@ -10,6 +10,7 @@ from ..messages import OPERATOR, Letter, Mode, Reason, Status
 from ..outcomes import IN_MAILBOX, Delivery, Outcome
 from ..protocol import Availability, CountLoad, Offer, WouldAccept
 from ..session.recent_mail import MINUTE
+from ..values import builder
 from . import asks, conversations
 from .context import RouterContext, Routine
 from .pools import PoolOrder
@@ -34,22 +35,20 @@ def fan_out(
         if reply.delivery.reason:
             letter = letter.unstarted()
         else:
-            context.emit(ev.JobStarted, terms.starter, terms=evolve(terms, recipient=recipients[0]))
+            if terms.recipient != recipients[0]:
+                terms = evolve(terms, recipient=recipients[0])
+            context.emit(ev.JobStarted, terms.starter, terms)
             conversations.queue_if_busy(context, terms.id)
-    context.emit(
-        ev.Sent,
-        letter.message.sender,
-        letter=letter,
-        recipients=recipients,
-        pooled=fallbacks is not None,
-    )
+    context.emit(ev.Sent, letter.message.sender, letter, recipients, fallbacks is not None)
     total = context.state.usage.total
     before = total.turns
     deliveries = yield from dispatch(context, context.offer(letter), recipients, fallbacks or ())
     topology = found.group.topology if found.group else None
     message = letter.message
     turns, answered = total.turns - before, letter.answer and deliveries[0].answered
-    return Outcome(message.id, message.to, tuple(deliveries), turns, topology, answered=answered)
+    return builder(Outcome)(
+        message.id, message.to, tuple(deliveries), turns, topology, answered=answered
+    )
 
 
 def reroute(
@@ -121,7 +120,7 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
             delivery = yield alias, evolve(offer, letter=as_note)
         is_reply = letter.answer and delivery.status in IN_MAILBOX
         if is_reply and asks.note_reply(context, alias, offer):
-            delivery = Delivery(alias, delivery.status, None, delivery.detail, None, True)
+            delivery = builder(Delivery)(alias, delivery.status, None, delivery.detail, None, True)
         deliveries.append(delivery)
     return deliveries
 

@@ -198,9 +198,11 @@ class JobTable:
     def over_budget(self, job: str | None, turns: int = 0) -> tuple[RunningJob, str] | None:
         """The outermost job that has no tokens or cost left, or not these turns, and which."""
         found = None
-        for each in self.lineage(job):
-            used = self.usage.running_jobs[each.terms.id]
-            if each.terms.budget and (spent := allowance_spent(each.terms.budget, used, turns)):
+        while each := self.running.get(job or ""):
+            budget, job = each.terms.budget, each.terms.parent
+            if budget and (
+                spent := allowance_spent(budget, self.usage.running_jobs[each.terms.id], turns)
+            ):
                 found = each, spent
         return found
 

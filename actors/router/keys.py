@@ -34,14 +34,16 @@ class KeptReplies:
     letters: OrderedDict[str, Letter] = Factory(OrderedDict)
     size: int = 0
 
-    def keep(self, reply: Letter, record: int) -> Letter:
-        """The emptied copy."""
+    def keep(self, reply: Letter) -> None:
         if reply.message.id not in self.letters:
             self.letters[reply.message.id] = reply
             self.size += reply.size + _LETTER_BYTES
         while self.size > MOST_REPLY_BYTES and len(self.letters) > 1:
             self.size -= self.letters.popitem(last=False)[1].size + _LETTER_BYTES
-        return evolve(reply.emptied(), stored_in=record)
 
     def keep_for_key(self, reply: Letter, record: int) -> Letter:
-        return reply if reply.size <= _SMALL_REPLY_BYTES else self.keep(reply, record)
+        """What the key is to hold: a small reply itself, or else an emptied copy."""
+        if reply.size <= _SMALL_REPLY_BYTES:
+            return reply
+        self.keep(reply)
+        return evolve(reply.emptied(), stored_in=record)

@@ -9,7 +9,7 @@ from typing import Any
 from .. import commands as cmd
 from ..messages import OPERATOR, Letter, Message, Mode, Reason, conversation_id
 from ..outcomes import Refusal
-from ..values import value
+from ..values import builder, value
 from .context import RouterContext, Routine
 from .recent_sends import SendSummary
 from .routing import Route
@@ -18,6 +18,7 @@ from .state import RouterState
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 _NOT_A_WORD = re.compile(r"[\W_]+")
 _SCHEDULE_SECONDS = 60
+_CONTEXT = Mode.CONTEXT
 
 
 @value
@@ -119,7 +120,7 @@ def build_letter(
     now, thread = context.dispatcher.now, context.dispatcher.message_id
     id = id or thread
     body, data = encoded(send.body, send.data)
-    wakes = send.mode is not Mode.CONTEXT
+    wakes = send.mode is not _CONTEXT
     hops, starter, cause_id, answer, paid = 0, sender, None, False, False
     if cause:
         cause_id = send.cause
@@ -131,7 +132,7 @@ def build_letter(
             answer = found.recipients == (cause.sender,)
         first = sender in cause.had and sender not in cause.answered_by
         is_answerable = cause.question or not cause.answer
-        paid = answer and first and is_answerable and cause.mode != Mode.CONTEXT
+        paid = answer and first and is_answerable and cause.mode != _CONTEXT
     if send.starts and origin.handled:  # so that the hop limit ends jobs that start jobs for ever
         hops = origin.handled.hops + 1
     member = context.state.directory.members.get(sender)
@@ -142,36 +143,38 @@ def build_letter(
     if send.account or send.conversation:
         account, conversation = send.account or account, send.conversation or conversation
         context_id = f"{context_id} {conversation_id(account, conversation)}"
+    # Names for so many arguments would cost more than all the rest of this function.
+    message = builder(Message)(
+        id,
+        sender,
+        sender,  # origin
+        send.to,
+        send.body,
+        now,
+        thread,
+        hops,
+        send.mode,
+        send.data,
+        send.cause if send.is_reply else None,  # reply_to
+        job=id if send.starts else job,
+        pin=send.pin,
+        question=send.question,
+        uid=context.uid_of(id),
+        account=account,
+        conversation=conversation,
+    )
     return Letter(
-        message=Message(
-            id=id,
-            sender=sender,
-            origin=sender,
-            to=send.to,
-            body=send.body,
-            at=now,
-            thread=thread,
-            hops=hops,
-            mode=send.mode,
-            data=send.data,
-            reply_to=send.cause if send.is_reply else None,
-            job=id if send.starts else job,
-            pin=send.pin,
-            question=send.question,
-            uid=context.uid_of(id),
-            account=account,
-            conversation=conversation,
-        ),
-        size=len(body) + len(data) + send.withheld,
-        digest=digest(sender, context_id, body, data),
-        starter=starter,
-        wakes=wakes,
-        group=found.name if isinstance(found, Route) else None,
-        cause=cause_id,
-        answer=answer,
-        paid=paid,
-        ask=send.ask,
-        key=send.key,
+        message,
+        len(body) + len(data) + send.withheld,  # size
+        digest(sender, context_id, body, data),
+        starter,
+        wakes,
+        found.name if isinstance(found, Route) else None,  # group
+        cause_id,
+        answer,
+        paid,
+        send.ask,
+        send.key,
         blocks=send.blocks,
         returned=returned,
         again=send.again,

@@ -79,6 +79,8 @@ def _repeated(state: RouterState, letter: Letter) -> Refusal | None:
             break
         gists.append(sent.gist)
         id = sent.cause or sent.led_by
+    if gists.count(letter.gist) <= rounds:
+        return None
     for length in range(1, (len(gists) - 1) // rounds + 1):
         span = gists[: rounds * length + 1]
         if gists[length] == letter.gist and None not in span and span[length:] == span[:-length]:

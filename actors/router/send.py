@@ -10,6 +10,7 @@ from ..jobs import JobTerms
 from ..messages import OPERATOR, Letter, Message, Reason, Status, step_of
 from ..outcomes import Outcome, Refusal
 from ..protocol import Lookup, WithdrawUnread, WouldAccept
+from ..values import builder
 from . import accounts, asks, branches, jobs, questions, retry
 from .context import RouterContext, Routine, routines
 from .deferral import defer
@@ -90,7 +91,7 @@ def send_letter(
         return outcome
     taker = next((d.alias for d in outcome.deliveries if d.status is not Status.REFUSED), None)
     if (taker or outcome.pinned or outcome.unpinned) and send.key is not None:
-        context.emit(ev.Keyed, send.alias, key=send.key, digest=key_digest(send), outcome=outcome)
+        context.emit(ev.Keyed, send.alias, send.key, key_digest(send), outcome)
     if taker and send.ask:
         _begin_wait(context, send, outcome.id, taker, letter.digest)
         if send.again:
@@ -131,7 +132,7 @@ def _terms(
     context: RouterContext, send: cmd.Send, origin: Origin, first: Message, schedule: str | None
 ) -> JobTerms:
     now = context.dispatcher.now
-    return JobTerms(
+    return builder(JobTerms)(
         id=context.dispatcher.message_id,
         starter=send.alias,
         recipient=send.to,
@@ -152,12 +153,12 @@ def _begin_wait(
     context.emit(
         ev.Asked,
         send.alias,
-        id=id,
-        recipient=recipient,
-        digest=digest,
-        blocks=send.blocks,
-        key=send.key,
-        handling=send.handling,
+        id,
+        recipient,
+        digest,
+        send.blocks,
+        send.key,
+        send.handling,
         process=send.process,
         approval=send.approval,
     )

@@ -412,7 +412,8 @@ class RouterState:
 
     def put_key(self, alias: str, key: str, used: UsedKey) -> None:
         if handling := step_of(key):
-            self.steps.setdefault(key_name(alias, handling), Steps()).used[key] = used
+            name = key_name(alias, handling)
+            (self.steps.get(name) or self.steps.setdefault(name, Steps())).used[key] = used
         else:
             self.job_keys.pop(name := key_name(alias, key), None)
             self.keys[name] = used

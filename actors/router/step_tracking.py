@@ -13,7 +13,8 @@ tracks_steps = TypeRegistry()
 
 
 def _steps_for(state: RouterState, alias: str, id: str) -> Steps:
-    return state.steps.setdefault(key_name(alias, id), Steps())
+    name = key_name(alias, id)
+    return state.steps.get(name) or state.steps.setdefault(name, Steps())
 
 
 @tracks_steps(ev.Started)

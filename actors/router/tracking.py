@@ -95,7 +95,7 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
     trim_stopped(state)
     if job.answer and job.terms.home is None:
         ended.answer, ended.answer_record = job.answer.message.id, job.answer_record
-        state.kept_replies.keep(job.answer, job.answer_record)
+        state.kept_replies.keep(job.answer)
 
 
 def _end_waits(state: RouterState, job: RunningJob, at: float) -> None:

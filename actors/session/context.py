@@ -10,6 +10,7 @@ from ..dispatcher import Dispatcher, EventType, takes
 from ..messages import Letter, Reason, WaitsFor
 from ..outcomes import Delivery
 from ..protocol import NotifySender
+from ..values import builder
 from .state import SessionState
 
 _P = ParamSpec("_P")
@@ -37,7 +38,7 @@ class SessionContext:
     delivered: Delivery  # the usual verdict, made once
 
     def emit(self, kind: EventType[_P], /, *_: _P.args, **fields: _P.kwargs) -> None:
-        self.dispatcher.emit(kind(self.dispatcher.now, self.state.alias, *_, **fields))
+        self.dispatcher.emit(builder(kind)(self.dispatcher.now, self.state.alias, *_, **fields))
 
     def suspend(self, letter: Letter, waits_for: WaitsFor) -> None:
         message = letter.message

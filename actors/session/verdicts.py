@@ -16,6 +16,7 @@ from ..protocol import (
     Offer,
     WouldAccept,
 )
+from ..values import builder
 from . import notices
 from .admission import check_admission, has_most_notes, is_full
 from .context import SessionContext, receives
@@ -51,7 +52,8 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
         turns = 1 if letter.wakes and state.alias != OPERATOR and not offer.turn_paid else 0
         if is_notice:
             letter, turns = _take_notice(session, offer, turns, now)
-        session.dispatcher.emit(offer.recorded_as(now, state.alias, letter, delivery, turns))
+        verdict = builder(offer.recorded_as)(now, state.alias, letter, delivery, turns)
+        session.dispatcher.emit(verdict)
         if offer.queues and letter.wakes and state.alias != OPERATOR:
             session.suspend(letter, WaitsFor.CONVERSATION)
     elif offer.recorded_as is ev.Decided:

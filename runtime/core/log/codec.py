@@ -89,19 +89,19 @@ def encode(record: Record, *, short: bool = False) -> Json:
     letters: list[Letter] = []
     places: dict[int, int] = {}
     written: list[Json | str] = []
+    event: Any  # `isinstance` would tell mypy what it is, but is slower than these tables
     for event in record.events:
-        if short and letters and _is_plain_delivery(event, letters[0]):
+        kind = type(event)
+        if kind not in _VERDICTS:
+            entry = {"type": _NAMES[kind], **_writer(kind)(event)}
+        elif short and letters and _is_plain_delivery(event, letters[0]):
             written.append(event.alias)
             continue
-        if isinstance(event, events.Verdict):
-            entry = _verdict_json(event)
         else:
-            entry = {"type": _NAMES[type(event)], **_writer(type(event))(event)}
-        if isinstance(event, events.Configured) and event.config != getattr(
-            command, "config", None
-        ):
+            entry = _verdict_json(event)
+        if kind is events.Configured and event.config != getattr(command, "config", None):
             entry["config"] = _converter.unstructure(event.config)
-        if isinstance(event, events.MailEvent):
+        if kind in _ABOUT_MAIL:
             place = places.setdefault(id(event.letter), len(letters))
             if place == len(letters):
                 letters.append(event.letter)
@@ -156,7 +156,8 @@ def _is_plain_delivery(event: events.Event, letter: Letter) -> bool:
 
 def _verdict_json(event: events.Verdict) -> Json:
     delivery = event.delivery
-    entry: Json = {"type": _NAMES[type(event)], "alias": event.alias, "status": delivery.status}
+    status = str(delivery.status)  # an enum takes many times as long to write
+    entry: Json = {"type": _NAMES[type(event)], "alias": event.alias, "status": status}
     if event.turns:
         entry["turns"] = event.turns
     if delivery.detail is not None:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from functools import partial
 from typing import Any, TypeVar
 
-from attrs import evolve
-
 from callboard.actors import commands as cmd
 from callboard.actors.errors import BadArgument, Halted
 from callboard.actors.jobs import Piece
@@ -16,6 +14,7 @@ from callboard.actors.oracle.execute import run
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import Scope
 from callboard.actors.outcomes import Answers, Outcome, Pin, Refusal
+from callboard.actors.values import copy_with
 from callboard.core.base import validation
 from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import Operation
@@ -564,7 +563,7 @@ class SessionOperations:
                 *(
                     send.to,
                     send.body,
-                    json.dumps(send.data, sort_keys=True),
+                    "null" if send.data is None else json.dumps(send.data, sort_keys=True),
                     str(send.mode),
                     send.cause,
                 ),
@@ -573,7 +572,7 @@ class SessionOperations:
                 *(["question"] if send.question else []),
                 *([send.account, send.conversation] if send.account or send.conversation else []),
             )
-            send = evolve(send, key=call.key_for(content))
+            send = copy_with(send, key=call.key_for(content))
         if call.fallbacks:
             call.fallbacks.before_work(send)
         came = trail.get()
