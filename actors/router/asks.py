@@ -26,6 +26,11 @@ def cycle(
 
     `handling` is the message whose handler asks, and `thread` is that of the question.
     """
+    # Beside those in `waits_of`, the asker's call may be stuck, and an ask from outside a handler.
+    is_waiting = question in state.waits_of.get(recipient, ())
+    is_own = recipient == asker and is_blocked(state, (handling,), asker, thread, question)
+    if not (is_waiting or is_own or may_block(state, recipient, thread, spare=2)):
+        return None
     chain, asks = _waits_from(state, recipient, asker)
     if not chain:
         return None
@@ -89,6 +94,13 @@ def is_blocked(
         return True
     threads = {_thread_of(state, call) for call in calls}
     return not started and (len(calls) >= member.concurrency or (thread or "") in threads)
+
+
+def may_block(state: RouterState, alias: str, thread: str, spare: int = 0) -> bool:
+    """A quick look: false if no waiting call is in the thread, and over `spare` places are left."""
+    member = state.directory.members.get(alias)
+    is_full = member is None or len(state.waits_of.get(alias, ())) + spare >= member.concurrency
+    return is_full or thread in state.waiting_threads.get(alias, ())
 
 
 def _thread_of(state: RouterState, id: str | None) -> str | None:

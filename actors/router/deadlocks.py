@@ -142,6 +142,8 @@ def _awaited_by_mail(context: RouterContext, alias: str, id: str) -> Routine[_Pl
             jobs = state.jobs.conversations.get(letter.audience)
             return [f"{_here(state)} {_JOB} {job}" for job in jobs.active] if jobs else []
         thread = letter.message.thread
+        if not asks.may_block(state, alias, thread):
+            return []
         # A call in its thread holds it up alone, whatever the others do.
         alone = [call for call in calls if asks.is_blocked(state, (call,), alias, thread)]
         is_blocked = alone or asks.is_blocked(state, calls.keys(), alias, thread)

@@ -34,6 +34,7 @@ from .remote.state import RemoteState, note_arrival
 from .send_lines import SendLines
 from .steps import Question, Shelf, Steps
 from .waiting import SuspendedMail
+from .waiting_threads import WaitingThreads
 from .work import ASK, OpenWork, recipient_in, thread_scope
 
 MOST_JOB_SENDS = 100_000  # of all jobs together, beyond `limits.remember`
@@ -95,6 +96,7 @@ class RouterState:
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
     # Those that handlers wait on, by alias, the message being handled, and id.
     waits_of: dict[str, dict[str, dict[str, OpenAsk]]] = field(factory=dict, init=False, eq=False)
+    waiting_threads: dict[str, WaitingThreads] = field(factory=dict, init=False, eq=False)
     # The mail, by alias and id, that the command in hand may have left in a deadlock.
     maybe_stuck: list[tuple[str, str]] = field(factory=list, init=False, eq=False)
 
@@ -280,6 +282,9 @@ class RouterState:
         self.asks_of.setdefault(ask.asker, {})[id] = ask
         if ask.blocks and ask.handling:
             self.waits_of.setdefault(ask.asker, {}).setdefault(ask.handling, {})[id] = ask
+            threads = self.waiting_threads.get(ask.asker) or WaitingThreads()
+            self.waiting_threads[ask.asker], sent = threads, self.sent(ask.handling)
+            threads.add(ask.handling, sent.thread if sent else None)
 
     def _drop_wait(self, id: str, alias: str, handling: str) -> None:
         calls = self.waits_of[alias]
@@ -288,11 +293,13 @@ class RouterState:
             self.maybe_stuck.append((alias, handling))
         elif len(calls) > 1:
             del calls[handling]
+            self.waiting_threads[alias].remove(handling)
         else:
-            del self.waits_of[alias]
+            del self.waits_of[alias], self.waiting_threads[alias]
 
     def _drop_asks_of(self, alias: str, *, but_for_processes: bool = False) -> None:
         self.waits_of.pop(alias, None)
+        self.waiting_threads.pop(alias, None)
         for id, ask in self.asks_of.pop(alias, {}).items():
             if but_for_processes and ask.processes:
                 self._index_ask(id, ask)

@@ -46,12 +46,22 @@ async def answer(session, message):
     return "ok"
 
 
+async def lead(session, message):
+    child = await session.start("desk", "quick", data="as a child")
+    await child.result()
+    return (await session.ask("desk", "quick")).body
+
+
 async def quick(board):
     await (await board.operator.start("desk", "quick")).result(PATIENCE)
 
 
 async def asks_another(board):
     await (await board.operator.start("desk", "asks")).result(PATIENCE)
+
+
+async def comes_through_a_lead(board):
+    await (await board.operator.start("lead", "go")).result(PATIENCE)
 
 
 async def is_approved(board):
@@ -75,12 +85,15 @@ async def until(condition):
             await asyncio.sleep(0)
 
 
-@pytest.mark.parametrize("job", [quick, asks_another, is_approved, is_cancelled])
+@pytest.mark.parametrize(
+    "job", [quick, asks_another, comes_through_a_lead, is_approved, is_cancelled]
+)
 def test_a_job_beside_many_async_handlers_runs_no_more_lines(job):
     async def work(waiting):
         board = AsyncRuntime({"limits": {"rate_per_minute": None}})
         await board.join("desk", on_message=desk, concurrency=1000)
         await board.join("helper", on_message=answer)
+        await board.join("lead", on_message=lead)
         for n in range(waiting):
             await board.operator.start("desk", str(n))
         await board.settle(PATIENCE, allow_waiting=True)
