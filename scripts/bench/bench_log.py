@@ -5,24 +5,22 @@ temporary folder, so point TMPDIR at a real disk: on a tmpfs an fsync costs noth
 """
 
 import asyncio
-import multiprocessing
 import operator
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
 import long_logs
 import workload
 from bench_delivery import publish
-from harness import Figure, Plan, Result, expect
+from harness import Figure, Plan, Result, expect, in_a_new_process
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
@@ -121,12 +119,6 @@ async def _send_concurrently(lead: AsyncSession, sent: list[str]) -> None:
 def on_a_new_log(trial: Callable[..., float], sends: int) -> float:
     with TemporaryDirectory() as folder:
         return trial(sends, log=Path(folder, "bench.db"))
-
-
-def in_a_new_process(function: Callable[..., Any], *args: Any) -> Any:
-    """So that neither its memory nor its time owes anything to earlier work."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def _with_fsync(plan: Plan) -> Iterator[Result]:

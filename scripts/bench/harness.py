@@ -5,8 +5,11 @@ A benchmark is a file `bench_<topic>.py` in this folder with a function `measure
 """
 
 import gc
+import multiprocessing
 import statistics
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 from attrs import frozen
 
@@ -20,6 +23,12 @@ class WrongResult(Exception):
 def expect(what: str, actual: object, expected: object) -> None:
     if actual != expected:
         raise WrongResult(f"{what}: expected {expected!r}, got {actual!r}")
+
+
+def in_a_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    """So that neither its memory nor its time owes anything to earlier work."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 @frozen

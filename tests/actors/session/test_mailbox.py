@@ -1,4 +1,10 @@
+import random
+from types import SimpleNamespace
+
 from mailroom import bodies, take, team
+
+from callboard.actors.messages import Mode
+from callboard.actors.session.mailbox import Mailbox
 
 
 def test_reading_removes_nothing_and_ack_removes_only_what_it_names(make_board):
@@ -58,3 +64,27 @@ def test_queued_mail_does_not_revive_a_closed_session(make_board):
     board.settle()
     assert handled == []
     assert [(p.alias, p.online, p.waiting) for p in board.peers()][1] == ("b", False, 1)
+
+
+def test_the_mail_beside_that_in_handlers_keeps_its_order_through_any_changes():
+    chance, mailbox = random.Random(0), Mailbox()
+    for n in range(3000):
+        mode = chance.choice([Mode.STEER, Mode.FOLLOWUP, Mode.FOLLOWUP])
+        message = SimpleNamespace(id=f"m{n}", mode=mode, thread=str(n % 9), job=None)
+        if len(mailbox) + len(mailbox.suspended) < 12:
+            mailbox.add(SimpleNamespace(message=message, due=None, wakes=True, approval=False))
+        id = chance.choice([entry.letter.message.id for entry in mailbox.everything()])
+        if chance.random() < 0.2:
+            mailbox.remove(id)
+        elif id in mailbox.suspended:
+            mailbox.resume(id)
+        elif id in mailbox.running:
+            mailbox.requeue(id)
+        elif chance.random() < 0.3:
+            mailbox.suspend(id)
+        else:
+            mailbox.start(id, ())
+        entries, threads = mailbox.beside_running()
+        waiting = [e for e in mailbox if e.letter.message.id not in mailbox.running]
+        assert [e for e in entries if e.letter.message.id not in mailbox.running] == waiting
+        assert set(threads) == {mailbox.get(id).letter.message.thread for id in mailbox.running}
