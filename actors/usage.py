@@ -349,8 +349,9 @@ class UsageTable:
         letter, delivery = event.letter, event.delivery
         if delivery.status in IN_MAILBOX:
             turns, size, message = event.turns, letter.size, letter.message
-            names = event.alias, message.thread, letter.group, message.job, message.account
-            for row in self._rows(*names):
+            for row in self._rows(
+                event.alias, message.thread, letter.group, message.job, message.account
+            ):
                 row.turns += turns
                 row.bytes += size
         elif delivery.reason and letter.node is None:  # else its sender's node counts it

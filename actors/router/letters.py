@@ -17,6 +17,7 @@ from .state import RouterState
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 _NOT_A_WORD = re.compile(r"[\W_]+")
+_NOT_IN_WORDS = bytes(code for code in range(128) if _NOT_A_WORD.match(chr(code)))
 _SCHEDULE_SECONDS = 60
 _CONTEXT = Mode.CONTEXT
 
@@ -212,5 +213,9 @@ def key_digest(send: cmd.Send) -> str:
 
 def _gist(send: cmd.Send, data: bytes) -> str:
     """The same for words that differ only in case, spacing or punctuation."""
-    words = _NOT_A_WORD.sub("", send.body.casefold()) or send.body.strip()
-    return digest(send.alias, None, words.encode(), data)[:12]
+    body = send.body
+    if body.isascii():  # the same, and many times quicker
+        words = body.encode().lower().translate(None, _NOT_IN_WORDS)
+    else:
+        words = _NOT_A_WORD.sub("", body.casefold()).encode()
+    return digest(send.alias, None, words or body.strip().encode(), data)[:12]

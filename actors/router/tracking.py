@@ -236,7 +236,7 @@ def may_be_awaited(state: RouterState, scope: str) -> bool:
 @tracks(ev.Decided, ev.Released, ev.Retried)
 def _taken(state: RouterState, event: ev.Verdict) -> None:
     letter = event.letter
-    if event.status is not Status.REFUSED:
+    if event.delivery.status is not Status.REFUSED:
         holds = letter.wakes or bool(letter.waits_for_budget and letter.message.job)
         holds = holds and (event.alias != OPERATOR or letter.message.question)
         state.work.add_for(letter, event.alias, Hold.WAITING if holds else Hold.NONE)

@@ -20,7 +20,7 @@ from .state import SessionState
 
 _NOTHING_YET = Meter()
 _ROOM_SECONDS = 1.0  # between the tries of a child job's start that waits for room
-_REFUSE, _HOLD = Policy.REFUSE, Policy.HOLD  # looking a member up on its enum is slow
+_ACCEPT, _REFUSE = Policy.ACCEPT, Policy.REFUSE  # looking a member up on its enum is slow
 
 
 def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery | None:
@@ -33,28 +33,34 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
     hold = False
     sent = now if letter.judged_at is None else letter.judged_at
     if offer.recorded_as is Decided:  # the operator's release or retry overrides these three
-        if session.inbound and not letter.skips_controls:
-            policy = _policy(session.inbound, offer)
+        policy = _policy(session.inbound, offer) if session.inbound else _ACCEPT
+        # What a letter may skip is asked last each time, since most pass without it.
+        if policy is not _ACCEPT and not letter.skips_controls:
             if policy is _REFUSE:
                 return _not_from_you(session, offer)
-            hold = policy is _HOLD
+            hold = True
 
-        if limits.duplicate_seconds and not (offer.awaited or letter.skips_duplicate):
+        if limits.duplicate_seconds and not offer.awaited:
             taken_at = session.recent_mail.digests.get(letter.digest)
-            if taken_at is not None and abs(sent - taken_at) < limits.duplicate_seconds:
+            if (
+                taken_at is not None
+                and abs(sent - taken_at) < limits.duplicate_seconds
+                and not letter.skips_duplicate
+            ):
                 return _duplicate(session, taken_at + limits.duplicate_seconds - sent)
 
-        if limits.rate_per_minute is not None and not (offer.awaited or letter.skips_rate):
+        if limits.rate_per_minute is not None and not offer.awaited:
             meter = session.recent_mail.rates.get(
                 letter.rate_key if letter.message.job else sender, _NOTHING_YET
             )
             frees_at = meter.frees_at(limits.rate_per_minute, MINUTE)
-            if sent < frees_at:
+            if sent < frees_at and not letter.skips_rate:
                 return _too_fast(session, sender, frees_at - sent)
 
-    has_budget = (session.budget or offer.board_exceeded) and session.alias != OPERATOR
-    if has_budget and letter.wakes and not (offer.awaited or letter.skips_budget):
-        if session.budget and (exceeded := session.spending.exceeded(session.budget, now)):
+    exceeded = session.budget and session.spending.exceeded(session.budget, now)
+    is_spent = (exceeded or offer.board_exceeded) and session.alias != OPERATOR
+    if is_spent and letter.wakes and not (offer.awaited or letter.skips_budget):
+        if exceeded:
             return _spent(session, sender, exceeded, f"sessions.{session.alias}.budget", now)
         if offer.board_exceeded:
             return _spent(session, sender, offer.board_exceeded, "the board's budget", now)

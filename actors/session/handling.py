@@ -37,7 +37,7 @@ def _read(session: SessionContext, read: cmd.Read, now: float) -> None:
         if waking and waking[-1].message.job != last_read.message.job:
             newly_read.append(waking[-1])
     if newly_read:
-        session.emit(ev.Seen, ids=tuple(letter.message.id for letter in newly_read))
+        session.emit(ev.Seen, ids=tuple([letter.message.id for letter in newly_read]))
     session.dispatcher.result = [entry.handed_out() for entry in page]
 
 
@@ -75,12 +75,10 @@ def _fill(session: SessionContext, page: list[MailboxEntry], limit: int | None) 
 def _ack(session: SessionContext, ack: cmd.Ack, now: float) -> None:
     mailbox = session.state.mailbox
     # A handler acknowledges by returning, so that its reply is committed with the ack.
-    found = (mailbox.get(id) for id in dict.fromkeys(ack.ids) if id not in mailbox.running)
-    entries = [entry for entry in found if entry]
-    ids = [entry.letter.message.id for entry in entries]
-    if ids:
-        session.emit(ev.Acked, ids=tuple(ids))
-    for entry in entries:
+    found = {id: e for id in ack.ids if id not in mailbox.running and (e := mailbox.get(id))}
+    if found:
+        session.emit(ev.Acked, ids=tuple(found))
+    for entry in found.values():
         if entry.letter.message.question or entry.letter.approval:
             session.router.tell(LeftUnanswered(ack.alias, entry.letter))
 
@@ -99,7 +97,8 @@ def _may_hand_over(session: SessionContext, entry: MailboxEntry) -> bool:
     letter, message = entry.letter, entry.letter.message
     if message.id in session.state.mailbox.suspended:
         return False
-    if letter.skips_controls or not letter.wakes:
+    is_bound = message.job or message.account or message.conversation
+    if not (is_bound and letter.wakes) or letter.skips_controls:
         return True
     if message.job is not None and session.jobs.is_spent(message.job):
         session.router.tell(EndIfSpent(message.job))

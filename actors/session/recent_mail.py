@@ -27,8 +27,9 @@ class RecentMail:
             self._sweep_digests(at - (limits.duplicate_seconds or 0))
             self._sweep_rates(at - MINUTE)
         if limits.duplicate_seconds:
+            if letter.digest in self.digests:
+                self.digests.move_to_end(letter.digest)
             self.digests[letter.digest] = at
-            self.digests.move_to_end(letter.digest)
         if limits.rate_per_minute is not None and not letter.paid:
             key = letter.rate_key if letter.message.job else letter.message.sender
             if (meter := self.rates.get(key)) is None:

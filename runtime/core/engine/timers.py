@@ -32,6 +32,8 @@ class Deadline:
     on_clock: float = inf
 
     def or_sooner(self, other: "Deadline") -> "Deadline":
+        if other is NEVER:
+            return self
         return Deadline(min(self.real, other.real), min(self.on_clock, other.on_clock))
 
 
@@ -84,7 +86,7 @@ class Timers:
 
     def call(self, deadline: Deadline, callback: Callable[[], object]) -> Cancel:
         serial = next(self._serial)
-        if deadline != NEVER:
+        if deadline.real < inf or deadline.on_clock < inf:
             with self._changed:
                 self._callbacks[serial] = callback
                 self._push(self._real, deadline.real, serial)
