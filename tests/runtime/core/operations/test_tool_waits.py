@@ -327,7 +327,7 @@ def test_a_wait_ends_with_its_job_or_handler(waiting, clock, make, reason):
 @each_handler
 def test_a_session_that_closes_while_it_waits_keeps_its_mail(waiting, clock, make):
     board, job = waiting(make())
-    board._operations.live.handles["a"].session.close()
+    board._operations.live.handles["a"].give_session().close()
     board.settle(PATIENCE)
     board.mount(shop())
     board.join("a", on_message=make())
