@@ -20,30 +20,34 @@ class ApprovalWaits:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._asks: dict[Wait, Callable[[], Iterable[str]]] = {}
+        self._indirect: dict[Wait, None] = {}  # less those known to wait only for the operator
 
     @contextmanager
     def watching(self, wait: Wait, asks: Callable[[], Iterable[str]]) -> Iterator[None]:
         """`asks` gives the ids of those that `wait` is for."""
         with self._engine.lock:
             if wait.call:
-                self._asks[wait] = asks
+                self._asks[wait], self._indirect[wait] = asks, None
         try:
             yield
         finally:
             with self._engine.lock:
                 self._asks.pop(wait, None)
+                self._indirect.pop(wait, None)
                 wait.for_approval = False
 
     def note_change(self) -> None:
         """Call it under the lock when a wait for the operator has begun or ended."""
-        if self._asks:
-            self._update(self._asks)
+        if self._indirect:
+            self._update(list(self._indirect))
 
     def note_waiting(self, wait: Wait) -> None:
         """Its approval may have been asked for already, as before a restart."""
         with self._engine.lock:
-            if wait in self._asks and self._engine.view.count_readable(OPERATOR):
-                self._update([wait])
+            if wait in self._asks:
+                self._indirect[wait] = None  # it may have asked others since
+                if self._engine.view.count_readable(OPERATOR):
+                    self._update([wait])
 
     def _update(self, waits: Iterable[Wait]) -> None:
         view, by_job = self._engine.view, dict[str, bool]()
@@ -51,6 +55,8 @@ class ApprovalWaits:
             asks = [
                 id for id in self._asks[wait]() if view.recipient_of(id) not in (None, OPERATOR)
             ]
+            if not asks and OPERATOR in map(view.recipient_of, self._asks[wait]()):
+                del self._indirect[wait]
             if asks and wait.call and (job := wait.call.job):
                 # Any of the job's counts, since a recipient may have passed the work on.
                 if job not in by_job:
