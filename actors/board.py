@@ -1,5 +1,6 @@
 """The three kinds of actor, wired together. The live runtime, scenarios and replay all run this."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from attrs import evolve
@@ -7,27 +8,37 @@ from attrs import evolve
 from . import commands as cmd
 from . import events as ev
 from . import snapshot
+from .archive import idle, moves, needs
+from .archive.rows import Rows
 from .budgets import BudgetMeters
 from .dispatcher import Dispatcher
+from .erasure import Eraser, blanked
 from .errors import NotFound
 from .messages import CALLBOARD, MOST_REFUSED_REPLY_BYTES, Reason
 from .oracle.actor import OracleActor
 from .plain_json import Json
 from .protocol import ReviewWork
+from .records import Record
 from .revisions import LATEST
+from .router import forgetting
 from .router.actor import RouterActor
 from .router.letters import encoded
 from .router.recent_sends import key_name
 from .router.tracking import close_released_threads
 from .session.actor import RECEIVERS, SessionActor
 from .session.state import SessionState
+from .session.store import Store
 from .state import BoardState
 from .upgrades import upgrade
 from .usage import trim
-from .values import value
 from .view import BoardView
 
+__all__ = ["Board", "Record"]
+
 _BOARD_WIDE = {
+    ev.Archived,
+    ev.Recalled,
+    ev.Forgotten,
     ev.Configured,
     ev.Joined,
     ev.Left,
@@ -51,29 +62,13 @@ _NEEDS_NO_SESSION = (
 )
 
 
-@value
-class Record:
-    """One command, with its number, its time and all that it decided."""
-
-    n: int
-    at: float
-    command: cmd.Command
-    events: tuple[ev.Event, ...]
-
-    def as_configure(self) -> cmd.Configure | None:
-        """If it changed the config, a command that gives the same one with nothing to work out."""
-        if not isinstance(self.command, cmd.Configure | cmd.RaiseBudget):
-            return None
-        event = next(each for each in self.events if isinstance(each, ev.Configured))
-        return cmd.Configure(CALLBOARD, event.config, event.revision, event.run_id)
-
-
 class Board:
     """Commands go in through `execute`, and `view` is the only way to read."""
 
     def __init__(self, state: BoardState | None = None) -> None:
         state = state or BoardState()
         self.view = BoardView(state)
+        self.has_archive = False  # if not, it keeps what a log's records say was archived
         self._set_up(state)
 
     def become(self, other: Self) -> None:
@@ -123,9 +118,15 @@ class Board:
             return self._not_here(command.alias), None
         if actor is None or kind not in RECEIVERS:
             actor = self._router
-        result = self._dispatcher.run(
-            actor.ref, command, at, f"m{n}{state.router.remote.id_suffix}"
-        )
+        if is_erased := state.router.has_forgotten and (
+            forgetting.is_for_forgotten(state.router, command)
+        ):
+            command = blanked(command)
+        if kind is cmd.Archive or kind is cmd.Recall:
+            result = self._move_rows(command, at)
+        else:
+            id = f"m{n}{state.router.remote.id_suffix}"
+            result = self._dispatcher.run(actor.ref, command, at, id)
         while state.router.needs_review():
             self._dispatcher.deliver(self._router.ref, ReviewWork())
         close_released_threads(state.router)
@@ -138,7 +139,37 @@ class Board:
         elif isinstance(command, cmd.Finish) and command.reply is not None:
             command = self._without_oversized_reply(command, command.reply)
         state.n, state.at = n, at
-        return result, Record(n, at, command, events)
+        return result, Record(n, at, command, events, is_erased)
+
+    def _move_rows(self, command: cmd.Command, at: float) -> Rows | None:
+        """These are the board's own, since they reach into the router and every session."""
+        if isinstance(command, cmd.Recall):
+            rows = command.jobs, command.threads, command.conversations, command.charges
+            self._emit(ev.Recalled(at, CALLBOARD, *rows))
+        elif isinstance(command, cmd.Archive) and (
+            event := idle.choose(self._state, command.keep, at)
+        ):
+            self._events.append(event)
+            return self._take_out(event)
+        return None
+
+    def _take_out(self, event: ev.Archived) -> Rows | None:
+        return moves.take_out(self._state, event) if self.has_archive else None
+
+    def needs(self, command: cmd.Command) -> list[needs.Need]:
+        """What to look for in the archive, before this command is executed."""
+        return needs.needs(self._state.router, command)
+
+    def is_recalled(self, thread: str) -> bool:
+        return thread in self._state.router.archive.recalled
+
+    def supply(self, conversation: str, stores: Mapping[str, Store]) -> None:
+        """After a `Recall`, the texts of its conversation, by alias."""
+        moves.supply(self._state, conversation, stores)
+
+    def erase(self, eraser: Eraser) -> None:
+        """For a snapshot from before a `Forget`: no event records it."""
+        eraser.state(self._state)
 
     def _without_oversized_reply(self, finish: cmd.Finish, reply: str) -> cmd.Finish:
         most, size = self.view.config.limits.body_bytes, sum(map(len, encoded(reply, finish.data)))
@@ -207,7 +238,9 @@ class Board:
         if isinstance(event, ev.Joined):
             if alias not in state.sessions:
                 spending = state.departed.pop(alias, None) or BudgetMeters()
-                state.sessions[alias] = SessionState(alias, spending=spending)
+                state.sessions[alias] = SessionState(
+                    alias, spending=spending, since=state.router.record
+                )
                 self._spawn(state.sessions[alias])
             self._actors[alias].apply(event)
             self._actors[alias].adopt(config)
@@ -216,6 +249,12 @@ class Board:
             state.departed[alias] = state.sessions.pop(alias).spending
             trim(state.departed, config.limits.remember)
             del self._actors[alias], self._router.sessions[alias]
+        elif isinstance(event, ev.Archived):
+            self._take_out(event)
+        elif isinstance(event, ev.Recalled):
+            moves.put_back(state, event)
+        elif isinstance(event, ev.Forgotten):
+            Eraser(event.subject).forget(state)
         else:
             if isinstance(event, ev.Configured | ev.Restarted):
                 upgrade(state, event.revision)

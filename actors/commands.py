@@ -7,7 +7,7 @@ from typing import Any
 
 from .card import Card, Inbound
 from .config import Budget, Config
-from .jobs import Piece, StateChange, TestResult
+from .jobs import Piece, StateChange, Subject, TestResult
 from .messages import Letter, Mode, Reason
 from .model_call import ModelCall
 from .outcomes import Delivery
@@ -354,12 +354,12 @@ class Reject(Command):
 
 @value
 class Retry(Command):
-    """Of a dead letter. `keep` and `redo` name steps. The log holds the records after `pruned`."""
+    """Of a dead letter. `keep` and `redo` name steps."""
 
     id: str
     keep: tuple[str, ...] = ()
     redo: tuple[str, ...] = ()
-    pruned: int | None = None  # `None` if there is no log
+    has_log: bool = False  # so the results that have left memory are still to be had
 
 
 @value
@@ -451,6 +451,35 @@ class OffsetClock(Command):
 @value
 class Shutdown(Command):
     staying: tuple[str, ...] = ()  # as for `Restart`
+
+
+@value
+class Archive(Command):
+    """Move what is idle to the log's archive, but for about `keep` sends' worth."""
+
+    keep: int
+
+
+@value
+class Recall(Command):
+    """The archive's rows that the next command needs. Conversations come without their texts."""
+
+    jobs: dict[str, Any]
+    threads: dict[str, Any]
+    conversations: dict[str, dict[str, Any]]  # by `conversation_id`, then alias
+    charges: tuple[str, ...]
+
+
+@value
+class Forget(Command):
+    subject: Subject
+
+
+@value
+class EndErasure(Command):
+    """The log no longer has what the `Forget` in this record was about."""
+
+    record: int
 
 
 # On a board of several nodes

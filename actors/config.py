@@ -37,6 +37,7 @@ class Limits:
     dead_letters: int | None = 10_000
     pending: int | None = 10_000
     repeats: int | None = 2
+    keep_seconds: float | None = None
 
 
 @frozen(kw_only=True)

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from .card import Card, Inbound
 from .config import Budget, Config
-from .jobs import JobReport, JobState, JobTerms, Standing, StateChange, TestResult
+from .jobs import JobReport, JobState, JobTerms, Standing, StateChange, Subject, TestResult
 from .messages import OPERATOR, Letter, Message, Reason, Status, WaitsFor
 from .model_call import ModelCall
 from .outcomes import IN_MAILBOX, Delivery, Outcome
@@ -613,6 +613,41 @@ class BranchClosed(Event):
     commit: str
     diffstat: str
     diff: str
+
+
+# The archive, and forgetting
+
+
+@frozen
+class Archived(Event):
+    """These have left the state for the log's archive, as have the oldest keys of `charges`."""
+
+    jobs: tuple[str, ...] = ()
+    threads: tuple[str, ...] = ()
+    conversations: tuple[str, ...] = ()
+    charges: int = 0
+
+
+@frozen
+class Recalled(Event):
+    """See `Recall`."""
+
+    jobs: dict[str, Any]
+    threads: dict[str, Any]
+    conversations: dict[str, dict[str, Any]]
+    charges: tuple[str, ...]
+
+
+@frozen
+class Forgotten(Event):
+    """The state has none of the subject's texts. The log has them until `ErasureEnded`."""
+
+    subject: Subject
+
+
+@frozen
+class ErasureEnded(Event):
+    record: int  # that of the `Forgotten`
 
 
 # On a board of several nodes

@@ -137,3 +137,13 @@ class StateChange:
     conversation: str = ""  # with a `conversation_id`, the key is in `session.conversation`
     # Each a place in `text`, and the start and length of the old text that goes there.
     copies: tuple[tuple[int, int, int], ...] = ()
+
+
+@frozen
+class Subject:
+    """Whose texts are to be forgotten: an account's, a conversation's, or those of `jobs`."""
+
+    account: str | None = None
+    conversation: str | None = None
+    jobs: tuple[str, ...] = ()  # one, and its children
+    memories: tuple[str, ...] = ()  # the conversations of those jobs, by `conversation_id`

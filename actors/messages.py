@@ -12,10 +12,12 @@ from .values import value
 
 CALLBOARD = "callboard"
 OPERATOR = "operator"
+FORGOTTEN_TEXT = "[forgotten]"
 STOPPED_WAITING = "the asker stopped waiting"
 MOST_REPLY_BYTES = 16_000_000  # of the replies that are kept for keys and ended jobs, together
 MOST_NOTED_CHARACTERS = 16_000
 MOST_REFUSED_REPLY_BYTES = 262_144  # a reply refused for its size is kept only up to this
+_HASHED = "\thash "
 _RECORD_IN_ID = re.compile(r"m(\d+)")
 
 
@@ -81,6 +83,7 @@ class Reason(StrEnum):
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
     UNPRICED = "unpriced"
+    FORGOTTEN = "forgotten"
     # Its job's branch is not fit to deliver.
     CONFLICT = "conflict"
     TESTS_FAILED = "tests_failed"
@@ -150,6 +153,15 @@ def step_key(handling: str, step: str) -> str:
     return f"\t{handling}\t{step}"
 
 
+def hashed(name: str) -> str:
+    """What stands for a key or a step's name once it is forgotten. A step key stays one."""
+    if handling := step_of(name):
+        return step_key(handling, hashed(name.split("\t", 2)[2]))
+    if name.startswith(_HASHED):
+        return name
+    return _HASHED + blake2b(name.encode(errors="replace"), digest_size=12).hexdigest()
+
+
 def step_of(key: str | None) -> str | None:
     """For a step key, the id of the message being handled."""
     return key.split("\t", 2)[1] if key and key.startswith("\tm") else None
@@ -196,6 +208,7 @@ class Letter:
     waited: bool = False  # it was accepted earlier, and kept until now
     approval: bool = False  # see `router/approvals.py`
     sender_account: str | None = None  # it has no account, but its sender has served only this one
+    forgotten: bool = False  # its content was erased
 
     def emptied(self) -> "Letter":
         return evolve(self, digest="", gist=None, message=evolve(self.message, body="", data=None))

@@ -106,6 +106,11 @@ class ListWaiting:
 
 
 @value
+class ListForgotten:
+    """The reply is the ids of the mail whose content was erased, held mail too."""
+
+
+@value
 class ListMovable:
     """The reply is a list of the letters to groups that another member could handle instead."""
 

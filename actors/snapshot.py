@@ -1,20 +1,22 @@
-"""A board's whole state as plain JSON, and back."""
+"""A board's whole state, or a row of its archive, as plain JSON, and back."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from .archive.rows import ArchivedJob, ArchivedThread
 from .budgets import BudgetMeters, Meter
 from .messages import Letter
 from .oracle.bound_names import BoundNames
 from .plain_json import Json, new_converter
+from .router.archive_index import ArchiveIndex
 from .router.directory import Directory, Member
 from .router.job_table import EndedJob, JobBranch, JobTable, RunningJob, StoppedJob
 from .router.keys import KeptReplies, UsedKey
@@ -35,6 +37,7 @@ from .session.store import Store
 from .state import BoardState
 from .usage import UsageRow, UsageTable
 
+_T = TypeVar("_T")
 VERSION = 3
 # The name that each attribute is stored under. These never change: after renaming an attribute,
 # write `stored=attribute` here.
@@ -43,19 +46,22 @@ _STORED_NAMES: dict[type, str] = {
     RouterState: """config directory memos=recent_sends keys limited_threads asks dead
         tally=usage spending paused links=remote pause_told kept_replies revision clock_offset
         charge_keys steps jobs work deferred operator_paused pins run_id send_lines job_keys
-        job_sends shelf bound pause_details suspended schedules""",
+        job_sends shelf bound pause_details suspended schedules archive erasing has_forgotten""",
+    ArchiveIndex: "kinds recalled conversations",
+    ArchivedJob: "ended usage branch said spans_nodes",
+    ArchivedThread: "usage sends keys is_limited",
     SuspendedMail: "mail leaders",
     Accounts: "spending",
     ScheduleProgress: "since job",
     BoundNames: "names since",
     PinTable: "groups size",
-    KeptPin: "pin size sender_groups forced released_to",
+    KeptPin: "pin size sender_groups forced released_to job account conversation",
     Directory: "members picks",
     Member: """card online picked node failed_at concurrency closed budget_paused changed_at
         processes account""",
     SendSummary: """sender thread hops starter had digest group origin cause mode answer root
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
-        trace question withdrawn led_on account conversation approval""",
+        trace question withdrawn led_on account conversation approval forgotten""",
     SendLines: "places",
     UsedKey: "digest outcome reply failure notice ended late job",
     KeptReplies: "letters size",
@@ -72,11 +78,11 @@ _STORED_NAMES: dict[type, str] = {
     JobBranch: "name opener round is_due is_tested tests failures is_closed",
     StoppedJob: "job record losses awaits_answer unwanted mail deferred children size",
     RunningJob: """terms answer answer_record waits reason detail unfinished spent reports_to
-        reported keys sends charge_keys shelved unsent retried_at standing""",
+        reported keys sends charge_keys shelved unsent retried_at standing forgotten""",
     EndedJob: """starter state started ended reason detail parent home answer answer_record
-        account conversation schedule""",
+        account conversation schedule forgotten""",
     OpenWork: "scopes losses debts",
-    Store: "texts versions last_version size",
+    Store: "texts versions last_version size archived_in",
     OpenAsk: """asker recipient digest blocks key started reply_held handling job at processes
         approval""",
     UsageTable: "most total sessions groups threads models jobs running_jobs parents accounts",
@@ -89,7 +95,7 @@ _STORED_NAMES: dict[type, str] = {
     IncomingLog: "last receipts",
     SessionState: """alias online own_inbound default_budget path mailbox held
         windows=recent_mail spending last_read failed_at bursts store changed_at requests
-        conversations""",
+        conversations since""",
     Mailbox: """steer queue notes in_handlers=running paused wholly_paused turns_while_paused
         turn_charged reserved losers suspended resumed approvals""",
     MailboxEntry: "letter seen redelivered failures interruptions pause_told due postponed halted",
@@ -122,7 +128,7 @@ def stored_names(kind: type) -> dict[str, str]:
     return names
 
 
-def encode(state: BoardState) -> Json:
+def encode(state: object) -> Json:
     """Shares nothing changeable with `state`, so it may be written out after the lock is left."""
     places: dict[int, tuple[int, Letter]] = {}
     _current.places = places
@@ -139,11 +145,15 @@ def decode(encoded: Json) -> BoardState:
         encoded = _from_version_1(encoded)
     if encoded["version"] == 2:
         encoded = _from_version_2(encoded)
+    return decode_as(encoded, BoardState)
+
+
+def decode_as(encoded: Json, kind: type[_T]) -> _T:
     if encoded["version"] != VERSION:
         raise ValueError(f"a snapshot has version {encoded['version']}")
     try:
         _current.letters = _letters.structure(encoded["letters"], list[Letter])
-        return _converter().structure(encoded["state"], BoardState)
+        return _converter().structure(encoded["state"], kind)
     except cattrs.ForbiddenExtraKeysError as error:
         raise ValueError(f"it has the unknown keys {sorted(error.extra_fields)}") from error
     finally:

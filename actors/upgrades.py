@@ -53,6 +53,10 @@ def _to_3(state: BoardState) -> None:
         sent.led_on = id in causes
     for session in state.sessions.values():
         session.mailbox.losers.clear()
+        session.since = 0
+    for pins in router.pins.groups.values():
+        for kept in pins.values():
+            kept.job = None
 
 
 def _by_order(router: RouterState, steps: Steps) -> Steps:

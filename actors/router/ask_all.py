@@ -4,6 +4,7 @@ from .. import commands as cmd
 from ..messages import Letter, Reason
 from ..outcomes import Outcome, Refusal
 from ..values import copy_with
+from . import forgetting
 from .context import RouterContext, Routine, routines
 from .delivery import refuse, refuse_past_budget
 from .letters import build_letter, origin_of
@@ -17,6 +18,9 @@ from .send import paused_refusal, send_letter
 def _ask_all(context: RouterContext, ask: cmd.AskAll) -> Routine[None]:
     """The result is the `Outcome` that refused it all, or a list of alias, key and outcome."""
     state, directory = context.state, context.state.directory
+    if state.has_forgotten and (refusal := forgetting.refusal_of(state, ask)):
+        context.dispatcher.result = Outcome(context.dispatcher.message_id, ask.to, refusal=refusal)
+        return
     if failed := earlier_failure(context, ask):
         context.dispatcher.result = failed
         return

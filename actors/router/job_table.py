@@ -35,6 +35,7 @@ class RunningJob:
     )  # its budget refused these, and no handler will resend them
     retried_at: float | None = None  # when a retry last set its deadline
     standing: Standing | None = None  # if it is a top-level job of a conversation
+    forgotten: bool = False
     # Only for a job that was started on another node:
     reports_to: str | None = None  # the node that waits until this one is quiet
     reported: UsageRow | None = None
@@ -57,6 +58,7 @@ class EndedJob:
     account: str | None = None
     conversation: str | None = None
     schedule: str | None = None
+    forgotten: bool = False
 
 
 @define

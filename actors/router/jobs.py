@@ -22,7 +22,7 @@ _FATAL = (
     *HANDLER_FAILURES,
     *(Reason.LEFT, Reason.REJECTED, Reason.EXPIRED, Reason.WITHDRAWN),
 )
-_STOPS = (Reason.CANCELLED, Reason.DEADLINE, Reason.BUDGET, Reason.UNPRICED)
+_STOPS = (Reason.CANCELLED, Reason.DEADLINE, Reason.BUDGET, Reason.UNPRICED, Reason.FORGOTTEN)
 
 
 def _replied_to(context: RouterContext, letter: Letter) -> RunningJob | None:

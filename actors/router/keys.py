@@ -41,6 +41,10 @@ class KeptReplies:
         while self.size > MOST_REPLY_BYTES and len(self.letters) > 1:
             self.size -= self.letters.popitem(last=False)[1].size + _LETTER_BYTES
 
+    def drop(self, id: str | None) -> None:
+        if letter := self.letters.pop(id or "", None):
+            self.size -= letter.size + _LETTER_BYTES
+
     def keep_for_key(self, reply: Letter, record: int) -> Letter:
         """What the key is to hold: a small reply itself, or else an emptied copy."""
         if reply.size <= _SMALL_REPLY_BYTES:

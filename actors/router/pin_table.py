@@ -15,6 +15,10 @@ class KeptPin:
     sender_groups: tuple[str, ...] = ()
     forced: bool = False
     released_to: tuple[str, ...] = ()
+    # Those of its message.
+    job: str | None = None
+    account: str | None = None
+    conversation: str | None = None
 
 
 @define

@@ -36,6 +36,7 @@ class SendSummary:
     account: str | None = None
     conversation: str | None = None
     approval: bool = False
+    forgotten: bool = False
 
     @property
     def is_question(self) -> bool:

@@ -136,13 +136,13 @@ def _retry_dead_letter(
         return Refusal(Reason.TOO_LARGE, detail)
     if job and not state.jobs.is_running(job):
         if not (job in state.jobs.ended and state.jobs.ended[job].state == JobState.DONE):
-            whole = cmd.RetryJob(CALLBOARD, job, retry.keep, retry.redo, retry.pruned)
+            whole = cmd.RetryJob(CALLBOARD, job, retry.keep, retry.redo, retry.has_log)
             refusal = yield from _go_on(context, job, whole, also=dead)
             return refusal or outcome_of(letter, [Delivery(alias, Status.DELIVERED)])
         letter = letter.outside_its_job()
     if not (context.is_local(alias) or context.node_of(alias)):
         return NotFound(f"no session has the alias {alias!r}: check it, or have it join")
-    if problem := missing_results(state, [name], retry.pruned) or unknown_step(
+    if problem := missing_results(state, [name], retry.has_log) or unknown_step(
         state, [name], retry
     ):
         return problem
@@ -164,7 +164,7 @@ def take_up(context: RouterContext, send: cmd.Send, job: str | None) -> Routine[
         child = state.jobs.retryable.get(id := used.outcome.id)
         if child and not child.unwanted and child.record < steps.retried_in:
             budget = _raised(child.job.terms.budget, send.budget)
-            retry = cmd.RetryJob(CALLBOARD, id, pruned=0, budget=budget, deadline=send.deadline)
+            retry = cmd.RetryJob(CALLBOARD, id, has_log=True, budget=budget, deadline=send.deadline)
             yield from _go_on(context, id, retry)
     elif send.ask and failed and not used and failed.digest == key_digest(send):
         yield from _go_on_with_ask(context, send, failed, job)
@@ -219,7 +219,7 @@ def _go_on(
     if problem := (
         obstacle(context, stopped, also)
         or budget_spent(state, terms)
-        or missing_results(state, shelved, retry.pruned)
+        or missing_results(state, shelved, retry.has_log)
         or unknown_step(state, shelved, retry)
     ):
         return problem

@@ -49,6 +49,8 @@ def _cannot(detail: str) -> Refusal:
 
 def not_retryable(state: RouterState, id: str) -> Refusal | None:
     jobs, ended = state.jobs, state.jobs.ended.get(id)
+    if ended and ended.forgotten:
+        return Refusal(Reason.FORGOTTEN, f"The job {id} was forgotten. Start it anew.")
     if id in jobs.running or (ended and ended.state == JobState.DONE):
         now = "running" if id in jobs.running else "done"
         return _cannot(f"The job {id} is {now}. Only one that failed or was cancelled is retried.")
@@ -115,14 +117,14 @@ def budget_spent(state: RouterState, terms: JobTerms) -> Refusal | None:
     return None
 
 
-def missing_results(state: RouterState, names: list[str], pruned: int | None) -> Refusal | None:
-    for name in filter(state.steps.__contains__, names):
+def missing_results(state: RouterState, names: list[str], has_log: bool) -> Refusal | None:
+    for name in () if has_log else filter(state.steps.__contains__, names):
         for use, result in state.steps[name].results.items():
-            if result.in_log and (pruned is None or result.record <= pruned):
-                where = (
-                    "with no log, only the latest are kept" if pruned is None else "it was pruned"
+            if result.in_log:
+                return _cannot(
+                    f"The result of its step {use} is gone: with no log, only the latest are kept. "
+                    "Start it anew."
                 )
-                return _cannot(f"The result of its step {use} is gone: {where}. Start it anew.")
     return None
 
 

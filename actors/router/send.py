@@ -11,7 +11,7 @@ from ..messages import OPERATOR, Letter, Message, Reason, Status, step_of
 from ..outcomes import Outcome, Refusal
 from ..protocol import Lookup, WithdrawUnread, WouldAccept
 from ..values import builder
-from . import accounts, asks, branches, jobs, questions, retry
+from . import accounts, asks, branches, forgetting, jobs, questions, retry
 from .context import RouterContext, Routine, routines
 from .deferral import defer
 from .delivery import check_and_deliver
@@ -24,6 +24,9 @@ from .routing import Route, route
 
 @routines(cmd.Send)
 def _send(context: RouterContext, send: cmd.Send) -> Routine[None]:
+    if context.state.has_forgotten and (refusal := forgetting.refusal_of(context.state, send)):
+        context.dispatcher.result = Outcome(context.dispatcher.message_id, send.to, refusal=refusal)
+        return
     origin = yield from origin_of(context, send)
     if send.new_thread and not (send.handling or send.is_reply):
         followed = context.state.sent(send.cause)

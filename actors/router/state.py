@@ -5,10 +5,12 @@ from heapq import heappush
 
 from attrs import Factory, define, evolve, field
 
+from .. import commands as cmd
 from .. import events as ev
 from ..budgets import BudgetMeters
 from ..config import Config
 from ..dispatcher import TypeRegistry
+from ..jobs import Subject
 from ..messages import (
     CALLBOARD,
     HANDLER_FAILURES,
@@ -25,6 +27,7 @@ from ..oracle.bound_names import BoundNames
 from ..outcomes import Pin
 from ..revisions import FIRST
 from ..usage import UsageTable, trim
+from .archive_index import ArchiveIndex
 from .directory import Directory
 from .job_table import JobTable, RunningJob
 from .keys import KeptReplies, UsedKey
@@ -91,6 +94,9 @@ class RouterState:
     pause_details: dict[str, str] = Factory(dict)  # why, for pauses that callboard itself made
     suspended: SuspendedMail = Factory(SuspendedMail)
     schedules: dict[str, ScheduleProgress] = Factory(dict)
+    archive: ArchiveIndex = Factory(ArchiveIndex)
+    erasing: dict[str, Subject] = Factory(dict)  # by the number of the record that forgot each
+    has_forgotten: bool = False
     # The number of the record being applied, and the ids of each session's open asks.
     record: int = field(default=0, init=False, eq=False)
     asks_of: dict[str, dict[str, OpenAsk]] = field(factory=dict, init=False, eq=False)
@@ -210,6 +216,12 @@ class RouterState:
         for progress in self.schedules.values():
             progress.follow_clock(event.at - event.offset, self.clock_offset - event.offset)
         self.clock_offset = event.offset
+
+    @applies(ev.StateChanged)
+    def _state_changed(self, event: ev.StateChanged) -> None:
+        for change in event.changes:
+            if change.conversation:
+                self.archive.note_use(change.conversation)
 
     # Sessions
 
@@ -447,6 +459,13 @@ class RouterState:
             return None
         return self.keys.get(name := key_name(alias, key)) or self.job_keys.get(name)
 
+    def keys_of(self, send: cmd.Send) -> list[str]:
+        """Those that it may use. An `ask_all` has one for each recipient."""
+        if not (send.key and isinstance(send, cmd.AskAll)):
+            return [send.key] if send.key else []
+        aliases = send.aliases or (send.to, *self.directory.members_of(send.to[1:]))
+        return [f"{send.key}\t{alias}" for alias in aliases]
+
     def _steps_of(self, alias: str, key: str | None) -> Steps | None:
         return self.steps.get(key_name(alias, step_of(key) or "")) if self.steps else None
 
@@ -477,7 +496,8 @@ class RouterState:
         message = event.message
         pin = Pin(message.to, message.pin or "", message.body, event.alias, message.id, event.at)
         size, groups = len(message.body.encode()), self.directory.groups_of(event.alias)
-        self.pins.put(message.to[1:], KeptPin(pin, size, groups, event.letter.forced))
+        names = message.job, message.account, message.conversation
+        self.pins.put(message.to[1:], KeptPin(pin, size, groups, event.letter.forced, (), *names))
 
     @applies(ev.Unpinned)
     def _unpinned(self, event: ev.Unpinned) -> None:

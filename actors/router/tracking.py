@@ -85,6 +85,7 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
         account=job.terms.account,
         conversation=job.terms.conversation,
         schedule=job.terms.schedule,
+        forgotten=job.forgotten,
     )
     most = state.config.limits.remember
     while most is not None and len(state.jobs.ended) > most:
@@ -93,7 +94,7 @@ def _job_ended(state: RouterState, event: ev.JobEnded) -> None:
         state.jobs.said.pop(oldest, None)
         state.jobs.spanning.pop(oldest, None)
     trim_stopped(state)
-    if job.answer and job.terms.home is None:
+    if job.answer and job.terms.home is None and not job.forgotten:
         ended.answer, ended.answer_record = job.answer.message.id, job.answer_record
         state.kept_replies.keep(job.answer)
 

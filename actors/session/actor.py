@@ -43,6 +43,7 @@ RECEIVERS = dispatch_table(
         protocol.IsInHandler: verdicts,
         protocol.Lookup: verdicts,
         protocol.ListWaiting: verdicts,
+        protocol.ListForgotten: verdicts,
         protocol.ListMovable: verdicts,
         protocol.CheckDeadlines: pausing,
         protocol.GetBudget: pausing,

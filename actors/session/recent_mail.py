@@ -1,6 +1,7 @@
 """What a session took lately, for its rate and duplicate rules."""
 
 from collections import OrderedDict
+from collections.abc import Container
 
 from attrs import Factory, define
 
@@ -37,6 +38,11 @@ class RecentMail:
             else:
                 self.rates.move_to_end(key)
             meter.add(at if letter.judged_at is None else max([at, *meter.times[-1:]]), 1, MINUTE)
+
+    def forget_rates(self, jobs: Container[str]) -> None:
+        """For jobs that will send nothing more."""
+        for key in [key for key in self.rates if key.partition(" ")[2] in jobs]:
+            del self.rates[key]
 
     def _sweep_digests(self, oldest: float) -> None:
         digests = self.digests

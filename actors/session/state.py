@@ -46,6 +46,7 @@ class SessionState:
     # By key, the model and the cause of each request that has not been charged yet.
     requests: dict[str, tuple[str | None, str | None]] = Factory(dict)
     conversations: dict[str, Store] = Factory(dict)  # by `conversation_id`
+    since: int = 0  # the record in which it joined, if it had left before or is new
     # These follow from the config.
     limits: Limits = field(default=Limits(), init=False)
     inbound: Inbound | None = field(default=None, init=False)
@@ -63,6 +64,9 @@ class SessionState:
 
     def conflicts_with(self, changes: Iterable[StateChange]) -> bool:
         return any(self.store_of(each.conversation).conflicts_with(each) for each in changes)
+
+    def all_mail(self) -> Iterable[MailboxEntry | HeldMail]:
+        return chain(self.mailbox.everything(), self.held.values())
 
     def has_mail_from(self, sender: str) -> bool:
         waiting: Iterable[MailboxEntry | HeldMail] = chain(self.mailbox, self.held.values())
@@ -244,6 +248,8 @@ class SessionState:
         for name in dict.fromkeys(change.conversation for change in event.changes):
             store = self.conversations.setdefault(name, Store()) if name else self.store
             store.apply(change for change in event.changes if change.conversation == name)
+            if store.archived_in:  # these were edits of texts that it lacks
+                store.texts.clear()
 
     @applies(ev.Requeued)
     def _requeued(self, event: ev.Requeued) -> None:

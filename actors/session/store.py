@@ -17,6 +17,7 @@ class Store:
     versions: dict[str, int] = Factory(dict)
     last_version: int = 0
     size: int = 0
+    archived_in: int = 0  # it has no texts: the row that this record archived has them
 
     def conflicts_with(self, change: StateChange) -> bool:
         return change.read not in (None, self.versions.get(change.key, 0))

@@ -9,6 +9,7 @@ from ..protocol import (
     Availability,
     CountLoad,
     IsInHandler,
+    ListForgotten,
     ListMovable,
     ListWaiting,
     Lookup,
@@ -149,6 +150,12 @@ def _look_up(session: SessionContext, lookup: Lookup, now: float) -> None:
 def _list_waiting(session: SessionContext, request: ListWaiting, now: float) -> None:
     waking = [e.letter.message.id for e in session.state.mailbox.everything() if e.letter.wakes]
     session.router.tell({*waking, *session.state.held})
+
+
+@receives(ListForgotten)
+def _list_forgotten(session: SessionContext, request: ListForgotten, now: float) -> None:
+    mail = session.state.all_mail()
+    session.router.tell([each.letter.message.id for each in mail if each.letter.forgotten])
 
 
 @receives(ListMovable)

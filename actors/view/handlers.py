@@ -153,11 +153,13 @@ class HandlersView(BaseView):
             return None
         return KeptResult(deepcopy(result.value), result.record if result.in_log else 0)
 
-    def results_by_record(self) -> Iterator[int]:
-        """The records of the results that waiting mail needs, and that only the log has."""
-        for name, steps in self._router.steps.items():
-            if name not in self._router.shelf.jobs:
-                yield from (result.record for result in steps.results.values() if result.in_log)
+    def records_in_use(self) -> Iterator[int]:
+        """Those with the results and the stream of work that may go on. A prune keeps them."""
+        for steps in self._router.steps.values():
+            yield from (result.record for result in steps.results.values() if result.record)
+        for job, records in self._router.jobs.said.items():
+            if self._router.jobs.unfinished(job):
+                yield from records
 
     def result_bytes(self, alias: str, id: str) -> int:
         steps = self._router.steps.get(key_name(alias, id))

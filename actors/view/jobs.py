@@ -1,16 +1,20 @@
 """Reading the jobs, and the replies that are kept for jobs and keyed asks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from math import inf
 
 from attrs import frozen
 
 from ..activity import job_status
+from ..archive.moves import put_job
+from ..archive.rows import ArchivedJob, Kind
 from ..config import Budget
 from ..jobs import JobTerms
-from ..messages import OPERATOR, Message, Reason, handed_out
+from ..messages import OPERATOR, Message, Reason, handed_out, record_of
 from ..outcomes import Refusal
 from ..router.recent_sends import key_name
 from ..router.remote.outgoing import budget_left
+from ..state import BoardState
 from ..usage import JobStatus
 from .base import BaseView
 
@@ -36,15 +40,54 @@ class BranchStatus:
 
 class JobsView(BaseView):
     def job(self, id: str) -> JobStatus | None:
-        return job_status(self._state, id)
+        return job_status(self._state_with(id), id)
 
-    def jobs(self, *, ended: bool = True) -> list[JobStatus]:
-        """Those that were started on this node, oldest first."""
-        table = self._router.jobs
-        ids = [id for id, job in table.ended.items() if not job.home] if ended else []
-        ids += [id for id, job in table.running.items() if not job.terms.home]
-        statuses = filter(None, map(self.job, ids))
+    def _state_with(self, id: str) -> BoardState:
+        """The board's own or, for a job in the archive, one that has only that."""
+        jobs = self._router.jobs
+        if not id or id in jobs.running or id in jobs.ended:
+            return self._state
+        archive = self._archive_with(Kind.JOB)
+        return _state_of([(id, job)]) if archive and (job := archive.job(id)) else self._state
+
+    def jobs(
+        self,
+        *,
+        ended: bool = True,
+        account: str | None = None,
+        conversation: str | None = None,
+        every: bool = False,
+    ) -> list[JobStatus]:
+        """Those that were started on this node, oldest first.
+
+        Of those that have ended it has the latest `limits.remember`, or `every` one that is kept.
+        """
+        table, most = self._router.jobs, None if every else self.config.limits.remember
+        found = {id: self._state for id, job in table.running.items() if not job.terms.home}
+        if ended and (archive := self._archive_with(Kind.JOB)):
+            older = _state_of(archive.jobs(most, account, conversation))
+            found |= {id: older for id, job in older.router.jobs.ended.items() if not job.home}
+        if ended:
+            found |= {id: self._state for id, job in table.ended.items() if not job.home}
+        statuses = [
+            status
+            for id, state in found.items()
+            if (status := job_status(state, id))
+            if account in (None, status.account) and conversation in (None, status.conversation)
+        ]
+        if most is not None and len(statuses) > most:
+            latest = sorted(statuses, key=lambda each: inf if each.ended is None else each.ended)
+            statuses = latest[max(0, sum(each.ended is not None for each in latest) - most) :]
         return sorted(statuses, key=lambda status: (status.started, len(status.id), status.id))
+
+    def job_with_descendants(self, id: str) -> list[JobStatus]:
+        archive, parents = self._archive_with(Kind.JOB), dict(self._router.usage.parents)
+        parents.update(archive.parents() if archive else ())
+        family = {id}
+        for child in sorted(parents, key=record_of):
+            if parents[child] in family:
+                family.add(child)
+        return list(filter(None, map(self.job, sorted(family, key=record_of))))
 
     def job_terms(self, id: str) -> JobTerms | None:
         """What a running job was started with."""
@@ -60,7 +103,7 @@ class JobsView(BaseView):
 
     def said_in(self, job: str) -> tuple[int, ...]:
         """The records that have what finished steps and handlers have said to a job's stream."""
-        return tuple(self._router.jobs.said.get(job, ()))
+        return tuple(self._state_with(job).router.jobs.said.get(job, ()))
 
     def open_questions(self, id: str) -> list[Message]:
         """Those of a running job and its children, to the operator or the job's starter."""
@@ -75,7 +118,7 @@ class JobsView(BaseView):
 
     def job_spans_nodes(self, id: str) -> bool:
         """It or a child has had mail on another node."""
-        return id in self._router.jobs.spanning
+        return id in self._state_with(id).router.jobs.spanning
 
     def schedule_since(self, name: str) -> float:
         """The schedule's times up to this one are dealt with."""
@@ -109,6 +152,9 @@ class JobsView(BaseView):
     def latest_job_with_key(self, starter: str, prefix: str) -> str | None:
         """Of those that were started with a key that begins so. One that is running comes first."""
         name, keys = key_name(starter, prefix), self._router.job_keys | self._router.keys
+        if archive := self._archive_with(Kind.KEY):
+            for thread in archive.threads_with_keys():
+                keys.update({key: used for key, used in thread.keys.items() if key not in keys})
         jobs = (self.job(used.outcome.id) for key, used in keys.items() if key.startswith(name))
         latest = max(
             filter(None, jobs),
@@ -119,7 +165,8 @@ class JobsView(BaseView):
 
     def job_home(self, id: str) -> str | None:
         """The other node that it was started on."""
-        running, ended = self._router.jobs.running.get(id), self._router.jobs.ended.get(id)
+        jobs = self._state_with(id).router.jobs
+        running, ended = jobs.running.get(id), jobs.ended.get(id)
         return running.terms.home if running else ended.home if ended else None
 
     def job_ending(self, id: str | None, otherwise: Reason = Reason.CANCELLED) -> Refusal | None:
@@ -133,6 +180,11 @@ class JobsView(BaseView):
             )
         return Refusal(otherwise, f"the job {id} has ended.")
 
+    def is_forgotten(self, job: str) -> bool:
+        """For one that is not in the archive."""
+        ended = self._router.jobs.ended.get(job)
+        return ended is not None and ended.forgotten
+
     def job_may_go_on(self, id: str) -> bool:
         """It is running, or what a retry of it needs is kept."""
         return self._router.jobs.unfinished(id) is not None
@@ -145,8 +197,11 @@ class JobsView(BaseView):
 
     def job_result(self, id: str) -> KeptReply | Refusal | None:
         """Its answer, or why it has none. `None` while that is open, or if the job is unknown."""
-        running, ended = self._router.jobs.running.get(id), self._router.jobs.ended.get(id)
-        stands = not self._router.jobs.awaits_tests(id)  # an answer about untested work does not
+        jobs = self._state_with(id).router.jobs
+        running, ended = jobs.running.get(id), jobs.ended.get(id)
+        if ended and ended.forgotten:
+            return Refusal(Reason.FORGOTTEN, "It was forgotten, at the operator's request.")
+        stands = not jobs.awaits_tests(id)  # an answer about untested work does not
         if running and running.answer and stands:
             return KeptReply(running.answer.message.id, handed_out(running.answer.message), 0)
         if ended and ended.answer and (stands or not ended.reason):
@@ -188,3 +243,10 @@ class JobsView(BaseView):
     def _kept(self, id: str, record: int) -> KeptReply:
         letter = self._router.kept_replies.letters.get(id)
         return KeptReply(id, handed_out(letter.message) if letter else None, record)
+
+
+def _state_of(jobs: Iterable[tuple[str, ArchivedJob]]) -> BoardState:
+    state = BoardState()
+    for id, job in jobs:
+        put_job(state.router, id, job)
+    return state

@@ -6,10 +6,11 @@ from itertools import islice
 from attrs import frozen
 
 from .. import events as ev
+from ..archive.rows import ArchivedThread, Kind
 from ..jobs import JobTerms
 from ..messages import Letter, Message, WaitsFor, handed_out
 from ..outcomes import DeadLetter, Held
-from ..router.recent_sends import SendSummary
+from ..router.recent_sends import SendSummary, key_name
 from ..session import handover
 from ..session.expiry import unread_from
 from ..session.mailbox import Mailbox, MailboxEntry
@@ -65,7 +66,7 @@ class MailView(BaseView):
         return mail_of(mailbox, entry) if entry else None
 
     def lineage(self, alias: str, id: str | None) -> Lineage:
-        """Of a message that is recent, is in `alias`'s mailbox, or began a running job."""
+        """Of a message that is remembered, is in `alias`'s mailbox, or began a running job."""
         jobs, thread, job, group = self._router.jobs, id, id, None
         names: SendSummary | Message | JobTerms
         if sent := self._router.sent(id):
@@ -76,6 +77,8 @@ class MailView(BaseView):
             names = message
         elif running := jobs.running.get(id or ""):
             trace, names = running.terms.trace, running.terms
+        elif id and (older := self._archived(Kind.MAIL, id)) and (sent := older.sends.get(id)):
+            thread, job, group, trace, names = sent.thread, sent.job, sent.group, sent.trace, sent
         else:
             return Lineage()
         return Lineage(
@@ -126,7 +129,14 @@ class MailView(BaseView):
         return Counter(e.alias for e in deferred if not e.provisional and is_paused(e.alias))
 
     def has_used_key(self, alias: str, key: str) -> bool:
-        return self._router.used_key(alias, key) is not None
+        if self._router.used_key(alias, key):
+            return True
+        thread = self._archived(Kind.KEY, name := key_name(alias, key))
+        return thread is not None and name in thread.keys
+
+    def _archived(self, kind: Kind, name: str) -> ArchivedThread | None:
+        archive = self._archive_with(kind)
+        return archive.thread_with(kind, name) if archive else None
 
     def last_read(self, alias: str) -> str | None:
         session = self._sessions.get(alias)

@@ -159,6 +159,10 @@ class SessionsView(BaseView):
     ) -> str | None:
         return self._store(alias, conversation).excess(texts)
 
+    def lacks_memory(self, alias: str, conversation: str) -> bool:
+        """It was idle at a pruned log's base, and so only that log's own board has it."""
+        return bool(self._store(alias, conversation).archived_in)
+
     def _store(self, alias: str, conversation: str) -> Store:
         session = self._sessions.get(alias)
         return session.store_of(conversation) if session else Store()

@@ -55,7 +55,8 @@ def open_runtime(
                 "open it with that cluster and node"
             )
         live = LiveBoard(engine, driver, session_classes, tracer)
-        live.log = location.absolute() if isinstance(location, Path) else location
+        if location:
+            live.use_log(location.absolute() if isinstance(location, Path) else location)
         live.own_config = settings
         live.config_files.update(config_files(config))
         return live
@@ -67,8 +68,7 @@ def open_runtime(
     try:
         live = live_on(engine)
         if location and tables:
-            reader, fsync = Reader(location, tables), durability == "disk"
-            live.pruned, latest = reader.span()[0], reader.snapshot_number()
+            latest, fsync = Reader(location, tables).snapshot_number(), durability == "disk"
             engine.journal = GroupCommitter(
                 tables, engine, snapshot_at=latest, fsync=fsync, threaded=not timers.virtual
             )

@@ -61,6 +61,7 @@ _SECTIONS = {
         "replay": "replay",
         "export": "export",
         "prune": "prune",
+        "forget": "forget",
         "copy": "copy",
     },
 }

@@ -1,14 +1,15 @@
 """`callboard prune`: drop old history, and keep the state that it led to."""
 
-from bisect import bisect_left
 from typing import Annotated
 
 import typer
 
 from callboard.actors.errors import LogError
 from callboard.core.base.times import parse_time, shown
+from callboard.core.log import pruning
 from callboard.core.log.sqlite_file import NotADatabase
-from callboard.core.log.store import Reader, Writer
+from callboard.core.log.store import Reader, open_for_upkeep
+from callboard.core.log.tables import HasWriter
 from callboard.history.describe import counted
 
 from .log_options import TIME_HELP
@@ -16,7 +17,9 @@ from .output import JsonFlag, print_json, print_line
 
 
 def prune(
-    log: Annotated[str, typer.Argument(metavar="LOG", help="A log that no runtime has open.")],
+    log: Annotated[
+        str, typer.Argument(metavar="LOG", help="A log, whether or not its board is running.")
+    ],
     before: Annotated[
         str, typer.Option("--before", metavar="TIME", help=f"Drop all before this: {TIME_HELP}.")
     ],
@@ -32,15 +35,15 @@ def prune(
         Reader(log).close()
     except NotADatabase as error:
         raise LogError(f"{error}. Only a runtime's own log can be pruned.") from None
-    with Reader(log) if dry_run else Writer(log) as store:
-        size = store.tables.size()
-        pruned, last = store.span()
-        numbers = range(pruned + 1, last + 1)
-        dropped = bisect_left(numbers, cutoff, key=lambda n: next(store.records(n - 1, n)).at)
-        if isinstance(store, Writer):
-            store.drop_through(pruned + dropped)
+    store, is_alone = (Reader(log), False) if dry_run else _open(log)
+    with store:
+        size, (pruned, last) = store.tables.size(), store.span()
+        if dry_run:
+            dropped = pruning.last_before(store, cutoff) - pruned
+        elif (dropped := pruning.prune(store, cutoff)) and is_alone:
+            store.tables.compact()
         log, size_after = str(store.location), store.tables.size()
-    kept = len(numbers) - dropped
+    kept = max(0, last - pruned - dropped)
     if as_json:
         facts = {"before": cutoff, "dropped": dropped, "kept": kept, "dry_run": dry_run}
         print_json(facts | {"bytes": {"before": size, "after": size_after}})
@@ -50,5 +53,15 @@ def prune(
         what = f"{counted(dropped, 'command')} from before {shown(cutoff)}"
         if dry_run:
             print_line(f"Would drop {what} and keep {kept}.")
-        else:
+        elif is_alone:
             print_line(f"Dropped {what} and kept {kept}: {size:,} bytes are now {size_after:,}.")
+        else:
+            print_line(f"Dropped {what} and kept {kept}. The running board will reuse their space.")
+
+
+def _open(log: str) -> tuple[Reader, bool]:
+    """With whether no runtime has it open."""
+    try:
+        return open_for_upkeep(log, alone=True), True
+    except HasWriter:
+        return open_for_upkeep(log, alone=False), False

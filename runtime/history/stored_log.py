@@ -13,9 +13,9 @@ class StoredHistory(History):
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.path = reader.location
-        self.pruned, self._last = reader.span()
-        self.total = self._last - self.pruned
-        self._followed = self._last
+        self.pruned, self.last = reader.span()
+        self.total = self.last - self.pruned
+        self._followed = self.last
 
     def base(self) -> Board:
         board = self._reader.snapshot("base")
@@ -24,7 +24,7 @@ class StoredHistory(History):
         return board
 
     def records(self, until: int | None = None) -> Iterator[Record]:
-        return self._between(self.pruned, self._last if until is None else min(until, self._last))
+        return self._between(self.pruned, self.last if until is None else min(until, self.last))
 
     def newer(self) -> Iterator[Record]:
         """What was committed since the opening, or since the last call."""

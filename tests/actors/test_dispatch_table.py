@@ -10,7 +10,7 @@ from callboard.actors.session.actor import RECEIVERS
 def test_every_command_has_somewhere_to_go():
     kinds = {kind for kind in vars(cmd).values() if isinstance(kind, type)}
     commands = {kind for kind in kinds if issubclass(kind, cmd.Command)} - {cmd.Command}
-    assert commands - ROUTINES.keys() - RECEIVERS.keys() == set()
+    assert commands - ROUTINES.keys() - RECEIVERS.keys() == {cmd.Archive, cmd.Recall}  # the board's
 
 
 @pytest.mark.parametrize(

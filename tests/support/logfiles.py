@@ -61,7 +61,7 @@ def _back_up_schema(schema, copy):
     """The copy has no active process, as after the wait for a dead one."""
     from callboard.core.log.postgres.tables import PostgresTables
 
-    tables = ("records", "snapshots", "replies", "results")
+    tables = ("records", "snapshots", "archive", "replies", "results")
     statements = [
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         *(f"INSERT INTO {table} SELECT * FROM {schema}.{table}" for table in tables),

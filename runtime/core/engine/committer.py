@@ -7,6 +7,7 @@ from contextlib import suppress
 from callboard.actors import commands as cmd
 from callboard.actors.board import Record
 from callboard.actors.errors import LogError
+from callboard.core.log.archive import ArchiveRow
 from callboard.core.log.rows import Row, to_entry
 from callboard.core.log.store import packed
 from callboard.core.log.tables import Appender, Replaced
@@ -31,6 +32,7 @@ class GroupCommitter:
         """`snapshot_at` is the number of the log's latest snapshot."""
         self.needed = self.committed = engine.view.n
         self.on_change: Callable[[], None] = lambda: None  # under the lock: a commit, or the end
+        self.archived: dict[tuple[str, str], ArchiveRow] = {}
         self._writer = writer
         self._engine = engine
         self._threaded = threaded
@@ -54,6 +56,8 @@ class GroupCommitter:
         kind = type(record.command)
         if kind not in _MAIL_PROGRESS or len(record.events) > 1:
             self.needed, self._must_sync = record.n, self._fsync
+            if kind is cmd.Forget:  # the erasure deletes the snapshots from before it
+                self._events_since_snapshot += max(self._snapshot_after, _HEAVIEST_SNAPSHOT)
         elif kind is cmd.Start:  # commit first, so that a crash counts against the message
             self.needed = record.n
         if not self._has_work.is_set():
@@ -114,10 +118,10 @@ class GroupCommitter:
                     return
                 rows, self._pending = self._pending, []
                 sync, self._must_sync, self._is_asked = self._must_sync, False, False
-                board = self._engine.board
+                board, archived = self._engine.board, list(self.archived.values())
                 taken = (board.view.n, board.snapshot()) if self._snapshot_due(closing) else None
             snapshot = (taken[0], packed(taken[1])) if taken else None
-            self._writer.append(rows, snapshot, sync or (closing and self._fsync))
+            self._writer.append(rows, snapshot, sync or (closing and self._fsync), archived)
         except Replaced:
             self._end()
             return
@@ -127,6 +131,9 @@ class GroupCommitter:
             raise
         with self._engine.lock:
             self.committed = rows[-1][0] if rows else self.committed
+            for row in archived:
+                if self.archived[row[:2]] is row:
+                    del self.archived[row[:2]]
             self._wake(self.committed)
             self.on_change()
 

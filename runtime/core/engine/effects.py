@@ -10,6 +10,7 @@ from attrs import define
 
 if TYPE_CHECKING:  # commands import this file, and the actors are slow to import
     from callboard.actors.board import Record
+    from callboard.core.log.archive import ArchiveRow
 
 _T = TypeVar("_T")
 WAS_CANCELLED = "it was cancelled, or something that it awaited was"
@@ -60,6 +61,7 @@ class CommitLog(Protocol):
 
     needed: int  # the last record that nobody may act on before it is committed
     committed: int
+    archived: dict[tuple[str, str], "ArchiveRow"]  # by kind and name, until they are committed
 
     def append(self, record: "Record") -> None: ...
     def commit(self, n: int) -> None: ...

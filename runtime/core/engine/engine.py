@@ -8,6 +8,7 @@ Any other caller may be in a standby, whose board only follows the log. Its oper
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from typing import Any, TypeVar
 
@@ -16,13 +17,17 @@ from callboard.actors.commands import CheckRate, Command, OffsetClock
 from callboard.actors.errors import CallboardError, ClusterError, Halted, LogError, RuntimeStopped
 from callboard.actors.messages import CALLBOARD, Reason
 from callboard.core.base.logger import logger, where
+from callboard.core.log.location import Location
+from callboard.core.log.tables import DatabaseAway
 
+from .archiver import Archiver
 from .effects import Cancel, Commit, CommitLog, Operation, Signal, Waiter
 from .forks import disown_in_children, never_finalize
 from .sharing import Sharing
 from .timers import Deadline, Timers
 
 _T = TypeVar("_T")
+_RETRY_SECONDS = 0.5
 TAKEN_OVER = "another process has taken over the board, and goes on with this message."
 
 
@@ -40,6 +45,7 @@ class Engine:
         self.view = view = board.view
         self.timers = timers
         self.journal: CommitLog | None = None
+        self.archiver: Archiver | None = None
         self.sharing: Sharing | None = None
         self.active = True  # it decides commands; if not, it is a standby
         self.is_log_away = False  # its database is, so handlers wait and their time stands still
@@ -65,6 +71,9 @@ class Engine:
         self.resume_clock()
         weakref.finalize(self, timers.stop).atexit = False
         disown_in_children(self)
+
+    def archive_in(self, log: Location) -> None:
+        self.archiver = Archiver(self, log, lambda command: self._run(command, self.now))
 
     def resume_clock(self) -> None:
         """Go on from the log's last time."""
@@ -94,6 +103,8 @@ class Engine:
             # Closing the child's copy of a connection could roll back or checkpoint the log.
             never_finalize(self.journal)
             self.journal = None
+        if self.archiver:
+            never_finalize(self.archiver)
         if self.sharing:
             never_finalize(self.sharing)
             self.sharing.disown()
@@ -142,6 +153,8 @@ class Engine:
         self.catch_up()
         if not (self.active or isinstance(command, CheckRate)):  # which changes nothing
             raise Halted(Reason.INTERRUPTED, TAKEN_OVER)
+        if self.archiver and self.active:
+            self.archiver.prepare(command)
         result = self._run(command, self.now)
         if isinstance(result, CallboardError):
             raise result
@@ -168,7 +181,19 @@ class Engine:
         """
         if self.sharing and not self.in_handler():
             return self.sharing.calls.submit(command, then, undo)
-        return self._once_committed(then(self.execute(command)), undo)
+        try:
+            result = self.execute(command)
+        except DatabaseAway:
+            return self.when_log_is_back(lambda: self.submit(command, then, undo))
+        return self._once_committed(then(result), undo)
+
+    def when_log_is_back(self, again: Callable[[], Operation[_T]]) -> Operation[_T]:
+        """For a handler whose command needs the archive. `again` is called under the lock."""
+        yield from self.sleep(_RETRY_SECONDS)
+        yield from self.until_sure()  # which lasts as long as the outage, once that is noticed
+        with self.lock:
+            rest = again()
+        return (yield from rest)
 
     def _once_committed(self, value: _T, undo: Callable[[_T], object] | None) -> Operation[_T]:
         try:
@@ -202,9 +227,13 @@ class Engine:
         """
         if self.sharing and not self.in_handler():
             return (yield from self.sharing.calls.read(look, refresh=True))
-        with self.lock:
-            self.catch_up()
-            found = look()
+        while True:
+            with suppress(DatabaseAway), self.lock:
+                self.catch_up()
+                found = look()
+                break
+            yield from self.sleep(_RETRY_SECONDS)
+            yield from self.confirmed()
         yield from self.confirmed()
         return found
 

@@ -48,6 +48,7 @@ _FROM_COMMAND: dict[type, tuple[str, ...]] = {
     events.TestsEnded: ("result",),
     events.BranchClosed: ("diff",),
     events.Noted: ("tool",),
+    events.Recalled: ("jobs", "threads", "conversations", "charges"),
 }
 
 
@@ -112,6 +113,8 @@ def encode(record: Record, *, short: bool = False) -> Json:
     if letters:
         encoded["messages"] = [_letter_json(letter, command) for letter in letters]
     encoded["events"] = written
+    if record.erased:
+        encoded["erased"] = True
     return encoded
 
 
@@ -142,7 +145,7 @@ def decode(n: int, at: float, encoded: Json) -> Record:
             for name in _FROM_COMMAND.get(kind, ()):
                 entry[name] = getattr(command, name)
         decoded.append(_reader(kind)(entry, kind))
-    return Record(n, at, command, tuple(decoded))
+    return Record(n, at, command, tuple(decoded), "erased" in encoded)
 
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)

@@ -10,8 +10,9 @@ from callboard.actors.errors import LogError
 
 from .location import Database
 from .rows import Row
-from .sqlite_file import HasWriter, NotADatabase, lock_to_write
+from .sqlite_file import NotADatabase, lock_to_write
 from .store import Reader
+from .tables import HasWriter
 
 _ROWS_PER_READ = 64
 
@@ -30,7 +31,7 @@ def copy_log(file: Path, database: Database) -> tuple[int, int]:
                 f"{database} already has a log, which a copy cannot add to: give another schema "
                 f"with ?schema=NAME, or drop the schema {database.schema} if nothing needs it"
             )
-        others = filter(source.tables.has, ("snapshots", "replies", "results"))
+        others = filter(source.tables.has, ("snapshots", "archive", "replies", "results"))
         rows = {table: _rows(source, table) for table in others}
         tables.fill({"records": _records(source, pruned), **rows}, last)
     return pruned, last
@@ -52,13 +53,13 @@ def _hold_still(file: Path, stack: ExitStack) -> Reader:
 
 
 def _records(source: Reader, pruned: int) -> Iterator[Row]:
-    for n, row in enumerate(_rows(source, "records"), pruned + 1):
+    for n, row in enumerate(_rows(source, "records", pruned), pruned + 1):
         source.decoded(row, n)  # raises for one that is missing or damaged
         yield row
 
 
-def _rows(source: Reader, table: str) -> Iterator[Any]:
-    query, after = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?", 0
+def _rows(source: Reader, table: str, after: int = 0) -> Iterator[Any]:
+    query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?"
     while page := source.tables.read(query, after, _ROWS_PER_READ):
         yield from (row[1:] for row in page)
         after = page[-1][0]

@@ -4,24 +4,31 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from math import inf
 from pathlib import Path
 
 from callboard.actors.errors import LogError
 
 from .codec import FORMAT
 from .lasting_locks import ByteRange, LastingLocks
+from .tables import HasWriter
 
 APPLICATION_ID = int.from_bytes(b"CALL")
 _REPLIES = "CREATE TABLE IF NOT EXISTS replies (id TEXT PRIMARY KEY, message TEXT NOT NULL)"
 _RESULTS = "CREATE TABLE IF NOT EXISTS results (n INTEGER PRIMARY KEY, entry TEXT NOT NULL)"
+_ARCHIVE = """CREATE TABLE IF NOT EXISTS archive (
+    kind TEXT NOT NULL, name TEXT NOT NULL, n INTEGER NOT NULL, brief TEXT, replies TEXT,
+    account TEXT, conversation TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name)
+)"""
+_ARCHIVE_BY_AGE = "CREATE INDEX IF NOT EXISTS archive_by_age ON archive (kind, n)"
+_ADDED_IN_3 = (_REPLIES, _RESULTS, _ARCHIVE, _ARCHIVE_BY_AGE)
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE records (n INTEGER PRIMARY KEY, at REAL NOT NULL, entry TEXT NOT NULL);
 CREATE TABLE snapshots (role TEXT PRIMARY KEY, n INTEGER NOT NULL, state BLOB NOT NULL);
-{_REPLIES};
-{_RESULTS};
+{";".join(_ADDED_IN_3)};
 COMMIT;
 """
 _BUSY_SECONDS = 10
@@ -34,8 +41,10 @@ _INDEX_IN_USE = ByteRange(128, 1)  # of the -shm file, so nobody else empties it
 _INDEX_NOT_REBUILT = ByteRange(122, 1)  # by a reader that finds it in the middle of a commit
 _NO_CHECKPOINT = ByteRange(121, 1)  # which could empty the -wal file under a commit
 _NO_WRITE = ByteRange(120, 1)  # so nobody else empties it under a checkpoint
-# A byte of the .lock file that SQLite leaves alone.
+# Bytes of the .lock file that SQLite leaves alone.
 _ONE_WRITER = ByteRange(0, 1, "exclusive")
+_ONE_WRITE = ByteRange(1, 1, "exclusive")  # at a time, by the runtime or by a prune or an erasure
+_ONE_UPKEEP = ByteRange(2, 1, "exclusive")
 
 
 class NotADatabase(LogError):
@@ -44,10 +53,6 @@ class NotADatabase(LogError):
 
 class BlankLog(NotADatabase):
     """The file has nothing in it yet."""
-
-
-class HasWriter(LogError):
-    """Another runtime, or a command, has the writer's lock."""
 
 
 def damaged(path: Path, how: object) -> LogError:
@@ -80,16 +85,26 @@ class Connection(sqlite3.Connection):
 
     file: Path
     index: Path
+    lock_file: Path
     locks: LastingLocks
 
-    def committing(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def committing(self) -> Iterator[None]:
         """Every write is made inside this. It keeps SQLite's own checkpoints out too."""
-        return self.locks.holding(self.index, _NO_CHECKPOINT, patience=_BUSY_SECONDS)
+        with self.in_turn(), self.locks.holding(self.index, _NO_CHECKPOINT, patience=_BUSY_SECONDS):
+            yield
+
+    def in_turn(self, patience: float = inf) -> AbstractContextManager[None]:
+        """An erasure's turn lasts while the whole file is rewritten."""
+        return self.locks.holding(self.lock_file, _ONE_WRITE, patience=patience)
+
+    def upkeep(self) -> AbstractContextManager[None]:
+        return self.locks.holding(self.lock_file, _ONE_UPKEEP, patience=inf)
 
     def checkpoint(self) -> bool:
         """Fold the -wal file into the log. False if some of it has to wait for another try."""
         with suppress(OSError, sqlite3.Error):  # what was committed is safe in either file
-            with self.locks.holding(self.index, _NO_WRITE, patience=0):
+            with self.in_turn(0), self.locks.holding(self.index, _NO_WRITE, patience=0):
                 busy, pages, folded = self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
             return bool(not busy and pages == folded)
         return False
@@ -121,7 +136,7 @@ def _connect(
         uri=True,
     )
     db.file, db.locks = path.resolve(), locks
-    db.index = Path(f"{db.file}-shm")
+    db.index, db.lock_file = Path(f"{db.file}-shm"), Path(f"{db.file}.lock")
     return db
 
 
@@ -230,26 +245,45 @@ def open_to_write(path: Path, lock: Connection) -> Connection:
         if not path.exists() or _is_empty(path):
             _create(real)
         _ensure_wal(path)
-        db = _connect(path, "mode=rw", lock.locks)
+        db = _connect_to_write(path, lock.locks)
         try:
-            db.locks.take(real, _FILE_IN_USE, patience=_BUSY_SECONDS)
-            # The first read makes the index, or rebuilds it after a crash.
             (version,) = db.execute("PRAGMA user_version").fetchone()
-            db.locks.take(db.index, _INDEX_IN_USE, _INDEX_NOT_REBUILT, patience=_BUSY_SECONDS)
-            db.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 0"
-            )
             # Each format only adds to the one before, so this is the whole migration.
             with db.committing():
-                db.execute(_REPLIES)
-                db.execute(_RESULTS)
+                for statement in _ADDED_IN_3:
+                    db.execute(statement)
                 if version < FORMAT:
                     db.execute(f"PRAGMA user_version = {FORMAT}")
         except BaseException:
             db.close()
             raise
         return db
+
+
+def open_beside_writer(path: Path) -> Connection:
+    """For a prune or an erasure, which change only what is old."""
+    with as_log_error(path, "open"):
+        db = _connect_to_write(path, LastingLocks(writer=True))
+        if db.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
+            db.close()
+            raise LogError(f"{path} is open in another release of callboard: close that first")
+        return db
+
+
+def _connect_to_write(path: Path, locks: LastingLocks) -> Connection:
+    db = _connect(path, "mode=rw", locks)
+    try:
+        locks.take(db.file, _FILE_IN_USE, patience=_BUSY_SECONDS)
+        db.execute("PRAGMA user_version")  # the first read makes the index, or rebuilds it
+        locks.take(db.index, _INDEX_IN_USE, _INDEX_NOT_REBUILT, patience=_BUSY_SECONDS)
+        db.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 0"
+        )
+    except BaseException:
+        db.close()
+        raise
+    return db
 
 
 def _is_empty(path: Path) -> bool:

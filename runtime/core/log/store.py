@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic_core import to_json
 
 from callboard.actors.board import Board, Record
+from callboard.actors.commands import Recall
 from callboard.actors.errors import LogError
 from callboard.actors.events import Answered, JobAnswered
 from callboard.actors.messages import Message
@@ -16,16 +16,16 @@ from callboard.actors.plain_json import Json
 from callboard.actors.view import KeptReply
 
 from . import codec
+from .archive import ArchiveTable
 from .location import Database, LogPath, location_of
-from .rows import Row, from_entry, message_from_text, message_to_text, parse
+from .rows import Row, from_entry, message_from_text, parse
 from .sqlite_file import BlankLog, lock_to_write
 from .sqlite_tables import SqliteTables
-from .tables import Statement, Tables
+from .tables import Tables
 
 # `base` is the state before the first record of a pruned log; `latest` is where recovery starts.
 Role = Literal["base", "latest"]
 _ROWS_PER_READ = 256
-_REPLIES_PER_COMMIT = 256
 
 
 def apply_record(
@@ -56,6 +56,7 @@ class Reader:
         self.tables = tables or (
             SqliteTables(location) if isinstance(location, Path) else _in_postgres(location)
         )
+        self.archive = ArchiveTable(self.tables.read, self.tables.damaged)
 
     def __enter__(self) -> Self:
         return self
@@ -80,12 +81,15 @@ class Reader:
         return base, max(base, last)
 
     def snapshot(self, role: Role) -> Board:
-        rows = self.tables.read("SELECT state FROM snapshots WHERE role = ?", role)
+        rows = self.tables.read("SELECT role, state FROM snapshots WHERE role = ?", role)
+        return self._board_in(*rows[0]) if rows else Board()
+
+    def _board_in(self, role: str, state: bytes) -> Board:
         try:
-            return Board.from_snapshot(parse(zlib.decompress(rows[0][0]))) if rows else Board()
+            return Board.from_snapshot(parse(zlib.decompress(state)))
         except (zlib.error, *codec.MALFORMED) as error:
             how = f"its {role} snapshot cannot be read: {error}"
-            if role == "latest":
+            if role != "base":
                 how += "; if the log replays, deleting that row of `snapshots` mends it"
             raise self.tables.damaged(how) from error
 
@@ -106,10 +110,19 @@ class Reader:
         except codec.MALFORMED as error:
             raise self.tables.damaged(f"command {n} cannot be read: {error!r}") from error
 
+    def time_of(self, n: int) -> float:
+        return next(self.records(n - 1, n)).at
+
+    def record(self, n: int) -> Record | None:
+        """Once it has been pruned, only one that work under way may need is still there."""
+        rows = self.tables.read("SELECT n, at, entry FROM records WHERE n = ?", n)
+        if not rows and self.tables.has("results"):
+            rows = self.tables.read("SELECT n, 0.0, entry FROM results WHERE n = ?", n)
+        return self.decoded(rows[0], n) if rows else None
+
     def reply(self, kept: KeptReply) -> Message | None:
         """From its record or, once that has been pruned, from `replies`."""
-        if kept.record > self.span()[0]:
-            (record,) = self.records(kept.record - 1, kept.record)
+        if record := self.record(kept.record):
             replies = (e.message for e in record.events if isinstance(e, Answered | JobAnswered))
             return next((reply for reply in replies if reply.id == kept.id), None)
         if not self.tables.has("replies"):  # in format 1 or 2, until it is opened for writing
@@ -121,81 +134,49 @@ class Reader:
             raise self.tables.damaged(f"the reply {kept.id} cannot be read: {error!r}") from error
 
     def step_result(self, n: int) -> Any:
-        """What the `once` of this record gave, from `results` if the record has been pruned."""
-        query = """SELECT entry FROM records WHERE n = ?
-                   UNION ALL SELECT entry FROM results WHERE n = ?"""
-        if not (rows := self.tables.read(query, n, n)):
+        """What the `once` of this record gave."""
+        if (record := self.record(n)) is None:
             raise LogError(f"the result of a step, in command {n}, was pruned from {self.location}")
-        try:
-            return parse(rows[0][0])["command"].get("result")
-        except codec.MALFORMED as error:
-            raise self.tables.damaged(f"command {n} cannot be read: {error!r}") from error
+        return getattr(record.command, "result", None)
 
-    def board_at(self, n: int) -> Board:
+    def board_at(self, n: int, check: Callable[[], None] = lambda: None) -> Board:
         """The board after record `n`, from the nearest snapshot. Nothing is decided again."""
-        nearest = self.tables.read("SELECT role FROM snapshots WHERE n <= ? ORDER BY n DESC", n)
-        board = self.snapshot(nearest[0][0]) if nearest else Board()
+        nearest = "SELECT role, state FROM snapshots WHERE n <= ? ORDER BY n DESC LIMIT 1"
+        rows = self.tables.read(nearest, n)
+        board = self._board_in(*rows[0]) if rows else Board()
+        board.has_archive, board.view.archive = True, self.archive
         for record in self.records(board.view.n, n):
-            apply_record(board.restore, record, self.tables.damaged)
+            check()
+            self.apply(board, record)
         return board
 
+    def apply(self, board: Board, record: Record) -> None:
+        apply_record(board.restore, record, self.tables.damaged)
+        for name in record.command.conversations if type(record.command) is Recall else ():
+            board.supply(name, self.archive.conversation(name))
+
     def latest_board(self) -> Board:
-        return self.board_at(self.span()[1])
+        """Beside a writer, a new snapshot or a prune may get in between, so then it tries again."""
+        while True:
+            snapshot_number, (pruned, last) = self.snapshot_number(), self.span()
+            before = pruned, snapshot_number
+            try:
+                return self.board_at(last)
+            except LogError:
+                if (self.span()[0], self.snapshot_number()) == before:
+                    raise
 
     def snapshot_number(self) -> int:
         return self.tables.read("SELECT max(n) FROM snapshots")[0][0] or 0
 
 
-class Writer(Reader):
-    """It has the log to itself. `board` is the latest state."""
-
-    def __init__(self, log: LogPath) -> None:
-        if isinstance(location := location_of(log), Path):
-            self.board, tables = open_file(location)
-            super().__init__(location, tables)
-            return
-        super().__init__(location, _in_postgres(location, alone=True))
-        try:
-            self.board = self.latest_board()
-        except BaseException:
-            self.close()
-            raise
-
-    def drop_through(self, n: int) -> None:
-        """Replace the records up to `n` with the state after it, and give the space back.
-
-        Of their replies, those that the latest state still refers to are moved to `replies`, and
-        the results that waiting mail needs to `results`.
-        """
-        needed = {kept.id: kept for kept in self.board.view.replies_by_record() if kept.record <= n}
-        saved = {id for (id,) in self.tables.read("SELECT id FROM replies")}
-        self._save_replies(kept for id, kept in needed.items() if id not in saved)
-        statements: list[Statement] = [
-            ("DELETE FROM replies WHERE id = ?", [id]) for id in saved - needed.keys()
-        ]
-        if n > self.span()[0]:
-            results = {each for each in self.board.view.results_by_record() if each <= n}
-            moved = {each for (each,) in self.tables.read("SELECT n FROM results")}
-            move = "INSERT INTO results SELECT n, entry FROM records WHERE n = ?"
-            base = packed(self.board_at(n).snapshot())
-            statements += [
-                *(("DELETE FROM results WHERE n = ?", [each]) for each in moved - results),
-                *((move, [each]) for each in results - moved),
-                ("DELETE FROM snapshots WHERE n <= ?", [n]),
-                ("INSERT INTO snapshots VALUES ('base', ?, ?)", [n, base]),
-                ("DELETE FROM records WHERE n <= ?", [n]),
-            ]
-        if statements:
-            self.tables.write(statements)
-            self.tables.compact()
-
-    def _save_replies(self, replies: Iterator[KeptReply]) -> None:
-        """A few at a time, since they may not all fit in memory. A crash leaves only copies."""
-        while batch := list(islice(replies, _REPLIES_PER_COMMIT)):
-            # One that an older callboard has pruned may be in memory still, or be gone.
-            messages = filter(None, (kept.message or self.reply(kept) for kept in batch))
-            insert = "INSERT INTO replies VALUES (?, ?)"
-            self.tables.write([(insert, (m.id, message_to_text(m))) for m in messages])
+def open_for_upkeep(log: LogPath, *, alone: bool) -> Reader:
+    """To prune or erase it. If `alone`, no runtime may have it open: that raises `HasWriter`."""
+    if not isinstance(location := location_of(log), Path):
+        return Reader(location, _in_postgres(location, alone=alone))
+    return Reader(
+        location, open_file(location)[1] if alone else SqliteTables.beside_writer(location)
+    )
 
 
 def open_file(path: Path) -> tuple[Board, SqliteTables]:

@@ -1,10 +1,12 @@
 """What `store.py` needs of a database. SQLite and PostgreSQL each provide it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from callboard.actors.errors import LogError
 
+from .archive import ArchiveRow
 from .rows import Row
 
 Statement = tuple[str, Sequence[object]]  # with a `?` for each value
@@ -18,17 +20,27 @@ class Replaced(LogError):
     """This process is no longer the active one, so its commit was refused."""
 
 
+class HasWriter(LogError):
+    """A runtime, or a command, has the log to write to."""
+
+
 class Appender(Protocol):
     """Where a runtime's commits go."""
 
-    def append(self, rows: Sequence[Row], snapshot: tuple[int, bytes] | None, sync: bool) -> None:
-        """One transaction, of records and perhaps the snapshot after the last of them."""
+    def append(
+        self,
+        rows: Sequence[Row],
+        snapshot: tuple[int, bytes] | None,
+        sync: bool,
+        archived: Collection[ArchiveRow] = (),
+    ) -> None:
+        """One transaction: records, what they archived, and perhaps the snapshot after the last."""
 
     def close(self) -> None: ...
 
 
 class Tables(Protocol):
-    """A connection to a log's `records`, `snapshots`, `replies` and `results`.
+    """A connection to a log's `records`, `snapshots`, `archive`, `replies` and `results`.
 
     Every method raises `LogError`, with the way out.
     """
@@ -37,11 +49,17 @@ class Tables(Protocol):
 
     def has(self, table: str) -> bool: ...
 
-    def write(self, statements: Sequence[Statement]) -> None:
+    def write(self, statements: Iterable[Statement]) -> None:
         """One transaction, which is on disk when this returns."""
 
     def compact(self) -> None:
         """Give back the space of what was deleted."""
+
+    def scrub(self) -> None:
+        """Leave nothing that was deleted or replaced in the files, as far as the database can."""
+
+    def upkeep(self) -> AbstractContextManager[None]:
+        """Wait until nobody else is pruning or erasing, and keep them out meanwhile."""
 
     def size(self) -> int:
         """In bytes."""

@@ -188,7 +188,7 @@ def start(live: LiveBoard, handle: SessionHandle, wait: Wait, send: cmd.Send) ->
                 wait.check()
                 if engine.view.is_paused(handle.alias):
                     continue
-                sending = live.wait_for_outcome(engine.execute(send))
+                sending = live.send_here(send)
             if (seconds := _seconds_to_wait(outcome := (yield from sending))) is None:
                 return outcome
             not_before = engine.timers.after(seconds)

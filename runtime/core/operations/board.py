@@ -275,6 +275,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
             engine.raise_unreported_log_failure()
 
     def _close_log(self) -> None:
+        self.live.upkeep.join()
         if self.engine.sharing:
             self.engine.sharing.wait_closed()
         elif self.engine.journal:

@@ -94,7 +94,7 @@ class Feeds:
 
     def say(self, call: HandlerCall, piece: Piece) -> None:
         """In the step that the caller is in."""
-        if call.job and not self.of(call.job).is_cut:
+        if call.job and not (self._view.is_forgotten(call.job) or self.of(call.job).is_cut):
             step = inside_once.get().removesuffix("/")
             call.said.setdefault(step, []).append(piece)
             self._add(call, step, piece)
@@ -141,6 +141,15 @@ class Feeds:
         self.forget_end(job)
         self._feeds.pop(job, None)
         self.wake(job)
+
+    def drop_forgotten(self) -> None:
+        """With those around them, which have their text too. Others' finished steps are logged."""
+        jobs = [job for job in self._feeds if self._view.is_forgotten(job)]
+        for job in {
+            *self._ended,
+            *(id for each in jobs for id in self._view.job_with_ancestors(each)),
+        }:
+            self.discard(job)
 
     def discard_all(self) -> None:
         for job in [*self._feeds, *self.readers]:

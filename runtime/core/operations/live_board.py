@@ -20,6 +20,7 @@ from callboard.actors.revisions import LATEST
 from callboard.core.engine.effects import Driver, Operation, Signal
 from callboard.core.engine.engine import Engine
 from callboard.core.log.location import Location
+from callboard.core.log.tables import DatabaseAway
 from callboard.core.views.mcp_servers import McpServers
 
 from .approval_waits import ApprovalWaits
@@ -35,6 +36,7 @@ from .spans import Tracer
 from .subscribers import Subscribers
 from .toolbox import Toolbox
 from .tracing import Tracing
+from .upkeep import Upkeep
 
 _reacts = TypeRegistry()
 
@@ -67,7 +69,7 @@ class LiveBoard:
         # With the log, these are kept out of the reach of agent programs.
         self.config_files: set[Path] = set()
         self.state_folders: set[Path] = set()
-        self.pruned: int | None = None  # the last record that the log no longer has
+        self.upkeep = Upkeep(engine)
         self.handles: dict[str, SessionHandle] = {}
         self.job_waits: dict[str, list[Wait]] = {}  # by job
         # The asks that the latest record ended, by id: a caller may not have begun to wait.
@@ -95,11 +97,16 @@ class LiveBoard:
             if not reopened or config != engine.view.config:
                 engine.execute(cmd.Configure(CALLBOARD, config or Config(), LATEST, run_id))
             self.scheduler.plan()
+            self.upkeep.plan()
+
+    def use_log(self, log: Location) -> None:
+        self.log = self.upkeep.log = log
+        self.engine.archive_in(log)
 
     def send(self, command: cmd.Command) -> Operation[Outcome]:
         """Call it under the lock, and run what it gives outside."""
         if not self.engine.is_forwarding():
-            return self.wait_for_outcome(self.engine.execute(command))
+            return self.send_here(command)
 
         def begin(outcome: Outcome) -> tuple[Outcome, Operation[Outcome] | None]:
             return outcome, self.network.wait_for_verdicts(outcome) if _is_pending(
@@ -111,6 +118,13 @@ class LiveBoard:
                 self.network.stop_waiting(begun[0])
 
         return _with_verdicts(self.engine.submit(command, begin, give_up))
+
+    def send_here(self, command: cmd.Command) -> Operation[Outcome]:
+        """`send`, where this process decides it."""
+        try:
+            return self.wait_for_outcome(self.engine.execute(command))
+        except DatabaseAway:
+            return self.engine.when_log_is_back(lambda: self.send_here(command))
 
     def close_session(self, handle: SessionHandle) -> None:
         """Under the lock. Other processes that have the session keep it."""
@@ -262,7 +276,17 @@ class LiveBoard:
     @_reacts(ev.Configured)
     def _configured(self, event: ev.Configured) -> None:
         self.scheduler.plan()
+        self.upkeep.plan()
         self._rates_changed(event)
+
+    @_reacts(ev.Forgotten)
+    def _forgotten(self, event: ev.Forgotten) -> None:
+        self.feeds.drop_forgotten()
+        self.upkeep.plan()
+
+    @_reacts(ev.ErasureEnded)
+    def _erasure_ended(self, event: ev.ErasureEnded) -> None:
+        self.upkeep.changed.fire()
 
     def _rates_changed(self, event: ev.Event) -> None:
         for handle in self.handles.values():

@@ -30,9 +30,6 @@ class Roles:
         call = handling_in(self._live.engine)
         return call is not None and call.ended_job is _REPLACED
 
-    def note_pruned(self, n: int) -> None:
-        self._live.pruned = n
-
     def take_over(self, staying: tuple[str, ...]) -> None:
         """The config and the tools come first, so that no handler starts without them."""
         live = self._live
@@ -90,6 +87,9 @@ class Roles:
             handle.mail.fire()
             for wait in handle.waits:
                 wait.note_change()
+        for wait in (wait for waits in live.job_waits.values() for wait in waits):
+            wait.signal.fire()
+        live.upkeep.changed.fire()
         live.ended_at_once = {}
         live.cards.read_anew()
         live.network.note_role(kept)

@@ -11,8 +11,10 @@ from callboard.core.base.logger import logger
 from callboard.core.config.schedules import latest_time, times_after
 from callboard.core.engine.effects import Cancel
 from callboard.core.engine.engine import Engine
+from callboard.core.log.tables import DatabaseAway
 
 _LONGEST_SLEEP_SECONDS = 60.0  # a timer does not count the time for which a machine is suspended
+_RETRY_SECONDS = 1.0
 _ROUNDING_SECONDS = 1e-6  # adding the offset and taking it away again may lose this much
 
 
@@ -60,6 +62,11 @@ class Scheduler:
             reading = engine.now - view.clock_offset + _ROUNDING_SECONDS
             if (due := latest_time(schedule, view.schedule_since(name), reading)) is None:
                 continue
-            if why_not := engine.execute(cmd.RunSchedule(CALLBOARD, name, due)):
+            try:
+                why_not = engine.execute(cmd.RunSchedule(CALLBOARD, name, due))
+            except DatabaseAway:  # its conversation may be in the archive
+                engine.planned_at = engine.now + _RETRY_SECONDS
+                return self._set_timer()
+            if why_not:
                 logger.warning("schedule_started_nothing", schedule=name, why=why_not)
-        self.plan()
+        return self.plan()

@@ -173,11 +173,11 @@ class StreamReader:
 
 
 def _said_in(numbers: list[int], log: Reader) -> dict[int, list[Entry]]:
-    """By record. One that has been pruned has nothing."""
-    pruned, found = log.span()[0], {}
+    """By record. One that was pruned after its job had ended has nothing."""
+    found = {}
     for n in numbers:
         found[n] = entries = list[Entry]()
-        for record in log.records(n - 1, n) if n > pruned else ():
+        for record in filter(None, [log.record(n)]):
             said = next(each for each in record.events if isinstance(each, ev.Said))
             assert isinstance(record.command, cmd.Remember | cmd.Finish)
             # A step that the operator had made again replaces its earlier text.

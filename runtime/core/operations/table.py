@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 
 from callboard.actors import commands as cmd
-from callboard.actors.errors import AliasTaken, AskFailed, BadArgument
-from callboard.actors.jobs import JobState
-from callboard.actors.messages import CALLBOARD, OPERATOR, Message
+from callboard.actors.errors import AliasTaken, AskFailed, BadArgument, no_such_job
+from callboard.actors.jobs import JobState, Subject
+from callboard.actors.messages import CALLBOARD, OPERATOR, Message, conversation_id, record_of
 from callboard.actors.names import alias_of, session_alias_of
 from callboard.actors.outcomes import DeadLetter, Held, Node, Outcome, Peer, Pin
 from callboard.core.base import validation
@@ -127,7 +127,7 @@ class OperatorOperations:
 
         If that is refused, it stays a dead letter. `keep` and `redo` are as for `Job.retry`.
         """
-        retry = cmd.Retry(*_mail(id, alias), *validation.steps(keep, redo), self.live.pruned)
+        retry = cmd.Retry(*_mail(id, alias), *validation.steps(keep, redo), bool(self.live.log))
         with self.engine.lock:
             ending = self.live.send(retry)
         return (yield from ending)
@@ -147,7 +147,7 @@ class OperatorOperations:
             CALLBOARD,
             validation.message_id("id", id),
             *validation.steps(keep, redo),
-            pruned=self.live.pruned,
+            has_log=bool(self.live.log),
             budget=validation.job_budget(budget),
             deadline=validation.seconds("deadline", deadline),
         )
@@ -168,19 +168,39 @@ class OperatorOperations:
         if state is not None and state not in list(JobState):
             raise validation.wrong("state", state, "running, done, failed or cancelled")
         ended = state != JobState.RUNNING
-        found = yield from self.query(lambda view: view.jobs(ended=ended))
-        return [
-            job
-            for job in found
-            if state in (None, job.state)
-            if account in (None, job.account) and conversation in (None, job.conversation)
-        ]
+        found = yield from self.query(
+            lambda view: view.jobs(ended=ended, account=account, conversation=conversation)
+        )
+        return [job for job in found if state in (None, job.state)]
 
     @_row("cancel", help="Cancel a job.", done="{id} has ended")
     def cancel(self, id: str) -> Operation[None]:
         """Cancel a job. It does nothing to one that has ended."""
         by = self.live.calling_handler()
         yield from self._do(cmd.Cancel(CALLBOARD, validation.message_id("id", id), by))
+
+    @_row("forget", help="Erase an account, a conversation or a job.")
+    def forget(
+        self,
+        *,
+        account: str | None = None,
+        conversation: str | None = None,
+        job: str | None = None,
+    ) -> Operation[int]:
+        """Cancel an account's, a conversation's or one job's work, and erase all its texts.
+
+        It returns the number of jobs, once the log no longer has them.
+        """
+        account = validation.opaque_name("account", account)
+        conversation = validation.opaque_name("conversation", conversation)
+        if (job is None) == (account is None and conversation is None):
+            raise BadArgument("give an account, a conversation with its account, or else a job")
+        id = None if job is None else validation.message_id("job", job)
+        subject = yield from self.query(lambda view: _subject(view, account, conversation, id))
+        record = yield from self._do(cmd.Forget(CALLBOARD, subject))
+        yield from self.live.upkeep.until_erased(record)
+        jobs = yield from self.query(lambda view: _jobs_of(view, account, conversation, id))
+        return sum(record_of(each.id) < record for each in jobs)
 
     @_row("pause", help="Pause a session, or the whole board.")
     def pause(self, alias: str | None = None) -> Operation[None]:
@@ -278,3 +298,32 @@ class OperatorOperations:
 
 def _mail(id: object, alias: object) -> tuple[str, str]:
     return alias_of(alias), validation.message_id("id", id)
+
+
+def _jobs_of(
+    view: "BoardView", account: str | None, conversation: str | None, job: str | None
+) -> list["JobStatus"]:
+    if job:
+        return view.job_with_descendants(job)
+    found = view.jobs(account=account, conversation=conversation, every=True)
+    if found and (own := [each for each in found if each.account == account]) != found:
+        if not own:
+            raise BadArgument(
+                f"a conversation is known by both names, and {conversation!r} is in an account: "
+                "give that too"
+            )
+        return own
+    return found
+
+
+def _subject(
+    view: "BoardView", account: str | None, conversation: str | None, job: str | None
+) -> Subject:
+    jobs = [] if account else _jobs_of(view, account, conversation, job)
+    if job is None:
+        return Subject(account, conversation)
+    if not jobs and view.lineage(OPERATOR, job).job != job:
+        raise no_such_job(job)
+    memories = filter(None, (conversation_id(each.account, each.conversation) for each in jobs))
+    ids = dict.fromkeys((job, *(each.id for each in jobs)))
+    return Subject(jobs=tuple(ids), memories=tuple(dict.fromkeys(memories)))

@@ -27,6 +27,8 @@ from callboard.core.engine.engine import Engine
 from callboard.core.engine.sharing import PATIENCE_SECONDS
 from callboard.core.engine.timers import NEVER, Deadline
 from callboard.core.log.calls import command_to_text
+from callboard.core.log.postgres.term import RETRY_SECONDS
+from callboard.core.log.tables import DatabaseAway
 
 _T = TypeVar("_T")
 _POST_SECONDS = 43_200.0  # well within the time for which the database keeps an answer
@@ -80,6 +82,16 @@ class Calls:
             yield from self._until(lambda: post.is_settled)
 
     def read(self, look: Callable[[], _T], *, refresh: bool) -> Operation[_T]:
+        last_try = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return (yield from self._read(look, refresh))
+            except DatabaseAway as error:  # it looked in the archive
+                if time.monotonic() > last_try:
+                    raise LogError(f"gave up after {PATIENCE_SECONDS:g} s: {error}") from error
+            yield from self._engine.sleep(RETRY_SECONDS)
+
+    def _read(self, look: Callable[[], _T], refresh: bool) -> Operation[_T]:
         engine = self._engine
         if refresh:
             yield from self.flush()
@@ -118,9 +130,7 @@ class Calls:
 
     def _begin(self, call: _Call) -> None:
         self._engine.check()
-        if self.is_sure() and not self._queued:
-            self._decide(call)
-        else:
+        if self._queued or not (self.is_sure() and self._decide(call)):
             self._queued.append(call)
             self._ring()
 
@@ -171,11 +181,14 @@ class Calls:
 
     # As the active process
 
-    def _decide(self, call: _Call) -> None:
+    def _decide(self, call: _Call) -> bool:
+        """False if it needs the archive, and the database is away."""
         assert self.journal
         assert call.command
         try:
             result = self._engine.execute(call.command)
+        except DatabaseAway:
+            return False
         except CallboardError as error:
             result = error
         self._take(call, result)
@@ -185,11 +198,14 @@ class Calls:
         else:
             self._decided.append(call)
             self.journal.commit_all_soon()
+        return True
 
     def decide_queued(self) -> None:
         while self._queued and self.is_sure():
-            if (call := self._queued.popleft()).expires > time.monotonic():
-                self._decide(call)
+            call = self._queued.popleft()
+            if call.expires > time.monotonic() and not self._decide(call):
+                self._queued.appendleft(call)
+                return
 
     def note_commit(self) -> None:
         assert self.journal

@@ -28,7 +28,7 @@ from callboard.core.log.codec import MALFORMED
 from callboard.core.log.location import Database
 from callboard.core.log.postgres.seat import ROWS_PER_FETCH, Doorbell, Roll, Seat
 from callboard.core.log.postgres.term import RETRY_SECONDS, Answer, TermWriter
-from callboard.core.log.store import Reader, apply_record
+from callboard.core.log.store import Reader
 from callboard.core.log.tables import DatabaseAway
 
 from . import election
@@ -43,9 +43,6 @@ class Roles(Protocol):
 
     @property
     def feeds(self) -> FeedSharing: ...
-
-    def note_pruned(self, n: int) -> None:
-        """In either role, since a retry says which results the log still has."""
 
     def take_over(self, staying: tuple[str, ...]) -> None: ...
 
@@ -77,7 +74,7 @@ class SharedLog:
             raise
         self._connected_at = -inf  # since when it knows the server to have been there for all
         self._is_connected = True
-        self._must_check_log = self._must_send_again = False
+        self._must_check_log = self._must_send_again = self._may_have_missed = False
         self._roll = Roll(None, 0, False, {})
         self._next_beat = 0.0
         self._has_handlers = self._is_offered = self._is_closing = self._has_started = False
@@ -96,7 +93,6 @@ class SharedLog:
     def start(self, engine: Engine, roles: Roles) -> None:
         """If nobody is active, this process is by the time that it returns."""
         self._engine, self._roles, self._followed = engine, roles, engine.view.n
-        roles.note_pruned(self._reader().span()[0])
         self.calls = Calls(engine, str(self._database), self._bell.ring)
         self._relay = Relay(engine, roles.feeds, self._id, self._bell.ring)
         engine.sharing, engine.active = self, False
@@ -227,6 +223,7 @@ class SharedLog:
     def _beat(self, offers: bool) -> None:
         engine, seat, began = self._engine, self._seat, time.monotonic()
         seat.roll_changed, seat.has_news = False, True  # a notification may have been lost
+        self._may_have_missed |= began - self._next_beat > election.BEAT_SECONDS
         term = self._writer.term if self._writer and engine.active else None
         self._roll = roll = seat.beat(has_handlers=offers, term=term)
         self._next_beat = began + election.BEAT_SECONDS
@@ -263,6 +260,13 @@ class SharedLog:
         seat.has_news, first = False, self._followed
         rows = seat.fetch(first, self._collected)
         self._collected = range(self._collected.stop, self._collected.stop)
+        next_record = next((n for serial, n, _, _ in rows if not serial), None)
+        if (self._may_have_missed or next_record) and next_record != first + 1:
+            self._may_have_missed = False
+            if reader.span()[0] > first:  # they were pruned before this process had seen them
+                self._match_log()
+                seat.has_news = True
+                return False
         with engine.lock:
             engine.check()
             for serial, n, at, text in rows:
@@ -272,7 +276,7 @@ class SharedLog:
                     continue
                 record = reader.decoded((n, at, text), self._followed + 1)
                 if n > engine.view.n:  # a board that was read again may have it already
-                    apply_record(engine.board.restore, record, seat.tables.damaged)
+                    reader.apply(engine.board, record)
                 self._followed = n
                 for react in engine.on_record:
                     react(record)
@@ -303,7 +307,6 @@ class SharedLog:
                 engine.journal = self._writer = None
                 self._roles.roll_back(kept)
                 self.calls.roll_back()
-            self._roles.note_pruned(pruned)
             self._followed, self._must_check_log = max(kept, pruned), False
 
     def _take_over(self, replaced: int | None, silence: float) -> None:
@@ -313,6 +316,7 @@ class SharedLog:
         began = time.monotonic()
         if (term := seat.take_over(replaced, silence)) is None:
             return
+        self._may_have_missed = True
         while not self._follow():
             pass
         if not seat.take_back_calls(term):
@@ -351,9 +355,9 @@ class SharedLog:
             self._roll = seat.beat(has_handlers=self._is_offered, term=None)
         for process, serial, text in calls:
             if serial > self._served.get(process, 0):
-                self._served[process] = serial
                 with engine.lock:
                     answer = wire.answer_to_text(self._decide(process, serial, text))
+                    self._served[process] = serial
                     writer.answers.append(Answer(process, serial, engine.view.n, answer))
                     journal.commit_all_soon()
 
@@ -366,6 +370,8 @@ class SharedLog:
             return LogError("the active process has an older callboard, which cannot do this")
         try:
             return self._engine.execute(command)
+        except DatabaseAway:  # it needs the archive, and is tried again once that is back
+            raise
         except CallboardError as error:
             self._engine.check()  # a call that found it closed is left to the next
             return error

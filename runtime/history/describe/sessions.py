@@ -112,3 +112,13 @@ def _operator_paused(record: Record, event: ev.Event) -> LogLine:
         text = f"{event.alias} is paused. {event.detail}"
         return line_of(record, event, "operator_pause", text, {"detail": event.detail}, (OPERATOR,))
     return line_of(record, event, f"operator_{verb}", text, others=(OPERATOR,))
+
+
+@describers(ev.Forgotten)
+def _forgotten(record: Record, event: ev.Forgotten) -> LogLine:
+    subject = event.subject
+    names = {"conversation": subject.conversation, "account": subject.account}
+    names["job"] = next(iter(subject.jobs), None)
+    whose = " of ".join(f"the {kind} {quoted(name)}" for kind, name in names.items() if name)
+    facts = {kind: name for kind, name in names.items() if name}
+    return line_of(record, event, "forget", f"operator forgets {whose}", facts, (OPERATOR,))

@@ -18,7 +18,7 @@ class ExactReplay:
     """After a difference the board goes on from its own decision, not from the recorded one."""
 
     def __init__(self, base: Board) -> None:
-        self.board = base
+        self.board, base.has_archive = base, True
         # Only commands that differ are counted apart: the board's own usage has all the rest.
         self._only_recorded = UsageTable(FEWEST_THREADS)
         self._only_replayed = UsageTable(FEWEST_THREADS)
@@ -27,7 +27,7 @@ class ExactReplay:
         self._affected: OrderedDict[str, None] = OrderedDict()
 
     def feed(self, record: Record) -> None:
-        if not self.board.can_decide(record.command):
+        if record.erased or not self.board.can_decide(record.command):
             self.board.restore(record)
             self._applied += 1
             return

@@ -71,10 +71,11 @@ def replay_records(
     before = base.view.usage_table(FEWEST_THREADS)
     exact = config is None and not history.is_transcript
     run = ExactReplay(base) if exact else WhatIfReplay(base, config or Config())
-    earlier = 0
+    earlier = erased = 0
     for record in records:
         position, at = record.n, record.at
         earlier += not (history.is_transcript or run.board.can_decide(record.command))
+        erased += record.erased
         apply_record(run.feed, record, history.damaged, "cannot be replayed", allow=BadArgument)
     findings = run.finish()
     replayed = run.board.view.usage_table(FEWEST_THREADS)
@@ -83,6 +84,9 @@ def replay_records(
     notes = _notes(history, config, compared["groups"], compared["reasons"])
     if earlier:
         notes.append(_about_earlier(earlier, position - history.pruned, exact=exact))
+    if erased:
+        fate = "applied as recorded" if exact else "decided without their words"
+        notes.append(f"{erased} commands were erased by `forget`. Those are {fate}.")
     if until is not None and until > position:
         notes.append(f"There is no command {until}: the last is {position}.")
     result = Replay(

@@ -8,6 +8,7 @@ from math import inf
 from typing import TypeVar
 
 from callboard.actors.board import Record
+from callboard.actors.commands import EndErasure
 from callboard.actors.events import BranchClosed, Event, MailEvent
 from callboard.actors.messages import Letter
 from callboard.actors.plain_json import Json
@@ -27,6 +28,10 @@ _LONGEST_READ_SECONDS = 0.5
 _RECORDS_BETWEEN_PAUSES = 16
 _PAUSE_SECONDS = 0.0001
 _LEAST_FRESH_SECONDS = 1  # time alone brings no more than one update in this long
+
+
+class _Erased(Exception):
+    """Records that the page data was made from have since been erased."""
 
 
 class Feed:
@@ -77,7 +82,6 @@ class Feed:
         """JSON for the answer that counted, if the log has the end of that question."""
 
         def look() -> list[Json]:
-            self._read_on(inf)  # it may have been asked again since an earlier end
             closed = self._reading and self._reading[1].inbox.endings.of(id)
             return [closed] if closed else []
 
@@ -86,11 +90,10 @@ class Feed:
         return to_text(found) if found else None
 
     def _find(self, look: Callable[[], list[_T]]) -> _T | None:
-        """The page may have come from another process, whose reading is ahead of this one's."""
+        """It reads on first: the page may be from a process that is ahead, or show erased text."""
         try:
-            if not (found := look()):
-                self._read_on(inf)
-                found = look()
+            self._read_on(inf)
+            found = look()
         except BaseException:
             self._forget()
             raise
@@ -116,15 +119,23 @@ class Feed:
 
     def _read_on(self, deadline: float) -> bool:
         """Whether it has reached the log's end."""
+        if self._reading and self._reader:
+            history, data, _ = self._reading
+            if self._reader.span()[0] > history.pruned + data.step:  # before it had read them
+                self._forget()
         self._reader = self._reader or Reader(self._log)
         if self._reading is None:
             history = StoredHistory(self._reader)
             self._reading = history, PageData([history], LIVE), history.records()
         history, data, unread = self._reading
-        finished = _read(unread, data, deadline)
-        if finished:
-            self._reading = history, data, (unread := history.newer())
-            finished = _read(unread, data, deadline)
+        try:
+            finished = _read(unread, data, deadline, history)
+            if finished:
+                self._reading = history, data, (unread := history.newer())
+                finished = _read(unread, data, deadline, history)
+        except _Erased:
+            self._forget()
+            return self._read_on(deadline)
         return finished
 
     def _update(self, run: int, after: int, extra: Json, only: JobFilter) -> str:
@@ -152,9 +163,11 @@ def _new_run() -> int:
     return 1 + secrets.randbelow(10**14)
 
 
-def _read(records: Iterator[Record], data: PageData, deadline: float) -> bool:
+def _read(records: Iterator[Record], data: PageData, deadline: float, of: StoredHistory) -> bool:
     """Whether the records ran out before the time did."""
     for record in records:
+        if type(record.command) is EndErasure and record.n > of.last:
+            raise _Erased
         data.add(record)
         if not data.step % _RECORDS_BETWEEN_PAUSES:
             # Else the server's loop would wait 5 ms for the GIL after each of its system calls.

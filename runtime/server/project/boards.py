@@ -30,8 +30,8 @@ class ServerBoard:
 class FileBoard(OperatorOperations):
     """The board as of the file's last record. It has no engine, so only `query` works."""
 
-    def __init__(self, log: str) -> None:
-        self._view = _last_view(log)
+    def __init__(self, view: "BoardView") -> None:
+        self._view = view
 
     def call(self, name: str, /, **arguments: Any) -> Any:
         row = TABLE[name]
@@ -49,7 +49,8 @@ class FileBoard(OperatorOperations):
         return read(self._view)
 
 
-def _last_view(log: str) -> "BoardView":
+@contextmanager
+def _last_view(log: str) -> Iterator["BoardView"]:
     # Imported here, so that a command for the running server starts quickly.
     from callboard.core.log.store import Reader
     from callboard.history import open_history
@@ -60,11 +61,12 @@ def _last_view(log: str) -> "BoardView":
             raise BadArgument(f"{history.path} is a plain transcript: give a log or its export")
         if isinstance(history, StoredHistory):
             with Reader(history.path) as reader:
-                return reader.latest_board().view
+                yield reader.latest_board().view
+            return
         board = history.base()
         for record in history.records():
             board.restore(record)
-        return board.view
+        yield board.view
 
 
 @contextmanager
@@ -73,4 +75,5 @@ def open_board(home: Path | None, log: str | None = None) -> Iterator[ServerBoar
         with for_command(home, seconds=600) as client:
             yield ServerBoard(client)
     else:
-        yield FileBoard(log)
+        with _last_view(log) as view:
+            yield FileBoard(view)

@@ -101,6 +101,8 @@ def read_excerpt(history: History, id: str, *, is_job: bool) -> Excerpt:
             f"{history.path} has no {'job' if is_job else 'thread'} {id!r}{pruned}: "
             "give the id of its first message, which `callboard log` shows"
         )
+    if excerpt.letters[id].forgotten:
+        raise NotFound(f"{id} was forgotten, so {history.path} no longer has its texts")
     return excerpt
 
 

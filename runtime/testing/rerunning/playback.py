@@ -119,7 +119,9 @@ class Playback:
         command, calls = record.command, self._calls
         step = self._recording.step_at.get(record.n)
         mail = step.mail if step else (command.alias, getattr(command, "id", ""))
-        if step and mail in calls.latest:
+        if isinstance(command, cmd.Archive):  # a rerun's board keeps all
+            pass
+        elif step and mail in calls.latest:
             self._play_step(calls.latest[mail], step)
         elif isinstance(command, cmd.Start) and command.alias in self._handlers:
             self._play_start(record, mail)
@@ -203,7 +205,14 @@ class Playback:
             run.recorded = recorded
             return
         message: Message | None = self.engine.execute_as(record.n, record.command)[0]
-        if isinstance(message, Message) and self._is_wanted(message):
+        view = self.recorded.view
+        if not (isinstance(message, Message) and self._is_wanted(message)):
+            return
+        if (found := view.find_mail(*mail)) and found.letter.forgotten:
+            self.findings.note("Mail that was forgotten is not handled again.")
+        elif found and view.lacks_memory(mail[0], found.letter.audience):
+            self.findings.note("Mail whose conversation's memory was pruned is not handled again.")
+        else:
             self.findings.calls += 1
             self._calls.launch(mail[0], message, recorded)
 

@@ -364,7 +364,7 @@ def large(monkeypatch):
     assert calls == ["a", "b", "c"]
 
 
-def test_an_old_result_is_read_from_the_log_and_a_prune_keeps_it_for_a_running_job(log, large):
+def test_an_old_result_is_read_from_the_log_and_a_prune_keeps_it_for_a_retry(log, large):
     fail_three, lead = large
     with Runtime(log=log) as board:
         a, b, c = fail_three(board)
@@ -375,9 +375,9 @@ def test_an_old_result_is_read_from_the_log_and_a_prune_keeps_it_for_a_running_j
     with Runtime(log=log) as board:
         board.join("lead", on_message=lead)
         board.resume()
-        assert "pruned" in refusal_of(board.job(b)).detail
+        board.retry_job(b)
         board.retry_job(c)
-        assert [board.job(id).result(PATIENCE).body for id in (a, c)] == ["aaa", "ccc"]
+        assert [board.job(id).result(PATIENCE).body for id in (a, b, c)] == ["aaa", "bbb", "ccc"]
 
 
 def test_with_no_log_a_job_whose_result_is_forgotten_is_refused(large):

@@ -51,14 +51,6 @@ def test_a_dry_run_counts_the_same_and_changes_nothing(log):
     assert f"Dropped {planned['dropped']} " in cli("prune", log, "--before", START + HOUR).out
 
 
-def test_a_log_with_a_live_writer_is_left_alone(log):
-    with Runtime(log=log):
-        ran = cli("prune", log, "--before", "now")
-    assert ran.code == 2
-    assert "is open in a" in ran.err
-    assert next(read_log(log)).at == START
-
-
 @pytest.mark.sqlite_only
 def test_no_file_is_made_or_changed_for_what_is_not_a_log(log):
     export, empty = exported(log), log.with_name("empty.db")

@@ -1,8 +1,8 @@
 """A log's tables in a schema of a PostgreSQL database."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from secrets import token_hex
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from callboard.actors.errors import LogError
 
 from ..codec import FORMAT
 from ..location import Database
-from ..tables import Statement
+from ..tables import HasWriter, Statement
 from .connection import as_log_error, connect
 from .prepared import Prepared
 
@@ -25,6 +25,11 @@ CREATE TABLE records (n bigint PRIMARY KEY, at double precision NOT NULL, entry 
 CREATE TABLE snapshots (role text PRIMARY KEY, n bigint NOT NULL, state bytea NOT NULL);
 CREATE TABLE replies (id text PRIMARY KEY, message text NOT NULL);
 CREATE TABLE results (n bigint PRIMARY KEY, entry text NOT NULL);
+CREATE TABLE archive (
+    kind text, name text COLLATE "C", n bigint NOT NULL, brief text, replies text, account text,
+    conversation text, value text NOT NULL, PRIMARY KEY (kind, name)
+);
+CREATE INDEX ON archive (kind, n);
 CREATE TABLE processes (
     id integer PRIMARY KEY, has_handlers boolean NOT NULL, seen timestamptz NOT NULL
 );
@@ -42,6 +47,8 @@ _FIND = """SELECT c.oid::bigint FROM pg_class c JOIN pg_namespace s ON s.oid = c
            WHERE s.nspname = ? AND c.relname = ?"""
 _CREATING = int.from_bytes(b"CALL")  # the advisory lock for that
 IN_USE = 0  # of a board's advisory locks, the one that all its processes share
+_UPKEEP = -1  # and the one for a prune or an erasure
+_HISTORY = "records, snapshots, archive, replies, results"
 _LEAVING_SECONDS = 2  # the server frees a lock a moment after its connection was closed
 
 
@@ -68,7 +75,7 @@ class PostgresTables:
         try:
             while not tables.read(take, tables.key, IN_USE)[0][0]:
                 if time.monotonic() > give_up_at:
-                    raise LogError(
+                    raise HasWriter(
                         f"{database} is open in a runtime: close every process that has it"
                     )
                 time.sleep(0.1)
@@ -85,7 +92,7 @@ class PostgresTables:
     def has(self, table: str) -> bool:
         return bool(self.read(_FIND, self.database.schema, table))
 
-    def write(self, statements: Sequence[Statement]) -> None:
+    def write(self, statements: Iterable[Statement]) -> None:
         with as_log_error(self.database, "write to"), self.connection.transaction():
             for query, values in statements:
                 self.connection.execute(query.replace("?", "%s"), values)
@@ -101,12 +108,25 @@ class PostgresTables:
 
     def compact(self) -> None:
         with as_log_error(self.database, "compact"):
-            self.connection.execute("VACUUM FULL records, snapshots, replies, results")
+            self.connection.execute(f"VACUUM FULL {_HISTORY}")
+
+    def scrub(self) -> None:
+        """This only frees the old rows' space. `VACUUM FULL` would stop the board meanwhile."""
+        with as_log_error(self.database, "compact"):
+            self.connection.execute(f"VACUUM {_HISTORY}, calls")
+
+    @contextmanager
+    def upkeep(self) -> Iterator[None]:
+        self.read("SELECT pg_advisory_lock(?::int, ?::int)", self.key, _UPKEEP)
+        try:
+            yield
+        finally:
+            with suppress(LogError):  # it has gone with the connection
+                self.read("SELECT pg_advisory_unlock(?::int, ?::int)", self.key, _UPKEEP)
 
     def size(self) -> int:
-        query = """SELECT sum(pg_total_relation_size(name::regclass))
-                   FROM unnest('{records,snapshots,replies,results}'::text[]) AS name"""
-        return int(self.read(query)[0][0])
+        query = "SELECT sum(pg_total_relation_size(name::regclass)) FROM unnest(?::text[]) AS name"
+        return int(self.read(query, _HISTORY.split(", "))[0][0])
 
     def damaged(self, how: object) -> LogError:
         return LogError(
@@ -133,7 +153,7 @@ class PostgresTables:
                 return found
             if not self.read("SELECT FROM pg_namespace WHERE nspname = ?", schema):
                 run(f'CREATE SCHEMA "{schema}"')
-            names = ["records", "snapshots", "replies", "results", "processes", "calls", "tokens"]
+            names = [*_HISTORY.split(", "), "processes", "calls", "tokens"]
             if taken := [name for name in names if self.has(name)]:
                 raise LogError(
                     f"the schema {schema} of {self.database} has another program's table "

@@ -2,11 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from attrs import frozen
+from pydantic_core import to_json
 
+from ..archive import COLUMNS, ArchiveRow
 from ..location import Database
 from ..rows import Row
 from ..tables import DatabaseAway, Replaced
@@ -37,6 +39,15 @@ WITH still_active AS (
 )
 SELECT pg_notify(%(to_standbys)s, '') FROM still_active
 """
+_NEW_COLUMNS = ", ".join(f"excluded.{name}" for name in ArchiveRow._fields)
+_APPEND_AND_ARCHIVE = _APPEND.replace(
+    "), new_snapshot AS (",
+    f"""), new_archive AS (
+    INSERT INTO archive SELECT given.*
+    FROM still_active, json_populate_recordset(NULL::archive, %(archived)s::json) AS given
+    ON CONFLICT (kind, name) DO UPDATE SET ({COLUMNS}) = ({_NEW_COLUMNS})
+), new_snapshot AS (""",
+)
 _HAS_RECORD = "SELECT FROM records WHERE n = ? AND at = ? AND entry = ?"
 
 
@@ -64,7 +75,13 @@ class TermWriter:
         self._database, self._id, self._last, self._may_retry = database, id, last, may_retry
         self._tables: PostgresTables | None = None
 
-    def append(self, rows: Sequence[Row], snapshot: tuple[int, bytes] | None, sync: bool) -> None:
+    def append(
+        self,
+        rows: Sequence[Row],
+        snapshot: tuple[int, bytes] | None,
+        sync: bool,
+        archived: Collection[ArchiveRow] = (),
+    ) -> None:
         """Raises `Replaced` if none of it was committed, or ever will be."""
         last, answers = self._last + len(rows), []
         while self.answers and self.answers[0].n <= last:
@@ -81,6 +98,7 @@ class TermWriter:
             "calls": lines(f"{each.process} {each.serial} {each.n}" for each in answers),
             "answers": lines(each.text for each in answers),
             "state": snapshot[1] if snapshot else None,
+            "archived": to_json([row._asdict() for row in archived]).decode() if archived else None,
         }
         while not self._attempt(values, rows):
             time.sleep(RETRY_SECONDS)
@@ -91,7 +109,8 @@ class TermWriter:
         try:
             tables = self._tables = self._tables or PostgresTables(self._database)
             with as_log_error(self._database, "write to"):
-                done = tables.prepared.run(_APPEND, values | channels(tables.key))
+                query = _APPEND_AND_ARCHIVE if values["archived"] else _APPEND
+                done = tables.prepared.run(query, values | channels(tables.key))
             # An earlier attempt may have been committed, and only its reply lost.
             if done or (rows and tables.read(_HAS_RECORD, *rows[-1])):
                 return True

@@ -99,6 +99,12 @@ class WhatIfReplay:
             raise BadArgument(_ONE_NODE)
         if isinstance(command, cmd.ChangeState):  # no handler runs here to read it
             return
+        if isinstance(command, cmd.Archive | cmd.Recall | cmd.EndErasure):
+            if isinstance(command, cmd.Recall):  # a pruned log's base may lack these rows
+                self.board.execute(command, self._now, record.n)
+            return
+        if record.erased and isinstance(command, cmd.Send):  # or all would be duplicates
+            record = evolve(record, command=(command := evolve(command, body=f"{record.n}")))
         if isinstance(command, cmd.Remember):  # its name is all that a retry's `redo` needs
             if id := self._id_here(command.alias, command.id):
                 self._execute(cmd.Remember(command.alias, id, command.name), record.n)

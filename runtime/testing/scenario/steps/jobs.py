@@ -19,7 +19,7 @@ from ..arguments import (
     read_send,
 )
 from ..declared_names import DeclaredNames
-from ..expectations import JOB
+from ..expectations import JOB, RESULT
 from ..message_refs import Reference, read_reference
 from ..run_state import Action, ActualValues, RunState
 from .registry import StepKind, StepTable, fields_of
@@ -62,6 +62,20 @@ def _cancel(node: Field, names: DeclaredNames) -> Action:
         return {"job": id}
 
     return cancel
+
+
+@steps("forget", RESULT)
+def _forget(node: Field, names: DeclaredNames) -> Action:
+    fields = node.fields("account", "conversation", "job")
+    job = fields.pop("job", None)
+    reference = _read_job(job, names) if job else None
+    given = {name: each.text() for name, each in fields.items()}
+
+    def forget(run: RunState) -> Operation[ActualValues]:
+        id = reference.among(run, (), "job") if reference else None
+        return {"ok": True, "result": (yield from run.board.forget(job=id, **given))}
+
+    return forget
 
 
 @steps("tests", JOB)

@@ -7,7 +7,8 @@ import pytest
 from replaying import pair, recording, rewrite
 
 from callboard import AskFailed, BadArgument, LogError, NotFound, Runtime, replay
-from callboard.core.log.store import Writer
+from callboard.core.log.pruning import drop_through
+from callboard.core.log.store import open_for_upkeep
 
 
 def test_a_racy_run_of_many_threads_replays_exactly(log):
@@ -162,8 +163,8 @@ def test_a_pruned_log_replays_from_its_base(log):
     with recording(log) as team:
         team.api.send("#team", "old")
         team.api.send("#team", "new")
-    with Writer(log) as writer:
-        writer.drop_through(5)
+    with open_for_upkeep(log, alone=True) as store:
+        drop_through(store, 5)
     result = replay(log)
     assert (result.ok, result.commands, pair(result.turns)) == (True, 2, (2, 2))
     assert pair(replay(log, {"groups": {"team": {"topology": "pool"}}}).turns) == (2, 1)
