@@ -83,6 +83,4 @@ class ArchiveReader(Protocol):
     def parents(self) -> Iterable[tuple[str, str]]:
         """Each child job's id, with its parent's."""
 
-    def thread_usage(self, most: int | None) -> Iterable[tuple[str, UsageRow]]: ...
-
     def threads_with_keys(self) -> Iterable[ArchivedThread]: ...

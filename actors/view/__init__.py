@@ -4,7 +4,7 @@ On a live board, read it under the engine's lock.
 """
 
 from .handlers import FinishedSteps, HandlersView, KeptResult
-from .jobs import BranchStatus, JobsView, KeptReply
+from .jobs import BranchStatus, JobListing, JobsView, KeptReply
 from .mail import Lineage, Mail, MailView
 from .nodes import NodesView
 from .sessions import SessionStatus, SessionsView
@@ -14,6 +14,7 @@ __all__ = [
     "BoardView",
     "BranchStatus",
     "FinishedSteps",
+    "JobListing",
     "KeptReply",
     "KeptResult",
     "Lineage",

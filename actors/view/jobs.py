@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ..activity import job_status
 from ..archive.moves import put_job
-from ..archive.rows import ArchivedJob, Kind
+from ..archive.rows import ArchivedJob, ArchiveReader, Kind
 from ..config import Budget
 from ..jobs import JobTerms
 from ..messages import OPERATOR, Message, Reason, handed_out, record_of
@@ -38,6 +38,33 @@ class BranchStatus:
     round_due: int | None  # of tests
 
 
+@frozen
+class JobListing:
+    """The jobs that the state has. It is finished with the archive's, which needs no lock."""
+
+    in_state: list[JobStatus]
+    most: int | None  # of those that have ended
+    account: str | None
+    conversation: str | None
+    needs_archive: bool
+
+    def finish(self, archive: ArchiveReader | None) -> list[JobStatus]:
+        older = _state_of(
+            archive.jobs(self.most, self.account, self.conversation) if archive else ()
+        )
+        ids = (id for id, job in older.router.jobs.ended.items() if not job.home)
+        every = [*filter(None, (job_status(older, id) for id in ids)), *self.in_state]
+        found = [
+            job
+            for job in {job.id: job for job in every}.values()
+            if self.account in (None, job.account) and self.conversation in (None, job.conversation)
+        ]
+        if self.most is not None and len(found) > self.most:
+            found.sort(key=lambda job: inf if job.ended is None else job.ended)
+            del found[: max(0, sum(job.ended is not None for job in found) - self.most)]
+        return sorted(found, key=lambda job: (job.started, len(job.id), job.id))
+
+
 class JobsView(BaseView):
     def job(self, id: str) -> JobStatus | None:
         return job_status(self._state_with(id), id)
@@ -50,35 +77,30 @@ class JobsView(BaseView):
         archive = self._archive_with(Kind.JOB)
         return _state_of([(id, job)]) if archive and (job := archive.job(id)) else self._state
 
-    def jobs(
+    def jobs(self, *, ended: bool = True) -> list[JobStatus]:
+        """Those that were started on this node, oldest first."""
+        listing = self.job_listing(ended=ended)
+        return listing.finish(self.archive if listing.needs_archive else None)
+
+    def job_listing(
         self,
         *,
         ended: bool = True,
         account: str | None = None,
         conversation: str | None = None,
         every: bool = False,
-    ) -> list[JobStatus]:
-        """Those that were started on this node, oldest first.
-
-        Of those that have ended it has the latest `limits.remember`, or `every` one that is kept.
-        """
-        table, most = self._router.jobs, None if every else self.config.limits.remember
-        found = {id: self._state for id, job in table.running.items() if not job.terms.home}
-        if ended and (archive := self._archive_with(Kind.JOB)):
-            older = _state_of(archive.jobs(most, account, conversation))
-            found |= {id: older for id, job in older.router.jobs.ended.items() if not job.home}
-        if ended:
-            found |= {id: self._state for id, job in table.ended.items() if not job.home}
-        statuses = [
-            status
-            for id, state in found.items()
-            if (status := job_status(state, id))
-            if account in (None, status.account) and conversation in (None, status.conversation)
-        ]
-        if most is not None and len(statuses) > most:
-            latest = sorted(statuses, key=lambda each: inf if each.ended is None else each.ended)
-            statuses = latest[max(0, sum(each.ended is not None for each in latest) - most) :]
-        return sorted(statuses, key=lambda status: (status.started, len(status.id), status.id))
+    ) -> "JobListing":
+        """Of those that have ended it has the latest `limits.remember`, or `every` one."""
+        table = self._router.jobs
+        ids = [id for id, job in table.ended.items() if not job.home] if ended else []
+        ids += [id for id, job in table.running.items() if not job.terms.home]
+        return JobListing(
+            list(filter(None, map(self.job, ids))),
+            None if every else self.config.limits.remember,
+            account,
+            conversation,
+            needs_archive=ended and self._archive_with(Kind.JOB) is not None,
+        )
 
     def job_with_descendants(self, id: str) -> list[JobStatus]:
         archive, parents = self._archive_with(Kind.JOB), dict(self._router.usage.parents)

@@ -1,27 +1,21 @@
 """Reading what has been used, and how much of each budget."""
 
-from collections import OrderedDict
 from math import inf
-
-from attrs import evolve
 
 from ..archive.rows import Kind
 from ..budgets import BudgetExceeded, BudgetMeters
 from ..config import Budget
-from ..usage import Counts, Usage, UsageTable, trim
+from ..usage import Counts, Usage, UsageTable
 from .base import BaseView
 
 
 class UsageView(BaseView):
     def usage(self) -> Usage:
-        table, most = self._router.usage, self.config.limits.remember
-        if archive := self._archive_with(Kind.MAIL) or self._archive_with(Kind.JOB):
-            threads = OrderedDict(archive.thread_usage(most)) | table.threads
-            jobs = OrderedDict((id, job.usage) for id, job in archive.jobs(most) if job.usage)
-            table = evolve(table, threads=threads, jobs=jobs | table.jobs)
-            trim(table.threads, most)
-            trim(table.jobs, most)
-        return table.usage()
+        """Its `threads` and `jobs` are those that the state has."""
+        return self._router.usage.usage()
+
+    def has_archived_usage(self) -> bool:
+        return bool(self._archive_with(Kind.MAIL) or self._archive_with(Kind.JOB))
 
     def total(self) -> Counts:
         return Counts(**self._router.usage.total.fields())

@@ -18,9 +18,10 @@ from callboard.core.log.store import Reader
 from callboard.core.log.tables import DatabaseAway
 
 from .effects import CommitLog
+from .timers import Timers
 
 KEPT_SENDS = 1_000
-_FEWEST_RECORDS_BETWEEN = 2_000
+_FEWEST_RECORDS_BETWEEN = 1_000
 _MOST_BYTES_BETWEEN = 4_000_000  # that have come into conversations' memory
 
 
@@ -28,6 +29,7 @@ class _Engine(Protocol):
     board: Board
     view: BoardView
     journal: CommitLog | None
+    timers: Timers
     stopped: bool
     is_log_away: bool
     in_handler: Callable[[], bool]
@@ -49,7 +51,8 @@ class Archiver:
         """If this raises, as it does while the database is away, the command has had no effect."""
         kind = type(command)
         is_due = self._engine.view.n >= self._next_at or self._new_bytes > _MOST_BYTES_BETWEEN
-        if is_due and kind is not cmd.Restart and kind is not cmd.Configure:  # which may upgrade
+        # These two may bring the rules up to date. A scenario is short, and reads all from memory.
+        if is_due and kind not in (cmd.Restart, cmd.Configure) and not self._engine.timers.virtual:
             self.archive(KEPT_SENDS)
         if isinstance(command, cmd.Finish | cmd.ChangeState) and command.changes:
             self._new_bytes += sum(len(c.text or "") for c in command.changes if c.conversation)

@@ -140,8 +140,11 @@ class ArchiveTable:
         rows = self._latest(Kind.JOB, None, _WITHOUT_VALUE, " AND brief IS NOT NULL")
         return ((row.name, row.brief) for row in rows if row.brief)
 
-    def thread_usage(self, most: int | None) -> Iterable[tuple[str, UsageRow]]:
-        rows = self._latest(Kind.THREAD, most, _WITHOUT_VALUE)
+    def usage(self, kind: Kind, most: int | None) -> Iterator[tuple[str, UsageRow]]:
+        """That of the latest jobs or threads, oldest first."""
+        if kind is Kind.JOB:
+            return ((id, job.usage) for id, job in self.jobs(most) if job.usage)
+        rows = self._latest(kind, most, _WITHOUT_VALUE)
         return ((row.name, self.decoded(row.brief, UsageRow)) for row in rows if row.brief)
 
     def threads_with_keys(self) -> Iterable[ArchivedThread]:

@@ -15,7 +15,6 @@ from callboard.actors.oracle.scope import Scope
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.revisions import LATEST
 from callboard.actors.usage import Usage
-from callboard.actors.view import BoardView
 from callboard.core.base import validation
 from callboard.core.base.logger import logger
 from callboard.core.config.board import ConfigSource, load_config, load_inbound
@@ -26,6 +25,7 @@ from callboard.core.views.mcp_errors import McpStartError
 from callboard.core.views.mcp_servers import McpServers
 from callboard.core.views.views import Views, catalog_of
 
+from .archived_usage import usage_of
 from .job import JobOperations
 from .joining import join_session
 from .live_board import LiveBoard
@@ -103,7 +103,7 @@ class RuntimeOperations(OperatorOperations, Generic[_S]):
 
     def usage(self) -> Operation[Usage]:
         """Usage, in total and by session, group, thread, model, job and account."""
-        return (yield from self.query(BoardView.usage))
+        return (yield from self.query(lambda view: usage_of(view, self.live.log)))
 
     def configure(self, config: ConfigSource) -> Operation[None]:
         """Swap the config at once. A bad one raises `ConfigError` and changes nothing."""

@@ -1,9 +1,10 @@
 """A running board's sessions, handlers and subscribers, and how each event wakes them."""
 
 from collections import deque
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import evolve
 
@@ -13,13 +14,16 @@ from callboard.actors.board import Record
 from callboard.actors.config import Config
 from callboard.actors.dispatcher import TypeRegistry
 from callboard.actors.errors import WouldDeadlock
+from callboard.actors.jobs import Subject
 from callboard.actors.messages import CALLBOARD, OPERATOR, Letter, Reason, Status
 from callboard.actors.outcomes import Outcome
 from callboard.actors.raised_budgets import keeping_raises
 from callboard.actors.revisions import LATEST
 from callboard.core.engine.effects import Driver, Operation, Signal
 from callboard.core.engine.engine import Engine
+from callboard.core.log.archive import ArchiveTable
 from callboard.core.log.location import Location
+from callboard.core.log.store import Reader
 from callboard.core.log.tables import DatabaseAway
 from callboard.core.views.mcp_servers import McpServers
 
@@ -29,6 +33,7 @@ from .feed_copies import FeedCopies
 from .feeds import Feeds
 from .handlers import HandlerRunner
 from .live_session import PendingAsk, SessionHandle, Wait, handling_in
+from .log_reads import read_log
 from .model_requests import charge_open_requests
 from .network import Network, NoNetwork
 from .scheduler import Scheduler
@@ -38,6 +43,7 @@ from .toolbox import Toolbox
 from .tracing import Tracing
 from .upkeep import Upkeep
 
+_T = TypeVar("_T")
 _reacts = TypeRegistry()
 
 
@@ -102,6 +108,17 @@ class LiveBoard:
     def use_log(self, log: Location) -> None:
         self.log = self.upkeep.log = log
         self.engine.archive_in(log)
+
+    def read_archive(
+        self, read: Callable[[ArchiveTable], _T], erasing: Mapping[int, Subject]
+    ) -> Operation[_T]:
+        """Outside the lock, after a read that has found what is `erasing`."""
+        assert self.log
+
+        def read_in(log: Reader) -> _T:
+            return read(ArchiveTable(log.tables.read, log.tables.damaged, dict, lambda: erasing))
+
+        return read_log(self.engine, self.log, read_in)
 
     def send(self, command: cmd.Command) -> Operation[Outcome]:
         """Call it under the lock, and run what it gives outside."""

@@ -22,7 +22,7 @@ from callboard.core.engine.effects import Operation
 
 if TYPE_CHECKING:
     from callboard.actors.usage import JobStatus
-    from callboard.actors.view import BoardView
+    from callboard.actors.view import BoardView, JobListing
 
     from .live_board import LiveBoard
 
@@ -168,8 +168,8 @@ class OperatorOperations:
         if state is not None and state not in list(JobState):
             raise validation.wrong("state", state, "running, done, failed or cancelled")
         ended = state != JobState.RUNNING
-        found = yield from self.query(
-            lambda view: view.jobs(ended=ended, account=account, conversation=conversation)
+        found = yield from self.list_jobs(
+            lambda view: view.job_listing(ended=ended, account=account, conversation=conversation)
         )
         return [job for job in found if state in (None, job.state)]
 
@@ -196,11 +196,27 @@ class OperatorOperations:
         if (job is None) == (account is None and conversation is None):
             raise BadArgument("give an account, a conversation with its account, or else a job")
         id = None if job is None else validation.message_id("job", job)
-        subject = yield from self.query(lambda view: _subject(view, account, conversation, id))
+
+        def named(view: "BoardView") -> "JobListing":
+            return view.job_listing(account=account, conversation=conversation, every=True)
+
+        if id:
+            subject = yield from self.query(lambda view: _subject_of_job(view, id))
+        else:
+            subject = Subject(account, conversation)
+            found = [] if account else (yield from self.list_jobs(named))
+            if found and all(each.account for each in found):
+                raise BadArgument(
+                    f"a conversation is known by both names, and {conversation!r} is in an "
+                    "account: give that too"
+                )
         record = yield from self._do(cmd.Forget(CALLBOARD, subject))
         yield from self.live.upkeep.until_erased(record)
-        jobs = yield from self.query(lambda view: _jobs_of(view, account, conversation, id))
-        return sum(record_of(each.id) < record for each in jobs)
+        if id:
+            found = yield from self.query(lambda view: view.job_with_descendants(id))
+        else:
+            found = [each for each in (yield from self.list_jobs(named)) if each.account == account]
+        return sum(record_of(each.id) < record for each in found)
 
     @_row("pause", help="Pause a session, or the whole board.")
     def pause(self, alias: str | None = None) -> Operation[None]:
@@ -285,6 +301,15 @@ class OperatorOperations:
     def query(self, read: Callable[["BoardView"], _T]) -> Operation[_T]:
         return (yield from self.engine.read(lambda: read(self.engine.view)))
 
+    def list_jobs(
+        self, begin: Callable[["BoardView"], "JobListing"]
+    ) -> Operation[list["JobStatus"]]:
+        """The archive may have 100,000 of them, so it is read outside the lock."""
+        listing, erasing = yield from self.query(lambda view: (begin(view), view.erasing()))
+        if not (listing.needs_archive and self.live.log):
+            return listing.finish(None)
+        return (yield from self.live.read_archive(listing.finish, erasing))
+
     def query_uncommitted(self, read: Callable[["BoardView"], _T]) -> _T:
         with self.engine.lock:
             self.engine.catch_up()
@@ -300,30 +325,10 @@ def _mail(id: object, alias: object) -> tuple[str, str]:
     return alias_of(alias), validation.message_id("id", id)
 
 
-def _jobs_of(
-    view: "BoardView", account: str | None, conversation: str | None, job: str | None
-) -> list["JobStatus"]:
-    if job:
-        return view.job_with_descendants(job)
-    found = view.jobs(account=account, conversation=conversation, every=True)
-    if found and (own := [each for each in found if each.account == account]) != found:
-        if not own:
-            raise BadArgument(
-                f"a conversation is known by both names, and {conversation!r} is in an account: "
-                "give that too"
-            )
-        return own
-    return found
-
-
-def _subject(
-    view: "BoardView", account: str | None, conversation: str | None, job: str | None
-) -> Subject:
-    jobs = [] if account else _jobs_of(view, account, conversation, job)
-    if job is None:
-        return Subject(account, conversation)
-    if not jobs and view.lineage(OPERATOR, job).job != job:
-        raise no_such_job(job)
+def _subject_of_job(view: "BoardView", id: str) -> Subject:
+    jobs = view.job_with_descendants(id)
+    if not jobs and view.lineage(OPERATOR, id).job != id:
+        raise no_such_job(id)
     memories = filter(None, (conversation_id(each.account, each.conversation) for each in jobs))
-    ids = dict.fromkeys((job, *(each.id for each in jobs)))
+    ids = dict.fromkeys((id, *(each.id for each in jobs)))
     return Subject(jobs=tuple(ids), memories=tuple(dict.fromkeys(memories)))

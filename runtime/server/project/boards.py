@@ -12,7 +12,8 @@ from callboard.core.operations.table import TABLE, OperatorOperations
 from .client import Client, for_command
 
 if TYPE_CHECKING:
-    from callboard.actors.view import BoardView
+    from callboard.actors.usage import JobStatus
+    from callboard.actors.view import BoardView, JobListing
 
 _T = TypeVar("_T")
 
@@ -47,6 +48,12 @@ class FileBoard(OperatorOperations):
     def query(self, read: Callable[["BoardView"], _T]) -> Operation[_T]:
         yield from ()
         return read(self._view)
+
+    def list_jobs(
+        self, begin: Callable[["BoardView"], "JobListing"]
+    ) -> Operation[list["JobStatus"]]:
+        listing = yield from self.query(begin)
+        return listing.finish(self._view.archive if listing.needs_archive else None)
 
 
 @contextmanager

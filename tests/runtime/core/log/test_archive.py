@@ -1,5 +1,6 @@
 """What is over leaves memory, and still behaves as if it had not."""
 
+import attrs
 import pytest
 from archiving import archive_now, engine_of
 from hosting import PATIENCE
@@ -197,3 +198,17 @@ def test_a_session_that_left_does_not_get_its_old_memory_back(log):
         session.leave()
         board.join("chat", on_message=serve)
         assert board.operator.start("chat", "new", conversation="jane").result().body == "new"
+
+
+def test_usage_has_the_jobs_of_its_own_time_whenever_they_are_read(log):
+    with Runtime(QUICK, log=log) as board:
+        board.join("echo", on_message=echo)
+        (first := board.operator.start("echo", "first")).result(PATIENCE)
+        put_away(board, "echo")
+        usage = board.usage()
+        (later := board.operator.start("echo", "later")).result(PATIENCE)
+        put_away(board, "echo")
+    assert (first.id in usage.jobs, later.id in usage.jobs) == (True, False)
+    assert (usage.jobs[later.id].cost, usage.jobs.get(later.id)) == (0, None)
+    assert [counts.cost for counts in usage.jobs.values()] == [0.5, 0.5]
+    assert attrs.asdict(usage)["jobs"][first.id]["cost"] == dict(usage.jobs)[first.id].cost == 0.5
