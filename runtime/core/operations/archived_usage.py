@@ -21,16 +21,13 @@ def usage_of(view: BoardView, log: Location | None) -> Usage:
         return usage
     return evolve(
         usage,
-        jobs=_WithArchived(usage.jobs, log, Kind.JOB, view.n, most),
-        threads=_WithArchived(usage.threads, log, Kind.THREAD, view.n, most),
+        jobs=Breakdown(usage.jobs, log, Kind.JOB, view.n, most),
+        threads=Breakdown(usage.threads, log, Kind.THREAD, view.n, most),
     )
 
 
-class _WithArchived(Mapping[str, Counts], dict[str, Counts]):  # type: ignore[misc]
-    """As with the other breakdowns, an id with no traffic has counts of zero.
-
-    It is a `dict` so that `attrs.asdict` goes into it, and has all its methods from `Mapping`.
-    """
+class _WithArchived(Mapping[str, Counts]):
+    """As with the other breakdowns, an id with no traffic has counts of zero."""
 
     def __init__(
         self, in_state: Mapping[str, Counts], log: Location, kind: Kind, n: int, most: int | None
@@ -77,3 +74,7 @@ class _WithArchived(Mapping[str, Counts], dict[str, Counts]):  # type: ignore[mi
     def _was_there(self, id: str) -> bool:
         """When `usage` was called. Another node's ids say nothing of that."""
         return record_of(id) <= self._n or "@" in id
+
+
+# The other breakdowns are dicts, and `attrs.asdict` goes only into those. It has no method of one.
+Breakdown: type[_WithArchived] = type("Breakdown", (_WithArchived, dict), {"__module__": __name__})
