@@ -52,7 +52,8 @@ class SessionOperations:
         public, call = self.public_session(is_async), handling.get()
         if call is None or call.handle is not self.handle:
             return public
-        return type(public)(self, HandlerContext(call, inside_once.get(), tool_path.get()), public)
+        context = HandlerContext(call, inside_once.get(), tool_path.get())
+        return self.live.session_classes[is_async](self, context, public)
 
     def send(
         self,

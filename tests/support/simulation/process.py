@@ -47,7 +47,7 @@ class MemoryLog:
         """Later recoveries have a snapshot in place of the records so far."""
         self._snapshot = codec.to_text(self.board.snapshot())
 
-    def append(self, rows, snapshot, sync):
+    def append(self, rows, snapshot, sync, archived):
         self.commits_left -= 1
         crashes = self.commits_left < 0
         if not crashes or self._rng.random() < 0.5:
@@ -175,5 +175,5 @@ class Process(InlineDriver):
             task.context.run(task.operation.close)
 
 
-def _as_it_is(operations):
+def _as_it_is(operations, *_):
     return operations
