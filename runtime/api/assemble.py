@@ -37,6 +37,7 @@ def open_runtime(
     cluster: str | Sequence[str] | Cluster | None = None,
     node: str | None = None,
     tracer_provider: object = None,
+    runs_schedules: bool = True,
 ) -> RuntimeOperations[Any]:
     if durability not in ("disk", "process"):
         raise BadArgument(f"durability must be 'disk' or 'process', not {durability!r}")
@@ -57,7 +58,7 @@ def open_runtime(
         live = LiveBoard(engine, driver, session_classes, tracer)
         if location:
             live.use_log(location.absolute() if isinstance(location, Path) else location)
-        live.own_config = settings
+        live.own_config, live.scheduler.is_on = settings, runs_schedules
         live.config_files.update(config_files(config))
         return live
 

@@ -8,7 +8,7 @@ from callboard.actors.errors import LogError
 from callboard.history.describe import counted
 
 from .live_options import HomeOption
-from .output import JsonFlag, print_json, print_line
+from .output import FAILED, JsonFlag, print_json, print_line
 
 
 def forget(
@@ -34,23 +34,35 @@ def forget(
     else:
         count = _forget_in(log, names)
     if as_json:
-        print_json({"ok": True, "result": count})
-    else:
+        print_json({"ok": count > 0, "result": count})
+    elif count:
         print_line(f"Forgot {counted(count, 'job')}.")
+    else:
+        print_line(
+            "No job of theirs is listed, so check the name. Any other text of theirs is gone."
+        )
+    if not count:  # a script must not take a slip of typing for an erasure
+        raise typer.Exit(FAILED)
 
 
 def _forget_in(log: str, names: dict[str, Any]) -> int:
-    from callboard.api.runtime import Runtime
+    from callboard.api.assemble import open_runtime
+    from callboard.api.session import Session
+    from callboard.core.engine.drivers.threads import ThreadDriver, drive
+    from callboard.core.engine.timers import Timers
     from callboard.core.log.store import Reader
     from callboard.core.log.tables import HasWriter
 
     Reader(log).close()  # a runtime would create a missing or empty log
     try:
-        board = Runtime(log=log)
+        driver, sessions = ThreadDriver(1, timers := Timers(None)), (Session, Session)
+        board = open_runtime(None, driver, timers, sessions, log=log, runs_schedules=False)
     except HasWriter:
         raise LogError(
             f"{log} is open in a runtime, which has those texts in memory too. Call board.forget "
             "there, or leave out the log if that is `callboard serve` or `up`."
         ) from None
-    with board:
-        return board.forget(**names)
+    try:
+        return drive(board.forget(**names))
+    finally:
+        drive(board.close())

@@ -22,6 +22,7 @@ class Scheduler:
     """Its methods are called under the engine's lock. In a standby, no time comes."""
 
     def __init__(self, engine: Engine) -> None:
+        self.is_on = True  # if not, the times that pass are left to the next runtime
         self._engine = engine
         self._cancel_timer: Cancel = lambda: None
         engine.on_planned = self._run_due
@@ -33,7 +34,7 @@ class Scheduler:
     def plan(self) -> None:
         self.stop()
         view = self._engine.view
-        for name, schedule in view.config.schedules.items():
+        for name, schedule in view.config.schedules.items() if self.is_on else ():
             if time := next(times_after(schedule, view.schedule_since(name)), None):
                 at = time.timestamp() + view.clock_offset
                 self._engine.planned_at = min(self._engine.planned_at, at)

@@ -95,7 +95,7 @@ class Upkeep:
         except CallboardError as error:
             wait = _RETRY_SECONDS
             if not engine.stopped:
-                logger.error("upkeep_failed", why=str(error))
+                logger.error("log_upkeep_failed", why=str(error))
             if isinstance(error, LogError) and not isinstance(error, DatabaseAway):
                 self._failure = error
         except BaseException as error:

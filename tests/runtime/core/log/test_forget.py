@@ -14,6 +14,7 @@ from recordings import cli
 
 from callboard import AskFailed, BadArgument, JobFailed, LogError, NotFound, Runtime, Views, replay
 from callboard.actors import commands, erasure, events
+from callboard.core.base.clock import ManualClock
 from callboard.core.log import sqlite_file
 from callboard.core.operations import upkeep
 
@@ -276,6 +277,16 @@ def test_the_command_forgets_in_a_log_that_is_closed(new_log):
     assert cli("forget", log, "--account", "acme").out == "Forgot 1 job.\n"
     assert secrets_in(all_bytes(log), "acme") == []
     assert "operator forgets the account" in cli("log", log).out
+
+
+def test_the_command_fails_for_a_name_with_no_job_and_starts_no_schedule(new_log):
+    nightly = {"schedules": {"nightly": {"cron": "0 3 * * *", "to": "chat", "body": "sum up"}}}
+    with Runtime(nightly, log=(log := new_log()), clock=ManualClock(1e9)) as board:
+        board.join("chat")
+    assert cli("forget", log, "--account", "acmee").code == 1
+    assert cli("jobs", log, "--json").json["jobs"] == []
+    with Runtime(log=log) as board:
+        assert [job.schedule for job in board.jobs()] == ["nightly"]
 
 
 def test_each_field_that_can_hold_text_is_erased_or_known_to_be_only_a_name():
