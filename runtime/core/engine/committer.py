@@ -181,7 +181,8 @@ class GroupCommitter:
             with self._engine.lock:
                 if self.has_ended:
                     break
-                self._has_work.clear()
+                if not self._pending:  # while more may come, each commit costs only one wake-up
+                    self._has_work.clear()
                 self._has_waiters.clear()
             with suppress(Exception):  # the engine has stopped, and tells every caller why
                 self.commit(self._engine.view.n)
