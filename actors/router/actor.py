@@ -112,6 +112,8 @@ class RouterActor(DispatchedActor):
         self._pools = self._context.pools
         self._routine: Routine[None] | None = None
         self._backlog: deque[object] = deque()
+        self._replies: list[object] = []
+        self._asked = 0  # how many sessions, if the routine has told several at once
 
     def apply(self, event: Event) -> None:
         if self._pools.orders:
@@ -136,14 +138,24 @@ class RouterActor(DispatchedActor):
             self._backlog.append(message)
             if self._routine:
                 return
+        elif self._asked:
+            self._replies.append(message)
+            if len(self._replies) < self._asked:
+                return
+            message, self._replies, self._asked = self._replies, [], 0
         while self._routine or self._backlog:
             if self._routine:
                 try:
-                    alias, request = self._routine.send(message)
+                    to, request = self._routine.send(message)
                 except StopIteration:
                     self._routine = None
                 else:
-                    self.sessions[alias].tell(request)
+                    if isinstance(to, str):
+                        self.sessions[to].tell(request)
+                        return
+                    self._asked = len(to)
+                    for alias in to:
+                        self.sessions[alias].tell(request)
                     return
             else:
                 work, message = self._backlog.popleft(), None

@@ -1,7 +1,8 @@
 """What each of the router's routines works with.
 
 A routine is a generator. It yields `(alias, message)` to tell a session something, and is resumed
-with that session's reply, so a fan-out reads as a loop although actors only ever `tell`.
+with that session's reply, so a fan-out reads as a loop although actors only ever `tell`. With a
+tuple of aliases it tells them all, and is resumed with a list of their replies.
 """
 
 from collections.abc import Generator
@@ -21,7 +22,7 @@ from .state import RouterState
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
-Routine = Generator[tuple[str, object], Any, _T]
+Routine = Generator[tuple[str | tuple[str, ...], object], Any, _T]
 
 routines = takes  # a routine also has a row in `ROUTINES`, in `actor.py`
 

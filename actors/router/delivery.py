@@ -50,7 +50,8 @@ def _deliver(
     if context.state.deferred and message.reply_to and isinstance(found, Route):
         _supersede_provisional(context, letter)
     # A job's answer needs no route, since jobs outlive their starters.
-    if message.job and (isinstance(found, Route) or found.reason is Reason.UNKNOWN_RECIPIENT):
+    is_to_job = message.job and message.reply_to == message.job
+    if is_to_job and (isinstance(found, Route) or found.reason is Reason.UNKNOWN_RECIPIENT):
         if jobs.is_answer(context, letter):
             context.emit(ev.Sent, message.sender, letter, (message.to,))
             return builder(Outcome)(message.id, message.to, (jobs.take_answer(context, letter),))

@@ -107,6 +107,10 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
             len(recipients), budget.turns, budget.per_seconds
         )
     )
+    is_same_for_all = not (may_run_out or letter.answer) and letter.wakes_only is None
+    if is_same_for_all and len(recipients) > 1:
+        verdicts: list[Delivery] = yield recipients, offer
+        return verdicts
     as_note = letter
     if letter.wakes_only is not None:  # a note that is `paid` would wait for a budget
         as_note = evolve(letter.with_mode(Mode.CONTEXT), paid=False)

@@ -230,6 +230,8 @@ def may_be_awaited(state: RouterState, scope: str) -> bool:
         return True
     if debts and any(debt.awaited for debt in debts.owed.values()):
         return True
+    if not state.deferred:
+        return False
     questions = (state.sent(reply.cause) for reply in provisional_in(state, scope))
     return any(question and question.unanswered_ask for question in questions)
 

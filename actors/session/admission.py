@@ -72,9 +72,9 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
     if not letter.wakes:
         if has_most_notes(session, letter) and not (letter.waits_for_budget and letter.message.job):
             return _full(session, f"{limits.notes} context notes", "it has read them")
-    elif is_full(session) and not (
-        offer.awaited or offer.queues or _queues_past_bound(session, letter)
-    ):
+    elif not (offer.awaited or offer.queues) and is_full(session):
+        if _queues_past_bound(session, letter):
+            return None
         wait = _ROOM_SECONDS if letter.parent_job else inf
         return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up", wait)
     return None

@@ -23,6 +23,7 @@ from .timers import Timers
 KEPT_SENDS = 1_000
 _FEWEST_RECORDS_BETWEEN = 1_000
 _MOST_BYTES_BETWEEN = 4_000_000  # that have come into conversations' memory
+_MAY_CHANGE_STATE = (cmd.Finish, cmd.ChangeState)
 
 
 class _Engine(Protocol):
@@ -54,7 +55,7 @@ class Archiver:
         # These two may bring the rules up to date. A scenario is short, and reads all from memory.
         if is_due and kind not in (cmd.Restart, cmd.Configure) and not self._engine.timers.virtual:
             self.archive(KEPT_SENDS)
-        if isinstance(command, cmd.Finish | cmd.ChangeState) and command.changes:
+        if isinstance(command, _MAY_CHANGE_STATE) and command.changes:
             self._new_bytes += sum(len(c.text or "") for c in command.changes if c.conversation)
         if kind in MAY_NEED and (needs := self._engine.board.needs(command)):
             try:
