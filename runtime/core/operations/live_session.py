@@ -143,8 +143,8 @@ class HandlerCall:
 
     def check(self, *, may_wait: bool = False) -> None:
         """With `may_wait`, an approval that has no answer is no reason to halt."""
-        if self.job and not (self.current or self.ended_job):  # no message is left to halt it by
-            with self.engine.lock:
+        if self.job and not (self.current or self.ended_job or self._has_returned()):
+            with self.engine.lock:  # no message is left to halt it by
                 self.ended_job = self.engine.view.job_ending(self.job, Reason.TIMEOUT)
         if self.ended_job:
             raise Halted(self.ended_job.reason, self.ended_job.detail)
@@ -154,6 +154,10 @@ class HandlerCall:
             raise self.halt_for_approval()
         if self.broke_off and not self.is_calling():
             raise Halted(Reason.INTERRUPTED, "the handler that started this task has broken off")
+
+    def _has_returned(self) -> bool:
+        """It finished its work, so a thread or a task that it left is free to go on."""
+        return not (self.is_calling() or self.broke_off or self.timed_out or self.is_turn)
 
     def await_approval(self, id: str) -> None:
         """Call it under the lock. The steps around the caller cannot finish in this run."""

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hosting import PATIENCE
+from hosting import PATIENCE, eventually
 
 from callboard import AsyncRuntime, Halted, RetryLater, Runtime, Session, Views
 from callboard.testing import rerun
@@ -181,3 +181,24 @@ def test_a_thread_left_by_a_customers_failed_handler_is_halted_and_still_charged
         may_go_on.set()
         assert isinstance(left[0].exception(PATIENCE), Halted)
         assert board.usage().accounts["acme"].tokens == 5
+
+
+@pytest.mark.parametrize("account", [None, "acme"])
+def test_a_threads_ask_gets_its_reply_after_the_handler_has_returned(pool, account):
+    asking = []
+
+    def handle(session, message):
+        asking.append(pool.submit(session.ask, "clerk", "who?"))
+        eventually(clerk.inbox)
+        return "started"
+
+    with Runtime() as board:
+        clerk = board.join("clerk")
+        board.join("support", on_message=handle)
+        job = board.operator.start("support", "go", account=account)
+        (question,) = clerk.inbox(wait=PATIENCE)
+        eventually(lambda: not board._operations.live.handlers.count)
+        clerk.send("support", "me", reply_to=question)
+        assert asking[0].result(PATIENCE).body == "me"
+        clerk.ack(question)
+        assert job.result(PATIENCE).body == "started"
