@@ -46,6 +46,10 @@ class HandlersView(BaseView):
         entry = handover.next_for_handler(mailbox, taken, skipped_jobs, waits)
         return entry.letter.message.id if entry else None
 
+    def mail_halted_until(self, account: str) -> float:
+        """When its budget frees, or last did."""
+        return self._router.jobs.accounts.mail_halted_until(account)
+
     def with_handlers(self) -> list[str]:
         """On a log that processes share, the sessions whose handlers are in force."""
         members = self._directory.members.items()

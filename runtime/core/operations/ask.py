@@ -8,7 +8,7 @@ from typing import Any
 from attrs import evolve
 
 from callboard.actors import commands as cmd
-from callboard.actors.errors import AskFailed
+from callboard.actors.errors import AskFailed, Halted
 from callboard.actors.events import AskEnded
 from callboard.actors.messages import (
     MOST_REPLY_BYTES,
@@ -163,12 +163,31 @@ def _until_settled(
     live: LiveBoard, wait: Wait, ready: Callable[[], bool], sooner: Deadline = NEVER
 ) -> Operation[bool]:
     """`Wait.until`, which goes on waiting if the reply was lost in a change of roles."""
+    began = live.engine.now
     if wait.call:
         live.approval_waits.note_waiting(wait)
     while in_time := (yield from wait.until(ready, sooner)):
         if (yield from live.engine.still_holds(ready)) or live.engine.timers.passed(sooner):
             break
+    if not in_time:
+        _halt_if_account_was_spent(live, wait, began)
     return in_time
+
+
+def _halt_if_account_was_spent(live: LiveBoard, wait: Wait, since: float) -> None:
+    """Its recipient was given no mail, so the handler is to wait for the budget too, and not fail.
+
+    To go on waiting here would keep its place in `concurrency` from the other accounts.
+    """
+    call, engine = wait.call, live.engine
+    if not (call and call.message and call.message.account) or call.waits_in_place:
+        return
+    with engine.lock:
+        _, *recipients = wait.sides()
+        may_be_held = call.current and set(recipients) - {None, OPERATOR}
+        if may_be_held and engine.view.mail_halted_until(call.message.account) > since:
+            call.told_to_halt = True
+            raise Halted(Reason.BUDGET, "its ask waited for its account's budget")
 
 
 def _note_failure(wait: Wait, send: cmd.Send, key: str | None, to: str, error: Exception) -> None:

@@ -158,3 +158,47 @@ def test_a_reader_gets_a_whole_page_in_order(make_board, clock):
     assert [message.id for message in reader.inbox(limit=3)] == ids[:3]
     assert board.job(ids[5]).status().waits_for == "budget"
     assert [message.id for message in reader.inbox()] == ids
+
+
+ASKING = {
+    "ask": lambda session: session.ask("clerk", "who?").body,
+    "ask_all": lambda session: session.ask_all(["clerk"], "who?").replies["clerk"].body,
+}
+
+
+@pytest.mark.parametrize("how", ASKING)
+def test_a_job_whose_ask_waits_for_the_budget_neither_fails_nor_keeps_its_place(
+    make_board, clock, how
+):
+    def support(session, message):
+        if message.body == "costly":
+            session.once("model", lambda: session.charge(cost=1))
+        return ASKING[how](session)
+
+    board = make_board(hourly(1))
+    board.join("support", on_message=support)
+    board.join("clerk", on_message=lambda _, message: message.account)
+    job = board.operator.start("support", "costly", account="acme")
+    eventually(lambda: board._operations.engine.view.suspended())
+    clock.advance(301)
+    assert board.operator.start("support", "go", account="globex").result(PATIENCE).body == "globex"
+    assert job.status().waits_for == "budget"
+    clock.advance(HOUR)
+    assert (job.result(PATIENCE).body, job.status().usage.cost) == ("acme", 1)
+
+
+def test_an_ask_of_the_operator_times_out_whatever_the_budget(make_board, clock):
+    def support(session, message):
+        session.charge(cost=1)
+        with pytest.raises(TimeoutError):
+            session.ask("operator", "may I?")
+        return "nobody said"
+
+    board = make_board(hourly(1))
+    board.join("support", on_message=support)
+    job = board.operator.start("support", "go", account="acme")
+    (question,) = board.operator.inbox(wait=PATIENCE)
+    clock.advance(301)
+    board.settle(PATIENCE)
+    board.operator.ack(question)
+    assert job.result(PATIENCE).body == "nobody said"
