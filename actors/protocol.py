@@ -192,6 +192,14 @@ class EndIfSpent:
 
 
 @value
+class PassLeader:
+    """A handler wants the first mail of a budget's line, and will not take that line's leader."""
+
+    alias: str
+    id: str
+
+
+@value
 class SetAlarm:
     """Mail was suspended until an account's budget frees."""
 

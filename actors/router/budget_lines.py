@@ -9,11 +9,13 @@ is in the same command, so a handler's other places fill at once. A session that
 paused keeps its leader, and holds up no other's line.
 
 A message that may have to wait for other mail of its job leads nothing, and the next follows it at
-once. A new job joins the back of a line, and the mail of those under way does not.
+once. A new job joins the back of a line, and the mail of those under way does not. A handler that
+skips the leader's job, as under `up`, has the next resumed by trying to start it.
 """
 
+from ..protocol import PassLeader
 from . import jobs
-from .context import RouterContext, Routine
+from .context import RouterContext, Routine, routines
 from .lifecycle import resume_mail
 from .state import ACCOUNT_TIMER
 
@@ -28,3 +30,10 @@ def advance(context: RouterContext, account: str, alias: str) -> Routine[None]:
         jobs.set_alarm(context)
     else:
         yield from resume_mail(context, [(alias, first)])
+
+
+@routines(PassLeader)
+def _pass_leader(context: RouterContext, request: PassLeader) -> Routine[None]:
+    """If the budget is spent by now, that mail is suspended again, and the line has no leader."""
+    if request.id in context.state.suspended.behind_leaders(request.alias).values():
+        yield from resume_mail(context, [(request.alias, request.id)])

@@ -51,7 +51,7 @@ def _resumed(state: RouterState, event: ev.MailResumed) -> None:
         if scope and _is_alone(state, scope, alias, event.id):
             suspended.set_leader(account, alias, event.id)
         else:
-            suspended.touched[account, alias] = None
+            suspended.move_on(account, alias)
 
 
 def _is_alone(state: RouterState, scope: str, alias: str, id: str) -> bool:

@@ -137,6 +137,15 @@ class SuspendedMail:
     def has_leader(self, account: str, alias: str) -> bool:
         return key_name(alias, account) in self.leaders
 
+    def behind_leaders(self, alias: str) -> dict[str, str | None]:
+        """The first in each of a session's lines, by the id of its leader."""
+        lines = ((*line.split(" ", 1), id) for line, id in self.leaders.items())
+        return {id: self.first_in_line(account, at) for at, account, id in lines if at == alias}
+
+    def move_on(self, account: str, alias: str) -> None:
+        self._drop_leader(account, alias)
+        self.touched[account, alias] = None
+
     def set_leader(self, account: str, alias: str, id: str) -> None:
         self._drop_leader(account, alias)
         self.leaders[key_name(alias, account)], self._led_by[key_name(alias, id)] = id, account
@@ -144,8 +153,7 @@ class SuspendedMail:
     def note_taken(self, alias: str, id: str) -> None:
         """The message is waiting in its mailbox no longer, so it leads no line."""
         if self._led_by and (account := self._led_by.get(key_name(alias, id))):
-            self._drop_leader(account, alias)
-            self.touched[account, alias] = None
+            self.move_on(account, alias)
 
     def _drop_leader(self, account: str, alias: str) -> None:
         if id := self.leaders.pop(key_name(alias, account), None):

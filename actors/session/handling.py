@@ -12,6 +12,7 @@ from ..protocol import (
     EndIfSpent,
     HandlerReturned,
     LeftUnanswered,
+    PassLeader,
     Review,
     SetAlarm,
     TurnLost,
@@ -118,7 +119,9 @@ def _start(session: SessionContext, start: cmd.Start, now: float) -> None:
     """The result is the message with its notes, or `None` if it is not to be handled after all."""
     mailbox = session.state.mailbox
     entry = mailbox.get(start.id)
-    if entry and _may_hand_over(session, entry):
+    if start.id in mailbox.suspended:
+        session.router.tell(PassLeader(start.alias, start.id))
+    elif entry and _may_hand_over(session, entry):
         takes_notes = mailbox.notes and not start.without_notes
         notes = notes_for(mailbox, entry, session.jobs.is_running) if takes_notes else ()
         reserved = rest_of_run(mailbox, entry, start.run) if start.run > 1 else ()

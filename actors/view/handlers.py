@@ -46,6 +46,14 @@ class HandlersView(BaseView):
         entry = handover.next_for_handler(mailbox, taken, skipped_jobs, waits)
         return entry.letter.message.id if entry else None
 
+    def next_behind_skipped(self, alias: str, skipped_jobs: Container[str | None]) -> str | None:
+        """Mail in a budget's line whose leader is skipped: see `budget_lines.py`."""
+        mailbox = self._mailbox(alias)
+        for leader, first in self._router.suspended.behind_leaders(alias).items():
+            if (entry := mailbox.get(leader)) and entry.letter.message.job in skipped_jobs:
+                return first
+        return None
+
     def mail_halted_until(self, account: str) -> float:
         """When its budget frees, or last did."""
         return self._router.jobs.accounts.mail_halted_until(account)

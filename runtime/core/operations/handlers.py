@@ -219,7 +219,10 @@ class HandlerRunner:
         if self._engine.sharing and self._engine.is_handing_over():
             unless = _Matching(lambda job: job in skipped or not self.may_begin_work(job))
             return self._view.next_for_handler(handle.alias, taken, unless)
-        return self._view.next_for_handler(handle.alias, taken, skipped)
+        id = self._view.next_for_handler(handle.alias, taken, skipped)
+        if id is None and self.skipped_jobs:
+            return self._view.next_behind_skipped(handle.alias, self.skipped_jobs)
+        return id
 
     def _spawn(self, loop: HandlerLoop) -> None:
         with self._engine.lock:

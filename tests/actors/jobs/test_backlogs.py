@@ -5,6 +5,8 @@ import threading
 import pytest
 from hosting import PATIENCE, eventually
 
+from callboard.core.operations.attending import skip_jobs
+
 HOUR = 3600
 
 
@@ -202,3 +204,18 @@ def test_an_ask_of_the_operator_times_out_whatever_the_budget(make_board, clock)
     board.settle(PATIENCE)
     board.operator.ack(question)
     assert job.result(PATIENCE).body == "nobody said"
+
+
+def test_jobs_that_are_set_aside_hold_up_none_behind_them(make_board, clock):
+    board, support = make_board(hourly(1)), Support()
+    ids = backlog(board, ["paid"] * 6)
+    board.join("support", on_message=support)
+    board.settle(PATIENCE)
+    skip_jobs(board._operations.live, frozenset([ids[0], ids[1], ids[3]]))
+    for done in ([2], [2, 4], [2, 4, 5]):
+        pass_an_hour(board, clock)
+        assert support.done == [ids[n] for n in done]
+    skip_jobs(board._operations.live, frozenset())
+    for _ in range(3):
+        pass_an_hour(board, clock)
+    assert support.done[3:] == [ids[0], ids[1], ids[3]]
