@@ -1,5 +1,8 @@
 """Carries a turn's meter into the threads that its tools use, which inherit no context.
 
+Work for a pool also stays in the turn's job, since a framework's tool is given no session that
+would see to that. A whole thread does not: it may go on to serve other accounts' turns.
+
 Nothing else of the context goes along, and outside a turn nothing changes.
 """
 
@@ -10,6 +13,11 @@ from functools import wraps
 from threading import Thread
 from typing import Any
 
+from callboard.core.operations.live_session import handling, inside_once
+from callboard.core.operations.paths import tool_path
+from callboard.core.operations.step_marks import trail
+
+_OF_THE_JOB: tuple[ContextVar[Any], ...] = (handling, inside_once, tool_path, trail)
 _carried: list[ContextVar[Any]] = []
 _in_own_thread = ContextVar("callboard_in_own_thread", default=False)
 
@@ -57,6 +65,7 @@ def _hook_threads() -> None:
         # Another interpreter could not be sent the values.
         if type(pool).__name__ == "InterpreterPoolExecutor" or not (values := _values()):
             return submit(pool, function, *args, **options)
+        values |= {variable: variable.get() for variable in _OF_THE_JOB}
         work = _with(values | {_in_own_thread: is_in_own_thread()}, function)
         # In an empty context, since a worker that starts now will serve other turns too.
         return Context().run(submit, pool, work, *args, **options)

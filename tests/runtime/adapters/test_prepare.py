@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agents import RunContextWrapper
@@ -169,3 +170,25 @@ def test_a_move_in_prepare_gives_only_that_turn_the_views_tools(
         board.operator.start("a", body, account=account).result(PATIENCE)
     offered = [{each["function"]["name"] for each in r["tools"]} for r in provider.requests]
     assert [names & {"track", "repay"} for names in offered] == [{"repay"}, {"track"}]
+
+
+@each_framework
+def test_what_a_tool_gives_to_a_pool_stays_in_its_account(board, scripted, framework):
+    def work():
+        session.navigate("/orders/7")
+        session.charge(cost=100)
+        session.emit("looking")
+
+    def look() -> str:
+        """Find an order."""
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
+        return "found"
+
+    handler = framework(scripted(Call("look"), "done")).service([look])
+    session = board.join("a", on_message=handler)
+    job = board.operator.start("a", "go", account="acme")
+    assert job.result(PATIENCE).body == "done"
+    assert session.scope().path == "/"
+    assert board.usage().accounts["acme"].cost >= 100
+    assert "looking" in "".join(update.text for update in job.stream())
