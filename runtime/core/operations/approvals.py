@@ -26,7 +26,7 @@ from callboard.core.engine.effects import Operation
 
 from .ask import refusal_of, whole_reply
 from .calling_session import CallingSession
-from .live_session import MOST_STEPS, HandlerCall
+from .live_session import MOST_STEPS, HandlerCall, on_plain_thread
 from .once import once, recorded
 
 _MOST_SUMMARY_CHARACTERS = 8_000
@@ -82,7 +82,8 @@ def keeping_approvals(session: CallingSession, catalog: Catalog) -> Catalog:
 
 def _step_name(request: ToolRequest) -> str:
     tool = f"/tool {request.tool}" if request.in_catalog else ""
-    return f"{digest(request.tool, request.arguments, request.id)}{tool}/approval"
+    content = digest(request.tool, request.arguments, request.id)
+    return f"{on_plain_thread.get()}{content}{tool}/approval"
 
 
 class _Open:
@@ -220,7 +221,7 @@ def run_approved(
         except Exception as error:
             return failure(error)
 
-    name = f"{digest(request.arguments, request.id)}/{request.tool}"
+    name = f"{on_plain_thread.get()}{digest(request.arguments, request.id)}/{request.tool}"
     function = awaited if is_async else plainly
     kept = yield from once(session.live, session.alias, call, name, function, by_order=True)
     if "error" in kept:

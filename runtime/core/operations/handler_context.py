@@ -16,7 +16,15 @@ from attrs import define
 from callboard.actors.jobs import JobState
 from callboard.core.engine.effects import Operation
 
-from .live_session import HandlerCall, KeptPath, caller, handling, handling_in, inside_once
+from .live_session import (
+    HandlerCall,
+    KeptPath,
+    caller,
+    handling,
+    handling_in,
+    inside_once,
+    on_plain_thread,
+)
 from .paths import tool_path
 from .step_marks import Trail, trail
 
@@ -53,6 +61,7 @@ class HandlerContext:
         if call is self.call:
             # A pool's thread has the trail of whatever it ran last, which differs from run to run.
             values |= {inside_once: self.inside_once, tool_path: self.tool_path, trail: Trail()}
+            values[on_plain_thread] = "+"
         before = {variable: variable.get() for variable in values}
         try:
             _set(values)

@@ -200,7 +200,7 @@ class HandlerCall:
         return f"{name}#{count}"
 
     def key_for(self, content: object) -> str | None:
-        name = blake2b(repr(content).encode(), digest_size=8).hexdigest()
+        name = on_plain_thread.get() + blake2b(repr(content).encode(), digest_size=8).hexdigest()
         with self.engine.lock:  # its threads may send the same words at once
             use = self.next_use(name)
         return step_key(self.id, use) if use else None
@@ -315,6 +315,9 @@ class Wait:
 
 handling: ContextVar[HandlerCall | None] = ContextVar("callboard_handling", default=None)
 inside_once: ContextVar[str] = ContextVar("callboard_inside_once", default="")
+# Starts the names of the sends and approvals of a thread with no context, so that they are counted
+# apart. A step may have started it, and a later run that skips that step must not give them away.
+on_plain_thread: ContextVar[str] = ContextVar("callboard_on_plain_thread", default="")
 
 
 def caller() -> int:

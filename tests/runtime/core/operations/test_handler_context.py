@@ -202,3 +202,22 @@ def test_a_threads_ask_gets_its_reply_after_the_handler_has_returned(pool, accou
         assert asking[0].result(PATIENCE).body == "me"
         clerk.ack(question)
         assert job.result(PATIENCE).body == "started"
+
+
+def test_an_approved_call_after_a_step_is_not_taken_for_that_of_the_steps_thread(pool):
+    paid, views = [], Views()
+    views.add(lambda: paid.append(30) or len(paid), name="pay", approve=True)
+
+    def handle(session, message):
+        session.once("first", lambda: pool.submit(session.execute, "pay").result() and None)
+        session.execute("pay")
+        return "paid twice"
+
+    with Runtime() as board:
+        board.mount(views)
+        board.join("support", on_message=handle)
+        job = board.operator.start("support", "go")
+        for _ in range(2):
+            (question,) = board.operator.inbox(wait=PATIENCE)
+            board.operator.send("support", "yes", reply_to=question)
+        assert (job.result(PATIENCE).body, paid) == ("paid twice", [30, 30])
