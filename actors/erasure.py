@@ -14,7 +14,7 @@ from attrs import evolve
 from . import commands as cmd
 from . import events as ev
 from .archive.rows import ArchivedJob, ArchivedThread
-from .jobs import JobTerms, StateChange, Subject
+from .jobs import JobTerms, StateChange, Subject, job_of_key
 from .messages import CALLBOARD, FORGOTTEN_TEXT, Letter, Message, hashed, record_of
 from .outcomes import Delivery
 from .records import Record
@@ -41,6 +41,7 @@ WITHOUT_TEXT = (
     *(cmd.Charge, cmd.BeginRequest, cmd.OpenBranch, ev.Charged, ev.RequestBegan, ev.BranchOpened),
     *(ev.ScheduleRan, Delivery, StateChange),
 )
+_NO_VALUE = "null"  # a job's key of `session.state` stays, so that its versions still fit
 _REFERS_BY = ("id", "job", "cause", "thread")
 
 
@@ -168,13 +169,15 @@ class Eraser:
 
     def _without_memory(self, item: _T) -> _T:
         changes: tuple[StateChange, ...] = getattr(item, "changes", ())
-        kept = tuple(
-            StateChange("", conversation=each.conversation)
-            if self.owns_memory(each.conversation)
-            else each
-            for each in changes
-        )
+        kept = tuple(map(self._change, changes))
         return item if kept == changes else evolve(item, changes=kept)  # type: ignore[misc]
+
+    def _change(self, change: StateChange) -> StateChange:
+        if self.owns_memory(change.conversation):
+            return StateChange("", conversation=change.conversation)
+        if change.text is not None and job_of_key(change.key) in self.ids:
+            return StateChange(change.key, _NO_VALUE, read=change.read)
+        return change
 
     def _recall(self, record: Record, recall: cmd.Recall) -> Record:
         jobs = {
@@ -223,6 +226,7 @@ class Eraser:
             session.conversations |= {
                 name: Store() for name in session.conversations if self.owns_memory(name)
             }
+            self._keys_of_jobs(session.store, router)
         for events in (router.dead, router.deferred):
             self._replace(events, [n for n, e in events.items() if self.owns_letter(e.letter)])
         letters = router.kept_replies.letters
@@ -268,6 +272,14 @@ class Eraser:
                 if id in self.ids:
                     stopped_jobs[id] = evolve(blanked(stopped), job=_running(stopped.job))
                 self._losses(stopped.losses, id)
+
+    def _keys_of_jobs(self, store: Store, router: RouterState) -> None:
+        """A job that has left the state may be the subject's, and has no more use for them."""
+        jobs = router.jobs
+        for key in store.texts:
+            job = job_of_key(key)
+            if job and (job in self.ids or not (job in jobs.ended or jobs.unfinished(job))):
+                store.overwrite(key, _NO_VALUE)
 
     def _losses(self, losses: dict[str, Loss], scope: str) -> None:
         for name, loss in losses.items():

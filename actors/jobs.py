@@ -1,5 +1,6 @@
 """The values that describe a job: one request, and everything that it causes."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -7,6 +8,8 @@ from attrs import frozen
 
 from .config import Budget
 from .messages import Reason, conversation_id
+
+_KEY_OF_JOB = re.compile(r"callboard\.\w+\.job\.([^#]+)")
 
 
 class JobState(StrEnum):
@@ -147,3 +150,9 @@ class Subject:
     conversation: str | None = None
     jobs: tuple[str, ...] = ()  # one, and its children
     memories: tuple[str, ...] = ()  # the conversations of those jobs, by `conversation_id`
+
+
+def job_of_key(key: str) -> str | None:
+    """For a key of `session.state` that callboard keeps for one job, and forgets with it."""
+    found = _KEY_OF_JOB.match(key)
+    return found[1] if found else None

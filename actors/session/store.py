@@ -33,6 +33,11 @@ class Store:
                 self.texts[key], self.versions[key] = edited(old or "", change), self.last_version
             self.size += _size(key, self.texts.get(key)) - _size(key, old)
 
+    def overwrite(self, key: str, text: str) -> None:
+        """Its version stays."""
+        self.size += _size(key, text) - _size(key, self.texts[key])
+        self.texts[key] = text
+
     def change_to(self, key: str, text: str | None, read: int | None) -> StateChange:
         """An edit that makes this the key's text. Nothing may change that before it is applied."""
         old = self.texts.get(key)

@@ -32,7 +32,7 @@ from ._history import HistoryForm, Items
 Memory = Literal["job", "session"] | None
 
 _ANY = "callboard.memory."
-_OF_JOB = _ANY + "job."
+_OF_JOB = _ANY + "job."  # `job_of_key` knows this form
 _SPARE_PART = 16  # so much of a full store is left free, for turns that end at the same moment
 
 

@@ -110,6 +110,8 @@ class Agent:
             turn.raise_if_stopped()
             if self._program and self._program.session.handle is not session.handle:
                 await self._stop("stopped, as its session has ended")
+            if self._program and await self._program.is_forgotten():
+                await self._stop("stopped, as its conversation was forgotten")
             if work := self._work:
                 stop = partial(self._stop, "stopped, as its worktree is made anew")
                 await turn.unless_stopped(work.prepare(turn, stop))

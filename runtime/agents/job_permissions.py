@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from attrs import Factory, asdict, define
 
@@ -12,7 +12,7 @@ from callboard.core.engine.engine import Engine
 from callboard.core.operations.attending import change_state
 
 _T = TypeVar("_T")
-_KEY = "callboard.permissions"
+_OF_JOB = "callboard.permissions.job."  # `job_of_key` knows this form
 _MOST_FINISHED_JOBS = 20  # whose refusals a summary can still list
 _MOST_REFUSALS, _MOST_REFUSAL_CHARACTERS = 1_000, 300
 
@@ -31,22 +31,22 @@ class JobPermissions:
 
 
 def permissions_in(view: BoardView, alias: str, job: str) -> JobPermissions:
-    return JobPermissions(**json.loads(view.state_text(alias, _KEY)[0] or "{}").get(job, {}))
+    return JobPermissions(**json.loads(view.state_text(alias, _OF_JOB + job)[0] or "{}") or {})
 
 
 def change_permissions(
     engine: Engine, alias: str, job: str, change: Callable[[JobPermissions], _T]
 ) -> Operation[_T]:
-    def edit(by_job: dict[str, Any]) -> _T:
-        result = change(kept := JobPermissions(**by_job.get(job, {})))
-        if job in by_job or kept != JobPermissions():
-            by_job[job] = asdict(kept)
-            finished = [id for id in by_job if not engine.view.job_may_go_on(id)]
-            for id in finished[:-_MOST_FINISHED_JOBS]:
-                del by_job[id]
-        return result
+    def edit(view: BoardView) -> tuple[_T, dict[str, str | None]]:
+        result = change(kept := permissions_in(view, alias, job))
+        if kept == permissions_in(view, alias, job) or view.is_forgotten(job):
+            return result, {}
+        keys = (key for key in view.state_keys(alias) if key.startswith(_OF_JOB))
+        finished = [key for key in keys if not view.job_may_go_on(key.removeprefix(_OF_JOB))]
+        oldest = dict.fromkeys(finished[:-_MOST_FINISHED_JOBS])
+        return result, oldest | {_OF_JOB + job: json.dumps(asdict(kept))}
 
-    return change_state(engine, alias, _KEY, edit)
+    return change_state(engine, alias, edit)
 
 
 def _cut(text: str) -> str:

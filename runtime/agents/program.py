@@ -71,7 +71,7 @@ class Program:
         self._token = ""
         self._turn: ProgramTurn | None = None
         self._latest = first_turn  # what it reports between turns belongs to this one
-        self._knows_board = False
+        self._knows_board = self._has_opened = False
         self._known_pins: set[str] = set()  # the ids of those that are surely in its context
         self._interrupting: asyncio.Task[None] | None = None
         self._model: tuple[str | None, str | None] = None, None  # and before it, its provider
@@ -164,6 +164,13 @@ class Program:
                 await in_task(operations.charge_with_state(self.session, _CONVERSATIONS, add))
             elif not resumed:
                 await in_task(store_for(self.session, self._first, _CONVERSATION, stored))
+            self._has_opened = True
+
+    async def is_forgotten(self) -> bool:
+        """The board has erased the customer's memory, which this program still has."""
+        if not (self._has_opened and audience_of(self._first)):
+            return False
+        return not (await in_task(query(self.session, self._read_board)))[1]
 
     def model_chosen(self, provider: str | None, model: str | None) -> None:
         self._model = provider, model

@@ -1,12 +1,12 @@
 """The operations for jobs that wait for a person: setting them aside, and keeping the answers."""
 
-import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from callboard.actors import commands as cmd
 from callboard.actors.messages import OPERATOR, Mode
 from callboard.actors.outcomes import Outcome
+from callboard.actors.view import BoardView
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
 
@@ -35,14 +35,13 @@ def send_into_job(
 
 
 def change_state(
-    engine: Engine, alias: str, key: str, change: Callable[[dict[str, Any]], _T]
+    engine: Engine, alias: str, change: Callable[[BoardView], tuple[_T, dict[str, str | None]]]
 ) -> Operation[_T]:
-    """`change` edits the key's mapping in place, under the lock."""
+    """`change` runs under the lock, and gives its result with the new text of each key."""
     with engine.lock:
-        before = engine.view.state_text(alias, key)[0] or "{}"
-        result = change(value := json.loads(before))
-        if (text := json.dumps(value)) != before:
-            edit = engine.view.state_change(alias, key, text, None)
-            engine.execute(cmd.ChangeState(alias, (edit,)))
+        result, texts = change(engine.view)
+        edits = tuple(engine.view.state_change(alias, k, text, None) for k, text in texts.items())
+        if edits:
+            engine.execute(cmd.ChangeState(alias, edits))
     yield from engine.committed()
     return result

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 import scripted_acp_agent
+from archiving import all_bytes
 from hosting import PATIENCE, eventually
 from model_api import Call, Say
 from real_agents import PATIENCE as LONG_PATIENCE
 from real_teams import bodies_in, shell
 from scripted_driver import ScriptedAgent
 
-from callboard import JobFailed, Runtime, Views
+from callboard import JobFailed, Runtime, Views, replay
 from callboard.agents import Acp
+from callboard.agents.driver import ToolUse
 from callboard.agents.host import MOST_IDLE_PROGRAMS
 
 
@@ -242,3 +244,28 @@ def test_up_shows_a_tools_approval_as_it_does_a_permission(team):
     assert 'ship: {"order": "A1"}' in up.progress
     up.command(*shlex.split(command[1]))
     assert '"path":"/A1"' in up.ending()["result"]
+
+
+def test_a_forgotten_customer_gets_a_new_conversation_of_the_program(board):
+    board.join("support", on_message=(agent := ScriptedAgent(conversation_of)))
+    assert [ask(board, account=name) for name in ("acme", "globex", "acme")] == ["c1", "c2", "c1"]
+    board.forget(account="acme")
+    assert [ask(board, "again", account=name) for name in ("acme", "globex")] == ["c3", "c2"]
+    assert agent.runs[0].closed
+
+
+def test_what_was_refused_in_a_forgotten_job_is_erased(tmp_path):
+    async def trying(program, prompt):
+        use = ToolUse(name="Bash", summary=f"mail {prompt['messages'][0]['body']}")
+        await program.listener.tool_called(use)
+        return str((await program.listener.ask_permission(use)).granted)
+
+    with Runtime(log=(log := tmp_path / "b.db")) as board:
+        session = board.join("support", on_message=ScriptedAgent(trying, permission_timeout=0))
+        for name in ("acme", "globex"):
+            assert ask(board, f"{name}-secret", account=name) == "False"
+        assert "acme-secret" in str(session.state)
+        board.forget(account="acme")
+        assert "globex-secret" in str(session.state)
+    assert b"acme-secret" not in all_bytes(log)
+    assert replay(log).ok
