@@ -207,6 +207,10 @@ class JobsView(BaseView):
         ended = self._router.jobs.ended.get(job)
         return ended is not None and ended.forgotten
 
+    def forgotten_jobs(self) -> list[str]:
+        """Those that are not in the archive."""
+        return [id for id, job in self._router.jobs.ended.items() if job.forgotten]
+
     def job_may_go_on(self, id: str) -> bool:
         """It is running, or what a retry of it needs is kept."""
         return self._router.jobs.unfinished(id) is not None

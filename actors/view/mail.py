@@ -128,6 +128,11 @@ class MailView(BaseView):
         deferred, is_paused = self._router.deferred.values(), self._router.is_paused
         return Counter(e.alias for e in deferred if not e.provisional and is_paused(e.alias))
 
+    def may_be_forgotten(self, id: str) -> bool:
+        """The message is, or the state no longer knows whose it was."""
+        sent = self._router.sent(id)
+        return sent is None or sent.forgotten
+
     def has_used_key(self, alias: str, key: str) -> bool:
         if self._router.used_key(alias, key):
             return True

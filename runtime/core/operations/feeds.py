@@ -143,12 +143,11 @@ class Feeds:
         self.wake(job)
 
     def drop_forgotten(self) -> None:
-        """With those around them, which have their text too. Others' finished steps are logged."""
-        jobs = [job for job in self._feeds if self._view.is_forgotten(job)]
-        for job in {
-            *self._ended,
-            *(id for each in jobs for id in self._view.job_with_ancestors(each)),
-        }:
+        """With those around them, which have their text too."""
+        view = self._view
+        around = (id for each in view.forgotten_jobs() for id in view.job_with_ancestors(each))
+        # An ended one may be theirs and in the archive. If it is another's, the log has its text.
+        for job in {*around, *(self._ended if view.archive else ())}:
             self.discard(job)
 
     def discard_all(self) -> None:

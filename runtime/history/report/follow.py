@@ -121,7 +121,8 @@ class Feed:
         """Whether it has reached the log's end."""
         if self._reading and self._reader:
             history, data, _ = self._reading
-            if self._reader.span()[0] > history.pruned + data.step:  # before it had read them
+            # Once half of what it has read is pruned, so that the page ages as the log does.
+            if self._reader.span()[0] > history.pruned + data.step // 2:
                 self._forget()
         self._reader = self._reader or Reader(self._log)
         if self._reading is None:

@@ -71,6 +71,9 @@ class Endings:
         elif isinstance(event, ev.Decided) and _asks_operator(event):
             self._asked[event.message.id] = view
             trim(self._asked, _MOST_CLOSED)
+        elif isinstance(event, ev.Forgotten):
+            for id in [id for id in self._closed if view.may_be_forgotten(id)]:
+                del self._closed[id]
 
     def of(self, id: str) -> Json | None:
         """`is_final` is false for ordinary mail, and if a handler that is run again will ask."""
