@@ -19,6 +19,7 @@ from callboard.actors.messages import CALLBOARD, OPERATOR, Reason, Status
 from callboard.actors.outcomes import Delivery
 from callboard.core.base.logger import logger
 from callboard.core.log.codec import MALFORMED
+from callboard.core.log.tables import DatabaseAway
 from callboard.core.operations.node import NodeOperations
 
 from . import wire
@@ -28,6 +29,7 @@ from .heartbeat import Heartbeat
 
 _FIRST_RESEND_SECONDS = 2.0
 _LAST_RESEND_SECONDS = 16.0
+_ARCHIVE_RETRY_SECONDS = 0.5
 _SENDS_AT_ONCE = 512
 _IN_FLIGHT = 2048  # published sends without a verdict, which a resend would repeat
 _IN_FLIGHT_BYTES = 4 * 2**20
@@ -183,7 +185,7 @@ class Transport:
                     logger.error("cluster_message_unreadable", error=type(error).__name__)
                     continue
                 await self._learn_senders(broker, batch)
-                self._board.atomically(self._take, batch)
+                await self._take_when_possible(batch)
             self.has_work.set()
             await self._board.committed_async()
             for message in messages:
@@ -194,6 +196,13 @@ class Transport:
         for alias in {arrival.letter.message.sender for arrival in batch.arrivals}:
             if alias not in self._view.aliases() and alias not in (CALLBOARD, OPERATOR):
                 await self._cards.refresh(broker, alias)
+
+    async def _take_when_possible(self, batch: wire.Batch) -> None:
+        """Mail may refer to what is in the archive. Taking a batch twice does no harm."""
+        while True:
+            with suppress(DatabaseAway):
+                return self._board.atomically(self._take, batch)
+            await asyncio.sleep(_ARCHIVE_RETRY_SECONDS)
 
     def _take(self, batch: wire.Batch) -> None:
         receipts = self._receipts.setdefault(batch.node, [])

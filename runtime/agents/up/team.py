@@ -35,8 +35,8 @@ class Team:
         """With `None`, every job that is running."""
 
         def family(view: BoardView) -> set[str]:
-            ids = (each.id for each in view.jobs(ended=job is not None))
-            return {id for id in ids if job in (None, root_of(view, id))}
+            jobs = view.job_with_descendants(job) if job else view.jobs(ended=False)
+            return {each.id for each in jobs}
 
         self._skip(self.aside | self.board.read(family))
 

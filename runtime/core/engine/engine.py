@@ -195,6 +195,13 @@ class Engine:
             rest = again()
         return (yield from rest)
 
+    def with_archive(self, work: Callable[[], _T]) -> Operation[_T]:
+        """Call `work` under the lock, and again for as long as it finds the archive away."""
+        while True:
+            with suppress(DatabaseAway), self.lock:
+                return work()
+            yield from self.sleep(_RETRY_SECONDS)
+
     def _once_committed(self, value: _T, undo: Callable[[_T], object] | None) -> Operation[_T]:
         try:
             if self.journal or self.sharing:

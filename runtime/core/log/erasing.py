@@ -7,7 +7,9 @@ opens whenever the process dies. Doing it again changes nothing more.
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from tempfile import TemporaryFile
+from typing import IO
 
 from pydantic_core import to_json
 
@@ -30,7 +32,7 @@ _UPDATE_ARCHIVE = "UPDATE archive SET value = ?, replies = ? WHERE kind = ? AND 
 
 def erase(log: Reader, subject: Subject, before: int, check: Callable[[], None]) -> None:
     """From all that is older than the record `before`. `check` raises if it is to stop."""
-    with log.tables.upkeep(), TemporaryFile("w+", encoding="utf-8") as spool:
+    with log.tables.upkeep(check), _spool() as spool:
         erasure = _Erasure(log, subject, before, check)
         base = list(erasure.base())
         for part in (erasure.records, erasure.replies, erasure.archive, erasure.answers):
@@ -39,6 +41,18 @@ def erase(log: Reader, subject: Subject, before: int, check: Callable[[], None])
         check()
         log.tables.write(each for part in (base, map(json.loads, spool)) for each in part)
         log.tables.scrub()
+
+
+@contextmanager
+def _spool() -> Iterator[IO[str]]:
+    try:
+        with TemporaryFile("w+", encoding="utf-8") as file:
+            yield file
+    except OSError as error:
+        raise LogError(
+            f"cannot write a temporary file ({error.strerror or error}): make room for it, or set "
+            "TMPDIR."
+        ) from error
 
 
 class _Erasure:

@@ -31,7 +31,7 @@ def prune_in_passing(log: Reader, cutoff: float, slack: float, check: Callable[[
 
     Otherwise it would have to apply every record that it drops.
     """
-    with log.tables.upkeep():
+    with log.tables.upkeep(check):
         keep = """INSERT INTO snapshots SELECT 'kept ' || n, n, state FROM snapshots
                   WHERE role = 'latest' ON CONFLICT DO NOTHING"""
         log.tables.write([(keep, ())])
@@ -45,7 +45,7 @@ def prune_in_passing(log: Reader, cutoff: float, slack: float, check: Callable[[
 
 def prune(log: Reader, cutoff: float) -> int:
     """The result is how many records it dropped."""
-    with log.tables.upkeep():
+    with log.tables.upkeep(lambda: None):
         pruned, n = log.span()[0], last_before(log, cutoff)
         drop_through(log, n)
     return n - pruned

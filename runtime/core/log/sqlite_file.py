@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
@@ -98,8 +98,12 @@ class Connection(sqlite3.Connection):
         """An erasure's turn lasts while the whole file is rewritten."""
         return self.locks.holding(self.lock_file, _ONE_WRITE, patience=patience)
 
-    def upkeep(self) -> AbstractContextManager[None]:
-        return self.locks.holding(self.lock_file, _ONE_UPKEEP, patience=inf)
+    def upkeep(self, check: Callable[[], None]) -> AbstractContextManager[None]:
+        while True:
+            with suppress(BlockingIOError):
+                self.locks.take(self.lock_file, _ONE_UPKEEP, patience=0.1)
+                return self.locks.holding(self.lock_file, _ONE_UPKEEP, patience=0)
+            check()
 
     def checkpoint(self) -> bool:
         """Fold the -wal file into the log. False if some of it has to wait for another try."""

@@ -1,7 +1,7 @@
 """A log's tables in an SQLite file."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -103,8 +103,8 @@ class SqliteTables:
                 return not self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     @contextmanager
-    def upkeep(self) -> Iterator[None]:
-        with as_log_error(self._path, "lock"), self._db.upkeep():
+    def upkeep(self, check: Callable[[], None]) -> Iterator[None]:
+        with as_log_error(self._path, "lock"), self._db.upkeep(check):
             yield
 
     def size(self) -> int:

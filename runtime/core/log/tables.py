@@ -1,6 +1,6 @@
 """What `store.py` needs of a database. SQLite and PostgreSQL each provide it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -58,8 +58,8 @@ class Tables(Protocol):
     def scrub(self) -> None:
         """Leave nothing that was deleted or replaced in the files, as far as the database can."""
 
-    def upkeep(self) -> AbstractContextManager[None]:
-        """Wait until nobody else is pruning or erasing, and keep them out meanwhile."""
+    def upkeep(self, check: Callable[[], None]) -> AbstractContextManager[None]:
+        """Wait until nobody else is pruning or erasing, or `check` raises, and keep them out."""
 
     def size(self) -> int:
         """In bytes."""

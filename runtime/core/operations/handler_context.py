@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from attrs import define
 
-from callboard.actors.jobs import JobState
 from callboard.core.engine.effects import Operation
 
 from .live_session import (
@@ -85,8 +84,7 @@ class HandlerContext:
     def _is_job_running(self) -> bool:
         call = self.call
         with call.engine.lock:
-            job = call.engine.view.job(call.job or "")
-        return job is not None and job.state is JobState.RUNNING
+            return call.engine.view.job_terms(call.job or "") is not None
 
 
 def _set(values: dict[ContextVar[Any], Any]) -> None:

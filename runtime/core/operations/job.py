@@ -1,6 +1,7 @@
 """What can be done with a job. `Job` and `AsyncJob` wrap these."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from callboard.actors import commands as cmd
 from callboard.actors.errors import AskFailed, JobFailed, NotFound, no_such_job
@@ -12,6 +13,7 @@ from callboard.actors.usage import JobStatus
 from callboard.actors.view import KeptReply
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
+from callboard.core.log.tables import DatabaseAway
 
 from .ask import whole_reply
 from .live_board import LiveBoard
@@ -62,7 +64,9 @@ class JobOperations:
 
         def is_settled() -> bool:
             nonlocal result  # read at once, since a retry may unsettle it
-            result = view.job_result(self.id) if (settled := view.job_is_settled(self.id)) else None
+            result, settled = None, view.job_is_settled(self.id)
+            with suppress(DatabaseAway):  # it is in the archive, and is read below
+                result = view.job_result(self.id) if settled else None
             return settled
 
         with Wait(engine, handle, call, timeout) as wait:
@@ -70,7 +74,7 @@ class JobOperations:
                 may_be_stale = not engine.active and is_settled()
             if may_be_stale:
                 yield from engine.read(is_settled)
-            wait_id, pending = self._begin(wait, handle)
+            wait_id, pending = yield from engine.with_archive(lambda: self._begin(wait, handle))
             try:
                 yield from engine.flush()
                 while ended := (yield from wait.until(lambda: is_settled() or _cycle_in(pending))):
@@ -88,6 +92,7 @@ class JobOperations:
             raise TimeoutError(f"the job {self.id} has no answer after {timeout:g} s: it runs on")
         if result is None and (cycle := _cycle_in(pending)):
             raise AskFailed(cycle.reason, cycle.detail)
+        result = result or (yield from engine.read(lambda: view.job_result(self.id)))
         if result is None:
             raise no_such_job(self.id)
         reply = (
@@ -110,18 +115,19 @@ class JobOperations:
     def _begin(self, wait: Wait, handle: SessionHandle) -> tuple[str | None, PendingAsk]:
         """A handler's wait is logged, so that it is checked for cycles and not taken for poison."""
         call, id, pending = wait.call, None, PendingAsk()
-        with self.engine.lock:
-            wait.check()
-            if call and call.handle and call.current:
-                id = job_wait_id(self.id, handle.alias, call.id)
-                pending = handle.asks.setdefault(id, pending)
+        wait.check()
+        if call and call.handle and call.current:
+            id = job_wait_id(self.id, handle.alias, call.id)
+            pending = handle.asks.setdefault(id, pending)
+            try:
                 refusal = self.engine.execute(cmd.AwaitJob(handle.alias, self.id, call.id))
+            finally:
                 if not self.engine.view.asker_of(id):
                     handle.asks.pop(id, None)
-                if refusal:
-                    raise AskFailed(refusal.reason, refusal.detail)
-            pending.waits.append(wait)
-            self.live.job_waits.setdefault(self.id, []).append(wait)
+            if refusal:
+                raise AskFailed(refusal.reason, refusal.detail)
+        pending.waits.append(wait)
+        self.live.job_waits.setdefault(self.id, []).append(wait)
         return id, pending
 
     def _end(self, wait: Wait, handle: SessionHandle, id: str | None, pending: PendingAsk) -> None:

@@ -192,6 +192,15 @@ class LiveBoard:
         if self.engine.sharing and self.engine.process not in event.staying:
             self._come_back(set(self.handles))
 
+    def recover_from_gap(self) -> None:
+        """The records that this process never saw may have ended its asks, or given it up."""
+        view = self.engine.view
+        if self.engine.process not in view.processes():
+            self._come_back(set(self.handles))
+        for handle in self.handles.values():
+            for id in [id for id in handle.asks if not view.asker_of(id)]:
+                self.interrupt_ask(handle, id, _WAS_AWAY)
+
     def _come_back(self, given_up: set[str]) -> None:
         """This process was silent for so long that its sessions and asks were given up."""
         for handle in filter(None, map(self.handles.get, sorted(given_up))):

@@ -63,6 +63,9 @@ class Roles:
             for wait in handle.waits:
                 wait.note_change()
 
+    def note_gap(self) -> None:
+        self._live.recover_from_gap()
+
     def step_down(self) -> None:
         live = self._live
         live.network.note_role()

@@ -72,6 +72,8 @@ class StreamReader:
         return self._live.feeds.of(self._job.id)
 
     def _has_news(self) -> bool:
+        if self._engine.view.job_terms(self._job.id) is None:  # so it may be in the archive
+            return True
         feed = self._present_feed()
         has_entries = not feed or feed is not self._feed or self._read < len(feed.entries)
         return has_entries or self._is_over() or bool(self._new_questions())
@@ -96,8 +98,7 @@ class StreamReader:
 
     def _take_news(self) -> Operation[list[Update]]:
         engine = self._engine
-        with engine.lock:
-            feed, count, questions, is_over, was_active = self._look()
+        feed, count, questions, is_over, was_active = yield from engine.with_archive(self._look)
         if questions or is_over or (feed and feed is not self._feed and feed.records):
             # Only text may be shown before it is in the log.
             feed, count, questions, is_over, was_active = yield from engine.read(self._look)
@@ -106,7 +107,8 @@ class StreamReader:
             # Records may overtake the text that was said before them.
             yield from self._live.feed_copies.catch_up(self._copy)
             with engine.lock:
-                feed, count = (None, 0) if engine.active else self._look()[:2]
+                feed = None if engine.active else self._present_feed()
+                count = len(feed.entries) if feed else 0
         if feed is None:  # the roles have changed
             return []
         before, shown = self._standing, len(self._standing)

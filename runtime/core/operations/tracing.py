@@ -15,6 +15,7 @@ from callboard.actors.outcomes import Outcome
 from callboard.actors.view import Lineage, Mail
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
+from callboard.core.log.tables import DatabaseAway
 
 from .live_session import HandlerCall
 from .spans import Span, Tracer
@@ -39,7 +40,7 @@ class Tracing:
         if self._tracer is None:
             return None
         with self._engine.lock:
-            own, *notes = (self._view.lineage(alias, m.id).trace for m in (message, *message.notes))
+            own, *notes = (self._lineage(alias, m.id).trace for m in (message, *message.notes))
         return self._tracer.process(alias, message, own, [trace for trace in notes if trace])
 
     def before_read(self, read: cmd.Read) -> list[Mail]:
@@ -59,7 +60,7 @@ class Tracing:
             processing.add_usage(charge)
         elif self._tracer:
             with self._engine.lock:
-                cause = self._view.lineage(charge.alias, charge.cause)
+                cause = self._lineage(charge.alias, charge.cause)
             span = self._tracer.charge(charge.alias, cause)
             span.add_usage(charge)
             span.end()
@@ -77,7 +78,7 @@ class Tracing:
                 span.describe(id=result.reply_to, thread=result.thread, job=result.job)
             elif isinstance(result, Outcome):
                 with self._engine.lock:
-                    sent = self._view.lineage(command.alias, result.id)
+                    sent = self._lineage(command.alias, result.id)
                 span.describe(id=result.id, thread=sent.thread, job=sent.job)
                 span.describe(account=sent.account, conversation=sent.conversation)
                 span.describe(repeated=result.repeated or None)
@@ -89,15 +90,22 @@ class Tracing:
         finally:
             span.end(error)
 
+    def _lineage(self, alias: str, id: str | None) -> Lineage:
+        """A span without its parent is better than work that waits for the archive, or fails."""
+        try:
+            return self._view.lineage(alias, id)
+        except DatabaseAway:
+            return Lineage()
+
     def _cause_of(self, command: cmd.Send | cmd.Relay) -> Lineage:
         """The message whose trace a send continues. One of a running job comes first."""
         if isinstance(command, cmd.Relay):
-            return self._view.lineage(command.alias, command.id)
-        named = self._view.lineage(command.alias, None if command.new_thread else command.cause)
+            return self._lineage(command.alias, command.id)
+        named = self._lineage(command.alias, None if command.new_thread else command.cause)
         if named.in_running_job:
             return named
         if command.handling:
-            return self._view.lineage(command.alias, command.handling)
+            return self._lineage(command.alias, command.handling)
         return named if command.is_reply or named.job is None else Lineage()
 
 

@@ -228,9 +228,7 @@ def note_without_waiting(
 
 def charge(session: SessionOperations, command: cmd.Charge) -> Operation[None]:
     """It counts even if the session has ended, since a program may report late."""
-    with session.engine.lock:
-        counted = session.engine.execute(command)
-    if counted:
+    if (yield from session.engine.with_archive(lambda: session.engine.execute(command))):
         session.live.tracing.charged(command)
     yield from session.engine.committed()
 
@@ -243,19 +241,21 @@ def charge_with_state(
     `change` gets the key's value and a function that charges, and gives the new value. `None` is
     no value. It runs under the lock.
     """
-    engine, counted = session.engine, []
+    engine, counted = session.engine, list[cmd.Charge]()
 
     def count(command: cmd.Charge) -> bool:
-        if counts := bool(engine.execute(command)):
+        if command not in counted and engine.execute(command):  # or an earlier try has counted it
             counted.append(command)
-        return counts
+        return command in counted
 
-    with engine.lock:
+    def make() -> None:
         before, _ = engine.view.state_text(session.alias, key)
         value = change(json.loads(before or "null"), count)
         if (text := None if value is None else json.dumps(value)) != before:
             edit = engine.view.state_change(session.alias, key, text, None)
             engine.execute(cmd.ChangeState(session.alias, (edit,)))
+
+    yield from engine.with_archive(make)
     for command in counted:
         session.live.tracing.charged(command)
     yield from engine.committed()

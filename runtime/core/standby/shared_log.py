@@ -55,6 +55,9 @@ class Roles(Protocol):
     def roll_back(self, kept: int) -> None:
         """Forget what followed from the records after `kept`."""
 
+    def note_gap(self) -> None:
+        """The board is current again, but some records were pruned before it had seen them."""
+
 
 class SharedLog:
     calls: Calls
@@ -75,6 +78,7 @@ class SharedLog:
         self._connected_at = -inf  # since when it knows the server to have been there for all
         self._is_connected = True
         self._must_check_log = self._must_send_again = self._may_have_missed = False
+        self._has_gap = False
         self._roll = Roll(None, 0, False, {})
         self._next_beat = 0.0
         self._has_handlers = self._is_offered = self._is_closing = self._has_started = False
@@ -280,7 +284,11 @@ class SharedLog:
                 self._followed = n
                 for react in engine.on_record:
                     react(record)
-        seat.has_news |= (has_more := self._followed - first == ROWS_PER_FETCH)
+            has_more = self._followed - first == ROWS_PER_FETCH
+            if self._has_gap and not has_more:
+                self._has_gap = False
+                self._roles.note_gap()
+        seat.has_news |= has_more
         return not has_more
 
     def _answer_in(self, text: str) -> object:
@@ -307,6 +315,7 @@ class SharedLog:
                 engine.journal = self._writer = None
                 self._roles.roll_back(kept)
                 self.calls.roll_back()
+            self._has_gap |= pruned > kept
             self._followed, self._must_check_log = max(kept, pruned), False
 
     def _take_over(self, replaced: int | None, silence: float) -> None:

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from archiving import archive_now, engine_of
 from brokers import in_step
 from databases import Proxy
 from hosting import PATIENCE, Background, eventually
@@ -96,3 +97,24 @@ def test_the_log_opens_only_as_its_node(open_a):
     open_a().join("here")
     with pytest.raises(LogError, match="log of node a"):
         Runtime(log=open_a.url)
+
+
+def test_mail_that_needs_the_archive_waits_while_the_database_is_away(nodes, open_a, postgres):
+    with closing(Proxy(postgres.port)) as proxy:
+        a, b = open_a(proxy.port), nodes.open("b")
+        a.join("worker", on_message=upper)
+        in_step(a, b, count=2)
+        far = b.join("far")
+        assert far.ask("worker", "one").body == "ONE"
+        a.operator.ask("worker", "latest")
+        a.settle()
+        archive_now(a)
+        a.peers()
+        proxy.cut(refuse=True)
+        eventually(lambda: engine_of(a).is_log_away)
+        asking = Background(far.ask, "worker", "two")
+        with pytest.raises(TimeoutError):
+            asking.result(0.5)
+        proxy.restore()
+        assert asking.outcome().body == "TWO"
+        a.close()

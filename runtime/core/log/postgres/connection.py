@@ -44,7 +44,7 @@ _ADVICE = {
     "does not exist|no such database": "Create it with CREATE DATABASE, or correct its name in "
     "the URL.",
     "permission denied": "Grant this user CONNECT on the database.",
-    "too many|slots are reserved": "Each process needs up to five connections: raise "
+    "too many|slots are reserved": "Each process needs up to seven connections: raise "
     "max_connections.",
     "": "Check the host and the port, and that the server is running.",
 }

@@ -1,7 +1,7 @@
 """A log's tables in a schema of a PostgreSQL database."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from secrets import token_hex
 from typing import Any, Self
@@ -49,6 +49,10 @@ _CREATING = int.from_bytes(b"CALL")  # the advisory lock for that
 IN_USE = 0  # of a board's advisory locks, the one that all its processes share
 _UPKEEP = -1  # and the one for a prune or an erasure
 _HISTORY = "records, snapshots, archive, replies, results"
+# A frozen process would keep that lock from the one that takes over. This needs PostgreSQL 14.
+_END_WHEN_IDLE = """SELECT set_config(name, ?, false) FROM pg_settings
+                    WHERE name = 'idle_session_timeout'"""
+_FROZEN_SECONDS = 60
 _LEAVING_SECONDS = 2  # the server frees a lock a moment after its connection was closed
 
 
@@ -116,8 +120,12 @@ class PostgresTables:
             self.connection.execute(f"VACUUM {_HISTORY}, calls")
 
     @contextmanager
-    def upkeep(self) -> Iterator[None]:
-        self.read("SELECT pg_advisory_lock(?::int, ?::int)", self.key, _UPKEEP)
+    def upkeep(self, check: Callable[[], None]) -> Iterator[None]:
+        take = "SELECT pg_try_advisory_lock(?::int, ?::int)"
+        while not self.read(take, self.key, _UPKEEP)[0][0]:
+            check()
+            time.sleep(0.1)
+        self.read(_END_WHEN_IDLE, f"{_FROZEN_SECONDS}s")
         try:
             yield
         finally:

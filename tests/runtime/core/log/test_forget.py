@@ -1,14 +1,16 @@
 """`forget` leaves none of its subject's texts anywhere, and all else as it was."""
 
+import queue
 import re
 import sqlite3
+import tempfile
 import threading
 from contextlib import closing
 
 import attrs
 import pytest
 from archiving import all_bytes, all_rows, archive_now, engine_of
-from hosting import PATIENCE, eventually
+from hosting import PATIENCE, Background, eventually
 from logfiles import back_up
 from recordings import cli
 
@@ -266,6 +268,62 @@ def test_it_does_not_return_while_a_reader_keeps_old_pages_alive(new_log, monkey
                 board.forget(account="acme")
         assert board.forget(account="acme") == 1
         assert secrets_in(all_bytes(log), "acme") == []
+
+
+def test_no_room_for_its_temporary_file_fails_the_call_and_not_the_board(chat, monkeypatch):
+    board, log, say = chat
+    say("acme-secret")
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", "/no/such/folder")
+        with pytest.raises(LogError, match="set TMPDIR"):
+            board.forget(account="acme")
+        assert say("hi", account="globex")[1] == "2: hi"
+    assert board.forget(account="acme") == 1
+    assert b"acme-secret" not in all_bytes(log)
+
+
+def test_two_calls_at_once_both_end_on_a_paused_board(chat):
+    board, log, say = chat
+    say("acme-secret"), say("globex-secret", account="globex")
+    board.pause()
+    calls = [Background(board.forget, account=name) for name in ("acme", "acme", "globex")]
+    assert [call.outcome() for call in calls] == [1, 1, 1]
+    assert b"-secret" not in all_bytes(log)
+
+
+def test_a_handler_may_forget_its_own_customer(new_log):
+    counts = []
+
+    def leaving(session, message):
+        session.state["callboard.memory.job." + message.job] = message.body
+        counts.append(board.forget(account=message.account))
+        return message.body
+
+    with Runtime(log=(log := new_log())) as board:
+        board.join("desk", on_message=leaving)
+        with pytest.raises(JobFailed, match="forgotten"):
+            board.operator.start("desk", "acme-secret", account="acme").result(PATIENCE)
+        assert eventually(lambda: counts) == [1]
+    assert b"acme-secret" not in all_bytes(log)
+
+
+def test_a_child_job_alone_is_forgotten_and_its_parent_goes_on(new_log):
+    children = queue.Queue()
+
+    def parent(session, message):
+        children.put((child := session.start("idle", "child-secret")).id)
+        try:
+            child.result()
+        except JobFailed as failed:
+            return failed.reason
+
+    with Runtime(log=(log := new_log())) as board:
+        board.join("parent", on_message=parent), board.join("idle")
+        job = board.operator.start("parent", "parent-secret")
+        assert board.forget(job=children.get(timeout=PATIENCE)) == 1
+        assert job.result(PATIENCE).body == "forgotten"
+    assert (b"child-secret" in all_bytes(log), b"parent-secret" in all_bytes(log)) == (False, True)
+    assert replay(log).ok
 
 
 def test_the_command_forgets_in_a_log_that_is_closed(new_log):
