@@ -62,8 +62,8 @@ class Upkeep:
         yield from engine.until(is_over, self.changed, NEVER)
         if (yield from engine.read(lambda: record in engine.view.erasing())):
             raise LogError(
-                f"the board has forgotten it, but the log may still have it: {self._failure} "
-                "The runtime goes on trying."
+                f"the board has forgotten it, but the log may still have it, so the runtime goes "
+                f"on trying: {self._failure}"
             )
 
     def join(self) -> None:

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
 from callboard.actors.board import Board, Record
+from callboard.actors.commands import Forget
 from callboard.actors.events import Event
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageTable, trim
@@ -27,7 +28,9 @@ class ExactReplay:
         self._affected: OrderedDict[str, None] = OrderedDict()
 
     def feed(self, record: Record) -> None:
-        if record.erased or not self.board.can_decide(record.command):
+        # A `Forget` acts on all that is marked as forgotten, and a later one has marked more.
+        is_erasure = record.erased or isinstance(record.command, Forget)
+        if is_erasure or not self.board.can_decide(record.command):
             self.board.restore(record)
             self._applied += 1
             return

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import scripted_driver
+from archiving import archive_now
 from serving import eventually
 from up_runs import Project
 
@@ -166,6 +167,16 @@ def test_a_spent_budget_goes_on_with_a_larger_total_and_pays_for_nothing_twice(p
     ended = go_on(project, more, COST="4").ends(0).json
     assert (ended["job"], ended["result"], ended["cost"]) == (first.job, "did x", 3)
     assert project.calls == ["paid 0", "paid 1", "paid 2"]
+
+
+def test_continue_finds_a_job_that_is_in_the_archive(project):
+    project.write(solo="pays")
+    first = project.up("--task", "x").ends(0)
+    project.up("--task", "y").ends(0)
+    with callboard.Runtime(log=Home(project.folder / FOLDER).log) as board:
+        archive_now(board)
+    ended = project.up("--continue", "--job", first.job, "--json").ends(0).json
+    assert (ended["job"], ended["result"], ended["cost"]) == (first.job, "did x", 3)
 
 
 def test_the_same_command_keeps_a_raised_budget_and_another_lowers_it(project):

@@ -291,6 +291,14 @@ def test_two_calls_at_once_both_end_on_a_paused_board(chat):
     assert b"-secret" not in all_bytes(log)
 
 
+def test_a_log_replays_after_a_customer_who_was_waiting_is_forgotten_too(chat):
+    board, _, _ = chat
+    board.join("idle")
+    for account in ("acme", "globex"):
+        board.operator.start("idle", "hello", account=account)
+    assert [board.forget(account=account) for account in ("acme", "globex")] == [1, 1]
+
+
 def test_a_handler_may_forget_its_own_customer(new_log):
     counts = []
 

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from attrs import evolve
 from logfiles import sql
+from recordings import cli
 from serving import Embedded, Served
 
 from callboard.history.report import follow as feeding
@@ -75,3 +76,15 @@ def test_a_board_with_no_log_says_that_the_console_needs_one(tmp_path):
     with Embedded(tmp_path) as server:
         answer = server.request("GET", "/api/console", server.token("operator"))
         assert (answer.status, answer.json["error"]) == (409, "no_log")
+
+
+def test_an_open_page_lets_go_of_history_once_most_of_that_is_pruned(board, feed, log):
+    board.join("c", on_message=lambda *_: None)
+    board.operator.send("c", "old-text")
+    board.settle()
+    board.operator.send("b", "waiting")
+    first = feed()
+    assert cli("prune", log, "--before", "2100-01-01").code == 0
+    second = feed(first)
+    assert ("old-text" in str(first), "old-text" in str(second)) == (True, False)
+    assert feed(second)["run"] == second["run"] != first["run"]
