@@ -24,23 +24,29 @@ _T = TypeVar("_T")
 
 
 def _builder(kind: Any) -> Any:
-    """What to call in place of an attrs class, for the same value in less time.
+    """A function to call in place of an attrs class, for the same value in less time.
 
-    It is a subclass that is not frozen. Once its fields are set, the value changes to `kind`.
+    It sets the fields on a subclass that is not frozen, and then changes the value's class to
+    `kind`. Its source is written out here, as attrs does for `__init__`.
     """
-    if kind.__setattr__ is object.__setattr__:
+    fields = attrs.fields(kind)
+    if any(f.converter or f.validator or hasattr(f.default, "factory") for f in fields):
         return kind
-    own_post_init = getattr(kind, "__attrs_post_init__", None)
-
-    def freeze(self: Any) -> None:
-        if own_post_init:
-            own_post_init(self)
-        self.__class__ = kind
-
     unlocked = {"__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
     thawed = type(kind.__name__, (kind,), {"__slots__": (), **unlocked})
-    subclass = type(kind.__name__, (thawed,), {"__slots__": (), "__attrs_post_init__": freeze})
-    return attrs.define(subclass, on_setattr=attrs.setters.NO_OP, eq=False, repr=False)
+    defaults = {f.name: f.default for f in fields if f.default is not attrs.NOTHING}
+    parameters = (f.name + f"=defaults[{f.name!r}]" * (f.name in defaults) for f in fields)
+    lines = [
+        f"def {kind.__name__}({', '.join(parameters)}):",
+        "self = _new(_thawed)",
+        *(f"self.{f.name} = {f.name}" for f in fields),
+        "self.__class__ = _kind",
+        "self.__attrs_post_init__()" if hasattr(kind, "__attrs_post_init__") else "",
+        "return self",
+    ]
+    names = {"defaults": defaults, "_new": object.__new__, "_thawed": thawed, "_kind": kind}
+    exec("\n    ".join(lines), names)
+    return names[kind.__name__]
 
 
 if TYPE_CHECKING:

@@ -121,10 +121,10 @@ class RouterActor(DispatchedActor):
         if self._pools.orders:
             self._pools.note(event)
         state, kind = self._state, type(event)
-        if track := tracks_threads.get(kind):
-            track(state, event)
-        if state.work.scopes and (track := tracks_losses.get(kind)):
-            track(state, event)
+        if kind in tracks_threads:
+            tracks_threads[kind](state, event)
+        if state.work.scopes and kind in tracks_losses:
+            tracks_losses[kind](state, event)
         for apply in _APPLIERS.get(kind, ()):
             apply(state, event)
         if state.work.scopes and (track := tracks.get(kind)):

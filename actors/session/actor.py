@@ -70,8 +70,8 @@ class SessionActor(DispatchedActor):
         RECEIVERS[type(message)](self._context, message, self.dispatcher.now)
 
     def apply(self, event: ev.Event) -> None:
-        if apply := applies.get(type(event)):
-            apply(self._state, event)
+        if (kind := type(event)) in applies:
+            applies[kind](self._state, event)
 
     def adopt(self, config: Config) -> None:
         self._state.adopt(config)
