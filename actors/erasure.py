@@ -251,10 +251,12 @@ class Eraser:
         self.state(state)
         router = state.router
         for session in state.sessions.values():
-            if session.last_read and session.last_read.forgotten:
+            if session.last_read and self.owns_letter(session.last_read):
                 session.last_read = None
             for name in list(filter(self.owns_memory, session.conversations)):
                 del session.conversations[name]
+        for id in self.ids & router.kept_replies.letters.keys():
+            router.kept_replies.drop(id)
         for group, pins in list(router.pins.groups.items()):
             for name in [name for name, kept in pins.items() if kept.pin.id in self.ids]:
                 router.pins.remove(group, name)
@@ -302,6 +304,8 @@ class Eraser:
         every = list(keys.items())
         keys.clear()
         for name, used in every:
+            if used.job in self._jobs or self.has_names(used.account, used.conversation):
+                self.ids.add(used.outcome.id)
             if used.outcome.id in self.ids or (used.reply and self.owns_letter(used.reply)):
                 name, used = _hashed_name(name), blanked(used)
             keys[name] = used

@@ -63,7 +63,7 @@ _STORED_NAMES: dict[type, str] = {
         ask_key answered_by reported relayed_to node ask=unanswered_ask job led_by gist gathered
         trace question withdrawn led_on account conversation approval forgotten""",
     SendLines: "places",
-    UsedKey: "digest outcome reply failure notice ended late job",
+    UsedKey: "digest outcome reply failure notice ended late job account conversation",
     KeptReplies: "letters size",
     Steps: """used reply_bytes results result_bytes by_order run questions replaced failed
         earlier retried_in doubted fallen""",

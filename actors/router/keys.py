@@ -25,6 +25,9 @@ class UsedKey:
     ended: Reason | None = None  # for a step key: how its ask ended, with `failure` as the detail
     late: Letter | None = None  # the reply that came after that ending, which a retry uses
     job: str | None = None  # for a user's key: it is not forgotten while this job can go on
+    # Whose a user's key is. It may outlast all else that says so.
+    account: str | None = None
+    conversation: str | None = None
 
 
 @define

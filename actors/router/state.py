@@ -427,6 +427,7 @@ class RouterState:
         used = UsedKey(event.digest, event.outcome)
         if not step_of(event.key) and (sent := self.sent(event.outcome.id)):
             used.job = self.jobs.outermost(sent.job)
+            used.account, used.conversation = sent.account, sent.conversation
         self.put_key(event.alias, event.key, used)
 
     def put_key(self, alias: str, key: str, used: UsedKey) -> None:

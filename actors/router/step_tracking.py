@@ -1,5 +1,7 @@
 """How events change a message's steps, and when they are shelved or forgotten."""
 
+from attrs import evolve
+
 from .. import events as ev
 from ..dispatcher import TypeRegistry
 from ..messages import OPERATOR, Letter, step_of
@@ -102,7 +104,7 @@ def _ask_ended(state: RouterState, event: ev.AskEnded) -> None:
     if event.key and event.stale:
         steps.replaced.append(event.key)
     elif event.key and used and not step_of(event.key):  # a user's key is about to be freed
-        steps.failed[event.key] = UsedKey(used.digest, used.outcome, job=used.job)
+        steps.failed[event.key] = _without_ending(used, None)
 
 
 @tracks_steps(ev.Requeued)
@@ -183,10 +185,14 @@ def reopen_ask(state: RouterState, asker: str, id: str, key: str | None) -> None
     """Work on a failed ask goes on, so its handler is to wait for that, and not ask anew."""
     steps, used = _steps_behind(state, asker, id, key), state.used_key(asker, key)
     if steps and key and (used := used or steps.failed.get(key)) and used.outcome.id == id:
-        state.put_key(asker, key, UsedKey(used.digest, used.outcome, used.reply, job=used.job))
+        state.put_key(asker, key, _without_ending(used, used.reply))
         steps.questions[id] = Question(used.outcome.deliveries[0].alias, key, steps.run)
 
 
 def reopen_ask_behind(state: RouterState, reply: Letter) -> None:
     if question := state.sent(reply.message.reply_to):
         reopen_ask(state, question.sender, reply.message.reply_to or "", question.ask_key)
+
+
+def _without_ending(used: UsedKey, reply: Letter | None) -> UsedKey:
+    return evolve(used, reply=reply, failure=None, notice=None, ended=None, late=None)

@@ -17,6 +17,7 @@ from callboard.core.engine.engine import Engine
 
 _T = TypeVar("_T")
 _ABSENT = object()
+_NO_VERSION = -1  # no key has it, so a change that has read it conflicts
 _LOOP_PATIENCE_SECONDS = 5.0  # of one absence of the database, however many reads meet it
 
 
@@ -136,8 +137,21 @@ class StateTransaction(ReadOnlyState):
             raise BadArgument(
                 f"{self._name} would have {excess}: delete keys, or keep it in a file"
             )
+        if self._conversation and self._is_out_of_date(texts):
+            return (StateChange("", read=_NO_VERSION, conversation=self._conversation),)
         versions = {key: version for key, (_, version) in self._read.items()}
         return tuple(
             view.state_change(alias, key, text, versions.get(key), self._conversation)
             for key, text in texts.items()
         )
+
+    def _is_out_of_date(self, texts: dict[str, str | None]) -> bool:
+        """Then it must conflict, and log no text: what it read may have been forgotten since.
+
+        Versions cannot tell, as a forgotten memory's start again.
+        """
+        for key, (read, _) in self._read.items() if texts else ():
+            now, _ = self._engine.view.state_text(self._alias, key, self._conversation)
+            if now != read and (key in texts or now is None):
+                return True
+        return False

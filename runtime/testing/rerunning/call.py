@@ -123,4 +123,5 @@ def _whole_changes(state: StateTransaction) -> Iterator[StateChange]:
     """They are applied when the recorded call ended, and by then an edit may not fit."""
     texts = state.changed_texts()
     for edit in state.changes(texts):
-        yield StateChange(edit.key, texts[edit.key], read=edit.read, conversation=edit.conversation)
+        text = texts.get(edit.key)
+        yield StateChange(edit.key, text, read=edit.read, conversation=edit.conversation)

@@ -198,6 +198,54 @@ def test_a_job_that_never_was_is_not_found(chat):
         chat[0].forget(job="m999")
 
 
+def test_a_job_under_way_does_not_write_forgotten_memory_back(chat):
+    board, log, say = chat
+    has_read, is_forgotten = threading.Event(), threading.Event()
+
+    def slow(session, message):
+        answer = remember(session, message)
+        has_read.set()
+        is_forgotten.wait(PATIENCE)
+        return answer[:1]
+
+    gone, _ = say("card number")
+    board.join("chat", on_message=slow, takeover=True)
+    job = board.operator.start("chat", "two", conversation="jane", account="acme")
+    has_read.wait(PATIENCE)
+    board.forget(job=gone)
+    is_forgotten.set()
+    job.result(PATIENCE)
+    board.join("chat", on_message=remember, takeover=True)
+    assert say("three")[1] == "3: two three"
+    assert b"card number" not in all_bytes(log)
+
+
+def test_a_key_that_has_outlasted_its_job_is_forgotten_too():
+    with Runtime({"limits": {"remember": 1}}) as board:
+        board.join("echo", on_message=lambda *_: "ok")
+        board.operator.start("echo", "hi", key="acme-secret-key", account="acme").result(PATIENCE)
+        board.operator.start("echo", "another's").result(PATIENCE)
+        board.settle()
+        board.forget(account="acme")
+        assert secrets_in(shown_by(board), "acme") == []
+
+
+def test_a_log_replays_to_the_same_state_after_one_forget_and_then_another(new_log):
+    with Runtime(log=(log := new_log())) as board:
+        board.join("echo", on_message=lambda *_: "ok")
+        board.join("broken", on_message=lambda *_: 1 / 0)
+        for account in ("acme", "globex"):
+            board.operator.start("echo", "hi", account=account).result(PATIENCE)
+        board.operator.start("broken", "hi", account="globex")
+        board.settle()
+        for account in ("acme", "globex"):
+            board.forget(account=account)
+            archive_now(board)
+        with (engine := engine_of(board)).lock:
+            assert not engine.board._state.router.kept_replies.letters
+    assert replay(log).ok
+
+
 def test_a_handler_that_runs_on_logs_no_more_of_its_text(new_log):
     log, begun, forgotten = new_log(), threading.Event(), threading.Event()
 
