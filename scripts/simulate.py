@@ -19,6 +19,9 @@ def main() -> None:
     parser.add_argument(
         "--judge", action="store_true", help="run teams whose results an outside judge checks"
     )
+    parser.add_argument(
+        "--upkeep", action="store_true", help="also archive, prune and forget at random moments"
+    )
     options = parser.parse_args()
 
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
@@ -31,7 +34,7 @@ def main() -> None:
     while counts["crashes"] < options.crashes and len(failed) < min(options.crashes, 10):
         seed = options.seed + counts["seeds"] + len(failed)
         try:
-            counts += simulate(seed)
+            counts += simulate(seed, upkeep=options.upkeep)
         except Exception:  # a long run goes on, and so finds more than one fault
             traceback.print_exc()
             failed.append(seed)

@@ -1,11 +1,10 @@
 """A short run of the simulation, and faults that it must catch. `scripts/simulate.py` runs more."""
 
-import logging
-import re
 from collections import Counter
 
 import pytest
 from simulation import put_on_trial, simulate
+from simulation.faults import is_caught, quiet  # noqa: F401
 
 from callboard.actors import events as ev
 from callboard.actors.jobs import StateChange
@@ -22,14 +21,6 @@ from callboard.actors.usage import UsageTable
 from callboard.actors.view import BoardView
 from callboard.core.operations.handlers import HandlerRunner
 from callboard.core.operations.step_matching import StepMatcher
-
-
-@pytest.fixture(autouse=True)
-def quiet():
-    """The handlers fail on purpose."""
-    logging.disable()
-    yield
-    logging.disable(logging.NOTSET)
 
 
 def test_jobs_keep_their_rules_through_crashes():
@@ -91,17 +82,6 @@ def a_restart_forgets_the_run(patch):
 
 def new_mail_joins_a_run(patch):
     patch.setattr(BoardView, "is_reserved", lambda *_: True)
-
-
-def is_caught(run, complaint, first_seed):
-    """That seed is known to catch it. After a change to the rules, a later one may have to."""
-    for seed in range(first_seed, first_seed + 1000):
-        try:
-            run(seed)
-        except AssertionError as error:
-            if re.search(complaint, str(error)):
-                return True
-    return False
 
 
 @pytest.mark.parametrize(

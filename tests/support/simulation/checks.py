@@ -171,7 +171,9 @@ def nothing_is_left(state, live):
 
 def replay_and_recovery_agree(records, live):
     replayed = Board()
+    replayed.has_archive = True
     for record in records:
         again = replayed.execute(record.command, record.at, record.n)[1]
         assert (again and again.events) == record.events, f"replay differs at command {record.n}"
-    assert replayed._state == live._state, "replay ends in another state"
+    if not live.view.archive:  # or some of the state is only there: see `upkeep_checks.py`
+        assert replayed._state == live._state, "replay ends in another state"

@@ -4,11 +4,14 @@ Its mail is a verb and a task's name. `do` and `part` ask for a value, and `valu
 `working` is the reply. `next` and `ok` are one round of a lead and its helper. `chore` is overload.
 """
 
+import json
+
 from callboard import AskFailed, BadArgument, Halted, NotFound, Reply, RetryLater
 from callboard.actors.outcomes import FinalText
 from callboard.core.operations.step_marks import Trail, trail
 from callboard.core.operations.turn import TurnOperations
 
+from .books import take_turn
 from .process import Cancelled
 from .tasks import LEADING_STYLES, root_of
 from .team import COST_PER_TOKEN, PlannedFailure
@@ -40,6 +43,7 @@ class Firm:
 
     def _handle(self, session, message):
         self._mishap()
+        take_turn(session, message)
         verb, task = self._read(session, message)
         if verb == "chore":
             yield from session.engine.sleep(self.rng.choice([0, 1, 3]))
@@ -161,7 +165,7 @@ class Firm:
             if message.job and not is_asked:  # or one text would have to answer both
                 mail += yield from turn.take_waiting_mail()
         notes = {"own": None, "texts": {}, "rounds": 0, "told": False}
-        notes |= session.state().get(task.name, {})
+        notes |= json.loads(session.state().get(task.name.upper(), "{}").lower())
         verbs = [self._read(session, each)[0] for each in mail]
         if "do" in verbs:
             self._leading[session.alias, message.job or message.thread] = task
@@ -170,7 +174,8 @@ class Firm:
             self.judge.was_handed(each)
             yield from self._take_in(session, each, verb, task, notes)
         self._mishap()
-        session.state()[task.name] = notes
+        # State is never forgotten. In capitals, it is not taken for a text that should be.
+        session.state()[task.name.upper()] = json.dumps(notes).upper()
         for each in mail:
             self.judge.handled(each)
         if notes["own"] is None:  # the turn on its task failed, and left it nobody to answer

@@ -10,10 +10,10 @@ from .team import COST_PER_TOKEN
 
 
 class Judge:
-    def __init__(self, *, resends):
+    def __init__(self, counts, *, resends):
         """With `resends`, a task may come in a second message, which has steps of its own."""
         self.tasks = {}  # by name
-        self.counts = Counter()
+        self.counts = counts
         self.gave_up = set()  # the trees in which a lead was told of a failure, and said so
         self._resends = resends
         self._finished = set()
@@ -98,7 +98,7 @@ class Judge:
 
     def check_costs(self, records, total, by_job):
         """A crash leaves a charge in doubt, and then it counts if it reached the disk."""
-        written = {r.command.model for r in records if isinstance(r.command, cmd.Charge)}
+        written = {r.command.model for r in records if isinstance(r.command, cmd.Charge)} - {None}
         events = (event for record in records for event in record.events)
         parents = {e.terms.id: e.terms.parent for e in events if isinstance(e, ev.JobStarted)}
         spent = Counter()  # by the outermost job

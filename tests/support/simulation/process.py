@@ -43,7 +43,7 @@ class MemoryLog:
         for record in self.records[self.board.view.n :]:
             self.board.restore(record)
 
-    def prune(self):
+    def take_snapshot(self):
         """Later recoveries have a snapshot in place of the records so far."""
         self._snapshot = codec.to_text(self.board.snapshot())
 
@@ -56,6 +56,11 @@ class MemoryLog:
                 self.mail.update(e.message.id for e in record.events if isinstance(e, ev.MailEvent))
         if crashes:
             raise Crash
+
+    def open_in(self, process):
+        process.engine.journal = GroupCommitter(
+            self, process.engine, snapshot_at=self.board.view.n, fsync=False, threaded=False
+        )
 
     def close(self):
         pass
@@ -73,11 +78,10 @@ class Process(InlineDriver):
         self._is_async = rng.random() < 0.5
         self.move_to(now)
         self.engine = Engine(log.board, self.timers)
-        self.engine.journal = GroupCommitter(
-            log, self.engine, snapshot_at=log.board.view.n, fsync=False, threaded=False
-        )
         self.live = LiveBoard(self.engine, self, (_as_it_is, _as_it_is))
         self.board = RuntimeOperations(self.live)
+        self.before_step = []  # functions, each of which may act then
+        log.open_in(self)
 
     def begin_run(self, config):
         self.live.own_config = config
@@ -151,11 +155,23 @@ class Process(InlineDriver):
 
     def run_one(self):
         """False if no task is ready."""
+        for act in self.before_step:
+            act()
         self._ready.rotate(self._rng.randrange(4))
         ran = self.run_next()
         if self.engine._fault:
             raise self.engine._fault
         return ran
+
+    def run_ready_task(self):
+        """If there is one. No timer goes off."""
+        if self._ready and not (task := self._ready.popleft()).done:
+            task.context.run(self._advance, task)
+
+    def finish(self, operation):
+        task = self.start(operation)
+        while not task.done:
+            assert self.step(), "a call of the operator never returned"
 
     def next_time(self):
         return self.timers.next_on_clock()

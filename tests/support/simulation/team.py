@@ -7,6 +7,7 @@ from contextlib import suppress
 from callboard import AskFailed, Halted, Mode, NotFound, Reply, RetryLater, SessionClosed
 from callboard.actors import commands as cmd
 
+from .books import take_turn, tasks_in
 from .process import Cancelled
 
 READER = "reader"
@@ -89,12 +90,15 @@ class Team:
         state["handled"] = [*state.get("handled", []), message.id]
         if message.data == _QUICK:
             return self._handle_quickly(session, message)
-        depth = message.data.get("depth", 0) if message.data else 0
+        take_turn(session, message)
+        depth, task = message.data.get("depth", 0) if message.data else 0, _task_of(message)
         for step in range(plan.randint(1, 3)):
-            name = f"{session.alias} {message.id} {step}"
+            name = f"{session.alias} {message.id} {step} {task}"
             if depth and plan.random() < 0.7:
                 with suppress(*EXPECTED):
-                    yield from self._delegate(session, plan, name, {"depth": depth - 1})
+                    yield from self._delegate(
+                        session, plan, name, {"depth": depth - 1, "task": task}
+                    )
             else:
                 yield from session.check()
                 yield from self._call_model(session, message, step, plan.randint(1, 6))
@@ -102,10 +106,10 @@ class Team:
             if mishap < 0.04:
                 raise RetryLater(self.rng.choice([0, 1, 8]))
             if mishap < 0.07:
-                raise PlannedFailure
+                raise PlannedFailure(task)
         if self.rng.random() < 0.01:
             yield from self.rng.choice([session.close, session.leave])()
-        text = f"{message.id} is done"
+        text = f"{message.id} is done {task}" + "." * 150 * depth  # a long reply is kept apart
         if message.job and plan.random() < 0.15:  # a late answer, or a second one
             yield from self._answer_job(session, message.job, text)
         if message.reply_to:
@@ -146,7 +150,7 @@ class Team:
             self.tokens_offered[job] += tokens
             yield from session.charge(tokens, tokens * COST_PER_TOKEN, model=job)
             self.tokens_confirmed[job] += tokens
-            return self.rng.random()
+            return [self.rng.random(), _task_of(message)]
 
         result = yield from session.once("model", model)
         # A call that has timed out or lost its job runs on, but nothing is logged for it.
@@ -188,7 +192,13 @@ class Team:
                 for message in (yield from session.inbox(wait=None)):
                     yield from session.engine.sleep(self.rng.choice([0, 1]))
                     if not message.reply_to:
-                        sent = yield from session.send(message.sender, "read", reply_to=message)
+                        text = f"read {_task_of(message)}"
+                        sent = yield from session.send(message.sender, text, reply_to=message)
                         if sent.refusal and sent.refusal.reason == "paused":
                             break
                     yield from session.ack(message)
+
+
+def _task_of(message):
+    """All that is written for a task has its name, so that it can be found in the log."""
+    return next(iter(tasks_in(message.body)), "")

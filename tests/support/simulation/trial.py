@@ -16,11 +16,14 @@ from callboard.core.base.clock import ManualClock
 from callboard.core.config.board import load_config
 
 from .checks import nothing_is_left, replay_and_recovery_agree
+from .customers import Customers
 from .firm import FOR_EVER, Firm
 from .judge import Judge
 from .link import Link
 from .process import Crash, MemoryLog, Process
+from .stored_log import StoredLog, connected
 from .tasks import random_task
+from .upkeep_checks import check_upkeep
 
 _MOST_STEPS = 100_000
 _WORKERS = [f"w{n}" for n in range(6)]
@@ -47,12 +50,18 @@ _TERMS = [{}] * 8 + [{"budget": {"turns": 4}}, {"budget": {"tokens": 12}}, {"dea
 _AMPLE = {"budget": {"turns": 10_000, "tokens": 10_000}, "deadline": 10_000}
 
 
-def put_on_trial(seed):
-    """Counts of what happened. Raises if the judge finds a fault, or the runtime stops on one."""
+def put_on_trial(seed, *, upkeep=False):
+    """Counts of what happened. Raises if the judge finds a fault, or the runtime stops on one.
+
+    With `upkeep`, each node also archives and prunes, and a single one forgets.
+    """
     try:
-        return Trial(seed).run()
+        trial = Trial(seed, upkeep)
+        with connected([node.log for node in trial.nodes if upkeep]):
+            return trial.run()
     except Exception as error:
-        error.add_note(f"To repeat it: scripts/simulate.py --judge --seed {seed} --crashes 1")
+        options = f"--judge {'--upkeep ' * upkeep}--seed {seed} --crashes 1"
+        error.add_note(f"To repeat it: scripts/simulate.py {options}")
         raise
 
 
@@ -64,9 +73,12 @@ class Node:
 
 
 class Trial:
-    def __init__(self, seed):
+    def __init__(self, seed, upkeep):
         self.rng = rng = random.Random(seed)
-        self.nodes = [Node(name, MemoryLog(rng)) for name in ("ab" if seed % 3 == 2 else "a")]
+        self.counts, names = Counter(), "ab" if seed % 3 == 2 else "a"
+        logs = [StoredLog(rng, name, self.counts) if upkeep else MemoryLog(rng) for name in names]
+        self.nodes = list(map(Node, names, logs))
+        self.customers = Customers(rng, logs[0], in_cluster=bool(logs[1:])) if upkeep else None
         for alias in _WORKERS:
             rng.choice(self.nodes).workers.append(alias)
         retries = rng.choice([0, 0, 1])
@@ -79,12 +91,12 @@ class Trial:
             for alias in _WORKERS
         }
         self.config = self._random_config()
-        self.judge = Judge(resends=bool(retries or self.nodes[1:]))
+        self.judge = Judge(self.counts, resends=bool(retries or self.nodes[1:]))
         self.firm = Firm(rng, self.judge, mishaps=rng.choice([0, 0.01, 0.04]))
-        self.counts = self.judge.counts
         self._settings = load_config(self.config)
         self._acts = deque(rng.choices(list(_ACTS), list(_ACTS.values()), k=rng.randint(4, 12)))
         self._acts += ["retry all"] * rng.choice([0, 1, 2])
+        self._acts += ["fall idle", "start"] * 2 * upkeep
         self._crashes, self._most_commits = rng.choice([0, *[80] * 7]), rng.choice([5, 10, 20])
         self._now, self._next_task = ManualClock()(), None
         self._jobs = {}  # the ids of the operator's, by their task's name
@@ -144,7 +156,7 @@ class Trial:
         rng, log = self.rng, node.log
         log.recover()
         if log.records and rng.random() < 0.2:
-            log.prune()
+            log.take_snapshot()
             log.recover()
             self.counts["snapshots"] += 1
         log.commits_left = inf
@@ -154,6 +166,8 @@ class Trial:
             if peer is not node:
                 self._connect(node, peer)
         process.start(self._work(node))
+        if self.customers and node is self.nodes[0]:
+            self.customers.visit(process)
 
     def _connect(self, node, peer):
         process, engine = node.process, node.process.engine
@@ -205,6 +219,11 @@ class Trial:
             for _ in range(rng.randint(2, 5)):
                 sent = yield from board.operator.send(to, f"chore {rng.random()}", delay=delay)
                 self._note_accepted(sent)
+        elif act == "fall idle":  # what a session read last is never archived
+            yield from board.engine.sleep(40)
+            for to in _WORKERS:
+                yield from board.operator.send(to, f"chore {rng.random()}")
+            yield from board.engine.sleep(10)
         elif act == "cancel" and self._jobs:
             yield from board.cancel(rng.choice([*self._jobs.values()][-2:]))
         elif act == "retry job":
@@ -221,7 +240,10 @@ class Trial:
     def _set_task(self, operator, task, *, as_job):
         to, body = task.worker, f"do {task.name}"
         if as_job:
-            job = yield from operator.start(to, body, key=task.name, **self.rng.choice(_TERMS))
+            names = self.customers.names_of(task.name) if self.customers else {}
+            job = yield from operator.start(
+                to, body, key=task.name, **self.rng.choice(_TERMS), **names
+            )
             self._jobs[task.name] = job.id
         else:
             self._note_accepted((yield from operator.send(to, body, key=task.name)))
@@ -244,6 +266,8 @@ class Trial:
 
     def _calm_down(self):
         self._crashes = 0
+        if self.customers:
+            self.customers.acts_left = 0
         for node in self.nodes:
             node.log.commits_left = inf
             node.process.start(_resume_all(node.process.board))
@@ -274,7 +298,9 @@ class Trial:
         job = f"the retried job {self._jobs[name]}"
         # No retry gives a child more than the budget that its parent's code sets.
         has_budget = any("budget" in each.terms for each in self.judge.tasks[name].tree())
-        if isinstance(result, Exception):
+        if self.customers and name in self.customers.forgotten():
+            assert isinstance(result, Exception), f"{job} had been forgotten"
+        elif isinstance(result, Exception):
             forgets = self.config["limits"].keys() & {"remember", "dead_letters"}
             is_excused = forgets or (has_budget and "budget" in str(result))
             assert is_excused, f"{job} did not finish: {result}"
@@ -309,6 +335,8 @@ class Trial:
         self.judge.check_costs(records, sum(view.usage().tokens for view in views), by_job)
         for node in self.nodes:
             replay_and_recovery_agree(node.log.records, node.process.engine.board)
+            if self.customers:
+                check_upkeep(node.log, node.process)
 
     def _totals(self):
         counts = self.counts + Counter({"seeds": 1, "seeds with two nodes": len(self.nodes) - 1})

@@ -9,8 +9,11 @@ from callboard.actors import events as ev
 from callboard.core.config.board import load_config
 
 from .checks import check_all
+from .customers import Customers
 from .process import Crash, MemoryLog, Process
+from .stored_log import StoredLog, connected
 from .team import EXPECTED, READER, Team
+from .upkeep_checks import check_upkeep
 
 _MOST_STEPS = 50_000
 _ACTS = {
@@ -30,24 +33,34 @@ _ACTS = {
 }
 
 
-def simulate(seed):
-    """Counts of what happened. Raises if a check fails, or the runtime stops on a fault."""
+def simulate(seed, *, upkeep=False):
+    """Counts of what happened. Raises if a check fails, or the runtime stops on a fault.
+
+    With `upkeep`, the board also archives, prunes and forgets.
+    """
     try:
-        return World(seed).run()
+        world = World(seed, upkeep)
+        with connected([world.log] * upkeep):
+            return world.run()
     except Exception as error:
-        error.add_note(f"To repeat it: scripts/simulate.py --seed {seed} --crashes 1")
+        options = f"{'--upkeep ' * upkeep}--seed {seed} --crashes 1"
+        error.add_note(f"To repeat it: scripts/simulate.py {options}")
         raise
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, upkeep):
         self.rng = rng = random.Random(seed)
-        self.log = MemoryLog(rng)
-        self.team = Team(rng, self.log)
         self.counts = Counter(seeds=1)
+        self.log = StoredLog(rng, "log", self.counts) if upkeep else MemoryLog(rng)
+        self.customers = Customers(rng, self.log) if upkeep else None
+        self.team = Team(rng, self.log)
+        if upkeep and seed % 2:  # little is kept for retries, so much is archived
+            self.team.config["limits"] |= {"remember": 100_000, "dead_letters": 1}
         self._config = load_config(self.team.config)
         acts = _ACTS | {"burst": 35 if seed % 4 == 3 else 0}  # of quick mail, which makes runs
         self._acts = deque(rng.choices(list(acts), list(acts.values()), k=rng.randint(8, 24)))
+        self._acts += ["fall idle", "start"] * 2 * upkeep
         self._crashes, self._most_commits = rng.choice([5, 40, 40]), rng.choice([4, 8, 16])
         self._jobs, self._sessions = [], {}
 
@@ -56,7 +69,7 @@ class World:
         while True:
             self.log.recover()
             if self.log.records and self.rng.random() < 0.25:
-                self.log.prune()
+                self.log.take_snapshot()
                 self.log.recover()
                 self.counts["snapshots"] += 1
             crashes = self.counts["crashes"] < self._crashes
@@ -74,12 +87,16 @@ class World:
     def _run_process(self):
         process = self.process
         process.begin_run(self._config)
+        if self.customers:
+            self.customers.visit(process)
         self._run_to_rest(self._operate())
         self._run_to_rest(self._bring_all_back())
         while any(session.handle.ending for session in self._sessions.values()):
             self._run_to_rest(self._bring_all_back())
         process.engine.journal.commit(process.engine.view.n)
         check_all(self.team, self.log.records, process)
+        if self.customers:
+            check_upkeep(self.log, process)
 
     def _run_to_rest(self, operation):
         self.process.start(operation)
@@ -130,17 +147,24 @@ class World:
 
     def _act(self, act, alias):
         board, rng, session = self.process.board, self.rng, self._sessions[alias]
-        to, body = rng.choice(self.team.addresses), f"task {len(self._acts)}"
-        data = {"depth": rng.randint(1, 3)}
+        to, task = rng.choice(self.team.addresses), f"t{len(self._acts)}"
+        body, data = f"task {task}", {"depth": rng.randint(1, 3), "task": task}
         match act:
             case "start":
-                job = yield from board.operator.start(to, body, data=data, **self.team.terms(rng))
+                terms = self.team.terms(rng)
+                terms |= {"key": task, **self.customers.names_of(task)} if self.customers else {}
+                job = yield from board.operator.start(to, body, data=data, **terms)
                 self._jobs.append(job.id)
             case "send":
                 yield from board.operator.send(to, body, data=data, force=rng.random() < 0.3)
             case "burst":
                 for _ in range(rng.randint(3, 10)):
                     self.team.send_quick_mail(board.engine, to)
+            case "fall idle":  # what a session read last is never archived
+                yield from board.engine.sleep(40)
+                for each in self.team.aliases:
+                    self.team.send_quick_mail(board.engine, each)
+                yield from board.engine.sleep(2)
             case "cancel" if self._jobs:
                 yield from board.cancel(rng.choice(self._jobs[-3:]))
             case "pause":
