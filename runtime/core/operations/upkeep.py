@@ -22,7 +22,7 @@ from callboard.core.log.tables import DatabaseAway
 
 _ROUNDS_PER_PERIOD = 10
 _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 1.0, 3_600.0
-_RETRY_SECONDS = 5.0
+_RETRY_SECONDS = 5.0  # and as long again as the round that failed took
 
 
 class _Stopped(Exception):
@@ -93,7 +93,7 @@ class Upkeep:
             with suppress(_Stopped):
                 wait = self._round()
         except CallboardError as error:
-            wait = _RETRY_SECONDS
+            wait = _RETRY_SECONDS + 2 * (engine.timers.clock() - began)
             if not engine.stopped:
                 logger.error("log_upkeep_failed", why=str(error))
             if isinstance(error, LogError) and not isinstance(error, DatabaseAway):
