@@ -77,7 +77,7 @@ def is_busy(board):
 
 def answer_all(board, chance, verdicts):
     for question in board.operator.inbox():
-        word = chance.choice(["yes", "no"])
+        word = chance.choice(["yes", "no"]) if verdicts else "yes"
         if board.operator.send("support", word, reply_to=question).answered:
             verdicts[question.data["permission"]["arguments"]["text"]] = word
 
