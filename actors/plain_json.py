@@ -1,5 +1,6 @@
 """Commands, events and the values in them as plain JSON, under their own field names."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ from .config import Config, Limits
 
 Json = dict[str, Any]
 _PLAIN = (Any, str | None, int | None, float | None)
+_ONE_FALSY_VALUE = (bool, int, str, tuple[str, ...])
 
 
 def new_converter(*, strict: bool = False) -> cattrs.Converter:
@@ -34,3 +36,34 @@ def new_converter(*, strict: bool = False) -> cattrs.Converter:
         ),
     )
     return converter
+
+
+def make_writer(
+    kind: type, names: Mapping[str, str], converter: cattrs.Converter, **head: str
+) -> Callable[[Any], Json]:
+    """A function that writes `head`, and then these attributes as the converter would, but sooner.
+
+    Most fields are at a default of `None` or false, and it finds those without a comparison.
+    """
+    scope: dict[str, Any] = {}
+    lines = ["def write(value):", f"written = {head!r}"]
+    for field in attrs.fields(kind):
+        if (name := field.name) not in names:
+            continue
+        hook = scope[f"write_{name}"] = converter.get_unstructure_hook(field.type)
+        given = f"value.{name}"
+        line = f"written[{names[name]!r}] = "
+        line += given if hook is identity else f"write_{name}({given})"
+        default = field.default.factory() if hasattr(field.default, "factory") else field.default
+        if default is None:
+            line = f"if {given} is not None: {line}"
+        elif default is not attrs.NOTHING:
+            scope[f"default_{name}"] = default
+            is_only_falsy = not default and field.type in _ONE_FALSY_VALUE
+            line = (
+                f"if {given}: {line}" if is_only_falsy else f"if {given} != default_{name}: {line}"
+            )
+        lines.append(line)
+    exec("\n    ".join([*lines, "return written"]), scope)
+    write: Callable[[Any], Json] = scope["write"]
+    return write

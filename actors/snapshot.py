@@ -15,7 +15,7 @@ from .archive.rows import ArchivedJob, ArchivedThread
 from .budgets import BudgetMeters, Meter
 from .messages import Letter
 from .oracle.bound_names import BoundNames
-from .plain_json import Json, new_converter
+from .plain_json import Json, make_writer, new_converter
 from .router.archive_index import ArchiveIndex
 from .router.directory import Directory, Member
 from .router.job_table import EndedJob, JobBranch, JobTable, RunningJob, StoppedJob
@@ -248,6 +248,9 @@ def _converter() -> cattrs.Converter:
         lambda kind: make_dict_unstructure_fn(
             kind, converter, _cattrs_omit_if_default=True, **renamed(kind)
         ),
+    )
+    converter.register_unstructure_hook_factory(
+        _BY_COLUMN.__contains__, lambda kind: make_writer(kind, stored_names(kind), converter)
     )
     converter.register_structure_hook_factory(
         _STORED_NAMES.__contains__,

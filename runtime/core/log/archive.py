@@ -44,11 +44,12 @@ COLUMNS = ", ".join(ArchiveRow._fields)
 
 
 def rows_of(taken: Rows, n: int) -> Iterator[ArchiveRow]:
+    as_mail = Kind.MAIL.value
     for id, job in taken.jobs.items():
         yield job_row(id, n, job)
     for id, thread in taken.threads.items():
         yield thread_row(id, n, thread)
-        yield from (ArchiveRow(Kind.MAIL.value, mail, n, id) for mail in thread.sends if mail != id)
+        yield from (ArchiveRow(as_mail, mail, n, id) for mail in thread.sends if mail != id)
         yield from (ArchiveRow(Kind.KEY.value, name_of_key(key), n, id) for key in thread.keys)
     for name, stores in taken.conversations.items():
         account, _, conversation = name.partition("\n")

@@ -7,16 +7,17 @@ from functools import cache, lru_cache
 from typing import Any
 
 import attrs
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+from cattrs.gen import make_dict_structure_fn, override
 
 from callboard.actors import commands, events
 from callboard.actors.board import Record
 from callboard.actors.config import Config
-from callboard.actors.messages import Letter, Reason, Status
+from callboard.actors.messages import Letter, Message, Reason, Status
 from callboard.actors.outcomes import Delivery
-from callboard.actors.plain_json import Json, new_converter
+from callboard.actors.plain_json import Json, make_writer, new_converter
 
 FORMAT = 3
+_DELIVERED = Status.DELIVERED
 
 to_text = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False
@@ -58,8 +59,10 @@ def _shared_fields(kind: type) -> list[str]:
 
 
 def _make_writer(kind: type) -> Callable[[Any], Json]:
-    omitted: Json = dict.fromkeys(_shared_fields(kind), override(omit=True))
-    return make_dict_unstructure_fn(kind, _converter, _cattrs_omit_if_default=True, **omitted)
+    omitted = ["message"] if kind is Letter else _shared_fields(kind)
+    names = {name: name for name in attrs.fields_dict(kind) if name not in omitted}
+    head = {"type": _NAMES[kind]} if kind in _NAMES else {}
+    return make_writer(kind, names, _converter, **head)
 
 
 def _make_reader(kind: type) -> Callable[[Json, type], Any]:
@@ -72,7 +75,7 @@ _reader: Callable[[type], Callable[[Json, type], Any]] = cache(_make_reader)
 
 
 def encode_command(command: commands.Command) -> Json:
-    return {"type": _NAMES[type(command)], **_writer(type(command))(command)}
+    return _writer(type(command))(command)
 
 
 def decode_command(encoded: Json) -> commands.Command:
@@ -94,7 +97,7 @@ def encode(record: Record, *, short: bool = False) -> Json:
     for event in record.events:
         kind = type(event)
         if kind not in _VERDICTS:
-            entry = {"type": _NAMES[kind], **_writer(kind)(event)}
+            entry = _writer(kind)(event)
         elif short and letters and _is_plain_delivery(event, letters[0]):
             written.append(event.alias)
             continue
@@ -154,7 +157,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 def _is_plain_delivery(event: events.Event, letter: Letter) -> bool:
     if type(event) is not events.Decided or event.letter is not letter or event.turns != 1:
         return False
-    return event.delivery == _delivery(event.alias, "delivered")
+    return event.delivery.status is _DELIVERED and event.delivery.detail is None
 
 
 def _verdict_json(event: events.Verdict) -> Json:
@@ -188,8 +191,8 @@ def _content_of(command: commands.Command) -> tuple[str | None, Any]:
 
 
 def _letter_json(letter: Letter, command: commands.Command) -> Json:
-    particulars = _writer(Letter)(letter)
-    entry: Json = particulars.pop("message") | particulars
+    entry = _writer(Message)(letter.message)
+    entry |= _writer(Letter)(letter)
     body, data = _content_of(command)
     if letter.message.body == body and letter.message.data is data:
         del entry["body"]
