@@ -26,7 +26,7 @@ from .router.letters import encoded
 from .router.recent_sends import key_name
 from .router.tracking import close_released_threads
 from .session.actor import RECEIVERS, SessionActor
-from .session.state import SessionState
+from .session.state import SessionState, applies
 from .session.store import Store
 from .state import BoardState
 from .upgrades import upgrade
@@ -47,6 +47,7 @@ _BOARD_WIDE = {
     ev.OperatorPaused,
     ev.OperatorResumed,
 }
+_FOR_ONE_SESSION = {kind: apply for kind, apply in applies.items() if kind not in _BOARD_WIDE}
 _ENDS_RUN = (ev.Stopped, ev.Restarted)  # but not for a session that other processes have
 # Another topology could give these an effect, so a what-if needs them even when they had none.
 _ALWAYS_RECORDED = (cmd.Relay,)
@@ -225,10 +226,11 @@ class Board:
     def _emit(self, event: ev.Event) -> None:
         self._events.append(event)
         self._router.apply(event)
-        if type(event) in _BOARD_WIDE:
-            self._apply_to_board(event)
-        elif actor := self._actors.get(event.alias):
-            actor.apply(event)
+        if (apply := _FOR_ONE_SESSION.get(type(event))) is None:
+            if type(event) in _BOARD_WIDE:
+                self._apply_to_board(event)
+        elif session := self._state.sessions.get(event.alias):
+            apply(session, event)
         elif isinstance(event, ev.Charged) and (spent := self._state.departed.get(event.alias)):
             settings = self.view.config.sessions.get(event.alias)
             spent.charge(event.at, event.tokens, event.cost, settings.budget if settings else None)

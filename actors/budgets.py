@@ -1,7 +1,9 @@
 """Amounts used over all time or a rolling window, for budgets and rates."""
 
 from bisect import bisect_right
+from itertools import count, repeat
 from math import inf
+from operator import floordiv
 
 from attrs import Factory, define, evolve, frozen
 
@@ -76,11 +78,10 @@ class Meter:
             del self.times[:expired], self.totals[:expired]
         if len(self.times) >= _MOST_ENTRIES:
             # Each slice of the window keeps its last entry, so use expires late and never early.
-            width = span / _BUCKETS
-            entries = zip(self.times, self.totals, strict=True)
-            kept = {at // width: (at, total) for at, total in entries}.values()
-            self.times = [at for at, _ in kept]
-            self.totals = [total for _, total in kept]
+            slices = map(floordiv, self.times, repeat(span / _BUCKETS))
+            kept = dict(zip(slices, count())).values()
+            self.times = [self.times[place] for place in kept]
+            self.totals = [self.totals[place] for place in kept]
 
 
 @frozen

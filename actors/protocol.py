@@ -1,5 +1,7 @@
 """What the actors tell one another while a command runs. None of it is logged."""
 
+from attrs import define
+
 from .budgets import BudgetExceeded
 from .commands import Fail, Finish
 from .events import Decided, Verdict
@@ -10,9 +12,9 @@ from .values import value
 # From the router to a session, which replies to each.
 
 
-@value
+@define
 class Offer:
-    """One ordinary send. The reply is a `Delivery`."""
+    """One ordinary send. The reply is a `Delivery`, unless that is to be added to `verdicts`."""
 
     letter: Letter
     sender_groups: tuple[str, ...] = ()
@@ -25,6 +27,7 @@ class Offer:
     restored: bool = False  # by a retry of its job, so nothing refuses it
     ends_backlog: bool = False  # a notice with none of its kind to follow
     queues: bool = False  # its job waits for its turn, so it takes no room in the mailbox
+    verdicts: list[Delivery] | None = None  # while it is with several sessions at once
 
 
 @value

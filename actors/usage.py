@@ -12,7 +12,7 @@ from . import events as ev
 from .budgets import cost_of, nanos
 from .dispatcher import TypeRegistry
 from .jobs import JobReport, JobState, TestResult
-from .messages import CALLBOARD, Reason, WaitsFor
+from .messages import CALLBOARD, Letter, Reason, WaitsFor
 from .model_call import TOKEN_KINDS, ModelCall
 from .outcomes import IN_MAILBOX
 
@@ -216,6 +216,9 @@ class UsageTable:
     running_jobs: dict[str, UsageRow] = Factory(dict)  # never trimmed: budgets depend on them
     parents: OrderedDict[str, str] = Factory(OrderedDict)  # of child jobs
     accounts: Table = Factory(OrderedDict)
+    # The last letter sent, with the rows that its recipients share, until one may be trimmed.
+    _sent: Letter | None = field(default=None, init=False, eq=False, repr=False)
+    _sent_rows: list[UsageRow] = field(factory=list, init=False, eq=False, repr=False)
 
     def apply(self, event: ev.Event) -> None:
         if count := _counts.get(type(event)):
@@ -289,7 +292,9 @@ class UsageTable:
         job: str | None,
         account: str | None,
     ) -> list[UsageRow]:
-        rows = [self.total, self.sessions.get(alias) or self._new_row(self.sessions, alias)]
+        """The session's is the first."""
+        self._sent = None
+        rows = [self.sessions.get(alias) or self._new_row(self.sessions, alias), self.total]
         if thread is not None:
             rows.append(self.threads.get(thread) or self._new_row(self.threads, thread))
         if group is not None:
@@ -326,6 +331,7 @@ class UsageTable:
         self._trim_jobs()
 
     def _trim_jobs(self) -> None:
+        self._sent = None
         while self.most is not None and len(self.jobs) > self.most:
             self.parents.pop(self.jobs.popitem(last=False)[0], None)
 
@@ -336,22 +342,28 @@ class UsageTable:
             row.add(used)
 
     @_counts(ev.Sent)
-    def _sent(self, event: ev.Sent) -> None:
+    def count_send(self, event: ev.Sent) -> None:
         if event.alias != CALLBOARD and event.letter.part <= 1:  # an `ask_all` is one send
             message, group = event.letter.message, event.letter.group
             if message.thread in self.threads:
                 self.threads.move_to_end(message.thread)
-            for row in self._rows(event.alias, message.thread, group, message.job, message.account):
+            rows = self._rows(event.alias, message.thread, group, message.job, message.account)
+            self._sent, self._sent_rows = event.letter, rows
+            for row in rows:
                 row.sends += 1
 
     @_counts(ev.Decided, ev.Released, ev.Retried)
     def count_verdict(self, event: ev.Verdict) -> None:
         letter, delivery = event.letter, event.delivery
         if delivery.status in IN_MAILBOX:
-            turns, size, message = event.turns, letter.size, letter.message
-            for row in self._rows(
-                event.alias, message.thread, letter.group, message.job, message.account
-            ):
+            if letter is self._sent and (own := self.sessions.get(event.alias)):
+                rows = self._sent_rows
+                rows[0] = own
+            else:
+                message, group = letter.message, letter.group
+                rows = self._rows(event.alias, message.thread, group, message.job, message.account)
+            turns, size = event.turns, letter.size
+            for row in rows:
                 row.turns += turns
                 row.bytes += size
         elif delivery.reason and letter.node is None:  # else its sender's node counts it

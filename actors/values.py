@@ -26,21 +26,23 @@ _T = TypeVar("_T")
 def _builder(kind: Any) -> Any:
     """A function to call in place of an attrs class, for the same value in less time.
 
-    It sets the fields on a subclass that is not frozen, and then changes the value's class to
-    `kind`. Its source is written out here, as attrs does for `__init__`.
+    For a frozen class, it sets the fields on a subclass that is not, and then changes the value's
+    class to `kind`. Any class gains if arguments are named, since calling a class puts those in a
+    dict. The function's source is written out here, as attrs does for `__init__`.
     """
     fields = attrs.fields(kind)
     if any(f.converter or f.validator or hasattr(f.default, "factory") for f in fields):
         return kind
     unlocked = {"__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
-    thawed = type(kind.__name__, (kind,), {"__slots__": (), **unlocked})
+    is_frozen = kind.__setattr__ is not object.__setattr__
+    thawed = type(kind.__name__, (kind,), {"__slots__": (), **unlocked}) if is_frozen else kind
     defaults = {f.name: f.default for f in fields if f.default is not attrs.NOTHING}
     parameters = (f.name + f"=defaults[{f.name!r}]" * (f.name in defaults) for f in fields)
     lines = [
         f"def {kind.__name__}({', '.join(parameters)}):",
         "self = _new(_thawed)",
         *(f"self.{f.name} = {f.name}" for f in fields),
-        "self.__class__ = _kind",
+        "self.__class__ = _kind" if is_frozen else "",
         "self.__attrs_post_init__()" if hasattr(kind, "__attrs_post_init__") else "",
         "return self",
     ]

@@ -6,9 +6,9 @@ from typing import Any
 import pykka
 
 from .. import commands as cmd
+from .. import events as ev
 from .. import protocol
 from ..dispatcher import DispatchedActor, Dispatcher, dispatch_table
-from ..events import Event
 from . import (
     approvals,
     ask_all,
@@ -101,8 +101,18 @@ ROUTINES = dispatch_table(
     }
 )
 
-_TABLES = (tracks_stops, tracks_steps, applies)
-_APPLIERS = {kind: [t[kind] for t in _TABLES if kind in t] for table in _TABLES for kind in table}
+# By class of event, what each table has for it, in the order that `apply` calls them.
+_APPLIERS = {
+    kind: (
+        tracks_threads.get(kind),
+        tracks_losses.get(kind),
+        tuple(table[kind] for table in (tracks_stops, tracks_steps, applies) if kind in table),
+        tracks.get(kind),
+        tracks_suspended.get(kind),
+    )
+    for kind in vars(ev).values()
+    if isinstance(kind, type) and issubclass(kind, ev.Event)
+}
 
 
 class RouterActor(DispatchedActor):
@@ -114,23 +124,23 @@ class RouterActor(DispatchedActor):
         self._pools = self._context.pools
         self._routine: Routine[None] | None = None
         self._backlog: deque[object] = deque()
-        self._replies: list[object] = []
-        self._asked = 0  # how many sessions, if the routine has told several at once
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: ev.Event) -> None:
         if self._pools.orders:
             self._pools.note(event)
-        state, kind = self._state, type(event)
-        if kind in tracks_threads:
-            tracks_threads[kind](state, event)
-        if state.work.scopes and kind in tracks_losses:
-            tracks_losses[kind](state, event)
-        for apply in _APPLIERS.get(kind, ()):
-            apply(state, event)
-        if state.work.scopes and (track := tracks.get(kind)):
-            track(state, event)
-        if state.suspended.mail and (track := tracks_suspended.get(kind)):
-            track(state, event)
+        state = self._state
+        track_threads, track_losses, changes, track_work, track_suspended = _APPLIERS[type(event)]
+        if type(event) is not ev.Decided or event.delivery.reason:  # mail that is taken is no loss
+            if track_threads:
+                track_threads(state, event)
+            if track_losses and state.work.scopes:
+                track_losses(state, event)
+        for change in changes:
+            change(state, event)
+        if track_work and state.work.scopes:
+            track_work(state, event)
+        if track_suspended and state.suspended.mail:
+            track_suspended(state, event)
         if state.send_lines.lines:
             touch_lines(state, event)
 
@@ -140,11 +150,6 @@ class RouterActor(DispatchedActor):
             self._backlog.append(message)
             if self._routine:
                 return
-        elif self._asked:
-            self._replies.append(message)
-            if len(self._replies) < self._asked:
-                return
-            message, self._replies, self._asked = self._replies, [], 0
         while self._routine or self._backlog:
             if self._routine:
                 try:
@@ -154,10 +159,10 @@ class RouterActor(DispatchedActor):
                 else:
                     if isinstance(to, str):
                         self.sessions[to].tell(request)
-                        return
-                    self._asked = len(to)
-                    for alias in to:
-                        self.sessions[alias].tell(request)
+                    else:
+                        for alias in to:
+                            self.sessions[alias].tell(request)
+                        self.ref.tell(None)  # this comes after they have all had it
                     return
             else:
                 work, message = self._backlog.popleft(), None

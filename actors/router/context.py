@@ -2,7 +2,7 @@
 
 A routine is a generator. It yields `(alias, message)` to tell a session something, and is resumed
 with that session's reply, so a fan-out reads as a loop although actors only ever `tell`. With a
-tuple of aliases it tells them all, and is resumed with a list of their replies.
+tuple of aliases it tells them all, and is resumed once they have dealt with it. They do not reply.
 """
 
 from collections.abc import Generator

@@ -108,13 +108,15 @@ def deliver(context: RouterContext, offer: Offer, recipients: _Aliases) -> Routi
         )
     )
     is_same_for_all = not (may_run_out or letter.answer) and letter.wakes_only is None
+    deliveries: list[Delivery] = []
     if is_same_for_all and len(recipients) > 1:
-        verdicts: list[Delivery] = yield recipients, offer
-        return verdicts
+        offer.verdicts = deliveries
+        yield recipients, offer
+        offer.verdicts = None
+        return deliveries
     as_note = letter
     if letter.wakes_only is not None:  # a note that is `paid` would wait for a budget
         as_note = evolve(letter.with_mode(Mode.CONTEXT), paid=False)
-    deliveries: list[Delivery] = []
     for alias in recipients:
         if may_run_out and deliveries:  # the last verdict may have spent the board's budget
             offer = evolve(offer, board_exceeded=context.board_exceeded())

@@ -164,7 +164,7 @@ def build_letter(
         account=account,
         conversation=conversation,
     )
-    return Letter(
+    return builder(Letter)(
         message,
         len(body) + len(data) + send.withheld,  # size
         digest(sender, context_id, body, data),

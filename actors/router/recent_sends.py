@@ -3,6 +3,7 @@
 from attrs import define
 
 from ..messages import Letter
+from ..values import builder
 
 
 @define
@@ -45,7 +46,7 @@ class SendSummary:
     @classmethod
     def of(cls, letter: Letter, had: tuple[str, ...]) -> "SendSummary":
         message = letter.message
-        return cls(
+        return builder(cls)(
             message.sender,
             message.thread,
             message.hops,

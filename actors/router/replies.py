@@ -15,6 +15,7 @@ from .. import commands as cmd
 from .. import events as ev
 from ..messages import MOST_NOTED_CHARACTERS, MOST_REFUSED_REPLY_BYTES, Letter
 from ..protocol import HandlerReturned
+from ..values import builder
 from . import notices, provisional
 from .context import RouterContext, Routine, routines
 from .deferral import defer
@@ -54,7 +55,7 @@ def _reply(context: RouterContext, returned: HandlerReturned) -> Routine[None]:
             yield from notices.unanswered(context, finish.alias, handled)
         return
     to, job = handled.message.sender, handled.message.job
-    send = cmd.Send(
+    send = builder(cmd.Send)(
         finish.alias,
         to=to,
         body=finish.reply or "",

@@ -337,7 +337,7 @@ class RouterState:
     @applies(ev.Sent)
     def _sent(self, event: ev.Sent) -> None:
         letter, message = event.letter, event.letter.message
-        self.usage.apply(event)
+        self.usage.count_send(event)
         if letter.root and (root := self.sent(letter.root)):
             root.relayed_to += event.recipients
         elif event.alias == CALLBOARD:

@@ -12,7 +12,6 @@ from attrs import Factory, define, field
 from .. import events as ev
 from ..messages import Letter
 from .losses import Loss
-from .recent_sends import key_name
 
 DEFERRED = "deferred:"  # a send that is kept for later
 ASK = "ask:"  # a question whose asker waits
@@ -43,7 +42,7 @@ class Debts:
 
 @define
 class OpenWork:
-    # By scope, which is a job's id or `thread_scope`, and then by `key_name(holder, id)`.
+    # By scope, which is a job's id or `thread_scope`, and then by the holder, a space and the id.
     scopes: dict[str, dict[str, Hold]] = Factory(dict)
     losses: dict[str, dict[str, Loss]] = Factory(dict)  # by scope, then by a name of their own
     debts: dict[str, Debts] = Factory(dict)  # by scope
@@ -64,17 +63,17 @@ class OpenWork:
 
     def add_for(self, letter: Letter, holder: str, hold: Hold = Hold.WAITING) -> None:
         message = letter.message
-        self.add(self.scope_for(message.job, message.thread), holder, message.id, hold)
+        self.add(message.job or thread_scope(message.thread), holder, message.id, hold)
 
     def add(self, scope: str | None, holder: str, id: str, hold: Hold = Hold.WAITING) -> None:
         if scope is not None and scope in self.scopes:
-            item = key_name(holder, id)
+            item = f"{holder} {id}"
             self.scopes[scope][item], self._scope_of[item] = hold, scope
             if scope in self.watched:
                 self.touched[scope] = None
 
     def scope_of(self, holder: str, id: str) -> str | None:
-        return self._scope_of.get(key_name(holder, id))
+        return self._scope_of.get(f"{holder} {id}")
 
     def sent_to(self, scope: str, node: str, seq: int | None = None) -> list[tuple[str, str]]:
         """The items for what this scope's sends, or one of them, cause on another node."""
@@ -82,17 +81,17 @@ class OpenWork:
         return [item for item in self.items(scope) if item[0].startswith(start)]
 
     def hold_of(self, holder: str, id: str) -> Hold | None:
-        scope = self._scope_of.get(item := key_name(holder, id))
+        scope = self._scope_of.get(item := f"{holder} {id}")
         return None if scope is None else self.scopes[scope][item]
 
     def change(self, holder: str, id: str, hold: Hold) -> None:
-        if scope := self._scope_of.get(item := key_name(holder, id)):
+        if scope := self._scope_of.get(item := f"{holder} {id}"):
             self.scopes[scope][item] = hold
             if not hold:
                 self.touched[scope] = None
 
     def remove(self, holder: str, id: str) -> None:
-        if scope := self._scope_of.pop(item := key_name(holder, id), None):
+        if scope := self._scope_of.pop(item := f"{holder} {id}", None):
             del self.scopes[scope][item]
             self.touched[scope] = None
 

@@ -33,12 +33,15 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
     hold = False
     sent = now if letter.judged_at is None else letter.judged_at
     if offer.recorded_as is Decided:  # the operator's release or retry overrides these three
-        policy = _policy(session.inbound, offer) if session.inbound else _ACCEPT
         # What a letter may skip is asked last each time, since most pass without it.
-        if policy is not _ACCEPT and not letter.skips_controls:
-            if policy is _REFUSE:
-                return _not_from_you(session, offer)
-            hold = True
+        if inbound := session.inbound:
+            policy = inbound.policy_for(sender, offer.sender_groups)
+            if letter.message.origin != sender and _refuses_origin(inbound, offer):
+                policy = _REFUSE
+            if policy is not _ACCEPT and not letter.skips_controls:
+                if policy is _REFUSE:
+                    return _not_from_you(session, offer)
+                hold = True
 
         if limits.duplicate_seconds and not offer.awaited:
             taken_at = session.recent_mail.digests.get(letter.digest)
@@ -57,13 +60,10 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
             if sent < frees_at and not letter.skips_rate:
                 return _too_fast(session, sender, frees_at - sent)
 
-    exceeded = session.budget and session.spending.exceeded(session.budget, now)
-    is_spent = (exceeded or offer.board_exceeded) and session.alias != OPERATOR
-    if is_spent and letter.wakes and not (offer.awaited or letter.skips_budget):
-        if exceeded:
-            return _spent(session, sender, exceeded, f"sessions.{session.alias}.budget", now)
-        if offer.board_exceeded:
-            return _spent(session, sender, offer.board_exceeded, "the board's budget", now)
+    own = session.budget and session.spending.exceeded(session.budget, now)
+    if (exceeded := own or offer.board_exceeded) and _needs_turn(session, offer):
+        whose = f"sessions.{session.alias}.budget" if own else "the board's budget"
+        return _spent(session, sender, exceeded, whose, now)
 
     if hold:
         if limits.held is not None and len(session.held) >= limits.held:
@@ -72,12 +72,17 @@ def check_admission(session: SessionState, offer: Offer, now: float) -> Delivery
     if not letter.wakes:
         if has_most_notes(session, letter) and not (letter.waits_for_budget and letter.message.job):
             return _full(session, f"{limits.notes} context notes", "it has read them")
-    elif not (offer.awaited or offer.queues) and is_full(session):
+    elif not (offer.awaited or offer.queues) and session.mailbox.is_full(limits.mailbox):
         if _queues_past_bound(session, letter):
             return None
         wait = _ROOM_SECONDS if letter.parent_job else inf
         return _full(session, f"{limits.mailbox} unacknowledged messages", "it has caught up", wait)
     return None
+
+
+def _needs_turn(session: SessionState, offer: Offer) -> bool:
+    is_exempt = session.alias == OPERATOR or offer.awaited or offer.letter.skips_budget
+    return offer.letter.wakes and not is_exempt
 
 
 def _queues_past_bound(session: SessionState, letter: Letter) -> bool:
@@ -90,11 +95,6 @@ def _queues_past_bound(session: SessionState, letter: Letter) -> bool:
     return limits.pending is None or beyond < limits.pending
 
 
-def is_full(session: SessionState) -> bool:
-    bound = session.limits.mailbox
-    return bound is not None and session.mailbox.waking() >= bound
-
-
 def has_most_notes(session: SessionState, letter: Letter) -> bool:
     """Notes wait for their own conversation's mail, so those of others do not count."""
     mailbox, bound, in_all = session.mailbox, session.limits.notes, session.limits.pending
@@ -104,12 +104,8 @@ def has_most_notes(session: SessionState, letter: Letter) -> bool:
     return own >= bound or (in_all is not None and len(mailbox.notes) >= in_all)
 
 
-def _policy(inbound: Inbound, offer: Offer) -> Policy:
-    message = offer.letter.message
-    is_relay = message.origin != message.sender
-    if is_relay and inbound.policy_for(message.origin, offer.origin_groups) is _REFUSE:
-        return _REFUSE
-    return inbound.policy_for(message.sender, offer.sender_groups)
+def _refuses_origin(inbound: Inbound, offer: Offer) -> bool:
+    return inbound.policy_for(offer.letter.message.origin, offer.origin_groups) is _REFUSE
 
 
 def _refused(session: SessionState, reason: Reason, detail: str, wait: float = inf) -> Delivery:

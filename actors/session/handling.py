@@ -1,6 +1,6 @@
 """Reading and acknowledging mail, and the start and end of a handler's call."""
 
-from itertools import islice
+from itertools import filterfalse, islice
 
 from attrs import evolve
 
@@ -76,10 +76,10 @@ def _fill(session: SessionContext, page: list[MailboxEntry], limit: int | None) 
 def _ack(session: SessionContext, ack: cmd.Ack, now: float) -> None:
     mailbox = session.state.mailbox
     # A handler acknowledges by returning, so that its reply is committed with the ack.
-    found = {id: e for id in ack.ids if id not in mailbox.running and (e := mailbox.get(id))}
+    found = list(mailbox.find(filterfalse(mailbox.running.__contains__, dict.fromkeys(ack.ids))))
     if found:
-        session.emit(ev.Acked, ids=tuple(found))
-    for entry in found.values():
+        session.emit(ev.Acked, ids=tuple([entry.letter.message.id for entry in found]))
+    for entry in found:
         if entry.letter.message.question or entry.letter.approval:
             session.router.tell(LeftUnanswered(ack.alias, entry.letter))
 
@@ -95,11 +95,11 @@ def _ack_answered(session: SessionContext, request: AckAnswered, now: float) -> 
 
 
 def _may_hand_over(session: SessionContext, entry: MailboxEntry) -> bool:
-    letter, message = entry.letter, entry.letter.message
-    if message.id in session.state.mailbox.suspended:
-        return False
-    is_bound = message.job or message.account or message.conversation
-    if not (is_bound and letter.wakes) or letter.skips_controls:
+    """For mail that is not suspended. This may suspend it."""
+    message = entry.letter.message
+    if not (message.job or message.account or message.conversation):
+        return True
+    if not (letter := entry.letter).wakes or letter.skips_controls:
         return True
     if message.job is not None and session.jobs.is_spent(message.job):
         session.router.tell(EndIfSpent(message.job))

@@ -56,7 +56,7 @@ def _ready(
     entries, in_handlers = mailbox.beside_running()
     busy: set[str] = set()
     if taken:
-        busy = {entry.letter.message.thread for entry in filter(None, map(mailbox.get, taken))}
+        busy = {entry.letter.message.thread for entry in mailbox.find(taken)}
     for entry in entries:
         if entry.letter.message.thread in in_handlers:
             continue

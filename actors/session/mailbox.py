@@ -1,8 +1,9 @@
 """A session's unacknowledged mail, in the order it is handed over."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain, takewhile
+from typing import Any
 
 from attrs import Factory, define, evolve, field
 
@@ -40,7 +41,7 @@ class RunningIndex:
     """What lets the next message be found without a walk over the mail that is in handlers."""
 
     def __init__(self, mailbox: "Mailbox") -> None:
-        running = filter(None, map(mailbox.get, mailbox.running))
+        running = mailbox.find(mailbox.running)
         self.threads = Counter(entry.letter.message.thread for entry in running)
         self.rest = OrderedDict(  # of the queue, in its order
             (id, entry) for id, entry in mailbox.queue.items() if id not in mailbox.running
@@ -82,7 +83,7 @@ class Mailbox:
     _index: RunningIndex | None = field(default=None, init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        for entry in filter(None, map(self.get, (*self.suspended, *self.resumed))):
+        for entry in self.find((*self.suspended, *self.resumed)):
             self._count_stalled(entry.letter.message, 1)
 
     def __len__(self) -> int:
@@ -95,11 +96,20 @@ class Mailbox:
         """What counts against `limits.mailbox`."""
         return len(self.steer) + len(self.queue) - len(self.notes) - len(self.approvals)
 
+    def is_full(self, bound: int | None) -> bool:
+        if bound is None or len(self.steer) + len(self.queue) < bound:
+            return False
+        return self.waking() >= bound
+
     def everything(self) -> Iterator[MailboxEntry]:
         return chain(self, self.suspended.values())
 
     def get(self, id: str) -> MailboxEntry | None:
         return self.queue.get(id) or self.steer.get(id) or self.suspended.get(id)
+
+    def find(self, ids: Iterable[str]) -> Iterator[MailboxEntry]:
+        """The entries of those that it has."""
+        return filter(None, map(self.get if self.steer or self.suspended else self.queue.get, ids))
 
     def is_in_handler(self, id: str) -> bool:
         if id in self.notes and any(id in notes for notes in self.running.values()):
@@ -191,26 +201,28 @@ class Mailbox:
             if name is not None:
                 _count(counts, name, change)
 
-    def remove(self, id: str) -> None:
-        if id in self.resumed:
-            self.end_stall(id)
-        if index := self._index:
-            index.rest.pop(id, None)
-            if id in self.running and (entry := self.get(id)):
-                index.count(entry, -1)
-        if self.queue.pop(id, None) is None:
+    def remove(self, *ids: str) -> None:
+        for id in ids if self._index or self.resumed or self.suspended else ():
+            if id in self.resumed:
+                self.end_stall(id)
+            if index := self._index:
+                index.rest.pop(id, None)
+                if self.running.pop(id, None) is not None and (entry := self.get(id)):
+                    index.count(entry, -1)
             if entry := self.suspended.pop(id, None):
                 self._count_stalled(entry.letter.message, -1)
-            self.steer.pop(id, None)
-        elif self.notes or self.approvals:
-            self.notes.pop(id, None)
-            self.approvals.pop(id, None)
-        if self.running:
-            self.running.pop(id, None)
-        if self.reserved:
-            self.reserved.pop(id, None)
-        if self.losers:
-            self.losers.pop(id, None)
+        tables: tuple[dict[str, Any], ...] = (
+            self.queue,
+            self.steer,
+            self.notes,
+            self.approvals,
+            self.running,
+            self.reserved,
+            self.losers,
+        )
+        for table in filter(None, tables):
+            for id in ids:
+                table.pop(id, None)
 
     def requeue(self, id: str) -> MailboxEntry | None:
         """Take a message back from its handler."""

@@ -95,7 +95,7 @@ class SessionState:
         crashed = isinstance(event, ev.Restarted) and self.alias not in event.spared
         waiting = event.waiting if isinstance(event, ev.Restarted) else ()
         if isinstance(event, ev.Restarted):  # their starts may have been lost in a crash
-            for reserved in filter(None, map(self.mailbox.get, self.mailbox.reserved)):
+            for reserved in self.mailbox.find(self.mailbox.reserved):
                 reserved.seen = reserved.redelivered = True
                 reserved.interruptions += 1
         self.mailbox.reserved.clear()
@@ -160,15 +160,13 @@ class SessionState:
 
     @applies(ev.Seen)
     def _seen(self, event: ev.Seen) -> None:
-        get = self.mailbox.get
         if not self.is_busy():
             self.changed_at = event.at
         self.mailbox.turn_charged = False
-        for id in event.ids:
-            if entry := get(id):
-                entry.seen = True
-                if entry.letter.wakes:
-                    self.last_read = entry.letter
+        for entry in self.mailbox.find(event.ids):
+            entry.seen = True
+            if entry.letter.wakes:
+                self.last_read = entry.letter
 
     @applies(ev.MovedOn)
     def _moved_on(self, event: ev.MovedOn) -> None:
@@ -176,11 +174,9 @@ class SessionState:
 
     @applies(ev.Acked)
     def _acked(self, event: ev.Acked) -> None:
-        remove = self.mailbox.remove
         self.mailbox.turn_charged = False
         was_handled = event.ids[-1] in self.mailbox.running
-        for id in event.ids:
-            remove(id)
+        self.mailbox.remove(*event.ids)
         if not (self.mailbox.running if was_handled else self.is_busy()):
             self.changed_at = event.at
 

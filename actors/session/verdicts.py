@@ -19,7 +19,7 @@ from ..protocol import (
 )
 from ..values import builder
 from . import notices
-from .admission import check_admission, has_most_notes, is_full
+from .admission import check_admission, has_most_notes
 from .context import SessionContext, receives
 from .expiry import expire_held, set_alarm_for
 from .pausing import wake_when_budget_allows
@@ -40,17 +40,18 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
     state = session.state
     letter = offer.letter
     is_notice = letter.message.sender == CALLBOARD
-    may_overrun = is_notice or (letter.paid and not offer.awaited)
-    if may_overrun and (state.budget or offer.past_board_grace):
+    if is_notice or (letter.paid and not offer.awaited):
         offer = _within_grace(session, offer, now)
         letter = offer.letter
     delivery = check_admission(state, offer, now)
     if delivery is None:
         delivery = session.delivered if state.online else _accepted(session)
-        if not letter.wakes and letter.waits_for_budget:
+        turns = 0
+        if letter.wakes:
+            turns = 0 if offer.turn_paid or state.alias == OPERATOR else 1
+        elif letter.waits_for_budget:
             delivery = evolve(delivery, detail=_KEPT_AS_NOTE.format(state.alias))
             wake_when_budget_allows(session, offer.board_exceeded, now)
-        turns = 1 if letter.wakes and state.alias != OPERATOR and not offer.turn_paid else 0
         if is_notice:
             letter, turns = _take_notice(session, offer, turns, now)
         verdict = builder(offer.recorded_as)(now, state.alias, letter, delivery, turns)
@@ -62,7 +63,10 @@ def _decide(session: SessionContext, offer: Offer, now: float) -> None:
         expire_held(session, now)
     if letter.expires_at is not None or letter.due is not None:
         set_alarm_for(session, letter.expires_at, letter.due)
-    session.router.tell(delivery)
+    if offer.verdicts is None:
+        session.router.tell(delivery)
+    else:
+        offer.verdicts.append(delivery)
 
 
 def _within_grace(session: SessionContext, offer: Offer, now: float) -> Offer:
@@ -95,7 +99,8 @@ def _take_notice(
     many = burst and burst.count >= notices.PROMPT_PER_MINUTE and burst.covers(notice, now)
     if burst and many and turns and not offer.ends_backlog:
         notice = evolve(notice, due=burst.at + MINUTE)
-    full = is_full(state) if notice.wakes else has_most_notes(state, notice)
+    bound = state.limits.mailbox
+    full = state.mailbox.is_full(bound) if notice.wakes else has_most_notes(state, notice)
     return _coalesce(session, notice, turns) if full else (notice, turns)
 
 

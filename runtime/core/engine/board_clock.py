@@ -35,9 +35,12 @@ class BoardClock:
     def __call__(self) -> float:
         with self.lock:
             reading = self._read()
-            if not (isinstance(reading, _NUMBER) and -inf < reading < inf):
+            if self._follows_real_time:
+                read_at = time.monotonic()
+            elif isinstance(reading, _NUMBER) and -inf < reading < inf:
+                read_at = None
+            else:
                 raise BadArgument(f"the clock must give epoch seconds, not {reading!r}")
-            read_at = time.monotonic() if self._follows_real_time else None
             now = reading + self.offset
             if self._last_step or now < self._now - _SMALL_STEP_SECONDS:
                 self._adjust(now, read_at)

@@ -76,7 +76,8 @@ class JobOperations:
                 yield from engine.read(is_settled)
             wait_id, pending = yield from engine.with_archive(lambda: self._begin(wait, handle))
             try:
-                yield from engine.flush()
+                if wait_id or engine.sharing:
+                    yield from engine.flush()
                 while ended := (yield from wait.until(lambda: is_settled() or _cycle_in(pending))):
                     if (yield from engine.still_holds(is_settled)):
                         break

@@ -24,7 +24,9 @@ class LingeringCalls:
 
     def in_a_step(self, alias: str) -> list[str]:
         """The ids of the messages that must wait."""
-        calls = self._calls.get(alias, {}).values()
+        if alias not in self._calls:
+            return []
+        calls = self._calls[alias].values()
         return [id for call in calls if call.open_once for id in (call.id, *call.joined)]
 
     def remove(self, alias: str, id: str) -> HandlerCall | None:

@@ -182,6 +182,8 @@ class LiveBoard:
             gone = (e.alias for e in record.events if isinstance(e, ev.Closed | ev.Detached))
             self._come_back(set(gone))
             return
+        if self.feeds.readers:
+            self._wake_readers(record)
         for event in record.events:
             if react := _reacts.get(type(event)):
                 react(self, event)
@@ -217,19 +219,16 @@ class LiveBoard:
         for wait in ask.waits:
             wait.signal.fire()
 
-    @_reacts(ev.Decided, ev.Released, ev.Retried)
-    def _mail_came(self, event: ev.Verdict) -> None:
-        if self.feeds.readers and (event.letter.ask or event.message.question):
-            self._wake_readers(event)
-        self._mail(event)
+    def _wake_readers(self, record: Record) -> None:
+        """Those of the streams that may have a new question."""
+        for event in record.events:
+            if isinstance(event, ev.Forwarded) or (
+                isinstance(event, ev.Verdict) and (event.letter.ask or event.message.question)
+            ):
+                for job in self.engine.view.job_with_ancestors(event.message.job):
+                    self.feeds.wake(job)
 
-    @_reacts(ev.Forwarded)
-    def _wake_readers(self, event: ev.MailEvent) -> None:
-        if self.feeds.readers:
-            for job in self.engine.view.job_with_ancestors(event.message.job):
-                self.feeds.wake(job)
-
-    @_reacts(ev.Resumed, ev.Due, ev.MailResumed)
+    @_reacts(ev.Decided, ev.Released, ev.Retried, ev.Resumed, ev.Due, ev.MailResumed)
     def _mail(self, event: ev.Event) -> None:
         if handle := self.handles.get(event.alias):
             if handle.mail:

@@ -14,7 +14,7 @@ from callboard.actors.oracle.execute import run
 from callboard.actors.oracle.routes import checked_path
 from callboard.actors.oracle.scope import Scope
 from callboard.actors.outcomes import Answers, Outcome, Pin, Refusal
-from callboard.actors.values import copy_with
+from callboard.actors.values import builder, copy_with
 from callboard.core.base import validation
 from callboard.core.base.jsonable import jsonable
 from callboard.core.engine.effects import Operation
@@ -86,7 +86,7 @@ class SessionOperations:
         call = self.calling_handler()
         send = self._keyed(
             call,
-            cmd.Send(
+            builder(cmd.Send)(
                 self.alias,
                 to=validation.address(to),
                 body=validation.text("body", body),
@@ -203,7 +203,7 @@ class SessionOperations:
             key = json.dumps([account, conversation, key], ensure_ascii=False)
         send = self._keyed(
             call,
-            cmd.Send(
+            builder(cmd.Send)(
                 self.alias,
                 to=validation.address(to),
                 body=validation.text("body", body),
