@@ -61,8 +61,8 @@ def _ask_all(context: RouterContext, ask: cmd.AskAll) -> Routine[None]:
             else:
                 asked = whole if whole.pooled else copy_with(whole, recipients=(alias,))
             id = context.dispatcher.notice_id() if part > 1 else None
-            letter = build_letter(context, one, origin, asked, id=id, part=part)
-            outcome = yield from send_letter(context, one, letter, origin, asked)
+            own = build_letter(context, one, origin, asked, id=id, part=part, whole=letter)
+            outcome = yield from send_letter(context, one, own, origin, asked)
         outcomes.append((alias, keys[alias], outcome))
     context.dispatcher.result = outcomes
 

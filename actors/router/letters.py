@@ -116,11 +116,12 @@ def build_letter(
     returned: bool = False,
     id: str | None = None,
     part: int = 0,
+    whole: Letter | None = None,
 ) -> Letter:
+    """A `part` of an `ask_all` takes the size and the digests of its content from the `whole`."""
     sender, cause, job = send.alias, origin.cause, origin.job
     now, thread = context.dispatcher.now, context.dispatcher.message_id
     id = id or thread
-    body, data = encoded(send.body, send.data)
     wakes = send.mode is not _CONTEXT
     hops, starter, cause_id, answer, paid = 0, sender, None, False, False
     if cause:
@@ -144,6 +145,13 @@ def build_letter(
     if send.account or send.conversation:
         account, conversation = send.account or account, send.conversation or conversation
         context_id = f"{context_id} {conversation_id(account, conversation)}"
+    if whole:
+        size, content, gist = whole.size, whole.digest, whole.gist
+    else:
+        body, data = encoded(send.body, send.data)
+        size = len(body) + len(data) + send.withheld
+        content = digest(sender, context_id, body, data)
+        gist = _gist(send, data) if in_job and send.delay is None else None
     # Names for so many arguments would cost more than all the rest of this function.
     message = builder(Message)(
         id,
@@ -166,8 +174,8 @@ def build_letter(
     )
     return builder(Letter)(
         message,
-        len(body) + len(data) + send.withheld,  # size
-        digest(sender, context_id, body, data),
+        size,
+        content,  # digest
         starter,
         wakes,
         found.name if isinstance(found, Route) else None,  # group
@@ -182,7 +190,7 @@ def build_letter(
         starts=send.starts,
         parent_job=job if send.starts else None,
         led_by=send.handling if in_job and cause_id is None else None,
-        gist=_gist(send, data) if in_job and send.delay is None else None,
+        gist=gist,
         unmetered=send.approval or (send.starts and send.handling is None),
         forced=send.force,
         expires_at=None if send.expires is None else now + (send.delay or 0) + send.expires,
