@@ -26,7 +26,9 @@ def last_before(log: Reader, cutoff: float) -> int:
     return pruned + bisect_left(range(pruned + 1, last + 1), cutoff, key=log.time_of)
 
 
-def prune_in_passing(log: Reader, cutoff: float, slack: float, check: Callable[[], None]) -> None:
+def prune_in_passing(
+    log: Reader, cutoff: float, slack: float, check: Callable[[], None], *, sweeps: bool = True
+) -> None:
     """For one round of many. It may stop `slack` seconds short, at a snapshot from an earlier one.
 
     Otherwise it would have to apply every record that it drops.
@@ -37,10 +39,10 @@ def prune_in_passing(log: Reader, cutoff: float, slack: float, check: Callable[[
         log.tables.write([(keep, ())])
         pruned, n = log.span()[0], last_before(log, cutoff)
         ((kept,),) = log.tables.read("SELECT max(n) FROM snapshots WHERE n <= ?", n)
-        if kept and kept > pruned and log.time_of(kept) >= cutoff - slack:
+        if (kept := kept or 0) < n and log.time_of(kept + 1) >= cutoff - slack:
             n = kept
         if n > pruned:
-            drop_through(log, n, check)
+            drop_through(log, n, check, sweeps=sweeps)
 
 
 def prune(log: Reader, cutoff: float) -> int:
@@ -51,8 +53,10 @@ def prune(log: Reader, cutoff: float) -> int:
     return n - pruned
 
 
-def drop_through(log: Reader, n: int, check: Callable[[], None] = lambda: None) -> None:
-    """`check` raises if it is to stop."""
+def drop_through(
+    log: Reader, n: int, check: Callable[[], None] = lambda: None, *, sweeps: bool = True
+) -> None:
+    """`check` raises if it is to stop. If it `sweeps`, it goes through the whole archive too."""
 
     def write(statements: Iterable[Statement], per_commit: int = _STATEMENTS_PER_COMMIT) -> None:
         rest = iter(statements)
@@ -62,7 +66,9 @@ def drop_through(log: Reader, n: int, check: Callable[[], None] = lambda: None) 
 
     # The state is read before the archive, so that what moves there meanwhile is in one of them.
     view = log.latest_board().view
-    write(_trim_archive(log, view, n), per_commit=1)
+    if sweeps:
+        write(_trim_archive(log, view, n), per_commit=1)
+        write(_drop_replies(log, view))
     write(_keep_replies(log, view, n))
     write(_keep_records(log, view, n))
     if n > log.span()[0]:
@@ -100,21 +106,26 @@ def _trim_archive(log: Reader, view: BoardView, n: int) -> Iterator[Statement]:
 
 
 def _keep_replies(log: Reader, view: BoardView, n: int) -> Iterator[Statement]:
-    """Those that a job or a key still refers to are copied to `replies`, and others leave it."""
-    unneeded = {id for (id,) in log.tables.read("SELECT id FROM replies")}
-    saved = set(unneeded)
-    for kept in (*view.replies_by_record(), *_archived_replies(log)):
-        unneeded.discard(kept.id)
+    """Those that a job or a key still refers to are copied to `replies`."""
+    pruned, insert = log.span()[0], "INSERT INTO replies VALUES (?, ?) ON CONFLICT DO NOTHING"
+    for kept in _replies_in_use(log, view, archived_after=pruned):
         # One that an older callboard has pruned may be in memory still, or be gone.
-        if kept.record <= n and kept.id not in saved and (reply := kept.message or log.reply(kept)):
-            saved.add(kept.id)
-            yield "INSERT INTO replies VALUES (?, ?)", (reply.id, message_to_text(reply))
-    yield from (("DELETE FROM replies WHERE id = ?", [id]) for id in unneeded)
+        is_due = kept.record <= n and (kept.record > pruned or kept.message)
+        if is_due and (reply := kept.message or log.reply(kept)):
+            yield insert, (reply.id, message_to_text(reply))
 
 
-def _archived_replies(log: Reader) -> Iterator[KeptReply]:
+def _drop_replies(log: Reader, view: BoardView) -> Iterator[Statement]:
+    unneeded = {id for (id,) in log.tables.read("SELECT id FROM replies")}
+    unneeded.difference_update(kept.id for kept in _replies_in_use(log, view, archived_after=0))
+    yield from (("DELETE FROM replies WHERE id = ?", [id]) for id in sorted(unneeded))
+
+
+def _replies_in_use(log: Reader, view: BoardView, archived_after: int) -> Iterator[KeptReply]:
+    yield from view.replies_by_record()
+    where = f" AND replies <> '' AND n > {archived_after}"
     for kind in (Kind.JOB, Kind.THREAD):
-        for row in log.archive.pages(kind, values=False, where=" AND replies <> ''"):
+        for row in log.archive.pages(kind, values=False, where=where):
             for id, _, record in (each.rpartition(":") for each in (row.replies or "").split()):
                 yield KeptReply(id, None, int(record))
 

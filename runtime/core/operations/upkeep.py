@@ -22,6 +22,7 @@ from callboard.core.log.tables import DatabaseAway
 
 _ROUNDS_PER_PERIOD = 10
 _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 1.0, 3_600.0
+_SECONDS_BETWEEN_SWEEPS = 30.0  # at least: one costs the same however little is new
 _RETRY_SECONDS = 5.0  # and as long again as the round that failed took
 
 
@@ -38,6 +39,7 @@ class Upkeep:
         self._engine = engine
         self._thread: threading.Thread | None = None
         self._is_running = self._is_wanted = False
+        self._next_sweep = 0.0
         self._cancel_timer: Cancel = lambda: None
         self._failure: LogError | None = None  # of the latest erasure
 
@@ -130,7 +132,10 @@ class Upkeep:
             gap = min(
                 max(keep / _ROUNDS_PER_PERIOD, _SHORTEST_ROUND_SECONDS), _LONGEST_ROUND_SECONDS
             )
-            prune_in_passing(log, now - keep, 2 * gap, self._check)
+            sweeps, pruned = now >= self._next_sweep, log.span()[0]
+            prune_in_passing(log, now - keep, 2 * gap, self._check, sweeps=sweeps)
+            if sweeps and log.span()[0] > pruned:
+                self._next_sweep = now + _SECONDS_BETWEEN_SWEEPS
         return gap
 
     def _check(self) -> None:

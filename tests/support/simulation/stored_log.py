@@ -99,7 +99,7 @@ class StoredLog(MemoryLog):
             if rng.random() < 0.5:
                 prune(self.reader(), cutoff)
             else:
-                prune_in_passing(self.reader(), cutoff, 5, lambda: None)
+                prune_in_passing(self.reader(), cutoff, 5, lambda: None, sweeps=cutoff % 2 < 1)
             self.counts["prunes"] += 1
 
     def let_the_board_work(self):
