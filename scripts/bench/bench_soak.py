@@ -28,7 +28,7 @@ def _samples(count: int, config: dict[str, Any]) -> Iterator[tuple[int, float, f
 
 def measure(plan: Plan) -> Iterator[Result]:
     count, seconds = plan.size(1_000_000), plan.size(60)
-    settings = f'limits.keep_seconds {seconds}; durability="process"'
+    settings = f'limits.keep_seconds {seconds}; concurrency={long_runs.BATCH}; durability="process"'
     memory, files = [], []
     for done, resident, size in _samples(count, {"limits": {"keep_seconds": seconds}}):
         memory.append(resident)

@@ -40,11 +40,15 @@ async def answer(session: AsyncSession, message: Message) -> str:
     return f"did {message.body}"
 
 
+async def run_job(board: AsyncRuntime, number: int) -> None:
+    """A small one for `answer`, with a key."""
+    job = await board.operator.start("worker", f"task {number}", key=f"order {number}")
+    expect("the answer", (await job.result()).body, f"did task {number}")
+
+
 async def run_batch(board: AsyncRuntime, first: int) -> None:
-    """Small jobs for `answer`, one at a time, each with a key."""
     for number in range(first, first + BATCH):
-        job = await board.operator.start("worker", f"task {number}", key=f"order {number}")
-        expect("the answer", (await job.result()).body, f"did task {number}")
+        await run_job(board, number)
 
 
 def small_jobs(count: int, log: Path) -> tuple[float, list[float]]:
@@ -157,11 +161,11 @@ def soak(count: int, intervals: int, config: dict[str, Any], report: Callable[..
 
     async def run(log: Path) -> None:
         async with AsyncRuntime(config, log=log, durability="process") as board:
-            await board.join("worker", on_message=answer)
+            await board.join("worker", on_message=answer, concurrency=BATCH)
             for end in range(step := count // intervals, count + 1, step):
                 memory = size = 0.0
                 for first in range(end - step, end, BATCH):
-                    await run_batch(board, first)
+                    await asyncio.gather(*(run_job(board, first + n) for n in range(BATCH)))
                     memory, size = max(memory, resident_megabytes()), max(size, log_megabytes(log))
                 report((end, memory, size))
 

@@ -137,7 +137,7 @@ def test_check_warns_of_a_schedule_that_seems_to_reach_nobody(tmp_path, to, conf
     assert [warning in each for each in found] == ([True] if warning else [])
 
 
-def test_commands_on_a_log_start_no_schedule_and_pruned_text_is_just_absent(tmp_path, clock):
+def test_commands_on_a_log_start_no_schedule_and_a_prune_keeps_a_running_jobs_text(tmp_path, clock):
     def support(session, message):
         session.once("say", lambda word: session.emit(word), "old ")
         session.ask("operator", "go on?", timeout=None)
@@ -156,7 +156,7 @@ def test_commands_on_a_log_start_no_schedule_and_pruned_text_is_just_absent(tmp_
     assert [job["id"] for job in cli("jobs", log, "--json").json["jobs"]] == [id]
     with Runtime(log=log, clock=clock) as board:
         stream = board.job(id).stream()
-        assert next(stream).kind == "question"
+        assert [next(stream).text for _ in range(2)] == ["old ", "go on?"]
         board.join("support", on_message=support)
         board.operator.send("support", "yes", reply_to=question)
         assert text_of(stream) == {"support": "new"}

@@ -112,7 +112,7 @@ def test_no_command_that_takes_a_log_is_left_out():
         for name, command in COMMANDS.items()
         if any(each.name in ("log", "logs") for each in command.params)
     }
-    tested_apart = {"copy", "run", "serve", "mcp", "codex-mcp", "up", "token"}
+    tested_apart = {"copy", "forget", "run", "serve", "mcp", "codex-mcp", "up", "token"}
     assert takers - tested_apart == {line.split()[0] for line in READERS}
 
 
@@ -219,3 +219,12 @@ def test_a_url_in_place_of_another_file_shows_no_password(line):
     ran = run(line, f"postgresql://{LOGIN}@127.0.0.1:{free_port()}/app")
     assert ran.code
     assert_hidden(ran.out + ran.err)
+
+
+def test_forget_works_beside_a_running_board_and_shows_no_password(postgres):
+    with Runtime(log=(url := postgres.url(postgres.new_schema()))) as board:
+        board.join("db", on_message=echo)
+        (job := board.operator.start("db", "count")).result()
+        done, missing = (cli("forget", url, "--job", id) for id in (job.id, "m999"))
+    assert (done.out, missing.code) == ("Forgot 1 job.\n", 2)
+    assert_hidden(missing.err)
