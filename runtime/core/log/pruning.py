@@ -7,7 +7,6 @@ only spare rows, which the next prune removes, and a runtime's commits never wai
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 
 from callboard.actors.archive.rows import Kind
 from callboard.actors.view import BoardView, KeptReply
@@ -16,8 +15,11 @@ from .rows import message_to_text
 from .store import Reader, packed
 from .tables import Statement
 
-_STATEMENTS_PER_COMMIT = 256
-_RECORDS_PER_DELETE = 4_000
+# A runtime's commit waits for one of these. With less in each, a slow disk would leave it behind.
+_STATEMENTS_PER_COMMIT = 4_000
+_BYTES_PER_COMMIT = 4_000_000
+_ARCHIVINGS_PER_COMMIT = 16
+_RECORDS_PER_DELETE = 10_000
 
 
 def last_before(log: Reader, cutoff: float) -> int:
@@ -59,15 +61,14 @@ def drop_through(
     """`check` raises if it is to stop. If it `sweeps`, it goes through the whole archive too."""
 
     def write(statements: Iterable[Statement], per_commit: int = _STATEMENTS_PER_COMMIT) -> None:
-        rest = iter(statements)
-        while batch := list(islice(rest, per_commit)):
+        for batch in _batches(statements, per_commit):
             check()
             log.tables.write(batch)
 
     # The state is read before the archive, so that what moves there meanwhile is in one of them.
     view = log.latest_board().view
     if sweeps:
-        write(_trim_archive(log, view, n), per_commit=1)
+        write(_trim_archive(log, view, n), _ARCHIVINGS_PER_COMMIT)
         write(_drop_replies(log, view))
     write(_keep_replies(log, view, n))
     write(_keep_records(log, view, n))
@@ -83,6 +84,19 @@ def drop_through(
     ((first,),) = log.tables.read("SELECT min(n) FROM records")
     ends = (*range((first or n) + _RECORDS_PER_DELETE, n, _RECORDS_PER_DELETE), n)
     write((("DELETE FROM records WHERE n <= ?", [end]) for end in ends), per_commit=1)
+
+
+def _batches(statements: Iterable[Statement], most: int) -> Iterator[list[Statement]]:
+    batch: list[Statement] = []
+    size = 0
+    for statement in statements:
+        batch.append(statement)
+        size += sum(len(value) for value in statement[1] if isinstance(value, str))
+        if len(batch) >= most or size >= _BYTES_PER_COMMIT:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _trim_archive(log: Reader, view: BoardView, n: int) -> Iterator[Statement]:
