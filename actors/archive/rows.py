@@ -80,6 +80,9 @@ class ArchiveReader(Protocol):
     ) -> Iterable[tuple[str, ArchivedJob]]:
         """The latest `most`, oldest first. It may give some that do not match."""
 
+    def conversation(self, name: str) -> Memory:
+        """By its `conversation_id`."""
+
     def parents(self) -> Iterable[tuple[str, str]]:
         """Each child job's id, with its parent's."""
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from attrs import evolve, frozen
 
 from ..activity import activity_of, waiting_on
+from ..archive.rows import Kind
 from ..card import Card, Inbound, Policy
 from ..config import Group
 from ..jobs import StateChange
@@ -158,6 +159,13 @@ class SessionsView(BaseView):
         self, alias: str, texts: dict[str, str | None], conversation: str = ""
     ) -> str | None:
         return self._store(alias, conversation).excess(texts)
+
+    def has_memory(self, conversation: str) -> bool:
+        """Some session keeps something under this `conversation_id`, here or in the archive."""
+        if any(conversation in session.conversations for session in self._sessions.values()):
+            return True
+        archive = self._archive_with(Kind.CONVERSATION)
+        return bool(archive and archive.conversation(conversation))
 
     def lacks_memory(self, alias: str, conversation: str) -> bool:
         """It was idle at a pruned log's base, and so only that log's own board has it."""

@@ -204,18 +204,21 @@ class OperatorOperations:
             subject = yield from self.query(lambda view: _subject_of_job(view, id))
         else:
             subject = Subject(account, conversation)
-            found = [] if account else (yield from self.list_jobs(named))
-            if found and all(each.account for each in found):
-                raise BadArgument(
-                    f"a conversation is known by both names, and {conversation!r} is in an "
-                    "account: give that too"
-                )
+            name = conversation_id(account, conversation)
+            is_known = bool(account) or (yield from self.query(lambda view: view.has_memory(name)))
         record = yield from self._do(cmd.Forget(CALLBOARD, subject))
         yield from self.live.upkeep.until_erased(record)
         if id:
             found = yield from self.query(lambda view: view.job_with_descendants(id))
         else:
-            found = [each for each in (yield from self.list_jobs(named)) if each.account == account]
+            listed = yield from self.list_jobs(named)
+            found = [each for each in listed if each.account == account]
+            # This comes after the erasure, since a job that is no longer listed may have left text.
+            if listed and not found and not is_known:
+                raise BadArgument(
+                    f"a conversation is known by both names, and {conversation!r} is in an "
+                    "account: give that too"
+                )
         return sum(record_of(each.id) < record for each in found)
 
     @_row("pause", help="Pause a session, or the whole board.")

@@ -1,6 +1,6 @@
 """Customers of a simulated board. At random moments they repeat, reply late and are forgotten."""
 
-from callboard import AskFailed
+from callboard import AskFailed, BadArgument
 
 from .books import Books
 from .upkeep_checks import no_text_is_left, remembers_all
@@ -88,6 +88,10 @@ class Customers:
         subjects += [{"account": start.account}] if start.account else []
         subjects += [self._names[task]] if start.conversation else []
         if subjects:
-            yield from board.forget(**self._rng.choice(subjects))
+            subject = self._rng.choice(subjects)
+            try:
+                yield from board.forget(**subject)
+            except BadArgument:  # only an account's namesake is still listed: it must erase anyway
+                assert list(subject) == ["conversation"], f"forgetting {subject} was refused"
             assert self.forgotten().get(task) in self.books.erased, f"{task} was not erased"
             yield from no_text_is_left(self.books, self._log, board)

@@ -165,6 +165,40 @@ def chat(new_log):
     assert replay(log).ok
 
 
+def talk_as_two_janes(board):
+    """With `remember: 1`, the job of the one who has no account is then no longer listed."""
+    for text, account in ("unlisted", None), ("theirs", "acme"), ("too", "acme"):
+        board.operator.start("chat", text, conversation="jane", account=account).result(PATIENCE)
+
+
+@pytest.mark.parametrize("is_idle", [False, True])
+def test_a_conversation_with_no_job_listed_is_erased_beside_an_accounts_namesake(new_log, is_idle):
+    with Runtime({"limits": {"remember": 1}}, log=(log := new_log())) as board:
+        board.join("chat", on_message=remember)
+        talk_as_two_janes(board)
+        if is_idle:
+            archive_now(board)
+            assert cli("prune", log, "--before", "0s").code == 0
+        assert b"unlisted" in all_bytes(log)
+
+        assert board.forget(conversation="jane") == 0
+
+        assert b"unlisted" not in all_bytes(log)
+        job = board.operator.start("chat", "more", conversation="jane", account="acme")
+        assert job.result(PATIENCE).body == "4: theirs too more"
+
+
+def test_what_was_named_is_erased_even_if_it_looks_like_a_slip(new_log):
+    with Runtime({"limits": {"remember": 1}}, log=(log := new_log())) as board:
+        board.join("chat", on_message=lambda *_: "Noted.")
+        talk_as_two_janes(board)
+        assert b"unlisted" in all_bytes(log)
+        with pytest.raises(BadArgument, match="known by both names"):
+            board.forget(conversation="jane")
+        assert b"unlisted" not in all_bytes(log)
+        assert b"theirs" in all_bytes(log)
+
+
 def test_a_conversation_is_known_by_both_names_and_starts_afresh(chat):
     board, log, say = chat
     say("hers"), say("his", "joe"), say("theirs", account="globex")
