@@ -3,7 +3,8 @@
 A loss is open until someone who was handed its notice acts on it. One with a provisional reply
 renews that, or sends anything. Any other tries the same recipient again, or reports back: its mail
 to a third party may be a mere copy. From then on that message stands for the work, and is a loss
-of its own if it gets nowhere.
+of its own if it gets nowhere. A provisional reply stands only for the work behind it, so a lead's
+does not make up for an answer that one of its workers was waiting for.
 
 A refusal in the outcome of a send comes with no notice, and code may never look at it. It is made
 up for by a final reply, or by the same words to the same recipient: to another, they may be the
@@ -19,6 +20,7 @@ from ..messages import CALLBOARD, LOOP_LIMITS, OPERATOR, Letter, Reason, Status
 from ..outcomes import Delivery
 from ..topologies import TOPOLOGIES
 from .losses import Loss, LossKind
+from .provisional import came_of
 from .recent_sends import key_name
 from .state import RouterState
 from .tracking import provisional_in
@@ -292,12 +294,27 @@ def _deferred(state: RouterState, event: ev.Deferred) -> None:
     if revived := next((losses.pop(name) for name in names if name in losses), None):
         for behind in filter(None, map(losses.get, revived.behind)):
             behind.is_open = True
-    elif event.turn:
-        _remove(state, scope, lambda loss: event.alias in loss.told or _model_knows(loss, event))
-    elif event.provisional:
-        _remove(state, scope, lambda loss: event.alias in loss.told)
+    elif event.turn or event.provisional:
+        _remove(state, scope, lambda loss: _is_renewed_for(state, loss, event))
     elif _is_work(letter, event.message.to):
         _acted(state, letter, is_conclusion=letter.returned)
+
+
+def _is_renewed_for(state: RouterState, loss: Loss, reply: ev.Deferred) -> bool:
+    if reply.alias not in loss.told:
+        return reply.turn and _model_knows(loss, reply)
+    replies = [*provisional_in(state, _scope_of(state, reply.letter) or ""), reply.letter]
+    return _is_answered_for(state, loss, replies, by={reply.alias})
+
+
+def _is_answered_for(state: RouterState, loss: Loss, replies: list[Letter], by: set[str]) -> bool:
+    """Those sessions have a provisional reply, and any other that rests on the loss waits for it."""
+    theirs = [each for each in replies if each.message.sender in by]
+    return bool(theirs) and all(
+        any(came_of(state, own.message.sender, own.cause or own.led_by, other) for own in theirs)
+        for other in replies
+        if other.message.sender not in by and came_of(state, loss.sender, loss.cause, other)
+    )
 
 
 def _model_knows(loss: Loss, text: ev.Deferred) -> bool:
@@ -309,9 +326,9 @@ def _acted(state: RouterState, letter: Letter, *, is_conclusion: bool) -> None:
     sender, to, scope = letter.message.sender, letter.message.to, _scope_of(state, letter)
 
     def follows_up(loss: Loss) -> bool:
-        repliers = {each.message.sender for each in provisional_in(state, scope or "")}
-        cause = state.sent(loss.cause)
-        return bool(repliers & {sender, to}) or to in (loss.recipient, cause and cause.sender)
+        replies, cause = provisional_in(state, scope or ""), state.sent(loss.cause)
+        is_direct = to in (loss.recipient, cause and cause.sender)
+        return is_direct or _is_answered_for(state, loss, replies, by={sender, to})
 
     def is_made_up_for(loss: Loss) -> bool:
         if loss.kind is LossKind.CHILD:  # the same job is started anew

@@ -180,7 +180,7 @@ def settle_next(context: RouterContext, scope: str) -> Routine[bool]:
             name: loss
             for name, loss in state.work.losses.get(scope, {}).items()
             if loss.is_open
-            if loss.cause is None or _came_of(state, loss.sender, loss.cause, reply)
+            if loss.cause is None or came_of(state, loss.sender, loss.cause, reply)
         }
         if lost or not (state.jobs.awaits_tests(scope) and jobs.is_answer(context, reply)):
             yield from _give_up(context, reply, lost) if lost else admit(context, reply)
@@ -243,10 +243,10 @@ def follows_from(state: RouterState, id: str, reply: Letter) -> bool:
     if id == (reply.led_by or reply.cause):
         return False
     link = _link(state, id)
-    return link is None or _came_of(state, link[0], link[1], reply, is_remote=link[2])
+    return link is None or came_of(state, link[0], link[1], reply, is_remote=link[2])
 
 
-def _came_of(
+def came_of(
     state: RouterState, sender: str, cause: str | None, reply: Letter, *, is_remote: bool = False
 ) -> bool:
     """The same, for what `sender` sent because of `cause`."""

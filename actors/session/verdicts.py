@@ -112,13 +112,7 @@ def _coalesce(session: SessionContext, notice: Letter, turns: int) -> tuple[Lett
         is_same_job = is_same_job and entry.letter.audience == notice.audience
         if entry.letter.is_notice and is_same_job and id not in mailbox.running:
             session.emit(ev.Dropped, letter=entry.letter, reason=Reason.COALESCED)
-            earlier = entry.letter.message.data.get("count", 1)
-            message = evolve(
-                notice.message,
-                body=f"{notice.message.body} (It stands for {earlier + 1} notices.)",
-                data={**notice.message.data, "count": earlier + 1},
-            )
-            return evolve(notice, message=message), turns if entry.seen else 0
+            return notices.merged(entry.letter, notice), turns if entry.seen else 0
     return notice, turns
 
 

@@ -260,6 +260,53 @@ def test_a_copy_of_a_notice_does_not_make_up_for_a_reply_that_was_lost(board):
     assert failure_of(board.operator.start("lead", "fix it")).reason == "failed"
 
 
+@pytest.mark.parametrize(
+    ("on_notice", "result"),
+    [
+        (lambda session: Reply("the planner is down", final=False), "the planner is down"),
+        (lambda session: session.send("audit", "the planner is down") and None, None),
+        (lambda session: session.send("planner", "blue, again") and None, "planned in blue, again"),
+    ],
+    ids=["renews its reply", "tells another", "answers again"],
+)
+def test_a_lead_whose_answer_is_lost_never_gets_its_askers_placeholder(board, clock, on_notice, result):
+    heard = []
+
+    def lead(session, message):
+        if message.sender == "callboard":
+            is_of_the_answer = "was not handled" in message.body and "concluded" not in message.body
+            return on_notice(session) if is_of_the_answer or result else None
+        if message.question:
+            return "blue"
+        if message.sender == "operator":
+            session.send("planner", message.body)
+        else:
+            heard.append(message.body)
+        return Reply(message.body, final=False)
+
+    def planner(session, message):
+        if message.body == "blue":
+            fail(session, message)
+        if message.body == "plan it":
+            session.send("lead", "which colour?", question=True)
+            session.send("planner", "other work, which keeps the reply back", delay=60)
+        elif message.sender == "lead":
+            session.state["plan"] = f"planned in {message.body}"
+        return Reply(session.state.get("plan", "I have asked the lead"), final=False)
+
+    board.join("lead", on_message=lead)
+    board.join("planner", on_message=planner)
+    board.join("audit", on_message=lambda session, message: None)
+    job = board.operator.start("lead", "plan it")
+    board.settle(PATIENCE)
+    clock.advance(60)
+    if result:
+        assert job.result(PATIENCE).body == result
+    else:
+        assert failure_of(job).reason == "failed"
+    assert "I have asked the lead" not in heard
+
+
 @pytest.mark.parametrize(("other", "state"), [("audit", "failed"), ("spare", "done")])
 def test_a_go_between_makes_up_for_a_loss_only_by_reporting_back(board, other, state):
     def between(session, message):

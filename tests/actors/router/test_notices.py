@@ -100,6 +100,15 @@ def test_notices_to_a_full_mailbox_coalesce_into_one_extra_slot(make_board):
     assert board.usage().sessions["a"].turns == 2
 
 
+def test_a_coalesced_notice_names_the_mail_of_every_kind_that_it_stands_for(make_board):
+    a, b, c = team(make_board({"sessions": {"a": {"limits": {"mailbox": 1}}}}), "a b c")
+    sent = [a.send("b", "one"), a.send("c", "two")]
+    b.leave()
+    c.leave()
+    (notice,) = a.inbox()
+    assert list(notice.data["ids"]) == [each.id for each in sent]
+
+
 def test_a_coalesced_notice_survives_the_ack_of_the_one_it_replaced(make_board):
     a, b, c = team(make_board({"sessions": {"a": {"limits": {"mailbox": 1}}}}), "a b c")
     a.send("b", "one")
