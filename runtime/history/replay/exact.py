@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
 from callboard.actors.board import Board, Record
-from callboard.actors.commands import Forget
+from callboard.actors.commands import Archive, Forget
 from callboard.actors.events import Event
 from callboard.actors.plain_json import Json
 from callboard.actors.usage import UsageTable, trim
@@ -33,6 +33,9 @@ class ExactReplay:
         if is_erasure or not self.board.can_decide(record.command):
             self.board.restore(record)
             self._applied += 1
+            return
+        if isinstance(record.command, Archive):  # it went by sizes, which an erasure changes
+            self.board.restore(record)
             return
         replayed = self.board.execute(record.command, record.at, record.n)[1]
         events = replayed.events if replayed else ()

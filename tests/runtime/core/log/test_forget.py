@@ -280,6 +280,18 @@ def test_a_log_replays_to_the_same_state_after_one_forget_and_then_another(new_l
     assert replay(log).ok
 
 
+def test_a_log_replays_after_memory_is_erased_that_was_archived_for_its_size(new_log):
+    with Runtime(log=(log := new_log())) as board:
+        board.join("desk", on_message=lambda s, m: s.conversation.update(note=m.body) or "ok")
+        for name, text in (("jane", "long " * 10_000), ("joe", "short")):
+            board.operator.start("desk", text, conversation=name).result(PATIENCE)
+        with (engine := engine_of(board)).lock:
+            engine.archiver.archive(keep=1)
+            assert [*engine.board._state.router.archive.conversations] == ["\njoe"]
+        board.forget(conversation="jane")
+    assert replay(log).ok
+
+
 def test_a_handler_that_runs_on_logs_no_more_of_its_text(new_log):
     log, begun, forgotten = new_log(), threading.Event(), threading.Event()
 
