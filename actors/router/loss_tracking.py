@@ -308,7 +308,7 @@ def _is_renewed_for(state: RouterState, loss: Loss, reply: ev.Deferred) -> bool:
 
 
 def _is_answered_for(state: RouterState, loss: Loss, replies: list[Letter], by: set[str]) -> bool:
-    """Those sessions have a provisional reply, and any other that rests on the loss waits for it."""
+    """Those sessions have a provisional reply, which any other that rests on the loss awaits."""
     theirs = [each for each in replies if each.message.sender in by]
     return bool(theirs) and all(
         any(came_of(state, own.message.sender, own.cause or own.led_by, other) for own in theirs)

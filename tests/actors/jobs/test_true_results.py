@@ -269,7 +269,7 @@ def test_a_copy_of_a_notice_does_not_make_up_for_a_reply_that_was_lost(board):
     ],
     ids=["renews its reply", "tells another", "answers again"],
 )
-def test_a_lead_whose_answer_is_lost_never_gets_its_askers_placeholder(board, clock, on_notice, result):
+def test_a_lost_answer_does_not_release_its_askers_placeholder(board, clock, on_notice, result):
     heard = []
 
     def lead(session, message):

@@ -15,6 +15,8 @@ from callboard.history.replay.exact import ExactReplay
 
 from .books import Books, marks_in, tasks_in
 
+_UNKNOWN_CAUSE = '"reason":"unknown_message"'
+
 
 def remembers_all(view):
     return view.config.limits.remember > 1_000
@@ -50,6 +52,8 @@ def no_text_is_left(books, log, board):
     texts = [*log.texts(), ("the state", codec.to_text(board.engine.board.snapshot()))]
     texts.append(("the list of jobs", repr((yield from board.jobs()))))
     for where, text in texts:
+        if _UNKNOWN_CAUSE in text and not remembers_all(board.engine.view):
+            continue  # a late reply to mail beyond `remember` cannot be told from anybody else's
         for mark in marks_in(text) & gone:
             near = text[max(0, text.index(mark) - 600) :][:900]
             raise AssertionError(f"the forgotten {mark} is still in {where}: {near}")
