@@ -10,7 +10,7 @@ from callboard.actors import events as ev
 from callboard.actors.jobs import StateChange
 from callboard.actors.protocol import DropMail, TurnLost
 from callboard.actors.router import state, tracking
-from callboard.actors.router.actor import ROUTINES
+from callboard.actors.router.actor import _APPLIERS, ROUTINES
 from callboard.actors.router.loss_tracking import tracks_losses
 from callboard.actors.router.work import NODE, PENDING, REMOTE
 from callboard.actors.session import admission
@@ -54,8 +54,15 @@ def an_ended_job_keeps_its_mail(patch):
     patch.setitem(RECEIVERS, DropMail, keep)
 
 
+def replace_tracker(patch, table, kind, track):
+    """The router has merged its tables into one row for each class of event."""
+    row = tuple(track if each is table[kind] else each for each in _APPLIERS[kind])
+    assert row != _APPLIERS[kind]
+    patch.setitem(_APPLIERS, kind, row)
+
+
 def dropped_mail_holds_its_job_open(patch):
-    patch.setitem(tracking.tracks, ev.Dropped, None)
+    replace_tracker(patch, tracking.tracks, ev.Dropped, None)
 
 
 def a_handler_run_again_sends_again(patch):
@@ -91,7 +98,7 @@ def new_mail_joins_a_run(patch):
         (state_conflicts_are_missed, "the state of .* is wrong", 5),
         (a_child_is_not_counted_in_its_parent, "the cost of .* is wrong", 33),
         (an_ended_job_keeps_its_mail, "after .* had ended", 2),
-        (dropped_mail_holds_its_job_open, "never ended", 7),
+        (dropped_mail_holds_its_job_open, "never ended", 20),
         (a_handler_run_again_sends_again, "repeats the send", 1),
         (a_handler_is_not_told_that_its_job_has_ended, "a call began after", 54),
         (a_snapshot_loses_the_deadlines, "replay differs|never ended", 2),
@@ -125,7 +132,7 @@ def test_jobs_give_the_right_value_before_an_outside_judge():
 def overlook(patch, kind, is_overlooked):
     """Such an event no longer counts as lost work."""
     track = tracks_losses[kind]
-    patch.setitem(tracks_losses, kind, lambda state, e: is_overlooked(e) or track(state, e))
+    replace_tracker(patch, tracks_losses, kind, lambda s, e: is_overlooked(e) or track(s, e))
 
 
 def a_full_mailbox_refuses_a_coders_reply(patch):
