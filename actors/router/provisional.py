@@ -249,7 +249,7 @@ def follows_from(state: RouterState, id: str, reply: Letter) -> bool:
 def came_of(
     state: RouterState, sender: str, cause: str | None, reply: Letter, *, is_remote: bool = False
 ) -> bool:
-    """The same, for what `sender` sent because of `cause`."""
+    """Whether the replier's work on its question led `sender` to send because of `cause`."""
     question = reply.led_by or reply.cause
     for _ in range(_MOST_CAUSES_FOLLOWED):
         if cause == question:

@@ -52,7 +52,8 @@ def no_text_is_left(books, log, board):
     texts = [*log.texts(), ("the state", codec.to_text(board.engine.board.snapshot()))]
     texts.append(("the list of jobs", repr((yield from board.jobs()))))
     for where, text in texts:
-        if _UNKNOWN_CAUSE in text and not remembers_all(board.engine.view):
+        is_unknown_reply = where == "the table records" and _UNKNOWN_CAUSE in text
+        if is_unknown_reply and not remembers_all(board.engine.view):
             continue  # a late reply to mail beyond `remember` cannot be told from anybody else's
         for mark in marks_in(text) & gone:
             near = text[max(0, text.index(mark) - 600) :][:900]
