@@ -13,9 +13,9 @@ from typing import Any
 from attrs import Factory, define
 
 from callboard.core.operations.live_session import inside_once
+from callboard.core.operations.thread_hooks import carry_to_threads
 
 from ._meter import Step, current_step, setting
-from ._threads import carry_to_threads
 
 _current: ContextVar["HookedStep | None"] = ContextVar("callboard_hooked_step", default=None)
 carry_to_threads(_current)

@@ -13,6 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from callboard.actors.model_call import ModelCall
 from callboard.core.engine.drivers.threads import drive
+from callboard.core.operations.thread_hooks import carry_to_threads
 from callboard.models.loops import in_task
 from callboard.models.prices import provider_at
 from callboard.models.usage import hosted_tools_in, read_usage
@@ -21,7 +22,6 @@ from ._langchain_embeddings import hook_embeddings
 from ._langchain_side_calls import hook_side_calls
 from ._meter import Request, current_meter, setting
 from ._raw_responses import raw_in, read_raw
-from ._threads import carry_to_threads
 
 _URL_ENDINGS = ("api_base", "api_url", "base_url", "endpoint_url")
 _NAME_KEYS = ("model_name", "model", "model_id")  # each provider's package has its own

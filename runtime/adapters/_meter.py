@@ -29,9 +29,11 @@ from callboard.actors.messages import Reason
 from callboard.actors.model_call import ModelCall
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
+from callboard.core.operations.handler_context import thread_starter
 from callboard.core.operations.interruption import halt_if_interrupted
 from callboard.core.operations.live_session import handling, inside_once
 from callboard.core.operations.model_requests import log_request
+from callboard.core.operations.thread_hooks import carry_to_threads
 from callboard.core.operations.turn import charge
 from callboard.models.charging import check_before_call
 from callboard.models.own_prices import is_free, own_price
@@ -41,7 +43,6 @@ from callboard.models.turn import Turn
 from ._clients import Heard, hook_clients
 from ._counted import Counted
 from ._rate_limits import may_have_been_billed, retry_delay
-from ._threads import carry_to_threads, is_in_own_thread
 
 _T = TypeVar("_T")
 _meter: ContextVar["Meter | None"] = ContextVar("callboard_meter", default=None)
@@ -66,7 +67,7 @@ def current_meter() -> "Meter | None":
     if calling or not call:
         return meter if call is calling else None
     # A thread that outlasts the turn that started it may by now be working for another.
-    return meter if call.active or call.open_once or not is_in_own_thread() else None
+    return meter if call.active or call.open_once or not thread_starter.get() else None
 
 
 def current_request() -> "Request | None":

@@ -30,13 +30,13 @@ from callboard.core.engine.drivers.threads import drive
 from callboard.core.engine.effects import Operation
 from callboard.core.operations.live_session import handling, inside_once
 from callboard.core.operations.once import MOST_RESULT_BYTES
+from callboard.core.operations.thread_hooks import carry_to_threads
 from callboard.models.loops import in_task, to_its_end
 from callboard.models.turn import Turn
 
 from ._counted import Counted
 from ._hooked_step import HookedStep, among_hooks
 from ._meter import Meter, current_meter, current_step, setting
-from ._threads import carry_to_threads
 
 _T = TypeVar("_T")
 _NAME = "side call"  # it ends each step's name, so that `retry(redo=)` finds them all

@@ -8,7 +8,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 from callboard.actors.errors import LogError
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
-from callboard.core.operations.handler_context import HandlerContext
+from callboard.core.operations.handler_context import (
+    HandlerContext,
+    context_to_enter,
+    thread_starter,
+)
 from callboard.core.operations.live_session import handling_in
 
 _P = ParamSpec("_P")
@@ -50,9 +54,21 @@ def awaitable(
 
 
 def in_context(owner: object, operation: Operation[_T]) -> Operation[_T]:
-    """If `owner` is the session that a handler was given, the operation is that handler's."""
-    context: HandlerContext | None = getattr(owner, "_context", None)
-    return context.around(operation) if context else operation
+    """If `owner` is a session, and the caller works for its handler, so does the operation."""
+    context = context_for(owner)
+    return _inside(context, operation) if context else operation
+
+
+def context_for(owner: Any) -> HandlerContext | None:
+    given: HandlerContext | None = getattr(owner, "_context", None)
+    if (given or thread_starter.get()) and hasattr(owner, "_context"):
+        return context_to_enter(owner._operations.handle, given)  # noqa: SLF001
+    return None
+
+
+def _inside(context: HandlerContext, operation: Operation[_T]) -> Operation[_T]:
+    with context.entered():
+        return (yield from operation)
 
 
 def _note_reported(engine: Engine) -> None:

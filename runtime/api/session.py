@@ -13,7 +13,7 @@ from callboard.tools.scoped import call_scoped, scoped_tools
 from callboard.tools.toolset import AgentTool, bind_tools, call_tool
 
 from .job import awaitable_job, blocking_job
-from .methods import awaitable, blocking
+from .methods import awaitable, blocking, context_for
 
 _T = TypeVar("_T")
 
@@ -50,7 +50,10 @@ class _Base(Owned):
         return self._read(self._operations.conversation)
 
     def _read(self, get: Callable[[], _T]) -> _T:
-        return self._context.call_inside(get) if self._context else get()
+        if (context := context_for(self)) is None:
+            return get()
+        with context.entered():
+            return get()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Base) and other.__dict__ is self.__dict__

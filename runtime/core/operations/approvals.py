@@ -26,7 +26,7 @@ from callboard.core.engine.effects import Operation
 
 from .ask import refusal_of, whole_reply
 from .calling_session import CallingSession
-from .live_session import MOST_STEPS, HandlerCall, on_plain_thread
+from .live_session import MOST_STEPS, HandlerCall
 from .once import once, recorded
 
 _MOST_SUMMARY_CHARACTERS = 8_000
@@ -83,7 +83,7 @@ def keeping_approvals(session: CallingSession, catalog: Catalog) -> Catalog:
 def _step_name(request: ToolRequest) -> str:
     tool = f"/tool {request.tool}" if request.in_catalog else ""
     content = digest(request.tool, request.arguments, request.id)
-    return f"{on_plain_thread.get()}{content}{tool}/approval"
+    return f"{content}{tool}/approval"
 
 
 class _Open:
@@ -94,6 +94,7 @@ def _ask_as_step(
     session: CallingSession, call: HandlerCall, request: ToolRequest
 ) -> Operation[str | _Open | None]:
     engine, alias = session.engine, session.alias
+    call.check_step_known(f"the approval of {request.tool}")
     with engine.lock:
         use = call.next_use(_step_name(request))
         is_answered = use and engine.view.step_result(alias, call.id, use)
@@ -221,7 +222,7 @@ def run_approved(
         except Exception as error:
             return failure(error)
 
-    name = f"{on_plain_thread.get()}{digest(request.arguments, request.id)}/{request.tool}"
+    name = f"{digest(request.arguments, request.id)}/{request.tool}"
     function = awaited if is_async else plainly
     kept = yield from once(session.live, session.alias, call, name, function, by_order=True)
     if "error" in kept:

@@ -1,66 +1,50 @@
-"""Keeps the threads that a handler starts inside its job.
+"""Keeps the threads that work for a handler inside its job.
 
-An operation finds its handler's call through context variables, which a new thread does not
-inherit. So the session that a handler or a tool is given holds their values too, and sets them for
-a caller that has none. Programs also keep that session for later, so it does this only for as long
-as the caller may be the handler's own thread.
+An operation finds its handler's call and its step through context variables. A thread that has
+none gets them, for one operation, from one of two places:
+
+1. The handler or the step that started it, for as long as that runs.
+2. The session that it calls, if a handler or a tool was given that one. The work then came by
+   another way, such as a queue, so its job is known and its step is not. Programs also keep that
+   session for later, so this holds only while the caller may still be working for the handler.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any
 
-from attrs import define
-
-from callboard.core.engine.effects import Operation
+from attrs import Factory, define
 
 from .live_session import (
     HandlerCall,
     KeptPath,
+    SessionHandle,
     caller,
     handling,
     handling_in,
     inside_once,
-    on_plain_thread,
+    step_unknown,
 )
 from .paths import tool_path
-from .step_marks import Trail, trail
-
-_T = TypeVar("_T")
 
 
 @define
 class HandlerContext:
     call: HandlerCall
-    inside_once: str
-    tool_path: KeptPath | None
-
-    def around(self, operation: Operation[_T]) -> Operation[_T]:
-        return operation if self._has_own_context() else self._run_inside(operation)
-
-    def call_inside(self, function: Callable[[], _T]) -> _T:
-        if self._has_own_context():
-            return function()
-        with self._entered():
-            return function()
-
-    def _run_inside(self, operation: Operation[_T]) -> Operation[_T]:
-        with self._entered():
-            return (yield from operation)
-
-    def _has_own_context(self) -> bool:
-        own = handling.get()
-        return bool(own and (own.handle is self.call.handle or handling_in(self.call.engine)))
+    inside_once: str = ""
+    tool_path: KeptPath | None = None
+    step_unknown: bool = True
+    order: int = Factory(count().__next__)
 
     @contextmanager
-    def _entered(self) -> Iterator[None]:
+    def entered(self) -> Iterator[None]:
         call = self._callers_call()
         values: dict[ContextVar[Any], Any] = {handling: call} if call else {}
         if call is self.call:
-            # A pool's thread has the trail of whatever it ran last, which differs from run to run.
-            values |= {inside_once: self.inside_once, tool_path: self.tool_path, trail: Trail()}
-            values[on_plain_thread] = "+"
+            values |= {inside_once: self.inside_once, tool_path: self.tool_path}
+            values[step_unknown] = self.step_unknown
         before = {variable: variable.get() for variable in values}
         try:
             _set(values)
@@ -68,16 +52,27 @@ class HandlerContext:
         finally:
             _set(before)
 
+    def is_running(self) -> bool:
+        """Its step is, or else its handler."""
+        return self.inside_once in self.call.open_once if self.inside_once else self.call.active
+
+    def overrides(self, given: "HandlerContext") -> bool:
+        """For a thread's starter. A session that was given later can only have come by a queue."""
+        is_kept = not (given.call.active or given.is_running())
+        return given.order < self.order and (given.call is self.call or is_kept)
+
     def _callers_call(self) -> HandlerCall | None:
         call, message = self.call, self.call.message
-        if call.active or self.inside_once in call.open_once:
+        if call.active or self.is_running():
             with call.engine.lock:
                 call.callers |= {caller()}
             return call
+        if call.broke_off and not self.step_unknown:
+            return call  # which halts the thread that it started, as it does a task
         if not (message and (message.account or message.conversation)):
             return None
         if call.broke_off and (caller() in call.callers or self._is_job_running()):
-            return call  # which halts it, as it does a task
+            return call
         # Outside the job, but it still neither moves the session nor sees another account.
         return HandlerCall(call.engine, call.handle, message=message, active=False, current=False)
 
@@ -85,6 +80,37 @@ class HandlerContext:
         call = self.call
         with call.engine.lock:
             return call.engine.view.job_terms(call.job or "") is not None
+
+
+thread_starter: ContextVar[HandlerContext | None] = ContextVar("callboard_starter", default=None)
+
+
+def current_context() -> HandlerContext | None:
+    call = handling.get()
+    if not (call and call.handle):
+        return None
+    return HandlerContext(call, inside_once.get(), tool_path.get(), step_unknown.get())
+
+
+def context_to_enter(handle: SessionHandle, given: HandlerContext | None) -> HandlerContext | None:
+    """`None` if the caller's own holds. `given` is that of the session which it is calling."""
+    if (own := handling.get()) and _holds(own, handle, given):
+        return None
+    starter = thread_starter.get()
+    if not (starter and starter.call.handle is handle):
+        return given
+    if given and not starter.overrides(given):
+        return given
+    if starter.is_running() or (given and given.call is starter.call and given.call.broke_off):
+        return starter
+    return HandlerContext(starter.call) if starter.call.active else given
+
+
+def _holds(own: HandlerCall, handle: SessionHandle, given: HandlerContext | None) -> bool:
+    """That of a call which has ended gives way to a running one: a task may be serving a queue."""
+    if own.handle is not handle:
+        return given is None or handling_in(given.call.engine) is not None
+    return given is None or own is given.call or own.is_calling() or not given.call.active
 
 
 def _set(values: dict[ContextVar[Any], Any]) -> None:

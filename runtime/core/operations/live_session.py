@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from attrs import Factory, define, frozen
 
 from callboard.actors.commands import Join
-from callboard.actors.errors import Halted, SessionClosed
+from callboard.actors.errors import BadArgument, Halted, SessionClosed
 from callboard.actors.events import AskEnded
 from callboard.actors.jobs import Piece
 from callboard.actors.messages import Letter, Message, Reason, step_key
@@ -90,10 +90,11 @@ class KeptPath:
     path: str
     active: bool = True  # a task that a tool started may outlive the call
     moved_in: str = ""  # the `inside_once` of the last move
-    moved_by: int = 0  # and its `caller`
+    moved_in_unknown_step: bool = False
 
     def move(self, path: str) -> None:
-        self.path, self.moved_in, self.moved_by = path, inside_once.get(), caller()
+        self.path, self.moved_in = path, inside_once.get()
+        self.moved_in_unknown_step = step_unknown.get()
 
 
 @define(eq=False)
@@ -155,6 +156,16 @@ class HandlerCall:
         if self.broke_off and not self.is_calling():
             raise Halted(Reason.INTERRUPTED, "the handler that started this task has broken off")
 
+    def check_step_known(self, what: str) -> None:
+        """A later run that skips an open step could give this one's result to another."""
+        if step_unknown.get():
+            self.check(may_wait=True)
+            raise BadArgument(
+                f"{what} cannot tell which step it is in, since its work came by a queue or the "
+                "like: give the work a Thread of its own or a ThreadPoolExecutor, or pass it to "
+                "contextvars.copy_context().run"
+            )
+
     def _has_returned(self) -> bool:
         """It finished its work, so a thread or a task that it left is free to go on."""
         return not (self.is_calling() or self.broke_off or self.timed_out or self.is_turn)
@@ -200,8 +211,10 @@ class HandlerCall:
         return f"{name}#{count}"
 
     def key_for(self, content: object) -> str | None:
-        name = on_plain_thread.get() + blake2b(repr(content).encode(), digest_size=8).hexdigest()
+        name = blake2b(repr(content).encode(), digest_size=8).hexdigest()
         with self.engine.lock:  # its threads may send the same words at once
+            if step_unknown.get():  # a run that skips an open step must not give this send away
+                name = f"+{max(self.open_once, default='')}{name}"
             use = self.next_use(name)
         return step_key(self.id, use) if use else None
 
@@ -315,9 +328,8 @@ class Wait:
 
 handling: ContextVar[HandlerCall | None] = ContextVar("callboard_handling", default=None)
 inside_once: ContextVar[str] = ContextVar("callboard_inside_once", default="")
-# Starts the names of the sends and approvals of a thread with no context, so that they are counted
-# apart. A step may have started it, and a later run that skips that step must not give them away.
-on_plain_thread: ContextVar[str] = ContextVar("callboard_on_plain_thread", default="")
+# The caller may be working for any step that is open, or for none: see `handler_context.py`.
+step_unknown: ContextVar[bool] = ContextVar("callboard_step_unknown", default=False)
 
 
 def caller() -> int:

@@ -38,6 +38,7 @@ def once(
     by_order: bool = False,
 ) -> Operation[Any]:
     """`by_order` is for callboard's own steps, whose code changes with every release."""
+    call.check_step_known(f"once({name!r})")
     engine, is_async, came = live.engine, live.driver.is_async(function), trail.get()
     with engine.lock:
         engine.catch_up()
@@ -233,10 +234,10 @@ class _Step:
         return mark.logged() if mark else None
 
     def _has_moved(self, kept: KeptPath) -> bool:
-        """A plain thread does not know which step started it, so its move counts for each."""
-        is_threads = kept.moved_by in self._call.callers and kept.path != self._began_at
+        """A move whose step is unknown counts for each that was open."""
+        may_be_own = kept.moved_in_unknown_step and kept.path != self._began_at
         is_around = self._use.startswith(kept.moved_in)
-        return kept.moved_in.startswith(f"{self._use}/") or (is_threads and is_around)
+        return kept.moved_in.startswith(f"{self._use}/") or (may_be_own and is_around)
 
     def _let_go(self) -> None:
         call = self._call

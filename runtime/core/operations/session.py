@@ -30,6 +30,7 @@ from .once import once
 from .paths import kept_path, tool_path
 from .session_state import ReadOnlyState, StateTransaction
 from .step_marks import Trail, trail
+from .thread_hooks import hook_threads
 
 _S = TypeVar("_S", bound=cmd.Send)
 
@@ -52,6 +53,7 @@ class SessionOperations:
         public, call = self.public_session(is_async), handling.get()
         if call is None or call.handle is not self.handle:
             return public
+        hook_threads()
         context = HandlerContext(call, inside_once.get(), tool_path.get())
         return self.live.session_classes[is_async](self, context, public)
 

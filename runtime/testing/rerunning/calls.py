@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
 from math import inf
+from threading import current_thread
 from typing import Any
 
 from attrs import evolve
@@ -13,13 +14,13 @@ from callboard.actors import events as ev
 from callboard.actors.board import Record
 from callboard.actors.errors import SessionClosed
 from callboard.actors.messages import Message, step_of
+from callboard.core.engine.drivers.lockstep import is_in_lockstep
 from callboard.core.engine.effects import Operation, unawaited
 from callboard.core.engine.timers import NEVER
 from callboard.core.operations.live_board import LiveBoard
 from callboard.core.operations.live_session import (
     HandlerCall,
     SessionHandle,
-    caller,
     handling,
     inside_once,
 )
@@ -56,6 +57,7 @@ class Calls:
         self._live, self._engine, self._recording = live, engine, recording
         self._board, self._handlers, self._findings = board, handlers, findings
         self._known: dict[Mail, set[str]] = {}  # see `ResultFinder`
+        self._scheduler = current_thread()
         self.bans: dict[str, ProgramBan] = {}
         for alias in handlers:
             way_out = f"leave {alias} out of the handlers, and its turns are played from the log"
@@ -248,7 +250,8 @@ class Calls:
             run.parked = False
 
     def _until(self, run: RerunCall, ready: Callable[[], bool]) -> Operation[None]:
-        if caller() not in run.call.callers:  # a plain thread cannot wait on a virtual clock
+        # Any other thread is one that a handler started, and cannot wait on a virtual clock.
+        if is_in_lockstep() or current_thread() is self._scheduler:
             yield from self._engine.until(
                 lambda: ready() or not run.call.current, run.signal, NEVER
             )

@@ -60,6 +60,10 @@ class LockstepThread:
         self._turn_over.release()
 
 
+def is_in_lockstep() -> bool:
+    return hasattr(_here, "thread")
+
+
 def wait(waiter: Waiter) -> None:
     """Give the turn back to the scheduler until `waiter` is woken."""
     thread: LockstepThread | None = getattr(_here, "thread", None)

@@ -3,11 +3,14 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import count
+from multiprocessing.pool import ThreadPool
 
 import pytest
-from hosting import PATIENCE, eventually
+from hosting import PATIENCE, Background, eventually
 
-from callboard import AsyncRuntime, Halted, RetryLater, Runtime, Session, Views
+from callboard import AsyncRuntime, BadArgument, Halted, RetryLater, Runtime, Session, Views
 from callboard.testing import rerun
 
 OPEN = {"name": "open", "steps": [{"op": "navigate", "path": "/orders/{{id}}"}]}
@@ -221,3 +224,293 @@ def test_an_approved_call_after_a_step_is_not_taken_for_that_of_the_steps_thread
             (question,) = board.operator.inbox(wait=PATIENCE)
             board.operator.send("support", "yes", reply_to=question)
         assert (job.result(PATIENCE).body, paid) == ("paid twice", [30, 30])
+
+
+def tokens_by_account(usage):
+    return {name: each.tokens for name, each in usage.accounts.items() if each.tokens}
+
+
+def on_thread(function, *args):
+    return Background(function, *args).outcome()
+
+
+@pytest.fixture
+def queued():
+    """A thread that no handler started, which gets its work by a queue."""
+    with ThreadPool(1) as workers:
+        yield lambda function, *args: workers.apply(function, args)
+
+
+@pytest.fixture
+def ways(pool, queued):
+    return {
+        "here": lambda function, *args: function(*args),
+        "thread": on_thread,
+        "pool": lambda function, *args: pool.submit(function, *args).result(),
+        "pool in thread": lambda *work: on_thread(lambda: pool.submit(*work).result()),
+        "thread in pool": lambda *work: pool.submit(on_thread, *work).result(),
+        "thread in thread": lambda *work: on_thread(on_thread, *work),
+        "queue": queued,
+        "queue with context": lambda *work: queued(copy_context().run, *work),
+    }
+
+
+PLACED = [
+    "thread",
+    "pool",
+    "pool in thread",
+    "thread in pool",
+    "thread in thread",
+    "queue with context",
+]
+
+
+def twice(inner, outer, work):
+    """A handler that does the same work in a step and after it, and is run again between them."""
+
+    def handle(session, message):
+        first = session.once("outer", lambda: inner(work, session))
+        if not message.redelivered:
+            raise RetryLater(0.05)
+        return f"{first} {outer(work, session)}"
+
+    return handle
+
+
+@pytest.mark.parametrize("args", [(), (30,)])
+@pytest.mark.parametrize("outer", ["here", "same"])
+@pytest.mark.parametrize("way", PLACED)
+def test_a_step_on_a_steps_thread_gives_its_result_to_no_other(ways, way, outer, args, tmp_path):
+    payments = count(1)
+
+    def work(session):
+        return session.once("pay", lambda *_: next(payments), *args)
+
+    handle = twice(ways[way], ways.get(outer, ways[way]), work)
+    with Runtime(log=tmp_path / "team.db") as board:
+        board.join("support", on_message=handle)
+        assert answer(board, "go") == "1 2"
+    assert not rerun(tmp_path / "team.db", {"support": handle}).differences
+    assert next(payments) == 3
+
+
+@pytest.mark.parametrize("outer", ["here", "same", "next step"])
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
+def test_an_ask_on_a_steps_thread_gives_its_reply_to_no_other(ways, way, outer):
+    tickets = count(1)
+
+    def in_next_step(work, session):
+        return session.once("next", lambda: ways[way](work, session))
+
+    later = {"here": ways["here"], "same": ways[way], "next step": in_next_step}[outer]
+    with Runtime() as board:
+        board.join("clerk", on_message=lambda *_: str(next(tickets)))
+        handle = twice(ways[way], later, lambda session: session.ask("clerk", "next?").body)
+        board.join("support", on_message=handle)
+        assert answer(board, "go") == "1 2"
+
+
+@pytest.mark.parametrize("way", PLACED)
+def test_each_of_two_steps_threads_needs_its_own_approval(ways, way):
+    payments, views = count(1), Views()
+    views.add(lambda: next(payments), name="pay", approve=True)
+
+    def handle(session, message):
+        for name in "ab":
+            session.once(name, lambda: ways[way](session.execute, "pay").done)
+        return "paid"
+
+    with Runtime() as board:
+        board.mount(views)
+        board.join("support", on_message=handle)
+        job = board.operator.start("support", "go")
+        for _ in range(2):
+            (question,) = board.operator.inbox(wait=PATIENCE)
+            board.operator.send("support", "yes", reply_to=question)
+        assert (job.result(PATIENCE).body, next(payments)) == ("paid", 3)
+
+
+@pytest.mark.parametrize("way", PLACED)
+def test_work_that_moves_to_a_thread_is_not_made_again(ways, way):
+    payments, tickets = count(1), count(1)
+
+    def work(session):
+        paid = session.once("pay", lambda amount: next(payments), 30)
+        return f"{paid} {session.ask('clerk', 'next?').body}"
+
+    def handle(session, message):
+        if message.redelivered:
+            return ways[way](work, session)
+        work(session)
+        raise RetryLater(0.05)
+
+    with Runtime() as board:
+        board.join("clerk", on_message=lambda *_: str(next(tickets)))
+        board.join("support", on_message=handle)
+        assert answer(board, "go") == "1 1"
+
+
+@pytest.mark.parametrize("way", PLACED)
+def test_an_unfinished_steps_thread_repeats_nothing(ways, way):
+    payments = count(1)
+
+    def handle(session, message):
+        def outer():
+            paid = ways[way](session.once, "pay", lambda: next(payments))
+            if not message.redelivered:
+                raise RetryLater(0.05)
+            return paid
+
+        return str(session.once("outer", outer))
+
+    with Runtime() as board:
+        board.join("support", on_message=handle)
+        assert answer(board, "go") == "1"
+
+
+def test_a_step_or_an_approval_that_came_by_a_queue_is_refused(queued):
+    made, views = [], Views()
+    views.add(lambda: made.append("tool"), name="pay", approve=True)
+
+    def handle(session, message):
+        with pytest.raises(BadArgument, match=r"once\('pay'\) cannot tell which step"):
+            queued(session.once, "pay", made.append, "step")
+        with pytest.raises(BadArgument, match="approval of pay cannot tell which step"):
+            queued(session.execute, "pay")
+        return "refused"
+
+    with Runtime() as board:
+        board.mount(views)
+        board.join("support", on_message=handle)
+        assert (answer(board, "go"), made) == ("refused", [])
+
+
+def test_a_worker_that_outlives_the_step_which_started_it_is_in_no_known_step():
+    workers = []
+
+    def handle(session, message):
+        session.once("start", lambda: workers.append(ThreadPool(1)))
+        with workers[0], pytest.raises(BadArgument, match="cannot tell which step"):
+            workers[0].apply(support.once, ("pay", int))
+        return "refused"
+
+    with Runtime() as board:
+        support = board.join("support", on_message=handle)
+        assert answer(board, "go") == "refused"
+
+
+@pytest.mark.parametrize("which", ["joined", "kept"])
+@pytest.mark.parametrize("way", PLACED)
+def test_any_session_of_the_alias_is_in_the_job_on_a_handlers_thread(ways, way, which):
+    kept = []
+
+    def work(session):
+        session.charge(5)
+        session.conversation["seen"] = True
+        return str({tool.name: tool for tool in session.toolset()}["peer_list"]())
+
+    def handle(session, message):
+        kept.append(session)
+        return ways[way](work, support if which == "joined" else kept[0])
+
+    with Runtime() as board:
+        support = board.join("support", on_message=handle)
+        bob = board.join("globex-bob")
+        bob.start("support", "go", account="globex", conversation="bob").result(PATIENCE)
+        assert "globex" not in answer(board, "go", account="acme", conversation="jane")
+        assert tokens_by_account(board.usage()) == {"globex": 5, "acme": 5}
+
+
+@pytest.mark.parametrize("starter_runs_on", [False, True])
+def test_a_worker_that_one_handler_started_charges_each_sessions_own_account(starter_runs_on):
+    workers, may_end = [], threading.Event()
+
+    def handle(session, message):
+        if message.account == "acme":
+            workers.append(ThreadPool(1))
+            may_end.wait(PATIENCE)
+        else:
+            workers[0].apply(session.charge, (5,))
+        return "done"
+
+    with Runtime() as board:
+        support = board.join("support", on_message=handle, concurrency=2)
+        first = board.operator.start("support", "go", account="acme")
+        with eventually(lambda: workers)[0]:
+            if not starter_runs_on:
+                may_end.set()
+                first.result(PATIENCE)
+            answer(board, "go", account="globex")
+            may_end.set()
+            first.result(PATIENCE)
+            workers[0].apply(support.charge, (7,))
+        assert tokens_by_account(board.usage()) == {"globex": 5}
+
+
+def test_a_task_that_an_earlier_handler_started_charges_each_sessions_own_account():
+    sessions, workers = asyncio.Queue(), []
+
+    async def serve():
+        while True:
+            await (await sessions.get()).charge(5)
+            sessions.task_done()
+
+    async def handle(session, message):
+        workers[:] = workers or [asyncio.create_task(serve())]
+        sessions.put_nowait(session)
+        await sessions.join()
+        return "done"
+
+    async def main():
+        async with AsyncRuntime() as board:
+            await board.join("support", on_message=handle)
+            for account in ("acme", "globex"):
+                job = await board.operator.start("support", "go", account=account)
+                await job.result(PATIENCE)
+            return tokens_by_account(await board.usage())
+
+    assert asyncio.run(main()) == {"acme": 5, "globex": 5}
+
+
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
+def test_the_move_of_a_steps_thread_is_repeated_when_the_step_is_not(ways, way):
+    def handle(session, message):
+        session.once("open", lambda: ways[way](session.navigate, "/orders/7").path)
+        if not message.redelivered:
+            raise RetryLater(0.05)
+        return session.scope().path
+
+    with Runtime(CONFIG) as board:
+        board.join("support", on_message=handle)
+        assert answer(board, "go", account="acme") == "/orders/7"
+
+
+@pytest.mark.parametrize("account", [None, "acme"])
+@pytest.mark.parametrize("way", ["thread", "pool"])
+def test_a_thread_that_a_failed_handler_started_asks_nothing_more(pool, way, account):
+    may_go_on, left = threading.Event(), []
+
+    def work(session):
+        may_go_on.wait(PATIENCE)
+        session.charge(5)
+        with pytest.raises(Halted):
+            session.once("pay", int)
+        with pytest.raises(Halted):
+            session.ask("clerk", "who?", timeout=PATIENCE)
+        return "halted"
+
+    def handle(session, message):
+        if way == "thread":
+            left.append(Background(work, session).outcome)
+        else:
+            left.append(pool.submit(work, session).result)
+        raise ValueError("no")
+
+    with Runtime() as board:
+        clerk = board.join("clerk")
+        board.join("support", on_message=handle)
+        job = board.operator.start("support", "go", account=account)
+        board.settle(PATIENCE)
+        may_go_on.set()
+        assert (left[0](), clerk.inbox()) == ("halted", [])
+        assert board.usage().jobs[job.id].tokens == 5
