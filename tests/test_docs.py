@@ -106,6 +106,13 @@ def test_source_paths_exist(page):
     assert [path for path in paths if not any(ROOT.glob(path))] == []
 
 
+def test_the_reference_lists_every_event_that_is_logged():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "runtime").rglob("*.py"))
+    logged = re.findall(r'(?:logger\.(?:info|warning|error)|self\._warn)\(\s*"(\w+)"', source)
+    table = (ROOT / "docs/reference/api.md").read_text("utf-8").partition("| level | `event=` |")[2]
+    assert set(re.findall(r"`(\w+)`", table.partition("\n\n")[0])) == set(logged)
+
+
 def test_the_readme_lists_every_page():
     linked = {token.attrs.get("href") for token in inline(PAGES[0])}
     assert [page for page in map(name, MANUAL) if page not in linked] == []
