@@ -47,12 +47,9 @@ def merged(earlier: Letter, notice: Letter) -> Letter:
     before, message = earlier.message, notice.message
     count = before.data.get("count", 1) + 1
     others = before.data.get("ids", [before.reply_to])[-_MOST_IDS + 1 :]
-    if kind_of(earlier) == kind_of(notice):
-        body = (
-            f"{message.body} This also stands for {count - 1} earlier `{message.data['reason']}` "
-            f"notices, whose details may differ: see {listed(reversed(others))}."
-        )
-    else:
-        body = f"{message.body} (It stands for {count} notices.)"
+    body = (
+        f"{message.body} This also stands for {count - 1} earlier notices, whose reasons or "
+        f"details may differ: see {listed(reversed(others))}."
+    )
     data = {**message.data, "count": count, "ids": [*others, message.reply_to]}
     return evolve(notice, message=evolve(message, body=body, data=data))

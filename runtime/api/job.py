@@ -52,7 +52,7 @@ class Job(_Base):
     def stream(self) -> Iterator[Update]:
         """All that it and its children have said so far, and then the rest, until it ends."""
         with closing(StreamReader(self._operations)) as reader:
-            while updates := self._drive(reader.next()):
+            while updates := self._drive(in_context(self, reader.next())):
                 yield from updates
 
 

@@ -10,10 +10,13 @@ from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
 from callboard.core.operations.handler_context import (
     HandlerContext,
-    context_to_enter,
+    context_for_job,
+    context_for_session,
     thread_starter,
 )
+from callboard.core.operations.job import JobOperations
 from callboard.core.operations.live_session import handling_in
+from callboard.core.operations.session import SessionOperations
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -53,17 +56,20 @@ def awaitable(
     return method
 
 
-def in_context(owner: object, operation: Operation[_T]) -> Operation[_T]:
-    """If `owner` is a session, and the caller works for its handler, so does the operation."""
+def in_context(owner: Any, operation: Operation[_T]) -> Operation[_T]:
+    """If the caller is a thread that works for a handler, so does the operation."""
     context = context_for(owner)
     return _inside(context, operation) if context else operation
 
 
 def context_for(owner: Any) -> HandlerContext | None:
     given: HandlerContext | None = getattr(owner, "_context", None)
-    if (given or thread_starter.get()) and hasattr(owner, "_context"):
-        return context_to_enter(owner._operations.handle, given)  # noqa: SLF001
-    return None
+    if not (given or thread_starter.get()):
+        return None
+    operations = owner._operations  # noqa: SLF001
+    if isinstance(operations, SessionOperations):
+        return context_for_session(operations.handle, given)
+    return context_for_job(operations.engine) if isinstance(operations, JobOperations) else None
 
 
 def _inside(context: HandlerContext, operation: Operation[_T]) -> Operation[_T]:

@@ -19,6 +19,7 @@ from callboard.core.base.logger import logger
 
 from .effects import Cancel, Depth, unawaited
 from .forks import disown_in_children
+from .own_threads import start_without_context
 from .timers import Deadline, Timers
 
 _IDLE_SECONDS = 10.0
@@ -91,7 +92,7 @@ class Pool:
         wanted = startable + _reserve(self._busy + startable - 1)
         while self._spare < wanted and not self._refused:
             try:
-                threading.Thread(target=self._work, name="callboard-worker", daemon=True).start()
+                start_without_context(self._work, "callboard-worker")
                 self._spare += 1
             except RuntimeError:
                 self._refused = True

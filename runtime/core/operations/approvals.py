@@ -26,7 +26,7 @@ from callboard.core.engine.effects import Operation
 
 from .ask import refusal_of, whole_reply
 from .calling_session import CallingSession
-from .live_session import MOST_STEPS, HandlerCall
+from .live_session import MOST_STEPS, HandlerCall, counted_apart
 from .once import once, recorded
 
 _MOST_SUMMARY_CHARACTERS = 8_000
@@ -83,7 +83,7 @@ def keeping_approvals(session: CallingSession, catalog: Catalog) -> Catalog:
 def _step_name(request: ToolRequest) -> str:
     tool = f"/tool {request.tool}" if request.in_catalog else ""
     content = digest(request.tool, request.arguments, request.id)
-    return f"{content}{tool}/approval"
+    return counted_apart(f"{content}{tool}/approval")
 
 
 class _Open:
@@ -222,7 +222,7 @@ def run_approved(
         except Exception as error:
             return failure(error)
 
-    name = f"{digest(request.arguments, request.id)}/{request.tool}"
+    name = counted_apart(f"{digest(request.arguments, request.id)}/{request.tool}")
     function = awaited if is_async else plainly
     kept = yield from once(session.live, session.alias, call, name, function, by_order=True)
     if "error" in kept:

@@ -26,7 +26,7 @@ from .feeds import Feeds
 from .handler_loops import HandlerLoop, SessionLoops
 from .handler_result import describe, ending_of_joined, finish_of, postponement_of
 from .lingering import LingeringCalls
-from .live_session import HandlerCall, SessionHandle, handling, inside_once, step_unknown
+from .live_session import HandlerCall, SessionHandle, Tie, handling, inside_once, tie
 from .session_state import StateTransaction
 from .step_marks import Trail, trail
 from .tracing import Tracing, end_process
@@ -244,7 +244,7 @@ class HandlerRunner:
     def _serve(self, loop: HandlerLoop) -> Operation[None]:
         engine, handle, handler = self._engine, loop.handle, loop.handler
         inside_once.set("")
-        step_unknown.set(False)
+        tie.set(Tie.DIRECT)
         trail.set(Trail())
         try:
             with engine.lock:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from enum import IntEnum
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Self
 
@@ -28,6 +29,14 @@ if TYPE_CHECKING:
     from .step_matching import StepMatcher
 
 MOST_STEPS = 10_000  # the sends, and the uses of `once`, that are recorded for one message
+
+
+class Tie(IntEnum):
+    """How a caller's step is known, surest first. See `handler_context.py`."""
+
+    DIRECT = 0  # by its own context, or as work that was given to a pool
+    BY_THREAD = 1  # by what started its thread, which may take work from a queue
+    BY_SESSION = 2  # only by the session that it calls: it may be working for any open step
 
 
 @frozen
@@ -90,11 +99,11 @@ class KeptPath:
     path: str
     active: bool = True  # a task that a tool started may outlive the call
     moved_in: str = ""  # the `inside_once` of the last move
-    moved_in_unknown_step: bool = False
+    moved_by_thread: bool = False  # which may have been working for any open step
 
     def move(self, path: str) -> None:
         self.path, self.moved_in = path, inside_once.get()
-        self.moved_in_unknown_step = step_unknown.get()
+        self.moved_by_thread = tie.get() is not Tie.DIRECT
 
 
 @define(eq=False)
@@ -118,7 +127,7 @@ class HandlerCall:
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     conversation: "StateTransaction | None" = None
-    callers: frozenset[int] = frozenset()  # its threads: see `handler_context.py`
+    callers: frozenset[int] = frozenset()  # those that have entered its `HandlerContext`
     path: KeptPath | None = None  # its own, or else where it last moved the session
     said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
     waits_in_place: bool = False  # for an approval, since running it again would not repeat it
@@ -126,6 +135,7 @@ class HandlerCall:
     finishing: tuple[str, ...] = ()  # the steps beside them, which go on to their end
     span: Span | None = None
     open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
+    queued_once: tuple[str, ...] = ()  # those of them that began as `Tie.BY_SESSION`
     waits: tuple["Wait", ...] = ()  # its own among those of its handle
     matcher: "StepMatcher | None" = None
     fallbacks: Fallbacks | None = None  # from its first child or failed ask on
@@ -157,13 +167,16 @@ class HandlerCall:
             raise Halted(Reason.INTERRUPTED, "the handler that started this task has broken off")
 
     def check_step_known(self, what: str) -> None:
-        """A later run that skips an open step could give this one's result to another."""
-        if step_unknown.get():
+        """A run that skips the step which this is for could give its result to another."""
+        if tie.get() is not Tie.BY_SESSION:
+            return
+        with self.engine.lock:
+            others = [use for use in self.open_once if not use.startswith(self.queued_once)]
+        if any(not inside_once.get().startswith(use) for use in others):
             self.check(may_wait=True)
             raise BadArgument(
-                f"{what} cannot tell which step it is in, since its work came by a queue or the "
-                "like: give the work a Thread of its own or a ThreadPoolExecutor, or pass it to "
-                "contextvars.copy_context().run"
+                f"{what} came by a queue while a step was running, and may or may not be part of "
+                "it: use a ThreadPoolExecutor, or queue the work as contextvars.copy_context().run"
             )
 
     def _has_returned(self) -> bool:
@@ -211,10 +224,8 @@ class HandlerCall:
         return f"{name}#{count}"
 
     def key_for(self, content: object) -> str | None:
-        name = blake2b(repr(content).encode(), digest_size=8).hexdigest()
+        name = counted_apart(blake2b(repr(content).encode(), digest_size=8).hexdigest())
         with self.engine.lock:  # its threads may send the same words at once
-            if step_unknown.get():  # a run that skips an open step must not give this send away
-                name = f"+{max(self.open_once, default='')}{name}"
             use = self.next_use(name)
         return step_key(self.id, use) if use else None
 
@@ -328,8 +339,12 @@ class Wait:
 
 handling: ContextVar[HandlerCall | None] = ContextVar("callboard_handling", default=None)
 inside_once: ContextVar[str] = ContextVar("callboard_inside_once", default="")
-# The caller may be working for any step that is open, or for none: see `handler_context.py`.
-step_unknown: ContextVar[bool] = ContextVar("callboard_step_unknown", default=False)
+tie: ContextVar[Tie] = ContextVar("callboard_tie", default=Tie.DIRECT)
+
+
+def counted_apart(name: str) -> str:
+    """A thread may send for a step that a later run skips, and its sends must not go to others."""
+    return name if tie.get() is Tie.DIRECT else f"+{name}"
 
 
 def caller() -> int:

@@ -16,7 +16,7 @@ from callboard.core.engine.effects import CallUserCode, Operation
 
 from .code_digests import code_of
 from .live_board import LiveBoard
-from .live_session import MOST_STEPS, HandlerCall, KeptPath, Wait, inside_once
+from .live_session import MOST_STEPS, HandlerCall, KeptPath, Tie, Wait, inside_once, tie
 from .log_reads import read_log
 from .paths import path_in, repeat_move
 from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail
@@ -173,11 +173,14 @@ class _Step:
         self, function: Callable[..., Any], args: tuple[Any, ...], is_async: bool
     ) -> Operation[Any]:
         made: Any
-        outer = inside_once.get()
+        outer, outer_tie = inside_once.get(), tie.get()
         inside_once.set(f"{self._use}/")
+        tie.set(Tie.DIRECT)
         trail.set(Trail(code_of(function)))
         with self._engine.lock:
             self._call.open_once += (f"{self._use}/",)
+            if outer_tie is Tie.BY_SESSION:
+                self._call.queued_once += (f"{self._use}/",)
         try:
             if is_async:
                 made = self._record((yield CallUserCode(function, args, True)))
@@ -189,6 +192,7 @@ class _Step:
         finally:
             self._let_go()
             inside_once.set(outer)
+            tie.set(outer_tie)
         yield from self._engine.confirmed()
         return json.loads(made)  # the same as a later hand-over would get
 
@@ -234,8 +238,8 @@ class _Step:
         return mark.logged() if mark else None
 
     def _has_moved(self, kept: KeptPath) -> bool:
-        """A move whose step is unknown counts for each that was open."""
-        may_be_own = kept.moved_in_unknown_step and kept.path != self._began_at
+        """A thread's move counts for each step that it may have been working for."""
+        may_be_own = kept.moved_by_thread and kept.path != self._began_at
         is_around = self._use.startswith(kept.moved_in)
         return kept.moved_in.startswith(f"{self._use}/") or (may_be_own and is_around)
 
@@ -245,6 +249,7 @@ class _Step:
             self._holders -= 1
             if not self._holders:
                 call.open_once = tuple(each for each in call.open_once if each != f"{self._use}/")
+                call.queued_once = tuple(use for use in call.queued_once if use in call.open_once)
                 if call.said:
                     self._live.feeds.note_failed_step(call, self._use)
                 self._live.handlers.note_step_ended(call)

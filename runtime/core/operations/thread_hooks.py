@@ -1,74 +1,102 @@
-"""Carries a handler's place in its job into the threads that it uses, which inherit no context.
+"""Tells the threads that a handler uses, which inherit no context, whose work they are doing.
 
-Work for a pool takes the handler's context variables, as a task does. A whole thread may go on to
-serve other accounts, so it is only told who started it: see `handler_context.py`.
-
-Nothing else of the context goes along, and outside a handler nothing changes.
+`handler_context.py` makes use of that when they call the handler's session. Nothing else of the
+context goes along, but for what the adapters ask for, and outside a handler nothing changes.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
-from functools import wraps
+from functools import partial, wraps
 from threading import Lock, Thread
 from typing import Any
 
+from attrs import evolve
+
 from .handler_context import current_context, thread_starter
-from .live_session import handling, inside_once, step_unknown
+from .live_session import Tie, handling, inside_once, tie
 from .paths import tool_path
 from .step_marks import trail
 
 _Values = dict[ContextVar[Any], Any]
-_FOR_POOLS: tuple[ContextVar[Any], ...] = (
-    handling,
-    inside_once,
-    step_unknown,
-    thread_starter,
-    tool_path,
-    trail,
-)
-_carried: list[ContextVar[Any]] = []
-_first_time = Lock()  # taken once, and never released
+_OF_THE_JOB: tuple[ContextVar[Any], ...] = (handling, inside_once, tie, tool_path)
+_POOL_METHODS = "apply_async map map_async starmap starmap_async imap imap_unordered"
+_of_a_turn: list[ContextVar[Any]] = []
+_hooking = Lock()
+_is_hooked = False
 
 
 def carry_to_threads(*variables: ContextVar[Any]) -> None:
-    """Each must be falsy outside a handler."""
-    _carried.extend(variables)
+    """Each must be falsy outside a model's turn."""
+    _of_a_turn.extend(variables)
+    hook_threads()
 
 
 def hook_threads() -> None:
-    """Wrap `Thread.start` and `ThreadPoolExecutor.submit`, for the whole process."""
-    if not _first_time.acquire(blocking=False):
+    """Wrap the ways in which the standard library gives work to a thread, for the whole process."""
+    global _is_hooked
+    if _is_hooked:
         return
+    from multiprocessing.pool import ThreadPool  # slow to import, and a command may never need it
+
+    with _hooking:
+        if not _is_hooked:
+            _hook_start()
+            _hook_work(ThreadPoolExecutor, "submit")
+            _hook_work(Future, "add_done_callback")
+            for name in _POOL_METHODS.split():
+                _hook_work(ThreadPool, name)
+            _is_hooked = True
+
+
+def _hook_start() -> None:
     start = Thread.start
-    submit: Any = ThreadPoolExecutor.submit
 
     @wraps(start)
     def starting(thread: Any) -> None:
-        if _is_in_handler():
-            starter = current_context() or thread_starter.get()
-            thread.run = _with(_values(trail) | {thread_starter: starter}, thread.run)
+        if values := _values(Tie.BY_THREAD):
+            carrying = _with(values, thread.run)
+
+            def run() -> None:
+                vars(thread).pop("run", None)  # or it would keep the handler's message in memory
+                carrying()
+
+            thread.run = run
         start(thread)
 
-    @wraps(submit)
-    def submitting(pool: Any, function: Any, /, *args: Any, **options: Any) -> Any:
-        # Another interpreter could not be sent the values.
-        if not _is_in_handler() or type(pool).__name__ == "InterpreterPoolExecutor":
-            return submit(pool, function, *args, **options)
-        # In an empty context, since a worker that starts now will serve other handlers too.
-        return Context().run(submit, pool, _with(_values(*_FOR_POOLS), function), *args, **options)
-
     Thread.start = starting  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submitting  # type: ignore[method-assign]
 
 
-def _is_in_handler() -> bool:
-    call = handling.get()
-    return bool(call and call.handle) or any(each.get() for each in (thread_starter, *_carried))
+def _hook_work(kind: type, name: str) -> None:
+    """For a method whose first argument is a function to call on another thread."""
+    give = getattr(kind, name)
+
+    @wraps(give)
+    def giving(owner: Any, /, *args: Any, **options: Any) -> Any:
+        # Another interpreter could not be sent the values.
+        is_local = type(owner).__name__ != "InterpreterPoolExecutor"
+        if not (args and is_local and (values := _values(Tie.DIRECT))):
+            return give(owner, *args, **options)
+        if _is_in_turn():  # a framework's tool may call a model, with no session to see to this
+            values |= {variable: variable.get() for variable in _OF_THE_JOB}
+        call = partial(give, owner, _with(values, args[0]), *args[1:], **options)
+        # In an empty context, since a worker that starts now will serve other handlers too.
+        return Context().run(call) if kind is ThreadPoolExecutor else call()
+
+    setattr(kind, name, giving)
 
 
-def _values(*variables: ContextVar[Any]) -> _Values:
-    return {variable: variable.get() for variable in (*variables, *_carried)}
+def _is_in_turn() -> bool:
+    return any(variable.get() for variable in _of_a_turn)
+
+
+def _values(closest: Tie) -> _Values:
+    """Empty outside a handler."""
+    if starter := current_context() or thread_starter.get():
+        starter = evolve(starter, tie=max(starter.tie, closest))
+    elif not _is_in_turn():
+        return {}
+    return {each: each.get() for each in (trail, *_of_a_turn)} | {thread_starter: starter}
 
 
 def _with(values: _Values, function: Callable[..., Any]) -> Any:
