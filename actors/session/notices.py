@@ -48,8 +48,8 @@ def merged(earlier: Letter, notice: Letter) -> Letter:
     count = before.data.get("count", 1) + 1
     others = before.data.get("ids", [before.reply_to])[-_MOST_IDS + 1 :]
     body = (
-        f"{message.body} This also stands for {count - 1} earlier notices, whose reasons or "
-        f"details may differ: see {listed(reversed(others))}."
+        f"{message.body} This stands for {count} notices. The earlier ones' reasons or details "
+        f"may differ: see {listed(reversed(others))}."
     )
     data = {**message.data, "count": count, "ids": [*others, message.reply_to]}
     return evolve(notice, message=evolve(message, body=body, data=data))

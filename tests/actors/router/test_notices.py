@@ -107,6 +107,7 @@ def test_a_coalesced_notice_names_the_mail_of_every_kind_that_it_stands_for(make
     c.leave()
     (notice,) = a.inbox()
     assert list(notice.data["ids"]) == [each.id for each in sent]
+    assert "2 notices. The earlier ones' reasons or details may differ" in notice.body
 
 
 def test_a_coalesced_notice_survives_the_ack_of_the_one_it_replaced(make_board):
