@@ -29,13 +29,11 @@ class ExactReplay:
 
     def feed(self, record: Record) -> None:
         # A `Forget` acts on all that is marked as forgotten, and a later one has marked more.
-        is_erasure = record.erased or isinstance(record.command, Forget)
-        if is_erasure or not self.board.can_decide(record.command):
+        # An `Archive` went by sizes, which an erasure changes.
+        rests_on_erased = record.erased or isinstance(record.command, Archive | Forget)
+        if rests_on_erased or not self.board.can_decide(record.command):
             self.board.restore(record)
             self._applied += 1
-            return
-        if isinstance(record.command, Archive):  # it went by sizes, which an erasure changes
-            self.board.restore(record)
             return
         replayed = self.board.execute(record.command, record.at, record.n)[1]
         events = replayed.events if replayed else ()

@@ -140,7 +140,7 @@ class Replay(Comparison):
     differences: list[Difference]
     difference_count: int
     knock_on: int = 0
-    applied: int = 0  # commands that an earlier release decided, which are taken as recorded
+    applied: int = 0  # commands that cannot be decided again, and are taken as recorded
     what_if: WhatIf | None = None
     state: ReplayState | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()

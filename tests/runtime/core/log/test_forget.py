@@ -288,6 +288,7 @@ def test_a_log_replays_after_memory_is_erased_that_was_archived_for_its_size(new
         with (engine := engine_of(board)).lock:
             engine.archiver.archive(keep=1)
             assert [*engine.board._state.router.archive.conversations] == ["\njoe"]
+        eventually(lambda: replay(log).applied == 1)
         board.forget(conversation="jane")
     assert replay(log).ok
 
