@@ -29,7 +29,7 @@ from callboard.actors.messages import Reason
 from callboard.actors.model_call import ModelCall
 from callboard.core.base import validation
 from callboard.core.engine.effects import Operation
-from callboard.core.operations.handler_context import is_in_own_thread
+from callboard.core.operations.handler_context import is_handlers_thread
 from callboard.core.operations.interruption import halt_if_interrupted
 from callboard.core.operations.live_session import handling, inside_once
 from callboard.core.operations.model_requests import log_request
@@ -67,7 +67,7 @@ def current_meter() -> "Meter | None":
     if calling or not call:
         return meter if call is calling else None
     # A thread that outlasts the turn that started it may by now be working for another.
-    return meter if call.active or call.open_once or not is_in_own_thread() else None
+    return meter if call.active or call.open_once or not is_handlers_thread() else None
 
 
 def current_request() -> "Request | None":

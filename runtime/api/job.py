@@ -79,7 +79,7 @@ async def stream_in_batches(
     operations = job._operations  # noqa: SLF001
     driver, wait = cast(Any, operations.live.driver), cast(float | None, 0)
     with closing(StreamReader(operations)) as reader:
-        while (updates := await driver.drive(reader.next(wait))) is not None:
+        while (updates := await driver.drive(in_context(job, reader.next(wait)))) is not None:
             yield updates
             wait = timeout
 

@@ -28,6 +28,7 @@ from .live_session import (
     tie,
 )
 from .paths import tool_path
+from .step_marks import Trail, trail
 
 
 @define
@@ -44,6 +45,8 @@ class HandlerContext:
         values: dict[ContextVar[Any], Any] = {handling: call} if call else {}
         if call is self.call:
             values |= {inside_once: self.inside_once, tool_path: self.tool_path, tie: self.tie}
+            if self.tie is not Tie.DIRECT:
+                values[trail] = Trail()  # it may be a worker, whose last step differs by the run
         before = {variable: variable.get() for variable in values}
         try:
             _set(values)
@@ -93,7 +96,7 @@ def current_context() -> HandlerContext | None:
     return HandlerContext(call, inside_once.get(), tool_path.get(), tie.get())
 
 
-def is_in_own_thread() -> bool:
+def is_handlers_thread() -> bool:
     """Whether a handler started the caller's whole thread, and did not just give it some work."""
     return (starter := thread_starter.get()) is not None and starter.tie is not Tie.DIRECT
 
@@ -127,7 +130,10 @@ def _keeps_own(own: HandlerCall, handle: SessionHandle, given: HandlerContext | 
 
 
 def _was_queued(given: HandlerContext, starter: HandlerContext) -> bool:
-    """Whether the thread serves that session's handler, and not its starter with a kept session."""
+    """Whether the thread serves that session's handler, and not its starter with a kept session.
+
+    A session that was given after the thread began can only have reached it by a queue.
+    """
     is_another_running = given.call is not starter.call and given.is_running()
     return is_another_running or given.order > starter.order
 

@@ -7,8 +7,9 @@ context goes along, but for what the adapters ask for, and outside a handler not
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
-from functools import partial, wraps
+from functools import wraps
 from threading import Lock, Thread
+from types import MethodType
 from typing import Any
 
 from attrs import evolve
@@ -42,10 +43,10 @@ def hook_threads() -> None:
     with _hooking:
         if not _is_hooked:
             _hook_start()
-            _hook_work(ThreadPoolExecutor, "submit")
-            _hook_work(Future, "add_done_callback")
+            _hook_work(ThreadPoolExecutor, "submit", {"": 0})
+            _hook_work(Future, "add_done_callback", {"fn": 0})
             for name in _POOL_METHODS.split():
-                _hook_work(ThreadPool, name)
+                _hook_work(ThreadPool, name, {"func": 0, "callback": 3, "error_callback": 4})
             _is_hooked = True
 
 
@@ -53,35 +54,49 @@ def _hook_start() -> None:
     start = Thread.start
 
     @wraps(start)
-    def starting(thread: Any) -> None:
-        if values := _values(Tie.BY_THREAD):
-            carrying = _with(values, thread.run)
+    def starting(self: Thread, *args: Any, **options: Any) -> None:
+        if self.ident is None and (values := _values(Tie.BY_THREAD)):
+            _run_with(values, self)
+        start(self, *args, **options)
 
-            def run() -> None:
-                vars(thread).pop("run", None)  # or it would keep the handler's message in memory
-                carrying()
-
-            thread.run = run
-        start(thread)
-
-    Thread.start = starting  # type: ignore[method-assign, assignment]
+    Thread.start = starting  # type: ignore[method-assign]
 
 
-def _hook_work(kind: type, name: str) -> None:
-    """For a method whose first argument is a function to call on another thread."""
+def _run_with(values: _Values, thread: Thread) -> None:
+    attributes, carrying = vars(thread), _with(values, thread.run)
+    own = {"run": attributes["run"]} if "run" in attributes else {}
+
+    def run(_: Thread) -> None:
+        del attributes["run"]  # or the thread would keep the handler's message in memory
+        attributes.update(own)
+        carrying()
+
+    attributes["run"] = MethodType(run, thread)  # Sentry's wrapper of `start` expects a method
+
+
+def _hook_work(kind: type, name: str, functions: dict[str, int]) -> None:
+    """`functions` has the keyword and the position of each argument that a thread will call."""
     give = getattr(kind, name)
 
     @wraps(give)
     def giving(owner: Any, /, *args: Any, **options: Any) -> Any:
         # Another interpreter could not be sent the values.
         is_local = type(owner).__name__ != "InterpreterPoolExecutor"
-        if not (args and is_local and (values := _values(Tie.DIRECT))):
+        if not (is_local and (values := _values(Tie.DIRECT))):
             return give(owner, *args, **options)
         if _is_in_turn():  # a framework's tool may call a model, with no session to see to this
             values |= {variable: variable.get() for variable in _OF_THE_JOB}
-        call = partial(give, owner, _with(values, args[0]), *args[1:], **options)
-        # In an empty context, since a worker that starts now will serve other handlers too.
-        return Context().run(call) if kind is ThreadPoolExecutor else call()
+        given = list(args)
+        for keyword, position in functions.items():
+            if position < len(given) and callable(given[position]):
+                given[position] = _with(values, given[position])
+            elif callable(options.get(keyword)):
+                options[keyword] = _with(values, options[keyword])
+        if kind is not ThreadPoolExecutor:
+            return give(owner, *given, **options)
+        # A worker that starts now will serve other handlers too.
+        unset = {variable: Context().run(variable.get) for variable in (*values, *_OF_THE_JOB)}
+        return _with(unset, give)(owner, *given, **options)
 
     setattr(kind, name, giving)
 

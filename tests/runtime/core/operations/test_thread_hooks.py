@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +23,13 @@ from callboard.testing import rerun
 CONFIG = {"tools": {"views": {"order": "/orders/:id"}}}
 
 
+def run_into(future, function, args):
+    try:
+        future.set_result(function(*args))
+    except BaseException as error:
+        future.set_exception(error)
+
+
 class Worker:
     """A thread that takes its work from a queue, so that no context comes with it."""
 
@@ -37,10 +46,7 @@ class Worker:
 
     def _serve(self):
         for done, function, args in iter(self._queue.get, None):
-            try:
-                done.set_result(function(*args))
-            except BaseException as error:
-                done.set_exception(error)
+            run_into(done, function, args)
 
 
 @pytest.fixture
@@ -71,12 +77,21 @@ def queued():
 def ways(pool, queued):
     def in_callback(function, *args):
         first, second = Future(), Future()
-        first.add_done_callback(lambda _: second.set_result(function(*args)))
+        first.add_done_callback(lambda _: run_into(second, function, args))
         queued(first.set_result, None)
         return second.result(0)
 
+    def in_pools_callback(function, *args):
+        done = Future()
+        thread_pool.apply_async(int, callback=lambda _: run_into(done, function, args))
+        return done.result(PATIENCE)
+
     with ThreadPool(1) as thread_pool:
         yield {
+            "keyword": lambda function, *args: thread_pool.starmap(func=function, iterable=[args])[
+                0
+            ],
+            "pool's callback": in_pools_callback,
             "here": lambda function, *args: function(*args),
             "pool": lambda function, *args: pool.submit(function, *args).result(),
             "ThreadPool": lambda function, *args: thread_pool.starmap(function, [args])[0],
@@ -90,7 +105,7 @@ def ways(pool, queued):
         }
 
 
-DIRECT = ["pool", "ThreadPool", "callback", "queue with context"]
+DIRECT = ["pool", "ThreadPool", "keyword", "callback", "pool's callback", "queue with context"]
 PLACED = [*DIRECT, "thread", "pool in thread", "thread in pool", "thread in thread"]
 
 
@@ -253,6 +268,8 @@ def test_a_worker_that_is_started_on_first_use_repeats_nothing(in_step):
     def handle(session, message):
         session.once("start", start) if in_step else start()
         paid = workers[0](session.once, "pay", lambda amount: next(payments), 30)
+        for name in ("wrap", "ship"):
+            workers[0](session.once, name, lambda: next(payments))
         ticket = workers[0](session.ask, "clerk", "next?")
         if not message.redelivered:
             raise RetryLater(0.05)
@@ -261,7 +278,8 @@ def test_a_worker_that_is_started_on_first_use_repeats_nothing(in_step):
     with Runtime() as board:
         board.join("clerk", on_message=lambda *_: str(next(tickets)))
         board.join("support", on_message=handle)
-        assert [answer(board, "go"), answer(board, "again")] == ["1 1", "2 2"]
+        assert [answer(board, "go"), answer(board, "again")] == ["1 1", "4 2"]
+        assert next(payments) == 7
         workers[0].close()
 
 
@@ -475,3 +493,73 @@ def test_a_finished_thread_keeps_no_handlers_call_in_memory():
         board.join("support", on_message=handle)
         assert answer(board, "go") == "me"
         eventually(is_freed)
+
+
+BESIDE_OTHER_WRAPPERS = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from threading import Thread
+
+from callboard import Runtime
+
+tenant, seen = ContextVar("tenant", default=None), []
+
+
+def wrap():
+    start, submit = Thread.start, ThreadPoolExecutor.submit
+
+    def starting(thread):  # as Sentry does
+        run = thread.run.__func__
+        thread.run = lambda: run(thread)
+        start(thread)
+
+    def submitting(*args):  # as OpenTelemetry does
+        seen.append(tenant.get())
+        return submit(*args)
+
+    Thread.start, ThreadPoolExecutor.submit = starting, submitting
+
+
+def handle(session, message):
+    if message.body == "go":
+        tenant.set("acme")
+        (thread := Thread(target=support.charge, args=[5])).start()
+        thread.join()
+        ThreadPoolExecutor().submit(support.charge, 7).result()
+    return "done"
+
+
+if sys.argv[1] == "before":
+    wrap()
+with Runtime() as board:
+    support = board.join("support", on_message=handle)
+    board.operator.start("support", "begin").result()
+    if sys.argv[1] == "after":
+        wrap()
+    board.operator.start("support", "go", account="acme").result()
+    print(seen, board.usage().accounts["acme"].tokens)
+"""
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_other_libraries_may_wrap_the_same_methods(when):
+    command = [sys.executable, "-c", BESIDE_OTHER_WRAPPERS, when]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    assert (done.stdout, done.stderr) == ("['acme'] 12\n", "")
+
+
+def test_a_pools_other_arguments_and_a_threads_own_run_are_left_alone(pool):
+    def handle(session, message):
+        assert pool.submit(dict, func=int, callback=int).result() == {"func": int, "callback": int}
+        thread = threading.Thread()
+        thread.run = int
+        thread.start()
+        thread.join()
+        with pytest.raises(RuntimeError, match="only be started once"):
+            thread.start()
+        return str(thread.run is int)
+
+    with Runtime() as board:
+        board.join("support", on_message=handle)
+        assert answer(board, "go") == "True"
