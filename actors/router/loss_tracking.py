@@ -24,7 +24,7 @@ from .provisional import came_of
 from .recent_sends import key_name
 from .state import RouterState
 from .tracking import provisional_in
-from .work import CHILD
+from .work import CHILD, Hold
 
 MOST_LOSSES = 10_000  # in one job or thread; further ones are kept as one, which has no retry
 _MOST_DETAIL = 600
@@ -137,10 +137,8 @@ def _unhandled(state: RouterState, event: ev.DeadLettered | ev.Dropped) -> None:
         detail = _DROPPED_FOR[event.reason]
     else:
         return
-    if letter.is_notice:  # its handler failed, and what it had learnt went with its state
-        for loss in state.work.losses.get(_scope_of(state, letter) or "", {}).values():
-            if message.id in loss.notices:
-                loss.told = tuple(alias for alias in loss.told if alias != event.alias)
+    if letter.is_notice:
+        _untell(state, _scope_of(state, letter), event.alias, message.id)
     # No other loss stands for a question that had no answer.
     is_for_an_answer = letter.is_notice and message.data["reason"] == Reason.NO_ANSWER
     if _is_work(letter, event.alias) or (is_for_an_answer and event.alias != OPERATOR):
@@ -264,6 +262,30 @@ def _handed_over(state: RouterState, event: ev.Started | ev.Seen) -> None:
                 loss.told += (event.alias,)
 
 
+@tracks_losses(ev.Requeued, ev.Postponed)
+def _handed_back(state: RouterState, event: ev.Requeued | ev.Postponed) -> None:
+    _untell(state, state.work.scope_of(event.alias, event.id), event.alias, event.id)
+
+
+@tracks_losses(ev.Restarted)
+def _restarted(state: RouterState, event: ev.Restarted) -> None:
+    for losses in state.work.losses.values():
+        for loss in losses.values():
+            loss.told = tuple(alias for alias in loss.told if not _is_handling(state, alias, loss))
+
+
+def _untell(state: RouterState, scope: str | None, alias: str, notice: str) -> None:
+    """The notice's call did not finish, and what it had learnt went with its state."""
+    for loss in state.work.losses.get(scope or "", {}).values():
+        if notice in loss.notices:
+            loss.told = tuple(each for each in loss.told if each != alias)
+
+
+def _is_handling(state: RouterState, alias: str, loss: Loss) -> bool:
+    """Its handler has been given a notice of the loss, and has not finished with it."""
+    return any(state.work.hold_of(alias, id) is Hold.IN_HANDLER for id in loss.notices)
+
+
 @tracks_losses(ev.JobChecked)
 def _child_checked(state: RouterState, event: ev.JobChecked) -> None:
     parent = state.jobs.ended[event.id].parent
@@ -303,6 +325,8 @@ def _deferred(state: RouterState, event: ev.Deferred) -> None:
 def _is_renewed_for(state: RouterState, loss: Loss, reply: ev.Deferred) -> bool:
     if reply.alias not in loss.told:
         return reply.turn and _model_knows(loss, reply)
+    if not reply.turn and _is_handling(state, reply.alias, loss):
+        return False  # it comes from a call beside that one, since a return acknowledges first
     replies = [*provisional_in(state, _scope_of(state, reply.letter) or ""), reply.letter]
     return _is_answered_for(state, loss, replies, by={reply.alias})
 

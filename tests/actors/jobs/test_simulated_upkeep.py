@@ -31,6 +31,11 @@ def test_jobs_keep_their_rules_while_the_board_archives_prunes_and_forgets():
     assert not paths - counts.keys()
 
 
+def test_a_notice_that_a_crash_took_from_a_turn_releases_no_placeholder():
+    counts = put_on_trial(9026, upkeep=True)  # which raises at a wrong answer
+    assert counts["jobs after the storm: interrupted"]
+
+
 def is_never_recalled(kind):
     def fault(patch):
         every = needs._needs

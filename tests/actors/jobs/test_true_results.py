@@ -1,5 +1,7 @@
 """A provisional reply becomes the answer only if the work behind it was done."""
 
+import threading
+
 import pytest
 from hosting import PATIENCE, eventually
 from mailroom import bodies, fail, notices, take
@@ -455,3 +457,45 @@ def test_work_that_is_handed_back_to_the_asker_releases_no_placeholder(board):
     board.join("boss", on_message=lambda s, m: s.ask("lead", "plan").body if not m.hops else None)
     board.join("lead", on_message=delegating_to("boss"))
     assert "ask_cycle" in failure_of(board.operator.start("boss", "go")).detail
+
+
+@pytest.mark.parametrize("concludes", [False, True])
+@pytest.mark.parametrize(
+    ("meanwhile", "beside"),
+    [("runs", "renews"), ("is put off", "renews"), ("is put off", "sends")],
+)
+def test_only_the_call_that_has_a_notice_makes_up_for_the_loss(
+    board, clock, meanwhile, beside, concludes
+):
+    has_notice, may_go_on, acked = threading.Event(), threading.Event(), []
+
+    def lead(session, message):
+        if message.sender == "callboard":
+            has_notice.set()
+            if meanwhile == "is put off" and not message.redelivered:
+                raise RetryLater(120)
+            may_go_on.wait(PATIENCE)
+            return Reply("no code", final=False) if concludes else fail(session, message)
+        if message.sender == "operator":
+            session.send("coder", "code")
+            session.send("lead", "a reminder", delay=60)
+        elif beside == "sends":
+            session.send("coder", "other code")
+            return None
+        return Reply("working", final=False)
+
+    board.subscribe(lambda event: isinstance(event, events.Acked) and acked.append(event.alias))
+    board.join("lead", on_message=lead, concurrency=2)
+    board.join("coder", on_message=lambda s, m: fail(s, m) if m.body == "code" else None)
+    job = board.operator.start("lead", "go")
+    assert has_notice.wait(PATIENCE)
+    if meanwhile == "is put off":
+        board.settle(PATIENCE)
+    clock.advance(60)
+    eventually(lambda: acked.count("lead") == 2)
+    may_go_on.set()
+    clock.advance(60)
+    if concludes:
+        assert job.result(PATIENCE).body == "no code"
+    else:
+        assert failure_of(job).reason == "failed"
