@@ -45,13 +45,15 @@ class HandlerContext:
         values: dict[ContextVar[Any], Any] = {handling: call} if call else {}
         if call is self.call:
             values |= {inside_once: self.inside_once, tool_path: self.tool_path, tie: self.tie}
-            if self.tie is not Tie.DIRECT:
-                values[trail] = Trail()  # it may be a worker, whose last step differs by the run
+            if self.tie is Tie.BY_SESSION:  # a worker's own trail is of whatever it ran last
+                values[trail] = self.call.callers.get(caller(), Trail())
         before = {variable: variable.get() for variable in values}
         try:
             _set(values)
             yield
         finally:
+            if trail in values:
+                self.call.callers[caller()] = trail.get()
             _set(before)
 
     def is_running(self) -> bool:
@@ -68,8 +70,7 @@ class HandlerContext:
     def _callers_call(self) -> HandlerCall | None:
         call, message = self.call, self.call.message
         if self.is_running():
-            with call.engine.lock:
-                call.callers |= {caller()}
+            call.callers.setdefault(caller(), Trail())
             return call
         if call.broke_off and self.tie is not Tie.BY_SESSION:
             return call  # which halts the thread that it started, as it does a task

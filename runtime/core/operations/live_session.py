@@ -23,6 +23,7 @@ from callboard.core.engine.timers import NEVER, Countdown, Deadline
 
 from .fallbacks import Fallbacks
 from .spans import Span
+from .step_marks import Trail
 
 if TYPE_CHECKING:
     from .session_state import StateTransaction
@@ -127,7 +128,7 @@ class HandlerCall:
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     conversation: "StateTransaction | None" = None
-    callers: frozenset[int] = frozenset()  # those that have entered its `HandlerContext`
+    callers: dict[int, Trail] = Factory(dict)  # those that have entered its `HandlerContext`
     path: KeptPath | None = None  # its own, or else where it last moved the session
     said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
     waits_in_place: bool = False  # for an approval, since running it again would not repeat it

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
 from functools import wraps
-from threading import Lock, Thread
+from threading import Lock, Thread, Timer
 from types import MethodType
 from typing import Any
 
@@ -42,7 +42,9 @@ def hook_threads() -> None:
 
     with _hooking:
         if not _is_hooked:
-            _hook_start()
+            _hook_start(Thread)
+            if "start" in vars(Timer):  # OpenTelemetry puts one there, which goes past `Thread`'s
+                _hook_start(Timer)
             _hook_work(ThreadPoolExecutor, "submit", {"": 0})
             _hook_work(Future, "add_done_callback", {"fn": 0})
             for name in _POOL_METHODS.split():
@@ -50,16 +52,16 @@ def hook_threads() -> None:
             _is_hooked = True
 
 
-def _hook_start() -> None:
-    start = Thread.start
+def _hook_start(kind: type[Thread]) -> None:
+    start = kind.start
 
     @wraps(start)
     def starting(self: Thread, *args: Any, **options: Any) -> None:
-        if self.ident is None and (values := _values(Tie.BY_THREAD)):
+        if (values := _values(Tie.BY_THREAD)) and self.ident is None:
             _run_with(values, self)
         start(self, *args, **options)
 
-    Thread.start = starting  # type: ignore[method-assign]
+    kind.start = starting  # type: ignore[method-assign]
 
 
 def _run_with(values: _Values, thread: Thread) -> None:

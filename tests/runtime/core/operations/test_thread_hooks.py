@@ -563,3 +563,24 @@ def test_a_pools_other_arguments_and_a_threads_own_run_are_left_alone(pool):
     with Runtime() as board:
         board.join("support", on_message=handle)
         assert answer(board, "go") == "True"
+
+
+@pytest.mark.parametrize("way", ["thread", "pool", "queue"])
+def test_branches_that_differ_only_in_the_step_before_keep_their_own_results(way):
+    tickets = count(1)
+
+    def handle(session, message):
+        def branch(name):
+            session.once("open", str, name)
+            return session.once("ticket", lambda: next(tickets))
+
+        names = ["bob", "ann"] if message.redelivered else ["ann", "bob"]
+        got = {name: ways[way](lambda name=name: branch(name)) for name in names}
+        if not message.redelivered:
+            raise RetryLater(0.05)
+        return f"{got['ann']} {got['bob']}"
+
+    with Runtime() as board, closing(Worker()) as queued, ThreadPoolExecutor(1) as pool:
+        ways = {"thread": on_thread, "queue": queued, "pool": lambda f: pool.submit(f).result()}
+        board.join("support", on_message=handle)
+        assert answer(board, "go") == "1 2"
