@@ -72,7 +72,7 @@ _STORED_NAMES: dict[type, str] = {
     Question: "recipient key run",
     Shelf: "jobs sizes size",
     Loss: """kind id sender recipient cause reason detail letter is_open behind notices told
-        in_outcome moved_on debt""",
+        in_outcome moved_on made_up_by debt""",
     Debts: "owed via",
     JobTable: "running ended retryable with_parent stopped_bytes branches said accounts spanning",
     JobBranch: "name opener round is_due is_tested tests failures is_closed",

@@ -13,6 +13,8 @@ loops cut it off and it sent nothing more.
 """
 
 from collections.abc import Callable
+from functools import partial
+from operator import is_
 
 from .. import events as ev
 from ..dispatcher import TypeRegistry
@@ -137,8 +139,7 @@ def _unhandled(state: RouterState, event: ev.DeadLettered | ev.Dropped) -> None:
         detail = _DROPPED_FOR[event.reason]
     else:
         return
-    if letter.is_notice:
-        _untell(state, _scope_of(state, letter), event.alias, message.id)
+    _untell(state, _scope_of(state, letter), event.alias, message.id)
     # No other loss stands for a question that had no answer.
     is_for_an_answer = letter.is_notice and message.data["reason"] == Reason.NO_ANSWER
     if _is_work(letter, event.alias) or (is_for_an_answer and event.alias != OPERATOR):
@@ -271,14 +272,29 @@ def _handed_back(state: RouterState, event: ev.Requeued | ev.Postponed) -> None:
 def _restarted(state: RouterState, event: ev.Restarted) -> None:
     for losses in state.work.losses.values():
         for loss in losses.values():
-            loss.told = tuple(alias for alias in loss.told if not _is_handling(state, alias, loss))
+            for alias in [each for each in loss.told if _is_handling(state, each, loss)]:
+                loss.untell(alias)
 
 
-def _untell(state: RouterState, scope: str | None, alias: str, notice: str) -> None:
-    """The notice's call did not finish, and what it had learnt went with its state."""
+def _untell(state: RouterState, scope: str | None, alias: str, id: str) -> None:
+    """That message's call did not finish, and what it had learnt went with its state.
+
+    It may have read a notice that is still waiting, as well as its own.
+    """
+    had_call = state.work.hold_of(alias, id) is Hold.IN_HANDLER
     for loss in state.work.losses.get(scope or "", {}).values():
-        if notice in loss.notices:
-            loss.told = tuple(each for each in loss.told if each != alias)
+        holds = (state.work.hold_of(alias, notice) for notice in loss.notices)
+        if id in loss.notices or (had_call and Hold.WAITING in holds):
+            loss.untell(alias)
+
+
+@tracks_losses(ev.Acked)
+def _acked(state: RouterState, event: ev.Acked) -> None:
+    for id in event.ids if state.work.losses else ():
+        scope = state.work.scope_of(event.alias, id)
+        for loss in [*state.work.losses.get(scope or "", {}).values()]:
+            if loss.made_up_by == event.alias and id in loss.notices:
+                _remove(state, scope, partial(is_, loss))
 
 
 def _is_handling(state: RouterState, alias: str, loss: Loss) -> bool:
@@ -358,11 +374,17 @@ def _acted(state: RouterState, letter: Letter, *, is_conclusion: bool) -> None:
         if loss.kind is LossKind.CHILD:  # the same job is started anew
             first = state.sent(loss.id)
             return letter.starts and first is not None and first.digest == letter.digest
-        if sender in loss.told and to == OPERATOR and (letter.ask or letter.message.question):
+        is_about_notice = not {letter.cause, letter.handling}.isdisjoint(loss.notices)
+        is_told = sender in loss.told or (is_about_notice and _is_handling(state, sender, loss))
+        if is_told and to == OPERATOR and (letter.ask or letter.message.question):
             return False  # to ask a person is not yet to act
-        if sender in loss.told:
+        if is_told:
             loss.moved_on = True
-            return follows_up(loss)
+            if is_about_notice or not _is_handling(state, sender, loss):
+                return follows_up(loss)
+            if follows_up(loss):
+                loss.made_up_by = sender
+            return False
         is_own = loss.in_outcome and loss.sender == sender
         if is_own and loss.letter and loss.letter.handling == letter.handling:
             loss.moved_on = True

@@ -31,7 +31,12 @@ class Loss:
     told: tuple[str, ...] = ()  # who has been handed one of them
     in_outcome: bool = False  # its sender was given the refusal, as the outcome of its send
     moved_on: bool = False  # one who knows of it has since sent something else
+    made_up_by: str = ""  # in a call beside its notice's, which counts once that has finished
     debt: str | None = None  # see `Debts`
+
+    def untell(self, alias: str) -> None:
+        self.told = tuple(each for each in self.told if each != alias)
+        self.made_up_by = "" if self.made_up_by == alias else self.made_up_by
 
     def __str__(self) -> str:
         if self.kind is LossKind.REMOTE and self.detail.startswith("Work on "):

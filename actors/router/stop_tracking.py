@@ -88,7 +88,7 @@ def _job_retried(state: RouterState, event: ev.JobRetried) -> None:
     if stopped.losses:
         work.losses[terms.id] = stopped.losses
     for loss in stopped.losses.values():
-        loss.told = ()
+        loss.told, loss.made_up_by = (), ""
     for kept in stopped.deferred:
         reopen_ask_behind(state, kept.letter)
 

@@ -460,10 +460,8 @@ def test_work_that_is_handed_back_to_the_asker_releases_no_placeholder(board):
 
 
 @pytest.mark.parametrize("concludes", [False, True])
-@pytest.mark.parametrize(
-    ("meanwhile", "beside"),
-    [("runs", "renews"), ("is put off", "renews"), ("is put off", "sends")],
-)
+@pytest.mark.parametrize("meanwhile", ["runs", "is put off"])
+@pytest.mark.parametrize("beside", ["renews", "sends"])
 def test_only_the_call_that_has_a_notice_makes_up_for_the_loss(
     board, clock, meanwhile, beside, concludes
 ):
@@ -499,3 +497,72 @@ def test_only_the_call_that_has_a_notice_makes_up_for_the_loss(
         assert job.result(PATIENCE).body == "no code"
     else:
         assert failure_of(job).reason == "failed"
+
+
+def test_a_send_beside_a_notices_call_counts_once_that_has_finished(board, clock):
+    has_notice, may_go_on, resent = threading.Event(), threading.Event(), threading.Event()
+
+    def lead(session, message):
+        if message.sender == "callboard":
+            has_notice.set()
+            may_go_on.wait(PATIENCE)
+        elif message.sender == "operator":
+            session.send("coder", "code")
+            session.send("lead", "a reminder", delay=60)
+            return Reply("the coder has it", final=False)
+        else:
+            session.send("coder", "code again")
+            resent.set()
+        return None
+
+    board.join("lead", on_message=lead, concurrency=2)
+    board.join("coder", on_message=lambda s, m: fail(s, m) if m.body == "code" else None)
+    job = board.operator.start("lead", "go")
+    assert has_notice.wait(PATIENCE)
+    clock.advance(60)
+    assert resent.wait(PATIENCE)
+    may_go_on.set()
+    assert job.result(PATIENCE).body == "the coder has it"
+
+
+def test_a_reader_that_takes_over_a_notice_can_make_up_for_the_loss(board):
+    def lead(session, message):
+        if message.sender == "callboard":
+            raise RetryLater(60)
+        session.send("coder", "code")
+        return Reply("the coder has it", final=False)
+
+    handler = board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda s, m: fail(s, m) if m.body == "code" else None)
+    job = board.operator.start("lead", "go")
+    board.settle(PATIENCE)
+    handler.close()
+    reader = board.join("lead")
+    (notice,) = reader.inbox()
+    reader.send("coder", "code again", reply_to=notice)
+    reader.ack(notice)
+    assert job.result(PATIENCE).body == "the coder has it"
+
+
+def test_a_call_that_read_a_notice_and_raised_leaves_its_session_untold(board, clock):
+    has_begun = threading.Event()
+
+    def lead(session, message):
+        if message.sender == "callboard":
+            fail(session, message)
+        if message.sender == "operator":
+            session.send("coder", "code")
+            session.send("tester", "test")
+        elif not message.redelivered:
+            has_begun.set()
+            eventually(lambda: any(each.sender == "callboard" for each in session.inbox()))
+            raise RetryLater(1)
+        return Reply("working", final=False)
+
+    board.join("lead", on_message=lead)
+    board.join("coder", on_message=lambda s, m: has_begun.wait(PATIENCE) and fail(s, m))
+    board.join("tester", on_message=lambda *_: "tested")
+    job = board.operator.start("lead", "go")
+    board.settle(PATIENCE)
+    clock.advance(1)
+    assert failure_of(job).reason == "failed"
