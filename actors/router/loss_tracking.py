@@ -14,7 +14,6 @@ loops cut it off and it sent nothing more.
 
 from collections.abc import Callable
 from functools import partial
-from operator import is_
 
 from .. import events as ev
 from ..dispatcher import TypeRegistry
@@ -291,10 +290,11 @@ def _untell(state: RouterState, scope: str | None, alias: str, id: str) -> None:
 @tracks_losses(ev.Acked)
 def _acked(state: RouterState, event: ev.Acked) -> None:
     for id in event.ids if state.work.losses else ():
-        scope = state.work.scope_of(event.alias, id)
-        for loss in [*state.work.losses.get(scope or "", {}).values()]:
-            if loss.made_up_by == event.alias and id in loss.notices:
-                _remove(state, scope, partial(is_, loss))
+        _remove(state, state.work.scope_of(event.alias, id), partial(_was_made_up, event.alias, id))
+
+
+def _was_made_up(alias: str, notice: str, loss: Loss) -> bool:
+    return loss.made_up_by == alias and notice in loss.notices
 
 
 def _is_handling(state: RouterState, alias: str, loss: Loss) -> bool:

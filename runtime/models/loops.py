@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from copy import copy
 from functools import cache, partial
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any, TypeVar
 
 from callboard.core.engine.drivers.asyncio_loop import wait_for
 from callboard.core.engine.drivers.stepping import run_steps
 from callboard.core.engine.drivers.threads import LoopBridge, bridge
 from callboard.core.engine.effects import CallUserCode, Operation, Request
+from callboard.core.engine.own_threads import start_without_context
 
 _T = TypeVar("_T")
 _starting = Lock()
@@ -23,7 +24,7 @@ _running_on: set[asyncio.Task[Any]] = set()  # a loop keeps only weak references
 @cache
 def _loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    Thread(target=Context().run, args=[loop.run_forever], name=name, daemon=True).start()
+    start_without_context(loop.run_forever, name)
     return loop
 
 

@@ -128,7 +128,7 @@ class HandlerCall:
     told_to_halt: bool = False  # by `check`, so its message is to come back
     state: "StateTransaction | None" = None
     conversation: "StateTransaction | None" = None
-    callers: dict[int, Trail] = Factory(dict)  # those that have entered its `HandlerContext`
+    callers: dict[int, Trail] = Factory(dict)  # its threads, each with its trail as a worker
     path: KeptPath | None = None  # its own, or else where it last moved the session
     said: dict[str, list[Piece]] = Factory(dict)  # by step, what the log has yet to get
     waits_in_place: bool = False  # for an approval, since running it again would not repeat it
