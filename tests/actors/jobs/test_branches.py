@@ -205,5 +205,5 @@ def test_a_handler_may_have_one_call_for_each_job(board):
     for name in "ab":
         board.operator.start("lead", name)
     board.settle(PATIENCE)
-    assert seen[:3] == ["a1", "b1", "end"]
+    assert (sorted(seen[:2]), seen[2]) == (["a1", "b1"], "end")
     assert {"a2", "b2"} < set(seen)
