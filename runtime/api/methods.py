@@ -8,14 +8,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 from callboard.actors.errors import LogError
 from callboard.core.engine.effects import Operation
 from callboard.core.engine.engine import Engine
-from callboard.core.operations.handler_context import (
-    HandlerContext,
-    context_for_job,
-    context_for_session,
-    thread_starter,
-)
+from callboard.core.operations.context_choice import context_for_job, context_for_session
+from callboard.core.operations.handler_context import HandlerContext, thread_starter
 from callboard.core.operations.job import JobOperations
-from callboard.core.operations.live_session import handling_in
+from callboard.core.operations.live_session import handling, handling_in
 from callboard.core.operations.session import SessionOperations
 
 _P = ParamSpec("_P")
@@ -64,7 +60,7 @@ def in_context(owner: Any, operation: Operation[_T]) -> Operation[_T]:
 
 def context_for(owner: Any) -> HandlerContext | None:
     given: HandlerContext | None = getattr(owner, "_context", None)
-    if not (given or thread_starter.get()):
+    if not (given or thread_starter.get() or handling.get()):
         return None
     operations = owner._operations  # noqa: SLF001
     if isinstance(operations, SessionOperations):

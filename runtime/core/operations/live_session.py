@@ -33,11 +33,12 @@ MOST_STEPS = 10_000  # the sends, and the uses of `once`, that are recorded for 
 
 
 class Tie(IntEnum):
-    """How a caller's step is known, surest first. See `handler_context.py`."""
+    """How a caller's step is known, surest first. See `context_choice.py`."""
 
-    DIRECT = 0  # by its own context, or as work that was given to a pool
-    BY_THREAD = 1  # by what started its thread, which may take work from a queue
-    BY_SESSION = 2  # only by the session that it calls: it may be working for any open step
+    DIRECT = 0  # by its own context, or as work that was given to a pool or a `Queue`
+    BY_THREAD = 1  # by what started its thread
+    BY_LOOP = 2  # the same, but it is in a loop, which may get work from elsewhere
+    BY_SESSION = 3  # only its handler is known: it may be working for any open step
 
 
 @frozen
@@ -176,8 +177,9 @@ class HandlerCall:
         if any(not inside_once.get().startswith(use) for use in others):
             self.check(may_wait=True)
             raise BadArgument(
-                f"{what} came by a queue while a step was running, and may or may not be part of "
-                "it: use a ThreadPoolExecutor, or queue the work as contextvars.copy_context().run"
+                f"{what} came from a worker while a step was running, and may or may not be part "
+                "of it: have the worker's loop take its work straight from a queue.Queue, or queue "
+                "the work as contextvars.copy_context().run"
             )
 
     def _has_returned(self) -> bool:

@@ -25,9 +25,10 @@ from .feeds import TEXT, TOOL
 from .handler_context import HandlerContext
 from .job import JobOperations
 from .live_board import LiveBoard
-from .live_session import HandlerCall, SessionHandle, Wait, caller, handling, inside_once
+from .live_session import HandlerCall, SessionHandle, Tie, Wait, caller, handling, inside_once, tie
 from .once import once
 from .paths import kept_path, tool_path
+from .queued_work import serves_simple_queue
 from .session_state import ReadOnlyState, StateTransaction
 from .step_marks import Trail, trail
 from .thread_hooks import hook_threads
@@ -562,6 +563,8 @@ class SessionOperations:
         if call is None:
             return send
         if send.key is None and (call.current or self._may_record(call)):
+            if tie.get() is Tie.BY_SESSION and call.open_once and serves_simple_queue():
+                call.check_step_known(f"a send to {send.to}")
             content = (
                 *(
                     send.to,
