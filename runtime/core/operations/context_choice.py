@@ -1,51 +1,46 @@
 """Keeps the threads and the workers of a handler inside its job.
 
-An operation finds its handler's call and its step through context variables. A caller that has
-none, or that is working for another than the one it inherited them from, gets them for one
-operation from the first of these that holds:
+An operation finds its handler's call and its step through context variables. A thread that has
+none gets them, for one operation, from one of two places:
 
-1. Its giver: the handler or step that queued its work. See `queued_work.py`.
-2. Its starter: the handler or step that started its thread or gave that the work, while that
-   handler runs.
-3. The session that it calls, if a handler or a tool was given that one. Programs also keep that
+1. Its starter: the handler or step that started it or gave it the work, while that handler runs.
+2. The session that it calls, if a handler or a tool was given that one. Programs also keep that
    session for later, so this holds only while the caller may still be working for the handler.
 
-Where it may be working for either of two accounts, the operation is refused.
+A worker, thread or task, then goes into the step that is waiting for it: see `queued_work.py`.
+If it may be working for another account than the one it would act for, it is refused.
 """
+
+from contextvars import ContextVar
+from types import FrameType
+from typing import NoReturn
 
 from attrs import evolve
 
 from callboard.actors.errors import BadArgument
+from callboard.core.engine.drivers.asyncio_loop import running_loop
 
-from .handler_context import HandlerContext, current_context, own_context, thread_starter
-from .live_session import HandlerCall, SessionHandle, Tie, handling, handling_in
-from .queued_work import is_in_branchs_while, is_in_loop, queued_work, serves_simple_queue
+from .code_digests import code_of
+from .handler_context import HandlerContext, current_context, thread_starter
+from .live_session import HandlerCall, SessionHandle, Tie, handling, handling_in, inside_once
+from .queued_work import waiting_step
+from .step_marks import trail
+from .worker_loops import is_in_loop, is_worker, own_frames, package_of
 
-_TWO_ACCOUNTS = (
-    "this thread or task is one handler's, and may be working for another account: use the "
-    "session that the work's own handler was given, or start it outside handlers"
-)
+started_by_worker: ContextVar[HandlerCall | None] = ContextVar("callboard_worker", default=None)
 
 
 def context_for_session(
     handle: SessionHandle, given: HandlerContext | None
 ) -> HandlerContext | None:
     """What to enter, if anything. `given` is that of the session object which is being called."""
-    work, own, starter = queued_work(), handling.get(), thread_starter.get()
-    if work.giver and _is_for_giver(work.giver, handle, given):
-        return work.giver
-    if own and _keeps_own(own, handle, given):
-        is_in_doubt = _are_two_accounts(own, given) and own.is_calling()
-        if is_in_doubt and (work.shared_by is own or _may_be_worker(own, handle, given)):
-            raise BadArgument(_TWO_ACCOUNTS)
-        return None
-    if not (starter and starter.call.handle is handle):
-        return given
-    if starter.is_running():
-        return _beside_starter(starter, given, is_shared=work.shared_by is starter.call)
-    if given is None:
-        return starter if starter.tie is Tie.DIRECT else None
-    return starter if given.call is starter.call and not _was_queued(given, starter) else given
+    if (own := handling.get()) and _keeps_own(own, handle, given):
+        has_other_choice = given is not None or own.handle is handle
+        if has_other_choice and _are_two_accounts(own, given) and is_workers_task(own):
+            _refuse(own, handle, given)
+        return _step_that_waits(own, inside_once.get()) if own.handle is handle else None
+    context = _of_starter_or_session(handle, given)
+    return context and (_step_that_waits(context.call, context.inside_once) or context)
 
 
 def context_for_job(engine: object) -> HandlerContext | None:
@@ -57,28 +52,8 @@ def context_for_job(engine: object) -> HandlerContext | None:
 def context_for_thread() -> HandlerContext | None:
     """The starter of a thread that the caller starts, or gives work to."""
     starter = thread_starter.get()
-    return current_context() or (starter and evolve(starter, tie=_tie_here(starter)))
-
-
-def worked_for() -> HandlerContext | None:
-    own, giver = own_context(), queued_work().giver
-    return giver if giver and not _is_further_in(own, giver) else own
-
-
-def _is_for_giver(
-    giver: HandlerContext, handle: SessionHandle, given: HandlerContext | None
-) -> bool:
-    """The queue alone is no proof: a worker may be sending a batch, of several handlers' items."""
-    own = own_context()
-    agrees = (named := given or own) is not None and named.call is giver.call
-    return agrees and giver.call.handle is handle and not _is_further_in(own, giver)
-
-
-def _is_further_in(own: HandlerContext | None, giver: HandlerContext) -> bool:
-    """Whether the caller is in a running step that is inside the giver."""
-    if not (own and own.call is giver.call and own.inside_once in own.call.open_once):
-        return False
-    return own.inside_once != giver.inside_once and own.inside_once.startswith(giver.inside_once)
+    own = current_context() or (starter and evolve(starter, tie=_tie_here(starter)))
+    return own and (_step_that_waits(own.call, own.inside_once) or own)
 
 
 def _keeps_own(own: HandlerCall, handle: SessionHandle, given: HandlerContext | None) -> bool:
@@ -88,18 +63,26 @@ def _keeps_own(own: HandlerCall, handle: SessionHandle, given: HandlerContext | 
     return given is None or own is given.call or own.is_calling() or not given.call.active
 
 
-def _beside_starter(
-    starter: HandlerContext, given: HandlerContext | None, *, is_shared: bool
+def _of_starter_or_session(
+    handle: SessionHandle, given: HandlerContext | None
 ) -> HandlerContext | None:
-    """`is_shared` is whether the thread has had work from another handler."""
-    was_queued, tie = given is not None and _was_queued(given, starter), _tie_here(starter)
-    if given and given.call is starter.call:
-        return given if was_queued else _where_it_works(starter)
-    if was_queued and (is_shared or tie is Tie.BY_SESSION):
+    starter = thread_starter.get()
+    if not (starter and starter.call.handle is handle):
         return given
-    if (was_queued or is_shared or tie >= Tie.BY_LOOP) and _are_two_accounts(starter.call, given):
-        raise BadArgument(_TWO_ACCOUNTS)
-    return given if is_shared or (was_queued and tie is Tie.BY_LOOP) else _where_it_works(starter)
+    was_queued = given is not None and _was_queued(given, starter)
+    is_starters = given is not None and given.call is starter.call
+    if not starter.is_running():
+        is_left_over = is_starters and not was_queued if given else starter.tie is Tie.DIRECT
+        return starter if is_left_over else given
+    if is_starters:
+        return given if was_queued else _where_it_works(starter)
+    takes_work = any(map(is_worker, own_frames()))
+    may_take_work = takes_work or _tie_here(starter) >= Tie.BY_LOOP  # a library's, of any shape
+    if was_queued and takes_work:
+        return given
+    if (was_queued or may_take_work) and _are_two_accounts(starter.call, given):
+        _refuse(starter.call, handle, given)
+    return given if was_queued and may_take_work else _where_it_works(starter)
 
 
 def _was_queued(given: HandlerContext, starter: HandlerContext) -> bool:
@@ -113,29 +96,49 @@ def _was_queued(given: HandlerContext, starter: HandlerContext) -> bool:
 
 def _where_it_works(starter: HandlerContext) -> HandlerContext:
     """A thread that outlives its step can only be working for something else."""
-    if starter.tie is not Tie.DIRECT and starter.is_in_finished_step():
-        return HandlerContext(starter.call)
-    return evolve(starter, tie=_tie_here(starter))
+    has_moved_on = starter.tie is not Tie.DIRECT and starter.is_in_finished_step()
+    return HandlerContext(starter.call) if has_moved_on else starter
 
 
 def _tie_here(starter: HandlerContext) -> Tie:
-    if serves_simple_queue():
-        return Tie.BY_SESSION
-    return Tie.BY_LOOP if starter.tie is Tie.BY_THREAD and is_in_loop() else starter.tie
+    is_looping = starter.tie is Tie.BY_THREAD and any(map(is_in_loop, own_frames()))
+    return Tie.BY_LOOP if is_looping else starter.tie
 
 
-def _may_be_worker(own: HandlerCall, handle: SessionHandle, given: HandlerContext | None) -> bool:
-    """For a task, whose queue may be of any kind. Only some sessions have one to use instead."""
-    handler = own.handle and own.handle.handler
-    if not (handler and (given or own.handle is handle)):
+def _step_that_waits(call: HandlerCall, own_step: str) -> HandlerContext | None:
+    """A caller in a running step of its own leaves that only for one inside it."""
+    step = waiting_step(call)
+    if not step or step.inside_once == own_step:
+        return None
+    return step if step.inside_once.startswith(own_step) or own_step not in call.open_once else None
+
+
+def is_workers_task(call: HandlerCall) -> bool:
+    """Whether the caller is a worker in a task of that call, or a task that one started."""
+    handler = call.handle and call.handle.handler
+    if not (handler and call.is_calling() and running_loop()):
         return False
-    return is_in_branchs_while(handler.function)
+    if started_by_worker.get() is call:
+        return True
+    frames, entry = list(own_frames()), trail.get().entry or code_of(handler.function)
+    package = str(getattr(handler.function, "__module__", "")).partition(".")[0]
+
+    def is_users(frame: FrameType) -> bool:  # a framework may run a tool that has no other session
+        return package_of(frame) == package or "site-packages" not in frame.f_code.co_filename
+
+    is_branch = all(frame.f_code is not entry for frame in frames)
+    return is_branch and any(is_worker(frame) and is_users(frame) for frame in frames)
 
 
 def _are_two_accounts(own: HandlerCall, given: HandlerContext | None) -> bool:
-    """`join`'s session has none."""
-    return _account_of(own) != (_account_of(given.call) if given else None)
+    return own.account() != (given.call.account() if given else None)
 
 
-def _account_of(call: HandlerCall) -> str | None:
-    return call.message.account if call.message else None
+def _refuse(own: HandlerCall, handle: SessionHandle, given: HandlerContext | None) -> NoReturn:
+    whose = "another account's handler was given" if given else "join gave"
+    own.refusal = (
+        f"a handler's thread or task, which may be doing any account's work, used the session of "
+        f"{handle.alias} that {whose}: use the handler's own, or start a shared worker outside "
+        "handlers"
+    )
+    raise BadArgument(own.refusal)

@@ -28,27 +28,24 @@ class HandlerContext:
     tool_path: KeptPath | None = None
     tie: Tie = Tie.BY_SESSION
     order: int = Factory(count().__next__)  # among all that were made
-    trail: Trail | None = None  # of an item of a queue: a worker's own is of whatever it ran last
+    trails: dict[int, Trail] | None = None  # by caller, for one item of a queue
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         call = self._callers_call()
+        trails = self.call.callers if self.trails is None else self.trails
         values: dict[ContextVar[Any], Any] = {handling: call} if call else {}
         if call is self.call:
             values |= {inside_once: self.inside_once, tool_path: self.tool_path, tie: self.tie}
-            if self.trail or self.tie is Tie.BY_SESSION:
-                values[trail] = self.trail or self.call.callers.get(caller(), Trail())
-        if self.trail:
-            values[entered_giver] = self
+            if self.trails is not None or self.tie is Tie.BY_SESSION:
+                values[trail] = trails.get(caller(), Trail())  # a worker's own is of other work
         before = {variable: variable.get() for variable in values}
         try:
             _set(values)
             yield
         finally:
-            if trail in values and self.trail:
-                self.trail = trail.get()
-            elif trail in values:
-                self.call.callers[caller()] = trail.get()
+            if trail in values:
+                trails[caller()] = trail.get()
             _set(before)
 
     def is_running(self) -> bool:
@@ -83,7 +80,6 @@ class HandlerContext:
 
 
 thread_starter: ContextVar[HandlerContext | None] = ContextVar("callboard_starter", default=None)
-entered_giver: ContextVar[HandlerContext | None] = ContextVar("callboard_giver", default=None)
 
 
 def current_context() -> HandlerContext | None:

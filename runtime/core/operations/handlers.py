@@ -265,6 +265,8 @@ class HandlerRunner:
                     if call.ended_job is None:
                         args = handle.give_session(), message
                         value = yield CallUserCode(handler.function, args, handler.is_async)
+                    if call.refusal:
+                        raise BadArgument(call.refusal)
                     result = finish_of(handle.alias, message, value)
                     if call.joined and isinstance(value, FinalText):
                         call.wrote_to = value.wrote_to

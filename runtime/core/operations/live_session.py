@@ -35,10 +35,10 @@ MOST_STEPS = 10_000  # the sends, and the uses of `once`, that are recorded for 
 class Tie(IntEnum):
     """How a caller's step is known, surest first. See `context_choice.py`."""
 
-    DIRECT = 0  # by its own context, or as work that was given to a pool or a `Queue`
+    DIRECT = 0  # by its own context, or as work that was given to a pool
     BY_THREAD = 1  # by what started its thread
-    BY_LOOP = 2  # the same, but it is in a loop, which may get work from elsewhere
-    BY_SESSION = 3  # only its handler is known: it may be working for any open step
+    BY_LOOP = 2  # the same, but it is in a loop, which may take work from a queue
+    BY_SESSION = 3  # only by the session that it calls: it may be working for any open step
 
 
 @frozen
@@ -138,10 +138,12 @@ class HandlerCall:
     span: Span | None = None
     open_once: tuple[str, ...] = ()  # the `inside_once` of each use that is under way
     queued_once: tuple[str, ...] = ()  # those of them that began as `Tie.BY_SESSION`
+    has_waiters: bool = False  # a step may be waiting for a worker: see `queued_work.py`
     waits: tuple["Wait", ...] = ()  # its own among those of its handle
     matcher: "StepMatcher | None" = None
     fallbacks: Fallbacks | None = None  # from its first child or failed ask on
     changed: str | None = None  # why it is to fail, whatever it returns: see `Reason.CHANGED`
+    refusal: str | None = None  # of one of its workers, which it might otherwise never hear of
     doubted: tuple[str, ...] = ()  # the results that it failed over
     give_up_place: Callable[[], object] | None = None  # among the `workers`
     on_wait: Callable[[], None] | None = None  # called under the lock as it starts to wait
@@ -149,6 +151,9 @@ class HandlerCall:
     lateness: Callable[[], float] | None = None
     _uses: dict[str, int] | None = None
     _steps: int = 0
+
+    def account(self) -> str | None:
+        return self.message.account if self.message else None
 
     def awaited_tools(self) -> str:
         """If it is waiting for `mount` or `bind`, words that say so. Call it under the lock."""
@@ -177,9 +182,9 @@ class HandlerCall:
         if any(not inside_once.get().startswith(use) for use in others):
             self.check(may_wait=True)
             raise BadArgument(
-                f"{what} came from a worker while a step was running, and may or may not be part "
-                "of it: have the worker's loop take its work straight from a queue.Queue, or queue "
-                "the work as contextvars.copy_context().run"
+                f"{what} came by a queue while a step was running, and may or may not be part of "
+                "it: queue it with a Future that the step waits on, or as "
+                "contextvars.copy_context().run"
             )
 
     def _has_returned(self) -> bool:

@@ -33,9 +33,11 @@ class Loop:
 @lru_cache(maxsize=4096)
 def loops_around(code: CodeType, offset: int) -> tuple[Loop, ...]:
     every = [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
-    line = span_of([each for each in every if each.offset <= offset][-1])[0][0]
-    # By line, since the test of a `while` may be compiled to its end.
-    ahead = [each for each in every if span_of(each)[0][0] < line]
+    spans = [span_of(each) for each in every if each.offset <= offset]
+    call, _ = spans[-1]
+    # By place in the source, since the test of a `while` may be compiled to its end.
+    in_line = {span for span in spans if span[1] <= call}
+    ahead = [each for each in every if span_of(each)[0][0] < call[0] or span_of(each) in in_line]
     taken, varying = _classify(ahead)
     loops = []
     for start, (end, targets) in _extents(every, offset).items():

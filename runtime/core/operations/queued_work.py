@@ -1,122 +1,97 @@
-"""Whose work a thread or a task is doing when it has taken that work from a queue.
+"""Finds the step that a worker is working for, by the future or event that the step waits on.
 
-Not all that comes from a queue is work: it may be a connection, or a hint. An item counts only in
-the loop that took it, and there only in code that could not have run without it.
+An item with neither is not the step's work: a later run may skip the step and queue the same item
+itself, and then expects the worker's earlier result.
 """
 
-import inspect
-import sys
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from queue import SimpleQueue
-from types import CodeType, FrameType
+import asyncio
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import ref
 
-from attrs import define, evolve, frozen
+from attrs import Factory, frozen
 
-from .code_digests import code_of
-from .control_flow import leads_to, only_follows
-from .handler_context import HandlerContext, entered_giver
-from .live_session import HandlerCall
-from .loop_variables import loops_around
+from .code_digests import attributes_of, inputs_of
+from .handler_context import HandlerContext, own_context
+from .live_session import HandlerCall, KeptPath, Tie
+from .step_marks import Trail
+from .worker_loops import work_in_hand
 
-_CARRIERS = ("asyncio.events", f"{__package__}.carried_values")  # what they call has its context
-_GETS = frozenset(("get", "get_nowait"))
-
-
-@define
-class Take:
-    """A caller's latest `get` from one queue."""
-
-    queue: ref[Any]
-    frame: int  # its `id`, since the frame itself would keep its variables in memory
-    code: CodeType
-    place: int
-    taker: ref[HandlerCall] | None  # the handler that the caller belongs to
-    is_shared: bool  # this item or an earlier one was from another handler
-    giver: HandlerContext | None = None
+_FUTURES = (Future, asyncio.Future)
+_SIGNALS = (*_FUTURES, threading.Event, asyncio.Event)
+_WAITER = "_callboard_waiter"  # the attribute of a future or an event
+_MOST_PARTS = 16
 
 
 @frozen
-class QueuedWork:
-    giver: HandlerContext | None = None  # the handler or step that queued it
-    shared_by: HandlerCall | None = None  # the caller is this one's, and has had others' work
-
-    def for_branch(self) -> "QueuedWork":
-        """For a task or a thread that the caller starts, which has a trail of its own."""
-        return evolve(self, giver=evolve(self.giver)) if self.giver else self
+class _Waiter:
+    call: ref[HandlerCall]  # an event may be kept for good
+    step: str
+    tool_path: KeptPath | None
+    trails: dict[int, Trail] = Factory(dict)
 
 
-NO_WORK = QueuedWork()
-takes: ContextVar[tuple[Take, ...]] = ContextVar("callboard_takes", default=())  # latest first
-inherited_work: ContextVar[QueuedWork] = ContextVar("callboard_work", default=NO_WORK)
+def note_waiter(item: object) -> None:
+    """If the caller is in a step, take it to wait for this future, event or item that holds one."""
+    if not ((own := own_context()) and own.inside_once and own.inside_once in own.call.open_once):
+        return
+    if own.call.matcher and own.call.matcher.by_order:  # format 2 counted it as the worker's own
+        return
+    for signal in next(_pending_by_depth([item]), ()):
+        if not hasattr(signal, _WAITER):
+            waiter = _Waiter(ref(own.call), own.inside_once, own.tool_path)
+            object.__setattr__(signal, _WAITER, waiter)
+            own.call.has_waiters = True
 
 
-def queued_work() -> QueuedWork:
-    work = inherited_work.get()
-    for take in reversed(takes.get()):
-        if not (take.giver or take.is_shared) or (place := _place_in_loop(take)) is None:
-            continue
-        if take.giver and only_follows(take.code, place, take.place):
-            work = evolve(work, giver=take.giver)
-        if take.is_shared and take.taker:
-            work = evolve(work, shared_by=take.taker())
-    # Inside an operation, the context is already the giver's, and may have gone further.
-    return evolve(work, giver=None) if work.giver and work.giver is entered_giver.get() else work
+def waiting_step(call: HandlerCall) -> HandlerContext | None:
+    """The running step of that call whose work the caller has in hand."""
+    if not (call.has_waiters and call.open_once):
+        return None
+    for signals in (each for values in work_in_hand() for each in _pending_by_depth(values)):
+        noted = filter(None, (getattr(signal, _WAITER, None) for signal in signals))
+        waiters = [each for each in noted if each.call() is call and each.step in call.open_once]
+        if len({each.step for each in waiters}) > 1:  # a batch, which is the worker's own
+            return None
+        for each in waiters:
+            return HandlerContext(call, each.step, each.tool_path, Tie.DIRECT, trails=each.trails)
+    return None
 
 
-def serves_simple_queue() -> bool:
-    """A `SimpleQueue` is written in C, so nothing can note who puts an item in it."""
-    return any(
-        issubclass(type(value), SimpleQueue)
-        for frame in _stack()
-        if not _GETS.isdisjoint(frame.f_code.co_names) and _is_users_loop(frame)
-        for value in _values_at_hand(frame)
-    )
+def _pending_by_depth(values: list[object]) -> Iterator[list[object]]:
+    """Those among the values, then among their parts, and then among the parts of those.
 
-
-def is_in_loop() -> bool:
-    return any(map(_is_users_loop, _stack()))
-
-
-def is_in_branchs_while(handler: Callable[..., Any]) -> bool:
-    """Whether the caller is a branch of that handler, in a `while` or `async for` of its package.
-
-    A framework's loops do not count, since it may run a tool that has only `join`'s session.
+    An event that lies so deep is likelier to be a connection's than the item's.
     """
-    frames, code = list(_stack()), code_of(handler)
-    package = _package_of(getattr(handler, "__module__", ""))
-    if package == "callboard" or any(frame.f_code is code for frame in frames):
-        return False
-    own = (each for each in frames if _package_of(each.f_globals.get("__name__")) == package)
-    return any(not loop.targets for each in own for loop in loops_around(each.f_code, each.f_lasti))
+    for depth, kinds in enumerate((_SIGNALS, _SIGNALS, _FUTURES)):
+        if depth:
+            values = [part for each in values for part in islice(_parts_of(each), _MOST_PARTS)]
+        if pending := [
+            each for each in values if issubclass(type(each), kinds) and _is_pending(each)
+        ]:
+            yield pending
 
 
-def _package_of(module: object) -> str:
-    return str(module).partition(".")[0]
+def _is_pending(signal: Any) -> bool:
+    """By the base class's method, since a subclass's `__init__` may not have finished."""
+    kind: Any = next(each for each in _SIGNALS if isinstance(signal, each))
+    is_over = kind.done if kind in _FUTURES else kind.is_set
+    return not (is_over(signal) or isinstance(signal, asyncio.Task))
 
 
-def _place_in_loop(take: Take) -> int | None:
-    own = (each for each in _stack() if id(each) == take.frame and each.f_code is take.code)
-    frame = next(own, None)
-    return frame.f_lasti if frame and leads_to(take.code, frame.f_lasti, take.place) else None
-
-
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _CARRIERS:
-        yield frame
-        frame = frame.f_back
-
-
-def _is_users_loop(frame: FrameType) -> bool:
-    is_own = _package_of(frame.f_globals.get("__name__")) == "callboard"
-    return not is_own and leads_to(frame.f_code, frame.f_lasti, frame.f_lasti)
-
-
-def _values_at_hand(frame: FrameType) -> Iterator[object]:
-    names, variables = frame.f_code.co_names, frame.f_locals
-    yield from (*variables.values(), *map(frame.f_globals.get, names))
-    if (owner := variables.get("self")) is not None:
-        yield from (inspect.getattr_static(owner, name, None) for name in names)
+def _parts_of(value: Any) -> Iterable[object]:
+    """Each is a copy, since another thread may be changing the value."""
+    kind = type(value)
+    if issubclass(kind, list | tuple):
+        return list(value[:_MOST_PARTS])
+    if issubclass(kind, dict):
+        return list(dict.values(value)) if len(value) <= _MOST_PARTS else ()
+    if issubclass(kind, FunctionType | partial):
+        return inputs_of(value)
+    is_opaque = issubclass(kind, type | ModuleType) or kind.__module__.startswith("callboard.")
+    return () if is_opaque else attributes_of(value).values()

@@ -17,6 +17,7 @@ from callboard.actors.outcomes import Answers, Outcome, Pin, Refusal
 from callboard.actors.values import builder, copy_with
 from callboard.core.base import validation
 from callboard.core.base.jsonable import jsonable
+from callboard.core.engine.drivers.asyncio_loop import running_loop
 from callboard.core.engine.effects import Operation
 
 from . import ask
@@ -25,13 +26,13 @@ from .feeds import TEXT, TOOL
 from .handler_context import HandlerContext
 from .job import JobOperations
 from .live_board import LiveBoard
-from .live_session import HandlerCall, SessionHandle, Tie, Wait, caller, handling, inside_once, tie
+from .live_session import HandlerCall, SessionHandle, Wait, caller, handling, inside_once
 from .once import once
 from .paths import kept_path, tool_path
-from .queued_work import serves_simple_queue
 from .session_state import ReadOnlyState, StateTransaction
 from .step_marks import Trail, trail
 from .thread_hooks import hook_threads
+from .worker_hooks import hook_tasks
 
 _S = TypeVar("_S", bound=cmd.Send)
 
@@ -55,6 +56,8 @@ class SessionOperations:
         if call is None or call.handle is not self.handle:
             return public
         hook_threads()
+        if call.account() and (loop := running_loop()):
+            hook_tasks(type(loop))  # type: ignore[arg-type]
         context = HandlerContext(call, inside_once.get(), tool_path.get())
         return self.live.session_classes[is_async](self, context, public)
 
@@ -563,8 +566,6 @@ class SessionOperations:
         if call is None:
             return send
         if send.key is None and (call.current or self._may_record(call)):
-            if tie.get() is Tie.BY_SESSION and call.open_once and serves_simple_queue():
-                call.check_step_known(f"a send to {send.to}")
             content = (
                 *(
                     send.to,

@@ -20,6 +20,8 @@ from .code_digests import (
     object_digests,
 )
 from .loop_items import bound_values, loop_items, name_among
+from .loop_variables import loops_around
+from .worker_loops import takes_items
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
@@ -90,6 +92,7 @@ class Caller:
     frames: tuple[tuple[CodeType, int], ...]  # innermost first, each with the offset of its call
     is_branch: bool  # it runs in a task or thread of its own
     variables: tuple[Mapping[str, object], ...]  # of each of those frames
+    is_for_item: bool = False  # see `is_for_workers_item`
 
 
 def find_caller(entry: CodeType | None) -> Caller:
@@ -103,6 +106,18 @@ def find_caller(entry: CodeType | None) -> Caller:
             break
     calls = tuple((frame.f_code, frame.f_lasti) for frame in frames)
     return Caller(calls, is_branch, tuple(frame.f_locals for frame in frames))
+
+
+def is_for_workers_item(function: Callable[..., Any], caller: Caller) -> bool:
+    """Whether it closes over what a worker took from a queue, so that any worker could be here."""
+    inputs = inputs_of(function)
+    return any(
+        variables[name] is each
+        for (code, offset), variables in zip(caller.frames, caller.variables, strict=True)
+        for loop in (loops_around(code, offset) if takes_items(code) else ())
+        for name in (*loop.targets, *loop.taken, *loop.computed)
+        for each in (inputs if name in variables else ())
+    )
 
 
 def _items_of(function: Callable[..., Any], caller: Caller, inputs: list[object]) -> list[object]:

@@ -5,8 +5,8 @@ when their earlier steps return at once, and new code may add a use ahead of an 
 is matched by its `Mark`, from the strongest evidence down:
 
 1. The same call in the code, after the same step in its branch, closing over the same values.
-2. The same call and values anywhere, if those values tell this call's results apart. This is for
-   workers that take items from a queue.
+2. The same call and values anywhere, if those values tell this call's results apart, or have an
+   item that a worker took from a queue. Another worker may take it in the next run.
 3. The same call after the same step, with other values: it may close over the time, say. A branch
    first gives the result's real owner a moment to turn up. A result for another item of a loop
    is never taken so.
@@ -102,7 +102,7 @@ class StepMatcher:
         if (old := left.get(use)) and old.python != mark.python:
             return self._claim(use, 0)
         self._note_objects(mark, is_old=False)
-        found = self._by_marks(use, mark, left)
+        found = self._by_marks(use, mark, left, caller)
         if found is None and (kept := self._kept_for(mark, left, caller)):
             return self._claim(kept, 0)
         if found is None:
@@ -128,7 +128,7 @@ class StepMatcher:
         return next((u for u in kept if not _is_written_elsewhere(left[u], mark, caller)), None)
 
     def _by_marks(
-        self, use: str, mark: Mark, left: dict[str, Mark]
+        self, use: str, mark: Mark, left: dict[str, Mark], caller: Caller
     ) -> str | Doubt | Contested | None:
         for strength, label in enumerate(_LABELS):
             owner = self._by_label.get((label, getattr(mark, label)))
@@ -139,7 +139,7 @@ class StepMatcher:
                 owner = next((u for u, old in left.items() if (old.site, old.item) == same), owner)
             elif owner in self.claims and self.claims[owner] > strength:
                 return Doubt((owner,), "its steps came in another order, and have no args")
-            found = owner if owner in left else self._elsewhere(label, use, mark, left)
+            found = owner if owner in left else self._elsewhere(label, use, mark, left, caller)
             if found and self._awaited.get(found, strength) < strength:
                 continue  # a branch with a better claim is waiting for it too
             if found and strength and mark.after and self.is_patient:
@@ -168,7 +168,9 @@ class StepMatcher:
             n for n, (one, other) in pairs if one[0] != other[0] and one[1] != other[1]
         )
 
-    def _elsewhere(self, label: str, use: str, mark: Mark, left: dict[str, Mark]) -> str | None:
+    def _elsewhere(
+        self, label: str, use: str, mark: Mark, left: dict[str, Mark], caller: Caller
+    ) -> str | None:
         """The result of the same function on the same values, which was reached by another way."""
         if (kind := _LABELS[label]) is None:
             old = left.get(use)
@@ -179,13 +181,16 @@ class StepMatcher:
                 else None
             )
         inputs, counts = getattr(mark, kind), self._inputs.get((mark.site, kind), Counter())
-        if not (mark.after and inputs in counts and 1 < len(counts) == counts.total()):
+        are_distinct = 1 < len(counts) == counts.total()
+        if not (mark.after and inputs in counts and (are_distinct or caller.is_for_item)):
             return None
         same = (
             each
             for each, old in left.items()
             if (old.site, getattr(old, kind)) == (mark.site, inputs)
         )
+        if caller.is_for_item:
+            return next((each for each in same if left[each].item == mark.item), None)
         return next((each for each in same if left[each].after != mark.after), None)
 
     def _checked(self, use: str, mark: Mark, strength: int) -> str | Doubt:

@@ -4,6 +4,7 @@
 context goes along, but for what the adapters ask for, and outside a handler nothing changes.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar
 from functools import wraps
@@ -13,15 +14,14 @@ from typing import Any
 
 from attrs import evolve
 
-from .carried_values import Values, with_values
 from .context_choice import context_for_thread
 from .handler_context import thread_starter
 from .live_session import Tie, handling, inside_once, tie
 from .paths import tool_path
-from .queue_hooks import hook_queues
-from .queued_work import NO_WORK, inherited_work, queued_work
 from .step_marks import trail
+from .worker_hooks import hook_workers
 
+_Values = dict[ContextVar[Any], Any]
 _OF_THE_JOB: tuple[ContextVar[Any], ...] = (handling, inside_once, tie, tool_path)
 _POOL_METHODS = "apply_async map map_async starmap starmap_async imap imap_unordered"
 _of_a_turn: list[ContextVar[Any]] = []
@@ -51,7 +51,7 @@ def hook_threads() -> None:
             _hook_work(Future, "add_done_callback", {"fn": 0})
             for name in _POOL_METHODS.split():
                 _hook_work(ThreadPool, name, {"func": 0, "callback": 3, "error_callback": 4})
-            hook_queues()
+            hook_workers()
             _is_hooked = True
 
 
@@ -67,8 +67,8 @@ def _hook_start(kind: type[Thread]) -> None:
     kind.start = starting  # type: ignore[method-assign]
 
 
-def _run_with(values: Values, thread: Thread) -> None:
-    attributes, carrying = vars(thread), with_values(values, thread.run)
+def _run_with(values: _Values, thread: Thread) -> None:
+    attributes, carrying = vars(thread), _with(values, thread.run)
     own = {"run": attributes["run"]} if "run" in attributes else {}
 
     def run(_: Thread) -> None:
@@ -94,14 +94,14 @@ def _hook_work(kind: type, name: str, functions: dict[str, int]) -> None:
         given = list(args)
         for keyword, position in functions.items():
             if position < len(given) and callable(given[position]):
-                given[position] = with_values(values, given[position])
+                given[position] = _with(values, given[position])
             elif callable(options.get(keyword)):
-                options[keyword] = with_values(values, options[keyword])
+                options[keyword] = _with(values, options[keyword])
         if kind is not ThreadPoolExecutor:
             return give(owner, *given, **options)
         # A worker that starts now will serve other handlers too.
         unset = {variable: Context().run(variable.get) for variable in (*values, *_OF_THE_JOB)}
-        return with_values(unset, give)(owner, *given, **options)
+        return _with(unset, give)(owner, *given, **options)
 
     setattr(kind, name, giving)
 
@@ -110,12 +110,22 @@ def _is_in_turn() -> bool:
     return any(variable.get() for variable in _of_a_turn)
 
 
-def _values(closest: Tie) -> Values:
+def _values(closest: Tie) -> _Values:
     """Empty outside a handler."""
-    work = queued_work()
     if starter := context_for_thread():
         starter = evolve(starter, tie=max(starter.tie, closest))
-    elif work is NO_WORK and not _is_in_turn():
+    elif not _is_in_turn():
         return {}
-    values: Values = {thread_starter: starter, inherited_work: work.for_branch()}
-    return values | {each: each.get() for each in (trail, *_of_a_turn)}
+    return {each: each.get() for each in (trail, *_of_a_turn)} | {thread_starter: starter}
+
+
+def _with(values: _Values, function: Callable[..., Any]) -> Any:
+    def carrying(*args: Any, **options: Any) -> Any:
+        tokens = [variable.set(value) for variable, value in values.items()]
+        try:
+            return function(*args, **options)
+        finally:
+            for token in tokens:
+                token.var.reset(token)
+
+    return carrying

@@ -1,4 +1,4 @@
-"""Work that comes by a queue is of the handler or step that queued it."""
+"""A worker is in the step that waits for it, and acts for no other account than its work's."""
 
 import asyncio
 import gc
@@ -8,13 +8,41 @@ import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from hosting import PATIENCE, Background, eventually
 
-from callboard import AsyncRuntime, BadArgument, RetryLater, Runtime, Session, Views
+from callboard import AsyncRuntime, BadArgument, JobFailed, RetryLater, Runtime, Session, Views
 from callboard.core.operations.live_session import handling
+
+
+class Handmade:
+    def __init__(self):
+        self._items, self._count = deque(), threading.Semaphore(0)
+
+    def put(self, item):
+        self._items.append(item)
+        self._count.release()
+
+    def get(self):
+        self._count.acquire()
+        return self._items.popleft()
+
+
+class AsyncHandmade:
+    def __init__(self):
+        self._items, self._count = deque(), asyncio.Semaphore(0)
+
+    async def put(self, item):
+        self._items.append(item)
+        self._count.release()
+
+    async def get(self):
+        await self._count.acquire()
+        return self._items.popleft()
 
 
 def run(work):
@@ -40,15 +68,22 @@ def by_iter(works):
         run(work)
 
 
-def with_timeout(works):
+def in_batches(works):
     while True:
-        try:
-            work = works.get(timeout=0.01)
-        except queue.Empty:
-            continue
-        if work is None:
-            return
-        run(work)
+        batch = [works.get()]
+        for work in batch:
+            if work is None:
+                return
+            run(work)
+
+
+def by_helper(works):
+    def run_next():
+        work = works.get()
+        return work and not run(work)
+
+    while run_next():
+        pass
 
 
 def on_threads(works):
@@ -117,8 +152,8 @@ WORK = {
 
 @pytest.mark.parametrize("what", WORK)
 @pytest.mark.parametrize("later", ["here", "queued"])
-@pytest.mark.parametrize("serve", [until_none, by_iter, with_timeout, on_threads])
-@pytest.mark.parametrize("kind", [queue.Queue, queue.LifoQueue])
+@pytest.mark.parametrize("serve", [until_none, by_iter, in_batches, by_helper, on_threads])
+@pytest.mark.parametrize("kind", [queue.Queue, queue.SimpleQueue, Handmade])
 def test_a_threads_work_for_a_step_gives_its_result_to_no_other(kind, serve, later, what):
     payments = count(1)
 
@@ -167,23 +202,95 @@ def test_a_tasks_work_for_a_step_gives_its_result_to_no_other(started, serve, la
     assert (async_answer(handle, pay), next(payments)) == ("1 2", 3)
 
 
-def test_work_that_a_finished_step_left_in_the_queue_gives_its_result_to_no_other():
+@pytest.mark.parametrize("form", ["record", "closure"])
+def test_a_step_may_wait_on_an_event(form):
     payments = count(1)
 
     def handle(session, message):
-        def work():
+        def pay():
             return session.once("pay", lambda amount: next(payments), 30)
 
+        def serve():
+            while item := works.get():
+                if form == "record":
+                    item.paid = pay()
+                    item.done.set()
+                else:
+                    item()
+
+        def outer():
+            done = threading.Event()
+            item = SimpleNamespace(done=done)
+            works.put(
+                item if form == "record" else lambda: (vars(item).update(paid=pay()), done.set())
+            )
+            done.wait(PATIENCE)
+            return item.paid
+
         works = queue.Queue()
-        session.once("outer", lambda: works.put((Future(), work)))
+        Background(serve)
+        first = session.once("outer", outer)
         works.put(None)
-        Background(until_none, works).outcome()
         again_once(message)
-        return str(work())
+        return f"{first} {pay()}"
 
     with Runtime() as board:
         board.join("support", on_message=handle)
-        assert answer(board) == "2"
+        assert answer(board) == "1 2"
+
+
+def test_items_that_a_skipped_step_would_have_queued_may_be_queued_again():
+    made = []
+
+    async def handle(session, message):
+        async def consume():
+            while item := await items.get():
+                await session.once("file", made.append, item)
+                await session.emit(item)
+                items.task_done()
+
+        async def find():
+            for item in "abc":
+                items.put_nowait(item)
+                queued.append(item)
+                await items.join()
+            return queued
+
+        items, queued = asyncio.Queue(), []
+        worker = asyncio.create_task(consume())
+        for item in [*(await session.once("find", find))[len(queued) :], None]:
+            items.put_nowait(item)
+        await worker
+        again_once(message)
+        return "done"
+
+    assert (async_answer(handle), made) == ("done", ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("items", ["aabab", "aaaa", "abcde"])
+@pytest.mark.parametrize("counts", [(2, 2), (3, 1), (1, 3)])
+def test_any_worker_gets_the_result_of_its_item(counts, items):
+    tickets = count(1)
+
+    async def handle(session, message):
+        async def file(item):
+            await asyncio.sleep(0)
+            return f"{item}{next(tickets)}"
+
+        async def step(item):
+            filed.append((item, await session.once("file", lambda: file(item))))
+
+        async def consume():
+            while item := await works.get(): await step(item)  # fmt: skip  # noqa: E701
+
+        works, filed, workers = asyncio.Queue(), [], counts[message.redelivered]
+        for item in [*items, *[None] * workers]:
+            works.put_nowait(item)
+        await asyncio.gather(*(consume() for _ in range(workers)))
+        again_once(message)
+        return str(len({result for item, result in filed if result[0] == item}))
+
+    assert (async_answer(handle), next(tickets)) == (str(len(items)), len(items) + 1)
 
 
 @pytest.mark.parametrize("args", [False, True])
@@ -214,80 +321,6 @@ def test_a_pipeline_with_steps_on_both_sides_repeats_nothing(args):
     assert made == [f"{name} {item}" for item in "abc" for name in ("read", "file", "ask")]
 
 
-def polls_for_a_hint(session, items, pay):
-    for n in range(2):
-        with suppress(queue.Empty):
-            items.get_nowait()
-        session.once("pay", pay, n)
-
-
-def looks_before_it_takes(session, items, pay):
-    for n in range(2):
-        if not items.empty():
-            items.get()
-        session.once("pay", pay, n)
-
-
-def goes_on_after_the_loop(session, items, pay):
-    while not items.empty():
-        items.get()
-    for n in range(2):
-        session.once("pay", pay, n)
-
-
-def leaves_the_loop_by_an_error(session, items, pay):
-    def drain():
-        while True:
-            raise_if(items.get_nowait())
-
-    with suppress(queue.Empty, ValueError):
-        drain()
-    for n in range(2):
-        session.once("pay", pay, n)
-
-
-def raise_if(item):
-    if item:
-        raise ValueError(item)
-
-
-@pytest.mark.parametrize(
-    "go_on",
-    [polls_for_a_hint, looks_before_it_takes, goes_on_after_the_loop, leaves_the_loop_by_an_error],
-)
-def test_code_that_would_run_without_a_steps_item_is_not_in_that_step(go_on):
-    paid = []
-
-    def handle(session, message):
-        items = queue.Queue()
-        session.once("outer", lambda: items.put("hint"))
-        go_on(session, items, paid.append)
-        again_once(message)
-        return "done"
-
-    with Runtime() as board:
-        board.join("support", on_message=handle)
-        assert (answer(board), paid) == ("done", [0, 1])
-
-
-def test_a_connection_that_a_step_gave_back_is_no_work_of_its():
-    paid, connections = [], queue.Queue()
-    connections.put(object())
-
-    def handle(session, message):
-        session.once("outer", lambda: connections.put(connections.get()))
-        for n in range(2):
-            connection = connections.get()
-            session.once("pay", paid.append, n)
-            connections.put(connection)
-        again_once(message)
-        return "done"
-
-    with Runtime() as board:
-        board.join("support", on_message=handle)
-        assert (answer(board), paid) == ("done", [0, 1])
-
-
 def test_a_tool_that_a_worker_runs_keeps_its_own_path():
     views, seen = Views(), []
 
@@ -309,32 +342,6 @@ def test_a_tool_that_a_worker_runs_keeps_its_own_path():
     works.put(None)
 
 
-class Handmade:
-    def __init__(self):
-        self._items, self._count = deque(), threading.Semaphore(0)
-
-    def put(self, item):
-        self._items.append(item)
-        self._count.release()
-
-    def get(self):
-        self._count.acquire()
-        return self._items.popleft()
-
-
-class AsyncHandmade:
-    def __init__(self):
-        self._items, self._count = deque(), asyncio.Semaphore(0)
-
-    async def put(self, item):
-        self._items.append(item)
-        self._count.release()
-
-    async def get(self):
-        await self._count.acquire()
-        return self._items.popleft()
-
-
 @pytest.mark.parametrize("alias", ["support", "other"])
 @pytest.mark.parametrize("serve", [until_none, on_threads])
 @pytest.mark.parametrize("kind", [queue.Queue, queue.SimpleQueue, Handmade])
@@ -346,35 +353,40 @@ def test_one_accounts_thread_sends_no_other_accounts_mail_as_its_own(kind, serve
             Background(serve, works)
             has_begun.set()
             return str(may_end.wait(PATIENCE))
-        with pytest.raises(BadArgument, match="may be working for another account"):
+        with pytest.raises(BadArgument, match="may be doing any account's work"):
             call(works, lambda: support.send("sink", "secret"))
         return "refused"
 
     with Runtime() as board:
         support, sink = board.join("support", on_message=handle, concurrency=2), board.join("sink")
         board.join("other", on_message=handle)
-        board.operator.start("support", "go", account="acme")
+        first = board.operator.start("support", "go", account="acme")
         has_begun.wait(PATIENCE)
         job = board.operator.start(alias, "go", account="globex")
         assert (job.result(PATIENCE).body, sink.inbox()) == ("refused", [])
         may_end.set()
+        with pytest.raises(JobFailed, match="start a shared worker outside handlers"):
+            first.result(PATIENCE)
     works.put(None)
 
 
 @pytest.mark.parametrize("alias", ["support", "other"])
 @pytest.mark.parametrize("starter_runs_on", [False, True])
 @pytest.mark.parametrize("serve", [awaiting, with_wait_for, in_tasks])
-def test_one_accounts_task_sends_no_other_accounts_mail_as_its_own(serve, starter_runs_on, alias):
+@pytest.mark.parametrize("kind", [asyncio.Queue, AsyncHandmade])
+def test_one_accounts_task_sends_no_other_accounts_mail_as_its_own(
+    kind, serve, starter_runs_on, alias
+):
     async def main():
-        works, workers, may_end = asyncio.Queue(), asyncio.Queue(), asyncio.Event()
+        works, workers, may_end = kind(), asyncio.Queue(), asyncio.Event()
 
         async def handle(session, message):
             if message.account == "acme":
                 workers.put_nowait(asyncio.create_task(serve(works)))
                 return str(await may_end.wait())
-            await acall(works, lambda: session.send("sink", "own"))
-            with suppress(BadArgument):
-                await acall(works, lambda: support.send("sink", "joined"))
+            for body, sender in (("own", session), ("joined", support)):
+                with suppress(BadArgument):
+                    await acall(works, partial(sender.send, "sink", body))
             return "sent"
 
         async with AsyncRuntime() as board:
@@ -391,61 +403,33 @@ def test_one_accounts_task_sends_no_other_accounts_mail_as_its_own(serve, starte
             worker.cancel()
             return [(message.body, message.account) for message in await sink.inbox()]
 
-    assert asyncio.run(main()) == [("own", "globex"), ("joined", None)][: 2 - starter_runs_on]
+    assert asyncio.run(main()) == ([] if starter_runs_on else [("own", "globex"), ("joined", None)])
 
 
-@pytest.mark.parametrize("alias", ["support", "other"])
-def test_a_task_behind_another_kind_of_queue_sends_no_other_accounts_mail(alias):
+def test_joins_session_is_in_an_accounts_job_in_a_loop_that_is_no_workers():
     async def main():
-        works, workers, may_end = AsyncHandmade(), asyncio.Queue(), asyncio.Event()
+        async def model():
+            while connections.qsize():
+                await connections.get()
+                await support.charge(5)
+
+        async def branch():
+            progress = {}
+            while not progress.get("done"):
+                await support.charge(7)
+                progress["done"] = True
 
         async def handle(session, message):
-            if message.account == "acme":
-                workers.put_nowait(asyncio.create_task(awaiting(works)))
-                await acall(works, lambda: session.send("sink", "own"))
-                while await support.send("sink", "joined") and not await may_end.wait():
-                    pass
-                return "sent"
-            for sender in (session, support):
-                with pytest.raises(BadArgument, match="may be working for another account"):
-                    await acall(works, lambda sender=sender: sender.send("sink", "secret"))
-            return "refused"
+            await asyncio.gather(session.once("model", model), branch())
+            return "done"
 
+        (connections := asyncio.Queue()).put_nowait("first")
         async with AsyncRuntime() as board:
-            support = await board.join("support", on_message=handle, concurrency=2)
-            await board.join("other", on_message=handle)
-            sink = await board.join("sink")
-            first = await board.operator.start("support", "go", account="acme")
-            worker = await workers.get()
-            await (await board.operator.start(alias, "go", account="globex")).result(PATIENCE)
-            may_end.set()
-            await first.result(PATIENCE)
-            worker.cancel()
-            return [(message.body, message.account) for message in await sink.inbox()]
+            support = await board.join("support", on_message=handle)
+            await (await board.operator.start("support", "go", account="acme")).result(PATIENCE)
+            return (await board.usage()).accounts["acme"].tokens
 
-    assert asyncio.run(main()) == [("own", "acme"), ("joined", "acme")]
-
-
-def test_a_thread_that_has_had_another_jobs_work_does_not_charge_its_starter():
-    works, has_begun, may_end = queue.Queue(), threading.Event(), threading.Event()
-
-    def handle(session, message):
-        if message.body == "first":
-            Background(until_none, works)
-            has_begun.set()
-            return str(may_end.wait(PATIENCE))
-        call(works, lambda: support.charge(5))
-        return "done"
-
-    with Runtime() as board:
-        support = board.join("support", on_message=handle, concurrency=2)
-        first = board.operator.start("support", "first")
-        has_begun.wait(PATIENCE)
-        answer(board)
-        may_end.set()
-        first.result(PATIENCE)
-        assert not any(each.tokens for each in board.usage().jobs.values())
-    works.put(None)
+    assert asyncio.run(main()) == 12
 
 
 @pytest.mark.parametrize("accounts", [(None, None), ("acme", "globex")])
@@ -471,13 +455,12 @@ def test_a_pools_work_is_not_charged_to_another_call_whose_session_was_kept(acco
         assert spent == ({} if accounts[0] else {first.id: 5})
 
 
-def test_an_item_that_waits_keeps_no_handlers_call_in_memory():
-    items, calls = queue.PriorityQueue(), []
+def test_an_event_that_is_kept_keeps_no_handlers_call_in_memory():
+    events, calls = [], []
 
     def handle(session, message):
         calls.append(weakref.ref(handling.get()))
-        items.put(2)
-        items.put(1)
+        session.once("make", lambda: events.append(threading.Event()))
         return "done"
 
     def is_freed():
@@ -488,4 +471,3 @@ def test_an_item_that_waits_keeps_no_handlers_call_in_memory():
         board.join("support", on_message=handle)
         answer(board)
         eventually(is_freed)
-    assert [items.get(), items.get()] == [1, 2]

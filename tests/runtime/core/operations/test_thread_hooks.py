@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from contextvars import ContextVar, copy_context
 from itertools import count
 from multiprocessing.pool import ThreadPool
-from queue import Queue, SimpleQueue
+from queue import SimpleQueue
 
 import pytest
 from hosting import PATIENCE, Background, eventually
@@ -31,15 +31,18 @@ def run_into(future, function, args):
 
 
 class Worker:
-    """A thread that takes its work from a queue. Nothing tells who put it in a `SimpleQueue`."""
+    """A thread that takes its work from a queue, so that no context comes with it."""
 
-    def __init__(self, start=Background, kind=SimpleQueue):
-        self._queue = kind()
+    def __init__(self, start=Background):
+        self._queue = SimpleQueue()
         start(self._serve)
 
     def __call__(self, function, *args):
-        self._queue.put((done := Future(), function, args))
+        self.put(done := Future(), function, *args)
         return done.result(PATIENCE)
+
+    def put(self, done, function, *args):
+        self._queue.put((done, function, args))
 
     def close(self):
         self._queue.put(None)
@@ -86,10 +89,8 @@ def ways(pool, queued):
         thread_pool.apply_async(int, callback=lambda _: run_into(done, function, args))
         return done.result(PATIENCE)
 
-    with ThreadPool(1) as thread_pool, closing(Worker(kind=Queue)) as traced:
+    with ThreadPool(1) as thread_pool:
         yield {
-            "Queue": traced,
-            "pool in Queue": lambda *work: traced(lambda: pool.submit(*work).result()),
             "keyword": lambda function, *args: thread_pool.starmap(func=function, iterable=[args])[
                 0
             ],
@@ -109,7 +110,6 @@ def ways(pool, queued):
 
 DIRECT = ["pool", "ThreadPool", "keyword", "callback", "pool's callback", "queue with context"]
 PLACED = [*DIRECT, "thread", "pool in thread", "thread in pool", "thread in thread"]
-QUEUED = ["Queue", "pool in Queue"]  # these know the step only for the handler's own session
 
 
 def twice(inner, outer, work):
@@ -126,7 +126,7 @@ def twice(inner, outer, work):
 
 @pytest.mark.parametrize("args", [(), (30,)])
 @pytest.mark.parametrize("outer", ["here", "same"])
-@pytest.mark.parametrize("way", PLACED + QUEUED)
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
 def test_a_step_on_a_steps_thread_gives_its_result_to_no_other(ways, way, outer, args, tmp_path):
     payments = count(1)
 
@@ -142,7 +142,7 @@ def test_a_step_on_a_steps_thread_gives_its_result_to_no_other(ways, way, outer,
 
 
 @pytest.mark.parametrize("outer", ["here", "same", "next step"])
-@pytest.mark.parametrize("way", PLACED + QUEUED)
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
 def test_an_ask_on_a_steps_thread_gives_its_reply_to_no_other(ways, way, outer):
     tickets = count(1)
 
@@ -157,7 +157,7 @@ def test_an_ask_on_a_steps_thread_gives_its_reply_to_no_other(ways, way, outer):
         assert answer(board, "go") == "1 2"
 
 
-@pytest.mark.parametrize("way", PLACED + QUEUED)
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
 def test_each_of_two_steps_threads_needs_its_own_approval(ways, way):
     payments, views = count(1), Views()
     views.add(lambda: next(payments), name="pay", approve=True)
@@ -177,14 +177,14 @@ def test_each_of_two_steps_threads_needs_its_own_approval(ways, way):
         assert (job.result(PATIENCE).body, next(payments)) == ("paid", 3)
 
 
-@pytest.mark.parametrize("way", PLACED + QUEUED)
+@pytest.mark.parametrize("way", PLACED)
 def test_work_that_moves_to_a_thread_is_not_made_again(ways, way):
     payments, tickets = count(1), count(1)
 
     def handle(session, message):
         run = ways[way if message.redelivered else "here"]
         paid = run(session.once, "pay", lambda amount: next(payments), 30)
-        ticket = (run if way in DIRECT + QUEUED else ways["here"])(session.ask, "clerk", "next?")
+        ticket = (run if way in DIRECT else ways["here"])(session.ask, "clerk", "next?")
         if not message.redelivered:
             raise RetryLater(0.05)
         return f"{paid} {ticket.body}"
@@ -195,7 +195,7 @@ def test_work_that_moves_to_a_thread_is_not_made_again(ways, way):
         assert answer(board, "go") == "1 1"
 
 
-@pytest.mark.parametrize("way", PLACED + QUEUED)
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
 def test_an_unfinished_steps_thread_repeats_nothing(ways, way):
     payments = count(1)
 
@@ -213,31 +213,27 @@ def test_an_unfinished_steps_thread_repeats_nothing(ways, way):
         assert answer(board, "go") == "1"
 
 
-@pytest.mark.parametrize("started", ["outside", "in the handler", "on a pool"])
-def test_work_that_comes_by_a_simple_queue_during_a_step_is_refused(queued, pool, started):
+def test_a_step_or_an_approval_that_no_step_is_seen_to_wait_for_is_refused(queued):
     made, views = [], Views()
     views.add(lambda: made.append("tool"), name="pay", approve=True)
 
-    def outer(session, worker):
-        with pytest.raises(BadArgument, match=r"once\('pay'\) came from a worker"):
-            worker(session.once, "pay", made.append, "step")
-        with pytest.raises(BadArgument, match="approval of pay came from a worker"):
-            worker(session.execute, "pay")
-        with pytest.raises(BadArgument, match="a send to clerk came from a worker"):
-            worker(session.ask, "clerk", "next?")
-        return worker(lambda: session.send("clerk", "known", key="own").ok)
+    def work(session):
+        with pytest.raises(BadArgument, match=r"once\('pay'\) came by a queue"):
+            session.once("pay", made.append, "step")
+        with pytest.raises(BadArgument, match="approval of pay came by a queue"):
+            session.execute("pay")
+        return "refused"
 
-    def handle(session, message):
-        with closing(Worker(pool.submit if started == "on a pool" else Background)) as own:
-            worker = queued if started == "outside" else own
-            return str(session.once("outer", lambda: outer(session, worker)))
+    done = Future()  # made ahead of the step, so it is no sign of that
+
+    def outer(session):
+        queued.put(done, work, session)
+        return done.result(PATIENCE)
 
     with Runtime() as board:
         board.mount(views)
-        clerk = board.join("clerk")
-        board.join("support", on_message=handle)
-        assert (answer(board, "go"), made) == ("True", [])
-        assert [message.body for message in clerk.inbox()] == ["known"]
+        board.join("support", on_message=lambda s, _: s.once("outer", lambda: outer(s)))
+        assert (answer(board, "go"), made) == ("refused", [])
 
 
 def test_queued_steps_may_run_side_by_side_and_nest(queued):
@@ -253,13 +249,12 @@ def test_queued_steps_may_run_side_by_side_and_nest(queued):
         assert answer(board, "go") == "bc"
 
 
-@pytest.mark.parametrize("kind", [Queue, SimpleQueue])
 @pytest.mark.parametrize("in_step", [False, True])
-def test_a_worker_that_is_started_on_first_use_repeats_nothing(in_step, kind):
+def test_a_worker_that_is_started_on_first_use_repeats_nothing(in_step):
     payments, tickets, workers = count(1), count(1), []
 
     def start():
-        workers[:] = workers or [Worker(kind=kind)]
+        workers[:] = workers or [Worker()]
 
     def handle(session, message):
         session.once("start", start) if in_step else start()
@@ -328,16 +323,15 @@ def test_any_session_of_the_alias_is_in_the_job_on_a_handlers_thread(ways, way, 
 
 
 @pytest.mark.parametrize("way", ["thread", "pool"])
-@pytest.mark.parametrize("kind", [Queue, SimpleQueue])
 @pytest.mark.parametrize("starter_runs_on", [False, True])
 def test_a_worker_that_one_handler_started_charges_each_sessions_own_account(
-    pool, starter_runs_on, way, kind
+    pool, starter_runs_on, way
 ):
     workers, may_end = [], threading.Event()
 
     def handle(session, message):
         if message.account == "acme":
-            workers.append(Worker(Background if way == "thread" else pool.submit, kind))
+            workers.append(Worker(Background if way == "thread" else pool.submit))
             may_end.wait(PATIENCE)
         else:
             workers[0](session.charge, 5)
@@ -382,7 +376,7 @@ def test_a_task_that_an_earlier_handler_started_charges_each_sessions_own_accoun
     assert asyncio.run(main()) == {"acme": 5, "globex": 5}
 
 
-@pytest.mark.parametrize("way", [*PLACED, *QUEUED, "queue"])
+@pytest.mark.parametrize("way", [*PLACED, "queue"])
 def test_the_move_of_a_steps_thread_is_repeated_when_the_step_is_not(ways, way):
     def handle(session, message):
         session.once("open", lambda: ways[way](session.navigate, "/orders/7").path)
