@@ -125,12 +125,35 @@ def input_digests(inputs: list[object]) -> tuple[str, str]:
     return digest(*(shown(each) for each in inputs if _is_scalar(each))), digest(*contents)
 
 
+def objects_among(inputs: list[object]) -> list[object]:
+    return list(islice(filterfalse(_is_scalar, inputs), _MOST_OBJECTS))
+
+
 def object_digests(inputs: list[object]) -> Iterator[tuple[object, str]]:
     """Each input that is no text or number, with a digest of all its data."""
-    for each in islice(filterfalse(_is_scalar, inputs), _MOST_OBJECTS):
+    for each in objects_among(inputs):
         data: list[object] = []
         _flatten(each, data, _DEEPEST, _all_parts_of)
         yield each, digest(*data)
+
+
+def is_read_whole(value: object) -> bool:
+    """Whether it is plain data, all of which is in its digest, so that an equal one is the same."""
+    return _size_of(value, _DEEPEST) < _MOST_VALUES // 4
+
+
+def _size_of(value: Any, depth: int) -> int:
+    kind = type(value)
+    if issubclass(kind, (*_SCALARS, *TEXT_LIKE)):
+        return 1
+    is_record = attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+    if not (depth and (is_record or issubclass(kind, list | tuple | dict))):
+        return _MOST_VALUES
+    size = 1
+    for each in attributes_of(value).values() if is_record else _parts_of(value):
+        if (size := size + _size_of(each, depth - 1)) >= _MOST_VALUES:
+            break
+    return size
 
 
 def _inputs_of(function: object, depth: int) -> Iterator[object]:

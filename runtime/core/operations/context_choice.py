@@ -8,26 +8,17 @@ none gets them, for one operation, from one of two places:
    session for later, so this holds only while the caller may still be working for the handler.
 
 A worker, thread or task, then goes into the step that is waiting for it: see `queued_work.py`.
-If it may be working for another account than the one it would act for, it is refused.
+If it may be working for another account than the one it would act for, it is refused: see
+`shared_workers.py`.
 """
-
-from contextvars import ContextVar
-from types import FrameType
-from typing import NoReturn
 
 from attrs import evolve
 
-from callboard.actors.errors import BadArgument
-from callboard.core.engine.drivers.asyncio_loop import running_loop
-
-from .code_digests import code_of
 from .handler_context import HandlerContext, current_context, thread_starter
 from .live_session import HandlerCall, SessionHandle, Tie, handling, handling_in, inside_once
 from .queued_work import waiting_step
-from .step_marks import trail
-from .worker_loops import is_in_loop, is_worker, own_frames, package_of
-
-started_by_worker: ContextVar[HandlerCall | None] = ContextVar("callboard_worker", default=None)
+from .shared_workers import are_two_accounts, may_be_worker, refuse
+from .worker_loops import is_in_loop, is_worker, own_frames
 
 
 def context_for_session(
@@ -35,9 +26,9 @@ def context_for_session(
 ) -> HandlerContext | None:
     """What to enter, if anything. `given` is that of the session object which is being called."""
     if (own := handling.get()) and _keeps_own(own, handle, given):
-        has_other_choice = given is not None or own.handle is handle
-        if has_other_choice and _are_two_accounts(own, given) and is_workers_task(own):
-            _refuse(own, handle, given)
+        is_replaceable = given is not None or own.handle is handle
+        if are_two_accounts(own, given) and may_be_worker(own, is_replaceable=is_replaceable):
+            refuse(own, handle, given)
         return _step_that_waits(own, inside_once.get()) if own.handle is handle else None
     context = _of_starter_or_session(handle, given)
     return context and (_step_that_waits(context.call, context.inside_once) or context)
@@ -76,13 +67,13 @@ def _of_starter_or_session(
         return starter if is_left_over else given
     if is_starters:
         return given if was_queued else _where_it_works(starter)
-    takes_work = any(map(is_worker, own_frames()))
-    may_take_work = takes_work or _tie_here(starter) >= Tie.BY_LOOP  # a library's, of any shape
-    if was_queued and takes_work:
+    has_queue = any(map(is_worker, own_frames()))
+    if was_queued and has_queue:
         return given
-    if (was_queued or may_take_work) and _are_two_accounts(starter.call, given):
-        _refuse(starter.call, handle, given)
-    return given if was_queued and may_take_work else _where_it_works(starter)
+    may_have_queue = has_queue or _tie_here(starter) >= Tie.BY_LOOP
+    if (was_queued or may_have_queue) and are_two_accounts(starter.call, given):
+        refuse(starter.call, handle, given)
+    return given if was_queued and may_have_queue else _where_it_works(starter)
 
 
 def _was_queued(given: HandlerContext, starter: HandlerContext) -> bool:
@@ -111,34 +102,3 @@ def _step_that_waits(call: HandlerCall, own_step: str) -> HandlerContext | None:
     if not step or step.inside_once == own_step:
         return None
     return step if step.inside_once.startswith(own_step) or own_step not in call.open_once else None
-
-
-def is_workers_task(call: HandlerCall) -> bool:
-    """Whether the caller is a worker in a task of that call, or a task that one started."""
-    handler = call.handle and call.handle.handler
-    if not (handler and call.is_calling() and running_loop()):
-        return False
-    if started_by_worker.get() is call:
-        return True
-    frames, entry = list(own_frames()), trail.get().entry or code_of(handler.function)
-    package = str(getattr(handler.function, "__module__", "")).partition(".")[0]
-
-    def is_users(frame: FrameType) -> bool:  # a framework may run a tool that has no other session
-        return package_of(frame) == package or "site-packages" not in frame.f_code.co_filename
-
-    is_branch = all(frame.f_code is not entry for frame in frames)
-    return is_branch and any(is_worker(frame) and is_users(frame) for frame in frames)
-
-
-def _are_two_accounts(own: HandlerCall, given: HandlerContext | None) -> bool:
-    return own.account() != (given.call.account() if given else None)
-
-
-def _refuse(own: HandlerCall, handle: SessionHandle, given: HandlerContext | None) -> NoReturn:
-    whose = "another account's handler was given" if given else "join gave"
-    own.refusal = (
-        f"a handler's thread or task, which may be doing any account's work, used the session of "
-        f"{handle.alias} that {whose}: use the handler's own, or start a shared worker outside "
-        "handlers"
-    )
-    raise BadArgument(own.refusal)

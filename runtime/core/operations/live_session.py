@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from enum import IntEnum
 from hashlib import blake2b
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Self
 
 from attrs import Factory, define, frozen
@@ -21,9 +22,10 @@ from callboard.core.engine.effects import Operation, Signal, Spawn
 from callboard.core.engine.engine import Engine
 from callboard.core.engine.timers import NEVER, Countdown, Deadline
 
+from .code_digests import code_of
 from .fallbacks import Fallbacks
 from .spans import Span
-from .step_marks import Trail
+from .step_marks import Trail, trail
 
 if TYPE_CHECKING:
     from .session_state import StateTransaction
@@ -154,6 +156,11 @@ class HandlerCall:
 
     def account(self) -> str | None:
         return self.message.account if self.message else None
+
+    def entry(self) -> CodeType | None:
+        """The function of the step that the caller is in, or else the handler's."""
+        handler = self.handle and self.handle.handler
+        return trail.get().entry or (code_of(handler.function) if handler else None)
 
     def awaited_tools(self) -> str:
         """If it is waiting for `mount` or `bind`, words that say so. Call it under the lock."""

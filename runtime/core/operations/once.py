@@ -19,7 +19,7 @@ from .live_board import LiveBoard
 from .live_session import MOST_STEPS, HandlerCall, KeptPath, Tie, Wait, inside_once, tie
 from .log_reads import read_log
 from .paths import path_in, repeat_move
-from .step_marks import Mark, Trail, find_caller, is_for_workers_item, mark_of, step_before, trail
+from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail, workers_item
 from .step_matching import Contested, Doubt, StepMatcher
 
 MOST_RESULT_BYTES = 4_000_000
@@ -100,7 +100,7 @@ def _identify(
         return use, Mark(name=full_name, order=order, after=step_before(caller))
     mark = mark_of(full_name, order, function, caller, codes, matcher.counters)
     if caller.is_branch and matcher.has_results_without_args(full_name):
-        caller = evolve(caller, is_for_item=is_for_workers_item(function, caller))
+        caller = evolve(caller, item=workers_item(function))
     found: str | Doubt | Contested | None
     with engine.lock:
         if args:

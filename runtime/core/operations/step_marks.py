@@ -17,11 +17,13 @@ from .code_digests import (
     function_digest,
     input_digests,
     inputs_of,
+    is_read_whole,
     object_digests,
+    objects_among,
 )
 from .loop_items import bound_values, loop_items, name_among
 from .loop_variables import loops_around
-from .worker_loops import takes_items
+from .worker_loops import is_worker, own_frames
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
@@ -86,13 +88,21 @@ _FIELDS = fields_dict(Mark)
 
 
 @frozen
+class WorkersItem:
+    """What a step closes over that a worker took from a queue, or worked out from that."""
+
+    places: frozenset[int]  # among a mark's `objects`
+    is_read_whole: bool
+
+
+@frozen
 class Caller:
     """The user code that is taking a step."""
 
     frames: tuple[tuple[CodeType, int], ...]  # innermost first, each with the offset of its call
     is_branch: bool  # it runs in a task or thread of its own
     variables: tuple[Mapping[str, object], ...]  # of each of those frames
-    is_for_item: bool = False  # see `is_for_workers_item`
+    item: WorkersItem | None = None
 
 
 def find_caller(entry: CodeType | None) -> Caller:
@@ -108,16 +118,20 @@ def find_caller(entry: CodeType | None) -> Caller:
     return Caller(calls, is_branch, tuple(frame.f_locals for frame in frames))
 
 
-def is_for_workers_item(function: Callable[..., Any], caller: Caller) -> bool:
-    """Whether it closes over what a worker took from a queue, so that any worker could be here."""
+def workers_item(function: Callable[..., Any]) -> WorkersItem | None:
+    """If the step has one, any worker could have come to it."""
     inputs = inputs_of(function)
-    return any(
-        variables[name] is each
-        for (code, offset), variables in zip(caller.frames, caller.variables, strict=True)
-        for loop in (loops_around(code, offset) if takes_items(code) else ())
+    held = {
+        id(frame.f_locals[name])
+        for frame in filter(is_worker, own_frames())
+        for loop in loops_around(frame.f_code, frame.f_lasti)
         for name in (*loop.targets, *loop.taken, *loop.computed)
-        for each in (inputs if name in variables else ())
-    )
+        if name in frame.f_locals
+    }
+    if not (items := [each for each in inputs if id(each) in held]):
+        return None
+    places = (n for n, each in enumerate(objects_among(inputs)) if id(each) in held)
+    return WorkersItem(frozenset(places), all(map(is_read_whole, items)))
 
 
 def _items_of(function: Callable[..., Any], caller: Caller, inputs: list[object]) -> list[object]:

@@ -25,7 +25,7 @@ from callboard.actors.view import FinishedSteps
 from callboard.core.engine.effects import Signal
 
 from .code_digests import digest, nested_digests
-from .step_marks import Caller, Counters, Mark, trail
+from .step_marks import Caller, Counters, Mark, WorkersItem, trail
 
 # Strongest first, each with the digest of the values that it covers
 _LABELS = {"twin": "whole", "exact": "contents", "alike": "scalars", "place": None}
@@ -64,6 +64,8 @@ class StepMatcher:
         self._unclaimed: dict[str, dict[str, Mark]] = {}  # by name, and then use
         self._inputs: dict[tuple[str, str], Counter[str]] = {}  # by site and kind of digest
         self._first_objects: dict[tuple[str, bool], Mark] = {}  # by site, and whether it is old
+        self._look_alike: dict[str, set[int]] = {}  # by site: other objects, with the same digest
+        self._told_apart: set[str] = set()  # sites whose workers' items were found to differ
         self._own: dict[str, set[int]] = {}  # by site: the inputs that branches do not share
         for use, mark in self._marks.items():
             if mark.site:
@@ -102,6 +104,8 @@ class StepMatcher:
         if (old := left.get(use)) and old.python != mark.python:
             return self._claim(use, 0)
         self._note_objects(mark, is_old=False)
+        if caller.item and (doubt := self._doubt_about_items(mark, caller.item)):
+            return doubt
         found = self._by_marks(use, mark, left, caller)
         if found is None and (kept := self._kept_for(mark, left, caller)):
             return self._claim(kept, 0)
@@ -163,10 +167,33 @@ class StepMatcher:
 
     def _note_objects(self, mark: Mark, *, is_old: bool) -> None:
         first = self._first_objects.setdefault((mark.site, is_old), mark)
-        pairs = enumerate(zip(first.each_object, mark.each_object, strict=False))
-        self._own.setdefault(mark.site, set()).update(
-            n for n, (one, other) in pairs if one[0] != other[0] and one[1] != other[1]
-        )
+        for n, (one, other) in enumerate(zip(first.each_object, mark.each_object, strict=False)):
+            if one[0] != other[0]:
+                found = self._look_alike if one[1] == other[1] else self._own
+                found.setdefault(mark.site, set()).add(n)
+
+    def _is_any_workers(self, mark: Mark, caller: Caller) -> bool:
+        """Whether its values are all that could tell it from another worker's step."""
+        hidden = self._look_alike.get(mark.site, set())
+        return bool(caller.item and caller.item.is_read_whole and hidden <= caller.item.places)
+
+    def _doubt_about_items(self, mark: Mark, item: WorkersItem) -> Doubt | None:
+        """Several workers share out their items anew in each run, so their order says nothing."""
+        if item.is_read_whole or mark.site in self._told_apart:
+            return None
+        olds = {use: old for use, old in self._marks.items() if old.site == mark.site}
+        looks = {
+            (
+                old.scalars,
+                *(data for n, (_, data) in enumerate(old.each_object) if n in item.places),
+            )
+            for old in olds.values()
+        }
+        had_one_worker = len({old.after for old in olds.values()}) == len(olds)
+        if had_one_worker or len(looks) == len(olds) or olds.keys() & self._kept:
+            self._told_apart.add(mark.site)
+            return None
+        return Doubt(tuple(olds), "its workers' items look the same, and it has no args")
 
     def _elsewhere(
         self, label: str, use: str, mark: Mark, left: dict[str, Mark], caller: Caller
@@ -182,14 +209,15 @@ class StepMatcher:
             )
         inputs, counts = getattr(mark, kind), self._inputs.get((mark.site, kind), Counter())
         are_distinct = 1 < len(counts) == counts.total()
-        if not (mark.after and inputs in counts and (are_distinct or caller.is_for_item)):
+        is_any_workers = self._is_any_workers(mark, caller)
+        if not (mark.after and inputs in counts and (are_distinct or is_any_workers)):
             return None
         same = (
             each
             for each, old in left.items()
             if (old.site, getattr(old, kind)) == (mark.site, inputs)
         )
-        if caller.is_for_item:
+        if is_any_workers:
             return next((each for each in same if left[each].item == mark.item), None)
         return next((each for each in same if left[each].after != mark.after), None)
 

@@ -1,21 +1,20 @@
-"""Notes, for the whole process, what `queued_work.py` and `context_choice.py` ask of workers."""
+"""Notes, for the whole process, what `queued_work.py` and `shared_workers.py` ask of workers."""
 
 import asyncio
-from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, wraps
-from threading import Event
 from typing import Any
 
-from .context_choice import is_workers_task, started_by_worker
 from .live_session import handling, inside_once
-from .queued_work import note_waiter
+from .queued_work import SIGNALS, note_waiter, signals_in
+from .shared_workers import inherited_sign, sign_of_task
 
 
 def hook_workers() -> None:
-    _hook_creation(Future)
-    _hook_creation(Event)
+    for kind in SIGNALS:
+        if kind is not asyncio.Future:
+            _hook_creation(kind)
     _hook_async_queues()
 
 
@@ -26,10 +25,10 @@ def hook_tasks(kind: Any) -> None:
 
     @wraps(create)
     def creating(loop: Any, *args: Any, **options: Any) -> Any:
-        call = handling.get()
-        if call and call.account() and options.get("context") is None and is_workers_task(call):
+        call = handling.get() if options.get("context") is None else None
+        if call and call.account() and (sign := sign_of_task(call)):
             options["context"] = copy_context()
-            options["context"].run(started_by_worker.set, call)
+            options["context"].run(inherited_sign.set, (call.id, sign))
         return create(loop, *args, **options)
 
     with suppress(TypeError):  # a compiled class cannot be changed
@@ -53,8 +52,9 @@ def _hook_async_queues() -> None:
 
     @wraps(put)
     def putting(self: asyncio.Queue[Any], item: Any) -> None:
-        if inside_once.get():
-            note_waiter(item)
+        for signal in signals_in(item) if inside_once.get() else ():
+            if isinstance(signal, asyncio.Future):
+                note_waiter(signal)
         put(self, item)
 
     asyncio.Queue.put_nowait = putting  # type: ignore[method-assign]

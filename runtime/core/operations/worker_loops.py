@@ -3,18 +3,27 @@
 import dis
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from functools import lru_cache
 from inspect import CO_COROUTINE
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 from types import CodeType, FrameType
+
+from attrs import frozen
 
 from .code_digests import span_of
 from .loop_variables import loops_around
 
 _STARTERS = ("asyncio.events", "asyncio.runners", "threading")
-_CARRIER = "_with.<locals>.carrying"  # see `thread_hooks.py`
+_CARRIER = "_with.<locals>.carrying"  # in `thread_hooks.py`
 _PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
-_TAKING = frozenset(("get", "get_nowait", "pop", "popleft", "receive", "recv"))
+_TAKING = frozenset(("get", "get_nowait", "receive", "recv"))
+
+
+@frozen
+class _Take:
+    source: str | None  # if it is a global
+    is_awaited: bool
 
 
 def own_frames() -> Iterator[FrameType]:
@@ -36,44 +45,71 @@ def is_in_loop(frame: FrameType) -> bool:
     return bool(loops_around(frame.f_code, frame.f_lasti))
 
 
-def is_worker(frame: FrameType) -> bool:
-    return takes_items(frame.f_code) and is_in_loop(frame)
+def is_in_while(frame: FrameType) -> bool:
+    """Or in an `async for`."""
+    return any(not loop.targets for loop in loops_around(frame.f_code, frame.f_lasti))
 
 
-def work_in_hand() -> Iterator[list[object]]:
-    """The values that may be the caller's item, in groups, the likeliest first."""
+def is_worker(frame: FrameType, *, awaits: bool = False) -> bool:
+    return _takes_items(frame, awaits=awaits) and is_in_loop(frame)
+
+
+def branch_frames(entry: CodeType | None) -> list[FrameType]:
+    """Empty in the own flow of `entry`, which is the handler or the function of a step."""
     frames = list(own_frames())
+    return [] if any(frame.f_code is entry for frame in frames) else frames
+
+
+def items_in_hand(frames: list[FrameType]) -> Iterator[list[object]]:
+    """The values that may be a worker's item, in groups, the likeliest first."""
     for frame, outer in zip_longest(frames, frames[1:]):
         code = frame.f_code
-        loops, given = loops_around(code, frame.f_lasti), code.co_varnames[: code.co_argcount]
-        names = [name for loop in loops for name in (*loop.taken, *loop.computed)]
-        if takes_items(code):
-            names = [name for name in (*code.co_varnames, *code.co_cellvars) if name not in given]
-        if is_worker(outer) if outer else code.co_flags & CO_COROUTINE:  # it may be for one item
-            names += [name for name in given if name != "self"]
-        for group in filter(None, ([name for loop in loops for name in loop.targets], names)):
-            yield list(map(frame.f_locals.get, group))
+        given = code.co_varnames[: code.co_argcount]
+        groups = []
+        if is_worker(outer) if outer else code.co_flags & CO_COROUTINE:  # a task for each item
+            groups.append([name for name in given if name != "self"])
+        if _takes_items(frame):
+            loops = loops_around(code, frame.f_lasti)
+            groups.append([name for loop in loops for name in loop.targets])  # one of a batch
+            groups.append([n for n in (*code.co_varnames, *code.co_cellvars) if n not in given])
+        yield from (list(map(frame.f_locals.get, names)) for names in groups if names)
 
 
-@lru_cache(maxsize=4096)
-def takes_items(code: CodeType) -> bool:
-    """As by `q.get()`. With an argument, but for one by keyword, that is a mapping or a client."""
-    if _TAKING.isdisjoint(code.co_names):
-        return False
-    every = [each for each in dis.get_instructions(code) if each.opname != "PRECALL"]
+def _takes_items(frame: FrameType, *, awaits: bool = False) -> bool:
     return any(
-        not _positional_arguments(code, every[n:])
-        for n, each in enumerate(every)
-        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval in _TAKING
+        type(frame.f_globals.get(take.source or "")) is not ContextVar
+        for take in _takes_in(frame.f_code)
+        if take.is_awaited or not awaits
     )
 
 
-def _positional_arguments(code: CodeType, instructions: list[dis.Instruction]) -> int:
-    """Of the method that the first one loads. None if it is not called, as in `iter(q.get, 0)`."""
-    start = span_of(instructions[0])[0]
-    for before, each in pairwise(instructions):
-        if each.opname.startswith("CALL") and span_of(each)[0] == start:
-            has_keywords = each.opname == "CALL_KW" or before.opname == "KW_NAMES"
-            keywords = code.co_consts[before.arg or 0] if has_keywords else ()
-            return 1 if "_EX" in each.opname else (each.arg or 0) - len(keywords)
-    return 0
+@lru_cache(maxsize=4096)
+def _takes_in(code: CodeType) -> tuple[_Take, ...]:
+    """Each `q.get()` or the like. With an argument, but by keyword, it is a mapping or a client."""
+    if _TAKING.isdisjoint(code.co_names):
+        return ()
+    every = [each for each in dis.get_instructions(code) if each.opname != "PRECALL"]
+    takes = []
+    for n, load in enumerate(every):
+        if not (load.opname in ("LOAD_ATTR", "LOAD_METHOD") and load.argval in _TAKING):
+            continue
+        source = every[n - 1].argval if every[n - 1].opname == "LOAD_GLOBAL" else None
+        call = next((m for m in range(n, len(every)) if _is_call_of(every[m], load)), None)
+        if call is None and "iter" in code.co_names:  # as in `iter(q.get, None)`
+            takes.append(_Take(source, is_awaited=False))
+        elif call and not _has_positional_arguments(code, every[call - 1], every[call]):
+            is_awaited = every[call + 1].opname == "GET_AWAITABLE" or "wait_for" in code.co_names
+            takes.append(_Take(source, is_awaited))
+    return tuple(takes)
+
+
+def _is_call_of(instruction: dis.Instruction, load: dis.Instruction) -> bool:
+    return instruction.opname.startswith("CALL") and span_of(instruction)[0] == span_of(load)[0]
+
+
+def _has_positional_arguments(
+    code: CodeType, before: dis.Instruction, call: dis.Instruction
+) -> bool:
+    has_keywords = call.opname == "CALL_KW" or before.opname == "KW_NAMES"
+    keywords = code.co_consts[before.arg or 0] if has_keywords else ()
+    return call.opname == "CALL_FUNCTION_EX" or (call.arg or 0) > len(keywords)

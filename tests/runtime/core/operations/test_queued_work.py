@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import io
 import queue
 import threading
 import weakref
@@ -116,6 +117,15 @@ async def with_wait_for(works):
         except TimeoutError:
             continue
         await asyncio.wait_for(arun(work), PATIENCE)
+
+
+async def by_generator(works):
+    async def items():
+        while True:
+            yield await works.get()
+
+    async for work in items():
+        await asyncio.gather(arun(work))
 
 
 async def in_tasks(works):
@@ -267,6 +277,128 @@ def test_items_that_a_skipped_step_would_have_queued_may_be_queued_again():
     assert (async_answer(handle), made) == ("done", ["a", "b", "c"])
 
 
+def test_work_is_its_steps_although_that_step_has_raised():
+    paid = []
+
+    async def handle(session, message):
+        async def pay_for_all():
+            waits = [asyncio.Future() for _ in "abc"]
+            for done, item in zip(waits, "abc", strict=True):
+                works.put_nowait((done, partial(session.once, "pay", paid.append, item)))
+            left.extend(waits)
+            await waits[0]
+            again_once(message)
+            await asyncio.gather(*waits)
+
+        works, left = asyncio.Queue(), []
+        worker = asyncio.create_task(awaiting(works))
+        try:
+            return str(await session.once("outer", pay_for_all))
+        finally:
+            await asyncio.gather(*left)
+            worker.cancel()
+
+    assert (async_answer(handle), paid) == ("None", ["a", "b", "c"])
+
+
+def test_code_that_only_holds_a_steps_future_is_not_in_that_step():
+    paid = []
+
+    def handle(session, message):
+        def load():
+            loading.put(done := Future())
+            has_paid.wait(PATIENCE)
+            done.set_result(None)
+
+        loading, has_paid = queue.Queue(), threading.Event()
+        step = Background(session.once, "load", load)
+        for _pending in [None] if message.redelivered else [loading.get()]:
+            session.once("pay", paid.append, 30)
+        has_paid.set()
+        step.outcome()
+        again_once(message)
+        return "done"
+
+    with Runtime() as board:
+        board.join("support", on_message=handle)
+        assert (answer(board), paid) == ("done", [30])
+
+
+def test_queueing_an_item_runs_none_of_its_code():
+    class Row:
+        def __getattribute__(self, name):
+            raise RuntimeError("detached")
+
+    async def handle(session, message):
+        async def queue_it():
+            asyncio.Queue().put_nowait((Row(), "text"))
+
+        return str(await session.once("queue", queue_it))
+
+    assert async_answer(handle) == "None"
+
+
+def draining(make_queues, file):
+    """A handler with a worker for each queue, whose steps have no args."""
+
+    async def handle(session, message):
+        async def consume(works, owner):
+            while not works.empty():
+                item = works.get_nowait()
+                filed.append((item, owner, await session.once("file", partial(file, item, owner))))
+
+        filed = []
+        await asyncio.gather(*(consume(*each) for each in make_queues()))
+        again_once(message)
+        return str(all(result == [text(item), text(owner)] for item, owner, result in filed))
+
+    return handle
+
+
+def text(value):
+    return value.getvalue() if isinstance(value, io.StringIO) else value
+
+
+def queue_of(items):
+    works = asyncio.Queue()
+    for item in items:
+        works.put_nowait(item)
+    return works
+
+
+async def file_as_text(item, owner):
+    await asyncio.sleep(0)
+    return [text(item), text(owner)]
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_items_that_look_the_same_stop_several_workers_and_not_one(workers):
+    handle = draining(lambda: [(queue_of(map(io.StringIO, "abc")), "")] * workers, file_as_text)
+    if workers == 1:
+        assert async_answer(handle) == "True"
+    else:
+        with pytest.raises(JobFailed, match="its workers' items look the same"):
+            async_answer(handle)
+
+
+def test_workers_whose_own_objects_look_the_same_keep_their_own_results():
+    failures = ["ann"]
+
+    async def file(item, owner):
+        if text(owner) in failures:
+            await has_others.wait()
+            raise RetryLater(failures.clear() or 0.05)
+        if (item, text(owner)) == ("b", "cy"):
+            asyncio.get_running_loop().call_soon(has_others.set)
+        return await file_as_text(item, owner)
+
+    def queues():
+        return [(queue_of("ab"), io.StringIO(name)) for name in ("ann", "bob", "cy")]
+
+    has_others = asyncio.Event()
+    assert async_answer(draining(queues, file)) == "True"
+
+
 @pytest.mark.parametrize("items", ["aabab", "aaaa", "abcde"])
 @pytest.mark.parametrize("counts", [(2, 2), (3, 1), (1, 3)])
 def test_any_worker_gets_the_result_of_its_item(counts, items):
@@ -353,7 +485,7 @@ def test_one_accounts_thread_sends_no_other_accounts_mail_as_its_own(kind, serve
             Background(serve, works)
             has_begun.set()
             return str(may_end.wait(PATIENCE))
-        with pytest.raises(BadArgument, match="may be doing any account's work"):
+        with pytest.raises(BadArgument, match="could be doing any account's work"):
             call(works, lambda: support.send("sink", "secret"))
         return "refused"
 
@@ -365,14 +497,14 @@ def test_one_accounts_thread_sends_no_other_accounts_mail_as_its_own(kind, serve
         job = board.operator.start(alias, "go", account="globex")
         assert (job.result(PATIENCE).body, sink.inbox()) == ("refused", [])
         may_end.set()
-        with pytest.raises(JobFailed, match="start a shared worker outside handlers"):
+        with pytest.raises(JobFailed, match="start it outside handlers"):
             first.result(PATIENCE)
     works.put(None)
 
 
 @pytest.mark.parametrize("alias", ["support", "other"])
 @pytest.mark.parametrize("starter_runs_on", [False, True])
-@pytest.mark.parametrize("serve", [awaiting, with_wait_for, in_tasks])
+@pytest.mark.parametrize("serve", [awaiting, with_wait_for, by_generator, in_tasks])
 @pytest.mark.parametrize("kind", [asyncio.Queue, AsyncHandmade])
 def test_one_accounts_task_sends_no_other_accounts_mail_as_its_own(
     kind, serve, starter_runs_on, alias
@@ -414,10 +546,9 @@ def test_joins_session_is_in_an_accounts_job_in_a_loop_that_is_no_workers():
                 await support.charge(5)
 
         async def branch():
-            progress = {}
-            while not progress.get("done"):
-                await support.charge(7)
-                progress["done"] = True
+            plan, prices = ["draft"], {"draft": 7}
+            for _ in range(1):
+                await support.charge(prices.get(plan.pop()))
 
         async def handle(session, message):
             await asyncio.gather(session.once("model", model), branch())
