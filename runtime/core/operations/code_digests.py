@@ -147,6 +147,7 @@ def _size_of(value: Any, depth: int) -> int:
     if issubclass(kind, (*_SCALARS, *TEXT_LIKE)):
         return 1
     is_record = attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+    is_record = is_record or _is_plain_object(value)
     if not (depth and (is_record or issubclass(kind, list | tuple | dict))):
         return _MOST_VALUES
     size = 1
@@ -154,6 +155,14 @@ def _size_of(value: Any, depth: int) -> int:
         if (size := size + _size_of(each, depth - 1)) >= _MOST_VALUES:
             break
     return size
+
+
+def _is_plain_object(value: Any) -> bool:
+    """All that it has is in attributes that are texts or numbers, and public."""
+    kind: Any = type(value)
+    may_hide_more = hasattr(kind, "__slots__") or kind.__new__ is not object.__new__
+    own = {} if may_hide_more else attributes_of(value)
+    return bool(own) and all(_is_scalar(each) and name[0] != "_" for name, each in own.items())
 
 
 def _inputs_of(function: object, depth: int) -> Iterator[object]:

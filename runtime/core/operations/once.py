@@ -98,9 +98,9 @@ def _identify(
         with engine.lock:
             use = matcher.use_for_args(full_name, known_by)
         return use, Mark(name=full_name, order=order, after=step_before(caller))
+    if caller.is_branch and (item := workers_item(function)):
+        caller = evolve(caller, item=item)
     mark = mark_of(full_name, order, function, caller, codes, matcher.counters)
-    if caller.is_branch and matcher.has_results_without_args(full_name):
-        caller = evolve(caller, item=workers_item(function))
     found: str | Doubt | Contested | None
     with engine.lock:
         if args:
@@ -122,10 +122,10 @@ def _identify(
             found = matcher.match(use, mark, caller)
     if isinstance(found, Doubt):
         call.doubted = found.uses
+        keep = f"keep={name!r} to use it, or with " if found.may_keep else ""
         call.changed = (
             f"The recorded result of the step {name!r} ({listed(found.uses)}) may be another "
-            f"step's, since {found.why}. Retry with keep={name!r} to use it, or with "
-            f"redo={name!r} to run the step again."
+            f"step's, since {found.why}. Retry with {keep}redo={name!r} to run the step again."
         )
         call.check()
     if isinstance(found, str):

@@ -22,7 +22,7 @@ class Sign(IntEnum):
 
     NONE = 0
     WHILE = 1  # it is in a `while` or an `async for`, which may hide a queue
-    QUEUE = 2  # it is in a loop that awaits a queue
+    QUEUE = 2  # that loop awaits a queue
 
 
 inherited_sign: ContextVar[tuple[str, Sign]] = ContextVar("callboard_sign", default=("", Sign.NONE))
@@ -49,10 +49,9 @@ def sign_of_task(call: HandlerCall) -> Sign:
     package = str(getattr(handler.function, "__module__", "")).partition(".")[0]
     for frame in branch_frames(call.entry()):
         # Not a framework's loops, since it may run a tool that has no other session.
-        if package_of(frame) == package or "-packages" not in frame.f_code.co_filename:
-            if is_worker(frame, awaits=True):
-                return Sign.QUEUE
-            signs.append(Sign.WHILE if is_in_while(frame) else Sign.NONE)
+        is_users = package_of(frame) == package or "-packages" not in frame.f_code.co_filename
+        if is_users and is_in_while(frame):
+            signs.append(Sign.QUEUE if is_worker(frame, awaits=True) else Sign.WHILE)
     return max(signs)
 
 

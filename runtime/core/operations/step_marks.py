@@ -1,6 +1,8 @@
 """A step's mark: what is logged with its result, so that a later run can tell whose it is."""
 
+import asyncio
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
@@ -9,6 +11,8 @@ from types import CodeType, FrameType
 from typing import Any, Self
 
 from attrs import fields_dict, frozen
+
+from callboard.core.engine.drivers.asyncio_loop import running_loop
 
 from .code_digests import (
     call_digests,
@@ -23,7 +27,7 @@ from .code_digests import (
 )
 from .loop_items import bound_values, loop_items, name_among
 from .loop_variables import loops_around
-from .worker_loops import is_worker, own_frames
+from .worker_loops import own_frames, source_of_items
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
@@ -60,6 +64,7 @@ class Mark:
     objects: str = ""  # the same one by one, each as `n:digest` for the nth object of the run
     item: str = ""  # of each loop that it is in, and of its branch
     after: str = ""  # for a parallel branch, the step before
+    worker: str = ""  # with a `WorkersItem`: which of that queue's workers it is, from 1
     # Each of these is the nth step with the same site and `after`, and:
     twin: str = ""  # the same last send, and `whole`
     exact: str = ""  # the same last send and contents
@@ -78,6 +83,11 @@ class Mark:
         """Its number and its digest."""
         return [each.partition(":")[::2] for each in self.objects.split()]
 
+    def values_of(self, item: "WorkersItem") -> tuple[str, ...]:
+        """The digests of its texts and numbers, and of the objects that are that item."""
+        own = (data for n, (_, data) in enumerate(self.each_object) if n in item.places)
+        return self.scalars, self.item, *own
+
     def has_other_code_than(self, other: "Mark") -> bool:
         """Whether a function that both went through differs. If none does, the code is the same."""
         ours, theirs = (dict(each.split(":") for each in m.code.split()) for m in (self, other))
@@ -93,6 +103,7 @@ class WorkersItem:
 
     places: frozenset[int]  # among a mark's `objects`
     is_read_whole: bool
+    queue: object
 
 
 @frozen
@@ -120,18 +131,18 @@ def find_caller(entry: CodeType | None) -> Caller:
 
 def workers_item(function: Callable[..., Any]) -> WorkersItem | None:
     """If the step has one, any worker could have come to it."""
+    sources = ((frame, source_of_items(frame)) for frame in own_frames())
+    frame, queue = next((each for each in sources if each[1] is not None), (None, None))
+    if frame is None:
+        return None
+    loops, variables = loops_around(frame.f_code, frame.f_lasti), frame.f_locals
+    names = (name for loop in loops for name in (*loop.targets, *loop.taken, *loop.computed))
+    held = {id(variables[name]) for name in names if name in variables}
     inputs = inputs_of(function)
-    held = {
-        id(frame.f_locals[name])
-        for frame in filter(is_worker, own_frames())
-        for loop in loops_around(frame.f_code, frame.f_lasti)
-        for name in (*loop.targets, *loop.taken, *loop.computed)
-        if name in frame.f_locals
-    }
     if not (items := [each for each in inputs if id(each) in held]):
         return None
     places = (n for n, each in enumerate(objects_among(inputs)) if id(each) in held)
-    return WorkersItem(frozenset(places), all(map(is_read_whole, items)))
+    return WorkersItem(frozenset(places), all(map(is_read_whole, items)), queue)
 
 
 def _items_of(function: Callable[..., Any], caller: Caller, inputs: list[object]) -> list[object]:
@@ -164,12 +175,22 @@ class Counters:
     def __init__(self) -> None:
         self._labels: dict[str, Iterator[int]] = {}
         self._objects: dict[int, tuple[int, object]] = {}  # held, so that no `id` is used again
+        self._workers: dict[int, dict[object, int]] = {}  # by the number of their queue
 
     def next(self, label: str) -> int:
         return next(self._labels.setdefault(label, count(1)))
 
     def number_of(self, value: object) -> int:
         return self._objects.setdefault(id(value), (self.next("object"), value))[0]
+
+    def worker_at(self, queue: object) -> int:
+        """The caller's number among those that take from it."""
+        own = (running_loop() and asyncio.current_task()) or threading.current_thread()
+        workers = self._workers.setdefault(self.number_of(queue), {})
+        return workers.setdefault(own, len(workers) + 1)
+
+    def is_shared(self, queue: object) -> bool:
+        return len(self._workers.get(self.number_of(queue), ())) > 1
 
 
 def step_before(caller: Caller) -> str:
@@ -213,6 +234,7 @@ def mark_of(
         objects=" ".join(f"{counters.number_of(each)}:{data}" for each, data in objects),
         item=digest(*items) if items else "",
         after=after,
+        worker=str(counters.worker_at(caller.item.queue)) if caller.item else "",
         twin=nth(came.sent, "whole", whole) if caller.is_branch else "",
         exact=nth(came.sent, scalars, contents) if caller.is_branch else "",
         alike=nth(came.sent, scalars),

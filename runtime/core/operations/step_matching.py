@@ -6,7 +6,7 @@ is matched by its `Mark`, from the strongest evidence down:
 
 1. The same call in the code, after the same step in its branch, closing over the same values.
 2. The same call and values anywhere, if those values tell this call's results apart, or have an
-   item that a worker took from a queue. Another worker may take it in the next run.
+   item that a worker took from a queue. See `workers_results.py`.
 3. The same call after the same step, with other values: it may close over the time, say. A branch
    first gives the result's real owner a moment to turn up. A result for another item of a loop
    is never taken so.
@@ -19,13 +19,14 @@ from collections import Counter
 from collections.abc import Iterator
 from hashlib import blake2b
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from callboard.actors.view import FinishedSteps
 from callboard.core.engine.effects import Signal
 
 from .code_digests import digest, nested_digests
 from .step_marks import Caller, Counters, Mark, WorkersItem, trail
+from .workers_results import WorkersResults
 
 # Strongest first, each with the digest of the values that it covers
 _LABELS = {"twin": "whole", "exact": "contents", "alike": "scalars", "place": None}
@@ -37,6 +38,7 @@ class Doubt:
 
     uses: tuple[str, ...]
     why: str
+    may_keep: bool = True  # else nothing would tell which result to keep for which step
 
 
 @frozen
@@ -64,8 +66,7 @@ class StepMatcher:
         self._unclaimed: dict[str, dict[str, Mark]] = {}  # by name, and then use
         self._inputs: dict[tuple[str, str], Counter[str]] = {}  # by site and kind of digest
         self._first_objects: dict[tuple[str, bool], Mark] = {}  # by site, and whether it is old
-        self._look_alike: dict[str, set[int]] = {}  # by site: other objects, with the same digest
-        self._told_apart: set[str] = set()  # sites whose workers' items were found to differ
+        self._workers = WorkersResults(self._marks)
         self._own: dict[str, set[int]] = {}  # by site: the inputs that branches do not share
         for use, mark in self._marks.items():
             if mark.site:
@@ -104,9 +105,14 @@ class StepMatcher:
         if (old := left.get(use)) and old.python != mark.python:
             return self._claim(use, 0)
         self._note_objects(mark, is_old=False)
-        if caller.item and (doubt := self._doubt_about_items(mark, caller.item)):
-            return doubt
+        is_shared = caller.item and self.counters.is_shared(caller.item.queue)
+        if not (is_shared or self._workers.had_several(mark.site)):
+            caller = evolve(caller, item=None)
+        if caller.item and (alike := self._workers.look_alike(mark, caller.item)):
+            return Doubt(alike, "its workers' items look the same, and it has no args", False)
         found = self._by_marks(use, mark, left, caller)
+        if found is None and caller.item:
+            found = self._left_by_other_worker(mark, caller.item, left)
         if found is None and (kept := self._kept_for(mark, left, caller)):
             return self._claim(kept, 0)
         if found is None:
@@ -143,7 +149,9 @@ class StepMatcher:
                 owner = next((u for u, old in left.items() if (old.site, old.item) == same), owner)
             elif owner in self.claims and self.claims[owner] > strength:
                 return Doubt((owner,), "its steps came in another order, and have no args")
-            found = owner if owner in left else self._elsewhere(label, use, mark, left, caller)
+            found = owner if owner in left else self._elsewhere(label, use, mark, left)
+            if not (found or strength) and caller.item:
+                found = self._workers.same_work(mark, caller.item, left)
             if found and self._awaited.get(found, strength) < strength:
                 continue  # a branch with a better claim is waiting for it too
             if found and strength and mark.after and self.is_patient:
@@ -167,37 +175,12 @@ class StepMatcher:
 
     def _note_objects(self, mark: Mark, *, is_old: bool) -> None:
         first = self._first_objects.setdefault((mark.site, is_old), mark)
-        for n, (one, other) in enumerate(zip(first.each_object, mark.each_object, strict=False)):
-            if one[0] != other[0]:
-                found = self._look_alike if one[1] == other[1] else self._own
-                found.setdefault(mark.site, set()).add(n)
+        pairs = enumerate(zip(first.each_object, mark.each_object, strict=False))
+        self._own.setdefault(mark.site, set()).update(
+            n for n, (one, other) in pairs if one[0] != other[0] and one[1] != other[1]
+        )
 
-    def _is_any_workers(self, mark: Mark, caller: Caller) -> bool:
-        """Whether its values are all that could tell it from another worker's step."""
-        hidden = self._look_alike.get(mark.site, set())
-        return bool(caller.item and caller.item.is_read_whole and hidden <= caller.item.places)
-
-    def _doubt_about_items(self, mark: Mark, item: WorkersItem) -> Doubt | None:
-        """Several workers share out their items anew in each run, so their order says nothing."""
-        if item.is_read_whole or mark.site in self._told_apart:
-            return None
-        olds = {use: old for use, old in self._marks.items() if old.site == mark.site}
-        looks = {
-            (
-                old.scalars,
-                *(data for n, (_, data) in enumerate(old.each_object) if n in item.places),
-            )
-            for old in olds.values()
-        }
-        had_one_worker = len({old.after for old in olds.values()}) == len(olds)
-        if had_one_worker or len(looks) == len(olds) or olds.keys() & self._kept:
-            self._told_apart.add(mark.site)
-            return None
-        return Doubt(tuple(olds), "its workers' items look the same, and it has no args")
-
-    def _elsewhere(
-        self, label: str, use: str, mark: Mark, left: dict[str, Mark], caller: Caller
-    ) -> str | None:
+    def _elsewhere(self, label: str, use: str, mark: Mark, left: dict[str, Mark]) -> str | None:
         """The result of the same function on the same values, which was reached by another way."""
         if (kind := _LABELS[label]) is None:
             old = left.get(use)
@@ -208,17 +191,13 @@ class StepMatcher:
                 else None
             )
         inputs, counts = getattr(mark, kind), self._inputs.get((mark.site, kind), Counter())
-        are_distinct = 1 < len(counts) == counts.total()
-        is_any_workers = self._is_any_workers(mark, caller)
-        if not (mark.after and inputs in counts and (are_distinct or is_any_workers)):
+        if not (mark.after and inputs in counts and 1 < len(counts) == counts.total()):
             return None
         same = (
             each
             for each, old in left.items()
             if (old.site, getattr(old, kind)) == (mark.site, inputs)
         )
-        if is_any_workers:
-            return next((each for each in same if left[each].item == mark.item), None)
         return next((each for each in same if left[each].after != mark.after), None)
 
     def _checked(self, use: str, mark: Mark, strength: int) -> str | Doubt:
@@ -234,6 +213,15 @@ class StepMatcher:
 
     def _left_of_its_site(self, mark: Mark) -> Iterator[str]:
         return (use for use, old in self._unclaimed[mark.name].items() if old.site == mark.site)
+
+    def _left_by_other_worker(
+        self, mark: Mark, item: WorkersItem, left: dict[str, Mark]
+    ) -> Doubt | Contested | None:
+        uses = tuple(self._workers.for_same_item(mark, item, left))
+        if uses and self.is_patient:
+            return Contested(uses)
+        why = "another worker had the same item with other objects, and it has no args"
+        return Doubt(uses, why, False) if uses else None
 
     def _left_by_other_code(
         self, mark: Mark, left: dict[str, Mark], caller: Caller

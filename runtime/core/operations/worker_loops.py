@@ -1,29 +1,19 @@
 """Signs, on the caller's stack, that it is a worker: a loop that takes its work from a queue."""
 
-import dis
 import sys
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
-from functools import lru_cache
-from inspect import CO_COROUTINE
-from itertools import zip_longest
-from types import CodeType, FrameType
+from inspect import CO_COROUTINE, getattr_static
+from itertools import count, cycle, zip_longest
+from types import CodeType, FrameType, FunctionType
 
-from attrs import frozen
-
-from .code_digests import span_of
 from .loop_variables import loops_around
+from .takes import Names, called_in, iterated_in, takes_in
 
 _STARTERS = ("asyncio.events", "asyncio.runners", "threading")
 _CARRIER = "_with.<locals>.carrying"  # in `thread_hooks.py`
 _PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
-_TAKING = frozenset(("get", "get_nowait", "receive", "recv"))
-
-
-@frozen
-class _Take:
-    source: str | None  # if it is a global
-    is_awaited: bool
+_ITERATORS = (Iterator, AsyncIterator)
 
 
 def own_frames() -> Iterator[FrameType]:
@@ -75,41 +65,40 @@ def items_in_hand(frames: list[FrameType]) -> Iterator[list[object]]:
         yield from (list(map(frame.f_locals.get, names)) for names in groups if names)
 
 
-def _takes_items(frame: FrameType, *, awaits: bool = False) -> bool:
-    return any(
-        type(frame.f_globals.get(take.source or "")) is not ContextVar
-        for take in _takes_in(frame.f_code)
-        if take.is_awaited or not awaits
+def source_of_items(frame: FrameType) -> object:
+    """The queue, list or iterator that its loop drains, or else the helper that drains one."""
+    if not is_in_loop(frame):
+        return None
+    taken = (_value_of(take.source, frame) for take in takes_in(frame.f_code))
+    iterated = (_value_of(source, frame) for source in iterated_in(frame.f_code))
+    for each in taken:
+        if each is not None and type(each) is not ContextVar:
+            return each
+    for each in iterated:
+        if issubclass(type(each), _ITERATORS) and type(each) not in (count, cycle):  # ids, keys
+            return each
+    helpers = (names for names in called_in(frame.f_code) if _is_taking(_value_of(names, frame)))
+    return next((_value_of(names[:-1] or names, frame) for names in helpers), None)
+
+
+def _is_taking(function: object) -> bool:
+    return type(function) is FunctionType and any(
+        type(function.__globals__.get(".".join(take.source))) is not ContextVar
+        for take in takes_in(function.__code__)
     )
 
 
-@lru_cache(maxsize=4096)
-def _takes_in(code: CodeType) -> tuple[_Take, ...]:
-    """Each `q.get()` or the like. With an argument, but by keyword, it is a mapping or a client."""
-    if _TAKING.isdisjoint(code.co_names):
-        return ()
-    every = [each for each in dis.get_instructions(code) if each.opname != "PRECALL"]
-    takes = []
-    for n, load in enumerate(every):
-        if not (load.opname in ("LOAD_ATTR", "LOAD_METHOD") and load.argval in _TAKING):
-            continue
-        source = every[n - 1].argval if every[n - 1].opname == "LOAD_GLOBAL" else None
-        call = next((m for m in range(n, len(every)) if _is_call_of(every[m], load)), None)
-        if call is None and "iter" in code.co_names:  # as in `iter(q.get, None)`
-            takes.append(_Take(source, is_awaited=False))
-        elif call and not _has_positional_arguments(code, every[call - 1], every[call]):
-            is_awaited = every[call + 1].opname == "GET_AWAITABLE" or "wait_for" in code.co_names
-            takes.append(_Take(source, is_awaited))
-    return tuple(takes)
+def _value_of(source: Names, frame: FrameType) -> object:
+    name, *attributes = source or ("",)
+    value = frame.f_locals.get(name, frame.f_globals.get(name))
+    for attribute in attributes:
+        value = getattr_static(value, attribute, None)
+    return value
 
 
-def _is_call_of(instruction: dis.Instruction, load: dis.Instruction) -> bool:
-    return instruction.opname.startswith("CALL") and span_of(instruction)[0] == span_of(load)[0]
-
-
-def _has_positional_arguments(
-    code: CodeType, before: dis.Instruction, call: dis.Instruction
-) -> bool:
-    has_keywords = call.opname == "CALL_KW" or before.opname == "KW_NAMES"
-    keywords = code.co_consts[before.arg or 0] if has_keywords else ()
-    return call.opname == "CALL_FUNCTION_EX" or (call.arg or 0) > len(keywords)
+def _takes_items(frame: FrameType, *, awaits: bool = False) -> bool:
+    return any(
+        type(_value_of(take.source, frame)) is not ContextVar
+        for take in takes_in(frame.f_code)
+        if take.may_wait and (take.is_awaited or not awaits)
+    )

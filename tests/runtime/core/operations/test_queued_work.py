@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import io
 import queue
 import threading
 import weakref
@@ -336,93 +335,6 @@ def test_queueing_an_item_runs_none_of_its_code():
         return str(await session.once("queue", queue_it))
 
     assert async_answer(handle) == "None"
-
-
-def draining(make_queues, file):
-    """A handler with a worker for each queue, whose steps have no args."""
-
-    async def handle(session, message):
-        async def consume(works, owner):
-            while not works.empty():
-                item = works.get_nowait()
-                filed.append((item, owner, await session.once("file", partial(file, item, owner))))
-
-        filed = []
-        await asyncio.gather(*(consume(*each) for each in make_queues()))
-        again_once(message)
-        return str(all(result == [text(item), text(owner)] for item, owner, result in filed))
-
-    return handle
-
-
-def text(value):
-    return value.getvalue() if isinstance(value, io.StringIO) else value
-
-
-def queue_of(items):
-    works = asyncio.Queue()
-    for item in items:
-        works.put_nowait(item)
-    return works
-
-
-async def file_as_text(item, owner):
-    await asyncio.sleep(0)
-    return [text(item), text(owner)]
-
-
-@pytest.mark.parametrize("workers", [1, 3])
-def test_items_that_look_the_same_stop_several_workers_and_not_one(workers):
-    handle = draining(lambda: [(queue_of(map(io.StringIO, "abc")), "")] * workers, file_as_text)
-    if workers == 1:
-        assert async_answer(handle) == "True"
-    else:
-        with pytest.raises(JobFailed, match="its workers' items look the same"):
-            async_answer(handle)
-
-
-def test_workers_whose_own_objects_look_the_same_keep_their_own_results():
-    failures = ["ann"]
-
-    async def file(item, owner):
-        if text(owner) in failures:
-            await has_others.wait()
-            raise RetryLater(failures.clear() or 0.05)
-        if (item, text(owner)) == ("b", "cy"):
-            asyncio.get_running_loop().call_soon(has_others.set)
-        return await file_as_text(item, owner)
-
-    def queues():
-        return [(queue_of("ab"), io.StringIO(name)) for name in ("ann", "bob", "cy")]
-
-    has_others = asyncio.Event()
-    assert async_answer(draining(queues, file)) == "True"
-
-
-@pytest.mark.parametrize("items", ["aabab", "aaaa", "abcde"])
-@pytest.mark.parametrize("counts", [(2, 2), (3, 1), (1, 3)])
-def test_any_worker_gets_the_result_of_its_item(counts, items):
-    tickets = count(1)
-
-    async def handle(session, message):
-        async def file(item):
-            await asyncio.sleep(0)
-            return f"{item}{next(tickets)}"
-
-        async def step(item):
-            filed.append((item, await session.once("file", lambda: file(item))))
-
-        async def consume():
-            while item := await works.get(): await step(item)  # fmt: skip  # noqa: E701
-
-        works, filed, workers = asyncio.Queue(), [], counts[message.redelivered]
-        for item in [*items, *[None] * workers]:
-            works.put_nowait(item)
-        await asyncio.gather(*(consume() for _ in range(workers)))
-        again_once(message)
-        return str(len({result for item, result in filed if result[0] == item}))
-
-    assert (async_answer(handle), next(tickets)) == (str(len(items)), len(items) + 1)
 
 
 @pytest.mark.parametrize("args", [False, True])

@@ -1,0 +1,193 @@
+"""A step without args gets its item's result, whichever worker takes that item in a later run."""
+
+import asyncio
+import io
+import random
+from collections import deque
+from functools import partial
+from itertools import count
+
+import pytest
+from hosting import PATIENCE
+
+from callboard import AsyncRuntime, JobFailed, RetryLater
+
+
+def async_answer(handle):
+    async def main():
+        async with AsyncRuntime() as board:
+            await board.join("support", on_message=handle)
+            return (await (await board.operator.start("support", "go")).result(PATIENCE)).body
+
+    return asyncio.run(main())
+
+
+def again_once(message):
+    if not message.redelivered:
+        raise RetryLater(0.05)
+
+
+def draining(make_queues, file):
+    """A handler with a worker for each queue, whose steps have no args."""
+
+    async def handle(session, message):
+        async def consume(works, owner):
+            while not works.empty():
+                item = works.get_nowait()
+                filed.append((item, owner, await session.once("file", partial(file, item, owner))))
+
+        filed = []
+        await asyncio.gather(*(consume(*each) for each in make_queues()))
+        again_once(message)
+        return str(all(result == [text(item), text(owner)] for item, owner, result in filed))
+
+    return handle
+
+
+def text(value):
+    return value.getvalue() if isinstance(value, io.StringIO) else value
+
+
+def queue_of(items):
+    works = asyncio.Queue()
+    for item in items:
+        works.put_nowait(item)
+    return works
+
+
+async def file_as_text(item, owner):
+    await asyncio.sleep(0)
+    return [text(item), text(owner)]
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_items_that_look_the_same_stop_several_workers_and_not_one(workers):
+    handle = draining(lambda: [(queue_of(map(io.StringIO, "abc")), "")] * workers, file_as_text)
+    if workers == 1:
+        assert async_answer(handle) == "True"
+    else:
+        with pytest.raises(JobFailed, match="its workers' items look the same"):
+            async_answer(handle)
+
+
+def test_workers_whose_own_objects_look_the_same_keep_their_own_results():
+    failures = ["ann"]
+
+    async def file(item, owner):
+        if text(owner) in failures:
+            await has_others.wait()
+            raise RetryLater(failures.clear() or 0.05)
+        if (item, text(owner)) == ("b", "cy"):
+            asyncio.get_running_loop().call_soon(has_others.set)
+        return await file_as_text(item, owner)
+
+    def queues():
+        return [(queue_of("ab"), io.StringIO(name)) for name in ("ann", "bob", "cy")]
+
+    has_others = asyncio.Event()
+    assert async_answer(draining(queues, file)) == "True"
+
+
+@pytest.mark.parametrize("items", ["aabab", "aaaa", "abcde"])
+@pytest.mark.parametrize("counts", [(2, 2), (3, 1), (1, 3)])
+def test_any_worker_gets_the_result_of_its_item(counts, items):
+    tickets = count(1)
+
+    async def handle(session, message):
+        async def file(item):
+            await asyncio.sleep(0)
+            return f"{item}{next(tickets)}"
+
+        async def step(item):
+            filed.append((item, await session.once("file", lambda: file(item))))
+
+        async def consume():
+            while item := await works.get(): await step(item)  # fmt: skip  # noqa: E701
+
+        works, filed, workers = asyncio.Queue(), [], counts[message.redelivered]
+        for item in [*items, *[None] * workers]:
+            works.put_nowait(item)
+        await asyncio.gather(*(consume() for _ in range(workers)))
+        again_once(message)
+        return str(len({result for item, result in filed if result[0] == item}))
+
+    assert (async_answer(handle), next(tickets)) == (str(len(items)), len(items) + 1)
+
+
+class Source:
+    """The same items, for each way to drain them."""
+
+    def __init__(self, items):
+        self.queue, self.list, self.deque = queue_of(items), list(items), deque(items)
+        self.iterator = iter(items)
+
+    def take(self):
+        return None if self.queue.empty() else self.queue.get_nowait()
+
+    async def by_get(self, step):
+        while not self.queue.empty():
+            item = self.queue.get_nowait()
+            await step(item)
+
+    async def by_pop(self, step):
+        while self.list:
+            item = self.list.pop(0)
+            await step(item)
+
+    async def by_popleft(self, step):
+        while self.deque:
+            item = self.deque.popleft()
+            await step(item)
+
+    async def by_for(self, step):
+        for item in self.iterator:
+            await step(item)
+
+    async def by_next(self, step):
+        while item := next(self.iterator, None):
+            await step(item)
+
+    async def by_helper(self, step):
+        while item := self.take():
+            await step(item)
+
+
+ITEMS = {
+    "text": lambda word: word,
+    "chunks of one document": lambda word: {"id": "doc7", "text": word},
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("form", ITEMS)
+@pytest.mark.parametrize("way", [name for name in vars(Source) if name.startswith("by_")])
+def test_workers_in_any_order_pay_once_for_each_item(way, form, seed):
+    chance, tickets = random.Random(seed), count(1)
+
+    async def file(item):
+        for _ in range(chance.randrange(40)):
+            await asyncio.sleep(0)
+        return [item, next(tickets)]
+
+    async def handle(session, message):
+        async def step(item):
+            filed.append((item, await session.once("file", lambda: file(item))))
+
+        source, filed = Source([*map(ITEMS[form], "abacdb")]), []
+        await asyncio.gather(*(getattr(source, way)(step) for _ in range(3)))
+        again_once(message)
+        return str(sorted(ticket for item, (own, ticket) in filed if own == item))
+
+    assert async_answer(handle) == "[1, 2, 3, 4, 5, 6]"
+
+
+def test_workers_with_their_own_objects_stop_where_one_may_have_had_anothers_item():
+    async def handle(session, message):
+        owners = ["ann"] if message.redelivered else ["ann", "bob"]
+        works = queue_of("aa")
+        return await draining(lambda: [(works, [n]) for n in owners], file_as_text)(
+            session, message
+        )
+
+    with pytest.raises(JobFailed, match=r"same item with other objects.*Retry with redo='file'"):
+        async_answer(handle)
