@@ -60,6 +60,17 @@ def subscripts(code: CodeType) -> tuple[tuple[str, str | int], ...]:
     )
 
 
+@lru_cache(maxsize=4096)
+def assigned_from(code: CodeType, source: tuple[str, ...]) -> frozenset[str]:
+    """The variables whose expressions have all of those names, or another such variable."""
+    every = [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
+    found: set[str] = set()
+    for name, words, variables in _assignments(every):
+        if {*source} <= words | variables or variables & found:
+            found.add(name)
+    return frozenset(found)
+
+
 def _extents(every: list[dis.Instruction], offset: int) -> dict[int, tuple[int, tuple[str, ...]]]:
     """By where each loop starts: where it ends, and a `for`'s targets. The others jump back too."""
     loops: dict[int, tuple[int, tuple[str, ...]]] = {}

@@ -19,7 +19,7 @@ from .live_board import LiveBoard
 from .live_session import MOST_STEPS, HandlerCall, KeptPath, Tie, Wait, inside_once, tie
 from .log_reads import read_log
 from .paths import path_in, repeat_move
-from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail, workers_item
+from .step_marks import Mark, Trail, find_caller, mark_of, step_before, trail, with_sources
 from .step_matching import Contested, Doubt, StepMatcher
 
 MOST_RESULT_BYTES = 4_000_000
@@ -98,8 +98,8 @@ def _identify(
         with engine.lock:
             use = matcher.use_for_args(full_name, known_by)
         return use, Mark(name=full_name, order=order, after=step_before(caller))
-    if caller.is_branch and (item := workers_item(function)):
-        caller = evolve(caller, item=item)
+    if caller.is_branch:
+        caller = with_sources(caller, function)
     mark = mark_of(full_name, order, function, caller, codes, matcher.counters)
     found: str | Doubt | Contested | None
     with engine.lock:

@@ -10,7 +10,7 @@ from itertools import count
 from types import CodeType, FrameType
 from typing import Any, Self
 
-from attrs import fields_dict, frozen
+from attrs import evolve, fields_dict, frozen
 
 from callboard.core.engine.drivers.asyncio_loop import running_loop
 
@@ -25,9 +25,8 @@ from .code_digests import (
     object_digests,
     objects_among,
 )
+from .item_sources import sources_in_use
 from .loop_items import bound_values, loop_items, name_among
-from .loop_variables import loops_around
-from .worker_loops import own_frames, source_of_items
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
@@ -114,6 +113,8 @@ class Caller:
     is_branch: bool  # it runs in a task or thread of its own
     variables: tuple[Mapping[str, object], ...]  # of each of those frames
     item: WorkersItem | None = None
+    # Unless it has borrowed nothing, such as a key or a client: the loans among its `objects`
+    loans: frozenset[int] | None = None
 
 
 def find_caller(entry: CodeType | None) -> Caller:
@@ -129,20 +130,20 @@ def find_caller(entry: CodeType | None) -> Caller:
     return Caller(calls, is_branch, tuple(frame.f_locals for frame in frames))
 
 
-def workers_item(function: Callable[..., Any]) -> WorkersItem | None:
-    """If the step has one, any worker could have come to it."""
-    sources = ((frame, source_of_items(frame)) for frame in own_frames())
-    frame, queue = next((each for each in sources if each[1] is not None), (None, None))
-    if frame is None:
-        return None
-    loops, variables = loops_around(frame.f_code, frame.f_lasti), frame.f_locals
-    names = (name for loop in loops for name in (*loop.targets, *loop.taken, *loop.computed))
-    held = {id(variables[name]) for name in names if name in variables}
-    inputs = inputs_of(function)
-    if not (items := [each for each in inputs if id(each) in held]):
-        return None
-    places = (n for n, each in enumerate(objects_among(inputs)) if id(each) in held)
-    return WorkersItem(frozenset(places), all(map(is_read_whole, items)), queue)
+def with_sources(caller: Caller, function: Callable[..., Any]) -> Caller:
+    """With what the step closes over that its loop has taken from a queue, or borrowed."""
+    sources = list(sources_in_use())
+    inputs = inputs_of(function) if sources else []
+    for source in sources:
+        taken = set(map(id, source.taken))
+        items = [each for each in inputs if id(each) in taken]
+        places = frozenset(n for n, each in enumerate(objects_among(inputs)) if id(each) in taken)
+        if items and source.lends:
+            caller = evolve(caller, loans=places.union(caller.loans or ()))
+        elif items and not caller.item:
+            item = WorkersItem(places, all(map(is_read_whole, items)), source.holder)
+            caller = evolve(caller, item=item)
+    return caller
 
 
 def _items_of(function: Callable[..., Any], caller: Caller, inputs: list[object]) -> list[object]:

@@ -25,11 +25,14 @@ from callboard.actors.view import FinishedSteps
 from callboard.core.engine.effects import Signal
 
 from .code_digests import digest, nested_digests
-from .step_marks import Caller, Counters, Mark, WorkersItem, trail
+from .step_marks import Caller, Counters, Mark, trail
 from .workers_results import WorkersResults
 
 # Strongest first, each with the digest of the values that it covers
 _LABELS = {"twin": "whole", "exact": "contents", "alike": "scalars", "place": None}
+_ALIKE_ITEMS = "its workers' items look the same, and it has no args"
+_OTHER_WORKER = "another worker had the same item with other objects, and it has no args"
+_OTHER_LOAN = "it has borrowed another value, and has no args"
 
 
 @frozen
@@ -109,10 +112,17 @@ class StepMatcher:
         if not (is_shared or self._workers.had_several(mark.site)):
             caller = evolve(caller, item=None)
         if caller.item and (alike := self._workers.look_alike(mark, caller.item)):
-            return Doubt(alike, "its workers' items look the same, and it has no args", False)
+            return Doubt(alike, _ALIKE_ITEMS, may_keep=False)
         found = self._by_marks(use, mark, left, caller)
         if found is None and caller.item:
-            found = self._left_by_other_worker(mark, caller.item, left)
+            same = self._workers.for_same_item(mark, caller.item, left)
+            found = self._unless_claimed(tuple(same), _OTHER_WORKER)
+        if found is None and caller.loans is not None:
+            same = (
+                u for u, old in left.items() if (old.site, old.after) == (mark.site, mark.after)
+            )
+            own = (use for use in same if not self._is_other_borrowers(left[use], mark, caller))
+            found = self._unless_claimed(tuple(own), _OTHER_LOAN)
         if found is None and (kept := self._kept_for(mark, left, caller)):
             return self._claim(kept, 0)
         if found is None:
@@ -150,6 +160,10 @@ class StepMatcher:
             elif owner in self.claims and self.claims[owner] > strength:
                 return Doubt((owner,), "its steps came in another order, and have no args")
             found = owner if owner in left else self._elsewhere(label, use, mark, left)
+            if found and self._is_other_borrowers(left[found], mark, caller):
+                if label == "place":
+                    return Doubt((found,), _OTHER_LOAN, may_keep=False)
+                continue
             if not (found or strength) and caller.item:
                 found = self._workers.same_work(mark, caller.item, left)
             if found and self._awaited.get(found, strength) < strength:
@@ -172,6 +186,14 @@ class StepMatcher:
 
         wanted = facts(mark)
         return next((use for use, old in left.items() if facts(old) == wanted), None)
+
+    def _is_other_borrowers(self, old: Mark, mark: Mark, caller: Caller) -> bool:
+        """A loan goes to another branch in each run, so only a branch's own objects tell."""
+        if caller.loans is None:
+            return False
+        pairs = enumerate(zip(old.each_object, mark.each_object, strict=False))
+        own = self._own.get(mark.site, set()) - caller.loans
+        return any(n in own and a[1] != b[1] for n, (a, b) in pairs)
 
     def _note_objects(self, mark: Mark, *, is_old: bool) -> None:
         first = self._first_objects.setdefault((mark.site, is_old), mark)
@@ -214,14 +236,10 @@ class StepMatcher:
     def _left_of_its_site(self, mark: Mark) -> Iterator[str]:
         return (use for use, old in self._unclaimed[mark.name].items() if old.site == mark.site)
 
-    def _left_by_other_worker(
-        self, mark: Mark, item: WorkersItem, left: dict[str, Mark]
-    ) -> Doubt | Contested | None:
-        uses = tuple(self._workers.for_same_item(mark, item, left))
+    def _unless_claimed(self, uses: tuple[str, ...], why: str) -> Doubt | Contested | None:
         if uses and self.is_patient:
             return Contested(uses)
-        why = "another worker had the same item with other objects, and it has no args"
-        return Doubt(uses, why, False) if uses else None
+        return Doubt(uses, why, may_keep=False) if uses else None
 
     def _left_by_other_code(
         self, mark: Mark, left: dict[str, Mark], caller: Caller

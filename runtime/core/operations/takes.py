@@ -2,16 +2,18 @@
 
 import dis
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from types import CodeType
 
 from attrs import frozen
 
 from .code_digests import BOOKKEEPING, VARIABLES, span_of
+from .loop_variables import assigned_from
 
 Names = tuple[str, ...]  # a variable, and then attributes; empty for any other expression
 _WAITING = frozenset(("get", "get_nowait", "receive", "recv"))
 _TAKING = _WAITING | {"pop", "popleft"}
+_GIVING = ("put", "put_nowait", "append", "appendleft")
 
 
 @frozen
@@ -61,6 +63,18 @@ def called_in(code: CodeType) -> tuple[Names, ...]:
     every = _instructions_of(code)
     calls = (n for n, each in enumerate(every) if each.opname == "CALL" and not each.arg)
     return tuple(filter(None, (_names_loaded_by(every[:n]) for n in calls)))
+
+
+@lru_cache(maxsize=4096)
+def gives_back(code: CodeType, source: Names) -> bool:
+    """Whether it returns a variable to where that came from, as with a pool of clients or keys."""
+    every, taken = _instructions_of(code), assigned_from(code, source)
+    return any(
+        _names_loaded_by(every[:n]) == source
+        for n, (load, argument) in enumerate(pairwise(every))
+        if load.opname in ("LOAD_ATTR", "LOAD_METHOD") and load.argval in _GIVING
+        if argument.opcode in VARIABLES and argument.argval in taken
+    )
 
 
 def _instructions_of(code: CodeType) -> list[dis.Instruction]:

@@ -1,19 +1,18 @@
 """Signs, on the caller's stack, that it is a worker: a loop that takes its work from a queue."""
 
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from inspect import CO_COROUTINE, getattr_static
-from itertools import count, cycle, zip_longest
-from types import CodeType, FrameType, FunctionType
+from itertools import zip_longest
+from types import CodeType, FrameType
 
 from .loop_variables import loops_around
-from .takes import Names, called_in, iterated_in, takes_in
+from .takes import Names, takes_in
 
 _STARTERS = ("asyncio.events", "asyncio.runners", "threading")
 _CARRIER = "_with.<locals>.carrying"  # in `thread_hooks.py`
 _PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
-_ITERATORS = (Iterator, AsyncIterator)
 
 
 def own_frames() -> Iterator[FrameType]:
@@ -65,40 +64,18 @@ def items_in_hand(frames: list[FrameType]) -> Iterator[list[object]]:
         yield from (list(map(frame.f_locals.get, names)) for names in groups if names)
 
 
-def source_of_items(frame: FrameType) -> object:
-    """The queue, list or iterator that its loop drains, or else the helper that drains one."""
-    if not is_in_loop(frame):
-        return None
-    taken = (_value_of(take.source, frame) for take in takes_in(frame.f_code))
-    iterated = (_value_of(source, frame) for source in iterated_in(frame.f_code))
-    for each in taken:
-        if each is not None and type(each) is not ContextVar:
-            return each
-    for each in iterated:
-        if issubclass(type(each), _ITERATORS) and type(each) not in (count, cycle):  # ids, keys
-            return each
-    helpers = (names for names in called_in(frame.f_code) if _is_taking(_value_of(names, frame)))
-    return next((_value_of(names[:-1] or names, frame) for names in helpers), None)
-
-
-def _is_taking(function: object) -> bool:
-    return type(function) is FunctionType and any(
-        type(function.__globals__.get(".".join(take.source))) is not ContextVar
-        for take in takes_in(function.__code__)
-    )
-
-
-def _value_of(source: Names, frame: FrameType) -> object:
-    name, *attributes = source or ("",)
-    value = frame.f_locals.get(name, frame.f_globals.get(name))
-    for attribute in attributes:
-        value = getattr_static(value, attribute, None)
-    return value
-
-
 def _takes_items(frame: FrameType, *, awaits: bool = False) -> bool:
     return any(
-        type(_value_of(take.source, frame)) is not ContextVar
+        type(value_of(take.source, frame.f_locals, frame.f_globals)) is not ContextVar
         for take in takes_in(frame.f_code)
         if take.may_wait and (take.is_awaited or not awaits)
     )
+
+
+def value_of(names: Names, variables: Mapping[str, object], module: Mapping[str, object]) -> object:
+    """None if it is not there. No property runs."""
+    name, *attributes = names or ("",)
+    value = variables.get(name, module.get(name))
+    for attribute in attributes:
+        value = getattr_static(value, attribute, None)
+    return value

@@ -30,7 +30,8 @@ class WorkersResults:
         olds = self._by_site.get(mark.site, {})
         if item.is_read_whole or mark.site in self._told_apart:
             return ()
-        items = {(old.values_of(item), _objects_at(old, item.places)) for old in olds.values()}
+        shared, _ = self._shared_places(mark.site)
+        items = {(_looks_of(old, shared), _objects_at(old, item.places)) for old in olds.values()}
         if len({values for values, _ in items}) < len(items) and self.had_several(mark.site):
             return tuple(olds)
         self._told_apart.add(mark.site)
@@ -63,3 +64,8 @@ class WorkersResults:
 
 def _objects_at(mark: Mark, places: frozenset[int]) -> tuple[str, ...]:
     return tuple(number for n, (number, _) in enumerate(mark.each_object) if n in places)
+
+
+def _looks_of(mark: Mark, shared: set[int]) -> tuple[str, ...]:
+    own = (data for n, (_, data) in enumerate(mark.each_object) if n not in shared)
+    return mark.scalars, mark.item, *own

@@ -191,3 +191,83 @@ def test_workers_with_their_own_objects_stop_where_one_may_have_had_anothers_ite
 
     with pytest.raises(JobFailed, match=r"same item with other objects.*Retry with redo='file'"):
         async_answer(handle)
+
+
+async def chat(history, chance, _means):
+    for _ in range(chance.randrange(40)):
+        await asyncio.sleep(0)
+    return f"{history[0]}{chance.random()}"
+
+
+def agents(names, make_agent):
+    """A handler that says whether each agent's second run had the answers of its first."""
+    runs = []
+
+    async def handle(session, message):
+        agent, histories = make_agent(session), [[name] for name in names]
+        await asyncio.gather(*map(agent, histories))
+        runs.append(histories)
+        again_once(message)
+        return str(sorted(runs[0]) == sorted(runs[1]))
+
+    return handle
+
+
+@pytest.mark.parametrize("names", ["aaa", "abc"])
+def test_agents_that_borrow_a_client_and_poll_an_inbox_are_no_workers(names):
+    chance = random.Random(1)
+
+    def make_agent(session):
+        pool, inbox = queue_of([object(), object()]), asyncio.Queue()
+
+        async def agent(history):
+            for _ in range(3):
+                if not inbox.empty():
+                    history.append(inbox.get_nowait())
+                client = await pool.get()
+                history.append(await session.once("model", partial(chat, history, chance, client)))
+                pool.put_nowait(client)
+
+        return agent
+
+    assert async_answer(agents(names, make_agent)) == "True"
+
+
+def test_an_agent_gets_no_other_agents_answer_for_having_its_key():
+    chance = random.Random(1)
+
+    def make_agent(session):
+        keys = deque(["k1", "k2", "k3"])
+
+        async def agent(history):
+            for _ in range(3):
+                key = keys.popleft()
+                keys.append(key)
+                history.append(await session.once("model", partial(chat, history, chance, key)))
+
+        return agent
+
+    with pytest.raises(JobFailed, match="changed"):
+        async_answer(agents("abc", make_agent))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_like_agents_that_borrow_headers_get_their_answers_again_or_stop(seed):
+    chance = random.Random(seed)
+
+    def make_agent(session):
+        pool = deque({"key": key} for key in ("k1", "k2"))
+
+        async def agent(history):
+            for _ in range(3):
+                headers = pool.popleft()
+                pool.append(headers)
+                history.append(await session.once("model", partial(chat, history, chance, headers)))
+
+        return agent
+
+    try:
+        outcome = async_answer(agents("aaa", make_agent))
+    except JobFailed as failed:
+        outcome = failed.reason
+    assert outcome in ("True", "changed")
