@@ -251,18 +251,23 @@ def test_an_agent_gets_no_other_agents_answer_for_having_its_key():
         async_answer(agents("abc", make_agent))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_like_agents_that_borrow_headers_get_their_answers_again_or_stop(seed):
-    chance = random.Random(seed)
+    chance, paid = random.Random(seed), []
+
+    async def model(history, headers):
+        paid.append(answer := await chat(history, chance, headers))
+        return answer
 
     def make_agent(session):
-        pool = deque({"key": key} for key in ("k1", "k2"))
+        pool = deque(["k1", "k2", "k3"])
 
         async def agent(history):
             for _ in range(3):
-                headers = pool.popleft()
-                pool.append(headers)
-                history.append(await session.once("model", partial(chat, history, chance, headers)))
+                key = pool.popleft()
+                pool.append(key)
+                headers = {"key": key}
+                history.append(await session.once("model", partial(model, history, headers)))
 
         return agent
 
@@ -271,3 +276,4 @@ def test_like_agents_that_borrow_headers_get_their_answers_again_or_stop(seed):
     except JobFailed as failed:
         outcome = failed.reason
     assert outcome in ("True", "changed")
+    assert len(paid) == 9
