@@ -32,7 +32,7 @@ def sources_in_use() -> Iterator[Source]:
         for names, holder, lends in _holders(frame) if in_pass else ():
             is_for = names in iterated_in(code) and type(holder) not in _ENDLESS
             own = {name for loop in loops for name in loop.targets if is_for}
-            variables = in_pass & (own | assigned_from(code, names)) & frame.f_locals.keys()
+            variables = in_pass & (own | assigned_from(code, names)) & set(frame.f_locals)
             yield Source(holder, [frame.f_locals[name] for name in variables], lends)
 
 
