@@ -85,6 +85,10 @@ def call_digests(code: CodeType, offset: int) -> tuple[str, str]:
     return digest(call, _text(every).count(call)), digest(_text(before))
 
 
+def instructions_of(code: CodeType) -> list[dis.Instruction]:
+    return [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
+
+
 def span_of(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
     at = instruction.positions or dis.Positions()
     return (at.lineno or 0, at.col_offset or 0), (at.end_lineno or 0, at.end_col_offset or 0)
@@ -146,8 +150,7 @@ def _size_of(value: Any, depth: int) -> int:
     kind = type(value)
     if issubclass(kind, (*_SCALARS, *TEXT_LIKE)):
         return 1
-    is_record = attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
-    is_record = is_record or _is_plain_object(value)
+    is_record = declares_fields(kind) or _is_plain_object(value)
     if not (depth and (is_record or issubclass(kind, list | tuple | dict))):
         return _MOST_VALUES
     size = 1
@@ -155,6 +158,10 @@ def _size_of(value: Any, depth: int) -> int:
         if (size := size + _size_of(each, depth - 1)) >= _MOST_VALUES:
             break
     return size
+
+
+def declares_fields(kind: type) -> bool:
+    return attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
 
 
 def _is_plain_object(value: Any) -> bool:

@@ -7,7 +7,6 @@ only by what the pass has taken or assigned, without what came from the clock or
 is known by its `id` alone if it has one, and otherwise by all but the fields that track progress.
 """
 
-import dataclasses
 import re
 import time
 from collections import deque
@@ -22,11 +21,9 @@ from types import CodeType, FunctionType
 from typing import Any
 from uuid import UUID
 
-import attrs
-
 from callboard.actors.messages import Message
 
-from .code_digests import TEXT_LIKE, attributes_of, shown, text_of
+from .code_digests import TEXT_LIKE, attributes_of, declares_fields, shown, text_of
 from .loop_variables import loops_around, subscripts
 
 _MOST_PARTS = 64
@@ -103,8 +100,7 @@ def bound_values(function: Callable[..., Any]) -> list[object]:
 
 def _is_record(value: object) -> bool:
     kind = type(value)
-    is_declared = dataclasses.is_dataclass(kind) or attrs.has(kind) or hasattr(kind, "model_fields")
-    return is_declared and not kind.__module__.startswith("callboard.")
+    return declares_fields(kind) and not kind.__module__.startswith("callboard.")
 
 
 def _id_of(value: object) -> list[object]:

@@ -9,7 +9,7 @@ from types import CodeType
 
 from attrs import frozen
 
-from .code_digests import BOOKKEEPING, VARIABLES, span_of
+from .code_digests import VARIABLES, instructions_of, span_of
 
 # Names of functions, methods and modules, by what an expression that uses them does.
 _CLOCK_OR_CHANCE = re.compile(
@@ -32,7 +32,7 @@ class Loop:
 
 @lru_cache(maxsize=4096)
 def loops_around(code: CodeType, offset: int) -> tuple[Loop, ...]:
-    every = [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
+    every = instructions_of(code)
     spans = [span_of(each) for each in every if each.offset <= offset]
     call, _ = spans[-1]
     # By place in the source, since the test of a `while` may be compiled to its end.
@@ -51,7 +51,7 @@ def loops_around(code: CodeType, offset: int) -> tuple[Loop, ...]:
 @lru_cache(maxsize=4096)
 def subscripts(code: CodeType) -> tuple[tuple[str, str | int], ...]:
     """Each `rows[i]` or `rows[0]` on variables that a function closes over."""
-    every = [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
+    every = instructions_of(code)
     return tuple(
         (rows.argval, index.argval)
         for rows, index, then in zip(every, every[1:], every[2:], strict=False)
@@ -63,7 +63,7 @@ def subscripts(code: CodeType) -> tuple[tuple[str, str | int], ...]:
 @lru_cache(maxsize=4096)
 def assigned_from(code: CodeType, source: tuple[str, ...]) -> frozenset[str]:
     """The variables whose expressions have all of those names, or another such variable."""
-    every = [each for each in dis.get_instructions(code) if each.opname not in BOOKKEEPING]
+    every = instructions_of(code)
     found: set[str] = set()
     for name, words, variables in _assignments(every):
         if {*source} <= words | variables or variables & found:

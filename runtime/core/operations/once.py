@@ -92,7 +92,7 @@ def _identify(
     """The use that the step is logged as, now or in an earlier run, and its mark."""
     engine, full_name = live.engine, inside_once.get() + name
     handler = code_of(call.handle.handler.function) if call.handle and call.handle.handler else None
-    caller = find_caller(trail.get().entry or handler)
+    caller = find_caller(call.entry())
     codes, known_by = (handler, code_of(function)), canonical(name, args) if args else ""
     if args and not matcher.has_results_without_args(full_name):
         with engine.lock:

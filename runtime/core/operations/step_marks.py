@@ -27,10 +27,10 @@ from .code_digests import (
 )
 from .item_sources import sources_in_use
 from .loop_items import bound_values, loop_items, name_among
+from .worker_loops import PLUMBING, package_of
 
 _PYTHON = f"{sys.implementation.name[0]}{sys.version_info.major}.{sys.version_info.minor}"
 _TASK_STARTERS = ("asyncio.events", "asyncio.base_events", "asyncio.runners", "threading")
-_PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
 
 
 @frozen
@@ -121,7 +121,7 @@ def find_caller(entry: CodeType | None) -> Caller:
     """`entry` is the handler, or the function of the step that this one is inside."""
     frames, is_branch = [], True
     for frame in _stack():
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
+        if package_of(frame) not in PLUMBING:
             frames.append(frame)
         if frame.f_code is entry:
             is_branch = False

@@ -7,7 +7,7 @@ from types import CodeType
 
 from attrs import frozen
 
-from .code_digests import BOOKKEEPING, VARIABLES, span_of
+from .code_digests import VARIABLES, instructions_of, span_of
 from .loop_variables import assigned_from
 
 Names = tuple[str, ...]  # a variable, and then attributes; empty for any other expression
@@ -28,7 +28,7 @@ def takes_in(code: CodeType) -> tuple[Take, ...]:
     """Each `q.get()` or the like. With other arguments than a queue's, it is a dict or a client."""
     if _TAKING.isdisjoint(code.co_names):
         return ()
-    every = _instructions_of(code)
+    every = _without_precalls(code)
     takes = []
     for n, load in enumerate(every):
         if not (load.opname in ("LOAD_ATTR", "LOAD_METHOD") and load.argval in _TAKING):
@@ -46,7 +46,7 @@ def takes_in(code: CodeType) -> tuple[Take, ...]:
 @lru_cache(maxsize=4096)
 def iterated_in(code: CodeType) -> tuple[Names, ...]:
     """What its `for` loops go through, and what it gives to `next`."""
-    every, ends = _instructions_of(code), []
+    every, ends = _without_precalls(code), []
     for n, each in enumerate(every):
         if each.opname in ("GET_ITER", "GET_AITER"):
             ends.append(n)
@@ -60,7 +60,7 @@ def iterated_in(code: CodeType) -> tuple[Names, ...]:
 @lru_cache(maxsize=4096)
 def called_in(code: CodeType) -> tuple[Names, ...]:
     """The functions and methods that it calls with no argument."""
-    every = _instructions_of(code)
+    every = _without_precalls(code)
     calls = (n for n, each in enumerate(every) if each.opname == "CALL" and not each.arg)
     return tuple(filter(None, (_names_loaded_by(every[:n]) for n in calls)))
 
@@ -68,7 +68,7 @@ def called_in(code: CodeType) -> tuple[Names, ...]:
 @lru_cache(maxsize=4096)
 def gives_back(code: CodeType, source: Names) -> bool:
     """Whether it returns a variable to where that came from, as with a pool of clients or keys."""
-    every, taken = _instructions_of(code), assigned_from(code, source)
+    every, taken = _without_precalls(code), assigned_from(code, source)
     return any(
         _names_loaded_by(every[:n]) == source
         for n, (load, argument) in enumerate(pairwise(every))
@@ -77,9 +77,8 @@ def gives_back(code: CodeType, source: Names) -> bool:
     )
 
 
-def _instructions_of(code: CodeType) -> list[dis.Instruction]:
-    left_out = {"PRECALL", *BOOKKEEPING}
-    return [each for each in dis.get_instructions(code) if each.opname not in left_out]
+def _without_precalls(code: CodeType) -> list[dis.Instruction]:
+    return [each for each in instructions_of(code) if each.opname != "PRECALL"]
 
 
 def _names_loaded_by(instructions: list[dis.Instruction]) -> Names:

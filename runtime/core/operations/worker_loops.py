@@ -12,14 +12,14 @@ from .takes import Names, takes_in
 
 _STARTERS = ("asyncio.events", "asyncio.runners", "threading")
 _CARRIER = "_with.<locals>.carrying"  # in `thread_hooks.py`
-_PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
+PLUMBING = ("callboard", "asyncio", "concurrent", "contextlib")
 
 
 def own_frames() -> Iterator[FrameType]:
     """Innermost first, back to the start of the caller's task, thread or work for a pool."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__") not in _STARTERS:
-        if package_of(frame) not in _PLUMBING:
+        if package_of(frame) not in PLUMBING:
             yield frame
         elif frame.f_code.co_qualname == _CARRIER:
             return

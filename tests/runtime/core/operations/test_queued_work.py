@@ -14,8 +14,9 @@ from types import SimpleNamespace
 
 import pytest
 from hosting import PATIENCE, Background, eventually
+from second_runs import again_once, async_answer
 
-from callboard import AsyncRuntime, BadArgument, JobFailed, RetryLater, Runtime, Session, Views
+from callboard import AsyncRuntime, BadArgument, JobFailed, Runtime, Session, Views
 from callboard.core.operations.live_session import handling
 
 
@@ -135,21 +136,6 @@ async def in_tasks(works):
 
 def answer(board, **names):
     return board.operator.start("support", "go", **names).result(PATIENCE).body
-
-
-def async_answer(handle, clerk=None):
-    async def main():
-        async with AsyncRuntime() as board:
-            await board.join("clerk", on_message=clerk)
-            await board.join("support", on_message=handle)
-            return (await (await board.operator.start("support", "go")).result(PATIENCE)).body
-
-    return asyncio.run(main())
-
-
-def again_once(message):
-    if not message.redelivered:
-        raise RetryLater(0.05)
 
 
 WORK = {

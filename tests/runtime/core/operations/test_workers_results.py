@@ -8,23 +8,9 @@ from functools import partial
 from itertools import count
 
 import pytest
-from hosting import PATIENCE
+from second_runs import again_once, async_answer
 
-from callboard import AsyncRuntime, JobFailed, RetryLater
-
-
-def async_answer(handle):
-    async def main():
-        async with AsyncRuntime() as board:
-            await board.join("support", on_message=handle)
-            return (await (await board.operator.start("support", "go")).result(PATIENCE)).body
-
-    return asyncio.run(main())
-
-
-def again_once(message):
-    if not message.redelivered:
-        raise RetryLater(0.05)
+from callboard import JobFailed, RetryLater
 
 
 def draining(make_queues, file):
